@@ -1,0 +1,1 @@
+"""Runs as actors: what a run does (behaviours) and what keeps it alive (runtime)."""

@@ -1,0 +1,1 @@
+"""What the runtime needs of a broker, on JetStream and in memory, and the local server."""

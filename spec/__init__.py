@@ -1,0 +1,1 @@
+"""Values, errors, declarations, and the languages: read, validate, compile."""

@@ -1,0 +1,74 @@
+"""How an activity is declared: to the validator, to the run that calls it, and to the node that executes it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+_T = TypeVar("_T")
+
+# The run carries out these two itself, on the workflow clock.
+DELAY = "builtin.delay"
+NOW = "builtin.now"
+
+
+class RetryPolicy(Struct, frozen=True, array_like=True, gc=False):
+    max_attempts: int = 3
+    """Counts the first; 0 is no limit."""
+    timeout_sec: float | None = 60.0
+    schedule_to_close_timeout_sec: float | None = None
+    initial_interval_sec: float = 1.0
+    backoff_coefficient: float = 2.0
+    maximum_interval_sec: float | None = None
+    """None is 100 times the initial interval."""
+    non_retryable_error_types: tuple[str, ...] = ()
+    heartbeat_timeout_sec: float | None = None
+    heartbeat_interval_sec: float | None = None
+
+
+class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
+    """An activity type's own defaults for one call."""
+
+    policy: RetryPolicy = RetryPolicy()
+    unsafe_to_repeat: bool = False
+    """If so, an attempt lost in a crash counts as failed and is not silently made again."""
+
+
+class ActivityContext(Protocol):
+    """What the node gives one attempt."""
+
+    @property
+    def key(self) -> str:
+        """The same for every attempt of one call, and different for every call."""
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1."""
+
+    @property
+    def workflow_id(self) -> str: ...
+
+    @property
+    def cancelled(self) -> bool:
+        """True once nobody waits for the result. Safe to read from a thread."""
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
+        """A resource, such as a connection pool, opened once per node and closed when the node stops."""
+
+    def in_thread(self, function: Callable[[], _T]) -> Awaitable[_T]:
+        """Run blocking code off the event loop, with the caller's context variables."""
+
+
+class ActivityType(Struct, frozen=True, kw_only=True):
+    name: str
+    fields: frozenset[str] | None
+    """The input fields that it knows; None if it takes any."""
+    required: frozenset[str] = frozenset()
+    terms: Callable[[Mapping[str, Any]], Terms]
+    """Given the input, which may be unchecked or, in the validator, only its constant fields. Must not raise."""
+    execute: Callable[[dict[str, Any], ActivityContext], Awaitable[Any]] | None
+    """Makes one attempt, and raises PermanentError for bad input. None for the types that the run carries out."""
+
+
+Activities = Mapping[str, ActivityType]

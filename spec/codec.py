@@ -1,0 +1,113 @@
+"""Stored values as bytes: MessagePack, with an extension for each type that it would otherwise flatten.
+
+The extension codes are part of the stored format.
+"""
+
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from msgspec import Struct, msgpack, structs
+
+from callboard.spec.errors import WorkflowError
+from callboard.spec.limits import VALUE_SIZE
+from callboard.spec.sets import SortedFrozenSet, SortedSet
+from callboard.spec.values import keep
+
+Payload = bytes
+"""An encoded value. Messages carry these, so nothing that a step does later can change one."""
+
+_T = TypeVar("_T")
+_NATIVE = frozenset({type(None), bool, float, bytes})
+
+# type: (extension code, to simpler values, and back)
+_EXTENSIONS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    tuple: (1, list, tuple),
+    SortedSet: (2, list, SortedSet),
+    SortedFrozenSet: (3, list, SortedFrozenSet),
+    range: (4, lambda span: [span.start, span.stop, span.step], lambda bounds: range(*bounds)),
+    datetime: (5, datetime.isoformat, datetime.fromisoformat),
+    date: (6, date.isoformat, date.fromisoformat),
+    time: (7, time.isoformat, time.fromisoformat),
+    timedelta: (8, lambda span: [span.days, span.seconds, span.microseconds], lambda parts: timedelta(*parts)),
+    Decimal: (9, str, Decimal),
+    int: (10, hex, lambda digits: int(digits, 16)),
+    str: (11, lambda text: text.encode(errors="surrogatepass"), lambda raw: raw.decode(errors="surrogatepass")),
+}
+_RESTORERS = {code: restore for code, _, restore in _EXTENSIONS.values()}
+
+
+class Packed(Struct):
+    """A base for structs that hold stored values in their fields. Other structs are encoded as they are."""
+
+
+class _Extended:
+    """Stands in for a value until the encoder asks for its extension. Unlike `msgpack.Ext` it can be a key."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def extension(self) -> msgpack.Ext:
+        code, simplify, _ = _EXTENSIONS[type(self.value)]
+        return msgpack.Ext(code, msgpack.encode(_mark(simplify(self.value)), enc_hook=_Extended.extension))
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _mark(value: Any) -> Any:
+    cls = type(value)
+    if cls is str:
+        return value if value.isascii() or _is_unicode(value) else _Extended(value)
+    if cls is int:
+        return value if -(2**63) <= value < 2**64 else _Extended(value)
+    if cls in _NATIVE:
+        return value
+    if cls is dict:
+        return {_mark(key): _mark(item) for key, item in value.items()}
+    if cls is list:
+        return [_mark(item) for item in value]
+    if cls in _EXTENSIONS:
+        return _Extended(value)
+    if isinstance(value, Packed):
+        return cls(*map(_mark, structs.astuple(value)))
+    if isinstance(value, Struct):
+        return value
+    raise TypeError(f"a value of type {cls.__name__!r} cannot be stored")
+
+
+def _restore(code: int, data: memoryview) -> Any:
+    return _RESTORERS[code](decode(data))
+
+
+_encode = msgpack.Encoder(enc_hook=_Extended.extension).encode
+decode: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_restore).decode
+
+
+def encode(value: Any) -> bytes:
+    """Encode what `keep` gave, or a `Packed` struct of such values."""
+    return _encode(_mark(value))
+
+
+def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
+    return msgpack.Decoder(shape, ext_hook=_restore).decode
+
+
+def to_payload(value: Any) -> Payload:
+    """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
+    payload = encode(keep(value))
+    if len(payload) > VALUE_SIZE.value:
+        raise WorkflowError(VALUE_SIZE.exceeded_by("the value"), "ValueError")
+    return payload
+
+
+NULL: Payload = encode(None)
+EMPTY_MAPPING: Payload = encode({})

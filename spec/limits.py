@@ -1,0 +1,36 @@
+"""The limits on what Callboard accepts. The environment variable that each one names raises it."""
+
+import os
+
+from msgspec import Struct
+
+from callboard.spec.errors import Refused
+
+_MB = 1024 * 1024
+
+
+class Limit(Struct, frozen=True):
+    value: int
+    unit: str
+    setting: str
+
+    def exceeded_by(self, subject: str) -> str:
+        """The message for something that is over this limit."""
+        return f"{subject} is over the limit of {self.value:,} {self.unit} ({self.setting})"
+
+
+def _limit(setting: str, default: int, unit: str) -> Limit:
+    text = os.environ.get(setting) or str(default)
+    if not text.isdecimal() or int(text) == 0:
+        raise Refused(f"{setting} must be a positive whole number of {unit}, not {text!r}")
+    return Limit(int(text), unit, setting)
+
+
+DOCUMENT_SIZE = _limit("CALLBOARD_MAX_DOCUMENT_BYTES", 4 * _MB, "bytes")
+VALUE_SIZE = _limit("CALLBOARD_MAX_VALUE_BYTES", 64 * _MB, "bytes")
+STATE_SIZE = _limit("CALLBOARD_MAX_STATE_BYTES", 256 * _MB, "bytes")
+UNTAKEN_EVENTS = _limit("CALLBOARD_MAX_UNTAKEN_EVENTS", 100_000, "untaken events")
+NESTING = _limit("CALLBOARD_MAX_NESTING", 100, "levels")
+RUN_ID_LENGTH = _limit("CALLBOARD_MAX_RUN_ID_LENGTH", 512, "characters")
+EXPRESSION_WORK = _limit("CALLBOARD_MAX_EXPRESSION_WORK", 10_000_000, "items")
+STEP_TIME = _limit("CALLBOARD_MAX_STEP_SECONDS", 30, "seconds")
