@@ -1,0 +1,59 @@
+"""Turns a catalog type's input struct into both its declaration and its run-time check."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from callboard.spec.activities import ActivityContext, ActivityType, Terms
+from callboard.spec.errors import PermanentError
+
+_Input = TypeVar("_Input", bound=msgspec.Struct)
+
+
+def declare(
+    name: str,
+    shape: type[_Input],
+    terms: Callable[[Mapping[str, Any]], Terms],
+    perform: Callable[[_Input, ActivityContext], Awaitable[Any]] | None = None,
+) -> ActivityType:
+    """`perform` sees only input that fits `shape`, whose `__post_init__` may raise ValueError for rules of its own."""
+    described = msgspec.structs.fields(shape)
+    fields = frozenset(field.encode_name for field in described)
+    required = frozenset(field.encode_name for field in described if field.required)
+    if perform is None:
+        return ActivityType(name=name, fields=fields, required=required, terms=terms, execute=None)
+
+    async def execute(given: dict[str, Any], context: ActivityContext) -> Any:
+        stated = {field: value for field, value in given.items() if value is not None}
+        if problem := unknown_field(given, fields) or missing_field(stated, required):
+            raise bad_input(name, problem)
+        try:
+            checked = msgspec.convert(stated, shape)
+        except msgspec.ValidationError as error:
+            raise bad_input(name, str(error)) from None
+        return await perform(checked, context)
+
+    return ActivityType(name=name, fields=fields, required=required, terms=terms, execute=execute)
+
+
+def bad_input(name: str, problem: str) -> PermanentError:
+    return PermanentError(f"{name}: {problem}", "ValueError")
+
+
+def unknown_field(given: Mapping[str, Any], fields: frozenset[str]) -> str | None:
+    """What to say of the first field that is not one of `fields`."""
+    if fields.issuperset(given):
+        return None
+    from difflib import get_close_matches
+
+    field = next(field for field in given if field not in fields)
+    if close := get_close_matches(str(field), fields, n=1):
+        return f"unknown field {field!r}; did you mean {close[0]!r}?"
+    return f"unknown field {field!r}; it takes {', '.join(sorted(fields)) or 'no input'}"
+
+
+def missing_field(given: Mapping[str, Any], required: frozenset[str]) -> str | None:
+    """What to say of the first of `required` that is absent."""
+    missing = required.difference(given)
+    return f"the field {min(missing)!r} is required" if missing else None

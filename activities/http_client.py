@@ -1,0 +1,167 @@
+"""Carries out `http.request` on the node's one pool of connections."""
+
+import json
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from callboard.activities import addresses
+from callboard.activities.declaring import bad_input
+from callboard.activities.http import NAME, Request
+from callboard.activities.http_hops import REDIRECT_STATUSES, Hop, checked_url, first_hop, next_hop
+from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.limits import VALUE_SIZE
+
+_MAX_CONNECTIONS = 1024
+_MAX_REDIRECTS = 20
+_MAX_HEADER_BYTES = 64 * 1024
+# A call sent just as the server closes an idle connection fails, and a POST cannot then be repeated.
+# Common servers wait two seconds or more, so we close first.
+_KEEPALIVE_SEC = 1.0
+
+
+class GuardedResolver(AbstractResolver):
+    """Judges the very answer that is connected to, so a name cannot pass with one address and then use another."""
+
+    def __init__(self, resolver: AbstractResolver) -> None:
+        self._resolver = resolver
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        found = await self._resolver.resolve(host, port, family)
+        # A machine on the local network often has a link-local address beside its ordinary one.
+        allowed = [answer for answer in found if not addresses.is_refused(answer["host"])]
+        if found and not allowed:
+            raise addresses.refusal(f"{host} ({found[0]['host']})")
+        return allowed
+
+    async def close(self) -> None:
+        await self._resolver.close()
+
+
+class _BoundedResponse(aiohttp.ClientResponse):
+    """aiohttp has no limit on a body's size. This one counts bytes after decompression."""
+
+    async def read(self) -> bytes:
+        chunks, size = [], 0
+        async for chunk in self.content.iter_any():
+            size += len(chunk)
+            if size > VALUE_SIZE.value:
+                subject = f"the response to {self.method} {self.url.with_query(None)}"
+                raise PermanentError(VALUE_SIZE.exceeded_by(subject), "ValueError")
+            chunks.append(chunk)
+        self._body = b"".join(chunks)  # Where `text` looks for it.
+        return self._body
+
+
+class _Broken(Exception):
+    """Carries a connection's failure past aiohttp's retry."""
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """On these two errors aiohttp would silently repeat a GET, PUT or DELETE. Only the retry policy may do that."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Broken(_reason(error)) from None
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+        # aiohttp's `trust_env` would also send the logins in ~/.netrc.
+        self._proxies = getproxies()
+
+    async def send(self, request: Request) -> dict[str, Any]:
+        try:
+            return await self._follow(first_hop(request), request)
+        except ValueError as error:
+            raise bad_input(NAME, str(error)) from None
+
+    async def _follow(self, hop: Hop, request: Request) -> dict[str, Any]:
+        for _ in range(_MAX_REDIRECTS + 1):
+            try:
+                async with self._session.request(
+                    hop.method,
+                    hop.url,
+                    headers=hop.headers,
+                    data=None if hop.body is None else hop.body.content,
+                    proxy=self._proxy_for(hop.url, request.proxy),
+                    ssl=not request.skip_cert_verify,
+                    allow_redirects=False,
+                ) as response:
+                    location = response.headers.get("Location")
+                    if not (request.follow_redirects and location and response.status in REDIRECT_STATUSES):
+                        return await _result(hop, response, request)
+                    hop = next_hop(hop, response.status, location)
+            except aiohttp.InvalidURL:
+                raise ValueError(f"{hop} has a host, in 'url' or 'proxy', that cannot be read") from None
+            except (_Broken, aiohttp.ClientError, OSError) as error:
+                raise WorkflowError(f"{hop} failed: {_reason(error)}", "ConnectionError") from None
+        raise PermanentError(f"gave up after {_MAX_REDIRECTS} redirects, before {hop}", "TooManyRedirects")
+
+    def _proxy_for(self, url: URL, stated: str | None) -> URL | None:
+        proxy = stated or self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not proxy or (not stated and any(map(proxy_bypass, (f"{url.raw_host}:{url.port}", url.raw_host or "")))):
+            return None
+        subject = "'proxy'" if stated else "the proxy in the node's environment"
+        return checked_url(proxy if "://" in proxy else f"http://{proxy}", subject)
+
+
+@asynccontextmanager
+async def open_client() -> AsyncIterator[Client]:
+    resolver = GuardedResolver(aiohttp.ThreadedResolver())
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, keepalive_timeout=_KEEPALIVE_SEC, resolver=resolver),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),  # None at all: the attempt's own timeout cancels the call.
+        middlewares=(_send_once,),
+        response_class=_BoundedResponse,
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+    ) as session:
+        yield Client(session)
+
+
+async def _result(hop: Hop, response: aiohttp.ClientResponse, request: Request) -> dict[str, Any]:
+    status = response.status
+    if request.raise_for_status and status >= 400:
+        message = f"{hop} was answered with {status} {response.reason or ''}".rstrip()
+        raise WorkflowError(message, "HTTPStatusError", error_detail={"status_code": status})
+    is_success = 200 <= status < 300
+    headers = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
+    result = {"status_code": status, "is_success": is_success, "headers": headers}
+    if not request.output_json:
+        return result | {"text": await response.text(errors="replace")}
+    body = await response.read()
+    try:
+        return result | {"json": json.loads(body)}
+    except (ValueError, RecursionError) as error:
+        if is_success and body.strip():
+            raise WorkflowError(f"the response to {hop} is not JSON: {error}", "ValueError") from None
+        return result | {"json": None}
+
+
+def _reason(error: Exception) -> str:
+    """Most of aiohttp's own messages can quote the whole URL."""
+    match error:
+        case _Broken() | aiohttp.ClientConnectorError():
+            return str(error)
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered with {error.status}"
+        case aiohttp.ClientResponseError():
+            return "the response is not valid HTTP"
+        case aiohttp.ClientPayloadError():
+            return "the response's body was cut short or could not be decompressed"
+        case OSError(errno=int(number)):
+            return os.strerror(number)
+        case _:
+            return "the connection was lost before a response came"
