@@ -3,11 +3,15 @@
 A broker makes one try at each call. `Store` builds retries and large values on top, once for all brokers.
 """
 
+import re
 from collections.abc import Callable
 from enum import Enum
 from typing import Protocol
 
 from msgspec import Struct
+
+MAX_KEY_LENGTH = 1024
+_WORDS = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 
 
 class Shelf(Enum):
@@ -44,6 +48,21 @@ class NoAnswer(Exception):
     """The call may or may not have taken effect, and may yet. Trying again can help."""
 
 
+class Damaged(Exception):
+    """A stored item fails its checksum, has lost its large value, or was not written in a format known here."""
+
+    def __init__(self, sequence: int, reason: str) -> None:
+        super().__init__(f"item {sequence} {reason}")
+        self.sequence = sequence
+
+
+def checked_key(key: str) -> str:
+    """NATS would take a wildcard for a pattern and reach other keys, and hangs up on a very long subject."""
+    if len(key) > MAX_KEY_LENGTH or not _WORDS.fullmatch(key):
+        raise ValueError(f"{key[:80]!r} is not a key: use dot-separated words, {MAX_KEY_LENGTH} characters at most")
+    return key
+
+
 class Subscription(Protocol):
     async def stop(self) -> None: ...
 
@@ -78,6 +97,9 @@ class Broker(Protocol):
     async def get_object(self, name: str) -> bytes | None: ...
 
     async def delete_object(self, name: str) -> None: ...
+
+    async def list_objects(self) -> list[str]:
+        """Names, also of objects that were only partly written. It may miss some, so it proves no absence."""
 
     async def notify(self, address: str, data: bytes) -> None:
         """Tell whoever listens at the address. Nothing is stored, and it may be lost."""

@@ -1,0 +1,168 @@
+"""A broker in this process's memory that behaves as JetStream does.
+
+Appends and reads give the event loop a turn first, as a round trip would, so that a busy caller starves nobody.
+"""
+
+import asyncio
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TypeVar
+
+from callboard.bus.broker import Conflict, Feed, Item, Shelf, Subscription, checked_key
+from callboard.bus.window import Window
+
+_Reader = TypeVar("_Reader")
+_sequence_of = attrgetter("sequence")
+
+
+def _wall_clock_us() -> int:
+    return time.time_ns() // 1000
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.last_sequence = 0
+        self.items: dict[str, list[Item]] = {}
+        self.feeds: dict[str, list[_Feed]] = {}
+
+    def next_item(self, key: str, after: int) -> Item | None:
+        items = self.items.get(key, ())
+        index = bisect_right(items, after, key=_sequence_of)
+        return items[index] if index < len(items) else None
+
+
+class _Feed:
+    def __init__(self, shelf: _Shelf, key: str, after: int, receive: Callable[[Item], None]) -> None:
+        self._shelf = shelf
+        self._key = key
+        self._cursor = after
+        self._receive = receive
+        self._window = Window()
+        self._loop = asyncio.get_running_loop()
+        self._scheduled = False
+        self._stopped = False
+        shelf.feeds.setdefault(key, []).append(self)
+        self.wake()
+
+    def wake(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._deliver)
+
+    def _deliver(self) -> None:
+        self._scheduled = False
+        while not (self._stopped or self._window.is_full) and (item := self._shelf.next_item(self._key, self._cursor)):
+            self._cursor = item.sequence
+            self._window.hold(item.sequence, len(item.data))
+            self._receive(item)
+
+    def consumed(self, item: Item) -> None:
+        if self._window.is_full:
+            self.wake()
+        self._window.release_through(item.sequence)
+
+    async def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            _remove(self._shelf.feeds, self._key, self)
+
+
+class _Listener:
+    def __init__(self, listeners: "dict[str, list[_Listener]]", address: str, receive: Callable[[bytes], None]) -> None:
+        self._listeners = listeners
+        self._address = address
+        self._receive = receive
+        self._stopped = False
+        listeners.setdefault(address, []).append(self)
+
+    def deliver(self, data: bytes) -> None:
+        if not self._stopped:
+            self._receive(data)
+
+    async def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            _remove(self._listeners, self._address, self)
+
+
+def _remove(readers: dict[str, list[_Reader]], key: str, reader: _Reader) -> None:
+    readers[key].remove(reader)
+    if not readers[key]:
+        del readers[key]
+
+
+class MemoryBroker:
+    """Plays the server as well as the connection: it outlives `close`, and any number of stores may share it."""
+
+    def __init__(self, max_item_bytes: int = 1024 * 1024, clock_us: Callable[[], int] = _wall_clock_us) -> None:
+        self.max_item_bytes = max_item_bytes
+        self._clock_us = clock_us
+        self._shelves = {shelf: _Shelf() for shelf in Shelf}
+        self._objects: dict[str, bytes] = {}
+        self._listeners: dict[str, list[_Listener]] = {}
+
+    async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
+        self._check_size(data)
+        await asyncio.sleep(0)
+        stored = self._shelves[shelf]
+        items = stored.items.get(checked_key(key))
+        if after is not None and after != (items[-1].sequence if items else 0):
+            raise Conflict(f"the last item of {shelf.value} {key} is not {after}")
+        stored.last_sequence += 1
+        item = Item(stored.last_sequence, data, self._clock_us())
+        if items is None or shelf.keeps_last_only:
+            stored.items[key] = [item]
+        else:
+            items.append(item)
+        for feed in stored.feeds.get(key, ()):
+            feed.wake()
+        return item.sequence
+
+    async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
+        await asyncio.sleep(0)
+        item = self._shelves[shelf].next_item(checked_key(key), after)
+        return Item(item.sequence, item.data) if item else None
+
+    async def read_last(self, shelf: Shelf, key: str) -> Item | None:
+        await asyncio.sleep(0)
+        items = self._shelves[shelf].items.get(checked_key(key))
+        return Item(items[-1].sequence, items[-1].data) if items else None
+
+    async def trim(self, shelf: Shelf, key: str, before: int) -> None:
+        keys = self._shelves[shelf].items
+        if items := keys.get(checked_key(key)):
+            del items[: bisect_left(items, before, key=_sequence_of)]
+            if not items:
+                del keys[key]
+
+    async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
+        return _Feed(self._shelves[shelf], checked_key(key), after, receive)
+
+    async def put_object(self, name: str, data: bytes) -> None:
+        self._objects[name] = data
+
+    async def get_object(self, name: str) -> bytes | None:
+        return self._objects.get(name)
+
+    async def delete_object(self, name: str) -> None:
+        self._objects.pop(name, None)
+
+    async def list_objects(self) -> list[str]:
+        return list(self._objects)
+
+    async def notify(self, address: str, data: bytes) -> None:
+        self._check_size(data)
+        for listener in self._listeners.get(checked_key(address), ()):
+            asyncio.get_running_loop().call_soon(listener.deliver, data)
+
+    async def listen(self, address: str, receive: Callable[[bytes], None]) -> Subscription:
+        return _Listener(self._listeners, checked_key(address), receive)
+
+    async def close(self) -> None:
+        """There is no connection to end, and what is stored stays for the next store."""
+
+    def _check_size(self, data: bytes) -> None:
+        if len(data) > self.max_item_bytes:
+            raise ValueError(f"{len(data)} bytes do not fit in one item")
