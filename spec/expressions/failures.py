@@ -1,0 +1,23 @@
+"""An exception inside an expression, as the workflow sees it."""
+
+from collections.abc import Mapping
+
+from callboard.spec.errors import WorkflowError
+from callboard.spec.expressions.formatting import without_addresses
+
+_PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", "nil": "None", "datetime": "dt"}
+
+
+def failure(exception: Exception) -> WorkflowError:
+    if isinstance(exception, WorkflowError):
+        return exception
+    hint = _hint(exception)
+    return WorkflowError(without_addresses(str(exception)) + (f"; {hint}" if hint else ""), type(exception).__name__)
+
+
+def _hint(exception: Exception) -> str | None:
+    if isinstance(exception, NameError) and exception.name in _PYTHON_SPELLINGS:
+        return f"write {_PYTHON_SPELLINGS[exception.name]}"
+    if isinstance(exception, AttributeError) and isinstance(exception.obj, Mapping):
+        return f'to read a key, write ["{exception.name}"]'
+    return None

@@ -1,0 +1,62 @@
+"""glom as expressions see it. The steps of a path obey the same rules as attributes and in-place changes do."""
+
+import operator
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import glom as library
+
+from callboard.spec.expressions.attributes import get_attribute, is_barred
+from callboard.spec.values import keep
+
+# These change the library for the whole process, print, or start a debugger.
+_WITHHELD = frozenset({"register", "register_op", "Glommer", "Inspect"})
+
+
+def _get(owner: Any, step: Any) -> Any:
+    if isinstance(owner, Mapping):
+        return owner[step]
+    if is_barred(step):
+        raise AttributeError(f"the attribute {step!r} is not allowed")
+    return get_attribute(owner, step)
+
+
+def _assign(container: Any, step: Any, value: Any) -> None:
+    container[int(step) if isinstance(container, list) else keep(step)] = keep(value)
+
+
+def _delete(container: Any, step: Any) -> None:
+    operator.delitem(container, int(step) if isinstance(container, list) else step)
+
+
+def _for_containers(handler: Callable[..., None]) -> Callable[[type], Any]:
+    return lambda cls: issubclass(cls, dict | list) and handler
+
+
+_GLOMMER = library.Glommer()
+_GLOMMER.register(object, get=_get)
+_REGISTRY = _GLOMMER.scope[library.core.TargetRegistry]
+_REGISTRY.register_op("assign", auto_func=_for_containers(_assign), exact=False)
+_REGISTRY.register_op("delete", auto_func=_for_containers(_delete), exact=False)
+
+
+def glom(target: Any, spec: Any, *, scope: Mapping[Any, Any] | None = None, **options: Any) -> Any:
+    # With glom_debug an error comes out as it was raised. Without, its message gains a traceback with file paths.
+    scope = {library.core.TargetRegistry: _REGISTRY, **(scope or {})}
+    return library.glom(target, spec, scope=scope, glom_debug=True, **options)
+
+
+def assign(obj: Any, path: Any, val: Any, missing: Any = None) -> Any:
+    return glom(obj, library.Assign(path, val, missing=missing))
+
+
+def delete(obj: Any, path: Any, ignore_missing: bool = False) -> Any:
+    return glom(obj, library.Delete(path, ignore_missing=ignore_missing))
+
+
+MEMBERS: dict[str, Any] = {
+    name: member
+    for name, member in vars(library).items()
+    if not (name.startswith("_") or name in _WITHHELD or isinstance(member, ModuleType))
+} | {"glom": glom, "assign": assign, "delete": delete}

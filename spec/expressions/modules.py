@@ -1,0 +1,60 @@
+"""The modules that expressions see: read-only, with chosen members, each imported on first use."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+
+class Module:
+    def __init__(self, name: str, load: Callable[[], dict[str, Any]]) -> None:
+        vars(self).update(_name=name, _load=load)
+
+    def __getattr__(self, member: str) -> Any:
+        if member.startswith("_"):
+            raise AttributeError(member)
+        vars(self).update(self._load())
+        if member not in vars(self):
+            raise AttributeError(f"module {self._name!r} has no attribute {member!r} in expressions")
+        return vars(self)[member]
+
+    def __setattr__(self, member: str, value: Any) -> None:
+        raise AttributeError("modules are read-only")
+
+    def __delattr__(self, member: str) -> None:
+        raise AttributeError("modules are read-only")
+
+    def __repr__(self) -> str:
+        return f"<module {self._name!r}>"
+
+
+class _GlomModule(Module):
+    """Authors write both `glom(data, spec)` and `glom.glom(data, spec)`."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.glom(*arguments, **keywords)
+
+
+def _public_members(name: str) -> dict[str, Any]:
+    module = import_module(name)
+    return {member: getattr(module, member) for member in module.__all__}
+
+
+def _yaml_members() -> dict[str, Any]:
+    from callboard.spec.expressions.yaml_library import MEMBERS
+
+    return MEMBERS
+
+
+def glom_members() -> dict[str, Any]:
+    from callboard.spec.expressions.glom_library import MEMBERS
+
+    return MEMBERS
+
+
+MODULES = {
+    **{name: Module(name, partial(_public_members, name)) for name in ("json", "re", "base64")},
+    "dt": Module("dt", partial(_public_members, "datetime")),
+    "yaml": Module("yaml", _yaml_members),
+    "glom": _GlomModule("glom", glom_members),
+}
