@@ -1,6 +1,6 @@
 """Which addresses an outbound call may reach.
 
-Cloud machines hand out their credentials at a link-local address, so a URL taken from a run's input must not lead there.
+Cloud machines hand out their credentials at a link-local address, so a URL from a run's input must not lead there.
 """
 
 import os

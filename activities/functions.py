@@ -1,0 +1,200 @@
+"""`@activity`: a user's own function as an activity type.
+
+The decorator only marks a function. Whoever holds a module finds the marks, so there is no registry.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import partial, wraps
+from types import MethodType, ModuleType
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from msgspec import Struct
+
+from callboard.activities.retry import Retry, retry_policy
+from callboard.activities.signatures import Signature, check_shape, place_of
+from callboard.spec.activities import ActivityContext, ActivityType, Terms
+from callboard.spec.errors import Refused, WorkflowError
+
+__all__ = ["ActivityInfo", "Retry", "activities_in", "activity", "declaration"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_MARK = "__callboard_activity__"
+
+
+class ActivityInfo(Protocol):
+    """What a function can learn of the attempt that it is making."""
+
+    @property
+    def key(self) -> str:
+        """The same for every attempt of one call, so it can serve as an idempotency key."""
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1."""
+
+    @property
+    def workflow_id(self) -> str: ...
+
+    @property
+    def cancelled(self) -> bool:
+        """Turns true once nobody waits for the result. A thread cannot be stopped, so long work should look."""
+
+
+_attempt: ContextVar[ActivityInfo] = ContextVar("callboard_attempt")
+
+
+class _Mark(Struct, frozen=True):
+    name: str
+    terms: Terms
+    module_spec: object
+    """New for each run of a module, so that one which is reloaded does not clash with its former self."""
+    overwrites: Callable[..., Any] | None
+    declarations: dict[Callable[..., Any], ActivityType] = {}
+    """By function, because a decorator applied later copies the mark onto its own wrapper."""
+
+
+class _Decorator:
+    """Marks a `def` or an `async def` as an activity, as `@activity` or `@activity(name=, retry=, timeout=)`.
+
+    It has one attempt and no timeout unless they are stated, and is called again if a crash loses its result.
+    """
+
+    @overload
+    def __call__(self, function: Callable[_P, _T], /) -> Callable[_P, _T]: ...
+
+    @overload
+    def __call__(
+        self, /, *, name: str | None = None, retry: Retry | None = None, timeout: float | timedelta | None = None
+    ) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]: ...
+
+    def __call__(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: float | timedelta | None = None,
+    ) -> Any:
+        if name is not None and not (isinstance(name, str) and name):
+            raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
+        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)))
+        return mark if function is None else mark(function)
+
+    def info(self) -> ActivityInfo:
+        """The attempt that is running now."""
+        try:
+            return _attempt.get()
+        except LookupError:
+            raise RuntimeError("activity.info() works only in an activity that a workflow has called") from None
+
+
+activity = _Decorator()
+
+
+def declaration(function: Callable[..., Any]) -> ActivityType:
+    """The same object each time for one function. Raises Refused if it is no activity or its annotations are wrong."""
+    mark = _mark_of(function)
+    if mark is None:
+        raise Refused(f"{getattr(function, '__name__', function)!r} is not an activity; mark it with @activity")
+    if function not in mark.declarations:
+        signature = Signature(mark.name, function)
+        mark.declarations[function] = ActivityType(
+            name=mark.name,
+            fields=signature.fields,
+            required=signature.required,
+            terms=lambda _: mark.terms,
+            execute=partial(_execute, function, signature, inspect.iscoroutinefunction(function)),
+        )
+    return mark.declarations[function]
+
+
+def activities_in(module: ModuleType) -> dict[str, ActivityType]:
+    """The activities that a module defines or imports, by name. Raises Refused if two share a name."""
+    found: dict[str, Callable[..., Any]] = {}
+    for function in list(vars(module).values()):
+        if (mark := _mark_of(function)) is None:
+            continue
+        first = mark.overwrites or found.setdefault(mark.name, function)
+        if first != function:
+            raise Refused(
+                f"{place_of(function)}: there is already an activity named {mark.name!r}, at {place_of(first)}; "
+                "rename one of them"
+            )
+    return {name: declaration(function) for name, function in found.items()}
+
+
+def _mark_of(value: object) -> _Mark | None:
+    # Statically, since a module may hold proxies and mocks that answer to any attribute.
+    mark: _Mark | None = inspect.getattr_static(value.__func__ if type(value) is MethodType else value, _MARK, None)
+    return mark
+
+
+def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms) -> Callable[..., Any]:
+    original = inspect.unwrap(function)
+    if not hasattr(original, "__code__"):
+        raise TypeError(f"@activity goes on a def or an async def, and takes options by keyword; it got {function!r}")
+    check_shape(function)
+    name = name or function.__name__
+    marked = _wrapper_of(function)
+    setattr(marked, _MARK, _Mark(name, terms, original.__globals__.get("__spec__"), _overwritten(original, name)))
+    return marked
+
+
+def _overwritten(original: Callable[..., Any], name: str) -> Callable[..., Any] | None:
+    """The activity of the same name that this `def` is about to hide. Afterwards no trace of it is left."""
+    earlier: Any = original.__globals__.get(original.__qualname__)
+    mark = _mark_of(earlier)
+    if mark is None or mark.name != name or inspect.unwrap(earlier) is original:
+        return None
+    is_same_run = mark.module_spec is not None and mark.module_spec is original.__globals__.get("__spec__")
+    return earlier if is_same_run else None
+
+
+def _wrapper_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The mark goes on a wrapper, so that one function can be offered under several names."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+async def _execute(
+    function: Callable[..., Any], signature: Signature, is_async: bool, given: dict[str, Any], context: ActivityContext
+) -> Any:
+    token = _attempt.set(context)
+    try:
+        call = partial(function, **signature.arguments(given))
+        returned = call() if is_async else await context.in_thread(partial(_contained, call))
+        # A plain decorator around an `async def` also gives a coroutine.
+        return signature.result(await returned if inspect.iscoroutine(returned) else returned)
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise WorkflowError("the activity awaited something that was cancelled", "CancelledError") from error
+    except (Exception, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # SystemExit would end the event loop, and with it every run on the node.
+        raise WorkflowError.of(error) from error
+    finally:
+        _attempt.reset(token)
+
+
+def _contained(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except BaseException as error:
+        # A future cannot carry StopIteration, and whoever awaits it would wait for ever.
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise
+        raise WorkflowError.of(error) from error
