@@ -1,0 +1,331 @@
+"""A program as a Mermaid diagram."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from callboard.spec import program as tree
+from callboard.spec.program import Join, Program, StateMachine, Task, Transition, Value
+
+# Mermaid reads labels as Markdown and HTML, and finds `direction LR` anywhere in a line. So everything is written as
+# a character code, but for letters, digits, and the punctuation that is inert between them.
+_ACTIVE = re.compile(r"(?<=direction) |(?<![^\W_])[_.-]|[_.-](?![^\W_])|[^\w ,./-]", re.IGNORECASE)
+_JOINS = {Join.IN_ORDER: "in order", Join.ALL: "all in parallel", Join.ANY: "first to succeed"}
+
+_Ends = list[tuple[str, str]]
+"""The nodes that lead to whatever comes next, each with the label of that edge."""
+
+
+def mermaid(program: Program) -> str:
+    """A state diagram if `main` is a state machine, and otherwise a flowchart."""
+    main = program.body.main
+    if isinstance(main, StateMachine):
+        states = _StateDiagram("stateDiagram-v2")
+        states.machine(main)
+        return states.text()
+    chart = _Flowchart("flowchart TD")
+    chart.program(program)
+    return chart.text()
+
+
+def _escaped(*lines: str) -> str:
+    parts = (part.strip() for line in lines for part in line.splitlines())
+    return "<br>".join(_ACTIVE.sub(lambda found: f"#{ord(found[0])};", part) for part in parts if part) or "#32;"
+
+
+def _shown(value: Value | None, otherwise: str = "") -> str:
+    return str(value.evaluate(None, {})) if value and value.is_constant else otherwise  # type: ignore[arg-type]
+
+
+def _detail(task: Task) -> str:
+    match task:
+        case tree.Activity():
+            return task.activity_type
+        case tree.CallFunction():
+            return f"call {task.function}"
+        case tree.Child():
+            ref = _shown(task.source.ref) if isinstance(task.source, tree.ByRef) else ""
+            return f"{task.mode} workflow {ref}"
+        case tree.Set():
+            return f"set {', '.join(dict.fromkeys(write.name for write in task.writes))}"
+        case tree.Raise():
+            return f"raise {_shown(task.error_type, task.signal)}"
+        case tree.Emit() | tree.Request():
+            return f"{task.kind} {_shown(task.message.event_type)}"
+        case tree.WaitFor(event=None):
+            return f"sleep {_shown(task.timeout_sec, 'some')} s"
+        case tree.WaitFor(event=tree.EventFilter() as event):
+            return f"wait for {_shown(event.event_type, 'an event')}"
+        case tree.Loop():
+            return f"for each {task.item_name}, {_JOINS[task.join]}"
+        case tree.Tasks():
+            return _JOINS[task.join]
+    return task.kind
+
+
+def _trigger(transition: Transition) -> str:
+    event_type = "computed event" if isinstance(transition.event_type, Value) else transition.event_type
+    notes = (
+        event_type,
+        "if" if transition.condition else None,
+        "internal" if transition.to_state is None else None,
+        f"do {transition.action.label}" if transition.action else None,
+    )
+    return ", ".join(filter(None, notes))
+
+
+def _children(task: Task) -> list[Task | None]:
+    match task:
+        case tree.Tasks():
+            return list(task.children)
+        case tree.Loop():
+            return [task.do]
+        case tree.Switch():
+            return [*(do for _, do in task.cases), task.default]
+        case tree.Branches():
+            return [do for _, do in task.arms]
+        case tree.Rules():
+            asserting = (value for rule in task.rules for _, value in rule.assertions if isinstance(value, Task))
+            return [*task.resolvers.values(), *asserting, *(action for rule in task.rules for action in rule.actions)]
+    return []
+
+
+def _machines_in(*tasks: Task | None) -> Iterator[StateMachine]:
+    """The outermost ones only."""
+    for task in filter(None, tasks):
+        if isinstance(task, StateMachine):
+            yield task
+        yield from _machines_in(*_children(task), task.on_error.do if task.on_error else None)
+
+
+class _Diagram:
+    """Ids are numbered and never made from users' names, one of which could be a Mermaid keyword such as `end`."""
+
+    def __init__(self, heading: str) -> None:
+        self.lines = [heading]
+        self.depth = 1
+        self.numbers = count(1)
+
+    def new_id(self) -> str:
+        return f"n{next(self.numbers)}"
+
+    def write(self, line: str) -> None:
+        self.lines.append("    " * self.depth + line)
+
+    @contextmanager
+    def block(self, opening: str, closing: str) -> Iterator[None]:
+        self.write(opening)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.write(closing)
+
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    def states(
+        self, machine: StateMachine, draw: Callable[..., str]
+    ) -> tuple[dict[str, str], list[tuple[str, str, str]]]:
+        """Draws a node for each state. Gives their ids, and the transitions as edges with labels."""
+        ids = {}
+        for name, state in machine.states.items():
+            callbacks = (("on enter", state.on_enter), ("on exit", state.on_exit))
+            ids[name] = draw(name, *(f"{when} {task.label}" for when, task in callbacks if task))
+        anywhere = [draw("any state")] if any(not transition.from_states for transition in machine.transitions) else []
+        edges = [
+            (source, source if transition.to_state is None else ids[transition.to_state], _trigger(transition))
+            for transition in machine.transitions
+            for source in [ids[name] for name in transition.from_states] or anywhere
+        ]
+        return ids, edges
+
+    @staticmethod
+    def nested_machines(machine: StateMachine) -> Iterator[tuple[str, str, StateMachine]]:
+        """Each with the state that it belongs to, and the callback that runs it."""
+        for name, state in machine.states.items():
+            for when, task in (("on enter", state.on_enter), ("on exit", state.on_exit)):
+                yield from ((name, when, inner) for inner in _machines_in(task))
+        for transition in machine.transitions:
+            name = next(iter(transition.from_states), transition.to_state or machine.initial_state)
+            yield from ((name, _trigger(transition), inner) for inner in _machines_in(transition.action))
+
+
+class _StateDiagram(_Diagram):
+    def state(self, *lines: str) -> str:
+        state = self.new_id()
+        self.write(f'state "{_escaped(*lines)}" as {state}')
+        return state
+
+    def edge(self, source: str, target: str, label: str = "") -> None:
+        self.write(f"{source} --> {target}" + (f" : {_escaped(label)}" if label else ""))
+
+    def machine(self, machine: StateMachine) -> None:
+        ids, edges = self.states(machine, self.state)
+        self.edge("[*]", ids[machine.initial_state])
+        for edge in edges:
+            self.edge(*edge)
+        for name, state in machine.states.items():
+            if state.is_terminal:
+                self.edge(ids[name], "[*]")
+        for name, when, inner in self.nested_machines(machine):
+            composite = self.state(inner.label)
+            with self.block(f"state {composite} {{", "}"):
+                self.machine(inner)
+            self.edge(ids[name], composite, when)
+
+
+class _Flowchart(_Diagram):
+    def __init__(self, heading: str) -> None:
+        super().__init__(heading)
+        # Edges come last, because Mermaid moves a node into the first subgraph that mentions it.
+        self.edges: list[str] = []
+        self.functions: dict[str, str] = {}
+        self.jumps: dict[str, _Ends] = {}
+        """For each signal, the ends that lead to where it lands."""
+
+    def program(self, program: Program) -> None:
+        self.functions = {name: self.new_id() for name in program.functions}
+        self.routine(program.name, program.body.main)
+        for name, function in program.functions.items():
+            with self.subgraph(f"function {name}", self.functions[name]):
+                self.routine(name, function.main)
+        for edge in self.edges:
+            self.write(edge)
+
+    def routine(self, name: str, main: Task) -> None:
+        terminated: _Ends = []
+        with self.landing({"terminate": terminated}):
+            ends = self.task(main, [(self.rounded(name), "")])
+        if ends or terminated:
+            self.link(ends + terminated, self.rounded("done"))
+
+    def node(self, *lines: str, brackets: tuple[str, str] = ("[", "]")) -> str:
+        node = self.new_id()
+        self.write(f'{node}{brackets[0]}"{_escaped(*lines)}"{brackets[1]}')
+        return node
+
+    def rounded(self, *lines: str) -> str:
+        return self.node(*lines, brackets=("([", "])"))
+
+    def link(self, ends: _Ends, target: str, arrow: str = "-->") -> None:
+        for source, label in ends:
+            self.edges.append(f"{source} {arrow}" + (f'|"{_escaped(label)}"|' if label else "") + f" {target}")
+
+    def step(self, task: Task, ends: _Ends, brackets: tuple[str, str] = ("[", "]")) -> str:
+        node = self.node(task.name or "", _detail(task), brackets=brackets)
+        self.link(ends, node)
+        return node
+
+    @contextmanager
+    def subgraph(self, title: str, group: str | None = None) -> Iterator[str]:
+        group = group or self.new_id()
+        with self.block(f'subgraph {group} ["{_escaped(title)}"]', "end"):
+            yield group
+
+    @contextmanager
+    def landing(self, jumps: dict[str, _Ends]) -> Iterator[None]:
+        outer = self.jumps
+        self.jumps = outer | jumps
+        yield
+        self.jumps = outer
+
+    def task(self, task: Task, ends: _Ends) -> _Ends:
+        skipped: _Ends = []
+        if task.skip_if:
+            guard = self.node(f"skip {task.label}?", brackets=("{", "}"))
+            self.link(ends, guard)
+            ends, skipped = [(guard, "no")], [(guard, "yes")]
+        if task.on_error is None:
+            return self.kind(task, ends) + skipped
+        with self.subgraph(f"try {task.label}") as group:
+            ends = self.kind(task, ends)
+        handled = [(group, "on error")]
+        if task.on_error.do:
+            handled = self.task(task.on_error.do, handled)
+        if task.on_error.catch:
+            return ends + handled + skipped
+        if handled:
+            self.link(handled, self.rounded("the error goes on"))
+        return ends + skipped
+
+    def kind(self, task: Task, ends: _Ends) -> _Ends:
+        match task:
+            case tree.Tasks():
+                return self.container(task, ends)
+            case tree.Loop():
+                return self.loop(task, ends)
+            case tree.Switch():
+                arms = [(f"case {number}", do) for number, (_, do) in enumerate(task.cases, 1)]
+                return self.choice(task, ends, arms, "default", task.default)
+            case tree.Branches():
+                arms = [("elif" if index else "if", do) for index, (test, do) in enumerate(task.arms) if test]
+                return self.choice(task, ends, arms, "else", next((do for test, do in task.arms if not test), None))
+            case tree.StateMachine():
+                return self.machine(task, ends)
+            case tree.Rules():
+                return self.rules(task, ends)
+            case tree.Raise():
+                node = self.step(task, ends, ("[/", "/]"))
+                self.jumps.get(task.signal, []).append((node, task.signal))
+                return [(node, "otherwise")] if task.condition else []
+            case tree.CallFunction():
+                node = self.step(task, ends, ("[[", "]]"))
+                self.link([(node, "")], self.functions[task.function], "-.->")
+                return [(node, "")]
+        return [(self.step(task, ends), "")]
+
+    def container(self, task: tree.Tasks, ends: _Ends) -> _Ends:
+        exits: _Ends = []
+        if not task.children:
+            return [(self.step(task, ends), "")]
+        with self.landing({"exit": exits}):
+            if task.join is Join.IN_ORDER:
+                for child in task.children:
+                    ends = self.task(child, ends)
+                return ends + exits
+            fork = self.step(task, ends, ("{{", "}}"))
+            ends = [end for child in task.children for end in self.task(child, [(fork, "")])]
+        join = self.node("join", brackets=("((", "))"))
+        self.link(ends, join)
+        return [(join, ""), *exits]
+
+    def loop(self, task: tree.Loop, ends: _Ends) -> _Ends:
+        head = self.step(task, ends, ("{{", "}}"))
+        breaks: _Ends = []
+        continues: _Ends = []
+        with self.landing({"break": breaks, "continue": continues}):
+            ends = self.task(task.do, [(head, "each")])
+        self.link(ends + continues, head)
+        return [(head, "done"), *breaks]
+
+    def choice(self, task: Task, ends: _Ends, arms: list[tuple[str, Task]], rest: str, fallback: Task | None) -> _Ends:
+        node = self.step(task, ends, ("{", "}"))
+        ends = [end for label, do in arms for end in self.task(do, [(node, label)])]
+        return ends + (self.task(fallback, [(node, rest)]) if fallback else [(node, rest)])
+
+    def machine(self, machine: StateMachine, ends: _Ends) -> _Ends:
+        with self.subgraph(machine.label):
+            ids, edges = self.states(machine, self.rounded)
+            for name, when, inner in self.nested_machines(machine):
+                self.machine(inner, [(ids[name], when)])
+        self.link(ends, ids[machine.initial_state])
+        for source, target, label in edges:
+            self.link([(source, label)], target)
+        return [(ids[name], "") for name, state in machine.states.items() if state.is_terminal]
+
+    def rules(self, engine: tree.Rules, ends: _Ends) -> _Ends:
+        with self.subgraph(engine.label) as group:
+            facts = {name: self.rounded(name) for name in engine.readers | engine.writers | engine.resolvers}
+            for name, resolver in engine.resolvers.items():
+                self.link([(source, "resolves") for source, _ in self.task(resolver, [])], facts[name])
+            for rule in engine.rules:
+                node = self.node(rule.id, brackets=("{", "}"))
+                self.link([(facts[name], "") for name in rule.facts], node)
+                for name, _ in rule.assertions:
+                    self.link([(node, "sets")], facts[name])
+                fired = [(node, "then")]
+                for action in rule.actions:
+                    fired = self.task(action, fired)
+        self.link(ends, group)
+        return [(group, "")]

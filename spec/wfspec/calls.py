@@ -1,0 +1,156 @@
+"""The tasks that reach outside their workflow: activities, children, functions, events and requests."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec import Struct
+
+from callboard.spec import program
+from callboard.spec.expressions import constant
+from callboard.spec.program import PolicyOverrides, Value
+from callboard.spec.wfspec import models
+from callboard.spec.wfspec.reader import Common, Reader, constant_of
+from callboard.spec.wfspec.shape import fields_of, type_of
+from callboard.spec.wfspec.writes import compile_input
+
+
+class Needs(Struct):
+    """What a document needs of the world around it."""
+
+    activity_uses: list[program.ActivityUse] = []
+    constant_refs: list[Any] = []
+
+
+def _is(value: Value | None, expected: Any) -> bool:
+    return value is not None and value.is_constant and constant_of(value) == expected
+
+
+class CallCompiler:
+    """One for each workflow."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        header: models.Header,
+        functions: Collection[str],
+        needs: Needs,
+        compile_contents: Callable[[list[models.Document]], None],
+    ) -> None:
+        self.reader = reader
+        self.functions = functions
+        self.needs = needs
+        self.compile_contents = compile_contents
+        self.default_policy = self.policy(header.metadata.default_activity_retry_policy if header.metadata else None)
+
+    def policy(self, written: models.RetryPolicy | None) -> PolicyOverrides:
+        if written is None:
+            return {}
+        literal = "non_retryable_error_types"
+        policy = self.reader.values(written, *(key for key in fields_of(type_of(models.RetryPolicy)) if key != literal))
+        if written.non_retryable_error_types is not None:
+            policy[literal] = self.reader.literal(written.non_retryable_error_types, (*written.at, literal))
+        return policy
+
+    def activity(self, call: models.Activity, common: Common) -> program.Activity:
+        source, options = self.reader.source, call.options
+        arguments, named = compile_input(self.reader, call)
+        own_policy = self.policy(options.retry_policy if options else None)
+        topic = self.reader.optional(options, "async_event_topic")
+        if options:
+            self.check_unused_options(options)
+        header_attempts = None if "max_attempts" in own_policy else self.default_policy.get("max_attempts")
+        fields = named or {}
+        positions = {name: source.position(field.path, of_key=True) for name, field in fields.items()}
+        self.needs.activity_uses.append(
+            program.ActivityUse(
+                activity_type=call.type,
+                position=source.position((*call.at, "type")),
+                fields=None if named is None else positions,
+                constants={name: constant_of(field.value) for name, field in fields.items() if field.value.is_constant},
+                attempts_from_header=header_attempts is not None and not _is(header_attempts, 1),
+            )
+        )
+        return program.Activity(
+            **common,
+            activity_type=call.type,
+            arguments=arguments,
+            policy=self.default_policy | own_policy,
+            async_topic=(topic or constant("default")) if options and options.async_mode else None,
+        )
+
+    def check_unused_options(self, options: models.ActivityOptions) -> None:
+        flags = self.reader.values(options, "execute_locally", "enable_cache")
+        cache = self.reader.values(options.cache_policy, "expire_in_seconds", "disable")
+        is_refused = _is(flags.get("enable_cache"), False) or _is(cache.get("disable"), True)
+        if ("enable_cache" in flags or cache) and not is_refused:
+            key = "enable_cache" if "enable_cache" in flags else "cache_policy"
+            message = f"{key!r} has no effect: this version has no result cache, so the activity runs every time"
+            self.reader.warn((*options.at, key), message)
+
+    def workflow(self, call: models.Workflow, common: Common) -> program.Task:
+        arguments, _ = compile_input(self.reader, call)
+        source = self.source(call)
+        policy = self.policy(call.options.retry_policy if call.options else None)
+        info = self.reader.values(call.options, "debug_mode", "debug_info", "enable_otel_trace")
+        entity_arguments = self.reader.optional(call.options, "entity_workflow_args")
+        if call.function is None:
+            return program.Child(
+                **common,
+                source=source,
+                mode=call.mode,
+                arguments=arguments,
+                policy=policy,
+                info=info,
+                entity_arguments=entity_arguments,
+            )
+        if call.function not in self.functions:
+            hint = self.reader.source.suggestion(call.function, self.functions) or "declare it under 'functions'"
+            self.reader.report((*call.at, "function"), f"unknown function {call.function!r}", hint)
+        if call.mode != "inline":
+            message = f"a function always runs inline, so its 'mode' cannot be {call.mode!r}"
+            self.reader.report((*call.at, "mode"), message, "leave 'mode' out, or make it a workflow in 'contents'")
+        return program.CallFunction(**common, function=call.function, arguments=arguments)
+
+    def source(self, call: models.ChildSource) -> program.Source:
+        ref, texts = self.reader.optional(call, "ref"), self.reader.optional(call, "contents_yaml")
+        if call.contents:
+            self.compile_contents(call.contents)
+            return program.Embedded(self.reader.place(call.contents[0].at))
+        if ref and ref.is_constant:
+            self.needs.constant_refs.append(constant_of(ref))
+        return program.ByText(texts) if texts else program.ByRef(ref or constant(None))
+
+    def message(self, written: models.Message) -> program.Message:
+        return program.Message(**self.reader.values(written, "topic", "event_type", "data", "metadata"))
+
+    def emit(self, emit: models.EmitEvent, common: Common) -> program.Emit:
+        if emit.has("reply_to"):
+            for key in filter(emit.has, ("topic", "target_workflow_id", "entity_workflow")):
+                hint = "a reply goes where its request asked for it"
+                self.reader.report((*emit.at, key), f"{key!r} cannot be used with 'reply_to'", hint, of_key=True)
+        elif emit.entity_workflow and not emit.has("target_workflow_id"):
+            message = "'entity_workflow' needs a 'target_workflow_id', which is the entity's id"
+            self.reader.report((*emit.at, "target_workflow_id"), message, of_key=True)
+        return program.Emit(
+            **common,
+            message=self.message(emit),
+            target=self.reader.optional(emit, "target_workflow_id"),
+            suppress_error=self.reader.optional(emit, "suppress_error"),
+            entity=self.entity(emit.entity_workflow) if emit.entity_workflow else None,
+            reply_to=self.reader.optional(emit, "reply_to"),
+        )
+
+    def entity(self, entity: models.EntityWorkflow) -> program.Entity:
+        arguments, _ = compile_input(self.reader, entity)
+        return program.Entity(source=self.source(entity), detached=entity.mode == "detached", arguments=arguments)
+
+    def request(self, request: models.Request, common: Common) -> program.Request:
+        if not request.has("timeout_sec"):
+            self.reader.warn(request.at, "this request waits for ever if no reply comes", "give it a 'timeout_sec'")
+        return program.Request(
+            **common,
+            message=self.message(request),
+            target=self.reader.value(request, "target_workflow_id"),
+            reply_topic=self.reader.optional(request, "reply_topic"),
+            timeout_sec=self.reader.optional(request, "timeout_sec"),
+        )

@@ -1,0 +1,88 @@
+"""What every part of the compiler needs: a field as a compiled value, and a way to report on it."""
+
+from typing import Any, TypedDict
+
+from callboard.spec.errors import Position, Problem, WorkflowError
+from callboard.spec.expressions import Report, compile_condition, compile_value, constant
+from callboard.spec.program import Handler, Output, Value
+from callboard.spec.values import keep
+from callboard.spec.wfspec.shape import Model, ShapeChecker
+from callboard.spec.yaml_source import Path, YamlSource
+
+
+class Common(TypedDict):
+    """The fields that all tasks have."""
+
+    place: str
+    position: Position
+    kind: str
+    name: str | None
+    skip_if: Value | None
+    output: Output | None
+    on_error: Handler | None
+    result_is_read: bool
+    raw_is_read: bool
+
+
+def constant_of(value: Value) -> Any:
+    """What a constant value gives. It reads no variables, so it is offered none."""
+    assert value.is_constant
+    return value.evaluate(None, {})  # type: ignore[arg-type]
+
+
+class Reader:
+    """One for each text."""
+
+    def __init__(self, source: YamlSource, root: Path) -> None:
+        self.source = source
+        self.shapes = ShapeChecker(source)
+        self.warnings: list[Problem] = []
+        self._root = root
+
+    def place(self, path: Path) -> str:
+        # Escaped as in a JSON pointer, so that a fact named `a/tasks/0` cannot take another task's place.
+        return "/".join(str(step).replace("~", "~0").replace("/", "~1") for step in (*self._root, *path))
+
+    def report(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
+        if not self.shapes.is_blank(path):
+            self.source.report(path, message, hint, of_key=of_key)
+
+    def warn(self, path: Path, message: str, hint: str | None = None) -> None:
+        self.warnings.append(Problem(self.source.position(path, of_key=True), message, hint))
+
+    def claim(self, name: str, path: Path, claimed: dict[str, Path], what: str) -> None:
+        """Records a name that must be unique."""
+        first = claimed.setdefault(name, path)
+        if first != path:
+            self.report(path, f"the {what} {name!r} is already used on line {self.source.position(first).line}")
+
+    def reporter(self, path: Path) -> Report:
+        return lambda inner, message, hint: self.report((*path, *inner), message, hint)
+
+    def value(self, model: Model, key: str) -> Value:
+        return compile_value(model.raw.get(key), self.reporter((*model.at, key)))
+
+    def optional(self, model: Model | None, key: str) -> Value | None:
+        if model is None or not model.has(key) or (*model.at, key) in self.shapes.blanked:
+            return None
+        return self.value(model, key)
+
+    def values(self, model: Model | None, *keys: str) -> dict[str, Value]:
+        """Those of these fields that are given."""
+        return {key: value for key in keys if (value := self.optional(model, key)) is not None}
+
+    def condition(self, model: Model, key: str) -> Value:
+        return compile_condition(model.raw.get(key), self.reporter((*model.at, key)))
+
+    def optional_condition(self, model: Model | None, key: str) -> Value | None:
+        return self.condition(model, key) if model and model.has(key) else None
+
+    def kept(self, raw: Any, path: Path) -> Any:
+        try:
+            return keep(raw)
+        except WorkflowError as error:
+            self.report(path, error.error_message)
+            return None
+
+    def literal(self, raw: Any, path: Path) -> Value:
+        return constant(self.kept(raw, path))

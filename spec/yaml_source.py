@@ -1,0 +1,370 @@
+"""Safe YAML 1.1, read together with the position of everything in it.
+
+Values are built here from libyaml's events, on a stack of our own. The library's composer recurses in C, so deep
+nesting would crash it before any limit could be applied, and its constructor lets a repeated key win silently.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+from msgspec import Struct, structs
+
+from callboard.spec.errors import InvalidDocument, Position, Problem
+from callboard.spec.limits import DOCUMENT_SIZE, NESTING, VALUE_SIZE, Limit
+
+Path = tuple[Any, ...]
+"""The keys and list positions that lead from the top of a document to one value."""
+
+_STANDARD = "tag:yaml.org,2002:"
+_SCALAR_TAGS = frozenset(_STANDARD + name for name in ("null", "bool", "int", "float", "binary", "timestamp"))
+_QUOTE_BRACES = ("YAML reads an unquoted {{ }} as a mapping", "put the whole value in quotes: '{{ ... }}'")
+_LINE_BREAK = re.compile(r"\r\n|[\n\r\x85\u2028\u2029]")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_NO_KEY, _MERGE_KEY, _UNUSABLE_KEY = object(), object(), object()
+# Finding a close name takes a pass over all names, so doing it for every problem would be quadratic.
+_MOST_SUGGESTIONS = 50
+_MOST_NAMES_LISTED = 20
+
+
+class _Spot(Struct, gc=False):
+    line: int
+    column: int
+    inside: "dict[Any, _Spot] | None" = None
+    """By key or list position."""
+    key: "_Spot | None" = None
+    word: str | None = None
+    """How a boolean was spelled."""
+
+
+class YamlSource:
+    """A file's data, and the problems found in it so far. Whoever reads on adds theirs, and raises them together."""
+
+    def __init__(self, file: str, data: Any, root: _Spot, problems: list[Problem]) -> None:
+        self.file = file
+        self.data = data
+        self.problems = problems
+        self._root = root
+
+    def position(self, path: Path, *, of_key: bool = False) -> Position:
+        """Where the value at `path` starts; if there is none, the nearest thing around it."""
+        spot, found = self._find(path)
+        if of_key or not found:
+            spot = spot.key or spot
+        return Position(self.file, spot.line, spot.column)
+
+    def report(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
+        self.problems.append(Problem(self.position(path, of_key=of_key), message, hint))
+
+    def boolean_hint(self, path: Path, *, of_key: bool = False) -> str | None:
+        """What to say if a bare word became a boolean where text is needed."""
+        spot, found = self._find(path)
+        word = (spot.key if of_key and spot.key else spot).word
+        return f"YAML reads a bare {word} as a boolean, so write '{word}' in quotes" if found and word else None
+
+    def closest(self, word: str, known: Collection[str]) -> str | None:
+        import difflib
+
+        if len(self.problems) >= _MOST_SUGGESTIONS:
+            return None
+        return next(iter(difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)), None)
+
+    def suggestion(self, word: str, known: Collection[str]) -> str | None:
+        """The hint for a name that is not among `known`."""
+        if close := self.closest(word, known):
+            return f"did you mean {close!r}?"
+        return f"expected one of {', '.join(sorted(known))}" if 0 < len(known) <= _MOST_NAMES_LISTED else None
+
+    def _find(self, path: Path) -> tuple[_Spot, bool]:
+        spot = self._root
+        for step in path:
+            if spot.inside is None or step not in spot.inside:
+                return spot, False
+            spot = spot.inside[step]
+        return spot, True
+
+
+def read_source(text: str, file: str) -> YamlSource:
+    """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`."""
+    return _Reader(text, file, DOCUMENT_SIZE, with_positions=True).read()
+
+
+def read_data(text: str, file: str) -> Any:
+    """The value in a file of input, which may be as large as any other value. Raises InvalidDocument."""
+    source = _Reader(text, file, VALUE_SIZE, with_positions=False).read()
+    if source.problems:
+        raise InvalidDocument(source.problems)
+    return source.data
+
+
+class _Anchored(Struct):
+    value: Any
+    spot: _Spot
+    size: int
+    """Its length in the text, with the aliases inside it written out."""
+    height: int
+
+
+class _Open(Struct):
+    """A mapping or list whose end has not been read yet."""
+
+    start: Any
+    value: Any
+    spot: _Spot
+    inside: dict[Any, _Spot]
+    size_before: int
+    height: int = 1
+    key: Any = _NO_KEY
+    key_spot: _Spot | None = None
+    merged: list[tuple[dict[Any, Any], _Spot]] = []
+    is_expression: bool = False
+
+
+def _unshared(value: Any) -> Any:
+    """Unlike `copy.deepcopy`, this makes two copies of what occurs twice."""
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return type(value)(map(_unshared, value))
+    return value
+
+
+def _spot_of(mark: Any) -> _Spot:
+    return _Spot(mark.line + 1, mark.column + 1)
+
+
+class _Reader:
+    def __init__(self, text: str, file: str, limit: Limit, *, with_positions: bool) -> None:
+        self.text = text.removeprefix("\ufeff")
+        self.file = file
+        self.limit = limit
+        self.with_positions = with_positions
+        self.problems: list[Problem] = []
+        # A lone surrogate is passed on so that libyaml refuses it, with its offset.
+        self.encoded = self.text.encode(errors="surrogatepass")
+        self.loader = yaml.CSafeLoader(self.encoded)
+        self.size = len(self.encoded)
+        self.anchors: dict[str, _Anchored | None] = {}
+        self.bare_scalars: dict[str, Any] = {}
+        self.stack: list[_Open] = []
+
+    def report(self, spot: _Spot, message: str, hint: str | None = None) -> None:
+        self.problems.append(Problem(Position(self.file, spot.line, spot.column), message, hint))
+
+    def refusal(self, spot: _Spot, message: str, hint: str | None = None) -> InvalidDocument:
+        self.report(spot, message, hint)
+        return InvalidDocument(self.problems)
+
+    def read(self) -> YamlSource:
+        if self.size > self.limit.value:
+            raise self.refusal(_Spot(1, 1), self.limit.exceeded_by("the file"))
+        try:
+            data, root = self.only_document()
+        except yaml.MarkedYAMLError as error:
+            raise self.syntax_refusal(error) from None
+        except yaml.reader.ReaderError as error:
+            lines = _LINE_BREAK.split(self.encoded[: error.position].decode(errors="ignore"))
+            raise self.refusal(_Spot(len(lines), len(lines[-1]) + 1), f"not YAML text: {error.reason}") from None
+        # Copying last means that an alias bomb is refused before any of it is built.
+        return YamlSource(self.file, _unshared(data) if self.anchors else data, root, self.problems)
+
+    def only_document(self) -> tuple[Any, _Spot]:
+        documents: list[tuple[Any, _Spot]] = []
+        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+            if not isinstance(event, yaml.DocumentStartEvent):
+                continue
+            first = self.next_event()
+            if isinstance(first, yaml.ScalarEvent) and first.implicit[0] and not first.value:
+                continue  # A stray `---` with nothing after it.
+            if documents:
+                message = "a second YAML document starts here, but a file holds only one"
+                raise self.refusal(_spot_of(event.start_mark), message, "move it to a file of its own")
+            documents.append(self.build(first))
+        if not documents:
+            raise self.refusal(_Spot(1, 1), "the file is empty")
+        return documents[0]
+
+    def next_event(self) -> Any:
+        return self.loader.get_event()
+
+    def build(self, event: Any) -> tuple[Any, _Spot]:
+        while True:
+            cls = type(event)
+            if cls is yaml.MappingStartEvent or cls is yaml.SequenceStartEvent:
+                self.open(event)
+            else:
+                finish = (
+                    self.scalar if cls is yaml.ScalarEvent else self.alias if cls is yaml.AliasEvent else self.close
+                )
+                value, spot = finish(event)
+                if not self.stack:
+                    return value, spot
+                self.add(self.stack[-1], value, spot)
+            event = self.next_event()
+
+    def open(self, event: Any) -> None:
+        spot = _spot_of(event.start_mark)
+        if len(self.stack) >= NESTING.value:
+            raise self.refusal(spot, NESTING.exceeded_by("the nesting here"))
+        is_mapping = type(event) is yaml.MappingStartEvent
+        if is_mapping and self.stack:
+            parent = self.stack[-1]
+            if self.text.startswith("{{", parent.start.start_mark.index) and parent.start.flow_style:
+                if not parent.is_expression:
+                    self.report(parent.spot, *_QUOTE_BRACES)
+                parent.is_expression = True
+        if event.anchor:
+            self.anchors[event.anchor] = None
+        self.stack.append(_Open(event, {} if is_mapping else [], spot, {}, self.size))
+
+    def close(self, event: Any) -> tuple[Any, _Spot]:
+        closed = self.stack.pop()
+        start, end = closed.start.start_mark.index, event.end_mark.index
+        if closed.merged:
+            self.merge(closed)
+        value = self.text[start:end] if closed.is_expression else self.tagged_collection(closed)
+        if self.with_positions:
+            closed.spot.inside = closed.inside
+        if closed.start.anchor:
+            size = end - start + self.size - closed.size_before
+            self.anchors[closed.start.anchor] = _Anchored(value, closed.spot, size, closed.height)
+        self.grow(closed.height)
+        return value, closed.spot
+
+    def grow(self, child_height: int) -> None:
+        if self.stack:
+            self.stack[-1].height = max(self.stack[-1].height, child_height + 1)
+
+    def merge(self, mapping: _Open) -> None:
+        """A mapping's own keys win, and then the mapping that was named first."""
+        values: dict[Any, Any] = {}
+        spots: dict[Any, _Spot] = {}
+        for value, spot in reversed(mapping.merged):
+            values.update(value)
+            spots.update(spot.inside or {})
+        mapping.value = values | mapping.value
+        mapping.inside = spots | mapping.inside
+
+    def tagged_collection(self, closed: _Open) -> Any:
+        tag, value = closed.start.tag, closed.value
+        if tag is None:
+            return value
+        match tag.removeprefix(_STANDARD), value:
+            case ("!", _) | ("map", dict()) | ("seq", list()):
+                return value
+            case "set", dict():
+                return set(value)
+            case "omap" | "pairs", list() if all(isinstance(item, dict) and len(item) == 1 for item in value):
+                return [pair for item in value for pair in item.items()]
+        self.report_tag(closed.spot, tag)
+        return value
+
+    def report_tag(self, spot: _Spot, tag: str) -> None:
+        hint = "text that starts with ! needs quotes"
+        self.report(spot, f"the YAML tag {tag.replace(_STANDARD, '!!')} cannot be used here", hint)
+
+    def alias(self, event: Any) -> tuple[Any, _Spot]:
+        spot = _spot_of(event.start_mark)
+        if event.anchor not in self.anchors:
+            hint = "text that starts with * needs quotes"
+            raise self.refusal(spot, f"the alias *{event.anchor} has no anchor &{event.anchor} before it", hint)
+        anchored = self.anchors[event.anchor]
+        if anchored is None:
+            raise self.refusal(spot, f"the alias *{event.anchor} is recursive: it is inside the value that it names")
+        self.size += anchored.size
+        if self.size > self.limit.value:
+            raise self.refusal(spot, self.limit.exceeded_by("the file, with its aliases written out,"))
+        if len(self.stack) + anchored.height > NESTING.value:
+            raise self.refusal(spot, NESTING.exceeded_by(f"the nesting, with the alias *{event.anchor} written out,"))
+        self.grow(anchored.height)
+        return anchored.value, structs.replace(anchored.spot, line=spot.line, column=spot.column, key=None)
+
+    def scalar(self, event: Any) -> tuple[Any, _Spot]:
+        spot = _spot_of(event.start_mark)
+        value = text = event.value
+        if event.tag is None and event.implicit[0]:
+            if text == "<<" and self.stack and self.wants_key(self.stack[-1]):
+                return _MERGE_KEY, spot
+            value = self.bare_scalar(text, spot)
+        elif event.tag in _SCALAR_TAGS:
+            value = self.construct(event.tag, text, spot)
+        elif event.tag not in (None, "!", _STANDARD + "str"):
+            self.report_tag(spot, event.tag)
+        if type(value) is bool:
+            spot.word = text
+        if event.anchor:
+            self.anchors[event.anchor] = _Anchored(value, spot, len(text), 0)
+        return value, spot
+
+    def bare_scalar(self, text: str, spot: _Spot) -> Any:
+        if text not in self.bare_scalars:
+            tag = self.loader.resolve(yaml.ScalarNode, text, (True, False))
+            self.bare_scalars[text] = self.construct(tag, text, spot) if tag in _SCALAR_TAGS else text
+        return self.bare_scalars[text]
+
+    def construct(self, tag: str, text: str, spot: _Spot) -> Any:
+        try:
+            return self.loader.yaml_constructors[tag](self.loader, yaml.ScalarNode(tag, text))
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError):
+            # The constructors do not check their input, and fail in whichever way it leads them to.
+            message = f"{text[:60]!r} is not a valid YAML {tag.removeprefix(_STANDARD)}"
+            self.report(spot, message, "if it is text, put it in quotes")
+            return text
+
+    @staticmethod
+    def wants_key(parent: _Open) -> bool:
+        return parent.key is _NO_KEY and type(parent.value) is dict
+
+    def add(self, parent: _Open, value: Any, spot: _Spot) -> None:
+        if type(parent.value) is list:
+            if self.with_positions:
+                parent.inside[len(parent.value)] = spot
+            parent.value.append(value)
+        elif parent.key is _NO_KEY:
+            parent.key, parent.key_spot = self.checked_key(parent, value, spot), spot
+        else:
+            key, parent.key = parent.key, _NO_KEY
+            if key is _MERGE_KEY:
+                self.add_merge(parent, value, spot)
+            elif key is not _UNUSABLE_KEY:
+                spot.key = parent.key_spot
+                parent.value[key], parent.inside[key] = value, spot
+
+    def checked_key(self, parent: _Open, key: Any, spot: _Spot) -> Any:
+        if isinstance(key, dict | list | set):
+            if not parent.is_expression:
+                self.report(spot, "a mapping or list cannot be a key", "if it is text, put it in quotes")
+            return _UNUSABLE_KEY
+        if key in parent.inside:
+            first = parent.inside[key].key or spot
+            message = f"duplicate key {spot.word or key!r}, on lines {first.line} and {spot.line}"
+            self.report(spot, message, "remove or rename one of them")
+            return _UNUSABLE_KEY
+        return key
+
+    def add_merge(self, parent: _Open, value: Any, spot: _Spot) -> None:
+        if isinstance(value, dict):
+            parent.merged.append((value, spot))
+        elif isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            inside = spot.inside or {}
+            parent.merged.extend((item, inside.get(index, spot)) for index, item in enumerate(value))
+        else:
+            self.report(spot, "the merge key << takes a mapping or a list of mappings")
+
+    def syntax_refusal(self, error: yaml.MarkedYAMLError) -> InvalidDocument:
+        """libyaml names the token that it stumbled on, which is seldom the cause."""
+        spot = _spot_of(error.problem_mark)
+        if any(part.is_expression for part in self.stack) or any(
+            problem.position.line == spot.line and problem.message == _QUOTE_BRACES[0] for problem in self.problems
+        ):
+            return InvalidDocument(self.problems)
+        line = "".join(_LINE_BREAK.split(self.text)[spot.line - 1 : spot.line])
+        if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
+            return self.refusal(spot, "YAML does not allow a tab in indentation", "indent with spaces")
+        message = f"not valid YAML: {error.problem}"
+        if error.context and error.context_mark:
+            message += f" ({error.context} from line {error.context_mark.line + 1})"
+        if "{{" in _QUOTED.sub("", line):
+            return self.refusal(spot, f"{message}, on a line with an unquoted {{{{ }}}}", _QUOTE_BRACES[1])
+        return self.refusal(spot, message)
