@@ -359,6 +359,8 @@ class _Reader:
             problem.position.line == spot.line and problem.message == _QUOTE_BRACES[0] for problem in self.problems
         ):
             return InvalidDocument(self.problems)
+        if error.problem == "exceeded maximum nesting depth":  # Its scanner reads ahead of our own check.
+            return self.refusal(spot, NESTING.exceeded_by("the nesting here"))
         line = "".join(_LINE_BREAK.split(self.text)[spot.line - 1 : spot.line])
         if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
             return self.refusal(spot, "YAML does not allow a tab in indentation", "indent with spaces")
