@@ -5,6 +5,8 @@ way when rebuilt. These stand in for `set` and `frozenset` wherever a workflow c
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 _BUILDERS = (
@@ -15,13 +17,15 @@ _BUILDERS = (
 
 def _rank(member: Any) -> tuple[str, Any]:
     """A total order that agrees with Python's wherever that has one."""
-    if isinstance(member, int | float):
+    if isinstance(member, int | float | Decimal):
         return ("", member) if member == member else ("nan", 0)
     if isinstance(member, str | bytes):
         return type(member).__name__, member
     if isinstance(member, tuple | frozenset):
         return type(member).__name__, [_rank(part) for part in member]
-    if hasattr(member, "total_seconds"):
+    if isinstance(member, datetime | time):  # One with an offset cannot be compared with one without.
+        return type(member).__name__, (member.utcoffset() is not None, member)
+    if isinstance(member, timedelta):
         return "timedelta", member
     return type(member).__name__, str(member)
 

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, MappingView
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from io import IOBase
+from itertools import islice
 from typing import Any, TypeVar
 
 from callboard.spec.errors import WorkflowError
-from callboard.spec.limits import NESTING, VALUE_SIZE
+from callboard.spec.limits import EXPRESSION_WORK, NESTING, VALUE_SIZE
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
 _ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal})
+_SCALARS: tuple[tuple[type, type], ...] = ((int, int), (float, float), (bytes, bytes), (bytearray, bytes))
 _Timed = TypeVar("_Timed", datetime, time)
 
 
@@ -30,10 +32,18 @@ def keep(value: Any) -> Any:
 
 
 def _with_fixed_offset(moment: _Timed) -> _Timed:
-    if moment.tzinfo in (None, UTC) and not moment.fold:
+    # By identity: a zone of offset 0 equals UTC whatever its name, and the name would not survive encoding.
+    if (moment.tzinfo is None or moment.tzinfo is UTC) and not moment.fold:
         return moment
     offset = moment.utcoffset()
     return moment.replace(tzinfo=None if offset is None else timezone(offset), fold=0)
+
+
+def _drained(iterator: Iterator[Any]) -> list[Any]:
+    items = list(islice(iterator, EXPRESSION_WORK.value + 1))  # It may have no end.
+    if len(items) > EXPRESSION_WORK.value:
+        raise ValueError(EXPRESSION_WORK.exceeded_by("the iterator"))
+    return items
 
 
 class _Copier:
@@ -91,14 +101,20 @@ class _Copier:
         if isinstance(value, datetime):
             return _with_fixed_offset(datetime.combine(value.date(), value.timetz()))
         if isinstance(value, time):
-            return _with_fixed_offset(value)
+            return _with_fixed_offset(datetime.combine(date.min, value).timetz())
+        if isinstance(value, date):
+            return date.fromordinal(value.toordinal())
+        if isinstance(value, timedelta):
+            return timedelta(value.days, value.seconds, value.microseconds)
         if isinstance(value, Mapping):
             return self.copy(dict(value), depth)
-        if isinstance(value, list | Iterator | MappingView) and not isinstance(value, IOBase):
+        if isinstance(value, list | MappingView):
             return self.copy_items(value, depth)  # type: ignore[arg-type]
+        if isinstance(value, Iterator) and not isinstance(value, IOBase):
+            return self.copy_items(_drained(value), depth)
         if isinstance(value, str):
             return self.copy(str.__str__(value), depth)
-        for cls, scalar in ((int, int), (float, float), (bytes, bytes), (bytearray, bytes)):
-            if isinstance(value, cls):
+        for base, scalar in _SCALARS:
+            if isinstance(value, base):
                 return self.copy(scalar(value), depth)
         raise TypeError(f"a value of type {type(value).__name__!r} cannot be stored; only a task-local can hold it")
