@@ -1,12 +1,26 @@
 """Finding the variables that an expression or a Jinja template names."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from callboard.spec.program import COMPUTED_NAMES, Locals, Variables
 
 Binder = Callable[[Variables, Locals, dict[str, Any]], dict[str, Any]]
 """Adds the variables to the dict that it is given, and returns that."""
+
+
+class ReadOnlyMapping(dict[str, Any]):
+    """How `__context__` and its like appear. Unlike a mapping proxy, a dict can be copied and written as JSON."""
+
+    __slots__ = ()
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("this mapping is read-only; write a variable with a 'set' task")
+
+    clear = pop = popitem = setdefault = update = __setitem__ = __delitem__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # A copy is its holder's to change.
 
 
 def unless_any(names: frozenset[str]) -> frozenset[str] | None:
@@ -34,7 +48,7 @@ def binder(names: frozenset[str], mutated: frozenset[str] | None) -> Binder:
         for name in [name for layer in variables.layers for name in layer] if owned is None else owned:
             variables.own(name)
         for name in computed:
-            scope[name] = variables.computed(name, local)
+            scope[name] = ReadOnlyMapping(variables.computed(name, local))
         return bind_stored(variables, local, scope)
 
     return bind_stored if owned == [] and not computed else bind

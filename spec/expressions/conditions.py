@@ -71,7 +71,7 @@ def _junction(operands: list[Value], *, settled_by: bool) -> Value:
 
     def evaluate(variables: Variables, local: Locals) -> bool:
         for step in steps:
-            if step(variables, local) is settled_by:
+            if bool(step(variables, local)) is settled_by:
                 return settled_by
         return not settled_by
 

@@ -6,6 +6,8 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
+from msgspec import Struct
+
 from callboard.spec.expressions.binding import binder, unless_any
 from callboard.spec.expressions.budget import BUDGET
 from callboard.spec.expressions.failures import failure
@@ -28,13 +30,10 @@ def compile_expression(source: str, *, lazy_range: bool = False) -> Value:
 
 def compile_tree(tree: ast.expr, source: str, *, lazy_range: bool = False) -> Value:
     """The same for all or part of what `parse` gave for `source`."""
-    nodes = list(ast.walk(tree))
-    code, names = _compile(tree, nodes, source, lazy_range=lazy_range)
-    mutated = unless_any(mutated_names(nodes, names, is_glom_spec=False))
+    compiled = _compile(tree, source, lazy_range=lazy_range)
+    code, names, can_spend = compiled.code, compiled.names, compiled.can_spend
+    mutated = unless_any(compiled.mutated & names)
     bind = binder(names, mutated)
-    can_spend = any(name.startswith("$") for name in _global_names(code)) or any(
-        isinstance(node, ast.Call) for node in nodes
-    )
 
     def evaluate(variables: Variables, local: Locals) -> Any:
         if can_spend:
@@ -51,18 +50,15 @@ def compile_tree(tree: ast.expr, source: str, *, lazy_range: bool = False) -> Va
 
 def compile_glom_spec(source: str) -> Value:
     """Source for a glom spec, to be applied to all the visible variables. Raises BadExpression."""
-    tree = parse(source)
-    nodes = list(ast.walk(tree))
-    code, names = _compile(tree, nodes, source, lazy_range=False)
-    names |= {"__context__"}
-    mutated = None if mutated_names(nodes, names, is_glom_spec=True) else frozenset[str]()
-    bind = binder(names, mutated)
+    compiled = _compile(parse(source), source, is_glom_spec=True)
+    mutated = None if compiled.mutated else compiled.mutated
+    bind = binder(compiled.names | {"__context__"}, mutated)
 
     def evaluate(variables: Variables, local: Locals) -> Any:
         BUDGET.left = EXPRESSION_WORK.value
         try:
             scope = bind(variables, local, {"__builtins__": _glom_builtins()})
-            return glom_members()["glom"](dict(scope["__context__"]), eval(code, scope))
+            return glom_members()["glom"](dict(scope["__context__"]), eval(compiled.code, scope))
         except Exception as error:
             raise failure(error) from None
 
@@ -74,12 +70,23 @@ def _glom_builtins() -> dict[str, Any]:
     return glom_members() | _BUILTINS
 
 
-def _compile(tree: ast.expr, nodes: list[ast.AST], source: str, *, lazy_range: bool) -> tuple[CodeType, frozenset[str]]:
-    """The code, and the names that it takes from outside."""
+class _Compiled(Struct, frozen=True):
+    code: CodeType
+    names: frozenset[str]
+    mutated: frozenset[str]
+    """With the variables of its lambdas, through which a glom spec changes its target."""
+    can_spend: bool
+
+
+def _compile(tree: ast.expr, source: str, *, lazy_range: bool = False, is_glom_spec: bool = False) -> _Compiled:
+    nodes = list(ast.walk(tree))
     read = frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
     with refusing_bad_syntax(source):
+        mutated = mutated_names(nodes, read, is_glom_spec=is_glom_spec)  # First: rewriting changes these nodes.
         code = compile(rewrite(tree, lazy_range=lazy_range), FILE_NAME, "eval")
-    return code, read.intersection(_global_names(code))
+    outer = frozenset(_global_names(code))
+    can_spend = not outer.isdisjoint(GUARDS) or any(isinstance(node, ast.Call) for node in nodes)
+    return _Compiled(code, read & outer, mutated, can_spend)
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

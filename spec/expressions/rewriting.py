@@ -53,14 +53,12 @@ def _undefined(name: str) -> NoReturn:
     raise NameError(f"name {name!r} is not defined")
 
 
-GUARDS: dict[str, Any] = {
-    f"${guard.__name__}": guard
-    for guard in (
-        *_ARITHMETIC.values(),
-        *(in_order, SortedSet, get_attribute, format_value, printable, paid_as_taken, paid_in_full),
-        *(_unpaid_range, _bounds_only, _steady_str, _undefined),
-    )
-}
+_GUARDS: tuple[Any, ...] = (
+    *_ARITHMETIC.values(),
+    *(in_order, SortedSet, get_attribute, format_value, printable, paid_as_taken, paid_in_full),
+    *(_unpaid_range, _bounds_only, _steady_str, _undefined),
+)
+GUARDS: dict[str, Any] = {f"${guard.__name__}": guard for guard in _GUARDS}
 
 
 def rewrite(tree: ast.expr, *, lazy_range: bool) -> ast.Expression:

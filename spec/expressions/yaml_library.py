@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from callboard.spec.expressions.binding import ReadOnlyMapping
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
 
@@ -21,10 +22,16 @@ class _Dumper(yaml.Dumper):
         return True
 
 
-_Loader.add_constructor("tag:yaml.org,2002:set", lambda loader, node: SortedSet(loader.construct_mapping(node)))
-for _cls in (SortedSet, SortedFrozenSet):
-    _SafeDumper.add_representer(_cls, _SafeDumper.represent_set)
-    _Dumper.add_representer(_cls, _Dumper.represent_set)
+def _construct_set(loader: _Loader, node: Any) -> SortedSet:
+    return SortedSet(loader.construct_mapping(node))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:set", _construct_set)
+_dumper: Any
+for _dumper in (_SafeDumper, _Dumper):
+    _dumper.add_representer(SortedSet, _dumper.represent_set)
+    _dumper.add_representer(SortedFrozenSet, _dumper.represent_set)
+    _dumper.add_representer(ReadOnlyMapping, _dumper.represent_dict)
 
 
 def safe_load(stream: Any) -> Any:
