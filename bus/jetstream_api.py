@@ -1,0 +1,131 @@
+"""JetStream's requests and their answers, with a bound on how many are under way."""
+
+import asyncio
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from callboard.bus.broker import Conflict, Item, NoAnswer
+from callboard.bus.connection import Connection, NoResponders
+
+STREAM_NOT_FOUND = 10059
+_MESSAGE_NOT_FOUND = 10037
+_WRONG_LAST_SEQUENCE = 10071
+
+# The answers to this many reads of the largest items stay below the 64 MiB at which a server cuts a client off.
+_CONCURRENT_REQUESTS = 48
+# This many writes, each with its fsync, end within the timeout on a slow disk too.
+_CONCURRENT_WRITES = 256
+
+
+class Failure(Struct, gc=False):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class Reply(Struct):
+    error: Failure | None = None
+
+
+class Declined(NoAnswer):
+    """JetStream answered with an error: it is full, say, or has no leader yet."""
+
+    def __init__(self, subject: str, failure: Failure) -> None:
+        super().__init__(f"JetStream declined {subject}: {failure.description}")
+        self.failure = failure
+
+
+class _Ack(Reply):
+    seq: int = 0
+
+
+class _StoredMessage(Struct, gc=False):
+    seq: int
+    data: bytes = b""
+
+
+class _MessageReply(Reply):
+    message: _StoredMessage | None = None
+
+
+_Reply = TypeVar("_Reply", bound=Reply)
+_encode = msgspec.json.Encoder().encode
+
+
+def _decode(subject: str, data: bytes, form: type[_Reply]) -> _Reply:
+    try:
+        return msgspec.json.decode(data, type=form)
+    except msgspec.DecodeError:
+        raise NoAnswer(f"the answer on {subject} is not JetStream's: {data[:80]!r}") from None
+
+
+class JetStreamApi:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        domain = connection.address.js_domain
+        self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
+        self.unreplicated_streams: set[str] = set()
+        """Only these are read by direct get, which is cheaper but lets a lagging replica answer."""
+        self._request_slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._write_slots = asyncio.Semaphore(_CONCURRENT_WRITES)
+
+    async def call(self, operation: str, body: dict[str, Any], form: type[_Reply]) -> _Reply:
+        reply = await self._ask(operation, body, form)
+        if reply.error:
+            raise Declined(operation, reply.error)
+        return reply
+
+    async def write(self, subject: str, data: bytes, after: int | None = None) -> int:
+        # No Nats-Msg-Id: with one, some replicated servers acknowledge the repeat of a write that they refused.
+        headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
+        async with self._write_slots:
+            message = await self.connection.request(subject, data, headers)
+        ack = _decode(subject, message.data, _Ack)
+        if ack.error is None and ack.seq:
+            return ack.seq
+        if ack.error is None:
+            raise NoAnswer(f"the write to {subject} was acknowledged without a sequence")
+        if ack.error.err_code == _WRONG_LAST_SEQUENCE:
+            raise Conflict(f"the last item of {subject} is not {after}")
+        # That includes 10164, "another conditional write is in flight". It may be our own, and a retry will tell.
+        raise Declined(subject, ack.error)
+
+    async def read_last(self, stream: str, subject: str) -> Item | None:
+        return await self._read(stream, {"last_by_subj": subject})
+
+    async def read_next(self, stream: str, subject: str, after: int) -> Item | None:
+        return await self._read(stream, {"seq": after + 1, "next_by_subj": subject})
+
+    async def purge(self, stream: str, subject: str, before: int | None = None) -> None:
+        if before is None:
+            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject}, Reply)
+        elif before > 1:  # The server takes 0 and 1 to mean everything.
+            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before}, Reply)
+
+    async def _ask(self, operation: str, body: dict[str, Any], form: type[_Reply]) -> _Reply:
+        async with self._request_slots:
+            message = await self.connection.request(f"{self.prefix}.{operation}", _encode(body))
+        return _decode(operation, message.data, form)
+
+    async def _read(self, stream: str, query: dict[str, Any]) -> Item | None:
+        if stream in self.unreplicated_streams:
+            try:
+                async with self._request_slots:
+                    message = await self.connection.request(f"{self.prefix}.DIRECT.GET.{stream}", _encode(query))
+            except NoResponders:
+                pass  # Direct get is turned off when a stream gains replicas.
+            else:
+                headers = message.headers or {}
+                if "Nats-Sequence" in headers:
+                    return Item(int(headers["Nats-Sequence"]), message.data)
+                if headers.get("Status") == "404":
+                    return None
+        operation = f"STREAM.MSG.GET.{stream}"
+        reply = await self._ask(operation, query, _MessageReply)
+        if reply.message:
+            return Item(reply.message.seq, reply.message.data)
+        if reply.error and reply.error.err_code == _MESSAGE_NOT_FOUND:
+            return None
+        raise Declined(operation, reply.error or Failure(description="no message in the answer"))

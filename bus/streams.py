@@ -1,0 +1,112 @@
+"""The streams and buckets that hold a store: their names, their making, and the check that they drop nothing."""
+
+import asyncio
+from typing import Any
+
+from msgspec import Struct, field
+
+from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.connection import NoResponders
+from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply
+from callboard.spec.errors import Refused, Unavailable
+
+CLUSTER_PATIENCE_SEC = 45.0
+LONE_SERVER_PATIENCE_SEC = 1.0
+_PAUSE_SEC = 0.1
+# No leader yet; made by another node just now; too few of the cluster's servers are up; not yet visible.
+_PASSING_FAILURES = (10008, 10058, 10005, STREAM_NOT_FOUND)
+
+
+class Stream(Struct, frozen=True):
+    name: str
+    subject_prefix: str
+    config: dict[str, Any]
+    """What sets it apart from a plain stream without limits."""
+
+
+class StreamInfo(Reply):
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+def shelf_stream(prefix: str, shelf: Shelf) -> Stream:
+    name = f"{prefix}_{shelf.value}"
+    if shelf.keeps_last_only:
+        config = {"max_msgs_per_subject": 1, "allow_rollup_hdrs": True, "deny_delete": True}
+        return Stream(f"KV_{name}", f"$KV.{name}.", {"subjects": [f"$KV.{name}.>"], **config})
+    return Stream(name, f"{prefix}.{shelf.value}.", {"subjects": [f"{prefix}.{shelf.value}.>"]})
+
+
+def object_bucket(prefix: str) -> str:
+    return f"{prefix}_objects"
+
+
+def object_stream(prefix: str) -> Stream:
+    bucket = object_bucket(prefix)
+    config = {"subjects": [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"], "allow_rollup_hdrs": True}
+    return Stream(f"OBJ_{bucket}", f"$O.{bucket}.", config)
+
+
+async def set_up(api: JetStreamApi, stream: Stream, replicas: int | None) -> bool:
+    """Check the stream and say whether it exists. Given `replicas`, make it or raise it to that many if need be."""
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    connection = api.connection
+    url = connection.address.redacted_url
+    while True:
+        try:
+            return await _set_up_once(api, stream, replicas)
+        except NoAnswer as cause:
+            waited_sec = loop.time() - began
+            if connection.denial:
+                raise Refused(f"the server at {url} reports a {connection.denial}") from None
+            if isinstance(cause, Declined) and cause.failure.err_code not in _PASSING_FAILURES:
+                raise Refused(f"cannot set up the stream {stream.name} at {url}: {cause.failure.description}") from None
+            is_alone = len(connection.client.servers) == 1
+            if isinstance(cause, NoResponders) and is_alone and waited_sec > LONE_SERVER_PATIENCE_SEC:
+                domain = connection.address.js_domain
+                advice = f"check the domain {domain!r}" if domain else "start nats-server with --jetstream"
+                raise Refused(f"JetStream does not answer at {url}: {advice}") from None
+            if waited_sec > CLUSTER_PATIENCE_SEC:
+                raise Unavailable(f"cannot set up the stream {stream.name}: {cause}") from None
+        await asyncio.sleep(_PAUSE_SEC)
+
+
+async def _set_up_once(api: JetStreamApi, stream: Stream, replicas: int | None) -> bool:
+    try:
+        config = (await api.call(f"STREAM.INFO.{stream.name}", {}, StreamInfo)).config
+    except Declined as declined:
+        if declined.failure.err_code != STREAM_NOT_FOUND:
+            raise
+        if replicas is None:
+            return False
+        config = {"name": stream.name, "storage": "file", "retention": "limits", "discard": "new", **stream.config}
+        config |= {"num_replicas": replicas, "allow_direct": replicas == 1}
+        config = (await api.call(f"STREAM.CREATE.{stream.name}", config, StreamInfo)).config
+    if fault := _fault_in(config, stream):
+        raise Refused(f"the stream {stream.name} {fault}; change that, or use another --prefix")
+    if replicas is not None:
+        # Never fewer: a node started without the setting must not thin out a replicated store.
+        replicas = max(replicas, config["num_replicas"])
+        wanted = {**config, "num_replicas": replicas, "allow_direct": replicas == 1}
+        if wanted != config:
+            config = (await api.call(f"STREAM.UPDATE.{stream.name}", wanted, StreamInfo)).config
+    if config["num_replicas"] == 1 and config.get("allow_direct"):
+        api.unreplicated_streams.add(stream.name)
+    else:
+        api.unreplicated_streams.discard(stream.name)
+    return True
+
+
+def _fault_in(config: dict[str, Any], stream: Stream) -> str | None:
+    has_quota = config["max_msgs"] > 0 or config["max_bytes"] > 0
+    per_subject = stream.config.get("max_msgs_per_subject", -1)
+    faults = {
+        "holds other subjects than Callboard's": set(config.get("subjects", ())) != set(stream.config["subjects"]),
+        "is not kept in files": config["storage"] != "file",
+        "acknowledges writes before it has stored them (persist_mode)": config.get("persist_mode") == "async",
+        f"has {config['retention']} retention, which removes messages": config["retention"] != "limits",
+        "has a max_age, which removes messages": config["max_age"] > 0,
+        "discards old messages when it is full": has_quota and config["discard"] != "new",
+        f"needs max_msgs_per_subject to be {per_subject}": config["max_msgs_per_subject"] != per_subject,
+    }
+    return next((fault for fault, is_present in faults.items() if is_present), None)
