@@ -1,1 +1,45 @@
-"""Callboard."""
+"""Callboard: a durable, event-driven workflow engine on NATS JetStream."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from callboard.activities.functions import activity as activity
+    from callboard.activities.retry import Retry as Retry
+    from callboard.actors.runtime.status import RunStatus as RunStatus
+    from callboard.client import Board as Board
+    from callboard.client import Run as Run
+    from callboard.hosting import memory as memory
+    from callboard.spec.errors import AlreadyStarted as AlreadyStarted
+    from callboard.spec.errors import CallboardError as CallboardError
+    from callboard.spec.errors import InvalidDocument as InvalidDocument
+    from callboard.spec.errors import PermanentError as PermanentError
+    from callboard.spec.errors import Refused as Refused
+    from callboard.spec.errors import Unavailable as Unavailable
+    from callboard.spec.errors import WorkflowError as WorkflowError
+
+# Imported on first use, so that a file of activities does not load the engine, nor `validate` the NATS client.
+_HOMES = {
+    "AlreadyStarted": "spec.errors",
+    "Board": "client",
+    "CallboardError": "spec.errors",
+    "InvalidDocument": "spec.errors",
+    "PermanentError": "spec.errors",
+    "Refused": "spec.errors",
+    "Retry": "activities.retry",
+    "Run": "client",
+    "RunStatus": "actors.runtime.status",
+    "Unavailable": "spec.errors",
+    "WorkflowError": "spec.errors",
+    "activity": "activities.functions",
+    "memory": "hosting",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'callboard' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"callboard.{_HOMES[name]}"), name)
+        return value

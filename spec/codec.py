@@ -103,7 +103,12 @@ def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
 
 def to_payload(value: Any) -> Payload:
     """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
-    payload = encode(keep(value))
+    return checked_payload(keep(value))
+
+
+def checked_payload(kept: Any) -> Payload:
+    """The same, for a value that has been through `keep`."""
+    payload = encode(kept)
     if len(payload) > VALUE_SIZE.value:
         raise WorkflowError(VALUE_SIZE.exceeded_by("the value"), "ValueError")
     return payload

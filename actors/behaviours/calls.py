@@ -1,0 +1,260 @@
+"""Activities and awaited children: their attempts, pauses and time limits."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Container, Iterable
+from functools import partial
+from hashlib import blake2b
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
+from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Settled, Start
+from callboard.actors.behaviours.timers import Timer
+from callboard.spec import codec
+from callboard.spec.activities import RetryPolicy
+from callboard.spec.codec import NULL, Payload
+
+ATTEMPTS_IN_FLIGHT = 1000
+"""Per run. The rest of a fan-out waits its turn here, where it costs the partition nothing."""
+
+Receiver = Callable[[Any], None]
+"""Is given an operation's value, or its WorkflowError."""
+
+_TRUE = codec.encode(True)
+
+
+class Execute(Fact, frozen=True, tag="execute"):
+    activity_type: str
+    input: Payload
+    unsafe_to_repeat: bool
+
+
+class Delay(Fact, frozen=True, tag="delay"):
+    seconds: float
+
+
+class Known(Fact, frozen=True, tag="known"):
+    """An activity whose end needs no waiting for."""
+
+    value: Payload = NULL
+    failure: Failure | None = None
+
+
+class RunChild(Fact, frozen=True, tag="run_child"):
+    name: str
+    start: Start
+
+
+Work = Execute | Delay | Known | RunChild
+
+
+class Announcement(Fact, frozen=True):
+    """The event with which an activity that nobody waits for reports its end."""
+
+    topic: str
+    token: str
+    activity_type: str
+    task_name: str | None
+
+
+class Call(Struct, array_like=True, gc=False):
+    operation: int
+    work: Work
+    policy: RetryPolicy
+    announcement: Announcement | None
+    phase: Literal["queued", "running", "pausing"] = "queued"
+    attempt: int = 1
+    timer: Timer | None = None
+    """Ends the pause, the delay or the child's attempt. An activity's attempt is timed by whoever executes it."""
+    deadline: Timer | None = None
+
+
+def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
+    """As short at any depth of nesting as at the first."""
+    suffix = blake2b(f"{core.incarnation.hex()}-{operation}-{attempt}".encode(), digest_size=12).hexdigest()
+    return f"{name[:64]}:{suffix}"
+
+
+def _pause_sec(policy: RetryPolicy, failures: int) -> float:
+    longest = 100 * policy.initial_interval_sec if policy.maximum_interval_sec is None else policy.maximum_interval_sec
+    try:
+        return min(policy.initial_interval_sec * policy.backoff_coefficient ** (failures - 1), longest)
+    except OverflowError:
+        return longest
+
+
+class Calls:
+    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "suspended")
+
+    def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = (), suspended: bool = False):
+        self._core = core
+        self._calls = {call.operation: call for call in calls}
+        self._queue = OrderedDict.fromkeys(queue)
+        self._receivers: dict[int, Receiver] = {}
+        self.suspended = suspended
+        self.in_flight = 0
+        for call in self._calls.values():
+            core.timers.set(call.timer, partial(self._timer_fired, call))
+            core.timers.set(call.deadline, partial(self._deadline_passed, call))
+            self.in_flight += call.phase == "running" and isinstance(call.work, Execute)
+
+    def stored(self) -> tuple[list[Call], list[int], bool]:
+        return list(self._calls.values()), list(self._queue), self.suspended
+
+    def get(self, operation: int) -> Call | None:
+        return self._calls.get(operation)
+
+    def start(self, work: Work, policy: RetryPolicy, report_to: Receiver | Announcement) -> int:
+        call = Call(self._core.next_number(), work, policy, None)
+        if isinstance(report_to, Announcement):
+            call.announcement = report_to
+        else:
+            self._receivers[call.operation] = report_to
+        self._calls[call.operation] = call
+        if policy.schedule_to_close_timeout_sec is not None:
+            on_deadline = partial(self._deadline_passed, call)
+            call.deadline = self._core.set_timer(policy.schedule_to_close_timeout_sec, on_deadline)
+        self._launch(call)
+        return call.operation
+
+    def rejoin(self, operation: int, receiver: Receiver) -> None:
+        if operation in self._calls:
+            self._receivers[operation] = receiver
+
+    def cancel(self, operation: int) -> None:
+        if (call := self._calls.get(operation)) is not None:
+            self._abort(call)
+            self._forget(call)
+
+    def cancel_announced(self) -> None:
+        for call in [call for call in self._calls.values() if call.announcement is not None]:
+            self.cancel(call.operation)
+
+    def settle(self, settled: Settled) -> None:
+        call = self._calls.get(settled.operation)
+        if call is not None and call.phase == "running" and call.attempt == settled.attempt:
+            self._end_attempt(call, settled.value, settled.failure)
+
+    def recover(self, alive: Container[Address]) -> None:
+        self.suspended = False
+        for call in list(self._calls.values()):
+            if not isinstance(work := call.work, Execute):
+                continue
+            # Parks the run if this node lacks the activity, where executing it would fail the task.
+            self._core.world.terms(work.activity_type, {})
+            if call.phase != "running" or self._core.address(call.operation, call.attempt) in alive:
+                continue
+            if work.unsafe_to_repeat:
+                message = f"{work.activity_type} was cut off by a crash, and may or may not have taken effect"
+                self._end_attempt(call, NULL, Failure("TimeoutError", message))
+            else:
+                self.in_flight -= 1
+                self._launch(call)
+
+    def dispatch(self) -> None:
+        """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
+        while self._queue and self.in_flight < ATTEMPTS_IN_FLIGHT and not self.suspended:
+            call = self._calls[self._queue.popitem(last=False)[0]]
+            assert isinstance(call.work, Execute)
+            call.phase = "running"
+            self.in_flight += 1
+            address = self._core.address(call.operation, call.attempt)
+            self._core.effects.append(
+                StartAttempt(address, call.work.activity_type, call.work.input, call.policy.timeout_sec)
+            )
+
+    def _launch(self, call: Call) -> None:
+        core, work, limit_sec = self._core, call.work, call.policy.timeout_sec
+        if isinstance(work, Execute):
+            call.phase = "queued"
+            self._queue[call.operation] = None
+            return
+        call.phase = "running"
+        if isinstance(work, Known):
+            self._end_attempt(call, work.value, work.failure)
+            return
+        if isinstance(work, Delay):
+            limit_sec = work.seconds if limit_sec is None else min(work.seconds, limit_sec)
+        else:
+            address = core.address(call.operation, call.attempt)
+            start = structs.replace(work.start, parent=address, parent_waits=True)
+            core.effects.append(Send(child_id(core, work.name, call.operation, call.attempt), Open(start, "generated")))
+        call.timer = core.set_timer(limit_sec, partial(self._timer_fired, call))
+
+    def _timer_fired(self, call: Call) -> None:
+        call.timer = None
+        limit_sec = call.policy.timeout_sec
+        if call.phase == "pausing":
+            self._launch(call)
+        elif isinstance(call.work, Delay) and (limit_sec is None or call.work.seconds <= limit_sec):
+            self._end_attempt(call, _TRUE, None)
+        else:
+            self._abort(call)
+            self._end_attempt(call, NULL, Failure("TimeoutError", f"no result within {limit_sec:g} s"))
+
+    def _deadline_passed(self, call: Call) -> None:
+        self._abort(call)
+        message = f"no result within {call.policy.schedule_to_close_timeout_sec:g} s, over all attempts"
+        self._finish(call, NULL, Failure("TimeoutError", message))
+
+    def _abort(self, call: Call) -> None:
+        core = self._core
+        address = core.address(call.operation, call.attempt)
+        if call.phase == "queued":
+            del self._queue[call.operation]
+        elif call.phase == "running" and isinstance(call.work, Execute):
+            self.in_flight -= 1
+            core.effects.append(CancelAttempt(address))
+        elif call.phase == "running" and isinstance(call.work, RunChild):
+            core.effects.append(Send(child_id(core, call.work.name, call.operation, call.attempt), Cancel(address)))
+
+    def _end_attempt(self, call: Call, value: Payload, failure: Failure | None) -> None:
+        self.in_flight -= isinstance(call.work, Execute)
+        policy = call.policy
+        if (
+            failure is None
+            or failure.permanent
+            or failure.error_type in policy.non_retryable_error_types
+            or 0 < policy.max_attempts <= call.attempt
+        ):
+            self._finish(call, value, failure)
+            return
+        pause_sec = _pause_sec(policy, call.attempt)
+        name = call.work.activity_type if isinstance(call.work, Execute) else getattr(call.work, "name", "the delay")
+        self._core.warn(
+            f"attempt {call.attempt} of {name} failed with {failure.error_type}: {failure.message}; "
+            f"trying again in {pause_sec:g} s"
+        )
+        self._core.timers.cancel(call.timer)
+        call.phase = "pausing"
+        call.attempt += 1
+        call.timer = self._core.set_timer(pause_sec, partial(self._timer_fired, call))
+
+    def _forget(self, call: Call) -> Receiver | None:
+        del self._calls[call.operation]
+        self._core.timers.cancel(call.timer)
+        self._core.timers.cancel(call.deadline)
+        return self._receivers.pop(call.operation, None)
+
+    def _finish(self, call: Call, value: Payload, failure: Failure | None) -> None:
+        receiver = self._forget(call)
+        if call.announcement is not None:
+            self._announce(call.announcement, value, failure)
+        elif receiver is not None:
+            receiver(codec.decode(value) if failure is None else failure.error())
+
+    def _announce(self, announcement: Announcement, value: Payload, failure: Failure | None) -> None:
+        core = self._core
+        metadata = {
+            "workflow_id": core.id,
+            "status": "completed" if failure is None else "failed",
+            "async_activity": True,
+            "activity_type": announcement.activity_type,
+            "activity_name": announcement.task_name,
+            "run_id": announcement.token.rpartition(":")[2],
+        }
+        if failure is not None:
+            metadata["error"] = failure.message or failure.error_type
+        core.mailbox.post(core.new_event(announcement.topic, announcement.token, value, codec.encode(metadata)))

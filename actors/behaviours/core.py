@@ -1,0 +1,79 @@
+"""What every behaviour of a run stands on: its identity, clock, ids, timers, mailbox and effects."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from hashlib import blake2b
+from uuid import UUID
+
+from callboard.actors.behaviours.effects import Effect, Note
+from callboard.actors.behaviours.mailbox import Interest, Letter, Listener, Mailbox
+from callboard.actors.behaviours.messages import Address, Event, as_datetime, printable
+from callboard.actors.behaviours.timers import Timer, Timers
+from callboard.actors.behaviours.world import NOBODY, World
+from callboard.spec.codec import Payload
+
+# Far enough to mean never, and near enough for a datetime to hold.
+_LONGEST_WAIT_SEC = 1000 * 365 * 86400
+
+
+class Core:
+    __slots__ = ("counter", "effects", "id", "incarnation", "mailbox", "now_us", "observer", "timers", "world")
+
+    def __init__(
+        self,
+        run_id: str,
+        incarnation: bytes,
+        world: World,
+        *,
+        counter: int = 0,
+        letters: Iterable[Letter] = (),
+        last_letter: int = 0,
+    ) -> None:
+        self.id = run_id
+        self.incarnation = incarnation
+        self.world = world
+        self.counter = counter
+        self.now_us = 0
+        self.observer = NOBODY
+        self.effects: list[Effect] = []
+        self.timers = Timers()
+        self.mailbox = Mailbox(self._drop, letters, last_letter)
+
+    def next_number(self) -> int:
+        self.counter += 1
+        return self.counter
+
+    def address(self, operation: int, attempt: int) -> Address:
+        return Address(self.id, self.incarnation, operation, attempt)
+
+    def unique_id(self) -> str:
+        """Different for every call in every run."""
+        return f"{self.incarnation.hex()}-{self.next_number()}"
+
+    def now(self) -> datetime:
+        return as_datetime(self.now_us)
+
+    def uuid4(self) -> str:
+        return str(UUID(bytes=blake2b(self.unique_id().encode(), digest_size=16).digest(), version=4))
+
+    def set_timer(self, delay_sec: float | None, callback: Callable[[], None]) -> Timer | None:
+        if delay_sec is None:
+            return None
+        timer = Timer(self.now_us + round(min(delay_sec, _LONGEST_WAIT_SEC) * 1e6), self.next_number())
+        self.timers.set(timer, callback)
+        return timer
+
+    def listen(self, topic: str, event_type: str | None, listener: Listener) -> Interest:
+        interest = Interest(topic, event_type, self.next_number())
+        self.mailbox.listen(interest, listener)
+        return interest
+
+    def new_event(self, topic: str, event_type: str | None, data: Payload, metadata: Payload) -> Event:
+        return Event(topic, event_type, data, metadata, self.unique_id(), self.id, self.now_us)
+
+    def warn(self, text: str) -> None:
+        self.effects.append(Note("warning", printable(text)))
+        self.observer.warned(text)
+
+    def _drop(self, event: Event) -> None:
+        self.effects.append(Note("unconsumed", "no transition took it", event))

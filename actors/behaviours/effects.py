@@ -1,0 +1,43 @@
+"""What a step asks for. The partition stores the step first, and only then carries these out."""
+
+from typing import Literal
+
+from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Reply, Settled, Start
+from callboard.spec.codec import Payload
+
+
+class StartAttempt(Fact, frozen=True, tag="start_attempt"):
+    address: Address
+    activity_type: str
+    input: Payload
+    timeout_sec: float | None
+
+
+class CancelAttempt(Fact, frozen=True, tag="cancel_attempt"):
+    address: Address
+
+
+class Open(Fact, frozen=True, tag="open"):
+    """Asks a partition to start a run. The answer is whether it did."""
+
+    start: Start
+    rule: Literal["new", "generated", "entity"]
+    """`new` refuses a used id. `generated` vouches that the id is unused. `entity` delivers the start's events
+    to a run that is running, and replaces one that has ended."""
+
+
+class Send(Fact, frozen=True, tag="send"):
+    to: str
+    content: Open | Deliver | Reply | Settled | Cancel
+    answer_to: Address | None = None
+
+
+class Note(Fact, frozen=True, tag="note"):
+    """A line for the run's history."""
+
+    kind: Literal["warning", "unconsumed", "dead_letter"]
+    text: str
+    event: Event | None = None
+
+
+Effect = StartAttempt | CancelAttempt | Send | Note

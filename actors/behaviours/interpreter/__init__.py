@@ -1,0 +1,1 @@
+"""The one interpreter of program trees. `interpreter.py` explains how it works."""

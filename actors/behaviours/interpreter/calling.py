@@ -1,0 +1,74 @@
+"""Tasks that call out and may be retried: activities and `sync` children."""
+
+from typing import Any
+
+from callboard.actors.behaviours.calls import Announcement, Delay, Execute, Known, RunChild, Work
+from callboard.actors.behaviours.interpreter import children, fields
+from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step
+from callboard.actors.behaviours.interpreter.stored import CallState
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, as_datetime
+from callboard.spec import codec
+from callboard.spec.activities import DELAY, NOW, RetryPolicy
+from callboard.spec.durations import parse_duration
+from callboard.spec.errors import PermanentError
+from callboard.spec.program import Activity, Child
+
+_CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
+
+
+class CallFrame(Frame[Activity | Child, CallState]):
+    __slots__ = ()
+
+    def start(self) -> Step:
+        task, scope, core = self.task, self.scope, self.run.core
+        work: Work
+        if isinstance(task, Child):
+            events = children.first_events(task, scope, core)
+            start = children.prepare_start(task.source, task.arguments, task.info, events, scope, core)
+            work = RunChild(core.world.definition(start.program).program.name, start)
+            policy = fields.policy(_CHILD_POLICY, task.policy, scope)
+        else:
+            given = fields.arguments(task.arguments, scope, core.observer)
+            terms = core.world.terms(task.activity_type, given)
+            policy = fields.policy(terms.policy, task.policy, scope)
+            if task.activity_type in (DELAY, NOW):
+                work = self._on_the_clock(task.activity_type, given)
+            else:
+                work = Execute(task.activity_type, codec.checked_payload(given), terms.unsafe_to_repeat)
+            if task.async_topic is not None:
+                topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
+                token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
+                self.run.calls.start(work, policy, Announcement(topic, token, task.activity_type, task.name))
+                return token
+        self.state.operation = self.run.calls.start(work, policy, self.wake)
+        return WAIT
+
+    def rejoin(self) -> None:
+        self.run.calls.rejoin(self.state.operation, self.wake)
+
+    def release(self) -> None:
+        self.run.calls.cancel(self.state.operation)
+
+    def waits_for(self) -> str | None:
+        call = self.run.calls.get(self.state.operation)
+        if call is None:
+            return None
+        if isinstance(call.work, RunChild):
+            what = f"the child {call.work.name}"
+        else:
+            what = f"the activity {call.work.activity_type if isinstance(call.work, Execute) else DELAY}"
+        if call.phase == "pausing" and call.timer is not None:
+            return f"attempt {call.attempt} of {what}, at {as_datetime(call.timer.due_us):%F %T} UTC"
+        return what if call.attempt == 1 else f"attempt {call.attempt} of {what}"
+
+    def _on_the_clock(self, activity_type: str, given: dict[Any, Any]) -> Work:
+        duration = given.pop("duration", None) if activity_type == DELAY else None
+        try:
+            if given:
+                raise ValueError(f"{activity_type} has no input field {next(iter(given))!r}")
+            seconds = None if duration is None else parse_duration(duration)
+        except ValueError as error:
+            return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))
+        if activity_type == NOW:
+            return Known(codec.encode(self.run.core.now()))
+        return Delay(float(seconds)) if seconds else Known(codec.encode(None if seconds is None else True))

@@ -1,0 +1,183 @@
+"""Tasks that send to other runs or wait for them: `emit_event`, `request`, `wait_for`, and children left to run."""
+
+from typing import Any
+
+from callboard.actors.behaviours.interpreter import children, fields
+from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step, Unwinding
+from callboard.actors.behaviours.interpreter.scope import Scope
+from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
+from callboard.actors.behaviours.mailbox import Letter, Verdict
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, as_datetime
+from callboard.actors.behaviours.timers import Timer
+from callboard.spec import codec
+from callboard.spec.codec import Payload
+from callboard.spec.errors import WorkflowError
+from callboard.spec.program import Child, Emit, Message, Request, WaitFor
+
+
+def until(timer: Timer | None) -> str:
+    return "" if timer is None else f", until {as_datetime(timer.due_us):%F %T} UTC"
+
+
+def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, dict[Any, Any]]:
+    return (
+        fields.text("event_type", message.event_type, scope, None),
+        codec.to_payload(fields.value_of(message.data, scope)),
+        fields.mapping("metadata", fields.value_of(message.metadata, scope)),
+    )
+
+
+class PostFrame(Frame[Emit | Request | Child, PostState]):
+    __slots__ = ()
+
+    def start(self) -> Step:
+        task = self.task
+        if isinstance(task, Emit):
+            try:
+                return self._emit(task)
+            except WorkflowError as error:
+                return self.recover(error)
+        if isinstance(task, Request):
+            self._request(task)
+        else:
+            self._start_child(task)
+        return WAIT
+
+    def rejoin(self) -> None:
+        if not self.fiber.is_ready:
+            self.run.post.expect(self.state.operation, self._answered)
+        self.run.core.timers.set(self.state.timer, self._timed_out)
+
+    def resume(self, value: Any) -> Step:
+        return self.state.target if isinstance(self.task, Child) else value
+
+    def recover(self, unwinding: Unwinding) -> Step:
+        if self.state.suppress_error and getattr(unwinding, "error_type", None) == "EventDeliveryError":
+            self.run.core.warn(f"{self.task.label}: {unwinding}")
+            return None
+        raise unwinding
+
+    def release(self) -> None:
+        self.run.post.abandon(self.state.operation)
+        self.run.core.timers.cancel(self.state.timer)
+        self.state.timer = None
+
+    def waits_for(self) -> str:
+        what = "a reply" if isinstance(self.task, Request) else "a receipt"
+        return f"{what} from {self.state.target!r}{until(self.state.timer)}"
+
+    def _emit(self, task: Emit) -> Step:
+        scope, state, core, post = self.scope, self.state, self.run.core, self.run.post
+        if task.reply_to is not None:
+            post.reply(task.reply_to.evaluate(scope, {}), *_content(task.message, scope))
+            return None
+        state.suppress_error = bool(fields.value_of(task.suppress_error, scope))
+        topic = fields.text("topic", task.message.topic, scope, DEFAULT_TOPIC)
+        event_type, data, metadata = _content(task.message, scope)
+        event = core.new_event(topic, event_type, data, codec.checked_payload(metadata))
+        target = fields.run_id(task.target, scope)
+        if task.entity is not None and not target:
+            raise fields.misfit("target_workflow_id", "the entity's id", target, "EventDeliveryError")
+        if target is None or target == core.id:
+            post.post_to_self(event)
+            return None
+        state.target = target
+        if task.entity is None:
+            state.operation = post.send(target, event, self._answered)
+        else:
+            start = children.prepare_start(task.entity.source, task.entity.arguments, {}, (event,), scope, core)
+            state.operation = post.start_entity(target, start, self._answered, detached=task.entity.detached)
+        return WAIT
+
+    def _request(self, task: Request) -> None:
+        scope, state = self.scope, self.state
+        target = fields.run_id(task.target, scope)
+        if target is None:
+            raise fields.misfit("target_workflow_id", "a run's id", None, "EventDeliveryError")
+        topic = fields.text("topic", task.message.topic, scope, DEFAULT_TOPIC)
+        content = _content(task.message, scope)
+        reply_topic = fields.text("reply_topic", task.reply_topic, scope, REPLY_TOPIC)
+        timeout_sec = fields.seconds("timeout_sec", task.timeout_sec, scope)
+        state.target = target
+        state.operation = self.run.post.request(target, topic, *content, reply_topic, self._answered)
+        state.timer = self.run.core.set_timer(timeout_sec, self._timed_out)
+
+    def _start_child(self, task: Child) -> None:
+        core = self.run.core
+        events = children.first_events(task, self.scope, core)
+        start = children.prepare_start(task.source, task.arguments, task.info, events, self.scope, core)
+        name = core.world.definition(start.program).program.name
+        self.state.operation, self.state.target = self.run.post.start_child(
+            name, start, self._answered, detached=task.mode == "detached"
+        )
+
+    def _answered(self, outcome: Any) -> None:
+        self.release()
+        self.wake(outcome)
+
+    def _timed_out(self) -> None:
+        self._answered(WorkflowError(f"{self.state.target!r} did not reply in time", "RequestTimeoutError"))
+
+
+class WaitFrame(Frame[WaitFor, WaitState]):
+    __slots__ = ()
+
+    def start(self) -> Step:
+        task, scope, core = self.task, self.scope, self.run.core
+        timeout_sec = fields.seconds("timeout_sec", task.timeout_sec, scope)
+        if task.event is not None:
+            topic = fields.text("topic", task.event.topic, scope, DEFAULT_TOPIC)
+            event_type = fields.text("event_type", task.event.event_type, scope, None)
+            for letter in core.mailbox.kept(topic, event_type):
+                if (event := self._if_wanted(letter)) is not None:
+                    core.mailbox.take(letter)
+                    return event
+            if timeout_sec != 0:
+                self.state.interest = core.listen(topic, event_type, self._offered)
+        elif timeout_sec is None:
+            raise fields.misfit("timeout_sec", "a number", None)
+        if timeout_sec == 0:
+            return None
+        self.state.timer = core.set_timer(timeout_sec, self._timed_out)
+        return WAIT
+
+    def rejoin(self) -> None:
+        if self.state.interest is not None:
+            self.run.core.mailbox.listen(self.state.interest, self._offered)
+        self.run.core.timers.set(self.state.timer, self._timed_out)
+
+    def release(self) -> None:
+        self.run.core.mailbox.stop_listening(self.state.interest)
+        self.run.core.timers.cancel(self.state.timer)
+        self.state.interest = self.state.timer = None
+
+    def waits_for(self) -> str:
+        interest = self.state.interest
+        if interest is None:
+            return f"a timer{until(self.state.timer)}"
+        what = "any event" if interest.event_type is None else f"the event {interest.event_type!r}"
+        return f"{what} on topic {interest.topic!r}{until(self.state.timer)}"
+
+    def _if_wanted(self, letter: Letter) -> dict[str, Any] | None:
+        assert self.task.event is not None
+        event, condition = letter.event.as_mapping(), self.task.event.condition
+        return event if condition is None or condition.evaluate(self.scope, {"event": event}) else None
+
+    def _offered(self, letter: Letter) -> Verdict:
+        try:
+            outcome: Any = self._if_wanted(letter)
+        except WorkflowError as error:
+            outcome = error
+        if outcome is None:
+            return Verdict.PASS
+        self.state.interest = None
+        self.release()
+        self.wake(outcome)
+        if isinstance(outcome, WorkflowError):
+            return Verdict.LEAVE
+        self.fiber.letter = letter
+        return Verdict.TAKE
+
+    def _timed_out(self) -> None:
+        self.release()
+        self.wake(None)

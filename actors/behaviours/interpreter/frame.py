@@ -1,0 +1,99 @@
+"""A task in progress, and the line of such tasks that is one thread of a run."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from callboard.actors.behaviours.interpreter.scope import Scope
+from callboard.actors.behaviours.interpreter.stored import FrameState
+from callboard.actors.behaviours.mailbox import Letter
+from callboard.spec.errors import WorkflowError
+from callboard.spec.program import Task
+
+if TYPE_CHECKING:
+    from callboard.actors.behaviours.interpreter.interpreter import Interpreter
+
+TaskT = TypeVar("TaskT", bound=Task)
+StateT = TypeVar("StateT", bound=FrameState)
+
+
+class Cue(Enum):
+    START = auto()
+    """To a frame: begin."""
+    WAIT = auto()
+    """From a frame: something else will wake the fiber."""
+    AGAIN = auto()
+    """From a frame: resume me. A loop that goes through here is counted, so it cannot hold up other runs."""
+
+
+START, WAIT, AGAIN = Cue.START, Cue.WAIT, Cue.AGAIN
+
+Step = Any
+"""What a frame does next: a Task to run in its `inner` scope, WAIT, AGAIN, or else its raw result."""
+
+
+class Signal(Exception):
+    """`exit`, `break`, `continue`, `terminate` or `restart`, on the way to its target. No handler sees one."""
+
+    def __init__(self, kind: str, argument: Any = None) -> None:
+        self.kind = kind
+        self.argument = argument
+
+
+Unwinding = WorkflowError | Signal
+
+
+class Fiber:
+    __slots__ = ("frames", "is_ready", "letter", "pending")
+
+    def __init__(self) -> None:
+        self.frames: list[Frame[Any, Any]] = []
+        self.is_ready = False
+        self.pending: Any = None
+        """What its top frame gets at its next turn: a value, an error, a signal or START."""
+        self.letter: Letter | None = None
+        """The event that woke it, until it has had that turn."""
+
+
+class Frame(Generic[TaskT, StateT]):
+    __slots__ = ("fiber", "inner", "run", "scope", "since_us", "state", "task")
+
+    stands_for_task: ClassVar[bool] = True
+    """Whether the task's `output` and `on_error` apply when this frame ends."""
+    opens_scope: ClassVar[bool] = False
+    """Whether that `output` is evaluated in `inner`."""
+
+    def __init__(self, run: "Interpreter", fiber: Fiber, task: TaskT, scope: Scope, state: StateT) -> None:
+        self.run = run
+        self.fiber = fiber
+        self.task = task
+        self.scope = scope
+        self.inner = scope
+        self.state = state
+        self.since_us = run.core.now_us
+
+    def start(self) -> Step:
+        raise NotImplementedError
+
+    def rejoin(self) -> None:
+        """After a restore: build `inner`, and take up timers, listeners and calls again."""
+
+    def resume(self, value: Any) -> Step:
+        """The task that it ran, or what it waited for, gave this."""
+        return value
+
+    def recover(self, unwinding: Unwinding) -> Step:
+        raise unwinding
+
+    def release(self) -> None:
+        """It is over, in whatever way: give up all that it still waits for."""
+
+    def branches(self) -> Iterable[Fiber]:
+        return ()
+
+    def waits_for(self) -> str | None:
+        """In words for an operator. Asked of a fiber's top frame."""
+        return None
+
+    def wake(self, outcome: Any) -> None:
+        self.run.wake(self.fiber, outcome)

@@ -1,0 +1,112 @@
+"""Parallel containers and loops. Each child is a fiber, whose bottom frame reports to the frame that started it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from callboard.actors.behaviours.interpreter.flow import bind_item, loop_items
+from callboard.actors.behaviours.interpreter.frame import START, WAIT, Fiber, Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState
+from callboard.actors.behaviours.messages import Failure
+from callboard.spec.errors import WorkflowError
+from callboard.spec.program import Join, Loop, Tasks
+
+
+class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
+    __slots__ = ("running", "total")
+    opens_scope = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.running: dict[int, Fiber] = {}
+        self.total = 0
+
+    def start(self) -> Step:
+        if isinstance(self.task, Loop):
+            self.state.items = loop_items(self.task, self.scope)
+        self.rejoin()
+        return self.resume(self._results())
+
+    def rejoin(self) -> None:
+        if isinstance(self.task, Loop):
+            self.total = len(self.state.items)
+        else:
+            self.total = len(self.task.children)
+            self.inner = self.scope.nested({})
+
+    def resume(self, value: Any) -> Step:
+        """Start the next child, which has its turn before the one after it is started."""
+        state, task, run = self.state, self.task, self.run
+        index = state.started
+        if index == self.total:
+            return value
+        state.started += 1
+        branch = BranchState(index)
+        if isinstance(task, Loop):
+            bind_item(task, state.items, index, branch.variables)
+        fiber = Fiber()
+        fiber.frames.append(BranchFrame(run, fiber, task, self.scope, branch).belonging_to(self))
+        if state.started < self.total:
+            run.wake_first(self.fiber, None)
+        run.wake_first(fiber, START)
+        return WAIT
+
+    def branch_ended(self, index: int, outcome: Any) -> None:
+        state, task = self.state, self.task
+        del self.running[index]
+        is_loop = isinstance(task, Loop)
+        if isinstance(outcome, Signal):
+            if not (is_loop and outcome.kind == "continue"):
+                is_target = outcome.kind == ("break" if is_loop else "exit")
+                self._decide(self._results() if is_target else outcome)
+                return
+            if task.raw_is_read and task.join is Join.ALL:
+                state.results[index] = None
+        elif (task.join is Join.ALL) == isinstance(outcome, WorkflowError):
+            self._decide(outcome)  # The first failure of all, or the first success of any.
+            return
+        elif isinstance(outcome, WorkflowError):
+            state.last_failure = Failure.of(outcome)
+        elif task.raw_is_read:
+            state.results[index] = outcome
+        if not self.running and state.started == self.total:
+            self._decide(self._results() if state.last_failure is None else state.last_failure.error())
+
+    def release(self) -> None:
+        for fiber in self.running.values():
+            self.run.cancel(fiber)
+        self.running.clear()
+
+    def branches(self) -> Iterable[Fiber]:
+        return self.running.values()
+
+    def _results(self) -> list[Any] | None:
+        results = self.state.results
+        return None if self.task.join is Join.ANY else [results[index] for index in sorted(results)]
+
+    def _decide(self, outcome: Any) -> None:
+        self.release()
+        self.state.started = self.total
+        self.run.wake_first(self.fiber, outcome)
+
+
+class BranchFrame(Frame[Tasks | Loop, BranchState]):
+    __slots__ = ("parent",)
+    stands_for_task = False
+
+    def belonging_to(self, parent: ParallelFrame) -> "BranchFrame":
+        self.parent = parent
+        parent.running[self.state.index] = self.fiber
+        self.inner = self.scope.branch(self.state.variables, self.state.held)
+        return self
+
+    def start(self) -> Step:
+        return self.task.do if isinstance(self.task, Loop) else self.task.children[self.state.index]
+
+    def resume(self, value: Any) -> Step:
+        self.scope.context[0].update(self.state.held)
+        self.fiber.frames.clear()
+        self.parent.branch_ended(self.state.index, value)
+        return WAIT
+
+    def recover(self, unwinding: Unwinding) -> Step:
+        return self.resume(unwinding)

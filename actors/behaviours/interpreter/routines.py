@@ -1,0 +1,160 @@
+"""The frames that hold a context: the run's own workflow, a function, an inline child."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from callboard.actors.behaviours.interpreter import children, fields
+from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.scope import Activation, Scope
+from callboard.actors.behaviours.interpreter.stored import InlineState, MainState
+from callboard.actors.behaviours.interpreter.writes import perform
+from callboard.actors.behaviours.messages import Failure, Outcome
+from callboard.actors.behaviours.world import Observer
+from callboard.spec import codec
+from callboard.spec.errors import Origin, WorkflowError
+from callboard.spec.program import CallFunction, Child, Routine, Task, is_reserved
+from callboard.spec.values import keep
+
+
+def _fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, observer: Observer) -> None:
+    context = scope.context[0]
+    try:
+        perform(routine.context, scope, {}, observer)
+    except WorkflowError as error:
+        error.origin = Origin("context", routine.position)
+        raise
+    for name, default in routine.defaults.items():
+        if name not in given:
+            context[name] = keep(default)
+    for name, value in given.items():
+        if not is_reserved(key := str(name)):
+            context[key] = value
+
+
+def _output(routine: Routine, scope: Scope, terminated: Signal | None = None) -> Any:
+    scope.activation.root.clear()
+    written = routine.output if terminated is None else routine.output_after_terminate
+    try:
+        output = {} if written is None else keep(written.evaluate(scope, {}))
+    except WorkflowError as error:
+        error.origin = Origin("output", routine.position)
+        raise
+    if terminated is None:
+        return output
+    return (output if isinstance(output, dict) else {"result": output}) | {"terminate_message": terminated.argument}
+
+
+class MainFrame(Frame[Task, MainState]):
+    """The bottom of a run. Its task is only there to give it a position."""
+
+    __slots__ = ("routine",)
+    stands_for_task = False
+
+    def __init__(self, run: Any, fiber: Any, state: MainState) -> None:
+        definition = run.core.world.definition(state.program)
+        activation = Activation(
+            definition=definition,
+            root=state.variables,
+            callers=state.lineage.callers,
+            info=codec.decode(state.lineage.info),
+            run_info=self._run_info,
+            restart=self._restart,
+        )
+        self.routine: Routine = definition.program.body
+        super().__init__(run, fiber, self.routine.main, Scope.of(activation, state.context), state)
+
+    def start(self) -> Step:
+        try:
+            self._restart(False, is_first=True)
+        except WorkflowError as error:
+            return self.recover(error)
+        return self.routine.main
+
+    def resume(self, value: Any) -> Step:
+        return self._complete(None)
+
+    def recover(self, unwinding: Unwinding) -> Step:
+        if isinstance(unwinding, WorkflowError):
+            self.run.stop(Outcome("failed", failure=Failure.of(unwinding)))
+            return WAIT
+        if unwinding.kind == "terminate":
+            return self._complete(unwinding)
+        try:
+            self._restart(unwinding.argument)
+        except WorkflowError as error:
+            return self.recover(error)
+        return self.routine.main
+
+    def _complete(self, terminated: Signal | None) -> Step:
+        try:
+            output = codec.checked_payload(_output(self.routine, self.scope, terminated))
+        except WorkflowError as error:
+            return self.recover(error)
+        self.run.stop(Outcome("completed", output))
+        return WAIT
+
+    def _restart(self, keep_context: bool, is_first: bool = False) -> None:
+        state = self.state
+        state.restarted = not is_first
+        state.variables.clear()
+        self.run.calls.cancel_announced()
+        if not keep_context:
+            state.context.clear()
+            _fill_context(self.routine, codec.decode(state.input), self.scope, self.run.core.observer)
+
+    def _run_info(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            "workflow_id": self.run.core.id,
+            "trace_id": state.lineage.trace_id,
+            "is_continue_as_new": state.restarted,
+        }
+
+
+class InlineFrame(Frame[CallFunction | Child, InlineState]):
+    __slots__ = ("routine",)
+
+    def start(self) -> Step:
+        task, scope, core = self.task, self.scope, self.run.core
+        if isinstance(task, Child):
+            self.state.program = children.find(task.source, scope, core.world)
+            self.state.info = children.inherited_info(task.info, scope)
+        elif task.function in scope.activation.functions:
+            chain = " -> ".join((*scope.activation.functions, task.function))
+            raise WorkflowError(f"a function cannot call itself: {chain}", "RecursionError")
+        given = fields.arguments(task.arguments, scope, core.observer)
+        if isinstance(task, Child):
+            for event in children.first_events(task, scope, core):
+                self.run.post.post_to_self(event)
+        self.rejoin()
+        _fill_context(self.routine, given, self.inner, core.observer)
+        return self.routine.main
+
+    def rejoin(self) -> None:
+        state, caller = self.state, self.scope.activation
+        activation = Activation(
+            definition=caller.definition,
+            root=state.variables,
+            callers=caller.callers,
+            info=caller.info,
+            run_info=caller.run_info,
+        )
+        if isinstance(self.task, CallFunction):
+            activation.functions = (*caller.functions, self.task.function)
+            self.routine = caller.definition.program.functions[self.task.function]
+            self.inner = Scope.of(activation, state.context, self.scope.machine_info)
+            return
+        assert state.program is not None
+        activation.definition = self.run.core.world.definition(state.program)
+        activation.callers = (*caller.callers, caller.definition.program.name)
+        activation.info = state.info
+        self.routine = activation.definition.program.body
+        self.inner = Scope.of(activation, state.context)
+
+    def resume(self, value: Any) -> Step:
+        return _output(self.routine, self.inner)
+
+    def recover(self, unwinding: Unwinding) -> Step:
+        if isinstance(unwinding, Signal) and unwinding.kind == "terminate":
+            return _output(self.routine, self.inner, unwinding)
+        raise unwinding

@@ -1,0 +1,183 @@
+"""The interpreter's state as it lies in a snapshot: a tree of plain data that names tasks by their place.
+
+Tags never change, and a new field goes last and has a default.
+"""
+
+from typing import Any, Literal
+
+from callboard.actors.behaviours.mailbox import Interest, Letter
+from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef
+from callboard.actors.behaviours.timers import Timer
+from callboard.spec.codec import Packed, Payload
+
+
+class Stored(Packed, array_like=True):
+    pass
+
+
+class MainState(Stored, tag="main"):
+    program: ProgramRef
+    lineage: Lineage
+    input: Payload
+    context: dict[str, Any] = {}
+    variables: dict[str, Any] = {}
+    restarted: bool = False
+
+
+class InlineState(Stored, tag="inline"):
+    """A function, or an inline child."""
+
+    program: ProgramRef | None = None
+    info: dict[str, Any] = {}
+    context: dict[Any, Any] = {}
+    variables: dict[str, Any] = {}
+
+
+class SequenceState(Stored, tag="sequence"):
+    """A `tasks` container or a loop that runs in order."""
+
+    started: int = 0
+    results: list[Any] = []
+    variables: dict[str, Any] = {}
+    items: Any = None
+
+
+class ParallelState(Stored, tag="parallel"):
+    started: int = 0
+    results: dict[int, Any] = {}
+    items: Any = None
+    last_failure: Failure | None = None
+
+
+class BranchState(Stored, tag="branch"):
+    index: int
+    variables: dict[str, Any] = {}
+    held: dict[str, Any] = {}
+    """Its writes to the context, which land when it ends."""
+
+
+class ChoiceState(Stored, tag="choice"):
+    pass
+
+
+class HandlerState(Stored, tag="handler"):
+    failure: Failure
+    variables: dict[str, Any]
+
+
+class CallState(Stored, tag="call"):
+    operation: int = 0
+
+
+class PostState(Stored, tag="post"):
+    operation: int = 0
+    target: str = ""
+    timer: Timer | None = None
+    suppress_error: bool = False
+
+
+class WaitState(Stored, tag="wait"):
+    interest: Interest | None = None
+    timer: Timer | None = None
+
+
+class StateTimerState(Stored):
+    timer: Timer | None = None
+    timeout_sec: float | int = 0
+    handled: int = 0
+
+
+class MachineState(Stored, tag="machine"):
+    topic: str = ""
+    state: str = ""
+    phase: Literal["entering", "resting", "chosen", "exiting", "acting"] = "resting"
+    transition: int = 0
+    variables: dict[str, Any] = {}
+    seen: int = 0
+    """The number of the last letter that it looked at."""
+    interest: Interest | None = None
+    deadline: Timer | None = None
+    timers: list[StateTimerState] = []
+    due: list[list[int]] = []
+    """For each timer that has fired: the number of the last letter before it, and its position in `timers`."""
+    handling_timer: int | None = None
+    events_counted: int = 0
+    restart_timer: Timer | None = None
+    restart_is_due: bool = False
+    checkpointed_from: str | None = None
+    resumed_from: str | None = None
+
+
+class Proof(Stored):
+    """A fact being proved, and how far that has come."""
+
+    fact: str
+    rule: int = 0
+    premise: int = 0
+
+
+class RulesState(Stored, tag="rules"):
+    facts: dict[Any, Any] = {}
+    derived: dict[str, Any] = {}
+    variables: dict[str, Any] = {}
+    terminate_facts: list[str] = []
+    max_cycles: int = 0
+    # Forward: the rules that are due.
+    this_cycle: list[int] = []
+    next_cycle: list[int] = []
+    reached: int | None = None
+    """The last rule looked at, while a cycle is under way."""
+    cycles: int = 0
+    # Backward.
+    goals: list[str] | None = None
+    goals_tried: int = 0
+    proofs: list[Proof] = []
+    fired: dict[int, None] = {}
+    # The task that is running, if any.
+    firing: int | None = None
+    firing_step: int = 0
+    resolving: str | None = None
+    resolvers_tried: dict[str, None] = {}
+    # Live.
+    topic: str | None = None
+    interest: Interest | None = None
+    deadline: Timer | None = None
+    expired: bool = False
+
+
+FrameState = (
+    MainState
+    | InlineState
+    | SequenceState
+    | ParallelState
+    | BranchState
+    | ChoiceState
+    | HandlerState
+    | CallState
+    | PostState
+    | WaitState
+    | MachineState
+    | RulesState
+)
+
+
+class StoredFrame(Stored):
+    place: str
+    since_us: int
+    state: FrameState
+
+
+class StoredFiber(Stored):
+    parent: int | None
+    """The position of the fiber whose top frame started this one."""
+    frames: list[StoredFrame]
+    value: Any
+    failure: Failure | None
+    letter: Letter | None
+
+
+class StoredInterpreter(Stored):
+    fibers: list[StoredFiber]
+    """Parents before their children."""
+    ready: list[int]
+    machine_failed: bool

@@ -1,0 +1,196 @@
+"""A run's events, from their arrival until something takes them.
+
+A new event is offered to those who listen, the longest waiting first. If none takes it, it is kept, unless state
+machines read its topic and every one of them has passed over it: then it is dropped.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from heapq import merge
+from typing import Protocol
+
+from callboard.actors.behaviours.messages import Event, Fact
+
+
+class Letter(Fact, frozen=True):
+    number: int
+    """Its place in the order of arrival."""
+    event: Event
+
+
+class Interest(Fact, frozen=True):
+    """Stored by whoever listens, who listens again after a restore."""
+
+    topic: str
+    event_type: str | None
+    """None for any."""
+    since: int
+
+
+class Verdict(Enum):
+    PASS = auto()
+    TAKE = auto()
+    """Take the event and stop listening."""
+    LEAVE = auto()
+    """Stop listening without it."""
+
+
+Listener = Callable[[Letter], Verdict]
+_Key = tuple[str, str | None]
+
+
+class Reader(Protocol):
+    """A state machine: it looks at each event of its topic once."""
+
+    @property
+    def seen(self) -> int: ...
+
+
+class _Lane:
+    """The numbers of kept letters, ascending. Taken ones linger until they are half of all."""
+
+    __slots__ = ("head", "kept", "numbers")
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.head = 0
+        self.kept = 0
+
+    def add(self, number: int) -> None:
+        index = bisect_left(self.numbers, number)
+        if index == len(self.numbers) or self.numbers[index] != number:
+            self.numbers.insert(index, number)
+        self.head = min(self.head, index)
+        self.kept += 1
+
+    def forget_one(self, letters: dict[int, Letter]) -> None:
+        self.kept -= 1
+        if len(self.numbers) > 2 * self.kept + 16:
+            self.numbers = [number for number in self.numbers if number in letters]
+            self.head = 0
+        while self.head < len(self.numbers) and self.numbers[self.head] not in letters:
+            self.head += 1
+
+
+def _keys(event: Event) -> tuple[_Key, ...]:
+    if event.event_type is None:
+        return ((event.topic, None),)
+    return (event.topic, None), (event.topic, event.event_type)
+
+
+class Mailbox:
+    __slots__ = ("_drop", "_lanes", "_letters", "_listeners", "_readers", "last_number")
+
+    def __init__(self, drop: Callable[[Event], None], letters: Iterable[Letter] = (), last_number: int = 0) -> None:
+        self._drop = drop
+        self._letters: dict[int, Letter] = {}
+        self._lanes: dict[_Key, _Lane] = {}
+        self._listeners: dict[_Key, OrderedDict[int, Listener]] = {}
+        self._readers: dict[str, dict[Reader, None]] = {}
+        self.last_number = last_number
+        for letter in letters:
+            self._keep(letter)
+
+    def __len__(self) -> int:
+        return len(self._letters)
+
+    def letters(self) -> list[Letter]:
+        return [self._letters[number] for number in sorted(self._letters)]
+
+    def post(self, event: Event) -> None:
+        self.last_number += 1
+        self.offer(Letter(self.last_number, event))
+
+    def offer(self, letter: Letter) -> None:
+        """Also gives back, in its old place, a letter whose taker was cancelled before it could act on it."""
+        leaving: list[tuple[int, _Key]] = []
+        verdict = Verdict.PASS
+        for since, key, listener in self._audience(letter.event):
+            verdict = listener(letter)
+            if verdict is not Verdict.PASS:
+                leaving.append((since, key))
+            if verdict is Verdict.TAKE:
+                break
+        for since, key in leaving:
+            self._remove_listener(key, since)
+        if verdict is Verdict.TAKE:
+            return
+        if self._all_readers_passed(letter):
+            self._drop(letter.event)
+        else:
+            self._keep(letter)
+
+    def kept(self, topic: str, event_type: str | None = None, after: int = 0) -> Iterator[Letter]:
+        """Oldest first. Stop iterating after taking one."""
+        lane = self._lanes.get((topic, event_type))
+        if lane is not None:
+            for index in range(bisect_right(lane.numbers, after, lane.head), len(lane.numbers)):
+                if (letter := self._letters.get(lane.numbers[index])) is not None:
+                    yield letter
+
+    def take(self, letter: Letter) -> None:
+        del self._letters[letter.number]
+        for key in _keys(letter.event):
+            lane = self._lanes[key]
+            if lane.kept == 1:
+                del self._lanes[key]
+            else:
+                lane.forget_one(self._letters)
+
+    def pass_over(self, letter: Letter) -> None:
+        """A reader has looked at a kept letter and has no use for it."""
+        if self._all_readers_passed(letter):
+            self.take(letter)
+            self._drop(letter.event)
+
+    def listen(self, interest: Interest, listener: Listener) -> None:
+        key = interest.topic, interest.event_type
+        listeners = self._listeners.get(key)
+        if listeners is None:
+            listeners = self._listeners[key] = OrderedDict()
+        listeners[interest.since] = listener
+
+    def sort_listeners(self) -> None:
+        """After a restore, in which they come back in another order."""
+        for key, listeners in self._listeners.items():
+            self._listeners[key] = OrderedDict(sorted(listeners.items()))
+
+    def stop_listening(self, interest: Interest | None) -> None:
+        if interest is not None:
+            self._remove_listener((interest.topic, interest.event_type), interest.since)
+
+    def add_reader(self, topic: str, reader: Reader) -> None:
+        self._readers.setdefault(topic, {})[reader] = None
+
+    def remove_reader(self, topic: str, reader: Reader) -> None:
+        del self._readers[topic][reader]
+        if not self._readers[topic]:
+            del self._readers[topic]
+
+    def _audience(self, event: Event) -> Iterable[tuple[int, _Key, Listener]]:
+        groups = [self._listening_to(key) for key in _keys(event) if key in self._listeners]
+        return groups[0] if len(groups) == 1 else merge(*groups)
+
+    def _listening_to(self, key: _Key) -> Iterator[tuple[int, _Key, Listener]]:
+        for since, listener in self._listeners[key].items():
+            yield since, key, listener
+
+    def _remove_listener(self, key: _Key, since: int) -> None:
+        listeners = self._listeners[key]
+        del listeners[since]
+        if not listeners:
+            del self._listeners[key]
+
+    def _all_readers_passed(self, letter: Letter) -> bool:
+        readers = self._readers.get(letter.event.topic)
+        return readers is not None and all(reader.seen >= letter.number for reader in readers)
+
+    def _keep(self, letter: Letter) -> None:
+        self._letters[letter.number] = letter
+        for key in _keys(letter.event):
+            lane = self._lanes.get(key)
+            if lane is None:
+                lane = self._lanes[key] = _Lane()
+            lane.add(letter.number)

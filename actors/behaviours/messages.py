@@ -1,0 +1,169 @@
+"""What a run can be told. These are stored: tags never change, and a new field goes last and has a default.
+
+Times are microseconds since the Unix epoch.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from callboard.spec import codec
+from callboard.spec.codec import EMPTY_MAPPING, NULL, Payload
+from callboard.spec.errors import Origin, PermanentError, WorkflowError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+DEFAULT_TOPIC = "default"
+REPLY_TOPIC = "moco.reply"
+CLIENT_CORRELATION = "client:"
+"""Starts the correlation id of a request made from outside any run."""
+
+
+def as_datetime(time_us: int) -> datetime:
+    return _EPOCH + timedelta(0, 0, time_us)
+
+
+class Fact(Struct, frozen=True, array_like=True, gc=False):
+    """The settings of everything immutable that is stored. Values inside are encoded, so there are no cycles."""
+
+
+class Address(Fact, frozen=True):
+    """One attempt of one operation of one incarnation of a run: where an answer goes."""
+
+    run: str
+    incarnation: bytes
+    operation: int
+    attempt: int
+
+
+class ProgramRef(Fact, frozen=True, tag="program"):
+    digest: str
+    """Of a published definition. With `texts`, of the one whose package they count as part of."""
+    place: str = ""
+    texts: tuple[str, ...] = ()
+
+
+class Failure(Fact, frozen=True, tag="failure"):
+    error_type: str
+    message: str
+    detail: Payload = NULL
+    origin: Origin | None = None
+    permanent: bool = False
+
+    @classmethod
+    def of(cls, error: WorkflowError) -> "Failure":
+        try:
+            detail = codec.to_payload(error.error_detail)
+        except WorkflowError:
+            detail = NULL
+        permanent = isinstance(error, PermanentError)
+        return cls(printable(error.error_type), printable(error.error_message), detail, error.origin, permanent)
+
+    def error(self) -> WorkflowError:
+        error = WorkflowError(self.message, self.error_type, error_detail=codec.decode(self.detail))
+        error.origin = self.origin
+        return error
+
+
+def printable(text: object) -> str:
+    """Text that can be encoded: Python allows lone surrogates in a string, and MessagePack does not."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
+class Event(Fact, frozen=True):
+    topic: str
+    event_type: str | None
+    data: Payload
+    metadata: Payload
+    event_id: str
+    source: str | None
+    sent_at_us: int
+
+    def as_mapping(self) -> dict[str, Any]:
+        """A fresh copy, as workflows see it."""
+        return {
+            "topic": self.topic,
+            "event_type": self.event_type,
+            "data": codec.decode(self.data),
+            "metadata": codec.decode(self.metadata),
+            "event_id": self.event_id,
+            "source": self.source,
+            "timestamp": as_datetime(self.sent_at_us).isoformat(),
+        }
+
+
+class Lineage(Fact, frozen=True):
+    """What a run inherits from the runs above it."""
+
+    trace_id: str
+    callers: tuple[str, ...] = ()
+    info: Payload = EMPTY_MAPPING
+    """Entries of `__sys_info__`, such as `debug_mode`."""
+
+
+class Outcome(Fact, frozen=True):
+    state: Literal["completed", "failed", "cancelled", "terminated"]
+    output: Payload = NULL
+    failure: Failure | None = None
+
+
+class Start(Fact, frozen=True, tag="start"):
+    program: ProgramRef
+    input: Payload
+    lineage: Lineage
+    events: tuple[Event, ...] = ()
+    parent: Address | None = None
+    """Told when the run ends, and entitled to cancel it."""
+    parent_waits: bool = False
+    incarnation: bytes = b""
+    """Random, and given by the partition. It tells runs of one id apart, and seeds the run's own ids."""
+
+
+class Deliver(Fact, frozen=True, tag="deliver"):
+    event: Event
+    is_request: bool = False
+    """Its sender hears back only if it is refused: the reply is the answer."""
+    id_was_chosen: bool = False
+    """If so, a repeat of the id is applied once."""
+
+
+class Reply(Fact, frozen=True, tag="reply"):
+    correlation_id: str
+    event: Event
+
+
+class Settled(Fact, frozen=True, tag="settled"):
+    """An attempt of an activity or child has ended, or mail was accepted or refused."""
+
+    incarnation: bytes
+    operation: int
+    attempt: int
+    value: Payload = NULL
+    failure: Failure | None = None
+
+
+class Wake(Fact, frozen=True, tag="wake"):
+    until_us: int
+
+
+class Continue(Fact, frozen=True, tag="continue"):
+    """Another turn for a run that used up its last one."""
+
+
+class Suspend(Fact, frozen=True, tag="suspend"):
+    """The node is stopping: start no more attempts, so that none is cut off."""
+
+
+class Recovered(Fact, frozen=True, tag="recovered"):
+    """The partition has a new owner, or the run was parked: attempts in flight that are not listed are lost."""
+
+    alive: tuple[Address, ...] = ()
+
+
+class Cancel(Fact, frozen=True, tag="cancel"):
+    by: Address | None = None
+    """Applies only if this is the run's parent. None for an operator."""
+
+
+Message = Start | Deliver | Reply | Settled | Wake | Continue | Suspend | Recovered | Cancel

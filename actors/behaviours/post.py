@@ -1,0 +1,125 @@
+"""A run's dealings with other runs: events, requests, replies, and children that it does not wait for."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import structs
+
+from callboard.actors.behaviours.calls import Receiver, child_id
+from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.effects import Note, Open, Send
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Cancel, Deliver, Event, Reply, Settled, Start
+from callboard.spec import codec
+from callboard.spec.codec import Payload
+from callboard.spec.errors import WorkflowError
+from callboard.spec.limits import UNTAKEN_EVENTS
+
+# An operation here has no retries, so the attempt number is free to tell its two answers apart.
+_RECEIPT = 0
+_CHILD_ENDED = 1
+
+_RETURN_ADDRESS = ("correlation_id", "reply_to", "reply_topic")
+
+
+def mailbox_full(run_id: str) -> str:
+    return UNTAKEN_EVENTS.exceeded_by(f"the mailbox of {run_id!r}")
+
+
+class Post:
+    __slots__ = ("_core", "_receivers", "children")
+
+    def __init__(self, core: Core, children: dict[int, str]) -> None:
+        self._core = core
+        self._receivers: dict[int, Receiver] = {}
+        self.children = children
+        """The runs to cancel when this one ends, by the operation that started them."""
+
+    def expect(self, operation: int, receiver: Receiver) -> int:
+        self._receivers[operation] = receiver
+        return operation
+
+    def abandon(self, operation: int) -> None:
+        self._receivers.pop(operation, None)
+
+    def post_to_self(self, event: Event) -> None:
+        if len(self._core.mailbox) >= UNTAKEN_EVENTS.value:
+            raise WorkflowError(mailbox_full(self._core.id), "EventDeliveryError")
+        self._core.mailbox.post(event)
+
+    def send(self, to: str, event: Event, receiver: Receiver) -> int:
+        operation = self.expect(self._core.next_number(), receiver)
+        self._core.effects.append(Send(to, Deliver(event), self._core.address(operation, _RECEIPT)))
+        return operation
+
+    def start_child(self, name: str, start: Start, receiver: Receiver, *, detached: bool) -> tuple[int, str]:
+        operation = self._core.next_number()
+        run_id = child_id(self._core, name, operation, _CHILD_ENDED)
+        return self._open(self.expect(operation, receiver), run_id, start, "generated", detached), run_id
+
+    def start_entity(self, run_id: str, start: Start, receiver: Receiver, *, detached: bool) -> int:
+        return self._open(self.expect(self._core.next_number(), receiver), run_id, start, "entity", detached)
+
+    def request(
+        self,
+        to: str,
+        topic: str,
+        event_type: str | None,
+        data: Payload,
+        metadata: dict[Any, Any],
+        reply_topic: str,
+        receiver: Receiver,
+    ) -> int:
+        core = self._core
+        operation = core.next_number()
+        metadata |= zip(_RETURN_ADDRESS, (f"{core.incarnation.hex()}-{operation}", core.id, reply_topic), strict=True)
+        event = core.new_event(topic, event_type, data, codec.encode(metadata))
+        if to == core.id:
+            self.post_to_self(event)
+        else:
+            core.effects.append(Send(to, Deliver(event, is_request=True), core.address(operation, _RECEIPT)))
+        return self.expect(operation, receiver)
+
+    def reply(self, request: Any, event_type: str | None, data: Payload, metadata: dict[Any, Any]) -> None:
+        """`request` is a request's event, or its metadata."""
+        core = self._core
+        if isinstance(request, Mapping) and "correlation_id" not in request:
+            request = request.get("metadata")
+        if not isinstance(request, Mapping) or not all(isinstance(request.get(key), str) for key in _RETURN_ADDRESS):
+            message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
+            raise WorkflowError(message, "ReplyError")
+        correlation_id, to, topic = (request[key] for key in _RETURN_ADDRESS)
+        metadata["correlation_id"] = correlation_id
+        reply = Reply(correlation_id, core.new_event(topic, event_type, data, codec.encode(metadata)))
+        if to == core.id and not correlation_id.startswith(CLIENT_CORRELATION):
+            self.take_reply(reply)
+        else:
+            core.effects.append(Send(to, reply))
+
+    def take_reply(self, reply: Reply) -> None:
+        incarnation, _, operation = reply.correlation_id.partition("-")
+        is_ours = incarnation == self._core.incarnation.hex() and operation.isdecimal() and len(operation) < 20
+        if is_ours and (receiver := self._receivers.pop(int(operation), None)):
+            receiver(reply.event.as_mapping())
+        else:
+            self._core.effects.append(Note("unconsumed", "no request waits for this reply", reply.event))
+
+    def settle(self, settled: Settled) -> None:
+        if settled.attempt == _CHILD_ENDED or codec.decode(settled.value) is not True:
+            self.children.pop(settled.operation, None)  # It has ended, or it was not this run that started it.
+        if settled.attempt == _RECEIPT and (receiver := self._receivers.pop(settled.operation, None)):
+            receiver(None if settled.failure is None else settled.failure.error())
+
+    def cancel_children(self) -> None:
+        for operation, run_id in self.children.items():
+            self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, _CHILD_ENDED))))
+        self.children.clear()
+
+    def _open(
+        self, operation: int, run_id: str, start: Start, rule: Literal["generated", "entity"], detached: bool
+    ) -> int:
+        core = self._core
+        if not detached:
+            self.children[operation] = run_id
+            start = structs.replace(start, parent=core.address(operation, _CHILD_ENDED))
+        core.effects.append(Send(run_id, Open(start, rule), core.address(operation, _RECEIPT)))
+        return operation

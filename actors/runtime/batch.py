@@ -1,0 +1,135 @@
+"""One journal record in the making, and the effects that wait for its acknowledgement."""
+
+from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
+from callboard.actors.runtime.mail import Answer, Content, Envelope, partition_of
+from callboard.actors.runtime.records import (
+    ClientCall,
+    DeadLetter,
+    Entry,
+    JournalRecord,
+    PartitionState,
+    RunCall,
+    Touch,
+)
+from callboard.actors.runtime.slot import Slot
+from callboard.spec import codec
+from callboard.spec.codec import NULL, Payload
+
+Caller = ClientCall | RunCall | None
+
+_ROOM = 40_000
+"""How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
+_TASKS_PER_MESSAGE = 16
+_BYTES_PER_TASK = 16
+
+
+class Batch:
+    __slots__ = (
+        "_partition",
+        "_partitions",
+        "_state",
+        "_touched",
+        "attempts",
+        "now_us",
+        "record",
+        "replies",
+        "room",
+        "serial",
+    )
+
+    def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
+        self.record = JournalRecord(state.position + 1, owner, state.mail_cursor)
+        self.now_us = now_us
+        self.serial = state.serial
+        self.room = _ROOM
+        self.attempts: list[StartAttempt | CancelAttempt] = []
+        self.replies: dict[str, list[Answer]] = {}
+        """For clients: the record's answers, repeats of older ones, and answers to queries."""
+        self._state = state
+        self._partition = partition
+        self._partitions = partitions
+        self._touched: dict[str, Slot] = {}
+
+    @property
+    def changes_anything(self) -> bool:
+        """If not, it need not be stored: ticks and queries can be read again."""
+        record = self.record
+        return bool(
+            record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
+        )
+
+    def spend(self, *, tasks: int = 0, size: int = 0) -> None:
+        self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def touch(self, slot: Slot) -> Touch:
+        touch = self.record.touches.get(slot.id)
+        if touch is None:
+            touch = self.record.touches[slot.id] = Touch(0 if slot.broken else slot.serial, [])
+            self._touched[slot.id] = slot
+        return touch
+
+    def log(self, slot: Slot, entry: Entry) -> None:
+        self.touch(slot).entries.append(entry)
+        slot.serial = entry.serial
+
+    def carry_out(self, run_id: str, effects: list[Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, Send):
+                self.send(effect.to, effect.content, effect.answer_to)
+            elif not isinstance(effect, Note):
+                self.attempts.append(effect)
+            elif effect.kind == "dead_letter":
+                self.dead_letter(effect.text, run_id, effect.event)
+
+    def send(self, to: str, content: Content, answer_to: Address | None = None) -> None:
+        receiver = partition_of(to, self._partitions)
+        if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
+            return
+        envelopes = self.record.mail.setdefault(receiver, [])
+        number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
+        envelopes.append(Envelope(number + 1, to, content, answer_to))
+
+    def reply_to_client(self, reply: Reply) -> bool:
+        """A client's request names the run that it asked as `reply_to`, which brings the reply to this partition."""
+        if not reply.correlation_id.startswith(CLIENT_CORRELATION):
+            return False
+        client, _, number = reply.correlation_id.removeprefix(CLIENT_CORRELATION).partition(":")
+        if number.isdecimal() and len(number) < 19 and (client in self._state.senders or client in self.record.senders):
+            self.answer(ClientCall(client, int(number)), reply.event.data)
+        else:
+            self.dead_letter("the client that asked is gone", None, reply.event)
+        return True
+
+    def answer(self, caller: Caller, value: Payload = NULL, failure: Failure | None = None) -> None:
+        if isinstance(caller, ClientCall):
+            answer = Answer(caller.number, value, failure, refused=failure is not None)
+            self.record.answers.setdefault(caller.client, []).append(answer)
+            self.tell(caller.client, answer)
+        elif caller is not None:
+            address = caller.address
+            self.send(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
+
+    def refuse(self, caller: Caller, error_type: str, message: str) -> None:
+        self.answer(caller, codec.NULL, Failure(error_type, message))
+
+    def tell(self, client: str, answer: Answer) -> None:
+        self.replies.setdefault(client, []).append(answer)
+
+    def dead_letter(self, reason: str, run_id: str | None, event: Event | None) -> None:
+        letter_id = f"{self._partition}-{self.record.position}-{len(self.record.dead_letters)}"
+        self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event))
+
+    def seal(self) -> list[Slot]:
+        """Note where each touched run stands, and give those runs."""
+        for run_id, slot in self._touched.items():
+            touch, run = self.record.touches[run_id], slot.run
+            if run is None:
+                touch.has_ended = slot.outcome is not None
+            else:
+                touch.wake_at_us, touch.is_busy = run.core.timers.next_due_us(), run.is_busy
+        return list(self._touched.values())

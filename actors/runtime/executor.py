@@ -1,0 +1,142 @@
+"""Makes the attempts of activities on this node, and times them."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, TypeVar, cast
+
+from callboard.actors.behaviours.effects import StartAttempt
+from callboard.actors.behaviours.messages import Address, Failure, Settled
+from callboard.actors.runtime.records import Delivery, Parked
+from callboard.spec import codec
+from callboard.spec.activities import Activities
+from callboard.spec.codec import NULL, Payload
+from callboard.spec.errors import PermanentError, WorkflowError
+
+_THREADS = 128
+
+_T = TypeVar("_T")
+Report = Callable[[Delivery], None]
+
+
+class Executor:
+    def __init__(self, activities: Activities) -> None:
+        self.activities = activities
+        self.attempts: dict[Address, Attempt] = {}
+        self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="callboard-activity")
+        self._resources: dict[object, Any] = {}
+        self._opening = asyncio.Lock()
+        self._exits = AsyncExitStack()
+
+    def start(self, order: StartAttempt, report: Report) -> None:
+        declared = self.activities.get(order.activity_type)
+        if declared is None or declared.execute is None:
+            report(
+                Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} is not loaded on this node"))
+            )
+        else:
+            self.attempts[order.address] = Attempt(self, order, declared.execute, report)
+
+    def cancel(self, address: Address) -> None:
+        if (attempt := self.attempts.get(address)) is not None:
+            attempt.cancel()
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
+        if opener not in self._resources:
+            async with self._opening:
+                if opener not in self._resources:
+                    self._resources[opener] = await self._exits.enter_async_context(opener())
+        return cast("_T", self._resources[opener])
+
+    async def close(self) -> None:
+        for attempt in list(self.attempts.values()):
+            attempt.cancel()
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        await self._exits.aclose()
+
+
+class Attempt:
+    """One attempt, and the context that its activity is given."""
+
+    __slots__ = ("_began", "_executor", "_order", "_report", "_task", "_timer", "cancelled")
+
+    def __init__(
+        self, executor: Executor, order: StartAttempt, execute: Callable[..., Awaitable[Any]], report: Report
+    ) -> None:
+        self.cancelled = False
+        self._executor = executor
+        self._order = order
+        self._report = report
+        self._began: float | None = time.monotonic()
+        """None while it waits for a thread, which does not count against its time limit."""
+        loop = asyncio.get_running_loop()
+        self._task = loop.create_task(self._make(execute))
+        self._timer = None if order.timeout_sec is None else loop.call_later(order.timeout_sec, self._check_time)
+
+    @property
+    def key(self) -> str:
+        return f"{self._order.address.incarnation.hex()}-{self._order.address.operation}"
+
+    @property
+    def attempt(self) -> int:
+        return self._order.address.attempt
+
+    @property
+    def workflow_id(self) -> str:
+        return self._order.address.run
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
+        return await self._executor.shared(opener)
+
+    def in_thread(self, function: Callable[[], _T]) -> Awaitable[_T]:
+        self._began = None
+        context = contextvars.copy_context()
+        return asyncio.get_running_loop().run_in_executor(self._executor.threads, self._on_thread, context, function)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._task.cancel()
+        self._leave()
+
+    def _on_thread(self, context: contextvars.Context, function: Callable[[], _T]) -> _T:
+        self._began = time.monotonic()
+        return context.run(function)
+
+    async def _make(self, execute: Callable[..., Awaitable[Any]]) -> None:
+        value, failure = NULL, None
+        try:
+            result = await execute(codec.decode(self._order.input), self)
+            try:
+                value = codec.to_payload(result)
+            except WorkflowError as error:
+                raise PermanentError(f"the result of {self._order.activity_type}: {error}", error.error_type) from None
+        except (Exception, asyncio.CancelledError) as error:  # An activity may let out a cancellation of its own.
+            failure = Failure.of(WorkflowError.of(error))
+        if not self.cancelled:
+            self._leave()
+            self._settle(value, failure)
+
+    def _check_time(self) -> None:
+        limit_sec, began = self._order.timeout_sec or 0.0, self._began
+        left_sec = max(limit_sec, 0.01) if began is None else began + limit_sec - time.monotonic()
+        if left_sec > 0:
+            self._timer = asyncio.get_running_loop().call_later(left_sec, self._check_time)
+        else:
+            self.cancel()
+            self._settle(
+                NULL, Failure("TimeoutError", f"{self._order.activity_type} gave no result within {limit_sec:g} s")
+            )
+
+    def _leave(self) -> None:
+        del self._executor.attempts[self._order.address]
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _settle(self, value: Payload, failure: Failure | None) -> None:
+        address = self._order.address
+        self._report(
+            Delivery(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
+        )

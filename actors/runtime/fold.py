@@ -1,0 +1,100 @@
+"""A partition's state as a fold over its journal. The owner and its successor run the same code, and no workflow's."""
+
+from heapq import heapify, heappop, heappush
+
+from callboard.actors.runtime.mail import CLIENT_MEMORY_US, PARTITION_SENDER
+from callboard.actors.runtime.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
+
+
+class Fold:
+    def __init__(self, state: PartitionState) -> None:
+        self.state = state
+        self.tails: dict[str, LogChunk] = {}
+        """Each run's entries that are so far only in the journal."""
+        self.dead_letters: list[DeadLetter] = []
+        self._due: list[tuple[int, str]] = []
+        self._sort_timers()
+
+    def apply(self, record: JournalRecord) -> None:
+        state = self.state
+        state.position = record.position
+        self.note_progress(record)
+        for run_id, touch in record.touches.items():
+            if touch.entries:
+                tail = self.tails.get(run_id)
+                if tail is None:
+                    tail = self.tails[run_id] = LogChunk(touch.previous, [])
+                tail.entries.extend(touch.entries)
+                state.serial = max(state.serial, touch.entries[-1].serial)
+            self.set_timer(run_id, touch.wake_at_us)
+            if touch.is_busy:
+                state.busy[run_id] = None
+            else:
+                state.busy.pop(run_id, None)
+        for name, answers in record.answers.items():
+            if (client := state.senders.get(name)) is not None:
+                for answer in answers:
+                    client.answers.setdefault(answer.number, answer)
+        for receiver, envelopes in record.mail.items():
+            state.outbox.setdefault(receiver, []).extend(envelopes)
+            state.last_sent[receiver] = envelopes[-1].number
+        for run_id in record.released:
+            del state.held[run_id]
+        for delivery in record.held:
+            state.held.setdefault(delivery.run, []).append(delivery)
+        self.dead_letters.extend(record.dead_letters)
+
+    # The changes below are not journaled. If one is lost, a successor only repeats something harmless.
+
+    def note_progress(self, record: JournalRecord) -> None:
+        state = self.state
+        state.mail_cursor = record.mail_cursor
+        for name, (highest, heard_at_us) in record.senders.items():
+            sender = state.senders.get(name) or state.senders.setdefault(name, Sender())
+            sender.highest, sender.heard_at_us = highest, heard_at_us
+
+    def mail_stored(self, receiver: int, number: int) -> None:
+        outbox = self.state.outbox[receiver]
+        del outbox[: number - outbox[0].number + 1]
+
+    def forget_silent_clients(self, now_us: int) -> None:
+        """`now_us` is when the mail last applied was stored: after an outage, older repeats may still be waiting."""
+        senders = self.state.senders
+        for name in [name for name, sender in senders.items() if sender.heard_at_us < now_us - CLIENT_MEMORY_US]:
+            if not name.startswith(PARTITION_SENDER):
+                del senders[name]
+
+    def tail_filed(self, run_id: str, count: int) -> None:
+        entries = self.tails[run_id].entries
+        if count == len(entries):
+            del self.tails[run_id]
+        else:
+            self.tails[run_id] = LogChunk(entries[count - 1].serial, entries[count:])
+
+    def set_timer(self, run_id: str, due_us: int | None) -> None:
+        timers = self.state.timers
+        if due_us is None:
+            timers.pop(run_id, None)
+        elif timers.get(run_id) != due_us:
+            timers[run_id] = due_us
+            heappush(self._due, (due_us, run_id))
+            if len(self._due) > 2 * len(timers) + 1024:
+                self._sort_timers()
+
+    def next_due_us(self) -> int | None:
+        due, timers = self._due, self.state.timers
+        while due and timers.get(due[0][1]) != due[0][0]:
+            heappop(due)
+        return due[0][0] if due else None
+
+    def take_due(self, until_us: int) -> str | None:
+        due_us = self.next_due_us()
+        if due_us is None or due_us > until_us:
+            return None
+        run_id = heappop(self._due)[1]
+        del self.state.timers[run_id]
+        return run_id
+
+    def _sort_timers(self) -> None:
+        self._due = [(due_us, run_id) for run_id, due_us in self.state.timers.items()]
+        heapify(self._due)

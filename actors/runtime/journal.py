@@ -1,0 +1,102 @@
+"""A partition's journal and saved state in the store. The conditional append is the only lock there is."""
+
+from typing import Self
+
+from callboard.actors.runtime.fold import Fold
+from callboard.actors.runtime.formats import Unreadable, dump
+from callboard.actors.runtime.records import JournalRecord, PartitionState, load_journal_record, load_partition_state
+from callboard.bus.broker import Conflict, Damaged, Shelf
+from callboard.bus.store import Store
+from callboard.spec.errors import CallboardError
+
+
+class Deposed(CallboardError):
+    """Another node has taken the partition. Whatever this one holds of it is out of date."""
+
+
+class StoreDamaged(CallboardError):
+    """Going on would lose or repeat something that was acknowledged."""
+
+
+class Journal:
+    def __init__(self, store: Store, partition: int, fold: Fold, state_revision: int) -> None:
+        self.fold = fold
+        self.bytes_since_checkpoint = 0
+        self._store = store
+        self._key = str(partition)
+        self._state_revision = state_revision
+
+    @classmethod
+    async def take_over(cls, store: Store, partition: int, owner: str) -> Self:
+        while True:
+            try:
+                journal = await cls._read(store, partition)
+            except (Damaged, Unreadable) as error:
+                raise StoreDamaged(f"partition {partition} cannot be read: {error}") from None
+            if journal is None:
+                continue
+            state = journal.fold.state
+            record = JournalRecord(state.position + 1, owner, state.mail_cursor)
+            try:
+                # Only a write that the fence lets through proves that what was read was the end.
+                await journal.append(record)
+            except Deposed:
+                continue
+            journal.fold.apply(record)
+            if await journal._fence_checkpoints():
+                return journal
+
+    async def append(self, record: JournalRecord) -> None:
+        data, state = dump(record), self.fold.state
+        try:
+            state.journal_sequence = await self._store.append(
+                Shelf.JOURNAL, self._key, data, after=state.journal_sequence
+            )
+        except Conflict:
+            raise Deposed(f"another node has taken over partition {self._key}") from None
+        self.bytes_since_checkpoint += len(data)
+
+    async def save_state(self, encoded: bytes) -> None:
+        try:
+            self._state_revision = await self._store.append(
+                Shelf.META, f"partition.{self._key}", encoded, after=self._state_revision
+            )
+        except Conflict:
+            raise Deposed(f"another node has taken over partition {self._key}") from None
+
+    async def trim(self, journal_sequence: int, mail_cursor: int) -> None:
+        """The journal's newest record always stays: an empty subject would let a stalled first owner back in."""
+        await self._store.trim(Shelf.JOURNAL, self._key, journal_sequence)
+        await self._store.trim(Shelf.MAIL, self._key, mail_cursor + 1)
+
+    async def _fence_checkpoints(self) -> bool:
+        """Write the saved state back as it is. After that, the last owner can finish no checkpoint, and so trims
+        nothing that this one still counts on."""
+        item = await self._store.read_last(Shelf.META, f"partition.{self._key}")
+        if (0 if item is None else item.sequence) != self._state_revision:
+            return False
+        try:
+            await self.save_state(dump(PartitionState()) if item is None else item.data)
+        except Deposed:
+            return False
+        return True
+
+    @classmethod
+    async def _read(cls, store: Store, partition: int) -> Self | None:
+        """None if a checkpoint trimmed the journal meanwhile."""
+        state_key = f"partition.{partition}"
+        saved = await store.read_last(Shelf.META, state_key)
+        state = PartitionState() if saved is None else load_partition_state(saved.data)
+        journal = cls(store, partition, Fold(state), 0 if saved is None else saved.sequence)
+        while (item := await store.read_next(Shelf.JOURNAL, str(partition), state.journal_sequence)) is not None:
+            record = load_journal_record(item.data)
+            if record.position != state.position + 1:
+                if await store.read_last(Shelf.META, state_key) != saved:
+                    return None
+                raise StoreDamaged(f"the journal of partition {partition} has a gap after record {state.position}")
+            journal.fold.apply(record)
+            state.journal_sequence = item.sequence
+            journal.bytes_since_checkpoint += len(item.data)
+        if state.journal_sequence and await store.read_last(Shelf.JOURNAL, str(partition)) is None:
+            raise StoreDamaged(f"the journal of partition {partition} is gone")
+        return journal

@@ -1,0 +1,190 @@
+"""The published workflows, and the answers that runs get from them and from the loaded activities."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+from msgspec import msgpack, structs
+
+from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
+from callboard.actors.behaviours.world import Definition, Fault
+from callboard.actors.runtime.formats import dump, loader
+from callboard.bus.broker import Conflict, Feed, Item, Shelf
+from callboard.bus.store import Store
+from callboard.spec.activities import Activities, Terms
+from callboard.spec.activity_checks import check_activities
+from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.program import Document
+from callboard.spec.refs import Ref, version_order
+from callboard.spec.wfspec import compile_texts
+
+DEFAULT_NAMESPACE = "default"
+_CATALOG = "catalog"
+
+
+class Publication(Fact, frozen=True):
+    namespace: str
+    package: str
+    """For a file outside any package, its workflow's name."""
+    version: str | None
+    """None asks for the next whole number."""
+    name: str
+    text: str
+    file: str
+
+    @property
+    def digest(self) -> str:
+        return sha256(msgpack.encode([self.namespace, self.package, self.version, self.name, self.text])).hexdigest()[
+            :32
+        ]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.name, self.namespace, self.package, self.version)
+
+
+class Release(Fact, frozen=True):
+    """Published in one step."""
+
+    publications: list[Publication]
+
+
+_load_release = loader(Release)
+
+
+@lru_cache(maxsize=1024)
+def compiled(texts: tuple[str, ...], file: str) -> Document:
+    return compile_texts(texts, file)
+
+
+def _newest(publications: Sequence[Publication]) -> Publication:
+    return max(publications, key=lambda publication: version_order(publication.version or "0"))
+
+
+class Library:
+    """A copy of the catalog in memory, so that a step can look a workflow up without waiting."""
+
+    def __init__(self, store: Store, activities: Activities) -> None:
+        self.sequence = 0
+        self._store = store
+        self._activities = activities
+        self._feed: Feed | None = None
+        self._by_digest: dict[str, Publication] = {}
+        self._by_name: dict[str, list[Publication]] = {}
+        self._definitions: dict[ProgramRef, Definition] = {}
+        self._resolved: dict[tuple[Ref, str], ProgramRef] = {}
+
+    async def refresh(self) -> None:
+        while (item := await self._store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
+            self._add(item)
+
+    async def follow(self) -> None:
+        """Catch up, and stay so until the store is closed."""
+        await self.refresh()
+        self._feed = await self._store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
+
+    async def publish(self, drafts: Sequence[Publication]) -> list[Publication]:
+        """Gives each draft as it stands in the catalog, with its version."""
+        while True:
+            await self.refresh()
+            published = [self._numbered(draft) for draft in drafts]
+            new = [publication for publication in published if publication.digest not in self._by_digest]
+            if not new:
+                return published
+            try:
+                await self._store.append(Shelf.LEDGER, _CATALOG, dump(Release(new)), after=self.sequence)
+            except Conflict:
+                continue
+
+    def definition(self, ref: ProgramRef) -> Definition:
+        definition = self._definitions.get(ref)
+        if definition is None:
+            publication = self._by_digest.get(ref.digest)
+            if publication is None:
+                raise Fault(f"its definition {ref.digest} is not in the catalog")
+            document = self._document(ref, publication)
+            version = None if ref.texts or ref.place else publication.version
+            definition = Definition(ref, document, document.programs[ref.place], version)
+            if not ref.texts:  # There is no end to the texts that runs may build.
+                self._definitions[ref] = definition
+        return definition
+
+    def resolve(self, ref: Ref, caller: ProgramRef | None) -> ProgramRef | Failure:
+        key = ref, "" if caller is None else caller.digest
+        if (known := self._resolved.get(key)) is not None:
+            return known
+        found = self._find(ref, self._by_digest.get(key[1]))
+        if isinstance(found, str):
+            return Failure("WorkflowSpecError", found)
+        if len(self._resolved) > 10_000:
+            self._resolved.clear()
+        return self._resolved.setdefault(key, ProgramRef(found.digest))
+
+    def version_of(self, ref: ProgramRef) -> str | None:
+        return self._by_digest[ref.digest].version
+
+    def check(self, ref: ProgramRef) -> Failure | None:
+        try:
+            if problems := check_activities(self._document(ref, self._by_digest[ref.digest]), self._activities)[0]:
+                raise InvalidDocument(problems)
+        except Refused as refusal:
+            return Failure("WorkflowSpecError", str(refusal))
+        return None
+
+    def terms(self, activity_type: str, arguments: Mapping[str, Any]) -> Terms:
+        declared = self._activities.get(activity_type)
+        if declared is None:
+            raise Fault(f"the activity {activity_type!r} is not loaded on this node")
+        return declared.terms(arguments)
+
+    def _arrived(self, item: Item) -> None:
+        self._add(item)
+        if self._feed is not None:  # Or else the next item says so for both.
+            self._feed.consumed(item)
+
+    def _add(self, item: Item) -> None:
+        if item.sequence > self.sequence:  # A refresh and the feed may both bring it.
+            for publication in _load_release(item.data).publications:
+                self._by_digest[publication.digest] = publication
+                self._by_name.setdefault(publication.name, []).append(publication)
+            self.sequence = item.sequence
+            self._resolved.clear()
+
+    def _document(self, ref: ProgramRef, publication: Publication) -> Document:
+        return compiled(ref.texts, "contents_yaml") if ref.texts else compiled((publication.text,), publication.file)
+
+    def _find(self, ref: Ref, caller: Publication | None) -> Publication | str:
+        namespace = ref.namespace or (DEFAULT_NAMESPACE if caller is None else caller.namespace)
+        named = [found for found in self._by_name.get(ref.name, ()) if found.namespace == namespace]
+        package = ref.package
+        if package is None and caller is not None and any(found.package == caller.package for found in named):
+            package = caller.package
+        named = [found for found in named if package in (None, found.package)]
+        packages = sorted({found.package for found in named})
+        if len(packages) > 1:
+            return f"{ref.name!r} is in the packages {', '.join(packages)}; write one, as in {packages[0]}/{ref.name}"
+        if not named:
+            from difflib import get_close_matches
+
+            close = [name for name in get_close_matches(ref.name, self._by_name, n=1) if name != ref.name]
+            return f"no workflow {str(ref)!r} is published" + (f"; did you mean {close[0]!r}?" if close else "")
+        fitting = [found for found in named if ref.admits(found.version or "0")]
+        if not fitting:
+            return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"
+        return _newest(fitting)
+
+    def _numbered(self, draft: Publication) -> Publication:
+        place = draft.namespace, draft.package
+        earlier = [found for found in self._by_name.get(draft.name, ()) if (found.namespace, found.package) == place]
+        if draft.version is None:
+            newest = _newest(earlier) if earlier else None
+            if newest is not None and newest.text == draft.text:
+                return newest
+            return structs.replace(draft, version=str(version_order(newest.version or "0")[0] + 1 if newest else 1))
+        if any(found.version == draft.version and found.text != draft.text for found in earlier):
+            raise Refused(
+                f"{draft.file}: {draft.package} {draft.version} is already published with other content; "
+                "give the package a new version"
+            )
+        return draft

@@ -1,0 +1,148 @@
+"""The actor of one run: restored when it starts, stepped by each message, and parked if it fails."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import TracebackType
+from typing import Any, TypeVar, cast
+from zlib import crc32
+
+from msgspec import Struct, msgpack
+
+from callboard.actors.behaviours.effects import Effect, Note
+from callboard.actors.behaviours.messages import Failure, Message, ProgramRef, Start, printable
+from callboard.actors.behaviours.run import Run
+from callboard.actors.behaviours.world import NOBODY, Definition, Fault, Observer, World
+from callboard.actors.runtime.cooperative import CooperativeActor
+from callboard.actors.runtime.records import Entry, Lookup
+from callboard.actors.runtime.watchdog import THREAD, Overrun
+from callboard.spec.activities import Terms
+from callboard.spec.limits import STEP_TIME
+from callboard.spec.refs import Ref
+
+TURN_BUDGET = 4000
+"""In tasks and not in time, so that a replay stops where the run did."""
+
+_Lookup = TypeVar("_Lookup", bound=Lookup)
+_encode = msgpack.Encoder().encode
+_log = logging.getLogger("callboard")
+
+
+class Step(Struct):
+    """A message to apply. The actor fills in the rest."""
+
+    message: Message
+    time_us: int
+    serial: int
+    recorded: Entry | None = None
+    """What happened the first time, if this is a replay."""
+    entry: Entry | None = None
+    effects: list[Effect] = []
+    tasks_run: int = 0
+
+
+class _RecordingWorld:
+    """Notes the world's answers, or on a replay gives the noted ones."""
+
+    __slots__ = ("definition", "noted", "replayed", "world")
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.definition: Callable[[ProgramRef], Definition] = world.definition
+        self.noted: list[Lookup] = []
+        self.replayed: Iterator[Lookup] | None = None
+
+    def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure:
+        return self._ask(self.world.resolve, ref, caller)
+
+    def check(self, ref: ProgramRef) -> Failure | None:
+        return self._ask(self.world.check, ref)
+
+    def terms(self, activity_type: str, arguments: Mapping[str, Any]) -> Terms:
+        return self._ask(self.world.terms, activity_type, arguments)
+
+    def _ask(self, question: Callable[..., _Lookup], *arguments: Any) -> _Lookup:
+        if self.replayed is None:
+            answer = question(*arguments)
+            self.noted.append(answer)
+            return answer
+        for recorded in self.replayed:
+            return cast("_Lookup", recorded)
+        raise Fault("replaying its log, the run looked up something that it did not the first time")
+
+
+class RunActor(CooperativeActor):
+    def __init__(self, run_id: str, world: World, snapshot: bytes | None) -> None:
+        super().__init__()
+        self.run_id = run_id
+        self.run: Run | None = None
+        self.observer: Observer = NOBODY
+        self.fault: str | None = None
+        """Why it stopped. What it held in memory is gone with it."""
+        self._world = _RecordingWorld(world)
+        self._snapshot = snapshot
+
+    def on_start(self) -> None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot is not None:
+            self.run = Run.restore(self.run_id, snapshot, cast("World", self._world))
+
+    def on_receive(self, message: Step) -> None:
+        watchdog = THREAD.watchdog
+        try:
+            watchdog.seconds = 0
+            self._step(message)
+        except Overrun:
+            raise Fault(STEP_TIME.exceeded_by("the time of one step")) from None
+        finally:
+            watchdog.seconds = None
+
+    def on_failure(
+        self,
+        exception_type: type[BaseException] | None,
+        exception_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.run = None
+        self.fault = reason_for(exception_value, self.run_id)
+
+    def take(self, step: Step) -> None:
+        self.actor_ref.tell(step)
+        self.work()
+
+    def _step(self, step: Step) -> None:
+        world, recorded = self._world, step.recorded
+        if type(step.message) is Start:
+            self.run = Run.awaiting(self.run_id, step.message, cast("World", world))
+        run = self.run
+        if run is None:
+            raise Fault("its log does not begin with its start")
+        run.core.observer = self.observer
+        world.noted = []
+        world.replayed = None if recorded is None else iter(recorded.lookups)
+        budget = TURN_BUDGET
+        if recorded is not None:
+            budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
+        effects = step.effects = run.step(step.message, step.time_us, budget)
+        step.tasks_run = budget - run.interpreter.budget
+        digest = 0
+        notes: tuple[Note, ...] = ()
+        if effects:
+            notes = tuple([effect for effect in effects if type(effect) is Note])
+            # A note's wording may change between releases, and nothing acts on it.
+            acted_on = [effect for effect in effects if type(effect) is not Note] if notes else effects
+            digest = crc32(_encode(acted_on)) if acted_on else 0
+        if recorded is None:
+            yielded_after = budget if run.has_work else None
+            step.entry = Entry(
+                step.serial, run.core.now_us, step.message, digest, tuple(world.noted), yielded_after, notes
+            )
+        elif digest != recorded.digest:
+            raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
+
+
+def reason_for(error: BaseException | None, run_id: str) -> str:
+    if isinstance(error, Fault):
+        return printable(error)
+    _log.error("an internal error parks run %r", run_id, exc_info=error)
+    return printable(f"an internal error: {type(error).__name__}: {error}")

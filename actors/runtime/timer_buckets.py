@@ -1,0 +1,76 @@
+"""Distant timers, kept in the store so that a run that sleeps for a year takes no memory.
+
+A bucket is about a sixteenth as wide as it is far away. When its time nears, its timers come back to the partition,
+and those that are still distant go to narrower buckets. So there are never more than a few hundred.
+"""
+
+from itertools import islice
+
+from callboard.actors.runtime.fold import Fold
+from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.records import TimerPage, load_timer_page
+from callboard.actors.runtime.slot import Slot
+from callboard.bus.broker import Shelf
+from callboard.bus.store import Store
+
+DISTANT_US = 120 * 10**6
+_LEAD_US = 30 * 10**6
+_PAGE_TIMERS = 5000
+_TIMERS_PER_FETCH = 20_000
+
+
+class TimerBuckets:
+    """Only the checkpointer uses this, so filing and fetching never overlap."""
+
+    def __init__(self, store: Store, partition: int, fold: Fold) -> None:
+        self._store = store
+        self._partition = partition
+        self._fold = fold
+        self._read: dict[int, int] = {}
+
+    @property
+    def next_fetch_us(self) -> int | None:
+        buckets = self._fold.state.buckets
+        return min(buckets) - _LEAD_US if buckets else None
+
+    def take_distant(self, now_us: int) -> dict[int, dict[str, int]]:
+        """They leave the partition's state here, so they must be filed before that is saved."""
+        state = self._fold.state
+        distant: dict[int, dict[str, int]] = {}
+        for run_id, due_us in [timer for timer in state.timers.items() if timer[1] > now_us + DISTANT_US]:
+            width_us = 1 << ((due_us - now_us) // 16).bit_length()
+            start_us = due_us - due_us % width_us
+            distant.setdefault(start_us, {})[run_id] = state.timers.pop(run_id)
+            state.buckets.setdefault(start_us, 0)
+        return distant
+
+    async def file(self, start_us: int, timers: dict[str, int]) -> None:
+        remaining = iter(timers.items())
+        while page := dict(islice(remaining, _PAGE_TIMERS)):
+            await self._store.append(Shelf.LEDGER, self._key(start_us), dump(TimerPage(page)))
+
+    async def fetch(self, now_us: int, slots: dict[str, Slot]) -> None:
+        fold, fetched = self._fold, 0
+        buckets = fold.state.buckets
+        while fetched < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
+            start_us = fetch_us + _LEAD_US
+            item = await self._store.read_next(Shelf.LEDGER, self._key(start_us), buckets[start_us])
+            if item is None:
+                del buckets[start_us]
+                continue
+            for run_id, due_us in load_timer_page(item.data).timers.items():
+                fetched += 1
+                if (slot := slots.get(run_id)) is not None and slot.broken is None:
+                    fold.set_timer(run_id, slot.wake_at_us)
+                else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
+                    fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
+            buckets[start_us] = self._read[start_us] = item.sequence
+
+    async def trim(self) -> None:
+        """Once the state that holds the fetched timers is saved."""
+        while self._read:
+            start_us, sequence = self._read.popitem()
+            await self._store.trim(Shelf.LEDGER, self._key(start_us), sequence + 1)
+
+    def _key(self, start_us: int) -> str:
+        return f"timers.{self._partition}.{start_us}"

@@ -1,0 +1,182 @@
+"""`callboard run`: one workflow, from its start to its end, on a node of its own."""
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import Struct
+
+from callboard.actors.runtime.clock import Clock, SkippingClock
+from callboard.actors.runtime.library import Publication
+from callboard.actors.runtime.mail import Answer, Watch, partition_of
+from callboard.actors.runtime.node import STOP_GRACE_SEC, Node
+from callboard.actors.runtime.status import RunStatus, status_of
+from callboard.cli.documents import show_warnings, with_option
+from callboard.cli.process import run_until_stopped
+from callboard.cli.progress import PlainProgress, show_failure
+from callboard.cli.script import Script, ScriptedEvent, read_script
+from callboard.cli.values import print_json, read_value, write_result
+from callboard.client import Board, Run
+from callboard.hosting import hosted, open_store
+from callboard.sources import Sources
+from callboard.spec import codec
+from callboard.spec.errors import Refused, Unavailable
+
+_STUCK_CHECK_SEC = 0.05
+
+
+class _Job(Struct, kw_only=True):
+    sources: Sources
+    entry: Publication
+    values: Mapping[str, Any] | None
+    run_id: str | None
+    events: list[ScriptedEvent]
+    skip_time: bool
+    data: Path | None
+    timeout_sec: float | None
+    tier: str | None
+
+
+@click.command()
+@click.argument("file", type=Path)
+@click.option("-i", "--input", "written_input", metavar="JSON", help="The run's input: JSON, or @FILE in JSON or YAML.")
+@click.option("--id", "run_id", help="The run's id. With --data, the same id picks up an interrupted run.")
+@with_option
+@click.option(
+    "--events", type=Path, metavar="FILE", help='Events to send, one JSON object a line, each "at" seconds in.'
+)
+@click.option("--skip-time", is_flag=True, help="Jump over waits, so that a day's sleep takes no time.")
+@click.option("--data", type=Path, metavar="DIR", help="Run durably, on a local NATS server that keeps its files here.")
+@click.option("--in-memory", is_flag=True, help="Run with no server. This is the default.")
+@click.option("-o", "--output", type=Path, metavar="FILE", help="Write the result here, as JSON or YAML by its ending.")
+@click.option(
+    "-t", "--timeout", type=click.FloatRange(min=0), default=0, metavar="SEC", help="Give up waiting; exit 3."
+)
+@click.option("--tier", help='The value of __sys_info__["tier"].')
+@click.option("--debug", is_flag=True, expose_value=False, help="Show name# values. This is the default for a file.")
+def run(
+    file: Path,
+    written_input: str | None,
+    run_id: str | None,
+    extras: tuple[Path, ...],
+    events: Path | None,
+    skip_time: bool,
+    data: Path | None,
+    in_memory: bool,
+    output: Path | None,
+    timeout: float,
+    tier: str | None,
+) -> None:
+    """Run a workflow to its end, and print its output as JSON."""
+    if in_memory and data is not None:
+        raise Refused("--in-memory and --data exclude each other")
+    sources = Sources.of((*extras, file))
+    sources.check()
+    show_warnings(sources)
+    job = _Job(
+        sources=sources,
+        entry=sources.entry_point(file),
+        values=read_value(written_input, "--input"),
+        run_id=run_id,
+        events=[] if events is None else read_script(events),
+        skip_time=skip_time,
+        data=data,
+        timeout_sec=timeout or None,
+        tier=tier,
+    )
+    report(run_until_stopped(_run(job)), output)
+
+
+def report(ended: Answer, output: Path | None = None) -> None:
+    if (failure := ended.failure) is not None:
+        show_failure(failure)
+        detail = codec.decode(failure.detail)
+        print_json(
+            {"error_type": failure.error_type, "error_message": failure.message}
+            | ({} if detail is None else {"error_detail": detail})
+        )
+        sys.exit(1)
+    if output is None:
+        print_json(codec.decode(ended.value))
+    else:
+        write_result(codec.decode(ended.value), output)
+
+
+async def _run(job: _Job) -> Answer:
+    clock = SkippingClock() if job.skip_time else Clock()
+    grace_sec = None if job.data is None else STOP_GRACE_SEC
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(open_store(job.data))
+        progress = PlainProgress()
+        if sys.stderr.isatty():
+            from callboard.cli.live import LiveProgress
+
+            progress = LiveProgress()
+        node, board = await stack.enter_async_context(hosted(store, job.sources.activities, clock, grace_sec=grace_sec))
+        node.observer_of = lambda _: progress
+        handle = await _start_or_pick_up(job, board, progress)
+        status = await handle.status() if job.events else None
+        started_at_us = round(status.started_at.timestamp() * 1e6) if status and status.started_at else clock.now_us()
+        script = Script(job.events if status and not status.ended_at else [], handle, clock, started_at_us)
+        stack.callback(script.stop)
+        if hasattr(progress, "shown"):
+            await stack.enter_async_context(progress.shown(partial(_status_in_memory, node, handle.id)))
+        try:
+            return await _wait_for_end(job, node, board, handle, script)
+        except (asyncio.CancelledError, Unavailable):
+            if job.data is not None:
+                progress.say(f"The run is kept. To go on with it, run this again with --id {shlex.quote(handle.id)}")
+            raise
+
+
+async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> Run:
+    drafts = list(job.sources.publications.values())
+    entry = (await board.library.publish(drafts))[drafts.index(job.entry)]
+    info = codec.to_payload({"debug_mode": True, "tier": job.tier})
+    handle, started = await board.launch(entry.ref, job.values, job.run_id, info)
+    if (refusal := (await started).failure) is None:
+        if job.data is not None and job.run_id is None:
+            progress.say(f"Started {handle.id}")
+        return handle
+    if refusal.error_type != "AlreadyStarted":
+        raise Refused(refusal.message)
+    status = await handle.status()
+    if status.workflow not in (None, entry.name):
+        raise Refused(f"the id {handle.id!r} belongs to a run of {status.workflow!r}; choose another")
+    if status.ended_at is not None and status.state != "parked":
+        progress.say(f"{handle.id} has already ended; this is its result. For a new run, choose another --id.")
+        return handle
+    progress.say(f"Picking up {handle.id}, with the input that it was started with.")
+    if status.version not in (None, entry.version):
+        progress.say(f"warning: {job.entry.file} has changed; the run keeps the version that it began with")
+    if status.state == "parked":
+        await handle.retry()
+    return handle
+
+
+async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Answer:
+    ended = board.line.call(handle.id, Watch(or_parked=True))
+    board.clock.hurry(ended)
+    try:
+        async with asyncio.timeout(job.timeout_sec):
+            while not (await asyncio.wait([ended], timeout=_STUCK_CHECK_SEC))[0]:
+                if job.data is None and script.is_over and node.is_at_rest and not ended.done():
+                    waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
+                    raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
+    except TimeoutError:
+        raise Unavailable(f"the run has not ended after {job.timeout_sec:g} s") from None
+    return ended.result()
+
+
+def _status_in_memory(node: Node, run_id: str) -> RunStatus | None:
+    slot = node.drivers[partition_of(run_id, node.partitions)].partition.residents.slots.get(run_id)
+    return None if slot is None else status_of(slot)
+
+
+COMMANDS = {"run": run}

@@ -1,0 +1,81 @@
+"""Events that `run --events` sends at set times."""
+
+import asyncio
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any
+
+import click
+from msgspec import Meta, Struct, ValidationError, convert
+
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.mail import Answer
+from callboard.cli.values import parse_json
+from callboard.client import Run
+from callboard.sources import read_text
+from callboard.spec import codec
+from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.limits import VALUE_SIZE
+
+
+class ScriptedEvent(Struct, forbid_unknown_fields=True):
+    at: Annotated[float, Meta(ge=0, le=1e10)] = 0
+    """Seconds of workflow time after the run's start."""
+    topic: str = DEFAULT_TOPIC
+    event_type: str | None = None
+    data: Any = None
+    metadata: dict[str, Any] | None = None
+    event_id: str | None = None
+
+
+def read_script(path: Path) -> list[ScriptedEvent]:
+    events = []
+    repeats: dict[bytes, int] = {}
+    for number, line in enumerate(read_text(path, VALUE_SIZE).split("\n"), start=1):
+        if not line.strip():
+            continue
+        written = parse_json(line, str(path), number)
+        try:
+            event, content = convert(written, ScriptedEvent), codec.to_payload(written)
+        except (ValidationError, WorkflowError) as error:
+            raise Refused(f"{path}:{number}: {error}") from None
+        # The same line has the same id each time, so a run that is picked up again takes it once.
+        repeats[content] = repeats.get(content, 0) + 1
+        event.event_id = event.event_id or f"script-{sha256(content).hexdigest()[:16]}-{repeats[content]}"
+        events.append(event)
+    return events
+
+
+class Script:
+    def __init__(self, events: list[ScriptedEvent], run: Run, clock: Clock, started_at_us: int) -> None:
+        self._run = run
+        self._clock = clock
+        self._moments: dict[int, list[ScriptedEvent]] = {}
+        for event in events:
+            self._moments.setdefault(started_at_us + round(event.at * 1e6), []).append(event)
+        self._moments = dict(sorted(self._moments.items(), reverse=True))
+        self._await_next()
+
+    @property
+    def is_over(self) -> bool:
+        return not self._moments
+
+    def stop(self) -> None:
+        self._moments.clear()
+
+    def _await_next(self) -> None:
+        if self._moments:
+            self._clock.alarm(next(reversed(self._moments)), self._send, first=True)
+
+    def _send(self) -> None:
+        for event in self._moments.popitem()[1] if self._moments else ():
+            answer = self._run.post(event.event_type, event.data, event.topic, event.metadata, event.event_id)
+            answer.add_done_callback(partial(_report_refusal, event))
+        self._await_next()
+
+
+def _report_refusal(event: ScriptedEvent, answer: asyncio.Future[Answer]) -> None:
+    if answer.exception() is None and (failure := answer.result().failure) is not None:
+        click.echo(f"warning: the event at {event.at:g} s was not delivered: {failure.message}", err=True)

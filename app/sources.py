@@ -1,0 +1,172 @@
+"""Users' files and folders, read into what a node needs: workflows to publish, and activities."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Self
+
+from msgspec import DecodeError, Meta, Struct, json
+
+from callboard.activities.catalog import builtin_activities
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Publication, compiled
+from callboard.spec.activities import Activities, ActivityType
+from callboard.spec.activity_checks import check_activities
+from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
+from callboard.spec.limits import DOCUMENT_SIZE, Limit
+from callboard.spec.program import Document
+from callboard.spec.refs import parse_ref
+
+PathLike = str | os.PathLike[str]
+
+_PACKAGE_FILE = "moco.json"
+_DOCUMENT_SUFFIXES = (".yaml", ".yml")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+
+
+class _Package(Struct):
+    wfspec_package_name: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]*$")]
+    wfspec_package_version: Annotated[str, Meta(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9}$")]
+    sources: list[str]
+
+
+def read_text(path: Path, limit: Limit = DOCUMENT_SIZE) -> str:
+    try:
+        if path.stat().st_size > limit.value:
+            raise Refused(limit.exceeded_by(str(path)))
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Refused(f"{path}: {error.strerror or error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Refused(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+class Sources:
+    """Collects the problems of all files, so that they can be reported together."""
+
+    def __init__(self, namespace: str = DEFAULT_NAMESPACE) -> None:
+        if not _NAME.fullmatch(namespace):
+            raise Refused(f"the namespace {namespace!r} may hold only letters, digits, '.', '_' and '-'")
+        self.activities: dict[str, ActivityType] = builtin_activities()
+        self.publications: dict[Path, Publication] = {}
+        self.documents: dict[Path, Document] = {}
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self._namespace = namespace
+        self._seen: set[Path] = set()
+        self._package_entries: dict[Path, Publication] = {}
+
+    @classmethod
+    def of(cls, paths: Iterable[PathLike], namespace: str = DEFAULT_NAMESPACE) -> Self:
+        sources = cls(namespace)
+        for path in paths:
+            sources.add(Path(path))
+        return sources
+
+    def add(self, path: Path) -> None:
+        if path.name == _PACKAGE_FILE:
+            self._add_package(path)
+        elif path.is_dir():
+            self._add_folder(path)
+        elif path.suffix == ".py":
+            self._add_code(path)
+        else:
+            self._add_document(path, None)
+            self._add_referenced(path)
+
+    def add_activities(self, activities: Activities, origin: object) -> None:
+        for name, declared in activities.items():
+            if self.activities.setdefault(name, declared) is not declared:
+                raise Refused(f"{origin}: there is already an activity named {name!r}")
+
+    def check(self, *, against_activities: bool = True) -> None:
+        """Raises InvalidDocument with every problem found."""
+        for document in self.documents.values() if against_activities else ():
+            problems, warnings = check_activities(document, self.activities)
+            self.problems += problems
+            self.warnings += warnings
+        if self.problems:
+            raise InvalidDocument(self.problems)
+
+    def entry_point(self, path: Path) -> Publication:
+        """The workflow that running this file or package means."""
+        if (publication := self.publications.get(path.resolve())) is not None:
+            return publication
+        if (entry := self._package_entries.get((path if path.is_dir() else path.parent).resolve())) is not None:
+            return entry
+        raise Refused(f"{path}: this is neither a workflow document nor a package")
+
+    def _add_folder(self, folder: Path) -> None:
+        files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        if (folder / _PACKAGE_FILE).is_file():
+            self._add_package(folder / _PACKAGE_FILE)
+        else:
+            for path in files:
+                if path.suffix.lower() in _DOCUMENT_SUFFIXES and not path.stem.endswith(".test"):
+                    self._add_document(path, None)
+        for path in files:
+            # A folder may hold scripts too, and importing one would run it.
+            if path.suffix == ".py" and re.search(r"^\s*@(\w+\.)?activity\b", read_text(path), re.MULTILINE):
+                self._add_code(path)
+
+    def _add_code(self, path: Path) -> None:
+        from callboard.activities.loading import load_activities
+
+        self.add_activities(load_activities(path), path)
+
+    def _add_package(self, manifest: Path) -> None:
+        try:
+            package = json.decode(read_text(manifest), type=_Package)
+            paths = sorted({path for pattern in package.sources for path in manifest.parent.glob(pattern)})
+        except (DecodeError, ValueError, NotImplementedError) as error:
+            raise Refused(f"{manifest}: {error}") from None
+        paths = [path for path in paths if path.is_file() and not path.stem.endswith(".test")]
+        for path in paths:
+            if path.suffix == ".py":
+                self._add_code(path)
+            else:
+                self._add_document(path, package)
+        named = {found.name: found for path in paths if (found := self.publications.get(path.resolve()))}
+        if package.wfspec_package_name in named:
+            self._package_entries[manifest.parent.resolve()] = named[package.wfspec_package_name]
+        elif not self.problems:
+            raise Refused(
+                f"{manifest}: no source has the package's name, {package.wfspec_package_name!r}, as its workflow_name"
+            )
+
+    def _add_document(self, path: Path, package: _Package | None) -> None:
+        if (key := path.resolve()) in self._seen:
+            return
+        self._seen.add(key)
+        text = read_text(path)
+        try:
+            document = compiled((text,), str(path))
+        except InvalidDocument as invalid:
+            self.problems += invalid.problems
+            return
+        name = document.entry.name
+        draft = Publication(self._namespace, name, None, name, text, str(path))
+        if package is not None:
+            version = package.wfspec_package_version
+            draft = Publication(self._namespace, package.wfspec_package_name, version, name, text, str(path))
+        for other in self.publications.values():
+            if other.ref == draft.ref:
+                self.problems.append(Problem(document.entry.body.position, f"{other.file} has the name {name!r} too"))
+        self.documents[key], self.publications[key] = document, draft
+        self.warnings += document.warnings
+
+    def _add_referenced(self, path: Path) -> None:
+        """A workflow that it names comes along if it lies beside it as `<name>.yaml`."""
+        document = self.documents.get(path.resolve())
+        if document is None:
+            return
+        embedded = {program.name for program in document.programs.values()}
+        for written in document.constant_refs:
+            with suppress(WorkflowError):  # The task that has it reports it, if it runs.
+                name = parse_ref(written).name
+                known = embedded | {publication.name for publication in self.publications.values()}
+                for suffix in _DOCUMENT_SUFFIXES if name not in known and _NAME.fullmatch(name) else ():
+                    if (beside := path.with_name(name + suffix)).is_file() and beside.resolve() not in self._seen:
+                        self.add(beside)
