@@ -1,0 +1,75 @@
+"""NATS as users' own programs see it: their subjects and streams, and ours for events and requests.
+
+Nothing here is framed or spilled, since the other side is any NATS client.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from callboard.bus.broker import Subscription
+
+
+class Incoming(Struct, frozen=True, gc=False):
+    subject: str
+    headers: dict[str, str]
+    data: bytes
+    stream: str | None = None
+    """None for a core message."""
+    sequence: int = 0
+    stored_at_us: int = 0
+
+
+class StreamFacts(Struct, frozen=True):
+    created: str
+    """Tells a stream from an earlier one of the same name."""
+    last_sequence: int
+    last_matching: int
+    """The last sequence that a feed with the given subjects would hand over; 0 if none."""
+    removes_when_read: bool
+    """A work queue, or a stream with interest retention: following it would take messages from others, or miss some."""
+
+
+class IncomingFeed(Subscription, Protocol):
+    def consumed(self, incoming: Incoming) -> None: ...
+
+
+Respond = Callable[[bytes, dict[str, str]], Awaitable[None]]
+
+
+class Outside(Protocol):
+    @property
+    def prefix(self) -> str: ...
+
+    @property
+    def events_stream(self) -> str:
+        """The name of the stream on `<prefix>.events.>`."""
+
+    async def provision(self, replicas: int, duplicate_window_sec: float) -> None: ...
+
+    async def describe(self, stream: str, subjects: Sequence[str] = ()) -> StreamFacts | None:
+        """None if there is no such stream. Raises NoAnswer."""
+
+    async def sequence_before(self, stream: str, time_us: int) -> int:
+        """The cursor from which a feed gives exactly what was stored at that time or later. Raises NoAnswer."""
+
+    async def count_after(self, stream: str, subject: str, after: int) -> int:
+        """How many messages on the subject, which may have wildcards, lie past that sequence. Raises NoAnswer."""
+
+    async def follow(
+        self, stream: str, subjects: Sequence[str], after: int, receive: Callable[[Incoming], None]
+    ) -> IncomingFeed:
+        """As `Broker.follow`. With no subjects, the whole stream. If they overlap, it may hand over more."""
+
+    async def trim_events(self, before: int) -> None:
+        """Raises NoAnswer."""
+
+    async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
+        """On `<prefix>.request.>`, in a queue group, so that one node gets each.
+
+        Responding never raises. A response too large for the server becomes a service error with the code 413.
+        """
+
+    async def announce(self, subject: str, data: bytes) -> None:
+        """A core message on `<prefix>.<subject>`, lost if it cannot be sent now."""
