@@ -6,11 +6,16 @@ A broker makes one try at each call. `Store` builds retries and large values on 
 import re
 from collections.abc import Callable
 from enum import Enum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
+if TYPE_CHECKING:
+    from callboard.bus.outside import Outside
+
 MAX_KEY_LENGTH = 1024
+FEW_ITEMS = 16
+"""A page of no more than this is read without any set-up."""
 _WORDS = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 
 
@@ -68,7 +73,7 @@ class Subscription(Protocol):
 
 
 class Feed(Subscription, Protocol):
-    def consumed(self, item: Item) -> None:
+    def consumed(self, item: Item, /) -> None:
         """Make room for more. A feed hands over only a bounded number of bytes that have not been consumed."""
 
 
@@ -78,6 +83,10 @@ class Broker(Protocol):
     @property
     def max_item_bytes(self) -> int: ...
 
+    @property
+    def outside(self) -> "Outside | None":
+        """None if there is no server for other programs to reach."""
+
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         """Store durably and give the sequence. `after` must be the key's last sequence, or 0 if it has none."""
 
@@ -85,6 +94,17 @@ class Broker(Protocol):
         """The key's first item past that sequence. None only if the broker said that there is none."""
 
     async def read_last(self, shelf: Shelf, key: str) -> Item | None: ...
+
+    async def last_sequence(self, shelf: Shelf) -> int:
+        """The latest that the shelf has given out, to any key."""
+
+    async def read_page(
+        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+    ) -> list[tuple[str, Item]]:
+        """The next items past `after` and up to `end`, with their keys: of that key, or else of all keys below it.
+
+        There may be fewer than `most`, but none only if the broker said that there are none.
+        """
 
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""

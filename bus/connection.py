@@ -9,12 +9,12 @@ from typing import Self
 
 import nats.errors
 from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription as ClientSubscription
 
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import NoAnswer
 from callboard.bus.dial import RECONNECT_PAUSE_SEC, dial, hang_up
+from callboard.bus.wire import Message
 from callboard.spec.errors import CallboardError
 
 TICK_SEC = 1.0
@@ -32,7 +32,7 @@ class Listener:
     """A subscription that moves to a new client when the old one closes for good."""
 
     def __init__(
-        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Msg], Awaitable[None]]
+        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Message], Awaitable[None]]
     ) -> None:
         self._listeners = listeners
         self._subject = subject
@@ -42,7 +42,7 @@ class Listener:
 
     async def subscribe_on(self, client: Client) -> None:
         with suppress(nats.errors.ConnectionClosedError):  # The next client will subscribe.
-            self._subscription = await client.subscribe(self._subject, self._queue, cb=self._receive)
+            self._subscription = await client.subscribe(self._subject, self._queue, cb=self._receive)  # type: ignore[arg-type]
 
     async def stop(self) -> None:
         self._listeners.discard(self)
@@ -65,7 +65,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._listeners: set[Listener] = set()
         self._reply_prefix = ""
-        self._replies: dict[str, asyncio.Future[Msg]] = {}
+        self._replies: dict[str, asyncio.Future[Message]] = {}
         self._requests_made = 0
         self._requests_made_by_tick: deque[int] = deque(maxlen=TIMEOUT_TICKS)
         self._ticker: asyncio.TimerHandle | None = None
@@ -80,10 +80,10 @@ class Connection:
         await connection.subscribe(connection._reply_prefix + "*", connection._take_reply)
         return connection
 
-    async def request(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Msg:
+    async def request(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Message:
         self._requests_made += 1
         reply_to = f"{self._reply_prefix}{self._requests_made}"
-        reply: asyncio.Future[Msg] = self._loop.create_future()
+        reply: asyncio.Future[Message] = self._loop.create_future()
         self._replies[reply_to] = reply
         if self._ticker is None:
             self._ticker = self._loop.call_later(TICK_SEC, self._tick)
@@ -92,7 +92,7 @@ class Connection:
             message = await reply
         finally:
             del self._replies[reply_to]
-        if message.headers and message.headers.get("Status") == "503":
+        if message.status == "503":
             raise NoResponders(f"nothing at {self.address.redacted_url} answers on {subject}")
         return message
 
@@ -106,18 +106,23 @@ class Connection:
         except (nats.errors.MaxPayloadError, OSError) as error:
             raise NoAnswer(f"cannot send to {self.address.redacted_url}: {error}") from None
 
-    async def subscribe(self, subject: str, receive: Callable[[Msg], Awaitable[None]], queue: str = "") -> Listener:
+    async def subscribe(self, subject: str, receive: Callable[[Message], Awaitable[None]], queue: str = "") -> Listener:
         listener = Listener(self._listeners, subject, queue, receive)
         self._listeners.add(listener)
         await listener.subscribe_on(self.client)
         return listener
 
-    async def confirm_subscriptions(self) -> None:
-        """Wait briefly until the server knows of them, so that other connections can reach them."""
-        await asyncio.sleep(0)  # The client's ping overtakes whatever its writer has not had a turn to send.
-        if self.client.is_connected:
-            with suppress(nats.errors.Error, OSError):
-                await self.client.flush(_CONFIRM_SEC)
+    async def listen(self, subject: str, receive: Callable[[Message], Awaitable[None]], queue: str = "") -> Listener:
+        """Subscribe, and wait briefly until the server knows of it, so that other connections can reach it."""
+        listener = await self.subscribe(subject, receive, queue)
+        try:
+            if self.client.is_connected:
+                with suppress(nats.errors.Error, OSError):
+                    await self.client.flush(_CONFIRM_SEC)
+        except asyncio.CancelledError:
+            await listener.stop()
+            raise
+        return listener
 
     async def close(self) -> None:
         self._closed = True
@@ -128,7 +133,7 @@ class Connection:
         self._give_up_on_replies(self._requests_made, "the connection was closed")
         await hang_up(self.client)
 
-    async def _take_reply(self, message: Msg) -> None:
+    async def _take_reply(self, message: Message) -> None:
         reply = self._replies.get(message.subject)
         if reply is not None and not reply.done():
             reply.set_result(message)

@@ -11,6 +11,7 @@ import nats.errors
 from nats.aio.client import Client
 
 from callboard.bus.address import ServerAddress, check_server_version
+from callboard.bus.wire import SturdyClient
 from callboard.spec.errors import CallboardError, Refused, Unavailable
 
 RECONNECT_PAUSE_SEC = 0.2
@@ -25,7 +26,7 @@ async def dial(
     on_change: Callable[[], None],
 ) -> Client:
     """Try each URL once. From then on the client reconnects by itself, calling `on_change` as its state changes."""
-    client = Client()
+    client = SturdyClient()
     tries_left = len(address.urls)
     is_open = False
 

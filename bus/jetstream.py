@@ -11,21 +11,22 @@ A shelf is a stream or a key-value bucket, and a key is one of its subjects. Wit
 import asyncio
 from collections.abc import Callable
 
-from nats.aio.msg import Msg
-
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Feed, Item, Shelf, Subscription, checked_key
+from callboard.bus.broker import FEW_ITEMS, Feed, Item, Shelf, Subscription, checked_key
 from callboard.bus.connection import Connection
-from callboard.bus.feed import JetStreamFeed
-from callboard.bus.jetstream_api import JetStreamApi
+from callboard.bus.consumers import pull_page
+from callboard.bus.feed import Feeds
+from callboard.bus.jetstream_api import JetStreamApi, Stored
+from callboard.bus.jetstream_outside import JetStreamOutside
 from callboard.bus.objects import Objects
-from callboard.bus.streams import set_up, shelf_stream
+from callboard.bus.streams import check_replicas, set_up, shelf_stream
+from callboard.bus.wire import Message
 from callboard.spec.errors import Refused
 
 _SMALLEST_MAX_PAYLOAD = 16 * 1024
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
-_MOST_REPLICAS = 5
+_CONCURRENT_PAGES = 8
 
 
 async def connect(address: ServerAddress) -> "JetStreamBroker":
@@ -56,12 +57,13 @@ class JetStreamBroker:
         }
         self._notice_prefix = f"{address.prefix}.notice."
         self._objects = Objects(self.api, self.max_item_bytes)
-        self._feeds: set[JetStreamFeed] = set()
+        self._feeds = Feeds(self.api)
+        self._page_slots = asyncio.Semaphore(_CONCURRENT_PAGES)
+        self.outside = JetStreamOutside(self.api, self._feeds)
 
     async def provision(self, replicas: int = 1) -> None:
         """Make whatever is missing of the store, and raise it to that many replicas. Any number of nodes may."""
-        if not 1 <= replicas <= _MOST_REPLICAS:
-            raise Refused(f"the number of replicas must be from 1 to {_MOST_REPLICAS}, not {replicas}")
+        check_replicas(replicas)
         await self._set_up(replicas)
 
     async def is_provisioned(self) -> bool:
@@ -78,14 +80,31 @@ class JetStreamBroker:
     async def read_last(self, shelf: Shelf, key: str) -> Item | None:
         return await self.api.read_last(*self._locate(shelf, key))
 
+    async def last_sequence(self, shelf: Shelf) -> int:
+        return await self.api.last_sequence(self._streams[shelf].name)
+
+    async def read_page(
+        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+    ) -> list[tuple[str, Item]]:
+        stream, subject = self._locate(shelf, key)
+        pattern = f"{subject}.>" if below else subject
+        page: list[Stored] = []
+        if most > FEW_ITEMS:
+            async with self._page_slots:
+                page = await pull_page(self.api, stream, pattern, after, end, most)
+        page = page or await self._read_singly(stream, pattern, after, end, min(most, FEW_ITEMS))
+        key_start = len(self._streams[shelf].subject_prefix)
+        return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         await self.api.purge(*self._locate(shelf, key), before)
 
     async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
-        feed = JetStreamFeed(self.api, *self._locate(shelf, key), after, receive)
-        self._feeds.add(feed)
-        feed.add_stop_callback(self._feeds.discard)
-        return feed
+        def hand_over(message: Message, sequence: int, stored_at_us: int) -> bool:
+            receive(Item(sequence, message.data, stored_at_us))
+            return True
+
+        return self._feeds.start(*self._locate(shelf, key), after, hand_over)
 
     async def put_object(self, name: str, data: bytes) -> None:
         await self._objects.put(name, data)
@@ -104,19 +123,13 @@ class JetStreamBroker:
         await self.connection.publish(self._notice_prefix + checked_key(address), data)
 
     async def listen(self, address: str, receive: Callable[[bytes], None]) -> Subscription:
-        async def take(message: Msg) -> None:
+        async def take(message: Message) -> None:
             receive(message.data)
 
-        listener = await self.connection.subscribe(self._notice_prefix + checked_key(address), take)
-        try:
-            await self.connection.confirm_subscriptions()
-        except asyncio.CancelledError:
-            await listener.stop()
-            raise
-        return listener
+        return await self.connection.listen(self._notice_prefix + checked_key(address), take)
 
     async def close(self) -> None:
-        await asyncio.gather(*(feed.stop() for feed in self._feeds))
+        await self._feeds.stop()
         await self.connection.close()
 
     async def _set_up(self, replicas: int | None) -> bool:
@@ -128,6 +141,16 @@ class JetStreamBroker:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def _read_singly(self, stream: str, pattern: str, after: int, end: int, most: int) -> list[Stored]:
+        page: list[Stored] = []
+        while after < end and len(page) < most:
+            found = await self.api.read(stream, {"seq": after + 1, "next_by_subj": pattern})
+            if found is None or found.seq > end:
+                break
+            page.append(found)
+            after = found.seq
+        return page
 
     def _locate(self, shelf: Shelf, key: str) -> tuple[str, str]:
         stream = self._streams[shelf]

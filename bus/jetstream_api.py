@@ -41,13 +41,28 @@ class _Ack(Reply):
     seq: int = 0
 
 
-class _StoredMessage(Struct, gc=False):
+class Stored(Struct, gc=False):
+    subject: str
     seq: int
     data: bytes = b""
+    time: str = ""
+    """In RFC 3339. Only a leader's answer gives it."""
 
 
 class _MessageReply(Reply):
-    message: _StoredMessage | None = None
+    message: Stored | None = None
+
+
+class StreamState(Struct):
+    messages: int = 0
+    first_seq: int = 0
+    last_seq: int = 0
+
+
+class StreamInfo(Reply):
+    config: dict[str, Any] = msgspec.field(default_factory=dict)
+    created: str = ""
+    state: StreamState = msgspec.field(default_factory=StreamState)
 
 
 _Reply = TypeVar("_Reply", bound=Reply)
@@ -93,10 +108,15 @@ class JetStreamApi:
         raise Declined(subject, ack.error)
 
     async def read_last(self, stream: str, subject: str) -> Item | None:
-        return await self._read(stream, {"last_by_subj": subject})
+        found = await self.read(stream, {"last_by_subj": subject})
+        return Item(found.seq, found.data) if found else None
 
     async def read_next(self, stream: str, subject: str, after: int) -> Item | None:
-        return await self._read(stream, {"seq": after + 1, "next_by_subj": subject})
+        found = await self.read(stream, {"seq": after + 1, "next_by_subj": subject})
+        return Item(found.seq, found.data) if found else None
+
+    async def last_sequence(self, stream: str) -> int:
+        return (await self.call(f"STREAM.INFO.{stream}", {}, StreamInfo)).state.last_seq
 
     async def purge(self, stream: str, subject: str, before: int | None = None) -> None:
         if before is None:
@@ -104,12 +124,7 @@ class JetStreamApi:
         elif before > 1:  # The server takes 0 and 1 to mean everything.
             await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before}, Reply)
 
-    async def _ask(self, operation: str, body: dict[str, Any], form: type[_Reply]) -> _Reply:
-        async with self._request_slots:
-            message = await self.connection.request(f"{self.prefix}.{operation}", _encode(body))
-        return _decode(operation, message.data, form)
-
-    async def _read(self, stream: str, query: dict[str, Any]) -> Item | None:
+    async def read(self, stream: str, query: dict[str, Any]) -> Stored | None:
         if stream in self.unreplicated_streams:
             try:
                 async with self._request_slots:
@@ -119,13 +134,21 @@ class JetStreamApi:
             else:
                 headers = message.headers or {}
                 if "Nats-Sequence" in headers:
-                    return Item(int(headers["Nats-Sequence"]), message.data)
-                if headers.get("Status") == "404":
+                    return Stored(headers["Nats-Subject"], int(headers["Nats-Sequence"]), message.data)
+                if message.status == "404":
                     return None
+        return await self.read_from_leader(stream, query)
+
+    async def read_from_leader(self, stream: str, query: dict[str, Any]) -> Stored | None:
         operation = f"STREAM.MSG.GET.{stream}"
         reply = await self._ask(operation, query, _MessageReply)
         if reply.message:
-            return Item(reply.message.seq, reply.message.data)
+            return reply.message
         if reply.error and reply.error.err_code == _MESSAGE_NOT_FOUND:
             return None
         raise Declined(operation, reply.error or Failure(description="no message in the answer"))
+
+    async def _ask(self, operation: str, body: dict[str, Any], form: type[_Reply]) -> _Reply:
+        async with self._request_slots:
+            message = await self.connection.request(f"{self.prefix}.{operation}", _encode(body))
+        return _decode(operation, message.data, form)

@@ -6,8 +6,9 @@ Appends and reads give the event loop a turn first, as a round trip would, so th
 import asyncio
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
+from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from callboard.bus.broker import Conflict, Feed, Item, Shelf, Subscription, checked_key
@@ -21,16 +22,69 @@ def _wall_clock_us() -> int:
     return time.time_ns() // 1000
 
 
+def _keys_above(key: str) -> Iterator[str]:
+    while key := key.rpartition(".")[0]:
+        yield key
+
+
+class _Branch:
+    """The sequences and keys of the items below one key, in order. Removed ones stay until they are the majority."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[int, str]] = []
+        self.removed = 0
+
+
 class _Shelf:
     def __init__(self) -> None:
         self.last_sequence = 0
         self.items: dict[str, list[Item]] = {}
         self.feeds: dict[str, list[_Feed]] = {}
+        self._branches: dict[str, _Branch] = {}
+
+    def add(self, key: str, item: Item) -> None:
+        self.items.setdefault(key, []).append(item)
+        for above in _keys_above(key):
+            if above not in self._branches:
+                self._branches[above] = _Branch()
+            self._branches[above].entries.append((item.sequence, key))
+
+    def trim(self, key: str, before: int) -> None:
+        items = self.items.get(key, [])
+        if not (count := bisect_left(items, before, key=_sequence_of)):
+            return
+        del items[:count]
+        if not items:
+            del self.items[key]
+        for above in _keys_above(key):
+            branch = self._branches[above]
+            branch.removed += count
+            if 2 * branch.removed > len(branch.entries):
+                branch.entries = [entry for entry in branch.entries if self._item_at(*entry)]
+                branch.removed = 0
+                if not branch.entries:
+                    del self._branches[above]
+
+    def items_of(self, key: str, after: int) -> Iterator[tuple[str, Item]]:
+        while item := self.next_item(key, after):
+            after = item.sequence
+            yield key, item
+
+    def items_below(self, above: str, after: int) -> Iterator[tuple[str, Item]]:
+        entries = self._branches[above].entries if above in self._branches else []
+        for index in range(bisect_right(entries, after, key=itemgetter(0)), len(entries)):
+            sequence, key = entries[index]
+            if item := self._item_at(sequence, key):
+                yield key, item
 
     def next_item(self, key: str, after: int) -> Item | None:
         items = self.items.get(key, ())
         index = bisect_right(items, after, key=_sequence_of)
         return items[index] if index < len(items) else None
+
+    def _item_at(self, sequence: int, key: str) -> Item | None:
+        item = self.next_item(key, sequence - 1)
+        return item if item and item.sequence == sequence else None
 
 
 class _Feed:
@@ -96,6 +150,8 @@ def _remove(readers: dict[str, list[_Reader]], key: str, reader: _Reader) -> Non
 class MemoryBroker:
     """Plays the server as well as the connection: it outlives `close`, and any number of stores may share it."""
 
+    outside = None
+
     def __init__(self, max_item_bytes: int = 1024 * 1024, clock_us: Callable[[], int] = _wall_clock_us) -> None:
         self.max_item_bytes = max_item_bytes
         self._clock_us = clock_us
@@ -112,10 +168,9 @@ class MemoryBroker:
             raise Conflict(f"the last item of {shelf.value} {key} is not {after}")
         stored.last_sequence += 1
         item = Item(stored.last_sequence, data, self._clock_us())
-        if items is None or shelf.keeps_last_only:
-            stored.items[key] = [item]
-        else:
-            items.append(item)
+        stored.add(key, item)
+        if shelf.keeps_last_only:
+            stored.trim(key, item.sequence)
         for feed in stored.feeds.get(key, ()):
             feed.wake()
         return item.sequence
@@ -130,12 +185,20 @@ class MemoryBroker:
         items = self._shelves[shelf].items.get(checked_key(key))
         return Item(items[-1].sequence, items[-1].data) if items else None
 
+    async def last_sequence(self, shelf: Shelf) -> int:
+        return self._shelves[shelf].last_sequence
+
+    async def read_page(
+        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+    ) -> list[tuple[str, Item]]:
+        await asyncio.sleep(0)
+        stored = self._shelves[shelf]
+        found = (stored.items_below if below else stored.items_of)(checked_key(key), after)
+        page = islice(takewhile(lambda entry: entry[1].sequence <= end, found), most)
+        return [(key, Item(item.sequence, item.data)) for key, item in page]
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
-        keys = self._shelves[shelf].items
-        if items := keys.get(checked_key(key)):
-            del items[: bisect_left(items, before, key=_sequence_of)]
-            if not items:
-                del keys[key]
+        self._shelves[shelf].trim(checked_key(key), before)
 
     async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         return _Feed(self._shelves[shelf], checked_key(key), after, receive)

@@ -32,7 +32,7 @@ class StreamFacts(Struct, frozen=True):
 
 
 class IncomingFeed(Subscription, Protocol):
-    def consumed(self, incoming: Incoming) -> None: ...
+    def consumed(self, incoming: Incoming, /) -> None: ...
 
 
 Respond = Callable[[bytes, dict[str, str]], Awaitable[None]]
@@ -60,7 +60,7 @@ class Outside(Protocol):
     async def follow(
         self, stream: str, subjects: Sequence[str], after: int, receive: Callable[[Incoming], None]
     ) -> IncomingFeed:
-        """As `Broker.follow`. With no subjects, the whole stream. If they overlap, it may hand over more."""
+        """As `Broker.follow`. With no subjects, the whole stream. A missing stream is waited for."""
 
     async def trim_events(self, before: int) -> None:
         """Raises NoAnswer."""

@@ -8,7 +8,7 @@ remembers the pointers it has lately written or read and deletes their objects w
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar, TypeVarTuple
@@ -16,7 +16,9 @@ from zlib import crc32
 
 from callboard.bus.broker import Broker, Conflict, Damaged, Feed, Item, NoAnswer, Shelf, Subscription, checked_key
 from callboard.bus.frames import HEADER_BYTES, Origin, Pointer, frame, unframe
+from callboard.bus.outside import Outside
 from callboard.bus.relay import FeedRelay, Relay
+from callboard.bus.scan import Page, merged_pages
 from callboard.spec.errors import Unavailable
 
 FIRST_PAUSE_SEC = 0.01
@@ -40,6 +42,10 @@ class Store:
         self._closed = False
         self._calls_retrying = 0
         self._has_warned = False
+
+    @property
+    def outside(self) -> Outside | None:
+        return self._broker.outside
 
     async def append(self, shelf: Shelf, key: str, data: bytes, *, after: int | None = None) -> int:
         """Store durably and give the sequence. Without `after`, the item may be stored more than once.
@@ -70,6 +76,24 @@ class Store:
             if whole := await self._unpack(shelf, key, item):
                 return whole
         return None
+
+    async def scan(self, shelf: Shelf, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item]]:
+        """The items past that sequence of the key `prefix` and of all keys below it, in order, each with its key.
+
+        It ends where the shelf did when it began, so it misses a bucket's key that is overwritten before its turn.
+        An item trimmed meanwhile may or may not be given. A damaged one is left out.
+        """
+        read_page = partial(self._read_page, shelf, checked_key(prefix))
+        end = await self._persist(self._broker.last_sequence, shelf)
+        async for page in merged_pages(read_page, after, end):
+            for key, item in page:
+                try:
+                    whole = await self._unpack(shelf, key, item)
+                except Damaged as damage:
+                    _log.warning("%s %s: %s", shelf.value, key, damage)
+                    continue
+                if whole:
+                    yield key, whole
 
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
@@ -156,6 +180,9 @@ class Store:
             self._calls_retrying -= 1
             if not self._calls_retrying:
                 self._has_warned = False
+
+    async def _read_page(self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int) -> Page:
+        return await self._persist(self._broker.read_page, shelf, key, below, after, end, most)
 
     def _check_open(self) -> None:
         if self._closed:

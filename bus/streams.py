@@ -3,16 +3,17 @@
 import asyncio
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from callboard.bus.broker import NoAnswer, Shelf
 from callboard.bus.connection import NoResponders
-from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply
+from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, StreamInfo
 from callboard.spec.errors import Refused, Unavailable
 
 CLUSTER_PATIENCE_SEC = 45.0
 LONE_SERVER_PATIENCE_SEC = 1.0
 _PAUSE_SEC = 0.1
+_MOST_REPLICAS = 5
 # No leader yet; made by another node just now; too few of the cluster's servers are up; not yet visible.
 _PASSING_FAILURES = (10008, 10058, 10005, STREAM_NOT_FOUND)
 
@@ -22,10 +23,6 @@ class Stream(Struct, frozen=True):
     subject_prefix: str
     config: dict[str, Any]
     """What sets it apart from a plain stream without limits."""
-
-
-class StreamInfo(Reply):
-    config: dict[str, Any] = field(default_factory=dict)
 
 
 def shelf_stream(prefix: str, shelf: Shelf) -> Stream:
@@ -46,15 +43,29 @@ def object_stream(prefix: str) -> Stream:
     return Stream(f"OBJ_{bucket}", f"$O.{bucket}.", config)
 
 
-async def set_up(api: JetStreamApi, stream: Stream, replicas: int | None) -> bool:
-    """Check the stream and say whether it exists. Given `replicas`, make it or raise it to that many if need be."""
+def events_stream(prefix: str) -> Stream:
+    return Stream(f"{prefix}_events", f"{prefix}.events.", {"subjects": [f"{prefix}.events.>"]})
+
+
+def check_replicas(replicas: int) -> None:
+    if not 1 <= replicas <= _MOST_REPLICAS:
+        raise Refused(f"the number of replicas must be from 1 to {_MOST_REPLICAS}, not {replicas}")
+
+
+async def set_up(
+    api: JetStreamApi, stream: Stream, replicas: int | None, adjustable: dict[str, Any] | None = None
+) -> bool:
+    """Check the stream and say whether it exists.
+
+    Given `replicas`, make it or raise it to that many if need be, and give it the `adjustable` settings.
+    """
     loop = asyncio.get_running_loop()
     began = loop.time()
     connection = api.connection
     url = connection.address.redacted_url
     while True:
         try:
-            return await _set_up_once(api, stream, replicas)
+            return await _set_up_once(api, stream, replicas, adjustable or {})
         except NoAnswer as cause:
             waited_sec = loop.time() - began
             if connection.denial:
@@ -71,7 +82,7 @@ async def set_up(api: JetStreamApi, stream: Stream, replicas: int | None) -> boo
         await asyncio.sleep(_PAUSE_SEC)
 
 
-async def _set_up_once(api: JetStreamApi, stream: Stream, replicas: int | None) -> bool:
+async def _set_up_once(api: JetStreamApi, stream: Stream, replicas: int | None, adjustable: dict[str, Any]) -> bool:
     try:
         config = (await api.call(f"STREAM.INFO.{stream.name}", {}, StreamInfo)).config
     except Declined as declined:
@@ -80,14 +91,14 @@ async def _set_up_once(api: JetStreamApi, stream: Stream, replicas: int | None) 
         if replicas is None:
             return False
         config = {"name": stream.name, "storage": "file", "retention": "limits", "discard": "new", **stream.config}
-        config |= {"num_replicas": replicas, "allow_direct": replicas == 1}
+        config |= {"num_replicas": replicas, "allow_direct": replicas == 1, **adjustable}
         config = (await api.call(f"STREAM.CREATE.{stream.name}", config, StreamInfo)).config
-    if fault := _fault_in(config, stream):
+    if fault := fault_in(config, stream):
         raise Refused(f"the stream {stream.name} {fault}; change that, or use another --prefix")
     if replicas is not None:
         # Never fewer: a node started without the setting must not thin out a replicated store.
         replicas = max(replicas, config["num_replicas"])
-        wanted = {**config, "num_replicas": replicas, "allow_direct": replicas == 1}
+        wanted = {**config, "num_replicas": replicas, "allow_direct": replicas == 1, **adjustable}
         if wanted != config:
             config = (await api.call(f"STREAM.UPDATE.{stream.name}", wanted, StreamInfo)).config
     if config["num_replicas"] == 1 and config.get("allow_direct"):
@@ -97,7 +108,7 @@ async def _set_up_once(api: JetStreamApi, stream: Stream, replicas: int | None) 
     return True
 
 
-def _fault_in(config: dict[str, Any], stream: Stream) -> str | None:
+def fault_in(config: dict[str, Any], stream: Stream) -> str | None:
     has_quota = config["max_msgs"] > 0 or config["max_bytes"] > 0
     per_subject = stream.config.get("max_msgs_per_subject", -1)
     faults = {

@@ -1,0 +1,155 @@
+"""Reads an event out of a message that any NATS client may have sent: plain JSON, or a CloudEvent in either mode."""
+
+import re
+from base64 import b64decode
+from codecs import BOM_UTF8
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct
+
+from callboard.bus.outside import Incoming
+from callboard.spec.limits import NESTING
+
+_REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
+_CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
+_decode_json = msgspec.json.Decoder().decode
+
+_Attributes = dict[str, Any]
+
+
+class UnreadableEvent(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Inbound(Struct, frozen=True):
+    topic: str
+    event_type: str
+    data: Any
+    metadata: dict[str, Any]
+    event_id: str | None
+    dedupe_key: str | None
+    """Equal for repeats of one event. It is the id, except that a CloudEvent's id counts only within its source."""
+    target: str | None
+
+
+def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inbound:
+    """With no `event_type`, it is a CloudEvent's own type, or else the subject. Raises UnreadableEvent."""
+    headers = {name.lower(): value for name, value in incoming.headers.items()}
+    target = headers.get("callboard-target")
+    if target == "":  # It was meant for one run, so it must not be offered to all triggers.
+        raise UnreadableEvent("the header Callboard-Target is empty")
+    data, attributes = _read_body(incoming.data, headers)
+    origin = {
+        "subject": incoming.subject,
+        "headers": incoming.headers,
+        "stream": incoming.stream,
+        "sequence": incoming.sequence or None,
+    }
+    metadata: dict[str, Any] = {"nats": origin}
+    event_id = dedupe_key = headers.get("nats-msg-id") or None
+    if attributes is not None:
+        metadata["cloudevent"] = attributes
+        if event_id is None:
+            event_id, source = attributes["id"], attributes["source"]
+            dedupe_key = f"cloudevent:{len(source)}:{source}:{event_id}"
+    if event_type is None:
+        event_type = incoming.subject if attributes is None else attributes["type"]
+    return Inbound(topic, event_type, data, metadata, event_id, dedupe_key, target)
+
+
+def _read_body(body: bytes, headers: dict[str, str]) -> tuple[Any, _Attributes | None]:
+    content_type = headers.get("content-type")
+    if content_type and (media_type := _media_type(content_type)).startswith("application/cloudevents"):
+        if media_type not in ("application/cloudevents", "application/cloudevents+json"):
+            raise UnreadableEvent(f"{media_type[:80]} is not understood: send one CloudEvent a message, as JSON")
+        return _read_structured(_parse_json(body), body)
+    if "ce-specversion" in headers:
+        attributes = {name[3:]: unquote(value) for name, value in headers.items() if name.startswith("ce-")}
+        if content_type:
+            attributes.setdefault("datacontenttype", content_type)
+        _check_attributes(attributes)
+        return _read_data(body, attributes.get("datacontenttype") or "application/json"), attributes
+    value = _parse_json(body)
+    if type(value) is dict and "specversion" in value and _missing_attribute(value) is None:
+        return _read_structured(value, body)
+    return _within_nesting(value, body), None
+
+
+def _read_structured(attributes: Any, body: bytes) -> tuple[Any, _Attributes]:
+    if type(attributes) is not dict:
+        raise UnreadableEvent("a CloudEvent must be a JSON object")
+    _check_attributes(attributes)
+    data, encoded = attributes.pop("data", None), attributes.pop("data_base64", None)
+    _within_nesting({"cloudevent": attributes}, body)
+    if encoded is None:
+        return _within_nesting(data, body), attributes
+    if data is not None:
+        raise UnreadableEvent("the CloudEvent has both data and data_base64")
+    try:
+        content = b64decode(encoded, validate=True)
+    except (TypeError, ValueError):
+        raise UnreadableEvent("the CloudEvent's data_base64 is not Base64") from None
+    return _read_data(content, str(attributes.get("datacontenttype"))), attributes
+
+
+def _missing_attribute(attributes: _Attributes) -> str | None:
+    for name in _REQUIRED_ATTRIBUTES:
+        value = attributes.get(name)
+        if not value or type(value) is not str:
+            return name
+    return None
+
+
+def _check_attributes(attributes: _Attributes) -> None:
+    if name := _missing_attribute(attributes):
+        raise UnreadableEvent(f"the CloudEvent needs text as its {name!r}")
+
+
+def _media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def _read_data(content: bytes, content_type: str) -> Any:
+    """A value for a JSON type, text for a textual one, and bytes for any other."""
+    media_type = _media_type(content_type)
+    if media_type.endswith(("/json", "+json")):
+        return _within_nesting(_parse_json(content), content)
+    if not content:
+        return None
+    stated = _CHARSET.search(content_type)
+    if not (stated or media_type.startswith("text/") or media_type.endswith(("/xml", "+xml"))):
+        return content
+    charset = stated[1] if stated else "utf-8"
+    try:
+        return content.decode(charset)
+    except (LookupError, ValueError):
+        raise UnreadableEvent(f"the CloudEvent's data is not text in the charset {charset[:40]}") from None
+
+
+def _parse_json(body: bytes) -> Any:
+    body = body.removeprefix(BOM_UTF8)
+    try:
+        return _decode_json(body) if body else None
+    except UnicodeDecodeError:
+        raise UnreadableEvent("the body is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise UnreadableEvent(f"the body is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+    except RecursionError:
+        raise UnreadableEvent(NESTING.exceeded_by("the body's nesting")) from None
+
+
+def _within_nesting(value: Any, source: bytes) -> Any:
+    # Few bodies have enough brackets to be worth a walk.
+    if source.count(b"[") + source.count(b"{") < NESTING.value:
+        return value
+    level = [value]
+    for _ in range(NESTING.value + 1):
+        containers = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
+        if not containers:
+            return value
+        level = [item for container in containers for item in container]
+    raise UnreadableEvent(NESTING.exceeded_by("the body's nesting"))

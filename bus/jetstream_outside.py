@@ -1,0 +1,167 @@
+"""Users' own subjects and streams on JetStream, and ours for events and requests.
+
+A name that is no stream's or no subject raises ValueError and is never sent: it could end the connection.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from callboard.bus.broker import NoAnswer, Subscription
+from callboard.bus.consumers import NS, open_consumer
+from callboard.bus.feed import Feeds
+from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
+from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
+from callboard.bus.streams import check_replicas, events_stream, set_up
+from callboard.bus.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
+from callboard.bus.wire import Message, is_header_name, size_on_the_wire
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+_log = logging.getLogger("callboard.bus")
+
+
+def _check_names(stream: str, subjects: Sequence[str] = ()) -> None:
+    if not is_stream_name(stream):
+        raise ValueError(f"{stream[:80]!r} is not a stream's name")
+    for subject in subjects:
+        if not is_pattern(subject):
+            raise ValueError(f"{subject[:80]!r} is not a subject")
+
+
+class JetStreamOutside:
+    def __init__(self, api: JetStreamApi, feeds: Feeds) -> None:
+        self._api = api
+        self._connection = api.connection
+        self._feeds = feeds
+        self.prefix = api.connection.address.prefix
+        self.events_stream = events_stream(self.prefix).name
+
+    async def provision(self, replicas: int, duplicate_window_sec: float) -> None:
+        check_replicas(replicas)
+        self._connection.denial = None
+        adjustable = {"duplicate_window": round(duplicate_window_sec * NS)}
+        await set_up(self._api, events_stream(self.prefix), replicas, adjustable)
+
+    async def describe(self, stream: str, subjects: Sequence[str] = ()) -> StreamFacts | None:
+        _check_names(stream, subjects)
+        patterns = set(subjects) if subjects and ">" not in subjects else {">"}
+        info, last_matching = await asyncio.gather(self._info(stream), self._last_matching(stream, patterns))
+        if info is None:
+            return None
+        if ">" in patterns and info.state.messages and not last_matching:
+            # For `>` the server looks only at the last sequence, whose message may have been deleted.
+            last_matching = await self._last_matching(stream, {"*", "*.>"})
+        last_sequence = max(info.state.last_seq, last_matching)
+        return StreamFacts(info.created, last_sequence, last_matching, info.config["retention"] != "limits")
+
+    async def sequence_before(self, stream: str, time_us: int) -> int:
+        _check_names(stream)
+        info = await self._info(stream)
+        if info is None:
+            return 0
+        # All up to `earlier` was stored before that time, and all past `later` at it or after.
+        earlier, later = max(info.state.first_seq - 1, 0), info.state.last_seq
+        while earlier < later:
+            middle = (earlier + later + 1) // 2
+            found = await self._api.read_from_leader(stream, {"seq": middle, "next_by_subj": ">"})
+            if found and (datetime.fromisoformat(found.time) - _EPOCH) // timedelta(microseconds=1) < time_us:
+                earlier = found.seq
+            else:
+                later = middle - 1
+        return earlier
+
+    async def count_after(self, stream: str, subject: str, after: int) -> int:
+        _check_names(stream, [subject])
+        try:
+            async with open_consumer(self._api, stream, subject, after, lambda _: None) as consumer:
+                return consumer.pending
+        except Declined as declined:
+            if declined.failure.err_code != STREAM_NOT_FOUND:
+                raise
+            return 0
+
+    async def follow(
+        self, stream: str, subjects: Sequence[str], after: int, receive: Callable[[Incoming], None]
+    ) -> IncomingFeed:
+        _check_names(stream, subjects)
+        cover = covering_pattern(subjects)
+        narrower = () if cover in subjects else tuple(set(subjects))
+
+        def hand_over(message: Message, sequence: int, stored_at_us: int) -> bool:
+            if narrower and not any(subject_matches(pattern, message.subject) for pattern in narrower):
+                return False
+            try:
+                receive(Incoming(message.subject, message.headers or {}, message.data, stream, sequence, stored_at_us))
+            except Exception:
+                _log.exception("the stream %s: the receiver failed", stream)
+            return True
+
+        return self._feeds.start(stream, cover, after, hand_over)
+
+    async def trim_events(self, before: int) -> None:
+        # Without a filter a purge drops whole blocks, but past the end it would move the stream's sequence too.
+        # And the server takes 0 and 1 to mean everything.
+        if (before := min(before, await self._api.last_sequence(self.events_stream) + 1)) > 1:
+            await self._api.call(f"STREAM.PURGE.{self.events_stream}", {"seq": before}, Reply)
+
+    async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
+        async def take(message: Message) -> None:
+            incoming = Incoming(message.subject, message.headers or {}, message.data)
+            try:
+                receive(incoming, partial(self._respond, message.reply))
+            except Exception:
+                _log.exception("a request on %s: the receiver failed", message.subject)
+
+        return await self._connection.listen(f"{self.prefix}.request.>", take, queue=self.prefix)
+
+    async def announce(self, subject: str, data: bytes) -> None:
+        subject = f"{self.prefix}.{subject}"
+        try:
+            self._check_message(subject, data, {})
+            await self._connection.publish(subject, data)
+        except ValueError as error:
+            _log.warning("an announcement was left out: %s", error)
+        except NoAnswer as cause:
+            _log.debug("an announcement was lost: %s", cause)
+
+    async def _respond(self, reply_to: str, data: bytes, headers: dict[str, str]) -> None:
+        if not is_subject(reply_to):
+            return
+        # An error's text may quote anything.
+        headers = {
+            name: value.encode(errors="replace").decode() for name, value in headers.items() if is_header_name(name)
+        }
+        try:
+            self._check_message(reply_to, data, headers)
+        except ValueError as error:
+            data, headers = b"", {"Nats-Service-Error": str(error), "Nats-Service-Error-Code": "413"}
+        with suppress(NoAnswer):
+            await self._connection.publish(reply_to, data, headers=headers or None)
+
+    def _check_message(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
+        if not is_subject(subject):
+            raise ValueError(f"{subject[:80]!r} is not a subject")
+        size, limit = size_on_the_wire(data, headers), self._connection.client.max_payload
+        if size > limit:
+            raise ValueError(f"the message takes {size:,} bytes, over the server's max_payload of {limit:,}")
+
+    async def _info(self, stream: str) -> StreamInfo | None:
+        try:
+            return await self._api.call(f"STREAM.INFO.{stream}", {}, StreamInfo)
+        except Declined as declined:
+            if declined.failure.err_code != STREAM_NOT_FOUND:
+                raise
+            return None
+
+    async def _last_matching(self, stream: str, patterns: set[str]) -> int:
+        reads = (self._api.read_from_leader(stream, {"last_by_subj": pattern}) for pattern in patterns)
+        try:
+            return max(last.seq if last else 0 for last in await asyncio.gather(*reads))
+        except Declined as declined:
+            if declined.failure.err_code != STREAM_NOT_FOUND:
+                raise
+            return 0

@@ -1,0 +1,103 @@
+"""The NATS client, made safe for messages that anybody may have written.
+
+A server passes on any bytes as a subject or a header block. The library's reader stops for good on a subject that is
+not UTF-8 or holds a form feed, and on a header block that is cut short. Once stored, such a message would bring down
+the connection each time that a feed reached it. So messages are taken apart here, and all else is left to the library.
+"""
+
+import asyncio
+import re
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.protocol.parser import Parser
+
+_CRLF = b"\r\n"
+_VERSION = b"NATS/1.0"
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+
+
+class Message(Msg):
+    size: int
+    """What it counts for against the `max_bytes` of a pull."""
+    status: str | None
+    """From the header block's first line, where the server puts it. A header that is merely named Status is not it."""
+
+
+class _Headers(dict[str, str]):
+    __slots__ = ("size", "status")
+    size: int
+    status: str | None
+
+
+def is_header_name(text: str) -> bool:
+    return bool(_HEADER_NAME.fullmatch(text))
+
+
+def size_on_the_wire(data: bytes, headers: dict[str, str] | None) -> int:
+    """What the server holds against its `max_payload`. The library counts only the body."""
+    if not headers:
+        return len(data)
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return len(_VERSION) + 2 * len(_CRLF) + len(lines.encode()) + len(data)
+
+
+class _Reader(Parser):
+    def reset(self) -> None:
+        super().reset()
+        self._unread = bytearray()
+
+    async def parse(self, data: bytes = b"") -> None:
+        unread = self._unread
+        unread += data
+        while (line_end := unread.find(_CRLF)) >= 0:
+            line, start = bytes(unread[:line_end]), line_end + 2
+            if not line.startswith((b"MSG ", b"HMSG ")):
+                del unread[:start]
+                await super().parse(line + _CRLF)
+                continue
+            # MSG <subject> <sid> [reply] <size>, and HMSG has the size of the headers before the last.
+            verb, subject, sid, *rest = filter(None, line.split(b" "))
+            end = start + int(rest.pop())
+            if len(unread) < end + 2:
+                return
+            body_start = start + int(rest.pop()) if verb == b"HMSG" else start
+            headers, body = bytes(unread[start:body_start]), bytes(unread[body_start:end])
+            del unread[: end + 2]
+            await self.nc._process_msg(int(sid), subject, rest[0] if rest else b"", body, headers)
+
+
+class SturdyClient(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._ps = _Reader(self)
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        if not headers:
+            return None
+        first_line, _, lines = headers.partition(_CRLF)
+        parsed = _Headers(self._parse_header_lines(lines))
+        status, _, description = first_line[len(_VERSION) :].decode(errors="replace").strip().partition(" ")
+        parsed.size = len(headers)
+        parsed.status = status if status.isdecimal() else None
+        if parsed.status:
+            parsed.update(Status=status, Description=description)
+        return parsed
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Message:
+        message = Message(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, _sid=sid)
+        message.size = len(subject) + len(reply) + len(data)
+        message.status = None
+        if isinstance(headers, _Headers):
+            message.headers = dict(headers)
+            message.size += headers.size
+            message.status = headers.status
+        return message
+
+    async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
+        """The library's ping overtakes what is waiting to be written, and then `flush` proves nothing about that."""
+        self._pongs.append(future or asyncio.Future())
+        await self._send_command(b"PING\r\n")
+        await self._flush_pending()
