@@ -9,12 +9,17 @@ from callboard.spec.errors import Refused
 
 OLDEST_SERVER = (2, 10, 23)
 OLDEST_SERVER_TEXT = ".".join(map(str, OLDEST_SERVER))
+SMALLEST_MAX_PAYLOAD = 16 * 1024
 HOW_TO_GET_A_SERVER = (
     "get one with 'brew install nats-server', with 'apt install nats-server' (Debian 13 or later), "
     "or from https://github.com/nats-io/nats-server/releases"
 )
 
 _WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ServerTooOld(Refused):
+    """Its message gives the cause and then, after a semicolon, the way to upgrade."""
 
 
 class ServerAddress(Struct, frozen=True):
@@ -53,7 +58,7 @@ def redact(url: str) -> str:
 
 def check_server_version(version: tuple[int, ...], server: str) -> None:
     if version < OLDEST_SERVER:
-        raise Refused(
+        raise ServerTooOld(
             f"{server} is nats-server {'.'.join(map(str, version))}, which can lose acknowledged writes; "
             f"Callboard needs {OLDEST_SERVER_TEXT} or later: {HOW_TO_GET_A_SERVER}"
         )

@@ -59,7 +59,9 @@ class Connection:
     def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.on_change: set[Callable[[], None]] = set()
-        """Called when the connection is lost, and when it is back."""
+        """Called when the connection is lost or closed, and when it is back."""
+        self.on_denial: set[Callable[[str], None]] = set()
+        """Called with each of the server's complaints about permissions."""
         self.denial: str | None = None
         """The server's latest complaint about permissions. The request that caused it just goes unanswered."""
         self._loop = asyncio.get_running_loop()
@@ -132,6 +134,7 @@ class Connection:
             self._ticker.cancel()
         self._give_up_on_replies(self._requests_made, "the connection was closed")
         await hang_up(self.client)
+        self._tell_of_change()
 
     async def _take_reply(self, message: Message) -> None:
         reply = self._replies.get(message.subject)
@@ -156,6 +159,8 @@ class Connection:
     def _note_error(self, error: Exception) -> None:
         if "permissions violation" in str(error):
             self.denial = str(error).removeprefix("nats: ")
+            for callback in list(self.on_denial):
+                callback(self.denial)
         _log.debug("NATS client: %r", error)
 
     def _note_change(self) -> None:
@@ -165,6 +170,9 @@ class Connection:
             self._give_up_on_replies(self._requests_made, f"lost the connection to {self.address.redacted_url}")
         if self.client.is_closed and not self._replacing:
             self._replacing = asyncio.create_task(self._replace_client())
+        self._tell_of_change()
+
+    def _tell_of_change(self) -> None:
         for callback in list(self.on_change):
             callback()
 

@@ -11,7 +11,7 @@ A shelf is a stream or a key-value bucket, and a key is one of its subjects. Wit
 import asyncio
 from collections.abc import Callable
 
-from callboard.bus.address import ServerAddress
+from callboard.bus.address import SMALLEST_MAX_PAYLOAD, ServerAddress
 from callboard.bus.broker import FEW_ITEMS, Feed, Item, Shelf, Subscription, checked_key
 from callboard.bus.connection import Connection
 from callboard.bus.consumers import pull_page
@@ -23,7 +23,6 @@ from callboard.bus.streams import check_replicas, set_up, shelf_stream
 from callboard.bus.wire import Message
 from callboard.spec.errors import Refused
 
-_SMALLEST_MAX_PAYLOAD = 16 * 1024
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
@@ -32,11 +31,11 @@ _CONCURRENT_PAGES = 8
 async def connect(address: ServerAddress) -> "JetStreamBroker":
     """Raises `Unavailable` or `Refused` at once if that fails. Afterwards the connection mends itself until closed."""
     connection = await Connection.open(address)
-    if (max_payload := connection.client.max_payload) < _SMALLEST_MAX_PAYLOAD:
+    if (max_payload := connection.client.max_payload) < SMALLEST_MAX_PAYLOAD:
         await connection.close()
         raise Refused(
             f"the server at {address.redacted_url} has a max_payload of {max_payload} bytes; "
-            f"raise it to {_SMALLEST_MAX_PAYLOAD} or more"
+            f"raise it to {SMALLEST_MAX_PAYLOAD} or more"
         )
     return JetStreamBroker(connection)
 

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from callboard.bus.broker import NoAnswer, Subscription
+from callboard.bus.calls import Calls
 from callboard.bus.consumers import NS, open_consumer
 from callboard.bus.feed import Feeds
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
@@ -37,6 +38,7 @@ class JetStreamOutside:
         self._api = api
         self._connection = api.connection
         self._feeds = feeds
+        self._calls = Calls(api.connection)
         self.prefix = api.connection.address.prefix
         self.events_stream = events_stream(self.prefix).name
 
@@ -127,6 +129,15 @@ class JetStreamOutside:
             _log.warning("an announcement was left out: %s", error)
         except NoAnswer as cause:
             _log.debug("an announcement was lost: %s", cause)
+
+    async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
+        self._check_message(subject, data, headers)
+        await self._calls.publish(subject, data, headers)
+
+    async def request(self, subject: str, data: bytes, headers: dict[str, str]) -> tuple[bytes, dict[str, str]] | None:
+        self._check_message(subject, data, headers)
+        response = await self._calls.request(subject, data, headers)
+        return (response.data, response.headers or {}) if response else None
 
     async def _respond(self, reply_to: str, data: bytes, headers: dict[str, str]) -> None:
         if not is_subject(reply_to):

@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from callboard.bus.broker import Subscription
+from callboard.spec.activities import NatsAccess
 
 
 class Incoming(Struct, frozen=True, gc=False):
@@ -38,9 +39,8 @@ class IncomingFeed(Subscription, Protocol):
 Respond = Callable[[bytes, dict[str, str]], Awaitable[None]]
 
 
-class Outside(Protocol):
-    @property
-    def prefix(self) -> str: ...
+class Outside(NatsAccess, Protocol):
+    """A malformed stream name or subject raises ValueError; `subjects.py` has the checks."""
 
     @property
     def events_stream(self) -> str:

@@ -35,6 +35,24 @@ class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
     """If so, an attempt lost in a crash counts as failed and is not silently made again."""
 
 
+class NatsAccess(Protocol):
+    """The node's connection to its server.
+
+    A call raises ValueError if the message is too large, PermissionError if the server denies the subject, and
+    ConnectionError if the connection is lost, in which case the message may have arrived.
+    """
+
+    @property
+    def prefix(self) -> str:
+        """The first word of Callboard's own subjects."""
+
+    async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
+        """Returns once the server has it."""
+
+    async def request(self, subject: str, data: bytes, headers: dict[str, str]) -> tuple[bytes, dict[str, str]] | None:
+        """The response's body and headers, or None if nothing listens. It waits until it is cancelled."""
+
+
 class ActivityContext(Protocol):
     """What the node gives one attempt."""
 
@@ -52,6 +70,10 @@ class ActivityContext(Protocol):
     @property
     def cancelled(self) -> bool:
         """True once nobody waits for the result. Safe to read from a thread."""
+
+    @property
+    def nats(self) -> NatsAccess | None:
+        """None without a server."""
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         """A resource, such as a connection pool, opened once per node and closed when the node stops."""

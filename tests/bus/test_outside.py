@@ -236,3 +236,21 @@ async def test_closing_the_broker_stops_its_outside_feeds_and_subscriptions(serv
     await broker.close()
     await asyncio.gather(*asyncio.all_tasks() - before, return_exceptions=True)
     assert asyncio.all_tasks() == before
+
+
+async def test_a_denied_subject_fails_its_own_call_at_once_and_no_other(server_with, open_broker):
+    host = await server_with('authorization { users: [{user: u, password: p, permissions: {publish: "open"}}] }')
+    outside = (await open_broker(f"nats://u:p@{host}", provision=False)).outside
+    calls = [call(subject, b"", {}) for call in (outside.publish, outside.request) for subject in ("Shut", "open")]
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [PermissionError, type(None)] * 2
+
+
+async def test_a_publish_is_not_done_until_the_server_has_confirmed_it(link, open_broker, until):
+    outside = (await open_broker(link.url, provision=False)).outside
+    link.drop_first(rb"PONG")
+    publishing = asyncio.create_task(outside.publish("a", b"", {}))
+    await until(lambda: link.dropped)
+    link.cut()
+    with pytest.raises(ConnectionError):
+        await publishing

@@ -1,0 +1,164 @@
+"""`nats.publish` and `nats.request`: messages to any NATS client, over the node's own connection."""
+
+import json
+import re
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from callboard.activities.declaring import bad_input, declare
+from callboard.spec.activities import ActivityContext, NatsAccess, RetryPolicy, Terms
+from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.json_form import json_form
+
+PUBLISH = "nats.publish"
+REQUEST = "nats.request"
+
+_DEFAULT_PREFIX = "callboard"
+_ENGINE_WORDS = ("mail", "journal", "log", "ledger", "notice")
+_MAX_SUBJECT_BYTES = 2048
+_NOT_IN_A_SUBJECT = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_MESSAGE_ID = "Nats-Msg-Id"
+_BAD_REQUEST = 400
+
+_T = TypeVar("_T")
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    subject: str
+    data: Any = None
+    headers: dict[str, Any] = {}
+
+
+class Publication(Message, frozen=True, kw_only=True):
+    jetstream: bool = False
+
+
+class _Refusal(Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class _Ack(Struct):
+    stream: str = ""
+    seq: int = 0
+    duplicate: bool = False
+    error: _Refusal | None = None
+
+
+def _subject_fault(subject: str, prefix: str) -> str | None:
+    tokens = subject.split(".")
+    if _NOT_IN_A_SUBJECT.search(subject):
+        return "holds whitespace or a control character"
+    if "*" in subject or ">" in subject:
+        return "holds a wildcard"
+    if "" in tokens:
+        return "has an empty part"
+    if len(subject.encode()) > _MAX_SUBJECT_BYTES:
+        return f"is longer than {_MAX_SUBJECT_BYTES:,} bytes"
+    if subject.startswith("$"):
+        return "is one of the server's own"
+    if len(tokens) > 1 and tokens[0] == prefix and tokens[1] in _ENGINE_WORDS:
+        return "is one of Callboard's own"
+    return None
+
+
+def _header_text(activity: str, name: str, value: Any) -> str:
+    """An error never quotes the value: it may be a credential."""
+    if not _HEADER_NAME.fullmatch(name):
+        raise bad_input(activity, f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
+    plain = json_form(value)
+    if isinstance(plain, dict | list):
+        raise bad_input(activity, f"{name!r} in 'headers' must be text, a number or a boolean")
+    text = plain if isinstance(plain, str) else json.dumps(plain)
+    if _NOT_IN_A_HEADER.search(text):
+        raise bad_input(activity, f"{name!r} in 'headers' holds a line break or another control character")
+    return text
+
+
+def _prepare(activity: str, message: Message, context: ActivityContext) -> tuple[str, bytes, dict[str, str]]:
+    if fault := _subject_fault(message.subject, context.nats.prefix if context.nats else _DEFAULT_PREFIX):
+        raise bad_input(activity, f"the subject {message.subject[:80]!r} {fault}")
+    headers = {_MESSAGE_ID: context.key}
+    for name, value in message.headers.items():
+        if value is not None:
+            # The server knows the id under one spelling only.
+            headers[_MESSAGE_ID if name.lower() == "nats-msg-id" else name] = _header_text(activity, name, value)
+    text = json.dumps(json_form(message.data), separators=(",", ":"), ensure_ascii=False)
+    # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
+    return message.subject, text.encode(errors="backslashreplace"), headers
+
+
+async def _sent(activity: str, sending: Awaitable[_T]) -> _T:
+    try:
+        return await sending
+    except ValueError as error:
+        raise bad_input(activity, str(error)) from None
+    except PermissionError as error:
+        raise PermanentError(str(error), "PermissionError") from None
+
+
+async def _ask(
+    activity: str, nats: NatsAccess | None, subject: str, body: bytes, headers: dict[str, str]
+) -> tuple[bytes, dict[str, str]]:
+    if nats and (response := await _sent(activity, nats.request(subject, body, headers))):
+        return response
+    missing = "no stream takes" if activity == PUBLISH else "nothing answers on"
+    raise WorkflowError(f"{missing} {subject}" + ("" if nats else ": this run has no server"), "NoRespondersError")
+
+
+async def _publish(publication: Publication, context: ActivityContext) -> dict[str, Any] | None:
+    prepared = _prepare(PUBLISH, publication, context)
+    if publication.jetstream:
+        body, _ = await _ask(PUBLISH, context.nats, *prepared)
+        return _receipt(publication.subject, body)
+    if context.nats:
+        await _sent(PUBLISH, context.nats.publish(*prepared))
+    return None
+
+
+def _receipt(subject: str, body: bytes) -> dict[str, Any]:
+    try:
+        ack = msgspec.json.decode(body, type=_Ack)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        ack = _Ack()
+    if refusal := ack.error:
+        kind = PermanentError if refusal.code == _BAD_REQUEST else WorkflowError
+        detail = {"code": refusal.code, "err_code": refusal.err_code}
+        raise kind(f"JetStream refused {subject}: {refusal.description}", "JetStreamError", error_detail=detail)
+    # A replicated server answers with the sequence 0 while it has not decided.
+    if not (ack.stream and ack.seq):
+        raise WorkflowError(f"the answer on {subject} does not say that the message was stored", "JetStreamError")
+    return {"stream": ack.stream, "sequence": ack.seq, "duplicate": ack.duplicate}
+
+
+async def _request(request: Message, context: ActivityContext) -> Any:
+    body, given = await _ask(REQUEST, context.nats, *_prepare(REQUEST, request, context))
+    headers = {name.lower(): value for name, value in given.items()}
+    problem, code = headers.get("nats-service-error"), headers.get("nats-service-error-code")
+    if problem is None and code is None:
+        return _response_data(body)
+    detail = {"code": int(code) if code and re.fullmatch(r"[0-9]{1,9}", code) else code, "data": _response_data(body)}
+    raise WorkflowError(problem or f"{request.subject} answered with an error", "ServiceError", error_detail=detail)
+
+
+def _response_data(body: bytes) -> Any:
+    text = body.decode("utf-8-sig", errors="replace")
+    try:
+        return msgspec.json.decode(text) if text else None
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+_REPEATABLE = Terms()
+_AT_MOST_ONCE = Terms(RetryPolicy(max_attempts=1), unsafe_to_repeat=True)
+
+ACTIVITIES = (
+    declare(PUBLISH, Publication, lambda _: _REPEATABLE, _publish),
+    declare(REQUEST, Message, lambda _: _AT_MOST_ONCE, _request),
+)

@@ -1,0 +1,209 @@
+"""What a client can find out about its server, by asking things that change nothing."""
+
+import asyncio
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+import nats.errors
+from msgspec import Struct, field
+
+from callboard.bus.address import ServerAddress
+from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.calls import Calls
+from callboard.bus.connection import Connection
+from callboard.bus.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply
+from callboard.bus.streams import Stream, events_stream, fault_in, object_stream, shelf_stream
+from callboard.bus.wire import Message
+
+ANSWER_SEC = 5
+ROLL_CALL_SEC = 0.5
+_PROBE = "doctor-probe"
+_STREAM_OPERATIONS = ("STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET")
+
+_Reply = TypeVar("_Reply", bound=Reply)
+
+
+class _Limits(Struct):
+    max_storage: int = -1
+
+
+class Usage(Reply):
+    storage: int = 0
+    limits: _Limits = field(default_factory=_Limits)
+    tiers: "dict[str, Usage]" = {}
+
+
+class Peer(Struct):
+    name: str
+    current: bool = False
+
+
+class _Group(Struct):
+    name: str = ""
+    replicas: list[Peer] = []
+
+
+class _State(Struct):
+    bytes: int = 0
+
+
+class StreamReport(Reply):
+    config: dict[str, Any] = {}
+    state: _State = field(default_factory=_State)
+    cluster: _Group = field(default_factory=_Group)
+    ts: datetime | None = None
+
+
+class _Server(Struct):
+    name: str
+    time: datetime
+    cluster: str = ""
+    jetstream: bool = False
+
+
+class _Settings(Struct):
+    max_storage: int = 0
+    sync_always: bool = False
+
+
+class _ServerData(Struct):
+    config: _Settings | None = None
+    storage: int = 0
+
+
+class ServerReport(Struct):
+    server: _Server
+    data: _ServerData = field(default_factory=_ServerData)
+
+
+class Survey(Struct):
+    version: tuple[int, int, int]
+    max_payload: int
+    denied: list[str] = []
+    """Each reads like `publish to "<subject>"`."""
+    usage: Usage | None = None
+    jetstream_fault: str | None = None
+    streams: dict[str, StreamReport] = {}
+    missing_streams: list[str] = []
+    stream_faults: list[str] = []
+    servers: list[ServerReport] = []
+    """Those with JetStream that answered. Only the system account is told their settings."""
+    clock_offsets_sec: list[float] = []
+    """How far each server's clock is, at the least, ahead of ours."""
+
+
+async def survey(address: ServerAddress) -> Survey:
+    """Raises `Unavailable` or `Refused` if it cannot connect."""
+    connection = await Connection.open(address)
+    try:
+        return await _Surveyor(connection).run()
+    finally:
+        await connection.close()
+
+
+class _Surveyor:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._calls = Calls(connection)
+        self._api_prefix = JetStreamApi(connection).prefix
+        prefix = connection.address.prefix
+        self._store = [*(shelf_stream(prefix, shelf) for shelf in Shelf), object_stream(prefix)]
+        self._streams = [*self._store, events_stream(prefix)]
+        version = connection.client.connected_server_version
+        self._found = Survey((version.major, version.minor, version.patch), connection.client.max_payload)
+
+    async def run(self) -> Survey:
+        found = self._found
+        await self._try_permissions()
+        try:
+            found.usage = await self._ask("INFO", Usage)
+        except NoAnswer as cause:
+            found.jetstream_fault = str(cause)
+        else:
+            await asyncio.gather(*map(self._look_at, self._streams))
+        # Any account may ask for its own statistics, and so learn which servers there are and their clocks.
+        questions = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.ACCOUNT.PING.STATZ")
+        with_settings, without = await asyncio.gather(*map(self._roll_call, questions))
+        found.servers = [report for report in with_settings or without if report.server.jetstream]
+        return found
+
+    async def _try_permissions(self) -> None:
+        """The server checks a permission before it reads the message, so these are all made to be refused later."""
+        connection, prefix = self._connection, self._connection.address.prefix
+
+        async def ignore(_: Message) -> None:
+            return
+
+        def note(denial: str) -> None:
+            self._found.denied.append(re.sub(r"^.*violation for | \(sid .*$", "", denial))
+
+        connection.on_denial.add(note)
+        with suppress(NoAnswer, nats.errors.Error, OSError):
+            for subject in (f"_INBOX.{_PROBE}.*", f"{prefix}.notice.{_PROBE}", f"{prefix}.request.{_PROBE}.>"):
+                await (await connection.subscribe(subject, ignore)).stop()
+            await connection.publish(f"{prefix}.notice.{_PROBE}", b"")
+            for stream in self._store:
+                subject = stream.config["subjects"][0].replace(">", _PROBE)
+                await connection.publish(subject, b"", headers={"Nats-Expected-Stream": "no.such.stream"})
+            for stream in self._streams:
+                consumer = f"{stream.name}.{_PROBE}"
+                operations = [f"{operation}.{stream.name}" for operation in _STREAM_OPERATIONS]
+                operations += [f"CONSUMER.CREATE.{consumer}.{stream.subject_prefix}{_PROBE}"]
+                operations += [f"CONSUMER.MSG.NEXT.{consumer}", f"CONSUMER.DELETE.{consumer}"]
+                for operation in operations:
+                    await connection.publish(f"{self._api_prefix}.{operation}", b"not JSON")
+            await connection.client.flush(ANSWER_SEC)
+        connection.on_denial.discard(note)
+
+    async def _ask(self, operation: str, form: type[_Reply]) -> _Reply:
+        try:
+            async with asyncio.timeout(ANSWER_SEC):
+                message = await self._calls.request(f"{self._api_prefix}.{operation}", b"", {})
+            if message is None:
+                raise NoAnswer("it is not enabled, or has another domain")
+            reply = msgspec.json.decode(message.data, type=form)
+        except (OSError, msgspec.DecodeError) as error:
+            raise NoAnswer(str(error) or "it did not answer in time") from None
+        if reply.error and reply.error.err_code != STREAM_NOT_FOUND:
+            raise NoAnswer(reply.error.description)
+        return reply
+
+    async def _look_at(self, stream: Stream) -> None:
+        found, asked_at = self._found, datetime.now(UTC)
+        try:
+            report = await self._ask(f"STREAM.INFO.{stream.name}", StreamReport)
+        except NoAnswer as cause:
+            found.stream_faults.append(f"{stream.name} cannot be read: {cause}")
+            return
+        if report.error:
+            found.missing_streams.append(stream.name)
+            return
+        found.streams[stream.name] = report
+        if fault := fault_in(report.config, stream):
+            found.stream_faults.append(f"{stream.name} {fault}")
+        if report.ts:
+            self._note_clock(asked_at, report.ts)
+
+    async def _roll_call(self, subject: str) -> list[ServerReport]:
+        """Each server answers for itself, and nothing tells how many will."""
+        reports: list[ServerReport] = []
+        inbox, asked_at = self._connection.client.new_inbox(), datetime.now(UTC)
+
+        async def take(message: Message) -> None:
+            with suppress(msgspec.DecodeError):
+                reports.append(msgspec.json.decode(message.data, type=ServerReport))
+                self._note_clock(asked_at, reports[-1].server.time)
+
+        listener = await self._connection.subscribe(inbox, take)
+        with suppress(NoAnswer):
+            await self._connection.publish(subject, b'{"include_unused":true}' if "STATZ" in subject else b"", inbox)
+            await asyncio.sleep(ROLL_CALL_SEC)
+        await listener.stop()
+        return reports
+
+    def _note_clock(self, asked_at: datetime, theirs: datetime) -> None:
+        nearest = min(max(theirs, asked_at), datetime.now(UTC))
+        self._found.clock_offsets_sec.append((theirs - nearest).total_seconds())
