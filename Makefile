@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PACKAGE_TREE := build/lint
+
+.PHONY: demo test lint format clean
+
+demo: .venv/installed
+	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
+
+test: .venv/installed-dev
+	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto $(ARGS)
+
+# The source folders are one package only once installed, so mypy and import-linter get a tree of links to them.
+lint: .venv/installed-dev
+	"$(BIN)/ruff" check --extend-exclude build
+	"$(BIN)/ruff" format --check --exclude build --exclude '*.md'
+	rm -rf $(PACKAGE_TREE)/callboard
+	mkdir -p $(PACKAGE_TREE)/callboard
+	cd $(PACKAGE_TREE)/callboard && ln -s ../../../app/* $(addprefix ../../../,activities actors bus spec) .
+	cd $(PACKAGE_TREE) && "$(BIN)/mypy" --config-file ../../pyproject.toml -p callboard
+	cd $(PACKAGE_TREE) && "$(BIN)/lint-imports" --config ../../pyproject.toml --no-cache
+
+format: .venv/installed-dev
+	"$(BIN)/ruff" check --extend-exclude build --select I --fix
+	"$(BIN)/ruff" format --exclude build --exclude '*.md'
+
+clean:
+	rm -rf .venv .tools build dist *.egg-info
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed; name one with PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || \
+		{ echo "This Python cannot make environments; on Debian or Ubuntu: apt install python3-venv" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | .venv/bin/pip
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e .
+	touch $@
+
+# With a recent setuptools at hand, the tests can build the wheel without a network.
+.venv/installed-dev: pyproject.toml | .venv/bin/pip
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e '.[dev]' 'setuptools>=77'
+	touch $@ .venv/installed
