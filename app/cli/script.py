@@ -19,6 +19,8 @@ from callboard.spec import codec
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 
+_FORM = '; write one JSON object on each line, such as {"at": 5, "event_type": "approve"}'
+
 
 class ScriptedEvent(Struct, forbid_unknown_fields=True):
     at: Annotated[float, Meta(ge=0, le=1e10)] = 0
@@ -36,7 +38,9 @@ def read_script(path: Path) -> list[ScriptedEvent]:
     for number, line in enumerate(read_text(path, VALUE_SIZE).split("\n"), start=1):
         if not line.strip():
             continue
-        written = parse_json(line, str(path), number)
+        written = parse_json(line, str(path), number, _FORM)
+        if not isinstance(written, dict):
+            raise Refused(f"{path}:{number}: this is not an event{_FORM}")
         try:
             event, content = convert(written, ScriptedEvent), codec.to_payload(written)
         except (ValidationError, WorkflowError) as error:

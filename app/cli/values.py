@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,22 @@ from callboard.spec.limits import NESTING, VALUE_SIZE
 from callboard.spec.yaml_source import read_data
 
 
-def parse_json(text: str, place: str, first_line: int = 1) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice")
+    return mapping
+
+
+_decode_json = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def parse_json(text: str, file: str, line: int | None = None, hint: str = "") -> Any:
+    """`line` is where the text stands, if it is one line of the file. `hint` follows a syntax error."""
+    place = file if line is None else f"{file}:{line}"
     try:
-        return json.loads(text)
+        return _decode_json(text)
     except json.JSONDecodeError as error:
-        raise Refused(f"{place}:{error.lineno + first_line - 1}:{error.colno}: this is not JSON: {error.msg}") from None
+        raise Refused(f"{file}:{line or error.lineno}:{error.colno}: this is not JSON: {error.msg}{hint}") from None
     except RecursionError:
         raise Refused(NESTING.exceeded_by(f"{place}: the nesting")) from None
     except ValueError as error:
@@ -30,7 +42,10 @@ def read_value(argument: str | None, option: str) -> Any:
     if argument is None:
         return None
     if not argument.startswith("@"):
-        return parse_json(argument, option)
+        names_a_file = argument.lower().endswith((".json", ".yaml", ".yml"))
+        return parse_json(argument, option, hint=f"; to read that file, write @{argument}" if names_a_file else "")
+    if argument == "@":
+        raise Refused(f"{option}: a file's name must follow the @")
     path = Path(argument[1:])
     text = read_text(path, VALUE_SIZE)
     try:
