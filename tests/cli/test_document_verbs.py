@@ -1,0 +1,65 @@
+import json
+
+import jsonschema
+import pytest
+import yaml
+
+GOOD = "main: {task_name: greet, set: [{a: 1}]}"
+
+
+def test_validate_names_each_good_file_and_prints_no_result(cli):
+    done = cli("validate", cli.workflow(GOOD, "one"), cli.workflow(GOOD, "two"))
+    assert (done.code, done.out, done.err) == (0, "", "one.yaml: ok\ntwo.yaml: ok\n")
+
+
+def test_validate_reports_the_problems_of_all_files_with_place_and_fix(cli):
+    misspelt = cli.workflow("main:\n  wait_for: {event: {}, timout_sec: 1}", "one")
+    broken = cli.workflow("main:\n  set:\n    - a: '{{ 1 + }}'", "two")
+    first, second = cli("validate", misspelt, broken).refusal.splitlines()
+    assert first.startswith("one.yaml:3:25: ")
+    assert "did you mean 'timeout_sec'?" in first
+    assert second.startswith("two.yaml:4:")
+
+
+def test_a_warning_does_not_fail_validation(cli):
+    done = cli("validate", cli.workflow("main: {request: {target_workflow_id: other}}"))
+    assert done.code == 0
+    assert "warning" in done.err
+    assert "timeout_sec" in done.err
+
+
+def test_validate_knows_an_activity_only_with_its_file(cli):
+    flow = cli.workflow("main: {activity: {type: weigh}}")
+    code = cli.write("scales.py", "from callboard import activity\n@activity\ndef weigh(): ...")
+    assert "weigh" in cli("validate", flow).refusal
+    assert cli("validate", flow, "--with", code).code == 0
+
+
+def test_validating_a_folder_with_no_workflows_is_refused(cli):
+    (cli.folder / "empty").mkdir()
+    assert "no workflow" in cli("validate", "empty").refusal
+
+
+@pytest.mark.parametrize("verb", ["run", "validate", "graph"])
+def test_a_missing_or_invalid_file_is_refused_by_name(cli, verb):
+    assert "absent.yaml: No such file" in cli(verb, "absent.yaml").refusal
+    assert "flow.yaml:2:" in cli(verb, cli.workflow("main: {sett: []}")).refusal
+
+
+def test_graph_prints_mermaid_without_needing_the_activities(cli):
+    done = cli("graph", cli.workflow("main: {task_name: weigh-in, activity: {type: weigh}}"))
+    assert done.code == 0
+    assert "flowchart" in done.out
+    assert "weigh-in" in done.out
+
+
+def test_the_printed_schema_tells_a_good_document_from_a_bad_one(cli):
+    validator = jsonschema.Draft202012Validator(json.loads(cli("schema").out))
+    document = yaml.safe_load((cli.folder / cli.workflow(GOOD)).read_text())
+    assert validator.is_valid(document)
+    assert not validator.is_valid(document | {"main": {"sett": []}})
+
+
+def test_an_unknown_verb_or_option_is_refused(cli):
+    assert "launch" in cli("launch").refusal
+    assert "--fast" in cli("run", cli.workflow(GOOD), "--fast").refusal

@@ -1,0 +1,99 @@
+"""Finds the checkout's nats-server, and runs the command line as real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+_FETCHED_SERVER = Path(__file__).parent.parent / ".tools" / "nats-server"
+if _FETCHED_SERVER.is_file():
+    os.environ.setdefault("CALLBOARD_NATS_SERVER", str(_FETCHED_SERVER))
+
+
+class Command:
+    """One `callboard` process. What it prints goes to files, so that it can be read while the process runs."""
+
+    def __init__(self, arguments, folder, logs, environment, stderr):
+        self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "callboard", *map(str, arguments)],
+                cwd=folder,
+                env=os.environ | {"no_proxy": "127.0.0.1"} | environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=stderr or err,
+            )
+
+    @property
+    def out(self):
+        return self._out.read_text(encoding="utf-8")
+
+    @property
+    def err(self):
+        return self._err.read_text(encoding="utf-8")
+
+    @property
+    def code(self):
+        return self.process.wait()
+
+    @property
+    def output(self):
+        """The result of a run that must have completed."""
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def failure(self):
+        assert self.code == 1, self.err
+        assert "Traceback" not in self.err
+        return json.loads(self.out)
+
+    @property
+    def refusal(self):
+        assert self.code == 2, self.err
+        assert self.out == ""
+        assert "Traceback" not in self.err
+        return self.err
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class CommandLine:
+    def __init__(self, folder, logs):
+        self.folder = folder
+        self.commands = []
+        self._logs = logs
+
+    def write(self, name, text):
+        (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+        return name
+
+    def workflow(self, body, name="flow"):
+        """Writes a document whose header is line 1, so that a body's line numbers are as they look in the test."""
+        header = f"header: {{schema_version: 2.0.0, workflow_name: {name}}}\n"
+        return self.write(f"{name}.yaml", header + textwrap.dedent(body).removeprefix("\n"))
+
+    def start(self, *arguments, folder=None, stderr=None, **environment):
+        logs = self._logs / str(len(self.commands))
+        self.commands.append(Command(arguments, folder or self.folder, logs, environment, stderr))
+        return self.commands[-1]
+
+    def __call__(self, *arguments, **options):
+        command = self.start(*arguments, **options)
+        command.process.wait()
+        return command
+
+
+@pytest.fixture
+def cli(tmp_path, tmp_path_factory):
+    command_line = CommandLine(tmp_path, tmp_path_factory.mktemp("printed"))
+    yield command_line
+    for command in command_line.commands:
+        command.kill()
