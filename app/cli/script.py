@@ -20,6 +20,7 @@ from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 
 _FORM = '; write one JSON object on each line, such as {"at": 5, "event_type": "approve"}'
+_FIELDS = "an event may have at (a number of seconds after the start), topic, event_type, data, metadata and event_id"
 
 
 class ScriptedEvent(Struct, forbid_unknown_fields=True):
@@ -43,7 +44,9 @@ def read_script(path: Path) -> list[ScriptedEvent]:
             raise Refused(f"{path}:{number}: this is not an event{_FORM}")
         try:
             event, content = convert(written, ScriptedEvent), codec.to_payload(written)
-        except (ValidationError, WorkflowError) as error:
+        except ValidationError as error:
+            raise Refused(f"{path}:{number}: {error}; {_FIELDS}") from None
+        except WorkflowError as error:
             raise Refused(f"{path}:{number}: {error}") from None
         # The same line has the same id each time, so a run that is picked up again takes it once.
         repeats[content] = repeats.get(content, 0) + 1
