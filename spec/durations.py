@@ -2,9 +2,10 @@
 
 import math
 import re
-import reprlib
 from datetime import timedelta
 from decimal import Decimal
+
+from callboard.spec.wording import brief
 
 # Whole milliseconds, so that `9ms` is exactly 0.009.
 _MILLISECONDS = {
@@ -62,10 +63,10 @@ def _read(written: str) -> float:
     milliseconds = 0.0
     for number, unit in re.findall(_PART, text):
         if unit not in _MILLISECONDS:
-            raise _not_a_duration(written, f"the unit {reprlib.repr(unit)} is not one of {', '.join(_MILLISECONDS)}")
+            raise _not_a_duration(written, f"the unit {brief(unit)} is not one of {', '.join(_MILLISECONDS)}")
         milliseconds += float(number) * _MILLISECONDS[unit]
     return milliseconds / 1000
 
 
 def _not_a_duration(value: object, reason: str) -> ValueError:
-    return ValueError(f"{reprlib.repr(value)} is not a duration: {reason}")
+    return ValueError(f"{brief(value)} is not a duration: {reason}")

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from msgspec import Struct
 
+from callboard.spec.wording import message_of
+
 
 class CallboardError(Exception):
     """Anything Callboard reports on purpose. Its message is written for the user and needs no traceback."""
@@ -74,7 +76,7 @@ class WorkflowError(CallboardError):
         """Any exception as a workflow sees it: under the name of its class."""
         if isinstance(exception, WorkflowError):
             return exception
-        return cls(str(exception), type(exception).__name__)
+        return cls(message_of(exception), type(exception).__name__)
 
 
 class PermanentError(WorkflowError):

@@ -139,7 +139,9 @@ class Activity(Task, kw_only=True):
     policy: PolicyOverrides
     """The document's default policy, with the task's own laid over it."""
     async_topic: Value | None = None
-    """Present exactly when the task is in `async_mode`."""
+    """Present exactly when the task may be in `async_mode`."""
+    async_if: Value | None = None
+    """Whether it then is; true if left out."""
 
 
 class ByRef(Struct, frozen=True):
@@ -216,8 +218,9 @@ class WaitFor(Task, kw_only=True):
 
 
 class Checkpoint(Task, kw_only=True):
-    keep_context: bool = True
-    enforce: bool = False
+    keep_context: Value | None = None
+    """True if left out."""
+    enforce: Value | None = None
 
 
 class Join(Enum):

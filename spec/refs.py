@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.spec.errors import WorkflowError
+from callboard.spec.wording import brief
 
 _VERSION_PATTERN = re.compile(r"([0-9]{1,18}|\*)(\.([0-9]{1,18}|\*)){0,2}")
 
@@ -32,6 +33,10 @@ def version_order(version: str) -> tuple[int, ...]:
     return (*map(int, version.split(".")), 0, 0)[:3]
 
 
+def _as_text(part: Any) -> str:
+    return part if isinstance(part, str) else brief(part)
+
+
 def parse_ref(written: Any) -> Ref:
     """Read `[/namespace/][package/][version/]name`, or a mapping of `name`, `namespace` and `version`."""
     match written:
@@ -42,12 +47,13 @@ def parse_ref(written: Any) -> Ref:
             return Ref(name, namespace, "/".join(path) or None, version)
         case {"name": str(name), **rest} if rest.keys() <= {"namespace", "version"}:
             ref = parse_ref(name)
-            version = ref.version if rest.get("version") is None else str(rest["version"])
+            version = ref.version if rest.get("version") is None else _as_text(rest["version"])
             if version is not None and not _VERSION_PATTERN.fullmatch(version):
                 raise WorkflowError(f"{version!r} is no version pattern such as 2.1.0 or 2.*", "WorkflowSpecError")
-            namespace = str(rest["namespace"]) if rest.get("namespace") else ref.namespace
+            namespace = _as_text(rest["namespace"]) if rest.get("namespace") else ref.namespace
             return Ref(ref.name, namespace, ref.package, version)
     raise WorkflowError(
-        f"a ref is a path such as 'billing/2.*/invoice', or a mapping of name, namespace and version, not {written!r}",
+        "a ref is a path such as 'billing/2.*/invoice', or a mapping of name, namespace and version, "
+        f"not {brief(written)}",
         "WorkflowSpecError",
     )

@@ -12,8 +12,8 @@ from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
 from callboard.spec.codec import Payload
 
-# Far enough to mean never, and near enough for a datetime to hold.
-_LONGEST_WAIT_SEC = 1000 * 365 * 86400
+# Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
+_END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
 
 
 class Core:
@@ -59,7 +59,8 @@ class Core:
     def set_timer(self, delay_sec: float | None, callback: Callable[[], None]) -> Timer | None:
         if delay_sec is None:
             return None
-        timer = Timer(self.now_us + round(min(delay_sec, _LONGEST_WAIT_SEC) * 1e6), self.next_number())
+        delay_us = round(max(0, min(delay_sec * 1e6, _END_OF_TIME_US - self.now_us)))
+        timer = Timer(self.now_us + delay_us, self.next_number())
         self.timers.set(timer, callback)
         return timer
 

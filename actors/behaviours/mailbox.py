@@ -4,7 +4,8 @@ A new event is offered to those who listen, the longest waiting first. If none t
 machines read its topic and every one of them has passed over it: then it is dropped.
 """
 
-from bisect import bisect_left, bisect_right
+from array import array
+from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
@@ -49,29 +50,28 @@ class Reader(Protocol):
 
 
 class _Lane:
-    """The numbers of kept letters, ascending. Taken ones linger until they are half of all."""
+    """The numbers of kept letters, ascending, from `head` on. Taking one near either end costs next to nothing."""
 
-    __slots__ = ("head", "kept", "numbers")
+    __slots__ = ("head", "numbers")
 
     def __init__(self) -> None:
-        self.numbers: list[int] = []
+        self.numbers = array("q")
         self.head = 0
-        self.kept = 0
 
     def add(self, number: int) -> None:
-        index = bisect_left(self.numbers, number)
-        if index == len(self.numbers) or self.numbers[index] != number:
-            self.numbers.insert(index, number)
-        self.head = min(self.head, index)
-        self.kept += 1
+        insort(self.numbers, number, self.head)
 
-    def forget_one(self, letters: dict[int, Letter]) -> None:
-        self.kept -= 1
-        if len(self.numbers) > 2 * self.kept + 16:
-            self.numbers = [number for number in self.numbers if number in letters]
-            self.head = 0
-        while self.head < len(self.numbers) and self.numbers[self.head] not in letters:
+    def remove(self, number: int) -> None:
+        numbers, head = self.numbers, self.head
+        index = bisect_left(numbers, number, head)
+        if index - head < len(numbers) - index:
+            numbers[head + 1 : index + 1] = numbers[head:index]
             self.head += 1
+        else:
+            del numbers[index]
+        if 2 * self.head > len(numbers):
+            del numbers[: self.head]
+            self.head = 0
 
 
 def _keys(event: Event) -> tuple[_Key, ...]:
@@ -127,17 +127,15 @@ class Mailbox:
         lane = self._lanes.get((topic, event_type))
         if lane is not None:
             for index in range(bisect_right(lane.numbers, after, lane.head), len(lane.numbers)):
-                if (letter := self._letters.get(lane.numbers[index])) is not None:
-                    yield letter
+                yield self._letters[lane.numbers[index]]
 
     def take(self, letter: Letter) -> None:
         del self._letters[letter.number]
         for key in _keys(letter.event):
             lane = self._lanes[key]
-            if lane.kept == 1:
+            lane.remove(letter.number)
+            if not lane.numbers:
                 del self._lanes[key]
-            else:
-                lane.forget_one(self._letters)
 
     def pass_over(self, letter: Letter) -> None:
         """A reader has looked at a kept letter and has no use for it."""

@@ -8,7 +8,16 @@ from msgspec import structs
 from callboard.actors.behaviours.calls import Receiver, child_id
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import Note, Open, Send
-from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Cancel, Deliver, Event, Reply, Settled, Start
+from callboard.actors.behaviours.messages import (
+    CLIENT_CORRELATION,
+    Cancel,
+    Deliver,
+    Event,
+    Reply,
+    Settled,
+    Start,
+    printable,
+)
 from callboard.spec import codec
 from callboard.spec.codec import Payload
 from callboard.spec.errors import WorkflowError
@@ -87,7 +96,7 @@ class Post:
         if not isinstance(request, Mapping) or not all(isinstance(request.get(key), str) for key in _RETURN_ADDRESS):
             message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
             raise WorkflowError(message, "ReplyError")
-        correlation_id, to, topic = (request[key] for key in _RETURN_ADDRESS)
+        correlation_id, to, topic = (printable(request[key]) for key in _RETURN_ADDRESS)
         metadata["correlation_id"] = correlation_id
         reply = Reply(correlation_id, core.new_event(topic, event_type, data, codec.encode(metadata)))
         if to == core.id and not correlation_id.startswith(CLIENT_CORRELATION):

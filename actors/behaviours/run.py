@@ -172,6 +172,8 @@ class Run:
 
     def _fire_timers(self, until_us: int) -> None:
         """One at a time, because what the first one sets off may cancel the second."""
+        if self.interpreter.ready:  # Work that was cut short goes before the timers of this very instant.
+            until_us = min(until_us, self.core.now_us - 1)
         while self.core.timers.fire_next(until_us):
             self.interpreter.advance()
             if self.interpreter.outcome is not None or self.interpreter.ready:

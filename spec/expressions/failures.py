@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from callboard.spec.errors import WorkflowError
-from callboard.spec.expressions.formatting import without_addresses
+from callboard.spec.wording import message_of
 
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", "nil": "None", "datetime": "dt"}
 
@@ -12,7 +12,7 @@ def failure(exception: Exception) -> WorkflowError:
     if isinstance(exception, WorkflowError):
         return exception
     hint = _hint(exception)
-    return WorkflowError(without_addresses(str(exception)) + (f"; {hint}" if hint else ""), type(exception).__name__)
+    return WorkflowError(message_of(exception) + (f"; {hint}" if hint else ""), type(exception).__name__)
 
 
 def _hint(exception: Exception) -> str | None:

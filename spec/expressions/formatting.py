@@ -7,15 +7,11 @@ from typing import Any
 
 from callboard.spec.expressions.budget import charge_text
 from callboard.spec.expressions.clock import strftime
+from callboard.spec.wording import without_addresses
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _PERCENT_FIELD = re.compile(r"%(?:\([^()]*\))?[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?[hlL]?(.?)")
 _PLAIN = frozenset({str, int, float, bool, type(None), list, dict})
-
-
-def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
 
 
 def printable(value: Any) -> Any:

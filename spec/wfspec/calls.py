@@ -76,6 +76,7 @@ class CallCompiler:
             arguments=arguments,
             policy=self.default_policy | own_policy,
             async_topic=(topic or constant("default")) if options and options.async_mode else None,
+            async_if=self.reader.optional(options, "async_mode"),
         )
 
     def check_unused_options(self, options: models.ActivityOptions) -> None:

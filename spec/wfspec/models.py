@@ -1,7 +1,6 @@
 """The shape of a wfspec document. Both the shape check and the JSON Schema are derived from these models."""
 
 # msgspec gives each instance its own copy of an empty default.
-# ruff: noqa: RUF012
 
 from typing import Annotated, Any, Literal
 
@@ -68,8 +67,8 @@ ExecuteMode = Annotated[Literal["sequential", "parallel"], about("One after anot
 JoinType = Annotated[Literal["all", "any"], about("In parallel: wait for all, or take the first success.")]
 Topic = Annotated[str | None, about("The channel of the event; `default` if left out.")]
 Description = Annotated[str | None, about("For readers; it has no effect.")]
-KeepContext = Annotated[bool, about("Carry the context over. If false, it is built again from the input.")]
-Enforce = Annotated[bool, about("Really restart. History is unlimited, so without this nothing happens.")]
+_KEEP_CONTEXT = about("Carry the context over. If false, it is built again from the input.")
+_ENFORCE = about("Really restart. History is unlimited, so without this nothing happens.")
 TimerAttempts = Annotated[Count, about("How often the timer fires before its `.final` event; 0 is without end.")]
 
 
@@ -95,7 +94,7 @@ class ActivityOptions(Model):
     execute_locally: Annotated[Flag | None, about("Accepted, and has no effect.")] = None
     enable_cache: Annotated[Flag | None, about("Accepted, but results are not cached.")] = None
     cache_policy: Annotated[CachePolicy | None, about("Accepted, but results are not cached.")] = None
-    async_mode: Annotated[bool, about("Give a token at once; the result comes as an event of that type.")] = False
+    async_mode: Annotated[Flag, about("Give a token at once; the result comes as an event of that type.")] = False
     async_event_topic: Topic = None
 
 
@@ -194,8 +193,8 @@ class WaitFor(Model):
 
 
 class Checkpoint(Model):
-    serialize_context: KeepContext = True
-    enforce: Enforce = False
+    serialize_context: Annotated[Flag, _KEEP_CONTEXT] = True
+    enforce: Annotated[Flag, _ENFORCE] = False
 
 
 class Timer(Model):
@@ -209,9 +208,9 @@ class CheckpointPolicy(Model):
 
     timeout_sec: Annotated[PositiveSeconds | None, about("Restart after this long in the state.")] = None
     event_count: Annotated[PositiveCount | None, about("Restart after this many events in the state.")] = None
-    serialize_context: KeepContext = True
+    serialize_context: Annotated[bool, _KEEP_CONTEXT] = True
     auto_resume: Annotated[bool, about("Go on in this state, and not in the initial one.")] = True
-    enforce: Enforce = False
+    enforce: Annotated[bool, _ENFORCE] = False
 
 
 class State(Model):

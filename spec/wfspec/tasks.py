@@ -128,7 +128,11 @@ class TaskCompiler:
         return program.WaitFor(**common, event=event, timeout_sec=self.reader.optional(written, "timeout_sec"))
 
     def checkpoint(self, written: models.Checkpoint, common: Common) -> program.Checkpoint:
-        return program.Checkpoint(**common, keep_context=written.serialize_context, enforce=written.enforce)
+        return program.Checkpoint(
+            **common,
+            keep_context=self.reader.optional(written, "serialize_context"),
+            enforce=self.reader.optional(written, "enforce"),
+        )
 
     def container(
         self, children: list[models.Task], props: models.Props | None, common: Common, inner: Setting

@@ -12,6 +12,7 @@ from callboard.spec.activities import DELAY, NOW, RetryPolicy
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
 from callboard.spec.program import Activity, Child
+from callboard.spec.wording import brief
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 
@@ -35,7 +36,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
                 work = self._on_the_clock(task.activity_type, given)
             else:
                 work = Execute(task.activity_type, codec.checked_payload(given), terms.unsafe_to_repeat)
-            if task.async_topic is not None:
+            if task.async_topic is not None and fields.flag(task.async_if, scope, True):
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
                 token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
                 self.run.calls.start(work, policy, Announcement(topic, token, task.activity_type, task.name))
@@ -65,7 +66,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
         duration = given.pop("duration", None) if activity_type == DELAY else None
         try:
             if given:
-                raise ValueError(f"{activity_type} has no input field {next(iter(given))!r}")
+                raise ValueError(f"{activity_type} has no input field {brief(next(iter(given)))}")
             seconds = None if duration is None else parse_duration(duration)
         except ValueError as error:
             return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))

@@ -7,24 +7,32 @@ from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step, Unw
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, as_datetime
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, as_datetime
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.codec import Payload
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Child, Emit, Message, Request, WaitFor
+from callboard.spec.program import Child, Emit, Entity, Message, Request, WaitFor
+
+_UNSTARTABLE = ("WorkflowSpecError", "RecursionError")
 
 
 def until(timer: Timer | None) -> str:
     return "" if timer is None else f", until {as_datetime(timer.due_us):%F %T} UTC"
 
 
-def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, dict[Any, Any]]:
+def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, Any]:
     return (
         fields.text("event_type", message.event_type, scope, None),
         codec.to_payload(fields.value_of(message.data, scope)),
-        fields.mapping("metadata", fields.value_of(message.metadata, scope)),
+        fields.value_of(message.metadata, scope),
     )
+
+
+def _correlated_content(message: Message, scope: Scope) -> tuple[str | None, Payload, dict[Any, Any]]:
+    """The metadata of a request or a reply gains keys, so it has to be a mapping."""
+    event_type, data, metadata = _content(message, scope)
+    return event_type, data, fields.mapping("metadata", metadata)
 
 
 class PostFrame(Frame[Emit | Request | Child, PostState]):
@@ -52,6 +60,8 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         return self.state.target if isinstance(self.task, Child) else value
 
     def recover(self, unwinding: Unwinding) -> Step:
+        if self.state.unstartable is not None:
+            raise self.state.unstartable.error()
         if self.state.suppress_error and getattr(unwinding, "error_type", None) == "EventDeliveryError":
             self.run.core.warn(f"{self.task.label}: {unwinding}")
             return None
@@ -69,12 +79,12 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
     def _emit(self, task: Emit) -> Step:
         scope, state, core, post = self.scope, self.state, self.run.core, self.run.post
         if task.reply_to is not None:
-            post.reply(task.reply_to.evaluate(scope, {}), *_content(task.message, scope))
+            post.reply(task.reply_to.evaluate(scope, {}), *_correlated_content(task.message, scope))
             return None
-        state.suppress_error = bool(fields.value_of(task.suppress_error, scope))
+        state.suppress_error = fields.flag(task.suppress_error, scope)
         topic = fields.text("topic", task.message.topic, scope, DEFAULT_TOPIC)
         event_type, data, metadata = _content(task.message, scope)
-        event = core.new_event(topic, event_type, data, codec.checked_payload(metadata))
+        event = core.new_event(topic, event_type, data, codec.to_payload({} if metadata is None else metadata))
         target = fields.run_id(task.target, scope)
         if task.entity is not None and not target:
             raise fields.misfit("target_workflow_id", "the entity's id", target, "EventDeliveryError")
@@ -85,9 +95,19 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         if task.entity is None:
             state.operation = post.send(target, event, self._answered)
         else:
-            start = children.prepare_start(task.entity.source, task.entity.arguments, {}, (event,), scope, core)
-            state.operation = post.start_entity(target, start, self._answered, detached=task.entity.detached)
+            state.operation = self._send_to_entity(task.entity, event)
         return WAIT
+
+    def _send_to_entity(self, entity: Entity, event: Event) -> int:
+        state, post = self.state, self.run.post
+        try:
+            start = children.prepare_start(entity.source, entity.arguments, {}, (event,), self.scope, self.run.core)
+        except WorkflowError as error:
+            if error.error_type not in _UNSTARTABLE:
+                raise
+            state.unstartable = Failure.of(error)
+            return post.send(state.target, event, self._answered)
+        return post.start_entity(state.target, start, self._answered, detached=entity.detached)
 
     def _request(self, task: Request) -> None:
         scope, state = self.scope, self.state
@@ -95,7 +115,7 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         if target is None:
             raise fields.misfit("target_workflow_id", "a run's id", None, "EventDeliveryError")
         topic = fields.text("topic", task.message.topic, scope, DEFAULT_TOPIC)
-        content = _content(task.message, scope)
+        content = _correlated_content(task.message, scope)
         reply_topic = fields.text("reply_topic", task.reply_topic, scope, REPLY_TOPIC)
         timeout_sec = fields.seconds("timeout_sec", task.timeout_sec, scope)
         state.target = target
@@ -160,6 +180,7 @@ class WaitFrame(Frame[WaitFor, WaitState]):
 
     def _if_wanted(self, letter: Letter) -> dict[str, Any] | None:
         assert self.task.event is not None
+        self.run.budget -= 1  # A turn that searched a full mailbox at every task would be a very long one.
         event, condition = letter.event.as_mapping(), self.task.event.condition
         return event if condition is None or condition.evaluate(self.scope, {"event": event}) else None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from reprlib import repr as brief
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -15,8 +14,10 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program import Arguments, PolicyOverrides, Value
 from callboard.spec.values import keep
+from callboard.spec.wording import brief
 
 _Default = TypeVar("_Default")
+_LONGEST_ID_BITS = 1024
 
 
 def misfit(field: str, wanted: str, value: Any, error_type: str = "TypeError") -> WorkflowError:
@@ -27,12 +28,17 @@ def value_of(value: Value | None, scope: Scope) -> Any:
     return None if value is None else value.evaluate(scope, {})
 
 
+def flag(value: Value | None, scope: Scope, default: bool = False) -> bool:
+    given = value_of(value, scope)
+    return default if given is None else bool(given)
+
+
 def as_text(field: str, value: Any, default: _Default) -> str | _Default:
     if value is None:
         return default
     if isinstance(value, str):
         return value if value.isascii() else printable(value)
-    if type(value) is int:  # An id or a code that came as a number.
+    if type(value) is int and value.bit_length() <= _LONGEST_ID_BITS:  # An id or a code that came as a number.
         return str(value)
     raise misfit(field, "text", value)
 

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.interpreter.frame import Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, Step, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
 from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, SequenceState
 from callboard.spec.errors import WorkflowError
@@ -21,7 +22,9 @@ def loop_items(loop: Loop, scope: Scope) -> Sequence[Any]:
         iterator = iter(written)
     except TypeError:
         raise fields.misfit("loop.in", "something to iterate over", written, "LoopTypeError") from None
-    items: list[Any] = keep(iterator)
+    except ValueError as error:  # A closed StringIO.
+        raise WorkflowError.of(error) from None
+    items: list[Any] = keep(chain(iterator))  # A file is its own iterator, and cannot be stored.
     return items
 
 
@@ -88,7 +91,7 @@ class LoopFrame(Frame[Loop, SequenceState]):
             if unwinding.kind == "break":
                 return self.state.results
             if unwinding.kind == "continue":
-                return self.resume(None)
+                return AGAIN
         raise unwinding
 
 

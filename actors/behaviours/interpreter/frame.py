@@ -89,6 +89,7 @@ class Frame(Generic[TaskT, StateT]):
         """It is over, in whatever way: give up all that it still waits for."""
 
     def branches(self) -> Iterable[Fiber]:
+        """The fibers that it has started, which are cancelled with it."""
         return ()
 
     def waits_for(self) -> str | None:

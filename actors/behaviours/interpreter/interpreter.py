@@ -9,7 +9,7 @@ Frames keep their data in the structs of `stored.py`. All else, such as scopes a
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from callboard.actors.behaviours.calls import Calls
@@ -83,7 +83,7 @@ class Interpreter:
 
     def stop(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        self.cancel(self.main)
+        self.cancel([self.main])
         self.ready.clear()
 
     def advance(self) -> None:
@@ -106,13 +106,26 @@ class Interpreter:
             fiber.is_ready = True
             self.ready.appendleft(fiber)
 
-    def cancel(self, fiber: Fiber) -> None:
-        self._unwind_to(fiber, None)
-        fiber.is_ready = False
+    def cancel(self, fibers: Iterable[Fiber], survivor: Frame[Any, Any] | None = None) -> None:
+        """Release their frames, down to `survivor`, and those of all the fibers that they started."""
+        doomed, letters = list(fibers), []
+        for fiber in doomed:  # It grows: parallel work can be nested deeper than Python's stack.
+            frames = fiber.frames
+            while frames and frames[-1] is not survivor:
+                doomed += frames[-1].branches()
+                frames.pop().release()
+            if not frames:
+                fiber.is_ready = False
+            if fiber.letter is not None:
+                letters.append(fiber.letter)
+                fiber.letter = None
+        # Only now, so that no wait or machine that is about to go looks at one.
+        for letter in sorted(letters, key=lambda letter: letter.number):
+            self.core.mailbox.offer(letter)
 
     def interrupt(self, frame: Frame[Any, Any], error: WorkflowError) -> None:
         """Cancel whatever the frame is running, and fail it."""
-        self._unwind_to(frame.fiber, frame)
+        self.cancel([frame.fiber], survivor=frame)
         self.wake(frame.fiber, error)
 
     def fibers(self) -> Iterator[tuple[Fiber | None, Fiber]]:
@@ -123,14 +136,6 @@ class Interpreter:
             if fiber.frames:
                 yield parent, fiber
                 pending.extend((fiber, branch) for branch in fiber.frames[-1].branches())
-
-    def _unwind_to(self, fiber: Fiber, survivor: Frame[Any, Any] | None) -> None:
-        frames = fiber.frames
-        while frames and frames[-1] is not survivor:
-            frames.pop().release()
-        if (letter := fiber.letter) is not None:
-            fiber.letter = None
-            self.core.mailbox.offer(letter)
 
     def _take_turn(self, fiber: Fiber) -> bool:
         """False if the budget ran out first."""
@@ -189,8 +194,8 @@ class Interpreter:
                 if not is_disarmed:
                     raise _raised_by(task, scope)
             elif type(task) is Checkpoint:
-                if task.enforce and scope.activation.restart is not None:
-                    raise Signal("restart", task.keep_context)
+                if scope.activation.restart is not None and fields.flag(task.enforce, scope):
+                    raise Signal("restart", fields.flag(task.keep_context, scope, True))
             else:
                 frame_type, state_type = _kind_of(task)
                 fiber.frames.append(frame_type(self, fiber, task, scope, state_type()))
@@ -272,7 +277,11 @@ class Interpreter:
 
 def _raised_by(task: Raise, scope: Scope) -> Unwinding:
     message = "" if task.message is None else keep(task.message.evaluate(scope, {}))
+    try:
+        text = str(message)
+    except ValueError as error:  # A number with too many digits.
+        return WorkflowError.of(error)
     if task.signal != "error":
-        return Signal(task.signal, str(message))
+        return Signal(task.signal, text)
     error_type = fields.text("error_type", task.error_type, scope, None)
-    return WorkflowError(str(message), error_type, error_detail=None if isinstance(message, str) else message)
+    return WorkflowError(text, error_type, error_detail=None if isinstance(message, str) else message)

@@ -185,6 +185,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         return Verdict.TAKE
 
     def _choose(self, event: dict[str, Any]) -> Transition | None:
+        self.run.budget -= 1
         self.state.variables["event"] = event
         current, event_type = self.current, event["event_type"]
         chosen, matched = None, False

@@ -71,11 +71,6 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         if not self.running and state.started == self.total:
             self._decide(self._results() if state.last_failure is None else state.last_failure.error())
 
-    def release(self) -> None:
-        for fiber in self.running.values():
-            self.run.cancel(fiber)
-        self.running.clear()
-
     def branches(self) -> Iterable[Fiber]:
         return self.running.values()
 
@@ -84,7 +79,8 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         return None if self.task.join is Join.ANY else [results[index] for index in sorted(results)]
 
     def _decide(self, outcome: Any) -> None:
-        self.release()
+        self.run.cancel(self.running.values())
+        self.running.clear()
         self.state.started = self.total
         self.run.wake_first(self.fiber, outcome)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from callboard.actors.behaviours.interpreter import children, fields
-from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Signal, Step, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Activation, Scope
 from callboard.actors.behaviours.interpreter.stored import InlineState, MainState
 from callboard.actors.behaviours.interpreter.writes import perform
@@ -14,6 +14,7 @@ from callboard.spec import codec
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.program import CallFunction, Child, Routine, Task, is_reserved
 from callboard.spec.values import keep
+from callboard.spec.wording import brief
 
 
 def _fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, observer: Observer) -> None:
@@ -27,7 +28,7 @@ def _fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, obse
         if name not in given:
             context[name] = keep(default)
     for name, value in given.items():
-        if not is_reserved(key := str(name)):
+        if not is_reserved(key := name if isinstance(name, str) else brief(name)):
             context[key] = value
 
 
@@ -71,6 +72,9 @@ class MainFrame(Frame[Task, MainState]):
         return self.routine.main
 
     def resume(self, value: Any) -> Step:
+        if self.state.is_restarting:
+            self.state.is_restarting = False
+            return self.routine.main
         return self._complete(None)
 
     def recover(self, unwinding: Unwinding) -> Step:
@@ -83,7 +87,8 @@ class MainFrame(Frame[Task, MainState]):
             self._restart(unwinding.argument)
         except WorkflowError as error:
             return self.recover(error)
-        return self.routine.main
+        self.state.is_restarting = True
+        return AGAIN
 
     def _complete(self, terminated: Signal | None) -> Step:
         try:

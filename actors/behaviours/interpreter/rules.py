@@ -4,6 +4,7 @@ A resolver, a task value or an action may wait, so the search cannot live on Pyt
 small piece of it, and `RulesState` says where to go on.
 """
 
+import sys
 from heapq import heappop, heappush
 from typing import Annotated, Any, Literal
 
@@ -44,7 +45,7 @@ class RulesFrame(Frame[Rules, RulesState]):
         except ValidationError as error:
             raise WorkflowError(f"rules_engine.input: {error}", "ValueError") from None
         state.facts = settings.facts
-        state.terminate_facts, state.max_cycles = settings.terminate_facts, settings.max_iterations
+        state.terminate_facts, state.max_cycles = settings.terminate_facts, min(settings.max_iterations, sys.maxsize)
         if settings.run_mode == "backward":
             state.goals = [*(name for name, value in state.facts.items() if value is None), *state.terminate_facts]
         else:
@@ -92,6 +93,7 @@ class RulesFrame(Frame[Rules, RulesState]):
             what = f"rule {self.task.rules[state.firing].id!r}"
         self.run.core.warn(f"{what} failed with {unwinding.error_type}: {unwinding.error_message}")
         state.firing = state.resolving = None
+        self.run.machine_failed = False
         return AGAIN
 
     def release(self) -> None:
@@ -170,8 +172,12 @@ class RulesFrame(Frame[Rules, RulesState]):
         return {alias: facts.get(fact) for fact, alias in rule.facts.items()}
 
     def _holds(self, rule: Rule) -> bool:
+        self.run.budget -= 1
         try:
-            return bool(rule.condition.evaluate(self.scope.alone(), self._premises(rule)))
+            premises = self._premises(rule)
+            if rule.condition.mutated != frozenset():  # A change in place would make no rule due.
+                premises = keep(premises)
+            return bool(rule.condition.evaluate(self.scope.alone(), premises))
         except WorkflowError as error:
             self.run.core.warn(f"rule {rule.id!r} counts as false: {error.error_type}: {error.error_message}")
             return False

@@ -10,6 +10,9 @@ from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.codec import Packed, Payload
 
+Name = Any
+"""Text that came as data. If it is not valid Unicode it is stored as an extension, which `str` would refuse."""
+
 
 class Stored(Packed, array_like=True):
     pass
@@ -19,9 +22,10 @@ class MainState(Stored, tag="main"):
     program: ProgramRef
     lineage: Lineage
     input: Payload
-    context: dict[str, Any] = {}
+    context: dict[Name, Any] = {}
     variables: dict[str, Any] = {}
     restarted: bool = False
+    is_restarting: bool = False
 
 
 class InlineState(Stored, tag="inline"):
@@ -29,7 +33,7 @@ class InlineState(Stored, tag="inline"):
 
     program: ProgramRef | None = None
     info: dict[str, Any] = {}
-    context: dict[Any, Any] = {}
+    context: dict[Name, Any] = {}
     variables: dict[str, Any] = {}
 
 
@@ -74,6 +78,8 @@ class PostState(Stored, tag="post"):
     target: str = ""
     timer: Timer | None = None
     suppress_error: bool = False
+    unstartable: Failure | None = None
+    """Why the entity could not be started, which matters only if it is not running."""
 
 
 class WaitState(Stored, tag="wait"):
@@ -111,7 +117,7 @@ class MachineState(Stored, tag="machine"):
 class Proof(Stored):
     """A fact being proved, and how far that has come."""
 
-    fact: str
+    fact: Name
     rule: int = 0
     premise: int = 0
 
@@ -120,7 +126,7 @@ class RulesState(Stored, tag="rules"):
     facts: dict[Any, Any] = {}
     derived: dict[str, Any] = {}
     variables: dict[str, Any] = {}
-    terminate_facts: list[str] = []
+    terminate_facts: list[Name] = []
     max_cycles: int = 0
     # Forward: the rules that are due.
     this_cycle: list[int] = []
@@ -129,7 +135,7 @@ class RulesState(Stored, tag="rules"):
     """The last rule looked at, while a cycle is under way."""
     cycles: int = 0
     # Backward.
-    goals: list[str] | None = None
+    goals: list[Name] | None = None
     goals_tried: int = 0
     proofs: list[Proof] = []
     fired: dict[int, None] = {}
