@@ -38,7 +38,6 @@ clean:
 	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e .
 	touch $@
 
-# With a recent setuptools at hand, the tests can build the wheel without a network.
 .venv/installed-dev: pyproject.toml | .venv/bin/pip
-	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e '.[dev]' 'setuptools>=77'
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e '.[dev]'
 	touch $@ .venv/installed

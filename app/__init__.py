@@ -7,32 +7,48 @@ if TYPE_CHECKING:
     from callboard.activities.functions import activity as activity
     from callboard.activities.retry import Retry as Retry
     from callboard.actors.runtime.status import RunStatus as RunStatus
+    from callboard.actors.runtime.status import RunSummary as RunSummary
     from callboard.client import Board as Board
-    from callboard.client import Run as Run
+    from callboard.dead_letters import DeadLetter as DeadLetter
+    from callboard.handle import Run as Run
+    from callboard.history import HistoryItem as HistoryItem
+    from callboard.hosting import connect as connect
     from callboard.hosting import memory as memory
+    from callboard.hosting import serve as serve
     from callboard.spec.errors import AlreadyStarted as AlreadyStarted
     from callboard.spec.errors import CallboardError as CallboardError
     from callboard.spec.errors import InvalidDocument as InvalidDocument
+    from callboard.spec.errors import NoSuchRun as NoSuchRun
     from callboard.spec.errors import PermanentError as PermanentError
     from callboard.spec.errors import Refused as Refused
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
+    from callboard.trigger_lag import TriggerStatus as TriggerStatus
+    from callboard.upgrades import UpgradeReport as UpgradeReport
 
 # Imported on first use, so that a file of activities does not load the engine, nor `validate` the NATS client.
 _HOMES = {
     "AlreadyStarted": "spec.errors",
     "Board": "client",
     "CallboardError": "spec.errors",
+    "DeadLetter": "dead_letters",
+    "HistoryItem": "history",
     "InvalidDocument": "spec.errors",
+    "NoSuchRun": "spec.errors",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
     "Retry": "activities.retry",
-    "Run": "client",
+    "Run": "handle",
     "RunStatus": "actors.runtime.status",
+    "RunSummary": "actors.runtime.status",
+    "TriggerStatus": "trigger_lag",
     "Unavailable": "spec.errors",
+    "UpgradeReport": "upgrades",
     "WorkflowError": "spec.errors",
     "activity": "activities.functions",
+    "connect": "hosting",
     "memory": "hosting",
+    "serve": "hosting",
 }
 
 if not TYPE_CHECKING:

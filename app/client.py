@@ -1,126 +1,195 @@
 """The Python client. It is the same object whether the engine is in memory, in this process or across a network."""
 
+# The arguments `input` and `id` and the method `list` have the names that users expect.
+# ruff: noqa: A002
+
 import asyncio
+import builtins
 import os
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
-from msgspec import msgpack
-
-from callboard.actors.behaviours.messages import (
-    CLIENT_CORRELATION,
-    DEFAULT_TOPIC,
-    REPLY_TOPIC,
-    Cancel,
-    Deliver,
-    Event,
-    Failure,
-    Lineage,
-    printable,
-)
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import Failure, Lineage, Start
+from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.index import read_index
 from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library, Publication
 from callboard.actors.runtime.line import Line
-from callboard.actors.runtime.mail import Answer, Inspect, Launch, Resume, Watch
-from callboard.actors.runtime.status import RunStatus
+from callboard.actors.runtime.mail import ROUTER, Answer, Route, Watch
+from callboard.actors.runtime.records import Row, RunState
+from callboard.actors.runtime.routing import TO_BE_LOOKED_UP
+from callboard.actors.runtime.status import RunSummary
+from callboard.bus.store import Store
+from callboard.calls import checked_id, flush, payload_of, value_of
+from callboard.dead_letters import DeadLetters
+from callboard.handle import Run, new_event
+from callboard.offered import offer, offered
 from callboard.sources import PathLike, Sources
 from callboard.spec import codec
+from callboard.spec.activities import ActivityType
 from callboard.spec.codec import EMPTY_MAPPING, Payload
-from callboard.spec.errors import AlreadyStarted, Refused, WorkflowError
-from callboard.spec.limits import RUN_ID_LENGTH
+from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.refs import Ref, parse_ref
+from callboard.trigger_lag import TriggerStatus, trigger_statuses
+from callboard.upgrades import UpgradeReport, move_runs
 
-_decode_status = msgpack.Decoder(RunStatus).decode
 
-
-def _payload(what: str, value: Any) -> Payload:
+def _ref(workflow: object) -> Ref:
     try:
-        return codec.to_payload(value)
+        return workflow if isinstance(workflow, Ref) else parse_ref(workflow)
     except WorkflowError as error:
-        raise Refused(f"{what}: {error}") from None
-
-
-def _checked_id(run_id: object) -> str:
-    if not isinstance(run_id, str) or not run_id or printable(run_id) != run_id:
-        raise Refused(f"a run's id must be text and not empty, not {run_id!r}")
-    if len(run_id) > RUN_ID_LENGTH.value:
-        raise Refused(RUN_ID_LENGTH.exceeded_by("the run's id"))
-    return run_id
-
-
-def _value_of(answer: Answer) -> Payload:
-    failure = answer.failure
-    if failure is None:
-        return answer.value
-    if not answer.refused or failure.error_type == "EventDeliveryError":
-        raise failure.error()
-    raise (AlreadyStarted if failure.error_type == "AlreadyStarted" else Refused)(failure.message)
+        raise Refused(str(error)) from None
 
 
 class Board:
-    def __init__(self, line: Line, library: Library, clock: Clock, activities: dict[str, Any] | None) -> None:
+    """Calls made at the same time share messages by themselves, and are sent again across a reconnect or a restart."""
+
+    def __init__(
+        self, store: Store, line: Line, library: Library, clock: Clock, activities: dict[str, ActivityType] | None
+    ) -> None:
         self.line = line
         self.library = library
         self.clock = clock
+        self.dead_letters = DeadLetters(store, line)
+        self._store = store
+        self._archive = Archive(store)
         self._activities = activities
         """Those of the node in this process, if there is one."""
         self._follows_catalog = activities is not None
 
-    async def deploy(self, *paths: PathLike, namespace: str = DEFAULT_NAMESPACE) -> list[Publication]:
+    async def deploy(self, *paths: PathLike, namespace: str = DEFAULT_NAMESPACE) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
-        sources = Sources.of(paths, namespace)
-        if self._activities is not None:
-            sources.activities = self._activities | sources.activities
-        sources.check(against_activities=self._activities is not None)
-        if self._activities is not None:
-            self._activities.update(sources.activities)
-        return await self.library.publish(list(sources.publications.values()))
+        return await self.publish(Sources.of(paths, namespace))
 
-    async def start(self, workflow: str, input: Mapping[str, Any] | None = None, *, id: str | None = None) -> "Run":  # noqa: A002
+    async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
+        known = await offered(self._store) if self._activities is None else self._activities
+        sources.activities = (known or {}) | sources.activities
+        sources.check(against_activities=known is not None)
+        if self._activities is not None and sources.activities != self._activities and not dry_run:
+            self._activities.update(sources.activities)
+            await offer(self._store, self._activities)
+        return await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
+
+    async def start(self, workflow: str | Ref, input: Mapping[str, Any] | None = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
         run, started = await self.launch(workflow, input, id)
-        _value_of(await started)
+        value_of(await started)
         return run
 
     async def execute(
         self,
         workflow: str,
-        input: Mapping[str, Any] | None = None,  # noqa: A002
+        input: Mapping[str, Any] | None = None,
         *,
-        id: str | None = None,  # noqa: A002
+        id: str | None = None,
         timeout: float | None = None,
     ) -> Any:
         """`start` and `result` in one call."""
+        if timeout is not None:
+            async with asyncio.timeout(timeout):
+                return await self.execute(workflow, input, id=id)
         run, started = await self.launch(workflow, input, id)
         ended = self.line.call(run.id, Watch())
         try:
-            async with asyncio.timeout(timeout):
-                _value_of(await started)
-                self.clock.hurry(ended)
-                return codec.decode(_value_of(await ended))
+            value_of(await started)
+            self.clock.hurry(ended)
+            return codec.decode(value_of(await ended))
         finally:
             ended.cancel()
 
-    def run(self, id: str) -> "Run":  # noqa: A002
-        return Run(self, _checked_id(id))
+    def run(self, id: str) -> Run:
+        return Run(checked_id(id), self.line, self.clock, self._archive)
+
+    async def emit(
+        self,
+        topic: str,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> None:
+        """An event for triggers. Returns once it is stored, whether or not a node is running."""
+        event = new_event(topic, event_type, data, metadata, event_id, self.clock.now_us())
+        await self.line.call_partition(ROUTER, Route(event))
+
+    async def list(
+        self,
+        *,
+        workflow: str | None = None,
+        state: RunState | None = None,
+        in_state: str | None = None,
+        waiting_over: float | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[RunSummary]:
+        """Newest first. `in_state` is a state machine's, and `waiting_over` is in seconds."""
+        only_live = state in ("running", "parked") or in_state is not None or waiting_over is not None
+        since_us = None if waiting_over is None else self.clock.now_us() - waiting_over * 1e6
+        rows = [
+            row
+            for row in await self._rows(with_ended=not only_live)
+            if state in (None, row.state)
+            and in_state in (None, row.machine_state)
+            and (workflow is None or (row.about is not None and row.about.workflow == workflow))
+            and (since_us is None or (row.waiting_since_us is not None and row.waiting_since_us <= since_us))
+        ]
+        rows.sort(key=lambda row: (row.about.started_at_us if row.about else 0, row.serial), reverse=True)
+        return [RunSummary.of(row) for row in rows[offset : None if limit is None else offset + limit]]
+
+    async def upgrade(
+        self,
+        workflow: str,
+        *,
+        to: str | None = None,
+        id: str = "*",
+        map_state: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        patience: float = 10,
+    ) -> UpgradeReport:
+        """Move the runs whose ids match the glob `id` to the newest version, or to `to`.
+
+        Waits up to `patience` seconds for those that are busy.
+        """
+        await self.library.refresh()
+        named = _ref(workflow)
+        wanted = named if to is None else _ref({"name": str(named), "version": to})
+        target = await self._publication(wanted)
+        run_ids = [
+            row.id
+            for row in await self._rows(with_ended=False)
+            if (about := row.about) is not None
+            and (about.namespace, about.package, about.workflow) == (target.namespace, target.package, target.name)
+            and about.version not in (None, target.version)
+            and fnmatchcase(row.id, id)
+        ]
+        return await move_runs(
+            self.line, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
+        )
+
+    async def triggers(self) -> builtins.list[TriggerStatus]:
+        return await trigger_statuses(self._store, self.line, self.library)
 
     async def launch(
         self, workflow: str | Ref, values: Mapping[str, Any] | None, run_id: str | None, info: Payload = EMPTY_MAPPING
-    ) -> "tuple[Run, asyncio.Future[Answer]]":
+    ) -> tuple[Run, asyncio.Future[Answer]]:
         """Send a start without waiting for its answer."""
         if values is not None and not isinstance(values, Mapping):
             raise Refused(f"the input must be a mapping of names to values, not {type(values).__name__}")
-        try:
-            ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)
-        except WorkflowError as error:
-            raise Refused(str(error)) from None
-        lineage = Lineage(os.urandom(16).hex(), (), info)
-        launch = Launch(ref, _payload("the input", values or {}), lineage, "generated" if run_id is None else "new")
+        ref, lineage = _ref(workflow), Lineage(os.urandom(16).hex(), (), info)
+        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values or {}), lineage)
+        request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
-            run_id = f"{ref.name[:128]}:{await self._version_of(ref)}:default:{lineage.trace_id}"
-        return self.run(run_id), self.line.call(run_id, launch)
+            run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{lineage.trace_id}"
+        return self.run(run_id), self.line.call(run_id, request)
 
-    async def _version_of(self, ref: Ref) -> str | None:
+    async def _rows(self, *, with_ended: bool) -> builtins.list[Row]:
+        await flush(self.line)
+        return await read_index(self._store, with_ended=with_ended)
+
+    async def _publication(self, ref: Ref) -> Publication:
         if not self._follows_catalog:
             self._follows_catalog = True
             await self.library.follow()
@@ -128,81 +197,4 @@ class Board:
             await self.library.refresh()
             if isinstance(found := self.library.resolve(ref, None), Failure):
                 raise Refused(found.message)
-        return self.library.version_of(found)
-
-
-class Run:
-    """A handle on one run. It holds only the id."""
-
-    __slots__ = ("_board", "id")
-
-    def __init__(self, board: Board, run_id: str) -> None:
-        self._board = board
-        self.id = run_id
-
-    def __repr__(self) -> str:
-        return f"Run({self.id!r})"
-
-    async def send(
-        self,
-        event_type: str | None,
-        data: Any = None,
-        *,
-        topic: str = DEFAULT_TOPIC,
-        metadata: Mapping[str, Any] | None = None,
-        event_id: str | None = None,
-    ) -> None:
-        """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
-        _value_of(await self.post(event_type, data, topic, metadata, event_id))
-
-    def post(
-        self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
-    ) -> asyncio.Future[Answer]:
-        """Send an event without waiting for its answer."""
-        event = self._event(event_type, data, topic, metadata, event_id)
-        return self._board.line.call(self.id, Deliver(event, False, event_id is not None))
-
-    async def request(
-        self, event_type: str | None, data: Any = None, *, topic: str = DEFAULT_TOPIC, timeout: float | None = 30
-    ) -> Any:
-        """Send an event and give the data of the run's reply. Raises TimeoutError if none comes."""
-        line = self._board.line
-        correlation_id = f"{CLIENT_CORRELATION}{line.name}:{line.next_number(self.id)}"
-        metadata = {"correlation_id": correlation_id, "reply_to": self.id, "reply_topic": REPLY_TOPIC}
-        reply = line.call(self.id, Deliver(self._event(event_type, data, topic, metadata, None), is_request=True))
-        return await self._await(reply, timeout)
-
-    async def result(self, timeout: float | None = None) -> Any:
-        """The run's output. Raises WorkflowError if it did not complete."""
-        return await self._await(self._board.line.call(self.id, Watch()), timeout)
-
-    async def status(self) -> RunStatus:
-        return _decode_status(_value_of(await self._board.line.call(self.id, Inspect())))
-
-    async def cancel(self) -> None:
-        _value_of(await self._board.line.call(self.id, Cancel()))
-
-    async def retry(self) -> None:
-        """Resume a parked run."""
-        _value_of(await self._board.line.call(self.id, Resume()))
-
-    async def _await(self, answer: asyncio.Future[Answer], timeout: float | None) -> Any:
-        self._board.clock.hurry(answer)
-        async with asyncio.timeout(timeout):
-            return codec.decode(_value_of(await answer))
-
-    def _event(
-        self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
-    ) -> Event:
-        for name, text in (("topic", topic), ("event type", event_type or ""), ("event id", event_id or "")):
-            if not isinstance(text, str) or (not text.isascii() and printable(text) != text):
-                raise Refused(f"the {name} must be text, not {text!r}")
-        return Event(
-            topic,
-            event_type,
-            _payload("the event's data", data),
-            _payload("the event's metadata", dict(metadata)) if metadata else EMPTY_MAPPING,
-            event_id or os.urandom(16).hex(),
-            None,
-            self._board.clock.now_us(),
-        )
+        return self.library.publication(found)

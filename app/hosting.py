@@ -1,68 +1,213 @@
-"""A node inside this process, with a client attached."""
+"""The three ways to get a board: a node in memory, a node on a server, or a connection to one elsewhere."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Unpack
 
-from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.checkpoint import Pace
+from msgspec import Struct, structs
+
 from callboard.actors.runtime.clock import Clock, SkippingClock
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library
 from callboard.actors.runtime.line import Line
-from callboard.actors.runtime.node import STOP_GRACE_SEC, Node, running_node
+from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS
+from callboard.actors.runtime.node import Node, read_store_format, running_node
+from callboard.actors.runtime.settings import Settings
+from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.client import Board
-from callboard.sources import PathLike
+from callboard.offered import offer
+from callboard.sources import PathLike, Sources
 from callboard.spec.activities import ActivityType
+from callboard.spec.durations import parse_duration
+from callboard.spec.errors import Refused, Unavailable
+
+if TYPE_CHECKING:
+    from callboard.bus.local_server import LocalServer
+
+IN_MEMORY = Settings(stop_grace_sec=None)
+
+_LONGEST_DUPLICATE_WINDOW_SEC = 120
+"""The server holds these ids in memory. Runs remember them for the rest of the time."""
+_SERVER_CHECK_SEC = 0.5
+_MOST_PARTITIONS = 256
+
+
+class Hosted(Struct, frozen=True):
+    node: Node
+    board: Board
+    url: str
+    """Without its secrets."""
 
 
 @asynccontextmanager
-async def open_store(data: PathLike | None) -> AsyncIterator[Store]:
-    """On a local server that keeps its files in `data`, or with None in memory."""
-    if data is None:
-        store = Store(MemoryBroker())
-        try:
-            yield store
-        finally:
-            await store.close()
-        return
-    from callboard.bus.jetstream import connect
-    from callboard.bus.local_server import local_server
-
-    async with local_server(data) as server:
-        broker = await connect(ServerAddress(server.url))
-        store = Store(broker)
-        try:
-            await broker.provision()
-            yield store
-        finally:
-            await store.close()
+async def _closing(store: Store) -> AsyncIterator[Store]:
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 @asynccontextmanager
-async def hosted(
-    store: Store,
-    activities: dict[str, ActivityType],
-    clock: Clock,
-    *,
-    grace_sec: float | None = STOP_GRACE_SEC,
-    pace: Pace | None = None,
-) -> AsyncIterator[tuple[Node, Board]]:
-    async with running_node(store, activities, clock=clock, grace_sec=grace_sec, pace=pace) as node:
+async def _on_server(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
+    """With `replicas` None, as for a client, a store that exists is left as it is."""
+    from callboard.bus.jetstream import connect as connect_broker
+
+    broker = await connect_broker(address)
+    async with _closing(Store(broker)) as store:
+        if replicas is not None or not await broker.is_provisioned():
+            window_sec = min(settings.dedupe_sec, _LONGEST_DUPLICATE_WINDOW_SEC)
+            await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
+        yield store
+
+
+@asynccontextmanager
+async def node_on(
+    store: Store, activities: dict[str, ActivityType], clock: Clock, settings: Settings, url: str = "memory"
+) -> AsyncIterator[Hosted]:
+    async with running_node(store, activities, clock, settings) as node:
         line = Line(store, node.partitions, lambda: node.library.sequence)
         line.on_stored = node.stirred.set
         node.attach(line.name, line.receive, line.couriers)
         node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
         try:
-            yield node, Board(line, node.library, clock, activities)
+            yield Hosted(node, Board(store, line, node.library, clock, activities), url)
         finally:
             await line.hang_up()
 
 
 @asynccontextmanager
+async def hosting(
+    sources: Sources,
+    clock: Clock,
+    settings: Settings,
+    *,
+    server: ServerAddress | None = None,
+    data: PathLike | None = None,
+    port: int | None = None,
+    replicas: int = 1,
+    access: Access | None = None,
+) -> AsyncIterator[Hosted]:
+    """A node on `server`, or on a local one that keeps its files in `data`, or else in memory."""
+    async with AsyncExitStack() as stack:
+        local = None
+        if server is None and data is not None:
+            from callboard.bus.local_server import local_server
+
+            if replicas != 1:
+                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
+            local = await stack.enter_async_context(local_server(data, port))
+            server = address_of(local.url, access or {})
+        opening = _closing(Store(MemoryBroker())) if server is None else _on_server(server, replicas, settings)
+        store = await stack.enter_async_context(opening)
+        # Before the node starts, so that events which came while it was down meet the new triggers.
+        await Library(store, {}).publish(list(sources.publications.values()))
+        await offer(store, sources.activities)
+        url = "memory" if server is None else server.redacted_url
+        hosted = await stack.enter_async_context(node_on(store, sources.activities, clock, settings, url))
+        if store.outside is not None:
+            from callboard.actors.runtime.gateway import serving_requests
+
+            await stack.enter_async_context(
+                serving_requests(store.outside, hosted.board.line, hosted.node.library, clock)
+            )
+        if local is not None:
+            stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)
+        yield hosted
+
+
+async def _watch_server(local: "LocalServer", node: Node) -> None:
+    while local.is_running:  # noqa: ASYNC110 - it is not this loop's child, and offers nothing to wait on.
+        await asyncio.sleep(_SERVER_CHECK_SEC)
+    node.fail(Unavailable(f"the local NATS server has stopped; its log is {local.log}"))
+
+
+@asynccontextmanager
 async def memory(*paths: PathLike, skip_time: bool = False) -> AsyncIterator[Board]:
     """A board with no server. With `skip_time`, waits take no time while you await a result or a reply."""
-    clock = SkippingClock() if skip_time else Clock()
-    async with open_store(None) as store, hosted(store, builtin_activities(), clock, grace_sec=None) as (_, board):
-        await board.deploy(*paths)
-        yield board
+    sources = Sources.of(paths)
+    sources.check()
+    async with hosting(sources, SkippingClock() if skip_time else Clock(), IN_MEMORY) as hosted:
+        yield hosted.board
+
+
+Duration = float | str | None
+"""Seconds, or text such as `30d`."""
+
+
+def settings_of(partitions: int | None, keep_finished: Duration, dedupe: Duration, timer_grace: Duration) -> Settings:
+    if partitions is not None and not 1 <= partitions <= _MOST_PARTITIONS:
+        raise Refused(f"the number of partitions must be from 1 to {_MOST_PARTITIONS}, not {partitions}")
+    settings = Settings(partitions=partitions)
+    for name, given in (("keep_finished", keep_finished), ("dedupe", dedupe), ("timer_grace", timer_grace)):
+        if (duration := from_environment(name) if given is None else given) is not None:
+            try:
+                settings = structs.replace(settings, **{f"{name}_sec": min(parse_duration(duration), 1e10)})
+            except ValueError as error:
+                raise Refused(f"--{name.replace('_', '-')}: {error}") from None
+    return settings
+
+
+@asynccontextmanager
+async def serving(
+    sources: Sources,
+    settings: Settings,
+    url: str | None,
+    data: PathLike | None,
+    nats_port: int | None,
+    replicas: int,
+    access: Access,
+) -> AsyncIterator[Hosted]:
+    sources.check()
+    url = url or from_environment("nats")
+    server = None if url is None else address_of(url, access)
+    async with hosting(
+        sources,
+        Clock(),
+        settings,
+        server=server,
+        data=data_folder(data),
+        port=nats_port,
+        replicas=replicas,
+        access=access,
+    ) as hosted:
+        yield hosted
+
+
+@asynccontextmanager
+async def serve(
+    *paths: PathLike,
+    data: PathLike | None = None,
+    nats: str | None = None,
+    nats_port: int | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
+    replicas: int = 1,
+    partitions: int | None = None,
+    keep_finished: Duration = None,
+    dedupe: Duration = None,
+    timer_grace: Duration = None,
+    **access: Unpack[Access],
+) -> AsyncIterator[Board]:
+    """A node inside your own program. With no `nats` URL it starts a server on `data`, on a free port by default."""
+    settings = settings_of(partitions, keep_finished, dedupe, timer_grace)
+    async with serving(Sources.of(paths, namespace), settings, nats, data, nats_port, replicas, access) as hosted:
+        yield hosted.board
+
+
+@asynccontextmanager
+async def connect(
+    url: str | None = None, *, data: PathLike | None = None, **access: Unpack[Access]
+) -> AsyncIterator[Board]:
+    """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
+    async with _on_server(find_server(url, data, access), None, Settings()) as store:
+        library = Library(store, {})
+        line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence)
+        try:
+            await asyncio.gather(
+                store.listen(line.name, line.receive_bytes), store.listen(NEW_OWNER_ADDRESS, line.owner_changed)
+            )
+            yield Board(store, line, library, Clock(), None)
+        finally:
+            await line.hang_up()

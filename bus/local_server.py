@@ -81,6 +81,14 @@ class LocalServer:
         return self._process.poll() is None
 
 
+def config_of(data_dir: str | os.PathLike[str]) -> Path:
+    return Path(data_dir) / _CONFIG
+
+
+def is_data_folder(path: str) -> bool:
+    return os.path.isfile(config_of(path))  # noqa: PTH113 - Path.is_file raises for a name that is too long.
+
+
 def running_url(data_dir: str | os.PathLike[str]) -> str | None:
     """The address, with its token, of the server that some process runs on that folder."""
     try:

@@ -20,6 +20,10 @@ class AlreadyStarted(Refused):
     """A run with that id exists."""
 
 
+class NoSuchRun(Refused):
+    """No run has that id, or it has been forgotten."""
+
+
 class Unavailable(CallboardError):
     """No server or node answered."""
 

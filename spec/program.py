@@ -6,11 +6,14 @@ never tasks, so they outlive changes to the compiler.
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
 from callboard.spec.errors import Position, Problem
+
+if TYPE_CHECKING:
+    from callboard.spec.triggers import Trigger
 
 Locals = dict[str, Any]
 """The task-locals under their written names (`_total`), and the raw result under `_`. They hide all else."""
@@ -345,6 +348,10 @@ class Program(Struct, kw_only=True, eq=False):
     functions: dict[str, Routine]
     neighbours: dict[str, str]
     """Workflows written beside it or beside a program around it, which hide published ones: name to place."""
+    triggers: "tuple[Trigger, ...]" = ()
+    on_cancel: CallFunction | None = None
+    dead_letters_errors: bool = False
+    """Whether an error in handling an event makes that event a dead letter, and leaves its machine as it was."""
 
 
 class ActivityUse(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from callboard.spec.wording import brief
 _VERSION_PATTERN = re.compile(r"([0-9]{1,18}|\*)(\.([0-9]{1,18}|\*)){0,2}")
 
 
-class Ref(Struct, frozen=True, array_like=True):
+class Ref(Struct, frozen=True, array_like=True, gc=False):
     """A part that is None is the caller's own, or for a version the highest."""
 
     name: str

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
-from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Settled, Start
+from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.activities import RetryPolicy
@@ -18,6 +18,8 @@ from callboard.spec.codec import NULL, Payload
 
 ATTEMPTS_IN_FLIGHT = 1000
 """Per run. The rest of a fan-out waits its turn here, where it costs the partition nothing."""
+
+NOT_RETRYABLE = "NotRetryable"
 
 Receiver = Callable[[Any], None]
 """Is given an operation's value, or its WorkflowError."""
@@ -106,7 +108,7 @@ class Calls:
     def get(self, operation: int) -> Call | None:
         return self._calls.get(operation)
 
-    def start(self, work: Work, policy: RetryPolicy, report_to: Receiver | Announcement) -> int:
+    def start(self, work: Work, policy: RetryPolicy, report_to: Receiver | Announcement) -> Call:
         call = Call(self._core.next_number(), work, policy, None)
         if isinstance(report_to, Announcement):
             call.announcement = report_to
@@ -117,7 +119,7 @@ class Calls:
             on_deadline = partial(self._deadline_passed, call)
             call.deadline = self._core.set_timer(policy.schedule_to_close_timeout_sec, on_deadline)
         self._launch(call)
-        return call.operation
+        return call
 
     def rejoin(self, operation: int, receiver: Receiver) -> None:
         if operation in self._calls:
@@ -128,13 +130,41 @@ class Calls:
             self._abort(call)
             self._forget(call)
 
+    def announced(self) -> list[Call]:
+        return [call for call in self._calls.values() if call.announcement is not None]
+
+    def adopt(self, call: Call, receiver: Receiver | None) -> None:
+        """On a retry, take up a call that the failure cancelled, or a child that was the failure."""
+        core, work = self._core, call.work
+        self._calls[call.operation] = call
+        if receiver is not None:
+            self._receivers[call.operation] = receiver
+        call.deadline = core.set_timer(call.policy.schedule_to_close_timeout_sec, partial(self._deadline_passed, call))
+        if call.phase == "pausing" or isinstance(work, Delay):
+            core.timers.set(call.timer, partial(self._timer_fired, call))
+        elif isinstance(work, RunChild):
+            address = core.address(call.operation, call.attempt)
+            core.effects.append(Send(child_id(core, work.name, call.operation, call.attempt), Retry(address), address))
+            call.timer = core.set_timer(call.policy.timeout_sec, partial(self._timer_fired, call))
+        elif call.phase == "running":
+            self.in_flight += 1
+            self._attempt_lost(call, "the run's failure")
+        else:
+            self._launch(call)
+
     def cancel_announced(self) -> None:
-        for call in [call for call in self._calls.values() if call.announcement is not None]:
+        for call in self.announced():
             self.cancel(call.operation)
 
     def settle(self, settled: Settled) -> None:
         call = self._calls.get(settled.operation)
-        if call is not None and call.phase == "running" and call.attempt == settled.attempt:
+        if call is None or call.phase != "running" or call.attempt != settled.attempt:
+            return
+        if isinstance(call.work, RunChild) and settled.failure and settled.failure.error_type == NOT_RETRYABLE:
+            self._core.timers.cancel(call.timer)  # The child cannot go on from where it was, so it starts afresh.
+            call.attempt += 1
+            self._launch(call)
+        else:
             self._end_attempt(call, settled.value, settled.failure)
 
     def recover(self, alive: Container[Address]) -> None:
@@ -144,14 +174,8 @@ class Calls:
                 continue
             # Parks the run if this node lacks the activity, where executing it would fail the task.
             self._core.world.terms(work.activity_type, {})
-            if call.phase != "running" or self._core.address(call.operation, call.attempt) in alive:
-                continue
-            if work.unsafe_to_repeat:
-                message = f"{work.activity_type} was cut off by a crash, and may or may not have taken effect"
-                self._end_attempt(call, NULL, Failure("TimeoutError", message))
-            else:
-                self.in_flight -= 1
-                self._launch(call)
+            if call.phase == "running" and self._core.address(call.operation, call.attempt) not in alive:
+                self._attempt_lost(call, "a crash")
 
     def dispatch(self) -> None:
         """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
@@ -164,6 +188,15 @@ class Calls:
             self._core.effects.append(
                 StartAttempt(address, call.work.activity_type, call.work.input, call.policy.timeout_sec)
             )
+
+    def _attempt_lost(self, call: Call, cause: str) -> None:
+        assert isinstance(call.work, Execute)
+        if call.work.unsafe_to_repeat:
+            message = f"{call.work.activity_type} was cut off by {cause}, and may or may not have taken effect"
+            self._end_attempt(call, NULL, Failure("TimeoutError", message))
+        else:
+            self.in_flight -= 1
+            self._launch(call)
 
     def _launch(self, call: Call) -> None:
         core, work, limit_sec = self._core, call.work, call.policy.timeout_sec

@@ -5,39 +5,60 @@ from datetime import datetime
 from hashlib import blake2b
 from uuid import UUID
 
-from callboard.actors.behaviours.effects import Effect, Note
+from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.mailbox import Interest, Letter, Listener, Mailbox
-from callboard.actors.behaviours.messages import Address, Event, as_datetime, printable
+from callboard.actors.behaviours.messages import (
+    REPLY_TOPIC,
+    Address,
+    Asker,
+    Event,
+    Failure,
+    Reply,
+    as_datetime,
+    printable,
+)
+from callboard.actors.behaviours.requests import OpenRequests
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
-from callboard.spec.codec import Payload
+from callboard.spec.codec import EMPTY_MAPPING, Payload
 
 # Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
 _END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
 
 
 class Core:
-    __slots__ = ("counter", "effects", "id", "incarnation", "mailbox", "now_us", "observer", "timers", "world")
+    __slots__ = (
+        "counter",
+        "effects",
+        "id",
+        "incarnation",
+        "mailbox",
+        "now_us",
+        "observer",
+        "requests",
+        "timers",
+        "world",
+    )
 
     def __init__(
         self,
         run_id: str,
         incarnation: bytes,
         world: World,
-        *,
-        counter: int = 0,
         letters: Iterable[Letter] = (),
         last_letter: int = 0,
+        askers: Iterable[tuple[Asker, int]] = (),
     ) -> None:
         self.id = run_id
         self.incarnation = incarnation
         self.world = world
-        self.counter = counter
+        self.counter = 0
         self.now_us = 0
         self.observer = NOBODY
         self.effects: list[Effect] = []
         self.timers = Timers()
         self.mailbox = Mailbox(self._drop, letters, last_letter)
+        self.requests = OpenRequests(self._respond, askers)
 
     def next_number(self) -> int:
         self.counter += 1
@@ -77,4 +98,10 @@ class Core:
         self.observer.warned(text)
 
     def _drop(self, event: Event) -> None:
-        self.effects.append(Note("unconsumed", "no transition took it", event))
+        if event.asker is None or not event.asker.is_input:
+            self.effects.append(Note("unconsumed", "no transition took it", event))
+            self.requests.refuse(event, Failure("ServiceError", "no transition took the request", code=409))
+
+    def _respond(self, asker: Asker, data: Payload, failure: Failure | None) -> None:
+        event = self.new_event(REPLY_TOPIC, None, data, EMPTY_MAPPING)
+        self.effects.append(Send(asker.reply_to, Reply(asker.correlation_id, event, failure)))

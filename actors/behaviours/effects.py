@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Reply, Settled, Start
+from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Reply, Retry, Settled, Start
 from callboard.spec.codec import Payload
+from callboard.spec.refs import Ref
 
 
 class StartAttempt(Fact, frozen=True, tag="start_attempt"):
@@ -21,14 +22,16 @@ class Open(Fact, frozen=True, tag="open"):
     """Asks a partition to start a run. The answer is whether it did."""
 
     start: Start
-    rule: Literal["new", "generated", "entity"]
+    rule: Literal["new", "generated", "entity", "unless_failed"]
     """`new` refuses a used id. `generated` vouches that the id is unused. `entity` delivers the start's events
-    to a run that is running, and replaces one that has ended."""
+    to a run that is running, and replaces one that has ended; `unless_failed` is the same, but spares a failed one."""
+    ref: Ref | None = None
+    """If given, the partition looks this up, in place of the start's program."""
 
 
 class Send(Fact, frozen=True, tag="send"):
     to: str
-    content: Open | Deliver | Reply | Settled | Cancel
+    content: Open | Deliver | Reply | Settled | Cancel | Retry
     answer_to: Address | None = None
 
 

@@ -129,6 +129,9 @@ class Mailbox:
             for index in range(bisect_right(lane.numbers, after, lane.head), len(lane.numbers)):
                 yield self._letters[lane.numbers[index]]
 
+    def holds(self, letter: Letter) -> bool:
+        return letter.number in self._letters
+
     def take(self, letter: Letter) -> None:
         del self._letters[letter.number]
         for key in _keys(letter.event):

@@ -50,6 +50,8 @@ class Failure(Fact, frozen=True, tag="failure"):
     detail: Payload = NULL
     origin: Origin | None = None
     permanent: bool = False
+    code: int = 0
+    """For a requester outside: 404, 429 and the like."""
 
     @classmethod
     def of(cls, error: WorkflowError) -> "Failure":
@@ -59,6 +61,9 @@ class Failure(Fact, frozen=True, tag="failure"):
             detail = NULL
         permanent = isinstance(error, PermanentError)
         return cls(printable(error.error_type), printable(error.error_message), detail, error.origin, permanent)
+
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.message}" if self.message else self.error_type
 
     def error(self) -> WorkflowError:
         error = WorkflowError(self.message, self.error_type, error_detail=codec.decode(self.detail))
@@ -71,6 +76,18 @@ def printable(text: object) -> str:
     return str(text).encode(errors="backslashreplace").decode()
 
 
+class Asker(Fact, frozen=True):
+    """Somebody outside any run who waits for the reply to an event."""
+
+    reply_to: str
+    """The run that it asked, whose partition knows where it is."""
+    correlation_id: str
+    is_input: bool = False
+    """The event is what a trigger started the run for, so nothing is amiss if no task takes it."""
+    started_the_run: bool = False
+    """If the run never replies, its output is the response."""
+
+
 class Event(Fact, frozen=True):
     topic: str
     event_type: str | None
@@ -79,6 +96,9 @@ class Event(Fact, frozen=True):
     event_id: str
     source: str | None
     sent_at_us: int
+    dedupe_key: str | None = None
+    """Present if the sender chose the id. A run takes one event for each key."""
+    asker: Asker | None = None
 
     def as_mapping(self) -> dict[str, Any]:
         """A fresh copy, as workflows see it."""
@@ -107,6 +127,13 @@ class Outcome(Fact, frozen=True):
     output: Payload = NULL
     failure: Failure | None = None
 
+    @property
+    def reason(self) -> str | None:
+        return None if self.failure is None else str(self.failure)
+
+
+CANCELLED = Outcome("cancelled", failure=Failure("Cancelled", "the run was cancelled"))
+
 
 class Start(Fact, frozen=True, tag="start"):
     program: ProgramRef
@@ -124,13 +151,13 @@ class Deliver(Fact, frozen=True, tag="deliver"):
     event: Event
     is_request: bool = False
     """Its sender hears back only if it is refused: the reply is the answer."""
-    id_was_chosen: bool = False
-    """If so, a repeat of the id is applied once."""
 
 
 class Reply(Fact, frozen=True, tag="reply"):
     correlation_id: str
     event: Event
+    failure: Failure | None = None
+    """For a requester outside, if the reply is an error."""
 
 
 class Settled(Fact, frozen=True, tag="settled"):
@@ -166,4 +193,27 @@ class Cancel(Fact, frozen=True, tag="cancel"):
     """Applies only if this is the run's parent. None for an operator."""
 
 
-Message = Start | Deliver | Reply | Settled | Wake | Continue | Suspend | Recovered | Cancel
+class Terminate(Fact, frozen=True, tag="terminate"):
+    reason: str
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome("terminated", failure=Failure("Terminated", self.reason))
+
+
+class Retry(Fact, frozen=True, tag="retry"):
+    """Go on from the task that failed."""
+
+    by: Address | None = None
+    """As for Cancel."""
+
+
+class Upgrade(Fact, frozen=True, tag="upgrade"):
+    program: ProgramRef
+    states: dict[str, str] = {}
+    """Old names of a machine's states, and their new ones."""
+
+
+Message = (
+    Start | Deliver | Reply | Settled | Wake | Continue | Suspend | Recovered | Cancel | Terminate | Retry | Upgrade
+)

@@ -1,7 +1,7 @@
 """A run's dealings with other runs: events, requests, replies, and children that it does not wait for."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import structs
 
@@ -13,6 +13,7 @@ from callboard.actors.behaviours.messages import (
     Cancel,
     Deliver,
     Event,
+    Failure,
     Reply,
     Settled,
     Start,
@@ -63,10 +64,11 @@ class Post:
     def start_child(self, name: str, start: Start, receiver: Receiver, *, detached: bool) -> tuple[int, str]:
         operation = self._core.next_number()
         run_id = child_id(self._core, name, operation, _CHILD_ENDED)
-        return self._open(self.expect(operation, receiver), run_id, start, "generated", detached), run_id
+        self.open(run_id, Open(start, "generated"), detached=detached, operation=operation)
+        return self.expect(operation, receiver), run_id
 
     def start_entity(self, run_id: str, start: Start, receiver: Receiver, *, detached: bool) -> int:
-        return self._open(self.expect(self._core.next_number(), receiver), run_id, start, "entity", detached)
+        return self.expect(self.open(run_id, Open(start, "entity"), detached=detached), receiver)
 
     def request(
         self,
@@ -98,11 +100,14 @@ class Post:
             raise WorkflowError(message, "ReplyError")
         correlation_id, to, topic = (printable(request[key]) for key in _RETURN_ADDRESS)
         metadata["correlation_id"] = correlation_id
-        reply = Reply(correlation_id, core.new_event(topic, event_type, data, codec.encode(metadata)))
-        if to == core.id and not correlation_id.startswith(CLIENT_CORRELATION):
-            self.take_reply(reply)
+        event = core.new_event(topic, event_type, data, codec.encode(metadata))
+        if correlation_id.startswith(CLIENT_CORRELATION):
+            core.requests.answered(correlation_id)
+            core.effects.append(Send(to, Reply(correlation_id, event, _service_error(metadata.get("error")))))
+        elif to == core.id:
+            self.take_reply(Reply(correlation_id, event))
         else:
-            core.effects.append(Send(to, reply))
+            core.effects.append(Send(to, Reply(correlation_id, event)))
 
     def take_reply(self, reply: Reply) -> None:
         incarnation, _, operation = reply.correlation_id.partition("-")
@@ -123,12 +128,22 @@ class Post:
             self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, _CHILD_ENDED))))
         self.children.clear()
 
-    def _open(
-        self, operation: int, run_id: str, start: Start, rule: Literal["generated", "entity"], detached: bool
-    ) -> int:
+    def open(self, run_id: str, request: Open, *, detached: bool, operation: int | None = None) -> int:
         core = self._core
+        operation = operation or core.next_number()
         if not detached:
             self.children[operation] = run_id
-            start = structs.replace(start, parent=core.address(operation, _CHILD_ENDED))
-        core.effects.append(Send(run_id, Open(start, rule), core.address(operation, _RECEIPT)))
+            start = structs.replace(request.start, parent=core.address(operation, _CHILD_ENDED))
+            request = structs.replace(request, start=start)
+        core.effects.append(Send(run_id, request, core.address(operation, _RECEIPT)))
         return operation
+
+
+def _service_error(written: Any) -> Failure | None:
+    """What a reply's `metadata.error` tells a requester outside."""
+    if written is None:
+        return None
+    error = written if isinstance(written, Mapping) else {"message": written}
+    code = str(error.get("code"))
+    is_code = code.isascii() and code.isdecimal() and len(code) < 10 and int(code) > 0
+    return Failure("ServiceError", printable(error.get("message") or "error"), code=int(code) if is_code else 500)

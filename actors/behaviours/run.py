@@ -1,27 +1,36 @@
 """One run: `step` takes a message, changes the run in place, and gives what should happen."""
 
-from collections import OrderedDict
+from copy import copy
 from typing import Self, assert_never
 
+from msgspec import structs
+
+from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Call, Calls
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import Effect, Note, Send
+from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
 from callboard.actors.behaviours.interpreter.interpreter import Interpreter
 from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import (
+    CANCELLED,
     Address,
+    Asker,
     Cancel,
     Continue,
     Deliver,
-    Failure,
+    Event,
     Message,
     Outcome,
     Recovered,
     Reply,
+    Retry,
     Settled,
     Start,
     Suspend,
+    Terminate,
+    Upgrade,
     Wake,
 )
 from callboard.actors.behaviours.post import Post
@@ -30,8 +39,6 @@ from callboard.spec import codec
 from callboard.spec.codec import NULL
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
-
-EVENT_ID_MEMORY_US = 24 * 3600 * 10**6
 
 
 class StoredRun(codec.Packed, array_like=True):
@@ -42,47 +49,49 @@ class StoredRun(codec.Packed, array_like=True):
     counter: int
     letters: list[Letter]
     last_letter: int
-    event_ids: dict[str, int]
+    askers: list[tuple[Asker, int]]
     children: dict[int, str]
     calls: list[Call]
     queue: list[int]
     suspended: bool
-    interpreter: StoredInterpreter
+    cut_off: list[Call]
+    behaviour: StoredInterpreter | StoredGate
 
 
 _decode_run = codec.decoder(StoredRun)
 
 
 class Run:
-    __slots__ = ("_event_ids", "_parent", "_parent_waits", "calls", "core", "interpreter", "outcome", "post")
+    __slots__ = ("_cut_off", "_parent_waits", "behaviour", "calls", "core", "interpreter", "parent", "post")
 
-    def __init__(self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool) -> None:
+    def __init__(
+        self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, *, is_gate: bool
+    ) -> None:
         self.core = core
         self.calls = calls
         self.post = post
-        self.interpreter = Interpreter(core, calls, post)
-        self.outcome: Outcome | None = None
-        self._parent = parent
+        self.interpreter = None if is_gate else Interpreter(core, calls, post)
+        self.behaviour: Behaviour = self.interpreter or Gate(core, post)
+        self.parent = parent
         self._parent_waits = parent_waits
-        self._event_ids: OrderedDict[str, int] = OrderedDict()
+        self._cut_off: list[Call] = []
+        """The `async_mode` activities that its failure cancelled, for a retry."""
 
     @classmethod
     def awaiting(cls, run_id: str, start: Start, world: World) -> Self:
         """A run whose first message will be that start."""
         core = Core(run_id, start.incarnation, world)
-        return cls(core, Calls(core), Post(core, {}), start.parent, start.parent_waits)
+        return cls(core, Calls(core), Post(core, {}), start.parent, start.parent_waits, is_gate=start.program == GATE)
 
     @classmethod
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
         old = _decode_run(snapshot)
-        core = Core(
-            run_id, old.incarnation, world, counter=old.counter, letters=old.letters, last_letter=old.last_letter
-        )
-        core.now_us = old.now_us
-        calls = Calls(core, old.calls, old.queue, old.suspended)
-        run = cls(core, calls, Post(core, old.children), old.parent, old.parent_waits)
-        run._event_ids.update(old.event_ids)
-        run.interpreter.restore(old.interpreter)
+        core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
+        core.now_us, core.counter = old.now_us, old.counter
+        calls, post = Calls(core, old.calls, old.queue, old.suspended), Post(core, old.children)
+        run = cls(core, calls, post, old.parent, old.parent_waits, is_gate=isinstance(old.behaviour, StoredGate))
+        run._cut_off = old.cut_off
+        run.behaviour.restore(old.behaviour)
         core.mailbox.sort_listeners()
         return run
 
@@ -91,16 +100,17 @@ class Run:
         snapshot = codec.encode(
             StoredRun(
                 core.incarnation,
-                self._parent,
+                self.parent,
                 self._parent_waits,
                 core.now_us,
                 core.counter,
                 core.mailbox.letters(),
                 core.mailbox.last_number,
-                dict(self._event_ids),
+                [list(pair) for pair in core.requests.stored()],  # type: ignore[misc]
                 self.post.children,
                 *self.calls.stored(),
-                self.interpreter.snapshot(),
+                self._cut_off,
+                self.behaviour.snapshot(),
             )
         )
         if len(snapshot) > STATE_SIZE.value:
@@ -108,29 +118,37 @@ class Run:
         return snapshot
 
     @property
+    def outcome(self) -> Outcome | None:
+        return self.behaviour.outcome
+
+    @property
     def has_work(self) -> bool:
         """Whether it used up its turn, and wants another."""
-        return self.outcome is None and bool(self.interpreter.ready)
+        return self.behaviour.has_work
 
     @property
     def is_busy(self) -> bool:
         """Whether a new owner of its partition must tell it so: otherwise it would wait for ever."""
-        return self.outcome is None and (self.calls.in_flight > 0 or self.calls.suspended or self.has_work)
+        return self.calls.in_flight > 0 or self.calls.suspended or self.behaviour.has_work
+
+    @property
+    def can_retry(self) -> bool:
+        return self.interpreter is not None and self.interpreter.can_retry
 
     def step(self, message: Message, now_us: int, budget: int) -> list[Effect]:
         """Apply a message, then work until there is nothing left to do or `budget` tasks have been run."""
-        core, interpreter = self.core, self.interpreter
+        core, behaviour = self.core, self.behaviour
         core.now_us = max(core.now_us, now_us)
         core.effects = []
-        interpreter.budget = budget
+        behaviour.budget = budget
         token = SURROUNDINGS.set(core)
         try:
             self._apply(message)
-            interpreter.advance()
-            if interpreter.outcome is None:
+            behaviour.advance()
+            if behaviour.outcome is None:
                 self.calls.dispatch()
             else:
-                self._end(interpreter.outcome)
+                self._end(behaviour.outcome)
         finally:
             SURROUNDINGS.reset(token)
         return core.effects
@@ -140,12 +158,12 @@ class Run:
             case Settled():
                 self._settle(message)
             case Deliver():
-                if not message.id_was_chosen or self._is_new(message.event.event_id):
-                    self.core.mailbox.post(message.event)
+                self._take_in(message.event)
             case Start():
                 for event in message.events:
-                    self.core.mailbox.post(event)
-                self.interpreter.start(message)
+                    asker = event.asker and structs.replace(event.asker, started_the_run=True)
+                    self._take_in(structs.replace(event, asker=asker))
+                self.behaviour.start(message)
             case Wake():
                 self._fire_timers(message.until_us)
             case Reply():
@@ -157,10 +175,22 @@ class Run:
             case Recovered():
                 self.calls.recover(set(message.alive))
             case Cancel():
-                if message.by in (None, self._parent):
-                    self.interpreter.stop(Outcome("cancelled", failure=Failure("Cancelled", "the run was cancelled")))
+                if message.by in (None, self.parent) and not (self.interpreter and self.interpreter.wind_down()):
+                    self.behaviour.stop(CANCELLED)
+            case Terminate():
+                self.behaviour.stop(message.outcome)
+            case Retry():
+                self._retry()
+            case Upgrade():
+                assert self.interpreter is not None
+                self.interpreter.ask_upgrade(message)
             case _:
                 assert_never(message)
+
+    def _take_in(self, event: Event) -> None:
+        if event.asker is not None and self.interpreter is not None:
+            self.core.requests.arrived(event.asker, self.core.now_us)
+        self.core.mailbox.post(event)
 
     def _settle(self, settled: Settled) -> None:
         if settled.incarnation != self.core.incarnation:
@@ -172,33 +202,45 @@ class Run:
 
     def _fire_timers(self, until_us: int) -> None:
         """One at a time, because what the first one sets off may cancel the second."""
-        if self.interpreter.ready:  # Work that was cut short goes before the timers of this very instant.
+        if self.behaviour.has_work:  # Work that was cut short goes before the timers of this very instant.
             until_us = min(until_us, self.core.now_us - 1)
         while self.core.timers.fire_next(until_us):
-            self.interpreter.advance()
-            if self.interpreter.outcome is not None or self.interpreter.ready:
+            self.behaviour.advance()
+            if self.behaviour.outcome is not None or self.behaviour.has_work:
                 return
 
-    def _is_new(self, event_id: str) -> bool:
-        seen, now_us = self._event_ids, self.core.now_us
-        while seen and next(iter(seen.values())) < now_us - EVENT_ID_MEMORY_US:
-            seen.popitem(last=False)
-        if event_id in seen:
-            return False
-        seen[event_id] = now_us
-        return True
+    def _retry(self) -> None:
+        assert self.interpreter is not None
+        mailbox = self.core.mailbox
+        self.calls.suspended = False
+        self.interpreter.retry()
+        mailbox.sort_listeners()
+        for letter in mailbox.letters():  # Those who listen again have not been offered these.
+            mailbox.take(letter)
+            mailbox.offer(letter)
+        for call in self._cut_off:
+            self.calls.adopt(call, None)
+        self._cut_off = []
 
     def _end(self, outcome: Outcome) -> None:
         core = self.core
-        self.outcome = outcome
+        if self.can_retry:
+            self._cut_off = [copy(call) for call in self.calls.announced()]
         self.calls.cancel_announced()
         self.post.cancel_children()
+        core.requests.run_ended(outcome)
+        are_dead = self.interpreter is None or (outcome.state == "failed" and self.interpreter.machine_failed)
+        if are_dead and self.interpreter is not None and (spoiler := self.interpreter.spoiled_event) is not None:
+            core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiler))
         for letter in core.mailbox.letters():
-            if outcome.state == "failed" and self.interpreter.machine_failed:
-                core.effects.append(Note("dead_letter", "the state machine failed before taking it", letter.event))
-            else:
+            if are_dead:
+                core.mailbox.take(letter)
+                core.effects.append(
+                    Note("dead_letter", f"the run ended ({outcome.state}) before taking it", letter.event)
+                )
+            elif letter.event.asker is None or not letter.event.asker.is_input:
                 core.effects.append(Note("unconsumed", "the run ended before taking it", letter.event))
-        if (parent := self._parent) is not None:
+        if (parent := self.parent) is not None:
             output, failure = (outcome.output, outcome.failure) if self._parent_waits else (NULL, None)
             settled = Settled(parent.incarnation, parent.operation, parent.attempt, output, failure)
             core.effects.append(Send(parent.run, settled))

@@ -2,8 +2,10 @@
 
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
 from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
-from callboard.actors.runtime.mail import Answer, Content, Envelope, partition_of
+from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Content, Envelope, Routed, Via, partition_of
 from callboard.actors.runtime.records import (
+    About,
+    Caller,
     ClientCall,
     DeadLetter,
     Entry,
@@ -13,10 +15,7 @@ from callboard.actors.runtime.records import (
     Touch,
 )
 from callboard.actors.runtime.slot import Slot
-from callboard.spec import codec
 from callboard.spec.codec import NULL, Payload
-
-Caller = ClientCall | RunCall | None
 
 _ROOM = 40_000
 """How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
@@ -31,11 +30,13 @@ class Batch:
         "_state",
         "_touched",
         "attempts",
+        "must_be_stored",
         "now_us",
         "record",
         "replies",
         "room",
         "serial",
+        "stopped",
     )
 
     def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
@@ -43,18 +44,22 @@ class Batch:
         self.now_us = now_us
         self.serial = state.serial
         self.room = _ROOM
+        self.must_be_stored = False
         self.attempts: list[StartAttempt | CancelAttempt] = []
         self.replies: dict[str, list[Answer]] = {}
         """For clients: the record's answers, repeats of older ones, and answers to queries."""
+        self.stopped: list[tuple[str, str, About, str | None]] = []
+        """The runs that ended or were parked: id, state, what it is, and why."""
         self._state = state
         self._partition = partition
         self._partitions = partitions
         self._touched: dict[str, Slot] = {}
 
-    @property
-    def changes_anything(self) -> bool:
-        """If not, it need not be stored: ticks and queries can be read again."""
+    def _changes_anything(self) -> bool:
+        """If not, it need not be stored: ticks, queries and events that no trigger takes can be read again."""
         record = self.record
+        if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
+            return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
         )
@@ -86,50 +91,56 @@ class Batch:
             elif effect.kind == "dead_letter":
                 self.dead_letter(effect.text, run_id, effect.event)
 
-    def send(self, to: str, content: Content, answer_to: Address | None = None) -> None:
+    def send(self, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None) -> None:
         receiver = partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
         envelopes = self.record.mail.setdefault(receiver, [])
         number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
-        envelopes.append(Envelope(number + 1, to, content, answer_to))
+        envelopes.append(Envelope(number + 1, to, content, answer_to, routed))
 
     def reply_to_client(self, reply: Reply) -> bool:
         """A client's request names the run that it asked as `reply_to`, which brings the reply to this partition."""
-        if not reply.correlation_id.startswith(CLIENT_CORRELATION):
+        correlation_id = reply.correlation_id
+        if not correlation_id.startswith(CLIENT_CORRELATION) or correlation_id.startswith(ONCE_CORRELATION):
             return False
-        client, _, number = reply.correlation_id.removeprefix(CLIENT_CORRELATION).partition(":")
+        client, _, number = correlation_id.removeprefix(CLIENT_CORRELATION).partition(":")
         if number.isdecimal() and len(number) < 19 and (client in self._state.senders or client in self.record.senders):
-            self.answer(ClientCall(client, int(number)), reply.event.data)
+            self._answer_client(client, Answer(int(number), reply.event.data, reply.failure))
         else:
             self.dead_letter("the client that asked is gone", None, reply.event)
         return True
 
     def answer(self, caller: Caller, value: Payload = NULL, failure: Failure | None = None) -> None:
-        if isinstance(caller, ClientCall):
-            answer = Answer(caller.number, value, failure, refused=failure is not None)
-            self.record.answers.setdefault(caller.client, []).append(answer)
-            self.tell(caller.client, answer)
-        elif caller is not None:
+        if type(caller) is ClientCall:
+            self._answer_client(caller.client, Answer(caller.number, value, failure, failure is not None))
+        elif type(caller) is RunCall:
             address = caller.address
             self.send(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
 
-    def refuse(self, caller: Caller, error_type: str, message: str) -> None:
-        self.answer(caller, codec.NULL, Failure(error_type, message))
+    def refuse(self, caller: Caller, failure: Failure, run_id: str | None = None, event: Event | None = None) -> None:
+        if isinstance(caller, Routed):
+            self.dead_letter(failure.message, run_id, caller.original or event, caller.via)
+        else:
+            self.answer(caller, NULL, failure)
+
+    def _answer_client(self, client: str, answer: Answer) -> None:
+        self.record.answers.setdefault(client, []).append(answer)
+        self.tell(client, answer)
 
     def tell(self, client: str, answer: Answer) -> None:
         self.replies.setdefault(client, []).append(answer)
 
-    def dead_letter(self, reason: str, run_id: str | None, event: Event | None) -> None:
+    def dead_letter(
+        self, reason: str, run_id: str | None, event: Event | None, via: Via | None = None, *, is_readable: bool = True
+    ) -> None:
         letter_id = f"{self._partition}-{self.record.position}-{len(self.record.dead_letters)}"
-        self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event))
+        self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event, via, is_readable))
 
     def seal(self) -> list[Slot]:
         """Note where each touched run stands, and give those runs."""
         for run_id, slot in self._touched.items():
-            touch, run = self.record.touches[run_id], slot.run
-            if run is None:
-                touch.has_ended = slot.outcome is not None
-            else:
-                touch.wake_at_us, touch.is_busy = run.core.timers.next_due_us(), run.is_busy
+            touch = self.record.touches[run_id]
+            touch.wake_at_us, touch.is_busy = slot.wake_at_us, slot.run is not None and slot.run.is_busy
+        self.must_be_stored = self._changes_anything()
         return list(self._touched.values())

@@ -3,105 +3,115 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 
 from callboard.actors.runtime.archive import CHUNK_COST, Archive
 from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.partition import Partition
-from callboard.actors.runtime.records import DeadLetter, DeadLetters, Delivery, LogChunk, Parked, RunRecord
+from callboard.actors.runtime.records import DeadLetter, Delivery, LogChunk, Parked, Row, RunRecord, Source
 from callboard.actors.runtime.run_actor import reason_for
+from callboard.actors.runtime.settings import Pace
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.status import row_of
 from callboard.actors.runtime.timer_buckets import TimerBuckets
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Conflict, Shelf
 from callboard.bus.store import Store
 
-DEAD_LETTERS = "dead-letters"
+DEAD_LETTERS = "dead"
 
 _WRITES_AT_ONCE = 16
 _SMALLEST_SNAPSHOT = 4 * CHUNK_COST
 
 
-class Pace(Struct, frozen=True):
-    """A checkpoint is due when any of the first three is reached."""
-
-    interval_sec: float = 2.0
-    journal_bytes: int = 1024 * 1024
-    runs: int = 1000
-    idle_sec: float = 30.0
-    """A run that has had no message for this long leaves memory."""
-    residents: int = 4096
-    """Per partition. Past this, the runs that were used longest ago leave sooner."""
-
-
 class _Errand(Struct):
-    run_id: str
+    slot: Slot
     tail: LogChunk
     encoded_tail: bytes
-    record: RunRecord | None
+    record: RunRecord | None = None
+    forgets: bool = False
 
 
 class Checkpoint(Struct):
     """Everything as it stood at one acknowledged record."""
 
+    now_us: int
     errands: list[_Errand]
+    live_rows: list[Row]
+    ended_rows: list[Row]
     distant_timers: dict[int, dict[str, int]]
     dead_letters: list[DeadLetter]
     state: bytes
     journal_sequence: int
     mail_cursor: int
+    sources: dict[str, Source]
 
 
 class Checkpointer:
-    def __init__(self, store: Store, archive: Archive, journal: Journal, partition: Partition, pace: Pace) -> None:
+    def __init__(
+        self, store: Store, archive: Archive, journal: Journal, partition: Partition, index: Index, pace: Pace
+    ) -> None:
         self.buckets = TimerBuckets(store, partition.index, partition.fold)
         self._store = store
         self._archive = archive
         self._journal = journal
         self._partition = partition
+        self._index = index
         self._pace = pace
         self._last_at = time.monotonic()
-        self._state_bytes = 0
-        self._saved_cursor = partition.fold.state.mail_cursor
+        self._stretch = 1.0
+        """Each checkpoint writes the partition's state whole, so they are rarer while that is large."""
 
     @property
     def backlog(self) -> float:
-        """1 when a checkpoint is due. It takes longer with a large state, which each checkpoint writes whole."""
-        pace = self._pace
-        stretch = max(1.0, self._state_bytes / pace.journal_bytes)
-        by_bytes = self._journal.bytes_since_checkpoint / pace.journal_bytes
-        return max(by_bytes, len(self._partition.fold.tails) / pace.runs) / stretch
-
-    @property
-    def has_anything(self) -> bool:
-        return self._journal.bytes_since_checkpoint > 0 or self._partition.fold.state.mail_cursor != self._saved_cursor
+        """1 when a checkpoint is due."""
+        by_bytes = self._journal.bytes_since_checkpoint / self._pace.journal_bytes
+        return max(by_bytes, len(self._partition.fold.tails) / self._pace.runs) / self._stretch
 
     @property
     def is_due(self) -> bool:
-        interval_sec = self._pace.interval_sec * max(1.0, self._state_bytes / self._pace.journal_bytes)
-        return self.has_anything and (time.monotonic() - self._last_at >= interval_sec or self.backlog >= 1)
+        has_waited = time.monotonic() - self._last_at >= self._pace.interval_sec * self._stretch
+        return self._partition.fold.is_unsaved and (has_waited or self.backlog >= 1)
+
+    def missing_runs(self) -> list[str]:
+        """Those to load before a capture: after a takeover, the ones that the last owner touched."""
+        slots = self._partition.residents.slots
+        return [run_id for run_id in self._partition.fold.tails if run_id not in slots]
 
     def capture(self, now_us: int, *, is_last: bool = False) -> Checkpoint:
         """Only while no record is on its way: runs in memory must be exactly as the journal has them."""
         partition, fold = self._partition, self._partition.fold
-        errands = [self._errand(run_id, tail, is_last) for run_id, tail in fold.tails.items()]
+        slots, state = partition.residents.slots, fold.state
+        errands = [self._errand(slots[run_id], tail, is_last) for run_id, tail in fold.tails.items()]
+        live, ended = [], []
+        for errand in errands:
+            if not errand.forgets and not errand.slot.early:
+                row = row_of(errand.slot)
+                if row.has_ended:
+                    ended.append(row)
+                if not row.has_ended or errand.tail.previous:
+                    live.append(row)
+        self._index.count(live)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)
-        dead_letters, fold.dead_letters = fold.dead_letters, []
-        state = dump(fold.state)
-        self._last_at, self._state_bytes, self._saved_cursor = time.monotonic(), len(state), fold.state.mail_cursor
+        dead_letters, fold.dead_letters, fold.is_unsaved = fold.dead_letters, [], False
+        encoded = dump(state)
+        self._last_at, self._stretch = time.monotonic(), max(1.0, len(encoded) / self._pace.journal_bytes)
         self._journal.bytes_since_checkpoint = 0
-        return Checkpoint(errands, distant, dead_letters, state, fold.state.journal_sequence, fold.state.mail_cursor)
+        cursors = state.journal_sequence, state.mail_cursor, dict(state.sources)
+        return Checkpoint(now_us, errands, live, ended, distant, dead_letters, encoded, *cursors)
 
     async def write(self, checkpoint: Checkpoint) -> None:
-        writes: list[Callable[[], Awaitable[object]]] = [partial(self._save, errand) for errand in checkpoint.errands]
-        writes += [partial(self.buckets.file, *bucket) for bucket in checkpoint.distant_timers.items()]
-        if checkpoint.dead_letters:
-            writes.append(
-                partial(self._store.append, Shelf.LEDGER, DEAD_LETTERS, dump(DeadLetters(checkpoint.dead_letters)))
-            )
+        writes: list[Callable[[], Awaitable[object]]] = [
+            partial(self._index.add, checkpoint.live_rows, checkpoint.ended_rows, checkpoint.now_us),
+            *(partial(self._save, errand, checkpoint.now_us) for errand in checkpoint.errands),
+            *(partial(self.buckets.file, *bucket) for bucket in checkpoint.distant_timers.items()),
+            *(partial(self._file_dead_letter, letter) for letter in checkpoint.dead_letters),
+        ]
         remaining = iter(writes)
         await asyncio.gather(*(_work_through(remaining) for _ in range(min(_WRITES_AT_ONCE, len(writes)))))
         await self._journal.save_state(checkpoint.state)
@@ -119,42 +129,44 @@ class Checkpointer:
         for rank, slot in enumerate(resting):
             if rank < excess or slot.used_at_us <= idle_since_us:
                 del slots[slot.id]
-        self._partition.residents.forget_watchers(fold.state.senders.__contains__)
+        self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
 
-    def _errand(self, run_id: str, tail: LogChunk, is_last: bool) -> _Errand:
+    def _errand(self, slot: Slot, tail: LogChunk, is_last: bool) -> _Errand:
         tail = LogChunk(tail.previous, tail.entries.copy())
-        errand = _Errand(run_id, tail, dump(tail), None)
-        slot = self._partition.residents.slots.get(run_id)
-        if slot is None or slot.parked is not None or slot.broken is not None:
+        errand = _Errand(slot, tail, dump(tail), forgets=slot.is_forgotten)
+        if slot.is_forgotten or slot.parked is not None or slot.broken is not None:
             return errand
         slot.replay_cost += len(errand.encoded_tail) + CHUNK_COST
         outweighs = slot.replay_cost > max(slot.filing.snapshot_bytes, _SMALLEST_SNAPSHOT)
-        if is_last or outweighs or slot.outcome is not None or slot.filing.snapshot_bytes == 0:
+        if is_last or outweighs or slot.outcome is not None or slot.filing.revision == 0:
             try:
                 errand.record, slot.replay_cost = slot.record(), 0
             except Exception as error:
-                self._partition.prompt(Delivery(run_id, Parked(reason_for(error, run_id))))
+                self._partition.prompt(Delivery(slot.id, Parked(reason_for(error, slot.id))))
         return errand
 
-    async def _save(self, errand: _Errand) -> None:
-        fold, slots = self._partition.fold, self._partition.residents.slots
-        slot = slots.get(errand.run_id)
-        known = None if slot is None else slot.filing
-        filing = await self._archive.save(errand.run_id, known, errand.tail, errand.encoded_tail, errand.record)
-        fold.tail_filed(errand.run_id, len(errand.tail.entries))
-        if slot is not None and slots.get(slot.id) is slot:
-            slot.filing = filing
-            if self._is_done_with(slot):
-                del slots[slot.id]
+    async def _save(self, errand: _Errand, now_us: int) -> None:
+        slot, slots = errand.slot, self._partition.residents.slots
+        if errand.forgets:
+            slot.filing = await self._archive.forget(slot.id, slot.filing)
+        else:
+            slot.filing = await self._archive.save(
+                slot.id, slot.filing, errand.tail, errand.encoded_tail, errand.record, now_us
+            )
+        self._partition.fold.tail_filed(slot.id, len(errand.tail.entries))
+        if slots.get(slot.id) is slot and self._is_done_with(slot):
+            del slots[slot.id]
+
+    async def _file_dead_letter(self, letter: DeadLetter) -> None:
+        with suppress(Conflict):  # A checkpoint that was cut short has filed it.
+            await self._store.append(Shelf.LEDGER, f"{DEAD_LETTERS}.{letter.id}", dump(letter), after=0)
 
     def _is_done_with(self, slot: Slot) -> bool:
         """It has ended, or it went to sleep as soon as it started, as most runs that wait for long do."""
         fold = self._partition.fold
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
             return False
-        return slot.parked is None and (
-            slot.outcome is not None or (slot.steps == 1 and bool(slot.filing.first_entries))
-        )
+        return slot.parked is None and (slot.run is None or (slot.steps == 1 and bool(slot.filing.first_entries)))
 
 
 async def _work_through(writes: Iterator[Callable[[], Awaitable[object]]]) -> None:

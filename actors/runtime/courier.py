@@ -32,17 +32,20 @@ class Courier:
         self._sender = sender
         self._catalog = catalog
         self._on_stored = on_stored
-        self._queue: deque[Envelope] = deque()
-        self._tick_us = 0
+        self._queue: deque[Envelope | tuple[int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
 
     @property
     def is_idle(self) -> bool:
         return self._task is None
 
-    def send(self, envelopes: Iterable[Envelope] = (), tick_us: int = 0) -> None:
+    def signal(self, *, probe_us: int = 0, tick_us: int = 0) -> None:
+        """It goes behind the mail that is waiting."""
+        self._queue.append((probe_us, tick_us))
+        self.send()
+
+    def send(self, envelopes: Iterable[Envelope] = ()) -> None:
         self._queue.extend(envelopes)
-        self._tick_us = max(self._tick_us, tick_us)
         if self._task is None:
             self._task = asyncio.create_task(self._carry())
 
@@ -59,16 +62,19 @@ class Courier:
     async def _carry(self) -> None:
         while True:
             encoded: list[Raw] = []
-            size = number = 0
+            size = number = probe_us = tick_us = 0
             while self._queue and size < _BATCH_BYTES:
                 envelope = self._queue.popleft()
-                encoded.append(Raw(_encode(envelope)))
-                size, number = size + len(encoded[-1]), envelope.number
+                if isinstance(envelope, tuple):
+                    probe_us, tick_us = max(probe_us, envelope[0]), max(tick_us, envelope[1])
+                else:
+                    encoded.append(Raw(_encode(envelope)))
+                    size, number = size + len(encoded[-1]), max(number, envelope.number)
             # Raw stands for the envelopes, which had to be encoded one by one to be measured.
-            batch = MailBatch(self._sender, encoded, self._catalog(), tuple(self.confirmed), self._tick_us)  # type: ignore[arg-type]
-            self.confirmed, self._tick_us = [], 0
+            batch = MailBatch(self._sender, encoded, self._catalog(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
+            self.confirmed = []
             self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
-            is_last = not self._queue and not self._tick_us
+            is_last = not self._queue
             if is_last:
                 self._task = None
             self._on_stored(self.partition, number)

@@ -12,18 +12,20 @@ from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Failure, Settled
 from callboard.actors.runtime.records import Delivery, Parked
 from callboard.spec import codec
-from callboard.spec.activities import Activities
+from callboard.spec.activities import Activities, ActivityContext, NatsAccess
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.errors import PermanentError, WorkflowError
 
 _THREADS = 128
 
 _T = TypeVar("_T")
+_Execute = Callable[[dict[str, Any], ActivityContext], Awaitable[Any]]
 Report = Callable[[Delivery], None]
 
 
 class Executor:
-    def __init__(self, activities: Activities) -> None:
+    def __init__(self, activities: Activities, nats: NatsAccess | None) -> None:
+        self.nats = nats
         self.activities = activities
         self.attempts: dict[Address, Attempt] = {}
         self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="callboard-activity")
@@ -63,9 +65,7 @@ class Attempt:
 
     __slots__ = ("_began", "_executor", "_order", "_report", "_task", "_timer", "cancelled")
 
-    def __init__(
-        self, executor: Executor, order: StartAttempt, execute: Callable[..., Awaitable[Any]], report: Report
-    ) -> None:
+    def __init__(self, executor: Executor, order: StartAttempt, execute: _Execute, report: Report) -> None:
         self.cancelled = False
         self._executor = executor
         self._order = order
@@ -88,6 +88,10 @@ class Attempt:
     def workflow_id(self) -> str:
         return self._order.address.run
 
+    @property
+    def nats(self) -> NatsAccess | None:
+        return self._executor.nats
+
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         return await self._executor.shared(opener)
 
@@ -105,7 +109,7 @@ class Attempt:
         self._began = time.monotonic()
         return context.run(function)
 
-    async def _make(self, execute: Callable[..., Awaitable[Any]]) -> None:
+    async def _make(self, execute: _Execute) -> None:
         value, failure = NULL, None
         try:
             result = await execute(codec.decode(self._order.input), self)

@@ -12,12 +12,13 @@ class Fold:
         self.tails: dict[str, LogChunk] = {}
         """Each run's entries that are so far only in the journal."""
         self.dead_letters: list[DeadLetter] = []
+        self.is_unsaved = False
         self._due: list[tuple[int, str]] = []
         self._sort_timers()
 
     def apply(self, record: JournalRecord) -> None:
         state = self.state
-        state.position = record.position
+        state.position, self.is_unsaved = record.position, True
         self.note_progress(record)
         for run_id, touch in record.touches.items():
             if touch.entries:
@@ -48,7 +49,13 @@ class Fold:
 
     def note_progress(self, record: JournalRecord) -> None:
         state = self.state
-        state.mail_cursor = record.mail_cursor
+        self.is_unsaved |= state.mail_cursor != record.mail_cursor or bool(record.sources)
+        state.mail_cursor, state.catalog = record.mail_cursor, record.catalog or state.catalog
+        for stream, source in record.sources.items():
+            if source is None:
+                del state.sources[stream]
+            else:
+                state.sources[stream] = source
         for name, (highest, heard_at_us) in record.senders.items():
             sender = state.senders.get(name) or state.senders.setdefault(name, Sender())
             sender.highest, sender.heard_at_us = highest, heard_at_us

@@ -10,6 +10,8 @@ from msgspec import msgpack, structs
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.world import Definition, Fault
 from callboard.actors.runtime.formats import dump, loader
+from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
+from callboard.actors.runtime.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Shelf
 from callboard.bus.store import Store
 from callboard.spec.activities import Activities, Terms
@@ -17,6 +19,7 @@ from callboard.spec.activity_checks import check_activities
 from callboard.spec.errors import InvalidDocument, Refused
 from callboard.spec.program import Document
 from callboard.spec.refs import Ref, version_order
+from callboard.spec.triggers import Trigger
 from callboard.spec.wfspec import compile_texts
 
 DEFAULT_NAMESPACE = "default"
@@ -32,6 +35,8 @@ class Publication(Fact, frozen=True):
     name: str
     text: str
     file: str
+    trigger_starts: tuple[int, ...] = ()
+    """For each of its triggers, the sequence in its stream after which it begins."""
 
     @property
     def digest(self) -> str:
@@ -70,6 +75,7 @@ class Library:
         self._store = store
         self._activities = activities
         self._feed: Feed | None = None
+        self.triggers = LiveTriggers()
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
         self._definitions: dict[ProgramRef, Definition] = {}
@@ -84,13 +90,16 @@ class Library:
         await self.refresh()
         self._feed = await self._store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
 
-    async def publish(self, drafts: Sequence[Publication]) -> list[Publication]:
+    async def publish(self, drafts: Sequence[Publication], *, dry_run: bool = False) -> list[Publication]:
         """Gives each draft as it stands in the catalog, with its version."""
         while True:
             await self.refresh()
             published = [self._numbered(draft) for draft in drafts]
             new = [publication for publication in published if publication.digest not in self._by_digest]
             if not new:
+                return published
+            new = [await self._with_trigger_starts(publication) for publication in new]
+            if dry_run:
                 return published
             try:
                 await self._store.append(Shelf.LEDGER, _CATALOG, dump(Release(new)), after=self.sequence)
@@ -121,8 +130,13 @@ class Library:
             self._resolved.clear()
         return self._resolved.setdefault(key, ProgramRef(found.digest))
 
-    def version_of(self, ref: ProgramRef) -> str | None:
-        return self._by_digest[ref.digest].version
+    def publication(self, ref: ProgramRef) -> Publication:
+        return self._by_digest[ref.digest]
+
+    def about(self, ref: ProgramRef, started_at_us: int) -> About:
+        definition, publication = self.definition(ref), self._by_digest[ref.digest]
+        name, version = definition.program.name, definition.version
+        return About(name, version, started_at_us, None, publication.namespace, publication.package)
 
     def check(self, ref: ProgramRef) -> Failure | None:
         try:
@@ -148,8 +162,25 @@ class Library:
             for publication in _load_release(item.data).publications:
                 self._by_digest[publication.digest] = publication
                 self._by_name.setdefault(publication.name, []).append(publication)
+                self._replace_triggers(publication, item.sequence)
             self.sequence = item.sequence
             self._resolved.clear()
+
+    def _replace_triggers(self, publication: Publication, release: int) -> None:
+        ref = structs.replace(publication.ref, version=None)
+        if self._find(ref, None) is not publication:
+            return
+        triggers: tuple[Trigger, ...] = ()
+        declared: tuple[str, ...] = ()
+        if publication.trigger_starts:
+            program = compiled((publication.text,), publication.file).entry
+            triggers, declared = program.triggers, tuple(program.body.defaults)
+        self.triggers.replace(ref, publication.version, declared, triggers, release, publication.trigger_starts)
+
+    async def _with_trigger_starts(self, publication: Publication) -> Publication:
+        triggers = compiled((publication.text,), publication.file).entry.triggers
+        starts = [await start_of(trigger, self._store.outside) for trigger in triggers]
+        return structs.replace(publication, trigger_starts=tuple(starts))
 
     def _document(self, ref: ProgramRef, publication: Publication) -> Document:
         return compiled(ref.texts, "contents_yaml") if ref.texts else compiled((publication.text,), publication.file)

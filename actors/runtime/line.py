@@ -3,24 +3,30 @@
 import asyncio
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Event
 from callboard.actors.runtime.courier import Courier
 from callboard.actors.runtime.formats import Unreadable
 from callboard.actors.runtime.mail import (
+    ONCE_CORRELATION,
     QUERIES,
     RETRY_WINDOW_US,
+    ROUTER,
     Answer,
     AnswerBatch,
     Content,
     Envelope,
+    Route,
     load_answers,
     partition_of,
 )
 from callboard.bus.store import Store
+from callboard.spec import codec
 from callboard.spec.errors import Unavailable
 
 _FIRST_REPEAT_SEC = 2.0
@@ -39,22 +45,34 @@ class Line:
         self.name = os.urandom(8).hex()
         self.couriers = [Courier(store, self.name, index, catalog, self._stored) for index in range(partitions)]
         self.on_stored: Callable[[], None] = lambda: None
+        self.has_heard = False
+        """Whether any node has answered."""
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
+        self._emitted: deque[int] = deque()
         self._loop = asyncio.get_running_loop()
         self._repeater = asyncio.create_task(self._repeat_unanswered())
         self._failure: BaseException | None = None
 
-    def next_number(self, run_id: str) -> int:
-        """The number that the next call about that run will have."""
-        return self._numbers[partition_of(run_id, len(self._numbers))] + 1
+    def as_request(self, event: Event, run_id: str, is_input: bool) -> Event:
+        """With the return address of the next call about that run."""
+        if event.dedupe_key is None:
+            number = self._numbers[partition_of(run_id, len(self._numbers))] + 1
+            correlation_id = f"{CLIENT_CORRELATION}{self.name}:{number}"
+        else:
+            correlation_id = ONCE_CORRELATION + event.dedupe_key
+        metadata = codec.decode(event.metadata)
+        metadata |= {"correlation_id": correlation_id, "reply_to": run_id, "reply_topic": REPLY_TOPIC}
+        return structs.replace(event, metadata=codec.encode(metadata), asker=Asker(run_id, correlation_id, is_input))
 
     def call(self, run_id: str, content: Content) -> asyncio.Future[Answer]:
         """Calls reach a run in the order in which they are made. Cancelling one does not withdraw it."""
+        return self.call_partition(partition_of(run_id, len(self._numbers)), content, run_id)
+
+    def call_partition(self, partition: int, content: Content, run_id: str = "") -> asyncio.Future[Answer]:
         if self._failure is not None:
             raise self._failure
-        partition = partition_of(run_id, len(self._numbers))
         number = self._numbers[partition] = self._numbers[partition] + 1
         now, calls = time.time(), self._calls[partition]
         if not calls:
@@ -62,6 +80,8 @@ class Line:
         call = calls[number] = _Call(
             Envelope(number, run_id, content), self._loop.create_future(), now + _FIRST_REPEAT_SEC
         )
+        if type(content) is Route:
+            self._emitted.append(number)
         self.couriers[partition].send((call.envelope,))
         return call.answer
 
@@ -71,6 +91,7 @@ class Line:
 
     def receive(self, batch: AnswerBatch) -> None:
         calls, confirmed = self._calls[batch.partition], self.couriers[batch.partition].confirmed
+        self.has_heard = True
         for answer in batch.answers:
             confirmed.append(answer.number)
             call = calls.pop(answer.number, None)
@@ -96,7 +117,19 @@ class Line:
                     await courier.drain()
         self.fail(Unavailable("the connection is closed"))
 
-    def _stored(self, partition: int, _: int) -> None:
+    def owner_changed(self, notice: bytes) -> None:
+        """What the last owner knew of who waits went with it."""
+        if notice.isdigit() and (partition := int(notice)) < len(self._calls):
+            for call in self._calls[partition].values():
+                call.repeat_at = 0
+            if self.couriers[partition].is_idle:
+                self._repeat(partition, time.time())
+
+    def _stored(self, partition: int, number: int) -> None:
+        while partition == ROUTER and self._emitted and self._emitted[0] <= number:
+            call = self._calls[ROUTER].pop(self._emitted.popleft(), None)
+            if call is not None and not call.answer.done():
+                call.answer.set_result(Answer(call.envelope.number))
         self._in_touch_at[partition] = time.time()
         self.on_stored()
 

@@ -5,17 +5,34 @@ number that it has applied, so mail can be sent again at will and still counts o
 """
 
 from hashlib import blake2b
-from typing import Literal
 from zlib import crc32
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Failure, Lineage, Reply, Settled
+from callboard.actors.behaviours.messages import (
+    CLIENT_CORRELATION,
+    Address,
+    Cancel,
+    Deliver,
+    Event,
+    Fact,
+    Failure,
+    Reply,
+    Retry,
+    Settled,
+    Terminate,
+)
 from callboard.actors.runtime.formats import loader
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.refs import Ref
 
 PARTITION_SENDER = "partition-"
 """Starts the name under which a partition sends. All other senders are clients."""
+ROUTER = 0
+"""The partition that reads events for triggers."""
+NEW_OWNER_ADDRESS = "new-owner"
+"""Where a node says that it has taken a partition, so that clients ask again at once."""
+ONCE_CORRELATION = f"{CLIENT_CORRELATION}once:"
+"""Starts the correlation id of a request whose sender chose its id. The run remembers the response."""
 
 RETRY_WINDOW_US = 600 * 10**6
 """A client that has been cut off for this long gives its calls up."""
@@ -32,16 +49,6 @@ def key_of(run_id: str) -> str:
     return blake2b(run_id.encode(), digest_size=16).hexdigest()
 
 
-class Launch(Fact, frozen=True, tag="launch"):
-    """A client's Open: it names the workflow, and the partition finds the version."""
-
-    ref: Ref
-    input: Payload
-    lineage: Lineage
-    rule: Literal["new", "generated", "entity"]
-    events: tuple[Event, ...] = ()
-
-
 class Watch(Fact, frozen=True, tag="watch"):
     """Answered when the run has ended."""
 
@@ -49,16 +56,78 @@ class Watch(Fact, frozen=True, tag="watch"):
 
 
 class Inspect(Fact, frozen=True, tag="inspect"):
+    with_variables: bool = False
+
+
+class ReadTail(Fact, frozen=True, tag="read_tail"):
+    """Asks for the run's entries that are so far only in the journal."""
+
+    after: int
+
+
+class MoveTo(Fact, frozen=True, tag="move_to"):
+    ref: Ref
+    states: dict[str, str]
+    dry_run: bool
+
+
+class Via(Fact, frozen=True):
+    """Which triggers an event goes through."""
+
+    workflow: str | None = None
+    """Only those of this one; None for all."""
+    stream: str | None = None
+    subject: str = ""
+
+
+class Route(Fact, frozen=True, tag="route"):
+    """An event for triggers. It gets no answer: once it is stored, it will be routed."""
+
+    event: Event
+    via: Via = Via()
+
+
+class CatchUp(Fact, frozen=True, tag="catch_up"):
+    """Answered when the partition has all events that were published before it."""
+
+
+class Flush(Fact, frozen=True, tag="flush"):
+    """Answered when the partition's index and dead letters show all that it did before."""
+
+
+class ReadCursors(Fact, frozen=True, tag="read_cursors"):
     pass
 
 
-class Resume(Fact, frozen=True, tag="resume"):
-    """Gives a parked run the mail that was kept for it."""
-
-
-Content = Open | Launch | Deliver | Reply | Settled | Cancel | Watch | Inspect | Resume
-QUERIES = (Watch, Inspect)
+RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
+Content = RunContent | Route | CatchUp | Flush | ReadCursors
+QUERIES = (Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors)
 """They change nothing, so their answers are worked out afresh and never stored."""
+
+
+def events_in(content: object) -> tuple[Event, ...]:
+    if type(content) is Deliver:
+        return (content.event,)
+    return content.start.events if type(content) is Open else ()
+
+
+def may_be_repeated(content: Content) -> bool:
+    """Whether a repeat is delivered again, which tells a new owner that its sender still waits."""
+    return isinstance(content, QUERIES) or any(
+        event.asker is not None and event.dedupe_key is not None for event in events_in(content)
+    )
+
+
+class Routed(Fact, frozen=True, tag="routed"):
+    """Marks mail that the router made of an event. If it is refused, the event becomes a dead letter."""
+
+    via: Via | None
+    """None if the event named its run."""
+    complete_until_us: int
+    """The router had passed on every event that was published before this time."""
+    hold_until_us: int = 0
+    original: Event | None = None
+    """If the mail does not hold the event itself."""
 
 
 class Envelope(Fact, frozen=True):
@@ -66,6 +135,7 @@ class Envelope(Fact, frozen=True):
     run: str
     content: Content
     answer_to: Address | None = None
+    routed: Routed | None = None
 
 
 class MailBatch(Fact, frozen=True):
@@ -75,8 +145,10 @@ class MailBatch(Fact, frozen=True):
     """How much of the catalog the sender had read. The partition reads as far before it applies the batch."""
     confirmed: tuple[int, ...] = ()
     """The answers that the sender has received, which need no longer be kept."""
+    probe_us: int = 0
+    """From a partition with a timer due, to the router: say when you have passed on all events up to this time."""
     tick_us: int = 0
-    """Sent by a partition to itself: when this arrives, so has all mail that was stored by that time."""
+    """The answer. It comes behind those events, and behind all other mail that was stored by that time."""
 
 
 class Answer(Fact, frozen=True):

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from callboard.actors.behaviours.world import NOBODY, Observer
-from callboard.actors.runtime.checkpoint import Pace
 from callboard.actors.runtime.clock import Clock, SkippingClock
 from callboard.actors.runtime.courier import Courier
 from callboard.actors.runtime.driver import Driver, Services
@@ -16,15 +15,16 @@ from callboard.actors.runtime.journal import Journal, StoreDamaged
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import AnswerBatch
 from callboard.actors.runtime.records import StoreFormat, load_store_format
+from callboard.actors.runtime.settings import DEFAULT_PARTITIONS, Settings
 from callboard.actors.runtime.watchdog import THREAD
 from callboard.bus.broker import Conflict, Damaged, Shelf
 from callboard.bus.store import Store
 from callboard.spec.activities import Activities
 from callboard.spec.errors import Refused
 
-DEFAULT_PARTITIONS = 8
-STOP_GRACE_SEC = 10.0
-"""How long a stopping node waits for attempts in flight."""
+_LAST_CHECKPOINT_SEC = 20
+_SWEEP_INTERVAL_SEC = 3600
+_ORPHAN_AGE_SEC = 86400
 
 
 async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTITIONS) -> StoreFormat:
@@ -44,7 +44,7 @@ async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTI
 
 
 class Node:
-    def __init__(self, store: Store, activities: Activities, partitions: int, clock: Clock, pace: Pace) -> None:
+    def __init__(self, store: Store, activities: Activities, partitions: int, clock: Clock, settings: Settings) -> None:
         self.store = store
         self.clock = clock
         self.partitions = partitions
@@ -54,7 +54,7 @@ class Node:
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
         self.drivers: list[Driver] = []
-        self._executor = Executor(activities)
+        self._executor = Executor(activities, store.outside)
         self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[Courier]]] = {}
         self._running: list[asyncio.Task[None]] = []
         self._services = Services(
@@ -64,7 +64,7 @@ class Node:
             library=self.library,
             executor=self._executor,
             clock=clock,
-            pace=pace,
+            settings=settings,
             observer_of=lambda run_id: self.observer_of(run_id),
             answer=self._answer,
             stirred=self.stirred,
@@ -118,7 +118,11 @@ class Node:
             await asyncio.sleep(0.002)
         for driver in self.drivers:
             driver.finish()
-        await asyncio.wait(self._running, timeout=STOP_GRACE_SEC * 3)
+        await asyncio.wait(self._running, timeout=_LAST_CHECKPOINT_SEC)
+
+    def fail(self, cause: BaseException) -> None:
+        if not self.failed.done():
+            self.failed.set_result(cause)
 
     async def halt(self) -> None:
         """Stop at once, saving nothing. The journal has all that was acknowledged."""
@@ -128,8 +132,8 @@ class Node:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     def _driver_ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()) is not None and not self.failed.done():
-            self.failed.set_result(error)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self.fail(error)
 
     async def _answer(self, client: str, answers: AnswerBatch) -> None:
         if (local := self._local_clients.get(client)) is not None:
@@ -139,30 +143,31 @@ class Node:
 
 
 @asynccontextmanager
-async def running_node(
-    store: Store,
-    activities: Activities,
-    *,
-    clock: Clock | None = None,
-    partitions: int = DEFAULT_PARTITIONS,
-    pace: Pace | None = None,
-    grace_sec: float | None = STOP_GRACE_SEC,
-) -> AsyncIterator[Node]:
-    """With `grace_sec` None it halts without saving, which suits a store that ends with it."""
-    clock = clock or Clock()
-    node = Node(store, activities, (await read_store_format(store, partitions)).partitions, clock, pace or Pace())
-    timekeeper = None
+async def running_node(store: Store, activities: Activities, clock: Clock, settings: Settings) -> AsyncIterator[Node]:
+    partitions = (await read_store_format(store, settings.partitions or DEFAULT_PARTITIONS)).partitions
+    if settings.partitions not in (None, partitions):
+        raise Refused(f"the store was made with {partitions} partitions, which is fixed; leave --partitions out")
+    node = Node(store, activities, partitions, clock, settings)
+    helpers: list[asyncio.Task[None]] = []
     with THREAD.watchdog.watching():
         try:
             await node.start()
+            helpers.append(asyncio.create_task(_sweep_now_and_then(store)))
             if isinstance(clock, SkippingClock):
-                timekeeper = asyncio.create_task(clock.keep_time(node))
+                helpers.append(asyncio.create_task(clock.keep_time(node)))
             try:
                 yield node
             finally:
-                if timekeeper is not None:
-                    timekeeper.cancel()
-                if grace_sec is not None and not node.failed.done():
-                    await node.stop(grace_sec)
+                for helper in helpers:
+                    helper.cancel()
+                if settings.stop_grace_sec is not None and not node.failed.done():
+                    await node.stop(settings.stop_grace_sec)
         finally:
             await node.halt()
+
+
+async def _sweep_now_and_then(store: Store) -> None:
+    """A crash between writing a large value and the record that points to it leaves the value behind."""
+    while True:
+        await asyncio.sleep(_SWEEP_INTERVAL_SEC)
+        await store.sweep(_ORPHAN_AGE_SEC)

@@ -1,20 +1,37 @@
 """A partition as a pure state machine: things arrive, and `turn` makes one journal record of them.
 
 Its driver stores the record, and only then lets the batch's effects out.
+
+Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when a
+tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
+was due waits for that tick, while the router's mail, which may be older, goes past it.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Continue, Deliver, Recovered, Settled, Suspend, Wake
-from callboard.actors.runtime.batch import Batch, Caller
+from callboard.actors.behaviours.messages import Continue, Deliver, Failure, Recovered, Settled, Suspend, Wake
+from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
-from callboard.actors.runtime.mail import PARTITION_SENDER, QUERIES, Envelope, Launch, MailBatch
-from callboard.actors.runtime.records import ClientCall, Delivery, RunCall, Sender
+from callboard.actors.runtime.mail import (
+    PARTITION_SENDER,
+    QUERIES,
+    Answer,
+    CatchUp,
+    Envelope,
+    Flush,
+    MailBatch,
+    ReadCursors,
+    Route,
+    Routed,
+    may_be_repeated,
+)
+from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, RunCall, Sender
 from callboard.actors.runtime.residents import Residents
+from callboard.actors.runtime.router import Router
 from callboard.actors.runtime.slot import Slot
 from callboard.spec.limits import UNTAKEN_EVENTS
 
@@ -34,34 +51,43 @@ class Arrival(Struct):
 
 
 class Partition:
-    def __init__(self, index: int, partitions: int, owner: str, fold: Fold, residents: Residents) -> None:
+    def __init__(
+        self, index: int, partitions: int, owner: str, fold: Fold, residents: Residents, router: Router | None
+    ) -> None:
         self.index = index
         self.fold = fold
         self.residents = residents
+        self.router = router
         self.inbox: deque[Arrival] = deque()
         self.wanted = OrderedDict.fromkeys([*fold.state.held, *fold.state.busy])
         """Runs that should be loaded."""
         self.mail_time_us = 0
         """When the broker stored the mail last applied."""
+        self.complete_until_us = 0
+        """The time of the latest tick."""
+        self.catch_ups: dict[ClientCall, int] = {}
+        self.flushes: list[ClientCall] = []
         self.is_stopping = False
         self._partitions = partitions
         self._owner = owner
         self._prompts = deque(Delivery(run_id, Recovered()) for run_id in fold.state.busy)
+        self._flushed: list[ClientCall] = []
+        self._forgetting: set[str] = set()
         self._restless: dict[str, None] = {}
         """Runs that used up their turn."""
         self._releasable: list[str] = []
         self._holding: set[str] = set(fold.state.held)
-        self._mail_complete_until_us = 0
-        """No timer fires past this: mail that was stored before it is due may still be on its way."""
+        self._deferred: dict[str, int] = {}
+        """Runs whose mail waits for a tick, and when the first of it was stored."""
 
     # What arrives
 
     def receive(self, arrival: Arrival) -> None:
         self.inbox.append(arrival)
         if isinstance(arrival.mail, MailBatch):
-            slots, generated = self.residents.slots, set()
+            slots, generated = self.residents.slots, {""}
             for envelope in arrival.mail.envelopes:
-                if isinstance(envelope.content, (Open, Launch)) and envelope.content.rule == "generated":
+                if type(envelope.content) is Open and envelope.content.rule == "generated":
                     generated.add(envelope.run)
                 elif envelope.run not in slots and envelope.run not in generated:
                     self.wanted[envelope.run] = None
@@ -70,11 +96,22 @@ class Partition:
         """Something from this node itself, such as an activity's result."""
         self._prompts.append(delivery)
 
+    def forget(self, delivery: Delivery) -> None:
+        self._forgetting.add(delivery.run)
+        self._prompts.append(delivery)
+
     def loaded(self, slot: Slot, now_us: int) -> None:
         slot.used_at_us = now_us
         self.residents.slots.setdefault(slot.id, slot)
         if slot.id in self._holding:
             self._releasable.append(slot.id)
+
+    def take_flushes(self) -> list[ClientCall]:
+        flushes, self.flushes = self.flushes, []
+        return flushes
+
+    def flushed(self, calls: list[ClientCall]) -> None:
+        self._flushed += calls
 
     def begin_stopping(self) -> None:
         """From now on only results are taken, and they start nothing."""
@@ -88,17 +125,24 @@ class Partition:
         return bool(self._restless)
 
     @property
+    def is_forgetting(self) -> bool:
+        return bool(self._forgetting)
+
+    @property
     def has_work(self) -> bool:
         if self.is_stopping:
             return bool(self._prompts)
-        if self._prompts or self.inbox or self._releasable or (self._restless and self._may_continue()):
+        if self._prompts or self.inbox or self._releasable or self._flushed:
+            return True
+        if self.router is not None and self.router.must_adopt:
+            return True
+        if (self._restless or (self.router is not None and self.router.has_events)) and self._outbox_has_room():
             return True
         due_us = self.fold.next_due_us()
-        return due_us is not None and due_us <= self._mail_complete_until_us
+        return due_us is not None and due_us <= self.complete_until_us
 
     def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
-        state = self.fold.state
-        batch = Batch(state, self._owner, self.index, self._partitions, now_us)
+        batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
         if not self.is_stopping:
             self._release(batch)
         # Each source gets at least one go, so that a flood in one cannot starve the others.
@@ -109,42 +153,73 @@ class Partition:
             if batch.room <= 0:
                 break
         if not self.is_stopping:
+            if self.router is not None and self.router.must_adopt:
+                self.router.adopt(batch)
             self._take_mail(batch, consumed)
             self._fire_timers(batch)
-            self._continue_runs(batch)
+            if (self._restless or self.router is not None) and self._outbox_has_room():
+                self._route_and_continue(batch)
+        while self._flushed:
+            call = self._flushed.pop()
+            batch.tell(call.client, Answer(call.number))
         for slot in batch.seal():
-            if (run := slot.run) is not None and run.has_work:
+            if slot.run is not None and slot.run.has_work:
                 self._restless[slot.id] = None
             elif self._restless:
                 self._restless.pop(slot.id, None)
-        if batch.changes_anything:
+        if batch.must_be_stored:
             self.fold.apply(batch.record)
         else:
             self.fold.note_progress(batch.record)
         return batch
 
     def _deliver(self, batch: Batch, delivery: Delivery) -> None:
-        slot = None if delivery.run in self._holding else self.residents.slot_for(delivery)
-        if slot is not None:
-            self.residents.deliver(batch, slot, delivery)
-        elif (
-            type(delivery.content) is Deliver
-            and len(self.fold.state.held.get(delivery.run, ())) >= UNTAKEN_EVENTS.value
-        ):
-            batch.refuse(
-                delivery.caller, "EventDeliveryError", UNTAKEN_EVENTS.exceeded_by("the mail waiting for the run")
+        run_id = delivery.run
+        is_queued = run_id in self._holding and not (run_id in self._deferred and _overtakes(delivery))
+        slot = None if is_queued else self.residents.slot_for(delivery)
+        if slot is None or (delivery.stored_at_us and not self._catch_up(batch, slot, delivery)):
+            self._hold(batch, delivery)
+            return
+        if type(delivery.content) is Forgotten:
+            self._forgetting.discard(run_id)
+        self.residents.deliver(batch, slot, delivery)
+
+    def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
+        """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
+        before_us = min(delivery.stored_at_us, batch.now_us) - 1
+        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
+            return True
+        stepper = self.residents.stepper
+        if isinstance(delivery.caller, Routed):
+            stepper.catch_up(batch, slot, min(before_us, self._deferred.get(slot.id, before_us)))
+            return True
+        stepper.catch_up(batch, slot, min(before_us, self.complete_until_us))
+        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
+            return True
+        batch.touch(slot)  # So that the timer is set, and brings the tick.
+        self._deferred[slot.id] = before_us
+        return False
+
+    def _hold(self, batch: Batch, delivery: Delivery) -> None:
+        if type(delivery.content) is Deliver and len(self.fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value:
+            failure = Failure(
+                "EventDeliveryError", UNTAKEN_EVENTS.exceeded_by("the mail waiting for the run"), code=429
             )
-        else:
-            batch.record.held.append(delivery)
-            self._holding.add(delivery.run)
-            if delivery.run not in self.residents.slots:
-                self.wanted[delivery.run] = None
+            batch.refuse(delivery.caller, failure, delivery.run, delivery.content.event)
+            return
+        batch.record.held.append(delivery)
+        self._holding.add(delivery.run)
+        if delivery.run not in self.residents.slots:
+            self.wanted[delivery.run] = None
 
     def _release(self, batch: Batch) -> None:
+        released: set[str] = set()
         while self._releasable and batch.room > 0:
             run_id = self._releasable.pop()
-            if run_id in self._holding and run_id not in batch.record.released:
+            if run_id in self._holding and run_id not in released:
+                released.add(run_id)
                 self._holding.remove(run_id)
+                self._deferred.pop(run_id, None)
                 batch.record.released.append(run_id)
                 for delivery in self.fold.state.held[run_id]:
                     self._deliver(batch, delivery)
@@ -154,7 +229,9 @@ class Partition:
             arrival = self.inbox[0]
             if isinstance(arrival.mail, str):
                 batch.dead_letter(f"unreadable mail at sequence {arrival.sequence}: {arrival.mail}", None, None)
-            elif not self._take_envelopes(batch, arrival, arrival.mail):
+            elif self._take_envelopes(batch, arrival, arrival.mail):
+                self._take_signals(batch, arrival, arrival.mail)
+            else:
                 return
             self.inbox.popleft()
             batch.record.mail_cursor, self.mail_time_us = arrival.sequence, arrival.stored_at_us
@@ -174,40 +251,75 @@ class Partition:
         for envelope in mail.envelopes[arrival.applied :]:
             arrival.applied += 1
             is_new = envelope.number > highest
-            highest = max(highest, envelope.number)
+            if is_new:
+                highest = envelope.number
             batch.record.senders[name] = highest, stored_at_us
-            if is_new or isinstance(envelope.content, QUERIES):
-                caller = ClientCall(name, envelope.number) if is_client else _run_caller(envelope)
-                self._deliver(batch, Delivery(envelope.run, envelope.content, caller, stored_at_us))
-            elif (answer := sender.answers.get(envelope.number)) is not None:
+            if not is_new and (answer := sender.answers.get(envelope.number)) is not None:
                 batch.tell(name, answer)
+            elif is_new or (is_client and may_be_repeated(envelope.content)):
+                caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
+                self._take_envelope(batch, envelope, caller, stored_at_us)
             if batch.room <= 0 and arrival.applied < len(mail.envelopes):
                 return False
-        complete_until_us = mail.tick_us or min(stored_at_us, batch.now_us) - 1
-        self._mail_complete_until_us = max(self._mail_complete_until_us, min(complete_until_us, batch.now_us))
         return True
 
+    def _take_envelope(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
+        content = envelope.content
+        if not isinstance(content, (Route, CatchUp, Flush, ReadCursors)):
+            if envelope.routed is not None:
+                stored_at_us = envelope.routed.complete_until_us
+            self._deliver(
+                batch, Delivery(envelope.run, content, caller, 0 if isinstance(content, QUERIES) else stored_at_us)
+            )
+        elif isinstance(content, Route):
+            if self.router is not None:
+                self.router.route_mail(batch, content, stored_at_us)
+        elif isinstance(caller, ClientCall):
+            if isinstance(content, CatchUp):
+                self.catch_ups.setdefault(caller, batch.now_us)
+            elif isinstance(content, Flush):
+                self.flushes.append(caller)
+            else:
+                batch.tell(caller.client, Answer(caller.number, msgpack.encode(self.fold.state.sources)))
+
+    def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
+        if self.router is not None:
+            self.router.mail_complete_until_us = arrival.stored_at_us
+            asker = mail.sender.removeprefix(PARTITION_SENDER)
+            if mail.probe_us and asker.isdecimal() and int(asker) < self._partitions:
+                self.router.probes.append((int(asker), mail.probe_us))
+        if mail.tick_us:
+            self.complete_until_us = max(self.complete_until_us, min(mail.tick_us, batch.now_us))
+            self._releasable += self._deferred
+            for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= mail.tick_us]:
+                del self.catch_ups[call]
+                batch.tell(call.client, Answer(call.number))
+
     def _fire_timers(self, batch: Batch) -> None:
-        until_us = self._mail_complete_until_us
+        until_us = self.complete_until_us
         while (run_id := self.fold.take_due(until_us)) is not None:
             batch.spend()
             self._deliver(batch, Delivery(run_id, Wake(until_us)))
             if batch.room <= 0:
                 return
 
-    def _continue_runs(self, batch: Batch) -> None:
-        if not self._restless or not self._may_continue():
-            return
+    def _route_and_continue(self, batch: Batch) -> None:
+        if self.router is not None:
+            self.router.route_stored(batch)
         for run_id in list(self._restless):
             del self._restless[run_id]  # It goes to the back when the batch is sealed.
             self._deliver(batch, Delivery(run_id, Continue()))
             if batch.room <= 0:
                 return
 
-    def _may_continue(self) -> bool:
-        """A run that sends without pause is held back while the outbox is full. Mail and results still flow."""
+    def _outbox_has_room(self) -> bool:
+        """While it is full, triggers and runs that compute without pause are held back, but not mail or results."""
         return sum(map(len, self.fold.state.outbox.values())) < _OUTBOX_ROOM
 
 
-def _run_caller(envelope: Envelope) -> Caller:
-    return None if envelope.answer_to is None else RunCall(envelope.answer_to)
+def _partition_caller(envelope: Envelope) -> Caller:
+    return envelope.routed if envelope.answer_to is None else RunCall(envelope.answer_to)
+
+
+def _overtakes(delivery: Delivery) -> bool:
+    return isinstance(delivery.caller, Routed) or not (delivery.stored_at_us or type(delivery.content) is Wake)

@@ -1,5 +1,7 @@
 """What is stored about runs and partitions. Tags never change, and a new field goes last and has a default."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from callboard.actors.behaviours.effects import Note
@@ -17,17 +19,60 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.runtime.formats import loader
-from callboard.actors.runtime.mail import Answer, Content, Envelope, Resume
+from callboard.actors.runtime.mail import Answer, Envelope, Routed, RunContent, Via
 from callboard.spec.activities import Terms
+from callboard.spec.codec import Payload
+
+RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
 
 Lookup = Terms | ProgramRef | Failure | None
 """An answer that a step got from the world."""
 
+Mark = tuple[str, str, int, str | None]
+"""A line of history: what happened, to which task or state, on which line, and a detail."""
+
 
 class Parked(Fact, frozen=True, tag="parked"):
-    """In a run's log, the messages between this and the next Resume are kept, and not applied."""
+    """In a run's log, the messages between this and the next Resumed are kept, and not applied."""
 
     reason: str
+
+
+class Resumed(Fact, frozen=True, tag="resumed"):
+    pass
+
+
+class Early(Fact, frozen=True, tag="early"):
+    """An event that waits for its run to exist."""
+
+    event: Event
+    until_us: int
+    via: Via | None
+
+
+class Expired(Fact, frozen=True, tag="expired"):
+    """The early events whose time had come by this have become dead letters."""
+
+    until_us: int
+
+
+class Responded(Fact, frozen=True, tag="responded"):
+    """The first response to a request whose sender chose its id."""
+
+    dedupe_key: str
+    value: Payload
+    failure: Failure | None
+
+
+class Forgotten(Fact, frozen=True, tag="forgotten"):
+    """The run ended long enough ago. All of it goes, and its id is free."""
+
+    serial: int
+    """Applies only if this is still its last entry."""
+
+
+Happening = Parked | Resumed | Early | Expired | Responded | Forgotten
+"""What a run's log holds besides its messages."""
 
 
 class Entry(Fact, frozen=True, omit_defaults=True):
@@ -36,9 +81,10 @@ class Entry(Fact, frozen=True, omit_defaults=True):
     serial: int
     """Grows with each entry of the partition."""
     time_us: int
-    message: Message | Parked | Resume
+    message: Message | Happening
     digest: int = 0
     """Of the step's effects. A replay that gets another has gone astray."""
+    marks: tuple[Mark, ...] = ()
     lookups: tuple[Lookup, ...] = ()
     yielded_after: int | None = None
     notes: tuple[Note, ...] = ()
@@ -51,10 +97,18 @@ class LogChunk(Fact, frozen=True):
 
 
 class About(Fact, frozen=True):
-    workflow: str
+    workflow: str | None
+    """None for the engine's own runs."""
     version: str | None
     started_at_us: int
     ended_at_us: int | None = None
+    namespace: str = ""
+    package: str = ""
+
+
+class SeenId(Fact, frozen=True):
+    at_us: int
+    response: Responded | None = None
 
 
 class RunRecord(Fact, frozen=True):
@@ -65,10 +119,35 @@ class RunRecord(Fact, frozen=True):
     about: About | None = None
     snapshot: bytes | None = None
     outcome: Outcome | None = None
+    seen_ids: dict[str, SeenId] = {}
+    early: list[Early] = []
     log_sequence: int = 0
     """The later entries are in chunks past this one."""
     first_entries: list[Entry] = []
     """A new run's entries ride here until it next needs its log, so a short run costs one write."""
+    milestones: list[tuple[int, int]] = []
+    """Times, and the log's last sequence then. They say where to cut old history off."""
+
+
+class Row(Fact, frozen=True):
+    """A run in the index."""
+
+    id: str
+    serial: int
+    state: RunState | None
+    """None for an id that no run has had, and that no event waits under any more."""
+    about: About | None
+    machine_state: str | None = None
+    waiting_since_us: int | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "parked")
+
+
+class IndexPage(Fact, frozen=True):
+    written_at_us: int
+    rows: list[Row]
 
 
 class ClientCall(Fact, frozen=True, tag="client"):
@@ -80,11 +159,15 @@ class RunCall(Fact, frozen=True, tag="run"):
     address: Address
 
 
+Caller = ClientCall | RunCall | Routed | None
+
+
 class Delivery(Fact, frozen=True):
     run: str
-    content: Content | Wake | Continue | Suspend | Recovered | Parked
-    caller: ClientCall | RunCall | None = None
+    content: RunContent | Wake | Continue | Suspend | Recovered | Parked | Forgotten
+    caller: Caller = None
     stored_at_us: int = 0
+    """For mail whose place among the run's timers matters."""
 
 
 class DeadLetter(Fact, frozen=True):
@@ -93,10 +176,10 @@ class DeadLetter(Fact, frozen=True):
     reason: str
     run: str | None
     event: Event | None
-
-
-class DeadLetters(Fact, frozen=True):
-    letters: list[DeadLetter]
+    via: Via | None = None
+    """The triggers to send it through again; without them it goes straight to `run`."""
+    is_readable: bool = True
+    """If not, the event's data is the message's body, as bytes."""
 
 
 class Touch(Struct, array_like=True, gc=False):
@@ -107,7 +190,15 @@ class Touch(Struct, array_like=True, gc=False):
     wake_at_us: int | None = None
     is_busy: bool = False
     """Whether it has attempts in flight or work left, and so must hear of a takeover."""
-    has_ended: bool = False
+
+
+class Source(Fact, frozen=True):
+    """How far the router has read a stream."""
+
+    cursor: int
+    created: str = ""
+    floors: dict[str, int] = {}
+    """For triggers that are ahead of the cursor, the last sequence that each is not to see."""
 
 
 class JournalRecord(Struct, array_like=True):
@@ -124,8 +215,11 @@ class JournalRecord(Struct, array_like=True):
     mail: dict[int, list[Envelope]] = {}
     released: list[str] = []
     held: list[Delivery] = []
-    """Mail for runs that are still being loaded."""
+    """Mail for runs that are still being loaded, or that has to wait for a timer."""
     dead_letters: list[DeadLetter] = []
+    sources: dict[str, Source | None] = {}
+    catalog: int | None = None
+    """Present if the router has looked at the triggers anew."""
 
 
 class Sender(Struct, array_like=True):
@@ -150,6 +244,13 @@ class PartitionState(Struct, array_like=True):
     """When to look at each run: never later than its first timer. Distant ones are moved to buckets."""
     buckets: dict[int, int] = {}
     """For the start time of each bucket that holds timers, the sequence up to which it has been read."""
+    sources: dict[str, Source] = {}
+    catalog: int = 0
+    """The triggers published up to this sequence have their places in `sources`."""
+    rows_compacted: int = 0
+    rows_added: int = 0
+    rows_ended: int = 0
+    """Of the index of live runs: its size when it was last compacted, and what has been added since."""
 
 
 class TimerPage(Fact, frozen=True):
@@ -162,7 +263,8 @@ class StoreFormat(Fact, frozen=True):
 
 load_chunk = loader(LogChunk)
 load_run = loader(RunRecord)
-load_dead_letters = loader(DeadLetters)
+load_index_page = loader(IndexPage)
+load_dead_letter = loader(DeadLetter)
 load_journal_record = loader(JournalRecord)
 load_partition_state = loader(PartitionState)
 load_timer_page = loader(TimerPage)

@@ -15,6 +15,7 @@ from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import NOBODY, Definition, Fault, Observer, World
 from callboard.actors.runtime.cooperative import CooperativeActor
 from callboard.actors.runtime.records import Entry, Lookup
+from callboard.actors.runtime.tracing import Tracer
 from callboard.actors.runtime.watchdog import THREAD, Overrun
 from callboard.spec.activities import Terms
 from callboard.spec.limits import STEP_TIME
@@ -117,14 +118,15 @@ class RunActor(CooperativeActor):
         run = self.run
         if run is None:
             raise Fault("its log does not begin with its start")
-        run.core.observer = self.observer
+        tracer = Tracer(self.observer)
+        run.core.observer = tracer if recorded is None else self.observer
         world.noted = []
         world.replayed = None if recorded is None else iter(recorded.lookups)
         budget = TURN_BUDGET
         if recorded is not None:
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
         effects = step.effects = run.step(step.message, step.time_us, budget)
-        step.tasks_run = budget - run.interpreter.budget
+        step.tasks_run = budget - run.behaviour.budget
         digest = 0
         notes: tuple[Note, ...] = ()
         if effects:
@@ -134,9 +136,10 @@ class RunActor(CooperativeActor):
             digest = crc32(_encode(acted_on)) if acted_on else 0
         if recorded is None:
             yielded_after = budget if run.has_work else None
-            step.entry = Entry(
-                step.serial, run.core.now_us, step.message, digest, tuple(world.noted), yielded_after, notes
-            )
+            if (outcome := run.outcome) is not None:
+                tracer.ended(outcome)
+            marks, lookups = tuple(tracer.marks), tuple(world.noted)
+            step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
         elif digest != recorded.digest:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
 

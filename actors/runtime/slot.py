@@ -1,12 +1,28 @@
-"""What a partition knows of one run while it is in memory."""
+"""What a partition knows of one run id while it is in memory. It is a fold over that id's log."""
+
+from collections import OrderedDict
 
 from msgspec import Struct, structs
 
-from callboard.actors.behaviours.messages import Outcome, Start
+from callboard.actors.behaviours.gate import GATE
+from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Start, Terminate
 from callboard.actors.behaviours.run import Run
-from callboard.actors.behaviours.world import NOBODY, Observer, World
-from callboard.actors.runtime.mail import Resume
-from callboard.actors.runtime.records import About, Entry, Parked, RunRecord
+from callboard.actors.behaviours.world import NOBODY, Observer
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.mail import events_in
+from callboard.actors.runtime.records import (
+    About,
+    Early,
+    Entry,
+    Expired,
+    Forgotten,
+    Happening,
+    Parked,
+    Responded,
+    Resumed,
+    RunRecord,
+    SeenId,
+)
 from callboard.actors.runtime.run_actor import RunActor, Step
 
 _BYTES_PER_TASK = 16
@@ -22,87 +38,166 @@ class Filing(Struct, gc=False):
     first_entries: list[Entry] = []
     log_sequence: int = 0
     logged_serial: int = 0
+    milestones: list[tuple[int, int]] = []
     is_damaged: bool = False
 
 
 class Slot:
     __slots__ = (
-        *("about", "actor", "broken", "filing", "id", "kept", "lost_its_state", "outcome", "parked"),
-        *("replay_cost", "serial", "steps", "used_at_us", "world"),
+        *("about", "actor", "broken", "early", "early_due_us", "filing", "id", "is_forgotten", "kept", "library"),
+        *("lost_its_state", "outcome", "parked", "replay_cost", "run", "seen_ids", "serial", "steps", "used_at_us"),
     )
 
-    def __init__(self, run_id: str, world: World, record: RunRecord | None = None) -> None:
-        self.id = run_id
-        self.world = world
-        self.filing = Filing()
-        self.serial = 0 if record is None else record.serial
-        self.about: About | None = None if record is None else record.about
-        self.outcome: Outcome | None = None if record is None else record.outcome
+    def _clear(self) -> None:
+        self.about: About | None = None
+        self.outcome: Outcome | None = None
         self.actor: RunActor | None = None
+        """Present while the run is running, and after a failure that can be retried."""
+        self.run: Run | None = None
+        """Present only while it is running."""
         self.parked: str | None = None
         self.kept: list[Entry] = []
         self.broken: str | None = None
         """Why it could not be rebuilt from the store."""
         self.lost_its_state = False
         """Whether it was parked in memory, and so has to be loaded again before it can resume."""
+        self.seen_ids: OrderedDict[str, SeenId] | None = None
+        self.early: list[Early] = []
+        self.early_due_us: int | None = None
+
+    def __init__(self, run_id: str, library: Library, record: RunRecord | None = None) -> None:
+        self.id = run_id
+        self.library = library
+        self.filing = Filing()
+        self.serial = 0
         self.replay_cost = 0
         """Of the entries since its snapshot, in bytes."""
         self.steps = 0
         self.used_at_us = 0
-        if record is not None and record.snapshot is not None:
-            self.actor = RunActor.spawn(run_id, world, record.snapshot)
-            self.broken = self.actor.fault
-
-    @property
-    def run(self) -> Run | None:
-        """The run, if it is running."""
-        return None if self.actor is None or self.parked is not None else self.actor.run
+        self.is_forgotten = False
+        self._clear()
+        if record is not None:
+            self.serial, self.about, self.outcome = record.serial, record.about, record.outcome
+            self.seen_ids = OrderedDict(record.seen_ids) if record.seen_ids else None
+            self._set_early(record.early)
+            if record.snapshot is not None:
+                self.actor = RunActor.spawn(run_id, library, record.snapshot)
+                self.broken = self.actor.fault
+                self.run = None if self.outcome else self.actor.run
 
     @property
     def exists(self) -> bool:
-        return self.serial > 0 or self.broken is not None
+        return not (self.about is None and self.parked is None and self.broken is None and self.outcome is None)
 
     @property
     def wake_at_us(self) -> int | None:
-        run = self.run
-        return None if run is None else run.core.timers.next_due_us()
+        return self.early_due_us if self.run is None else self.run.core.timers.next_due_us()
 
     def take(self, step: Step, observer: Observer = NOBODY) -> str | None:
         """Apply a message. Gives the reason if that faults, and then the run is gone from memory."""
-        if type(step.message) is Start:
-            self.outcome = None
-            self.actor = RunActor.spawn(self.id, self.world, None)
+        message = step.message
+        if type(message) is Start:
+            self.outcome, self.is_forgotten = None, False
+            self.actor = RunActor.spawn(self.id, self.library, None)
         actor = self.actor
         if actor is None:
             return "its log does not begin with its start"
         actor.observer = observer
         actor.take(step)
-        if actor.run is None:
+        run = self.run = actor.run
+        if run is None:
             self.actor = None
             return actor.fault
         self.steps += 1
         self.replay_cost += step.tasks_run * _BYTES_PER_TASK
-        if type(step.message) is Start:
-            definition = self.world.definition(step.message.program)
-            self.about = About(definition.program.name, definition.version, step.time_us)
-        if actor.run.outcome is not None:
-            assert self.about is not None
-            self.about = structs.replace(self.about, ended_at_us=step.time_us)
-            self.outcome, self.actor = actor.run.outcome, None
+        self._note_events(message, step.time_us)
+        if type(message) is Start:
+            self._set_early([])
+            is_gate = message.program == GATE
+            self.about = (
+                About(None, None, step.time_us) if is_gate else self.library.about(message.program, step.time_us)
+            )
+        assert self.about is not None
+        if run.interpreter is not None and (program := run.interpreter.upgraded_to) is not None:
+            run.interpreter.upgraded_to = None
+            self.about = self.library.about(program, self.about.started_at_us)
+        if run.outcome is not None:
+            self._end(run.outcome, step.time_us)
+            self.actor = actor if run.can_retry else None
+        elif type(message) is Retry:
+            self.outcome, self.about = None, structs.replace(self.about, ended_at_us=None)
         return None
+
+    def note(self, entry: Entry) -> None:
+        """Apply an entry that the run itself is not given: a happening, or mail while it is parked."""
+        match entry.message:
+            case Parked(reason=reason):
+                self.parked, self.run, self.is_forgotten = reason, None, False
+            case Resumed():
+                self.parked, self.kept = None, []
+                self.run = self.actor.run if self.actor and not self.outcome else None
+            case Early() as early:
+                self.early.append(early)
+                self.early_due_us = min(early.until_us, self.early_due_us or early.until_us)
+                self.is_forgotten = False
+                self._remember(early.event, entry.time_us)
+            case Expired(until_us=until_us):
+                self._set_early([early for early in self.early if early.until_us > until_us])
+            case Responded(dedupe_key=key) as response:
+                if self.seen_ids and key in self.seen_ids:
+                    self.seen_ids[key] = SeenId(self.seen_ids[key].at_us, response)
+            case Forgotten():
+                self._clear()
+                self.is_forgotten = True
+            case Terminate() as terminate:  # Only for a run that cannot be rebuilt.
+                self.parked, self.broken, self.actor, self.kept = None, None, None, []
+                self._end(terminate.outcome, entry.time_us)
+            case message:
+                self.kept.append(entry)
+                self._note_events(message, entry.time_us)
 
     def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
         self.serial = entry.serial
-        if isinstance(entry.message, Parked):
-            self.parked = entry.message.reason
-        elif isinstance(entry.message, Resume):
-            self.parked, self.kept = None, []
-        elif self.parked is not None:
-            self.kept.append(entry)
+        if self.parked is not None or isinstance(entry.message, Happening):
+            self.note(entry)
         elif self.broken is None:
             self.broken = self.take(Step(entry.message, entry.time_us, entry.serial, entry), observer)
 
+    def break_down(self, reason: str) -> None:
+        self.actor, self.run, self.broken = None, None, self.broken or reason
+
+    def seen(self, event: Event, since_us: int) -> SeenId | None:
+        """What is remembered of an earlier event with the same chosen id."""
+        seen_ids = self.seen_ids
+        if event.dedupe_key is None or not seen_ids:
+            return None
+        while seen_ids and next(iter(seen_ids.values())).at_us < since_us:
+            seen_ids.popitem(last=False)
+        return seen_ids.get(event.dedupe_key)
+
     def record(self) -> RunRecord:
         """Only between the acknowledgement of its last step and its next one."""
-        run = self.run
-        return RunRecord(self.id, self.serial, self.about, None if run is None else run.snapshot(), self.outcome)
+        run = None if self.actor is None else self.actor.run
+        snapshot = None if run is None else run.snapshot()
+        seen_ids = dict(self.seen_ids) if self.seen_ids else {}
+        return RunRecord(self.id, self.serial, self.about, snapshot, self.outcome, seen_ids, self.early.copy())
+
+    def _end(self, outcome: Outcome, time_us: int) -> None:
+        self.outcome, self.run = outcome, None
+        self.about = structs.replace(self.about or About("?", None, time_us), ended_at_us=time_us)
+
+    def _set_early(self, early: list[Early]) -> None:
+        self.early = early
+        self.early_due_us = min(waiting.until_us for waiting in early) if early else None
+
+    def _note_events(self, message: Message, time_us: int) -> None:
+        for event in message.events if type(message) is Start else events_in(message):
+            if event.dedupe_key is not None:
+                self._remember(event, time_us)
+
+    def _remember(self, event: Event, time_us: int) -> None:
+        if event.dedupe_key is not None:
+            if self.seen_ids is None:
+                self.seen_ids = OrderedDict()
+            self.seen_ids[event.dedupe_key] = SeenId(time_us)
+            self.seen_ids.move_to_end(event.dedupe_key)

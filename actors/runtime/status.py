@@ -1,76 +1,133 @@
 """Where a run stands, for whoever asks."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
-from typing import Literal
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
-from callboard.actors.behaviours.interpreter.stored import MachineState
+from callboard.actors.behaviours.interpreter.frame import Frame
+from callboard.actors.behaviours.interpreter.stored import MachineState, MainState, RulesState, StoredFrame
+from callboard.actors.behaviours.interpreter.storing import fibers_under
 from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.run import Run
+from callboard.actors.runtime.records import Row, RunState
 from callboard.actors.runtime.slot import Slot
-
-RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
+from callboard.spec import codec
 
 _WAITS_LISTED = 20
+_EVENTS_LISTED = 1000
 
 
-class Wait(Struct, frozen=True):
+class Wait(codec.Packed):
     task: str
     position: str
     waits_for: str
     since: datetime
 
 
-class RunStatus(Struct, frozen=True, kw_only=True):
+class RunStatus(codec.Packed):
+    id: str
+    state: RunState
+    workflow: str | None = None
+    version: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    reason: str | None = None
+    """Why it is parked, or did not complete."""
+    failed_at: str | None = None
+    machine_state: str | None = None
+    waiting: list[Wait] = []
+    """The first few, if there are many."""
+    kept_event_count: int = 0
+    is_upgrading: bool = False
+    """It will move to another version when it next comes to rest."""
+    # Only on request.
+    variables: dict[str, Any] | None = None
+    facts: dict[Any, Any] | None = None
+    kept_events: list[dict[str, Any]] | None = None
+
+
+class RunSummary(Struct, frozen=True):
     id: str
     state: RunState
     workflow: str | None
     version: str | None
     started_at: datetime | None
     ended_at: datetime | None
-    reason: str | None = None
-    """Why it is parked, or did not complete."""
-    machine_state: str | None = None
-    waiting: list[Wait] = []
-    """The first few, if there are many."""
+    machine_state: str | None
+    waiting_since: datetime | None
+
+    @classmethod
+    def of(cls, row: Row) -> "RunSummary":
+        assert row.state is not None
+        about = row.about
+        times = (about and about.started_at_us, about and about.ended_at_us, row.waiting_since_us)
+        started_at, ended_at, waiting_since = (as_datetime(time_us) if time_us else None for time_us in times)
+        workflow, version = (about.workflow, about.version) if about else (None, None)
+        return cls(row.id, row.state, workflow, version, started_at, ended_at, row.machine_state, waiting_since)
 
 
-def status_of(slot: Slot) -> RunStatus:
-    about, run = slot.about, slot.run
-    state: RunState = "running"
-    reason = slot.parked or slot.broken
-    if reason is not None:
-        state = "parked"
-    elif slot.outcome is not None:
-        state = slot.outcome.state
-        if (failure := slot.outcome.failure) is not None:
-            reason = f"{failure.error_type}: {failure.message}"
-    return RunStatus(
-        id=slot.id,
-        state=state,
-        workflow=None if about is None else about.workflow,
-        version=None if about is None else about.version,
-        started_at=None if about is None else as_datetime(about.started_at_us),
-        ended_at=None if about is None or about.ended_at_us is None else as_datetime(about.ended_at_us),
-        reason=reason,
-        machine_state=None if run is None else _machine_state(run),
-        waiting=[] if run is None else _waits(run),
-    )
+def load_status(payload: bytes) -> RunStatus:
+    return convert(codec.decode(payload), RunStatus)
 
 
-def _machine_state(run: Run) -> str | None:
-    return next(
-        (frame.state.state for frame in run.interpreter.main.frames if isinstance(frame.state, MachineState)), None
-    )
+def state_of(slot: Slot) -> RunState | None:
+    if slot.parked is not None or slot.broken is not None:
+        return "parked"
+    if slot.outcome is not None:
+        return slot.outcome.state
+    return "running" if slot.exists else None
 
 
-def _waits(run: Run) -> list[Wait]:
-    tops = (fiber.frames[-1] for _, fiber in run.interpreter.fibers() if not fiber.is_ready)
-    waits = (
+def row_of(slot: Slot) -> Row:
+    if slot.run is None:
+        return Row(slot.id, slot.serial, state_of(slot), slot.about)
+    since_us = min((frame.since_us for frame in _waiting_frames(slot.run)), default=None)
+    return Row(slot.id, slot.serial, "running", slot.about, _machine_state(_main_frames(slot.run)), since_us)
+
+
+def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
+    summary = RunSummary.of(row_of(slot))
+    status = RunStatus(slot.id, summary.state, summary.workflow, summary.version, summary.started_at, summary.ended_at)
+    status.reason = slot.parked or slot.broken
+    if status.reason is None and slot.outcome is not None and (failure := slot.outcome.failure) is not None:
+        status.reason = str(failure)
+        status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None
+    status.kept_event_count = len(slot.kept)
+    run = None if slot.actor is None else slot.actor.run
+    if run is None:
+        return status
+    frames = _main_frames(run)
+    status.machine_state = _machine_state(frames)
+    status.kept_event_count += len(run.core.mailbox)
+    status.is_upgrading = run.interpreter is not None and run.interpreter.upgrade is not None
+    status.waiting = [
         Wait(frame.task.label, str(frame.task.position), what, as_datetime(frame.since_us))
-        for frame in tops
+        for frame in _waiting_frames(run)
         if (what := frame.waits_for()) is not None
-    )
-    return list(islice(waits, _WAITS_LISTED))
+    ]
+    if with_variables:
+        states = [frame.state for frame in frames]
+        status.variables = next((state.context for state in states if isinstance(state, MainState)), {})
+        status.facts = next((state.facts for state in states if isinstance(state, RulesState)), None)
+        status.kept_events = [letter.event.as_mapping() for letter in run.core.mailbox.letters()[:_EVENTS_LISTED]]
+    return status
+
+
+def _main_frames(run: Run) -> list[Frame[Any, Any]] | list[StoredFrame]:
+    """Of a failed run, those that a retry would bring back."""
+    interpreter = run.interpreter
+    return [] if interpreter is None else interpreter.main.frames or interpreter.remaining_frames
+
+
+def _machine_state(frames: list[Frame[Any, Any]] | list[StoredFrame]) -> str | None:
+    return next((frame.state.state for frame in frames if isinstance(frame.state, MachineState)), None)
+
+
+def _waiting_frames(run: Run) -> Iterator[Frame[Any, Any]]:
+    if run.interpreter is None:
+        return iter(())
+    tops = (fiber.frames[-1] for _, fiber in fibers_under(run.interpreter.main) if not fiber.is_ready)
+    return islice((frame for frame in tops if not frame.branches()), _WAITS_LISTED)

@@ -12,13 +12,16 @@ import click
 
 from callboard.spec.errors import CallboardError, Refused, WorkflowError
 
-# Verb: the module that has it. Each is imported only when it is used, to keep start-up short.
-_VERBS = {
-    "graph": "documents",
-    "run": "run",
-    "schema": "documents",
-    "validate": "documents",
+# Each module is imported only when one of its verbs is used, to keep start-up short.
+_MODULES = {
+    "documents": ("graph", "schema", "validate"),
+    "events": ("emit", "request", "send"),
+    "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
+    "run": ("run",),
+    "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
+    "server": ("doctor", "serve", "url"),
 }
+_VERBS = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 
 
 class _Verbs(click.Group):

@@ -15,19 +15,23 @@ from msgspec import Struct
 from callboard.actors.runtime.clock import Clock, SkippingClock
 from callboard.actors.runtime.library import Publication
 from callboard.actors.runtime.mail import Answer, Watch, partition_of
-from callboard.actors.runtime.node import STOP_GRACE_SEC, Node
+from callboard.actors.runtime.node import Node
 from callboard.actors.runtime.status import RunStatus, status_of
 from callboard.cli.documents import show_warnings, with_option
+from callboard.cli.options import server_options
+from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
-from callboard.cli.progress import PlainProgress, show_failure
+from callboard.cli.progress import PlainProgress
 from callboard.cli.script import Script, ScriptedEvent, read_script
-from callboard.cli.values import print_json, read_value, write_result
-from callboard.client import Board, Run
-from callboard.hosting import hosted, open_store
+from callboard.cli.values import read_value
+from callboard.client import Board
+from callboard.handle import Run
+from callboard.hosting import IN_MEMORY, hosting, settings_of
 from callboard.sources import Sources
 from callboard.spec import codec
 from callboard.spec.errors import Refused, Unavailable
 
+_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 _STUCK_CHECK_SEC = 0.05
 
 
@@ -44,8 +48,8 @@ class _Job(Struct, kw_only=True):
 
 
 @click.command()
-@click.argument("file", type=Path)
-@click.option("-i", "--input", "written_input", metavar="JSON", help="The run's input: JSON, or @FILE in JSON or YAML.")
+@click.argument("file", type=Path, metavar="FILE-or-NAME")
+@input_option
 @click.option("--id", "run_id", help="The run's id. With --data, the same id picks up an interrupted run.")
 @with_option
 @click.option(
@@ -54,12 +58,13 @@ class _Job(Struct, kw_only=True):
 @click.option("--skip-time", is_flag=True, help="Jump over waits, so that a day's sleep takes no time.")
 @click.option("--data", type=Path, metavar="DIR", help="Run durably, on a local NATS server that keeps its files here.")
 @click.option("--in-memory", is_flag=True, help="Run with no server. This is the default.")
-@click.option("-o", "--output", type=Path, metavar="FILE", help="Write the result here, as JSON or YAML by its ending.")
+@output_option
 @click.option(
     "-t", "--timeout", type=click.FloatRange(min=0), default=0, metavar="SEC", help="Give up waiting; exit 3."
 )
 @click.option("--tier", help='The value of __sys_info__["tier"].')
 @click.option("--debug", is_flag=True, expose_value=False, help="Show name# values. This is the default for a file.")
+@server_options
 def run(
     file: Path,
     written_input: str | None,
@@ -72,10 +77,24 @@ def run(
     output: Path | None,
     timeout: float,
     tier: str | None,
+    nats: str | None,
+    **access: Any,
 ) -> None:
-    """Run a workflow to its end, and print its output as JSON."""
+    """Run a workflow to its end, and print its output as JSON.
+
+    A file runs in this process. The name of a published workflow runs on the server.
+    """
     if in_memory and data is not None:
         raise Refused("--in-memory and --data exclude each other")
+    if not file.exists() and file.suffix.lower() not in _FILE_SUFFIXES:
+        if extras or events or skip_time or in_memory:
+            raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
+        from callboard.cli.runs import run_published
+
+        run_published(str(file), written_input, run_id, output, nats, data, timeout, access)
+        return
+    if nats is not None:
+        raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
     sources = Sources.of((*extras, file))
     sources.check()
     show_warnings(sources)
@@ -93,32 +112,17 @@ def run(
     report(run_until_stopped(_run(job)), output)
 
 
-def report(ended: Answer, output: Path | None = None) -> None:
-    if (failure := ended.failure) is not None:
-        show_failure(failure)
-        detail = codec.decode(failure.detail)
-        print_json(
-            {"error_type": failure.error_type, "error_message": failure.message}
-            | ({} if detail is None else {"error_detail": detail})
-        )
-        sys.exit(1)
-    if output is None:
-        print_json(codec.decode(ended.value))
-    else:
-        write_result(codec.decode(ended.value), output)
-
-
 async def _run(job: _Job) -> Answer:
     clock = SkippingClock() if job.skip_time else Clock()
-    grace_sec = None if job.data is None else STOP_GRACE_SEC
+    settings = IN_MEMORY if job.data is None else settings_of(None, None, None, None)
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(job.data))
         progress = PlainProgress()
         if sys.stderr.isatty():
             from callboard.cli.live import LiveProgress
 
             progress = LiveProgress()
-        node, board = await stack.enter_async_context(hosted(store, job.sources.activities, clock, grace_sec=grace_sec))
+        hosted = await stack.enter_async_context(hosting(job.sources, clock, settings, data=job.data))
+        node, board = hosted.node, hosted.board
         node.observer_of = lambda _: progress
         handle = await _start_or_pick_up(job, board, progress)
         status = await handle.status() if job.events else None

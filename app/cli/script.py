@@ -13,7 +13,7 @@ from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.mail import Answer
 from callboard.cli.values import parse_json
-from callboard.client import Run
+from callboard.handle import Run
 from callboard.sources import read_text
 from callboard.spec import codec
 from callboard.spec.errors import Refused, WorkflowError

@@ -10,6 +10,7 @@ from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
+from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
 from callboard.spec.wfspec.writes import compile_context
 from callboard.spec.yaml_source import YamlSource, read_source
 
@@ -92,6 +93,10 @@ class _DocumentCompiler:
         header, place = document.header, reader.place(document.at)
         calls = CallCompiler(reader, header, document.functions, self.needs, compile_contents)
         tasks = TaskCompiler(reader, calls, self.tasks)
+        metadata = header.metadata
+        on_cancel = compile_on_cancel(reader, metadata, document.functions) if metadata else None
+        if on_cancel:
+            self.tasks[on_cancel.place] = on_cancel
         self.programs[place] = Program(
             place=place,
             name=header.workflow_name,
@@ -99,6 +104,9 @@ class _DocumentCompiler:
             body=_routine(reader, tasks, document, compile_context(reader, document)),
             functions={name: _routine(reader, tasks, function, ()) for name, function in document.functions.items()},
             neighbours=neighbours,
+            triggers=tuple(compile_trigger(reader, trigger) for trigger in metadata.triggers) if metadata else (),
+            on_cancel=on_cancel,
+            dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
         )
 
 

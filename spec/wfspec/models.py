@@ -366,9 +366,49 @@ class Task(Model):
     ] = UNSET
 
 
+class StartLimit(Model):
+    some_of = ("running", "per_sec")
+
+    key: Annotated[Any, about("Starts with the same key share the limit. Without it, all of the trigger's do.")] = None
+    running: Annotated[PositiveCount | None, about("How many runs of one key may be running.")] = None
+    per_sec: Annotated[
+        Annotated[float, expected("a number above 0", gt=0)] | None, about("How many of one key may start a second.")
+    ] = None
+
+
+class Renaming(Model):
+    topic: Topic = None
+    event_type: Annotated[str | None, about("A CloudEvent's type, or else the subject, if left out.")] = None
+
+
+class EventTrigger(Model):
+    one_of = ("topic", "stream")
+
+    topic: Annotated[str | None, about("Take the events published on callboard.events.<topic>.")] = None
+    event_type: Annotated[str | None, about("Only those of this type.")] = None
+    stream: Annotated[str | None, about("Take the messages of a JetStream stream of your own.")] = None
+    subject: Annotated[str | None, about("Only those on this subject, which may have wildcards.")] = None
+    start_from: Annotated[Any, about("new (the default), all, a sequence number or a time.")] = None
+    as_: Annotated[Renaming | None, about("The topic and type that the stream's messages get.")] = None
+    match_expression: Annotated[Condition, about("Only events for which this holds.")] = None
+    action: Annotated[Literal["start", "deliver", "start_or_deliver"], about("What to do with the event.")] = "start"
+    workflow_id: Annotated[str | None, about("The run to start or deliver to.")] = None
+    input: Annotated[Mapping | None, about("By default, the keys of the data that are declared as input.")] = None
+    hold_sec: Annotated[
+        Annotated[float, expected("a number of seconds, 0 or more", ge=0)] | None,
+        about("How long an event waits for its run to exist; 60 if left out."),
+    ] = None
+    limit: Annotated[StartLimit | None, about("Queue starts for each key.")] = None
+
+
 class Metadata(Model):
     is_open = True
 
+    triggers: Annotated[list[EventTrigger], about("Events that start this workflow, or go to its runs.")] = []
+    on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
+    on_event_error: Annotated[
+        Literal["fail", "dead_letter"], about("What an error in a state machine's handling of an event does.")
+    ] = "fail"
     default_activity_retry_policy: Annotated[RetryPolicy | None, about("For each activity in the document.")] = None
 
 

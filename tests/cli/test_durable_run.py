@@ -10,9 +10,7 @@ import time
 import psutil
 import pytest
 
-from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.clock import Clock
-from callboard.hosting import hosted, open_store
+import callboard
 
 STEPS = 200
 KILLS = 24
@@ -135,7 +133,7 @@ def test_a_run_parked_for_want_of_its_activity_resumes_once_that_is_loaded(cli):
     assert cli(*durably(farm, "farm")).output == {}
 
     async def stored_status():
-        async with open_store(cli.folder / "data") as store, hosted(store, builtin_activities(), Clock()) as (_, board):
+        async with callboard.serve(data=cli.folder / "data") as board:
             return await board.run("mill").status()
 
     status = asyncio.run(stored_status())

@@ -23,7 +23,8 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import Entry
 from callboard.actors.runtime.run_actor import RunActor
 from callboard.actors.runtime.slot import Slot
-from callboard.hosting import open_store
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store import Store
 
 
 @dataclass
@@ -48,8 +49,8 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
     """With `reload`, each run is replaced by its own snapshot after every message."""
     record, take, publish = Record(), Slot.take, Library.publish
 
-    async def noting_publish(library, drafts):
-        published = await publish(library, drafts)
+    async def noting_publish(library, drafts, **options):
+        published = await publish(library, drafts, **options)
         record.publications += published
         return published
 
@@ -69,8 +70,9 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
         # A run that an earlier process began has no whole log here.
         if isinstance(step.message, Start) or slot.id in record.logs:
             record.logs.setdefault(slot.id, []).append((msgpack.encode(step.entry), crc32(state)))
-        if reload and slot.run is not None:
-            slot.actor = RunActor.spawn(slot.id, slot.world, state)
+        if reload and slot.actor is not None:
+            slot.actor = RunActor.spawn(slot.id, slot.library, slot.actor.run.snapshot())
+            slot.run = slot.run and slot.actor.run
             return slot.actor.fault
         return None
 
@@ -105,10 +107,9 @@ class Replayer:
 
 
 async def _replay(publications, logs):
-    async with open_store(None) as store:
-        library = Library(store, {})  # A log holds all that its run learnt of the activities.
-        await library.publish(publications)
-        return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, library), log))]
+    library = Library(Store(MemoryBroker()), {})  # A log holds all that its run learnt of the activities.
+    await library.publish(list(dict.fromkeys(publications)))
+    return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, library), log))]
 
 
 def _first_difference(slot, log):

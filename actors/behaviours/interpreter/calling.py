@@ -1,16 +1,17 @@
 """Tasks that call out and may be retried: activities and `sync` children."""
 
+from copy import copy
 from typing import Any
 
-from callboard.actors.behaviours.calls import Announcement, Delay, Execute, Known, RunChild, Work
+from callboard.actors.behaviours.calls import Announcement, Call, Delay, Execute, Known, RunChild, Work
 from callboard.actors.behaviours.interpreter import children, fields
 from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step
-from callboard.actors.behaviours.interpreter.stored import CallState
+from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, as_datetime
 from callboard.spec import codec
 from callboard.spec.activities import DELAY, NOW, RetryPolicy
 from callboard.spec.durations import parse_duration
-from callboard.spec.errors import PermanentError
+from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.program import Activity, Child
 from callboard.spec.wording import brief
 
@@ -18,7 +19,11 @@ _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 
 
 class CallFrame(Frame[Activity | Child, CallState]):
-    __slots__ = ()
+    __slots__ = ("call",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.call: Call | None = None
 
     def start(self) -> Step:
         task, scope, core = self.task, self.scope, self.run.core
@@ -41,11 +46,27 @@ class CallFrame(Frame[Activity | Child, CallState]):
                 token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
                 self.run.calls.start(work, policy, Announcement(topic, token, task.activity_type, task.name))
                 return token
-        self.state.operation = self.run.calls.start(work, policy, self.wake)
+        self.call = self.run.calls.start(work, policy, self._answered)
+        self.state.operation = self.call.operation
         return WAIT
 
     def rejoin(self) -> None:
-        self.run.calls.rejoin(self.state.operation, self.wake)
+        self.call = self.run.calls.get(self.state.operation) or self.state.left_behind
+        self.run.calls.rejoin(self.state.operation, self._answered)
+
+    def remains(self) -> StoredFrame:
+        has_result = self.fiber.is_ready and not isinstance(self.fiber.pending, WorkflowError)
+        state = CallState(self.state.operation, None if has_result else copy(self.call))
+        return StoredFrame(self.task.place, self.since_us, state)
+
+    def begins_again(self, *, has_failed: bool) -> bool:
+        return has_failed and (self.call is None or not isinstance(self.call.work, RunChild))
+
+    def revive(self) -> None:
+        self.call, self.state.left_behind = self.state.left_behind, None
+        if self.call is not None:
+            self.run.withdraw(self.fiber)
+            self.run.calls.adopt(self.call, self._answered)
 
     def release(self) -> None:
         self.run.calls.cancel(self.state.operation)
@@ -61,6 +82,11 @@ class CallFrame(Frame[Activity | Child, CallState]):
         if call.phase == "pausing" and call.timer is not None:
             return f"attempt {call.attempt} of {what}, at {as_datetime(call.timer.due_us):%F %T} UTC"
         return what if call.attempt == 1 else f"attempt {call.attempt} of {what}"
+
+    def _answered(self, outcome: Any) -> None:
+        if isinstance(outcome, WorkflowError):
+            self.state.left_behind = self.call
+        self.wake(outcome)
 
     def _on_the_clock(self, activity_type: str, given: dict[Any, Any]) -> Work:
         duration = given.pop("duration", None) if activity_type == DELAY else None

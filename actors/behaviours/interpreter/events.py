@@ -72,6 +72,13 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         self.run.core.timers.cancel(self.state.timer)
         self.state.timer = None
 
+    def begins_again(self, *, has_failed: bool) -> bool:
+        return has_failed or (isinstance(self.task, Request) and not self.fiber.is_ready)
+
+    def revive(self) -> None:
+        if not self.fiber.is_ready:
+            self._answered(None)  # The mail has left, and its receipt went to a run that had ended.
+
     def waits_for(self) -> str:
         what = "a reply" if isinstance(self.task, Request) else "a receipt"
         return f"{what} from {self.state.target!r}{until(self.state.timer)}"

@@ -130,6 +130,6 @@ class HandlerFrame(Frame[Task, HandlerState]):
     def resume(self, value: Any) -> Step:
         assert self.task.on_error is not None
         if not self.task.on_error.catch:
-            raise self.state.failure.error()
-        self.run.machine_failed = False
+            raise self.run.unwinding_again(self.state.failure.error(), self.state.remains)
+        self.run.machine_failed, self.run.spoiled_event = False, None
         return value

@@ -1,11 +1,12 @@
 """A task in progress, and the line of such tasks that is one thread of a run."""
 
 from collections.abc import Iterable
+from copy import copy
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import FrameState
+from callboard.actors.behaviours.interpreter.stored import FrameState, StoredFrame
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Task
@@ -50,7 +51,7 @@ class Fiber:
         self.frames: list[Frame[Any, Any]] = []
         self.is_ready = False
         self.pending: Any = None
-        """What its top frame gets at its next turn: a value, an error, a signal or START."""
+        """What its top frame gets at its next turn: a value, an error, a signal or START. Or a task to begin."""
         self.letter: Letter | None = None
         """The event that woke it, until it has had that turn."""
 
@@ -87,6 +88,17 @@ class Frame(Generic[TaskT, StateT]):
 
     def release(self) -> None:
         """It is over, in whatever way: give up all that it still waits for."""
+
+    def remains(self) -> StoredFrame:
+        """For a retry. Taken before `release`."""
+        return StoredFrame(self.task.place, self.since_us, copy(self.state))
+
+    def begins_again(self, *, has_failed: bool) -> bool:
+        """Whether a retry starts the task afresh, if this is a top frame: the one that failed, or a cancelled one."""
+        return has_failed
+
+    def revive(self) -> None:
+        """On a retry, after `rejoin`, if it is a top frame: ask again for what it was waiting for."""
 
     def branches(self) -> Iterable[Fiber]:
         """The fibers that it has started, which are cancelled with it."""

@@ -9,62 +9,42 @@ Frames keep their data in the structs of `stored.py`. All else, such as scopes a
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.interpreter import fields, stored
-from callboard.actors.behaviours.interpreter.calling import CallFrame
-from callboard.actors.behaviours.interpreter.events import PostFrame, WaitFrame
-from callboard.actors.behaviours.interpreter.flow import ChoiceFrame, HandlerFrame, LoopFrame, TasksFrame
+from callboard.actors.behaviours.interpreter import fields, stored, storing, upgrading
+from callboard.actors.behaviours.interpreter.flow import HandlerFrame
 from callboard.actors.behaviours.interpreter.frame import AGAIN, START, WAIT, Fiber, Frame, Signal, Unwinding
+from callboard.actors.behaviours.interpreter.kinds import kind_of
 from callboard.actors.behaviours.interpreter.machine import MachineFrame
-from callboard.actors.behaviours.interpreter.parallel import BranchFrame, ParallelFrame
-from callboard.actors.behaviours.interpreter.routines import InlineFrame, MainFrame
+from callboard.actors.behaviours.interpreter.routines import MainFrame
 from callboard.actors.behaviours.interpreter.rules import RulesFrame
 from callboard.actors.behaviours.interpreter.scope import Scope
+from callboard.actors.behaviours.interpreter.stored import StoredFiber, StoredFrame, StoredInterpreter
 from callboard.actors.behaviours.interpreter.writes import apply_output, perform
-from callboard.actors.behaviours.messages import Failure, Outcome, Start
+from callboard.actors.behaviours.messages import Event, Failure, Outcome, ProgramRef, Start, Upgrade
 from callboard.actors.behaviours.post import Post
-from callboard.spec import program
 from callboard.spec.errors import Origin, WorkflowError
-from callboard.spec.program import Checkpoint, Child, Join, Locals, Loop, Raise, Set, Task, Tasks
+from callboard.spec.program import (
+    Activity,
+    Checkpoint,
+    Locals,
+    Raise,
+    Request,
+    Set,
+    Task,
+    WaitFor,
+)
 from callboard.spec.values import keep
-
-_Kind = tuple[type[Frame[Any, Any]], type[Any]]
-
-_KINDS: dict[type[Task], _Kind] = {
-    program.Activity: (CallFrame, stored.CallState),
-    program.Branches: (ChoiceFrame, stored.ChoiceState),
-    program.CallFunction: (InlineFrame, stored.InlineState),
-    program.Emit: (PostFrame, stored.PostState),
-    program.Loop: (LoopFrame, stored.SequenceState),
-    program.Request: (PostFrame, stored.PostState),
-    program.Rules: (RulesFrame, stored.RulesState),
-    program.StateMachine: (MachineFrame, stored.MachineState),
-    program.Switch: (ChoiceFrame, stored.ChoiceState),
-    program.Tasks: (TasksFrame, stored.SequenceState),
-    program.WaitFor: (WaitFrame, stored.WaitState),
-}
-_CHILD_KINDS: dict[str, _Kind] = {
-    "inline": (InlineFrame, stored.InlineState),
-    "sync": (CallFrame, stored.CallState),
-    "async": (PostFrame, stored.PostState),
-    "detached": (PostFrame, stored.PostState),
-}
-
-
-def _kind_of(task: Task) -> _Kind:
-    if isinstance(task, Child):
-        return _CHILD_KINDS[task.mode]
-    if isinstance(task, (Tasks, Loop)) and task.join is not Join.IN_ORDER:
-        return ParallelFrame, stored.ParallelState
-    return _KINDS[type(task)]
 
 
 class Interpreter:
-    __slots__ = ("budget", "calls", "core", "machine_failed", "main", "outcome", "post", "ready")
+    __slots__ = (
+        *("_remains", "_unwinding", "budget", "calls", "core", "machine_failed", "main", "outcome", "post", "ready"),
+        *("spoiled_event", "upgrade", "upgrade_refusal", "upgraded_to"),
+    )
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         self.core = core
@@ -76,6 +56,18 @@ class Interpreter:
         self.outcome: Outcome | None = None
         self.machine_failed = False
         """Whether the error that is on its way up came out of a state machine."""
+        self.spoiled_event: Event | None = None
+        """The event that that machine was choosing a transition for, which a retry would not come back to."""
+        self.upgrade: Upgrade | None = None
+        self.upgrade_refusal: str | None = None
+        self.upgraded_to: ProgramRef | None = None
+        """Set by an upgrade, and cleared by whoever takes note of it."""
+        self._unwinding: WorkflowError | None = None
+        self._remains: list[StoredFiber] | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.ready)
 
     def start(self, start: Start) -> None:
         self.main.frames.append(MainFrame(self, self.main, stored.MainState(start.program, start.lineage, start.input)))
@@ -83,6 +75,8 @@ class Interpreter:
 
     def stop(self, outcome: Outcome) -> None:
         self.outcome = outcome
+        if outcome.state != "failed":
+            self._remains = None
         self.cancel([self.main])
         self.ready.clear()
 
@@ -128,19 +122,12 @@ class Interpreter:
         self.cancel([frame.fiber], survivor=frame)
         self.wake(frame.fiber, error)
 
-    def fibers(self) -> Iterator[tuple[Fiber | None, Fiber]]:
-        """Each fiber with its parent, parents first."""
-        pending: deque[tuple[Fiber | None, Fiber]] = deque([(None, self.main)])
-        while pending:
-            parent, fiber = pending.popleft()
-            if fiber.frames:
-                yield parent, fiber
-                pending.extend((fiber, branch) for branch in fiber.frames[-1].branches())
-
     def _take_turn(self, fiber: Fiber) -> bool:
         """False if the budget ran out first."""
         frames, outcome = fiber.frames, fiber.pending
         fiber.is_ready, fiber.pending = False, None
+        if isinstance(outcome, Task):
+            outcome = self._begin(fiber, outcome, frames[-1].inner)
         while True:
             frame = frames[-1]
             try:
@@ -157,6 +144,9 @@ class Interpreter:
                     self.wake_first(fiber, outcome)
                     return False
             except (WorkflowError, Signal) as unwinding:
+                # A handler that lets its error go on has given it back the remains that it came with.
+                if isinstance(unwinding, WorkflowError) and (frame.stands_for_task or unwinding is outcome):
+                    self.add_to_remains(frame, unwinding)
                 frames.pop().release()
                 outcome = (
                     self._failed(fiber, frame.task, frame.scope, unwinding) if frame.stands_for_task else unwinding
@@ -181,7 +171,7 @@ class Interpreter:
             is_disarmed = type(task) is Raise and task.condition is not None and not task.condition.evaluate(scope, {})
         except WorkflowError as error:
             error.origin = Origin(task.label, task.position)
-            return error
+            return self._failed_whole(task, error)
         if observer.follows_tasks:
             observer.task_started(task)
         local: Locals = {}
@@ -197,17 +187,27 @@ class Interpreter:
                 if scope.activation.restart is not None and fields.flag(task.enforce, scope):
                     raise Signal("restart", fields.flag(task.keep_context, scope, True))
             else:
-                frame_type, state_type = _kind_of(task)
+                frame_type, state_type = kind_of(task)
                 fiber.frames.append(frame_type(self, fiber, task, scope, state_type()))
                 return START
             return self._result(task, raw, scope, local)
-        except (WorkflowError, Signal) as unwinding:
-            return self._failed(fiber, task, scope, unwinding)
+        except WorkflowError as error:
+            return self._failed(fiber, task, scope, self._failed_whole(task, error))
+        except Signal as signal:
+            return self._failed(fiber, task, scope, signal)
+
+    def _failed_whole(self, task: Task, error: WorkflowError) -> WorkflowError:
+        return self.unwinding_again(error, [StoredFiber(None, [], begin=task.place)])
 
     def _end(self, fiber: Fiber, frame: Frame[Any, Any], raw: Any) -> Any:
         try:
             return self._result(frame.task, raw, frame.inner if frame.opens_scope else frame.scope, {})
         except WorkflowError as error:
+            # A call may give a better result next time. A task that holds others would have to repeat them.
+            if isinstance(frame.task, (Activity, Request, WaitFor)):
+                self._failed_whole(frame.task, error)
+            else:
+                self.unwinding_again(error, None)
             return self._failed(fiber, frame.task, frame.scope, error)
 
     def _result(self, task: Task, raw: Any, scope: Scope, local: Locals) -> Any:
@@ -231,48 +231,107 @@ class Interpreter:
         failure = Failure.of(error)
         seen = {"error_type": failure.error_type, "error_message": failure.message}
         seen["error_detail"] = failure.error().error_detail
-        fiber.frames.append(HandlerFrame(self, fiber, task, scope, stored.HandlerState(failure, {"_": seen})))
+        state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self._remains)
+        fiber.frames.append(HandlerFrame(self, fiber, task, scope, state))
         return START
 
-    def snapshot(self) -> stored.StoredInterpreter:
-        positions: dict[Fiber | None, int] = {}
-        fibers: list[stored.StoredFiber] = []
-        for parent, fiber in self.fibers():
+    # Cancellation and upgrades
+
+    def wind_down(self) -> bool:
+        """Begin the workflow's `on_cancel` function. False if it has none."""
+        main = self.main.frames[0]
+        on_cancel = main.scope.activation.definition.program.on_cancel
+        if on_cancel is not None and not main.state.is_winding_down:
+            main.state.is_winding_down = True
+            self.cancel([self.main], survivor=main)
+            self.calls.cancel_announced()
+            self.wake(self.main, on_cancel)
+        return on_cancel is not None
+
+    def ask_upgrade(self, upgrade: Upgrade) -> None:
+        self.upgrade, self.upgrade_refusal = upgrade, None
+        if len(self.main.frames) == 2 and isinstance(frame := self.main.frames[1], (MachineFrame, RulesFrame)):
+            frame.rouse()
+
+    def upgrade_at_rest(self, frame: Frame[Any, Any]) -> bool:
+        """A machine or rules engine that comes to rest offers itself here. True if that was the awaited moment."""
+        if self.upgrade is None or frame.fiber is not self.main or len(self.main.frames) != 2:
+            return False
+        upgrade, self.upgrade = self.upgrade, None
+        self.upgrade_refusal = upgrading.move(self, upgrade)
+        if self.upgrade_refusal is None:
+            self.upgraded_to = upgrade.program
+            self.core.observer.upgraded(self.core.world.definition(upgrade.program).version)
+        else:
+            self.core.warn(f"not upgraded: {self.upgrade_refusal}")
+        return True
+
+    # Remains, which `storing.py` explains
+
+    def unwinding_again(self, error: WorkflowError, remains: list[StoredFiber] | None) -> WorkflowError:
+        """Give an error these remains. With None, a retry could only fail in the same way, and is refused."""
+        self._unwinding, self._remains = error, remains
+        return error
+
+    def add_to_remains(self, frame: Frame[Any, Any], error: WorkflowError) -> None:
+        if error is not self._unwinding:
+            if frame.begins_again(has_failed=True):
+                self.unwinding_again(error, [StoredFiber(None, [], begin=frame.task.place)])
+            else:
+                self.unwinding_again(error, [StoredFiber(None, [frame.remains()], goes_on=True)])
+        elif self._remains is not None:
+            self._remains[0].frames.insert(0, frame.remains())
+
+    def add_siblings_to_remains(self, siblings: Iterable[Fiber]) -> None:
+        """The error leaves a parallel child, whose own remains are complete."""
+        if self._remains is not None:
+            remains = [StoredFiber(None, [])]
+            for branch in (self._remains, *map(storing.remains_of_branch, siblings)):
+                offset = len(remains)
+                for fiber in branch:
+                    fiber.parent = 0 if fiber.parent is None else fiber.parent + offset
+                remains += branch
+            self._remains = remains
+
+    @property
+    def can_retry(self) -> bool:
+        return not self.main.frames and self._remains is not None
+
+    @property
+    def remaining_frames(self) -> list[StoredFrame]:
+        return self._remains[0].frames if self._remains and self.can_retry else []
+
+    def retry(self) -> None:
+        assert self._remains is not None
+        remains, self._remains = self._remains, None
+        self.outcome, self.machine_failed, self.spoiled_event = None, False, None
+        for fiber in storing.rebuild(self, remains, is_retry=True):
+            if fiber.letter is not None and self.core.mailbox.holds(fiber.letter):
+                self.core.mailbox.take(fiber.letter)  # It was given back when the fiber was cancelled.
+            if not isinstance(fiber.pending, Task):
+                fiber.frames[-1].revive()
+
+    def withdraw(self, fiber: Fiber) -> None:
+        if fiber.is_ready:
+            fiber.is_ready = False
+            self.ready.remove(fiber)
+
+    def snapshot(self) -> StoredInterpreter:
+        positions: dict[Fiber, int] = {}
+        fibers: list[StoredFiber] = []
+        for parent, fiber in storing.fibers_under(self.main):
             positions[fiber] = len(fibers)
-            frames = [stored.StoredFrame(frame.task.place, frame.since_us, frame.state) for frame in fiber.frames]
-            failure = Failure.of(fiber.pending) if isinstance(fiber.pending, WorkflowError) else None
-            value = fiber.pending if failure is None else None
-            fibers.append(stored.StoredFiber(positions.get(parent), frames, value, failure, fiber.letter))
+            fibers.append(storing.store_fiber(parent, fiber))
+            fibers[-1].goes_on = fiber.is_ready
         ready = [positions[fiber] for fiber in self.ready if fiber.is_ready]
-        return stored.StoredInterpreter(fibers, ready, self.machine_failed)
+        remains = self._remains if self.can_retry else None
+        return StoredInterpreter(fibers, ready, self.machine_failed, self.spoiled_event, remains, self.upgrade)
 
-    def restore(self, old: stored.StoredInterpreter) -> None:
-        fibers = [self.main, *(Fiber() for _ in old.fibers[1:])]
-        self.machine_failed = old.machine_failed
-        for position in old.ready:
-            was = old.fibers[position]
-            self.wake(fibers[position], was.value if was.failure is None else was.failure.error())
-        for fiber, was in zip(fibers, old.fibers, strict=True):
-            fiber.letter = was.letter
-            below = None if was.parent is None else fibers[was.parent].frames[-1]
-            for stored_frame in was.frames:
-                below = self._restore_frame(fiber, below, stored_frame)
-                below.since_us = stored_frame.since_us
-                fiber.frames.append(below)
-
-    def _restore_frame(self, fiber: Fiber, below: Frame[Any, Any] | None, old: stored.StoredFrame) -> Frame[Any, Any]:
-        state = old.state
-        if isinstance(state, stored.MainState):
-            return MainFrame(self, fiber, state)
-        assert below is not None
-        if isinstance(state, stored.BranchState):
-            assert isinstance(below, ParallelFrame)
-            return BranchFrame(self, fiber, below.task, below.scope, state).belonging_to(below)
-        task = below.inner.activation.definition.document.tasks[old.place]
-        frame_type = HandlerFrame if isinstance(state, stored.HandlerState) else _kind_of(task)[0]
-        frame: Frame[Any, Any] = frame_type(self, fiber, task, below.inner, state)  # type: ignore[arg-type]
-        frame.rejoin()
-        return frame
+    def restore(self, old: StoredInterpreter) -> None:
+        self.machine_failed, self.spoiled_event = old.machine_failed, old.spoiled_event
+        self._remains, self.upgrade = old.remains, old.upgrade
+        fibers = storing.rebuild(self, old.fibers, is_retry=False)
+        self.ready.extend(fibers[position] for position in old.ready)
 
 
 def _raised_by(task: Raise, scope: Scope) -> Unwinding:

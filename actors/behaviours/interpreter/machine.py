@@ -9,18 +9,30 @@
 Each phase but `resting` and `chosen` is named for the callback that runs during it.
 """
 
+from copy import copy
 from functools import partial
 from typing import Any
 
+from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.events import until
 from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Step, Unwinding
-from callboard.actors.behaviours.interpreter.stored import MachineState, StateTimerState
+from callboard.actors.behaviours.interpreter.scope import Scope
+from callboard.actors.behaviours.interpreter.stored import MachineState, StateTimerState, Undo
 from callboard.actors.behaviours.mailbox import Letter, Verdict
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure
+from callboard.actors.behaviours.requests import service_error
 from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import CheckpointPolicy, State, StateMachine, Transition, Value
+from callboard.spec.program import CheckpointPolicy, State, StateMachine, StateTimer, Transition, Value
+
+
+def _period(timer: StateTimer, scope: Scope) -> float:
+    written = timer.timeout_sec.evaluate(scope, {})
+    timeout_sec = fields.as_number("a timer's timeout_sec", written)
+    if timeout_sec is None or timeout_sec <= 0:
+        raise fields.misfit("a timer's timeout_sec", "a positive number", written, "ValueError")
+    return timeout_sec
 
 
 class MachineFrame(Frame[StateMachine, MachineState]):
@@ -38,6 +50,10 @@ class MachineFrame(Frame[StateMachine, MachineState]):
     def current(self) -> State:
         return self.task.states[self.state.state]
 
+    @property
+    def _dead_letters(self) -> bool:
+        return self.scope.activation.definition.program.dead_letters_errors
+
     def start(self) -> Step:
         state = self.state
         state.topic = fields.text("event_source_topic", self.task.topic, self.scope, DEFAULT_TOPIC)
@@ -49,17 +65,22 @@ class MachineFrame(Frame[StateMachine, MachineState]):
 
     def rejoin(self) -> None:
         state, core = self.state, self.run.core
-        self.inner = self.scope.apart(state.variables, self._info)
+        self._build_scope()
         core.mailbox.add_reader(state.topic, self)
         self.is_reading = True
         if state.interest is not None:
             core.mailbox.listen(state.interest, self._offered)
         core.timers.set(state.deadline, self._out_of_time)
         core.timers.set(state.restart_timer, self._restart_timer_fired)
-        for index, slot in enumerate(state.timers):
-            core.timers.set(slot.timer, partial(self._timer_fired, index))
+        self._set_timers_again()
 
     def resume(self, value: Any) -> Step:
+        try:
+            return self._go_on()
+        except WorkflowError as error:
+            return self.recover(error)
+
+    def _go_on(self) -> Step:
         state = self.state
         phase = state.phase
         if phase == "resting":
@@ -78,8 +99,24 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         return self._rest()
 
     def recover(self, unwinding: Unwinding) -> Step:
+        if isinstance(unwinding, WorkflowError) and self.state.undo is not None:
+            return self._take_back(self.state.undo, unwinding)
         self.run.machine_failed = isinstance(unwinding, WorkflowError)
         raise unwinding
+
+    def begins_again(self, *, has_failed: bool) -> bool:
+        return not self.state.state
+
+    def revive(self) -> None:
+        state = self.state
+        if self.fiber.is_ready and self.fiber.letter is None:
+            self._stop_listening()
+            if state.deadline is None:
+                timeout_sec = fields.seconds("timeout_sec", self.task.timeout_sec, self.scope)
+                state.deadline = self.run.core.set_timer(timeout_sec, self._out_of_time)
+            if state.phase in ("resting", "entering"):
+                self._cancel_timers()
+                state.phase = "entering"
 
     def release(self) -> None:
         self._stop_listening()
@@ -96,7 +133,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         first = min(timers, key=lambda timer: timer.due_us, default=None)
         return f"{types or 'an event'} on topic {state.topic!r}, in state {state.state!r}{until(first)}"
 
-    def _info(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         return {
             "name": self.task.name or "unnamed_state_machine",
             "current_state": self.state.state,
@@ -110,6 +147,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         if name != state.state:
             self._cancel_restart()
+            self.since_us = self.run.core.now_us
         state.state, state.phase = name, "entering"
         self.run.core.observer.state_entered(name)
         return self.current.on_enter or AGAIN
@@ -143,6 +181,11 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state, core = self.state, self.run.core
         state.phase = "resting"
         state.variables["event"] = None
+        if state.undo is not None:
+            self._forget_undo()
+        if self.run.upgrade is not None and self.run.upgrade_at_rest(self):
+            self._build_scope()
+            return AGAIN
         if state.restart_is_due:
             return self._restart()
         letter = next(core.mailbox.kept(state.topic, None, state.seen), None) if len(core.mailbox) else None
@@ -153,7 +196,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
             return WAIT
         state.seen = letter.number
         try:
-            transition = self._choose(letter.event.as_mapping())
+            transition = self._choose(letter.event)
         except WorkflowError:
             core.mailbox.take(letter)
             raise
@@ -167,12 +210,13 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         state.seen = max(state.seen, letter.number)
         try:
-            transition = self._choose(letter.event.as_mapping())
+            transition = self._choose(letter.event)
         except WorkflowError as error:
             self.wake(error)
         else:
             if transition is None:
                 state.variables["event"] = None
+                self._forget_undo()
                 if not state.restart_is_due:
                     return Verdict.PASS
                 state.interest = None
@@ -184,12 +228,28 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         self.fiber.letter = letter
         return Verdict.TAKE
 
-    def _choose(self, event: dict[str, Any]) -> Transition | None:
+    def _choose(self, event: Event) -> Transition | None:
+        state = self.state
         self.run.budget -= 1
-        self.state.variables["event"] = event
-        current, event_type = self.current, event["event_type"]
+        state.variables["event"] = event.as_mapping()
+        if self._dead_letters:
+            timers, due = [copy(slot) for slot in state.timers], state.due.copy()
+            state.undo = Undo(event, state.state, timers, due, state.handling_timer)
+            state.old_context.update(self.scope.context[0])
+        try:
+            chosen = self._first_that_takes(event.event_type)
+        except WorkflowError:
+            if state.undo is None and state.handling_timer is None:
+                self.run.spoiled_event = event
+            raise
+        if chosen is not None and state.handling_timer is None:
+            self.since_us = self.run.core.now_us
+        return chosen
+
+    def _first_that_takes(self, event_type: str | None) -> Transition | None:
+        current = self.current
         chosen, matched = None, False
-        for transition in current.by_event_type.get(event_type, current.computed):
+        for transition in () if event_type is None else current.by_event_type.get(event_type, current.computed):
             if isinstance(transition.event_type, Value) and not self._names(transition.event_type, event_type):
                 continue
             matched = True
@@ -239,11 +299,8 @@ class MachineFrame(Frame[StateMachine, MachineState]):
             delay_sec = fields.seconds("checkpoint_policy.timeout_sec", policy.timeout_sec, self.inner)
             state.restart_timer = self.run.core.set_timer(delay_sec, self._restart_timer_fired)
 
-    def _arm(self, index: int) -> None:
-        written = self.current.timers[index].timeout_sec.evaluate(self.inner, {})
-        timeout_sec = fields.as_number("a timer's timeout_sec", written)
-        if timeout_sec is None or timeout_sec <= 0:
-            raise fields.misfit("a timer's timeout_sec", "a positive number", written, "ValueError")
+    def _arm(self, index: int, timeout_sec: float | None = None) -> None:
+        timeout_sec = timeout_sec or _period(self.current.timers[index], self.inner)
         slot = self.state.timers[index]
         slot.timeout_sec = timeout_sec
         slot.timer = self.run.core.set_timer(timeout_sec, partial(self._timer_fired, index))
@@ -257,8 +314,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
                 core.timers.cancel(slot.timer)
                 slot.timer = None
                 state.due.append([core.mailbox.last_number, index])
-        if self._stop_listening():
-            self.wake(None)
+        self.rouse()
 
     def _handle_timer(self, index: int) -> Step:
         state, declared = self.state, self.current.timers[index]
@@ -273,9 +329,10 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         }
         event = self.run.core.new_event(state.topic, event_type, codec.encode(data), codec.EMPTY_MAPPING)
         state.handling_timer = index
-        if (transition := self._choose(event.as_mapping())) is not None:
+        if (transition := self._choose(event)) is not None:
             return self._fire(transition)
         if is_final:
+            self._forget_undo()
             message = (
                 f"no transition takes {event_type!r} in state {state.state!r}, whose timer has run out of attempts"
             )
@@ -292,11 +349,79 @@ class MachineFrame(Frame[StateMachine, MachineState]):
     def _out_of_time(self) -> None:
         state = self.state
         state.deadline = None
+        state.phase = "entering"  # For a retry, since its callback is lost.
+        self._forget_undo()
         self._stop_listening()
         self._cancel_timers()
         self._cancel_restart()
         message = f"the state machine reached its timeout_sec in state {state.state!r}"
         self.run.interrupt(self, WorkflowError(message, "StateMachineTimeoutError"))
+
+    def _set_timers_again(self) -> None:
+        for index, slot in enumerate(self.state.timers):
+            self.run.core.timers.set(slot.timer, partial(self._timer_fired, index))
+
+    # on_event_error: dead_letter
+
+    def _build_scope(self) -> None:
+        self.inner = self.scope.apart(self.state.variables, self.info)
+        self.inner.backups = (*self.inner.backups, self.state.old_context) if self._dead_letters else self.inner.backups
+
+    def _forget_undo(self) -> None:
+        self.state.undo = None
+        self.state.old_context.clear()
+
+    def _take_back(self, undo: Undo, error: WorkflowError) -> Step:
+        state, core, context = self.state, self.run.core, self.scope.context[0]
+        context.clear()
+        context.update(state.old_context)
+        self._forget_undo()
+        self._cancel_timers()
+        state.state, state.phase, state.timers, state.due = undo.state, "resting", undo.timers, undo.due
+        state.handling_timer = undo.handling_timer
+        self._set_timers_again()
+        self.run.machine_failed = False
+        failure = Failure.of(error)
+        place = "" if failure.origin is None else f" in {failure.origin.task} at {failure.origin.position}"
+        core.effects.append(Note("dead_letter", f"{failure.error_type}{place}: {failure.message}", undo.event))
+        core.requests.refuse(undo.event, service_error(500, failure))
+        self._event_handled()
+        return AGAIN
+
+    # Upgrades
+
+    def rouse(self) -> None:
+        """Come to rest again, if at rest."""
+        if self._stop_listening():
+            self.wake(None)
+
+    def periods_of(self, state: State, scope: Scope) -> dict[str | None, float]:
+        """Of the timers that a state of another version has and this one lacks."""
+        known = {timer.name for timer in self.current.timers}
+        return {timer.name: _period(timer, scope) for timer in state.timers if timer.name not in known}
+
+    def become(
+        self, task: StateMachine, new: State, topic: str, timeout_sec: float | None, periods: dict[str | None, float]
+    ) -> None:
+        state, core = self.state, self.run.core
+        old_names = [timer.name for timer in self.current.timers]
+        slots, due = dict(zip(old_names, state.timers, strict=True)), state.due
+        positions = {timer.name: index for index, timer in enumerate(new.timers)}
+        self._cancel_timers()
+        self._cancel_restart()
+        self.task, state.state = task, new.name
+        state.timers = [slots.get(timer.name) or StateTimerState() for timer in new.timers]
+        state.due = [[after, positions[old_names[index]]] for after, index in due if old_names[index] in positions]
+        self._set_timers_again()
+        for name, period_sec in periods.items():
+            self._arm(positions[name], period_sec)
+        if timeout_sec is None or state.deadline is None:
+            core.timers.cancel(state.deadline)
+            state.deadline = core.set_timer(timeout_sec, self._out_of_time)
+        if topic != state.topic:
+            core.mailbox.remove_reader(state.topic, self)
+            core.mailbox.add_reader(topic, self)
+            state.topic, state.seen = topic, 0
 
     # checkpoint_policy
 
@@ -312,8 +437,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
 
     def _restart_timer_fired(self) -> None:
         self.state.restart_timer, self.state.restart_is_due = None, True
-        if self._stop_listening():
-            self.wake(None)
+        self.rouse()
 
     def _cancel_restart(self) -> None:
         state = self.state

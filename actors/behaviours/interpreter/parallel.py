@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec import structs
+
 from callboard.actors.behaviours.interpreter.flow import bind_item, loop_items
 from callboard.actors.behaviours.interpreter.frame import START, WAIT, Fiber, Frame, Signal, Step, Unwinding
-from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState
+from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, StoredFrame
 from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Join, Loop, Tasks
@@ -37,7 +39,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         """Start the next child, which has its turn before the one after it is started."""
         state, task, run = self.state, self.task, self.run
         index = state.started
-        if index == self.total:
+        if state.is_decided or not self.total:
             return value
         state.started += 1
         branch = BranchState(index)
@@ -61,15 +63,28 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
                 return
             if task.raw_is_read and task.join is Join.ALL:
                 state.results[index] = None
-        elif (task.join is Join.ALL) == isinstance(outcome, WorkflowError):
-            self._decide(outcome)  # The first failure of all, or the first success of any.
-            return
         elif isinstance(outcome, WorkflowError):
+            if task.join is Join.ALL:
+                self.run.add_siblings_to_remains(self.running.values())
+                self._decide(outcome)
+                return
             state.last_failure = Failure.of(outcome)
+        elif task.join is Join.ANY:
+            self._decide(outcome)
+            return
         elif task.raw_is_read:
             state.results[index] = outcome
         if not self.running and state.started == self.total:
             self._decide(self._results() if state.last_failure is None else state.last_failure.error())
+
+    def remains(self) -> StoredFrame:
+        # If a failure decided it, a retry takes that back. A result that only waits for its turn stands.
+        is_decided = self.state.is_decided and self.fiber.is_ready
+        return StoredFrame(self.task.place, self.since_us, structs.replace(self.state, is_decided=is_decided))
+
+    def revive(self) -> None:
+        if self.state.started < self.total and not self.state.is_decided:
+            self.wake(None)
 
     def branches(self) -> Iterable[Fiber]:
         return self.running.values()
@@ -81,7 +96,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     def _decide(self, outcome: Any) -> None:
         self.run.cancel(self.running.values())
         self.running.clear()
-        self.state.started = self.total
+        self.state.is_decided = True
         self.run.wake_first(self.fiber, outcome)
 
 
@@ -105,4 +120,6 @@ class BranchFrame(Frame[Tasks | Loop, BranchState]):
         return WAIT
 
     def recover(self, unwinding: Unwinding) -> Step:
+        if isinstance(unwinding, WorkflowError):
+            self.run.add_to_remains(self, unwinding)
         return self.resume(unwinding)

@@ -8,8 +8,8 @@ from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Si
 from callboard.actors.behaviours.interpreter.scope import Activation, Scope
 from callboard.actors.behaviours.interpreter.stored import InlineState, MainState
 from callboard.actors.behaviours.interpreter.writes import perform
-from callboard.actors.behaviours.messages import Failure, Outcome
-from callboard.actors.behaviours.world import Observer
+from callboard.actors.behaviours.messages import CANCELLED, Failure, Outcome
+from callboard.actors.behaviours.world import Definition, Observer
 from callboard.spec import codec
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.program import CallFunction, Child, Routine, Task, is_reserved
@@ -17,7 +17,7 @@ from callboard.spec.values import keep
 from callboard.spec.wording import brief
 
 
-def _fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, observer: Observer) -> None:
+def fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, observer: Observer) -> None:
     context = scope.context[0]
     try:
         perform(routine.context, scope, {}, observer)
@@ -68,17 +68,26 @@ class MainFrame(Frame[Task, MainState]):
         try:
             self._restart(False, is_first=True)
         except WorkflowError as error:
-            return self.recover(error)
+            return self.recover(self.run.unwinding_again(error, None))
         return self.routine.main
 
     def resume(self, value: Any) -> Step:
+        if self.state.is_winding_down:
+            self.run.stop(CANCELLED)
+            return WAIT
         if self.state.is_restarting:
             self.state.is_restarting = False
             return self.routine.main
         return self._complete(None)
 
+    def become(self, definition: Definition) -> None:
+        self.state.program, self.scope.activation.definition = definition.ref, definition
+        self.routine = definition.program.body
+        self.task = self.routine.main
+
     def recover(self, unwinding: Unwinding) -> Step:
         if isinstance(unwinding, WorkflowError):
+            self.run.add_to_remains(self, unwinding)
             self.run.stop(Outcome("failed", failure=Failure.of(unwinding)))
             return WAIT
         if unwinding.kind == "terminate":
@@ -86,7 +95,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             self._restart(unwinding.argument)
         except WorkflowError as error:
-            return self.recover(error)
+            return self.recover(self.run.unwinding_again(error, None))
         self.state.is_restarting = True
         return AGAIN
 
@@ -94,7 +103,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             output = codec.checked_payload(_output(self.routine, self.scope, terminated))
         except WorkflowError as error:
-            return self.recover(error)
+            return self.recover(self.run.unwinding_again(error, None))
         self.run.stop(Outcome("completed", output))
         return WAIT
 
@@ -105,7 +114,7 @@ class MainFrame(Frame[Task, MainState]):
         self.run.calls.cancel_announced()
         if not keep_context:
             state.context.clear()
-            _fill_context(self.routine, codec.decode(state.input), self.scope, self.run.core.observer)
+            fill_context(self.routine, codec.decode(state.input), self.scope, self.run.core.observer)
 
     def _run_info(self) -> dict[str, Any]:
         state = self.state
@@ -132,7 +141,7 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
             for event in children.first_events(task, scope, core):
                 self.run.post.post_to_self(event)
         self.rejoin()
-        _fill_context(self.routine, given, self.inner, core.observer)
+        fill_context(self.routine, given, self.inner, core.observer)
         return self.routine.main
 
     def rejoin(self) -> None:
@@ -157,7 +166,10 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
         self.inner = Scope.of(activation, state.context)
 
     def resume(self, value: Any) -> Step:
-        return _output(self.routine, self.inner)
+        try:
+            return _output(self.routine, self.inner)
+        except WorkflowError as error:
+            raise self.run.unwinding_again(error, None) from None
 
     def recover(self, unwinding: Unwinding) -> Step:
         if isinstance(unwinding, Signal) and unwinding.kind == "terminate":

@@ -13,9 +13,11 @@ from msgspec import Meta, Struct, ValidationError, convert
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.events import until
 from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import Proof, RulesState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.behaviours.world import Observer
 from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Rule, Rules, Task
@@ -24,7 +26,7 @@ from callboard.spec.values import keep
 _FACTS_EVENT = "set_facts"
 
 
-class _Settings(Struct, forbid_unknown_fields=True):
+class Settings(Struct, forbid_unknown_fields=True):
     facts: dict[str, Any] = {}
     run_mode: Literal["forward", "backward"] = "forward"
     terminate_facts: list[str] = []
@@ -34,21 +36,32 @@ class _Settings(Struct, forbid_unknown_fields=True):
     max_iterations: Annotated[int, Meta(ge=1)] = 1000
 
 
+def read_settings(task: Rules, scope: Scope, observer: Observer) -> Settings:
+    given = fields.arguments(task.settings, scope, observer)
+    try:
+        settings = convert({key: value for key, value in given.items() if value is not None}, Settings)
+    except ValidationError as error:
+        raise WorkflowError(f"rules_engine.input: {error}", "ValueError") from None
+    settings.max_iterations = min(settings.max_iterations, sys.maxsize)
+    return settings
+
+
+def _goals(settings: Settings) -> list[str] | None:
+    if settings.run_mode == "forward":
+        return None
+    return [*(name for name, value in settings.facts.items() if value is None), *settings.terminate_facts]
+
+
 class RulesFrame(Frame[Rules, RulesState]):
     __slots__ = ("being_proved", "due")
 
     def start(self) -> Step:
         state, core = self.state, self.run.core
-        given = fields.arguments(self.task.settings, self.scope, core.observer)
-        try:
-            settings = convert({key: value for key, value in given.items() if value is not None}, _Settings)
-        except ValidationError as error:
-            raise WorkflowError(f"rules_engine.input: {error}", "ValueError") from None
+        settings = read_settings(self.task, self.scope, core.observer)
         state.facts = settings.facts
-        state.terminate_facts, state.max_cycles = settings.terminate_facts, min(settings.max_iterations, sys.maxsize)
-        if settings.run_mode == "backward":
-            state.goals = [*(name for name, value in state.facts.items() if value is None), *state.terminate_facts]
-        else:
+        state.terminate_facts, state.max_cycles = settings.terminate_facts, settings.max_iterations
+        state.goals = _goals(settings)
+        if state.goals is None:
             state.next_cycle = list(range(len(self.task.rules)))
         self.rejoin()
         if settings.keep_alive:
@@ -99,6 +112,12 @@ class RulesFrame(Frame[Rules, RulesState]):
     def release(self) -> None:
         self.run.core.mailbox.stop_listening(self.state.interest)
         self.run.core.timers.cancel(self.state.deadline)
+
+    def begins_again(self, *, has_failed: bool) -> bool:
+        return not self.state.max_cycles
+
+    def revive(self) -> None:
+        self.state.cycles = 0
 
     def waits_for(self) -> str:
         return f"the event {_FACTS_EVENT!r} on topic {self.state.topic!r}{until(self.state.deadline)}"
@@ -227,6 +246,8 @@ class RulesFrame(Frame[Rules, RulesState]):
         state, core = self.state, self.run.core
         if state.topic is None or state.expired:
             return state.derived
+        if self.run.upgrade is not None and self.run.upgrade_at_rest(self):
+            return AGAIN
         letter = next(core.mailbox.kept(state.topic, _FACTS_EVENT), None)
         if letter is None:
             state.interest = core.listen(state.topic, _FACTS_EVENT, self._offered)
@@ -246,15 +267,43 @@ class RulesFrame(Frame[Rules, RulesState]):
         if not isinstance(facts, dict):
             self.run.core.warn(str(fields.misfit(f"the data of a {_FACTS_EVENT} event", "a mapping", facts)))
             return
+        self.since_us = self.run.core.now_us
         state.cycles = state.goals_tried = 0
         state.resolvers_tried.clear()
         for fact, value in facts.items():
             self._store(fact, value)
 
     def _expired(self) -> None:
-        state = self.state
-        state.deadline, state.expired = None, True
-        if state.interest is not None:
-            self.run.core.mailbox.stop_listening(state.interest)
-            state.interest = None
+        self.state.deadline, self.state.expired = None, True
+        self.rouse()
+
+    def rouse(self) -> None:
+        """Come to rest again, if at rest."""
+        if self.state.interest is not None:
+            self.run.core.mailbox.stop_listening(self.state.interest)
+            self.state.interest = None
             self.wake(None)
+
+    def become(self, task: Rules, settings: Settings) -> None:
+        """Rules are matched by id. Only new ones are due: the others have seen these facts."""
+        state, core = self.state, self.run.core
+        timeout_sec = fields.as_number("timeout_sec", settings.timeout_sec)
+        old_ids = {rule.id for rule in self.task.rules}
+        fired_ids = {self.task.rules[index].id for index in state.fired}
+        self.task = task
+        state.fired = {index: None for index, rule in enumerate(task.rules) if rule.id in fired_ids}
+        state.terminate_facts, state.max_cycles, state.goals = (
+            settings.terminate_facts,
+            settings.max_iterations,
+            _goals(settings),
+        )
+        state.topic, state.cycles, state.goals_tried = settings.fact_source_topic, 0, 0
+        if state.goals is None:
+            state.next_cycle = [index for index, rule in enumerate(task.rules) if rule.id not in old_ids]
+        self.due = set(state.next_cycle)
+        for fact, value in settings.facts.items():
+            if fact not in state.facts:
+                self._store(fact, value)
+        if timeout_sec is None or state.deadline is None:
+            core.timers.cancel(state.deadline)
+            state.deadline = core.set_timer(timeout_sec, self._expired)

@@ -48,6 +48,8 @@ class Scope(Struct, eq=False):
     """Layers that parallel children share, though each behaves as if it had a copy."""
     copies: Layer | None = None
     """Where a borrowed variable is copied to before it is changed."""
+    backups: tuple[Layer, ...] = ()
+    """Shallow copies of the context that machines may go back to. A variable is copied there before it is changed."""
 
     @classmethod
     def of(
@@ -70,13 +72,24 @@ class Scope(Struct, eq=False):
         borrowed = self.layers[: -len(self.context)]
         context = (held, *self.context)
         layers = (variables, *borrowed, *context)
-        return Scope(layers, variables, context, self.activation, self.machine_info, self.error, borrowed, variables)
+        return Scope(
+            layers,
+            variables,
+            context,
+            self.activation,
+            self.machine_info,
+            self.error,
+            borrowed,
+            variables,
+            self.backups,
+        )
 
     def apart(self, variables: Layer, machine_info: Callable[[], dict[str, Any]] | None = None) -> "Scope":
         """For the callbacks of a machine or of rules, which see no container around them."""
         outer = (*self.error, self.activation.root)
         layers = (variables, *outer, *self.context)
         scope = Scope(layers, variables, self.context, self.activation, machine_info or self.machine_info, self.error)
+        scope.backups = self.backups
         if self.copies is not None:
             scope.borrowed, scope.copies = outer, variables
         return scope
@@ -92,6 +105,9 @@ class Scope(Struct, eq=False):
             holder = self.holder(name)
             if holder is not None and any(holder is layer for layer in self.borrowed):
                 self.copies[name] = keep(holder[name])
+        for backup in self.backups:
+            if name in backup and any(layer.get(name) is backup[name] for layer in self.context):
+                backup[name] = keep(backup[name])
 
     def computed(self, name: str, local: Locals) -> Any:
         if name == "__sys_info__":
@@ -122,5 +138,13 @@ class Scope(Struct, eq=False):
 
     def _with(self, layers: tuple[Layer, ...], nearest: Layer, error: tuple[Layer, ...]) -> "Scope":
         return Scope(
-            layers, nearest, self.context, self.activation, self.machine_info, error, self.borrowed, self.copies
+            layers,
+            nearest,
+            self.context,
+            self.activation,
+            self.machine_info,
+            error,
+            self.borrowed,
+            self.copies,
+            self.backups,
         )

@@ -5,8 +5,9 @@ Tags never change, and a new field goes last and has a default.
 
 from typing import Any, Literal
 
+from callboard.actors.behaviours.calls import Call
 from callboard.actors.behaviours.mailbox import Interest, Letter
-from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef
+from callboard.actors.behaviours.messages import Event, Failure, Lineage, ProgramRef, Upgrade
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.codec import Packed, Payload
 
@@ -26,6 +27,8 @@ class MainState(Stored, tag="main"):
     variables: dict[str, Any] = {}
     restarted: bool = False
     is_restarting: bool = False
+    is_winding_down: bool = False
+    """It was cancelled, and its `on_cancel` function runs."""
 
 
 class InlineState(Stored, tag="inline"):
@@ -51,6 +54,7 @@ class ParallelState(Stored, tag="parallel"):
     results: dict[int, Any] = {}
     items: Any = None
     last_failure: Failure | None = None
+    is_decided: bool = False
 
 
 class BranchState(Stored, tag="branch"):
@@ -67,10 +71,13 @@ class ChoiceState(Stored, tag="choice"):
 class HandlerState(Stored, tag="handler"):
     failure: Failure
     variables: dict[str, Any]
+    remains: "list[StoredFiber] | None" = None
 
 
 class CallState(Stored, tag="call"):
     operation: int = 0
+    left_behind: Call | None = None
+    """The call, once it has failed or been cancelled."""
 
 
 class PostState(Stored, tag="post"):
@@ -93,6 +100,16 @@ class StateTimerState(Stored):
     handled: int = 0
 
 
+class Undo(Stored):
+    """A machine as it was before the event that it is handling."""
+
+    event: Event
+    state: str
+    timers: list[StateTimerState]
+    due: list[list[int]]
+    handling_timer: int | None
+
+
 class MachineState(Stored, tag="machine"):
     topic: str = ""
     state: str = ""
@@ -112,6 +129,9 @@ class MachineState(Stored, tag="machine"):
     restart_is_due: bool = False
     checkpointed_from: str | None = None
     resumed_from: str | None = None
+    undo: Undo | None = None
+    old_context: dict[Name, Any] = {}
+    """Goes with `undo`."""
 
 
 class Proof(Stored):
@@ -177,13 +197,20 @@ class StoredFiber(Stored):
     parent: int | None
     """The position of the fiber whose top frame started this one."""
     frames: list[StoredFrame]
-    value: Any
-    failure: Failure | None
-    letter: Letter | None
+    goes_on: bool = False
+    """Whether it waits for its turn. It then has a value or a failure for its top frame, or a task to begin."""
+    value: Any = None
+    failure: Failure | None = None
+    begin: str | None = None
+    letter: Letter | None = None
 
 
-class StoredInterpreter(Stored):
+class StoredInterpreter(Stored, tag="interpreter"):
     fibers: list[StoredFiber]
     """Parents before their children."""
     ready: list[int]
     machine_failed: bool
+    spoiled_event: Event | None
+    remains: list[StoredFiber] | None
+    """Only of a run that has failed."""
+    upgrade: Upgrade | None

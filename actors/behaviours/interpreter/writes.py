@@ -21,6 +21,8 @@ def perform(
         if destination is _CONTEXT or destination is _SCOPE:
             layer = scope.context[0] if destination is _CONTEXT else scope.nearest
             if write.addition is not None and type(layer.get(name)) is list and scope.holder(name) is layer:
+                if scope.backups:
+                    scope.own(name)
                 value = layer[name]
                 value.extend(keep(write.addition.evaluate(scope, local)))
             else:
@@ -56,8 +58,8 @@ def apply_output(output: Output, raw: Any, is_read: bool, scope: Scope, local: L
 
 
 def _handle(write: Write, scope: Scope, local: Locals) -> Any:
-    if scope.copies is not None:
-        for name in [name for layer in scope.borrowed for name in layer] if write.handles is None else write.handles:
+    if scope.copies is not None or scope.backups:
+        for name in [name for layer in scope.layers for name in layer] if write.handles is None else write.handles:
             scope.own(name)
     return write.value.evaluate(scope, local)
 

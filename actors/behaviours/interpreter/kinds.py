@@ -1,0 +1,45 @@
+"""Which frame runs each kind of task, and what it stores."""
+
+from typing import Any
+
+from callboard.actors.behaviours.interpreter import stored
+from callboard.actors.behaviours.interpreter.calling import CallFrame
+from callboard.actors.behaviours.interpreter.events import PostFrame, WaitFrame
+from callboard.actors.behaviours.interpreter.flow import ChoiceFrame, LoopFrame, TasksFrame
+from callboard.actors.behaviours.interpreter.frame import Frame
+from callboard.actors.behaviours.interpreter.machine import MachineFrame
+from callboard.actors.behaviours.interpreter.parallel import ParallelFrame
+from callboard.actors.behaviours.interpreter.routines import InlineFrame
+from callboard.actors.behaviours.interpreter.rules import RulesFrame
+from callboard.spec import program
+from callboard.spec.program import Child, Join, Loop, Task, Tasks
+
+_Kind = tuple[type[Frame[Any, Any]], type[Any]]
+
+_KINDS: dict[type[Task], _Kind] = {
+    program.Activity: (CallFrame, stored.CallState),
+    program.Branches: (ChoiceFrame, stored.ChoiceState),
+    program.CallFunction: (InlineFrame, stored.InlineState),
+    program.Emit: (PostFrame, stored.PostState),
+    program.Loop: (LoopFrame, stored.SequenceState),
+    program.Request: (PostFrame, stored.PostState),
+    program.Rules: (RulesFrame, stored.RulesState),
+    program.StateMachine: (MachineFrame, stored.MachineState),
+    program.Switch: (ChoiceFrame, stored.ChoiceState),
+    program.Tasks: (TasksFrame, stored.SequenceState),
+    program.WaitFor: (WaitFrame, stored.WaitState),
+}
+_CHILD_KINDS: dict[str, _Kind] = {
+    "inline": (InlineFrame, stored.InlineState),
+    "sync": (CallFrame, stored.CallState),
+    "async": (PostFrame, stored.PostState),
+    "detached": (PostFrame, stored.PostState),
+}
+
+
+def kind_of(task: Task) -> _Kind:
+    if isinstance(task, Child):
+        return _CHILD_KINDS[task.mode]
+    if isinstance(task, (Tasks, Loop)) and task.join is not Join.IN_ORDER:
+        return ParallelFrame, stored.ParallelState
+    return _KINDS[type(task)]

@@ -1,0 +1,118 @@
+"""Whether a start or an event gets to its run: repeats, used ids, full mailboxes, and events that come early."""
+
+from collections.abc import Callable
+
+from msgspec import structs
+
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Reply
+from callboard.actors.behaviours.post import mailbox_full
+from callboard.actors.runtime.batch import Batch
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Routed
+from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded
+from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.stepper import Stepper
+from callboard.spec import codec
+from callboard.spec.codec import NULL, Payload
+from callboard.spec.limits import UNTAKEN_EVENTS
+
+_STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
+_REPEATS_WAITING = 100_000
+
+
+def not_running(slot: Slot) -> str:
+    if slot.outcome is None:
+        return f"there is no run {slot.id!r}"
+    return f"the run {slot.id!r} has ended ({slot.outcome.state})"
+
+
+class Admission:
+    def __init__(self, stepper: Stepper, library: Library, random_bytes: Callable[[int], bytes], dedupe_sec: float):
+        self._stepper = stepper
+        self._library = library
+        self._random_bytes = random_bytes
+        self._dedupe_us = round(dedupe_sec * 1e6)
+        self._requesters: dict[tuple[str, str], dict[ClientCall, None]] = {}
+        """Who waits for the response to each request with a chosen id. They ask again after a takeover."""
+
+    def deliver(self, batch: Batch, slot: Slot, deliver: Deliver, caller: Caller, receipt: Payload = NULL) -> None:
+        event, run = deliver.event, slot.run
+        if event.dedupe_key is not None and self._is_repeat(batch, slot, event, caller, receipt):
+            return
+        if run is None and slot.parked is None:
+            self._hold_or_refuse(batch, slot, event, caller)
+        elif (len(slot.kept) if run is None else len(run.core.mailbox)) >= UNTAKEN_EVENTS.value:
+            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
+        else:
+            self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
+            self._stepper.step(batch, slot, deliver)
+
+    def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller) -> None:
+        start, rule = request.start, request.rule
+        event = start.events[0] if start.events else None
+        if event is not None and event.dedupe_key and self._is_repeat(batch, slot, event, caller, _WAS_RUNNING):
+            return
+        if slot.exists:
+            if rule in ("new", "generated"):
+                if not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
+                    batch.refuse(caller, Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409))
+                return
+            if slot.run is not None or slot.parked is not None:
+                if event is None:
+                    batch.answer(caller, _WAS_RUNNING)
+                else:
+                    self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING)
+                return
+            if rule == "unless_failed" and slot.outcome is not None and slot.outcome.state == "failed":
+                reason = f"the run {slot.id!r} has failed, and is kept for a retry"
+                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
+                return
+        program = start.program if request.ref is None else self._library.resolve(request.ref, None)
+        if isinstance(program, Failure):
+            batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
+            return
+        events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
+        self._accept(batch, slot, event, caller, _STARTED)
+        start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
+        self._stepper.step(batch, slot, start)
+
+    def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
+        if reply.correlation_id.startswith(ONCE_CORRELATION):
+            key = reply.correlation_id.removeprefix(ONCE_CORRELATION)
+            seen = slot.seen_ids.get(key) if slot.seen_ids else None
+            response = Responded(key, reply.event.data, reply.failure)
+            if seen is not None and seen.response is None:
+                self._stepper.note(batch, slot, response)
+            for call in self._requesters.pop((slot.id, key), ()):
+                batch.tell(call.client, Answer(call.number, response.value, response.failure))
+        elif not batch.reply_to_client(reply) and not self._stepper.step(batch, slot, reply):
+            batch.dead_letter("the run that asked has ended", slot.id, reply.event)
+
+    def _accept(self, batch: Batch, slot: Slot, event: Event | None, caller: Caller, receipt: Payload) -> None:
+        if event is None or event.asker is None or not isinstance(caller, ClientCall):
+            batch.answer(caller, receipt)
+        elif event.dedupe_key is not None:
+            self._requesters.setdefault((slot.id, event.dedupe_key), {})[caller] = None
+            if len(self._requesters) > _REPEATS_WAITING:
+                del self._requesters[next(iter(self._requesters))]
+
+    def _is_repeat(self, batch: Batch, slot: Slot, event: Event, caller: Caller, receipt: Payload) -> bool:
+        seen = slot.seen(event, batch.now_us - self._dedupe_us)
+        if seen is None:
+            return False
+        if seen.response is not None and event.asker is not None and isinstance(caller, ClientCall):
+            batch.tell(caller.client, Answer(caller.number, seen.response.value, seen.response.failure))
+        else:
+            self._accept(batch, slot, event, caller, receipt)
+        return True
+
+    def _hold_or_refuse(self, batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
+        if not isinstance(caller, Routed) or not caller.hold_until_us or slot.exists:
+            has_failed = slot.outcome is not None and slot.outcome.state == "failed"
+            failure = Failure("EventDeliveryError", not_running(slot), code=500 if has_failed else 404)
+            batch.refuse(caller, failure, slot.id, event)
+        elif len(slot.early) >= UNTAKEN_EVENTS.value:
+            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
+        else:
+            self._stepper.note(batch, slot, Early(event, caller.hold_until_us, caller.via))

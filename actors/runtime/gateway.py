@@ -1,0 +1,112 @@
+"""Answers core NATS requests, for callers that have no Callboard client."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, printable
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.inbound import UnreadableEvent
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.line import Line
+from callboard.actors.runtime.mail import Answer
+from callboard.actors.runtime.router import event_of, topic_and_type
+from callboard.actors.runtime.routing import dispatches
+from callboard.bus.outside import Incoming, Outside, Respond
+from callboard.spec import codec
+from callboard.spec.errors import CallboardError, WorkflowError
+from callboard.spec.json_form import json_form
+
+REQUEST_PATIENCE_SEC = 300
+_REQUESTS_AT_ONCE = 100_000
+_DRAIN_SEC = 2
+_ERROR_LENGTH = 1000
+
+
+class Gateway:
+    def __init__(self, line: Line, library: Library, clock: Clock) -> None:
+        self._line = line
+        self._library = library
+        self._clock = clock
+        self._requests: set[asyncio.Task[None]] = set()
+
+    def receive(self, incoming: Incoming, respond: Respond) -> None:
+        task = asyncio.create_task(self._serve(incoming, respond))
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
+
+    async def drain(self) -> None:
+        """Give open requests a moment, and tell those that are left why they get no reply."""
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
+        for request in self._requests:
+            request.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
+
+    async def _serve(self, incoming: Incoming, respond: Respond) -> None:
+        try:
+            async with asyncio.timeout(REQUEST_PATIENCE_SEC):
+                answer = await self._answer(incoming)
+            failure = answer.failure
+            if failure is None:
+                await respond(json.dumps(json_form(codec.decode(answer.value))).encode(), {})
+                return
+        except UnreadableEvent as unreadable:
+            failure = Failure("", printable(f"unreadable: {unreadable}"), code=400)
+        except TimeoutError:
+            failure = Failure("", f"the run has not replied within {REQUEST_PATIENCE_SEC} s", code=504)
+        except (WorkflowError, ValueError) as error:
+            failure = Failure("", printable(f"the reply has no JSON form: {error}"), code=500)
+        except (CallboardError, asyncio.CancelledError):
+            failure = Failure("", "the node is stopping; the request may have taken effect", code=503)
+        message, code = " ".join(failure.message[:_ERROR_LENGTH].split()), failure.code or 500
+        body = json.dumps({"error": {"code": code, "message": failure.message[: 16 * _ERROR_LENGTH]}}).encode()
+        await respond(body, {"Nats-Service-Error": message or "error", "Nats-Service-Error-Code": str(code)})
+
+    async def _answer(self, incoming: Incoming) -> Answer:
+        if len(self._requests) > _REQUESTS_AT_ONCE:
+            return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
+        topic, event_type = topic_and_type(incoming.subject)
+        event, target = event_of(incoming, topic, event_type, self._clock.now_us())
+        if target is not None:
+            return await self._line.call(target, Deliver(self._line.as_request(event, target, False)))
+        if not self._library.triggers.on_topic(topic, event.event_type):
+            await self._library.refresh()
+        calls, refusal = self._route(event)
+        try:
+            for call in calls if len(calls) == 1 else asyncio.as_completed(calls):
+                answer = await call
+                if answer.failure is None:
+                    return answer
+                refusal = refusal or answer
+        finally:
+            for made in calls:
+                made.cancel()
+        return refusal or _refusal(404, f"no trigger takes {event.event_type!r} on topic {topic!r}")
+
+    def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
+        calls, refusal = [], None
+        triggers = self._library.triggers.on_topic(event.topic, event.event_type)
+        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), self._line.as_request):
+            if isinstance(outcome, Failure):
+                refusal = refusal or Answer(0, failure=outcome)
+            else:
+                calls.append(self._line.call(outcome.run, outcome.content))
+        return calls, refusal
+
+
+@asynccontextmanager
+async def serving_requests(outside: Outside, line: Line, library: Library, clock: Clock) -> AsyncIterator[None]:
+    gateway = Gateway(line, library, clock)
+    subscription = await outside.serve_requests(gateway.receive)
+    try:
+        yield
+    finally:
+        await subscription.stop()
+        await gateway.drain()
+
+
+def _refusal(code: int, message: str) -> Answer:
+    return Answer(0, failure=Failure("", message, code=code))

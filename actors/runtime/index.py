@@ -1,0 +1,113 @@
+"""The index of runs, which `list` reads and retention works through.
+
+Each checkpoint adds a page to two lists in the ledger. The list of ended runs is in the order in which they expire,
+and is trimmed from the front. The list of live runs gains a row whenever one changes or ends, and is rewritten when
+most of its rows are out of date. Of a run's rows, the one with the highest serial counts.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Iterable
+from itertools import islice
+
+from callboard.actors.runtime.formats import Unreadable, dump
+from callboard.actors.runtime.records import IndexPage, PartitionState, Row, load_index_page
+from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.store import Store
+
+_PAGE_ROWS = 2000
+_SMALLEST_GARBAGE = 2000
+
+_log = logging.getLogger("callboard")
+
+
+async def _pages(store: Store, prefix: str) -> AsyncIterator[tuple[int, IndexPage]]:
+    async for _, item in store.scan(Shelf.LEDGER, prefix):
+        try:
+            yield item.sequence, load_index_page(item.data)
+        except Unreadable as error:
+            _log.warning("the index of runs has %s", error)
+
+
+def _merge(into: dict[str, Row], rows: Iterable[Row]) -> None:
+    for row in rows:
+        known = into.get(row.id)
+        if known is None or known.serial <= row.serial:
+            into[row.id] = row
+
+
+async def read_index(store: Store, *, with_ended: bool) -> list[Row]:
+    live: dict[str, Row] = {}
+    async for _, page in _pages(store, "live"):
+        _merge(live, page.rows)
+    rows = {run_id: row for run_id, row in live.items() if not row.has_ended}
+    if with_ended:
+        async for _, page in _pages(store, "ended"):
+            _merge(rows, page.rows)
+    return [row for row in rows.values() if row.state is not None and (row.about is None or row.about.workflow)]
+
+
+class Index:
+    """One partition's. Only its checkpointer writes to it."""
+
+    def __init__(self, store: Store, partition: int, state: PartitionState, keep_finished_sec: float) -> None:
+        self._store = store
+        self._live, self._ended = f"live.{partition}", f"ended.{partition}"
+        self._state = state
+        self._keep_us = round(keep_finished_sec * 1e6)
+        self.next_expiry_us: int | None = 0
+        """Not later than the first page of ended runs expires. None if there is none."""
+        self._expired_page = 0
+
+    def count(self, live: list[Row]) -> None:
+        self._state.rows_added += len(live)
+        self._state.rows_ended += sum(row.has_ended for row in live)
+
+    async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
+        await self._append(self._ended, ended, now_us)
+        await self._append(self._live, live, now_us)
+        if ended and self.next_expiry_us is None:
+            self.next_expiry_us = now_us + self._keep_us
+
+    def should_compact(self, *, is_idle: bool) -> bool:
+        state = self._state
+        if state.rows_added > state.rows_compacted + _SMALLEST_GARBAGE:
+            return True
+        return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
+
+    async def compact(self, now_us: int) -> None:
+        rows: dict[str, Row] = {}
+        last = 0
+        async for sequence, page in _pages(self._store, self._live):
+            _merge(rows, page.rows)
+            last = sequence
+        live = [row for row in rows.values() if not row.has_ended]
+        await self._append(self._live, live, now_us)
+        await self._store.trim(Shelf.LEDGER, self._live, last + 1)
+        self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = len(live), 0, 0
+
+    async def next_expired(self, now_us: int) -> list[Row]:
+        """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""
+        if self._expired_page:
+            await self._store.trim(Shelf.LEDGER, self._ended, self._expired_page + 1)
+            self._expired_page = 0
+        try:
+            item = await self._store.read_next(Shelf.LEDGER, self._ended, 0)
+            if item is None:
+                self.next_expiry_us = None
+                return []
+            self._expired_page = item.sequence
+            page = load_index_page(item.data)
+        except (Damaged, Unreadable) as error:
+            self._expired_page = getattr(error, "sequence", self._expired_page)
+            _log.warning("some ended runs will be kept for ever, as their page of the index is lost: %s", error)
+            return []
+        self.next_expiry_us = page.written_at_us + self._keep_us
+        if self.next_expiry_us > now_us:
+            self._expired_page = 0
+            return []
+        return page.rows
+
+    async def _append(self, key: str, rows: list[Row], now_us: int) -> None:
+        remaining = iter(rows)
+        while page := list(islice(remaining, _PAGE_ROWS)):
+            await self._store.append(Shelf.LEDGER, key, dump(IndexPage(now_us, page)))

@@ -1,0 +1,142 @@
+"""Which runs an event goes to, by the triggers. Used for stored events and for requests alike."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any
+from uuid import uuid4
+
+from msgspec import Struct, structs
+
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
+from callboard.actors.behaviours.interpreter import fields
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start, as_datetime
+from callboard.actors.runtime.live_triggers import LiveTrigger
+from callboard.actors.runtime.watchdog import THREAD, Overrun
+from callboard.spec import codec
+from callboard.spec.codec import EMPTY_MAPPING
+from callboard.spec.errors import WorkflowError
+from callboard.spec.expressions import SURROUNDINGS
+from callboard.spec.limits import RUN_ID_LENGTH, STEP_TIME
+from callboard.spec.program import Locals, Value
+
+TO_BE_LOOKED_UP = ProgramRef("")
+
+AsRequest = Callable[[Event, str, bool], Event]
+"""Adds the return address, given the run that is asked and whether the event is only that run's input."""
+
+
+class Dispatch(Struct, gc=False):
+    run: str
+    content: Open | Deliver
+    hold_sec: float = 0
+    holds_event: bool = True
+
+
+class _Moment:
+    """All that a trigger's expressions can see, besides `event`."""
+
+    layers: tuple[dict[str, Any], ...] = ()
+
+    def __init__(self, now_us: int) -> None:
+        self._now_us = now_us
+
+    def now(self) -> datetime:
+        return as_datetime(self._now_us)
+
+    def uuid4(self) -> str:
+        return str(uuid4())  # What a trigger decides is journaled, and never worked out again.
+
+    def computed(self, name: str, local: Locals) -> Any:
+        return {}
+
+    def own(self, name: str) -> None: ...
+
+
+def dispatches(
+    triggers: list[LiveTrigger], event: Event, now_us: int, as_request: AsRequest | None = None
+) -> Iterator[tuple[LiveTrigger, Event, Dispatch | Failure]]:
+    """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
+    request's return address depends on the mail sent before it."""
+    moment, watchdog = _Moment(now_us), THREAD.watchdog
+    for live in triggers:
+        trigger, named = live.trigger, event
+        if trigger.stream is not None:
+            named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
+        token = SURROUNDINGS.set(moment)
+        try:
+            watchdog.seconds = 0
+            outcome: Dispatch | Failure | None = _dispatch(live, named, moment, as_request)
+        except WorkflowError as error:
+            outcome = _failure(live, f"{error.error_type}: {error.error_message}")
+        except Overrun:
+            outcome = _failure(live, STEP_TIME.exceeded_by("the time of its expressions"))
+        finally:
+            watchdog.seconds = None
+            SURROUNDINGS.reset(token)
+        if outcome is not None:
+            yield live, named, outcome
+
+
+def _failure(live: LiveTrigger, cause: str) -> Failure:
+    error = WorkflowError(f"the trigger at {live.trigger.position} failed with {cause}", "TriggerError")
+    return structs.replace(Failure.of(error), code=400)
+
+
+def _hash(*parts: str) -> str:
+    return blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
+
+
+def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRequest | None) -> Dispatch | None:
+    trigger, seen = live.trigger, event.as_mapping()
+
+    def value_of(value: Value) -> Any:
+        return value.evaluate(moment, {"event": seen})
+
+    if trigger.condition is not None and not value_of(trigger.condition):
+        return None
+    run_id = None if trigger.workflow_id is None else _run_id(value_of(trigger.workflow_id))
+    if trigger.action == "deliver":
+        assert run_id is not None
+        return Dispatch(run_id, Deliver(as_request(event, run_id, False) if as_request else event), trigger.hold_sec)
+    if trigger.input is not None:
+        values = fields.mapping("input", value_of(trigger.input))
+    else:
+        data = seen["data"]
+        values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
+    trace_id = os.urandom(16).hex()
+    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), Lineage(trace_id))
+    if trigger.action == "start_or_deliver":
+        assert run_id is not None
+        start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))
+        return Dispatch(run_id, Open(start, "unless_failed", live.ref))
+    is_generated = run_id is None and event.dedupe_key is None
+    if run_id is None and event.dedupe_key is not None:  # So that a repeat of the event finds its run there.
+        run_id = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}"
+    run_id = run_id or f"{live.ref.name[:128]}:{live.version}:default:{trace_id}"
+    limit, asked = trigger.limit, run_id
+    if limit is not None:
+        key = None if limit.key is None else value_of(limit.key)
+        asked = f"limit:{live.ref.name[:128]}:{_hash(live.key, codec.to_payload(key).hex())}"
+    if as_request is not None:
+        event = as_request(event, asked, True)
+        start = structs.replace(start, events=(event,))
+    request = Open(start, "generated" if is_generated else "new", live.ref)
+    if limit is None:
+        return Dispatch(run_id, request, holds_event=False)
+    queued = queued_data(Queued(run_id, request, limit.running, limit.per_sec))
+    wrapped = structs.replace(event, topic=QUEUE_TOPIC, event_type=None, data=queued, metadata=EMPTY_MAPPING)
+    if as_request is None:  # The run's id sees to repeats, and the gate need not remember a flood's ids.
+        wrapped = structs.replace(wrapped, dedupe_key=None)
+    return Dispatch(asked, Open(Start(GATE, EMPTY_MAPPING, start.lineage, (wrapped,)), "entity"), holds_event=False)
+
+
+def _run_id(value: Any) -> str:
+    run_id = fields.as_text("workflow_id", value, None)
+    if not run_id:
+        raise fields.misfit("workflow_id", "a run's id", value, "ValueError")
+    if len(run_id) > RUN_ID_LENGTH.value:
+        raise WorkflowError(RUN_ID_LENGTH.exceeded_by("workflow_id"), "ValueError")
+    return run_id

@@ -1,0 +1,151 @@
+"""Gives runs their messages, and sees to what follows: attempts to track, watchers to tell, parking and resuming."""
+
+from collections.abc import Callable
+
+from callboard.actors.behaviours.effects import StartAttempt
+from callboard.actors.behaviours.messages import (
+    Address,
+    Continue,
+    Deliver,
+    Failure,
+    Message,
+    Recovered,
+    Reply,
+    Retry,
+    Start,
+    Suspend,
+    Wake,
+)
+from callboard.actors.behaviours.world import Observer
+from callboard.actors.runtime.batch import Batch
+from callboard.actors.runtime.mail import Answer, Watch
+from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parked, Resumed
+from callboard.actors.runtime.run_actor import Step
+from callboard.actors.runtime.slot import Slot
+
+_PROMPTS = (Wake, Continue, Suspend, Recovered)
+"""The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
+
+
+class Stepper:
+    def __init__(self, observer_of: Callable[[str], Observer]) -> None:
+        self._observer_of = observer_of
+        self._attempts: dict[str, set[Address]] = {}
+        """Those that this owner started, and whose results have not been applied."""
+        self._watchers: dict[str, dict[ClientCall, Watch]] = {}
+
+    def step(self, batch: Batch, slot: Slot, message: Message) -> bool:
+        """False if there is no run to take the message."""
+        if slot.parked is not None:
+            if not isinstance(message, _PROMPTS):
+                self.note(batch, slot, message)
+            return True
+        if slot.run is None and type(message) is not Start and not (type(message) is Retry and slot.actor):
+            return False
+        if type(message) is Recovered:
+            message = Recovered(tuple(self._attempts.get(slot.id, ())))
+        step = Step(message, batch.now_us, batch.next_serial())
+        fault = slot.take(step, self._observer_of(slot.id))
+        batch.spend(tasks=step.tasks_run)
+        if fault is not None:
+            self.park(batch, slot, fault)
+            return self.step(batch, slot, message)
+        assert step.entry is not None
+        batch.log(slot, step.entry)
+        if step.effects:
+            first = len(batch.attempts)
+            batch.carry_out(slot.id, step.effects)
+            for attempt in batch.attempts[first:]:
+                if type(attempt) is StartAttempt:
+                    self._attempts.setdefault(slot.id, set()).add(attempt.address)
+                else:
+                    self.attempt_ended(attempt.address)
+        if slot.outcome is not None:
+            self.stopped(batch, slot)
+        return True
+
+    def note(self, batch: Batch, slot: Slot, message: Message | Happening) -> None:
+        entry = Entry(batch.next_serial(), batch.now_us, message)
+        batch.log(slot, entry)
+        slot.note(entry)
+
+    def attempt_ended(self, address: Address) -> None:
+        if (attempts := self._attempts.get(address.run)) is not None:
+            attempts.discard(address)
+            if not attempts:
+                del self._attempts[address.run]
+
+    def fire_timers(self, batch: Batch, slot: Slot, until_us: int) -> None:
+        """One turn's worth of those that are due by then."""
+        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > until_us:
+            return
+        if slot.run is not None:
+            self.step(batch, slot, Wake(until_us))
+            return
+        for early in slot.early:
+            if early.until_us <= until_us:
+                batch.dead_letter(f"no run {slot.id!r} was started within hold_sec", slot.id, early.event, early.via)
+        self.note(batch, slot, Expired(until_us))
+
+    def catch_up(self, batch: Batch, slot: Slot, until_us: int) -> None:
+        """After an outage, timers that were due before a piece of mail was stored still come before it."""
+        until_us = min(until_us, batch.now_us - 1)
+        while (wake_at_us := slot.wake_at_us) is not None and wake_at_us <= until_us:
+            self.fire_timers(batch, slot, until_us)
+
+    def park(self, batch: Batch, slot: Slot, reason: str) -> None:
+        self.note(batch, slot, Parked(reason))
+        slot.actor, slot.lost_its_state = None, slot.broken is None
+        self.stopped(batch, slot)
+
+    def resume(self, batch: Batch, slot: Slot, first: Message | None = None) -> None:
+        """Give a parked run that has been loaded again the mail that was kept for it."""
+        kept = slot.kept
+        self.note(batch, slot, Resumed())
+        if first is not None:
+            self.step(batch, slot, first)
+        for entry in kept:
+            assert not isinstance(entry.message, Happening)
+            self.catch_up(batch, slot, entry.time_us - 1)
+            if not self.step(batch, slot, entry.message):
+                self.discard(batch, slot, entry)
+        self.step(batch, slot, Recovered())
+
+    def discard(self, batch: Batch, slot: Slot, kept: Entry) -> None:
+        message = kept.message
+        if isinstance(message, Deliver | Reply | Start):
+            for event in message.events if isinstance(message, Start) else (message.event,):
+                batch.dead_letter("the run ended before taking it", slot.id, event)
+
+    def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
+        self._watchers.setdefault(slot.id, {})[call] = watch
+        if slot.run is None:
+            self._tell_watchers(batch, slot)
+
+    def stopped(self, batch: Batch, slot: Slot) -> None:
+        """It has just ended, or been parked."""
+        about, outcome = slot.about, slot.outcome
+        if about is not None and about.workflow is not None:
+            if slot.parked is not None or outcome is None:
+                batch.stopped.append((slot.id, "parked", about, slot.parked))
+            else:
+                reason = outcome.reason and outcome.reason[:1000]
+                batch.stopped.append((slot.id, outcome.state, about, reason))
+        if slot.id in self._watchers:
+            self._tell_watchers(batch, slot)
+
+    def forget_watchers(self, is_known: Callable[[str], bool]) -> None:
+        for run_id, watchers in list(self._watchers.items()):
+            self._watchers[run_id] = {call: watch for call, watch in watchers.items() if is_known(call.client)}
+            if not self._watchers[run_id]:
+                del self._watchers[run_id]
+
+    def _tell_watchers(self, batch: Batch, slot: Slot) -> None:
+        for call, watch in self._watchers.pop(slot.id).items():
+            if slot.parked is None:
+                assert slot.outcome is not None
+                batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
+            elif watch.or_parked:
+                batch.tell(call.client, Answer(call.number, failure=Failure("Parked", slot.parked)))
+            else:
+                self._watchers.setdefault(slot.id, {})[call] = watch

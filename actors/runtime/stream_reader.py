@@ -1,0 +1,123 @@
+"""The router's I/O: follows the streams that it reads, and finds out where they end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.records import PartitionState, Source
+from callboard.actors.runtime.router import Reading, Router
+from callboard.bus.broker import NoAnswer
+from callboard.bus.outside import Incoming, IncomingFeed, Outside
+
+_SURVEY_SEC = 5.0
+_RETRY_SEC = 0.2
+
+_log = logging.getLogger("callboard")
+
+
+class StreamReader:
+    def __init__(
+        self,
+        outside: Outside,
+        router: Router,
+        state: PartitionState,
+        library: Library,
+        clock: Clock,
+        wake: Callable[[], None],
+    ) -> None:
+        self._outside = outside
+        self._router = router
+        self._state = state
+        self._library = library
+        self._clock = clock
+        self._wake = wake
+        self._feeds: dict[Reading, IncomingFeed] = {}
+        self._surveyed_at = 0.0
+        self._surveyed_until_us = 0
+        self._missing: set[str] = set()
+        self._trimmed = 0
+
+    async def before_turn(self) -> None:
+        """An event published after a deployment has returned must meet that deployment's triggers."""
+        counts = [(reading, len(reading.pending)) for reading in self._router.readings.values() if reading.pending]
+        if any(not reading.cleared for reading, _ in counts):
+            await self._library.refresh()
+            for reading, count in counts:
+                reading.cleared = count
+
+    async def follow_readings(self) -> None:
+        readings = self._router.readings
+        for reading in [reading for reading in self._feeds if readings.get(reading.stream) is not reading]:
+            await self._feeds.pop(reading).stop()
+        new = [reading for reading in readings.values() if reading not in self._feeds]
+        # First, so that streams with nothing waiting are known to have nothing older than what the others bring.
+        await asyncio.gather(*(self._survey(reading, self._clock.now_us()) for reading in new))
+        for reading in new:
+            feed = await self._outside.follow(reading.stream, reading.subjects, reading.cursor, self._receiver(reading))
+            self._feeds[reading], reading.consumed = feed, feed.consumed
+        if new:
+            self._surveyed_until_us = 0
+
+    @property
+    def should_survey(self) -> bool:
+        probes = self._router.probes
+        is_asked = bool(probes) and max(time_us for _, time_us in probes) > self._surveyed_until_us
+        return is_asked or time.monotonic() - self._surveyed_at > (10 * _RETRY_SEC if probes else _SURVEY_SEC)
+
+    async def survey(self) -> None:
+        # Another node's clock may be ahead of this one's, and its probe has arrived all the same.
+        until_us = max(self._clock.now_us(), *(time_us for _, time_us in self._router.probes), 0)
+        if all(await asyncio.gather(*(self._survey(reading, until_us) for reading in self._router.readings.values()))):
+            self._surveyed_until_us = until_us
+        else:
+            await asyncio.sleep(_RETRY_SEC)
+        self._surveyed_at = time.monotonic()
+
+    async def trim(self, saved: dict[str, Source]) -> None:
+        """Our own events stream keeps only what has not been routed."""
+        source = saved.get(self._outside.events_stream)
+        if source is not None and source.cursor != self._trimmed:
+            with suppress(NoAnswer):
+                await self._outside.trim_events(source.cursor + 1)
+                self._trimmed = source.cursor
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(feed.stop() for feed in self._feeds.values()))
+
+    def _receiver(self, reading: Reading) -> Callable[[Incoming], None]:
+        def receive(incoming: Incoming) -> None:
+            reading.pending.append(incoming)
+            self._wake()
+
+        return receive
+
+    async def _survey(self, reading: Reading, until_us: int) -> bool:
+        stream, cursor = reading.stream, reading.cursor
+        try:
+            facts = await self._outside.describe(stream, reading.subjects)
+        except NoAnswer:
+            return False
+        if facts is None:  # It holds up no timer, and is followed again if it comes back.
+            if stream not in self._missing:
+                _log.warning("the stream %s, which a trigger reads, is gone", stream)
+            self._missing.add(stream)
+            reading.end = 0, until_us
+            return True
+        source = self._state.sources.get(stream)
+        if source is None or self._router.readings.get(stream) is not reading:
+            return True
+        self._missing.discard(stream)
+        if source.created and source.created != facts.created:
+            reading.recreated_as = facts.created  # Its sequences have begun again.
+        else:
+            self._state.sources[stream] = Source(source.cursor, facts.created, source.floors)
+            reading.end = facts.last_matching, until_us
+            if cursor >= facts.last_matching and not reading.pending:
+                # Past messages on other subjects, so that a trigger that widens its subject does not meet old ones.
+                reading.cursor = max(reading.cursor, reading.may_skip_to)
+            reading.may_skip_to = facts.last_sequence
+        return True

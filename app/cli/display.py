@@ -1,0 +1,63 @@
+"""Results as JSON, or as tables on a terminal."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+import click
+from msgspec import Struct, structs
+
+from callboard.cli.progress import harmless
+from callboard.cli.values import as_json, print_json
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json")) or not sys.stdout.isatty()
+
+
+def plain(value: Any) -> Any:
+    """Structs as mappings, at any depth."""
+    if isinstance(value, Struct):
+        fields = structs.asdict(value)
+        is_sparse = value.__struct_config__.omit_defaults
+        return {name: plain(field) for name, field in fields.items() if field is not None or not is_sparse}
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%F %T}"
+    return "" if value is None else harmless(value if isinstance(value, str) else as_json(value))
+
+
+def show_rows(rows: Iterable[Any], columns: tuple[str, ...], if_none: str) -> None:
+    listed = [plain(row) for row in rows]
+    if wants_json():
+        print_json(listed)
+    elif listed:
+        print_table(
+            [name.replace("_", " ") for name in columns], [[cell(row.get(name)) for name in columns] for row in listed]
+        )
+    else:
+        click.echo(if_none, err=True)
+
+
+def show_fields(fields: Mapping[str, Any]) -> None:
+    if wants_json():
+        print_json(fields)
+    else:
+        shown = [(name, value) for name, value in fields.items() if value not in (None, [], False)]
+        print_table(None, [[name.replace("_", " "), cell(value)] for name, value in shown])
+
+
+def print_table(headings: list[str] | None, rows: list[list[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(heading, overflow="fold") for heading in headings or ("", ""))
+    table = Table(*columns, box=None, show_header=headings is not None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(highlight=False).print(table)

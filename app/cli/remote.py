@@ -1,0 +1,83 @@
+"""What the verbs that need a server share: a connection, and a limit on how long they wait."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, cast
+
+import click
+
+from callboard.addressing import Access
+from callboard.cli.options import Duration, data_dir_option, data_option, json_option, server_options
+from callboard.cli.process import run_until_stopped
+from callboard.client import Board
+from callboard.hosting import connect
+from callboard.spec.errors import Unavailable
+
+_P = ParamSpec("_P")
+
+_ANSWER_SEC = 15
+
+
+def take_access(options: dict[str, Any]) -> Access:
+    return cast("Access", {name: options.pop(name) for name in Access.__annotations__})
+
+
+def with_board(
+    *, waits: bool = False, data_is_taken: bool = False
+) -> Callable[[Callable[Concatenate[Board, _P], Coroutine[Any, Any, None]]], Callable[..., None]]:
+    """Makes a verb of a coroutine that takes a board. One that `waits` has no time limit by default."""
+
+    def decorate(verb: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+        @functools.wraps(verb)
+        def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
+            if data_is_taken:
+                data, options["event_data"] = _tell_apart(data, options["event_data"])
+            run_until_stopped(call_with_board(verb, nats, data, take_access(options), timeout or None, options))
+
+        timeout_option = click.option(
+            "-t",
+            "--timeout",
+            type=Duration(),
+            default=0 if waits else _ANSWER_SEC,
+            show_default=True,
+            metavar="SEC",
+            help="Give up waiting, with exit code 3. 0 is never.",
+        )
+        folder_option = data_dir_option if data_is_taken else data_option
+        return server_options(folder_option(json_option(timeout_option(command))))
+
+    return decorate
+
+
+def _tell_apart(folder: Path | None, given: tuple[str, ...]) -> tuple[Path | None, str | None]:
+    """`--data` is the event's data, unless it names a data folder, as it does for every other verb."""
+    from callboard.bus.local_server import is_data_folder
+
+    event_data = None
+    for value in given:
+        if is_data_folder(value):
+            folder = Path(value)
+        else:
+            event_data = value
+    return folder, event_data
+
+
+async def call_with_board(
+    verb: Callable[..., Coroutine[Any, Any, None]],
+    url: str | None,
+    data: Path | None,
+    access: Access,
+    timeout_sec: float | None,
+    options: dict[str, Any],
+) -> None:
+    async with connect(url, data=data, **access) as board:
+        try:
+            async with asyncio.timeout(timeout_sec):
+                await verb(board, **options)
+        except TimeoutError:
+            advice = (
+                "" if board.line.has_heard else "; is `callboard serve` running? What was sent will still be applied"
+            )
+            raise Unavailable(f"no answer within {timeout_sec:g} s{advice}") from None

@@ -1,0 +1,144 @@
+"""A client's handle on one run."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Cancel, Deliver, Event, Retry, Terminate, printable
+from callboard.actors.runtime.archive import Archive
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.line import Line
+from callboard.actors.runtime.mail import Answer, Inspect, ReadTail, Watch, partition_of
+from callboard.actors.runtime.records import load_chunk
+from callboard.actors.runtime.status import RunStatus, load_status
+from callboard.calls import catch_up, checked_text, payload_of, value_of
+from callboard.history import HistoryItem, items_of
+from callboard.spec import codec
+from callboard.spec.codec import EMPTY_MAPPING
+
+_FOLLOW_SEC = 0.2
+
+
+def new_event(
+    topic: str, event_type: str | None, data: Any, metadata: Mapping[str, Any] | None, event_id: str | None, now_us: int
+) -> Event:
+    return Event(
+        checked_text("the topic", topic),
+        None if event_type is None else checked_text("the event type", event_type),
+        payload_of("the event's data", data),
+        payload_of("the event's metadata", dict(metadata)) if metadata else EMPTY_MAPPING,
+        os.urandom(16).hex() if event_id is None else checked_text("the event id", event_id),
+        None,
+        now_us,
+        event_id,
+    )
+
+
+class Run:
+    """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
+
+    __slots__ = ("_archive", "_clock", "_line", "id")
+
+    def __init__(self, run_id: str, line: Line, clock: Clock, archive: Archive) -> None:
+        self.id = run_id
+        self._line = line
+        self._clock = clock
+        self._archive = archive
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def send(
+        self,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        topic: str = DEFAULT_TOPIC,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> None:
+        """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
+        value_of(await self.post(event_type, data, topic, metadata, event_id))
+
+    def post(
+        self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
+    ) -> asyncio.Future[Answer]:
+        """Send an event without waiting for its answer."""
+        event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
+        return self._line.call(self.id, Deliver(event))
+
+    async def request(
+        self,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        topic: str = DEFAULT_TOPIC,
+        timeout: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> Any:
+        """Send an event, and give the data of the reply. A repeat of an `event_id` gets the first reply.
+
+        Raises WorkflowError, with a code in its `error_detail`, if the request is refused or the reply is an error.
+        """
+        event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
+        reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))
+        self._clock.hurry(reply)
+        if timeout is None:
+            return codec.decode(value_of(await reply))
+        async with asyncio.timeout(timeout):
+            return codec.decode(value_of(await reply))
+
+    async def result(self, timeout: float | None = None) -> Any:
+        """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
+        async with asyncio.timeout(timeout):
+            return codec.decode(value_of(await self.ask(Watch())))
+
+    async def status(self, *, variables: bool = False) -> RunStatus:
+        """With `variables`, also its context, facts and kept events."""
+        return load_status(value_of(await self.ask(Inspect(variables))))
+
+    async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
+        """Oldest first. With `follow` it goes on until the run has ended."""
+        serial = sequence = 0
+        while True:
+            is_last = not follow or (await self.status()).state not in ("running", "parked")
+            # The journal's part first: what leaves it meanwhile is then sure to be found in the archive.
+            tail = load_chunk(value_of(await self.ask(ReadTail(serial)))).entries
+            async for filed_at, entries in self._archive.entries(self.id, sequence, tail):
+                sequence = filed_at
+                for entry in entries:
+                    if entry.serial > serial:
+                        serial = entry.serial
+                        for item in items_of(entry):
+                            yield item
+            if is_last:
+                return
+            await asyncio.sleep(_FOLLOW_SEC)
+
+    async def cancel(self) -> None:
+        """Ask it to stop. Its `on_cancel` function runs first."""
+        value_of(await self._line.call(self.id, Cancel()))
+
+    async def terminate(self, reason: str = "the run was terminated") -> None:
+        """Stop it at once."""
+        value_of(await self._line.call(self.id, Terminate(printable(reason))))
+
+    async def retry(self) -> None:
+        """Resume a failed or parked run at the task that failed."""
+        value_of(await self._line.call(self.id, Retry()))
+
+    async def ask(self, query: Watch | Inspect | ReadTail) -> Answer:
+        """An event that was published just now may be about to start the run, so absence is checked twice."""
+        answer = await self._ask_once(query)
+        if answer.refused:
+            await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
+            answer = await self._ask_once(query)
+        return answer
+
+    def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
+        answer = self._line.call(self.id, query)
+        if isinstance(query, Watch):
+            self._clock.hurry(answer)
+        return answer

@@ -1,0 +1,109 @@
+"""What `header.metadata` says about a workflow as a service: its triggers, and its function for a cancellation."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, date, datetime, time
+from typing import Literal
+
+from callboard.spec.expressions import compile_value
+from callboard.spec.program import Arguments, CallFunction
+from callboard.spec.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
+from callboard.spec.wfspec import models
+from callboard.spec.wfspec.reader import Reader
+
+_STREAM_NAME = re.compile(r"[^\s.*>/\\\x00-\x1f\x7f]{1,255}")
+_SUBJECT = re.compile(r"(?:(?:[^\s.*>]+|\*)\.)*(?:[^\s.*>]+|\*|>)")
+
+
+def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Collection[str]) -> CallFunction | None:
+    if metadata.on_cancel is None:
+        return None
+    path = (*metadata.at, "on_cancel")
+    if metadata.on_cancel not in functions:
+        hint = reader.source.suggestion(metadata.on_cancel, functions) if functions else "declare it under 'functions'"
+        reader.report(path, f"unknown function {metadata.on_cancel!r}", hint)
+    return CallFunction(
+        place=reader.place(path),
+        position=reader.source.position(path),
+        kind="on_cancel",
+        function=metadata.on_cancel,
+        arguments=Arguments(compile_value("{{ __context__ }}", reader.reporter(path))),
+        result_is_read=False,
+        raw_is_read=False,
+    )
+
+
+def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
+    _check_source(reader, written)
+    _check_action(reader, written)
+    renamed, limit = written.as_, written.limit
+    on_stream = written.stream is not None
+    return Trigger(
+        position=reader.source.position(written.at),
+        stream=written.stream,
+        subject=written.subject or ">",
+        start_from=_start_from(reader, written),
+        topic=((renamed.topic if renamed else None) if on_stream else written.topic) or "default",
+        event_type=(renamed.event_type if renamed else None) if on_stream else written.event_type,
+        condition=reader.optional_condition(written, "match_expression"),
+        action=written.action,
+        workflow_id=reader.optional(written, "workflow_id"),
+        input=reader.optional(written, "input"),
+        hold_sec=DEFAULT_HOLD_SEC if written.hold_sec is None else written.hold_sec,
+        limit=StartLimit(key=reader.optional(limit, "key"), running=limit.running, per_sec=limit.per_sec)
+        if limit
+        else None,
+    )
+
+
+def _refuse_unless(
+    reader: Reader, written: models.EventTrigger, allowed: bool, keys: tuple[str, ...], why: str
+) -> None:
+    for key in keys if not allowed else ():
+        if written.has(key):
+            reader.report((*written.at, key), f"{key!r} {why}", of_key=True)
+
+
+def _check_source(reader: Reader, written: models.EventTrigger) -> None:
+    on_stream = written.stream is not None
+    _refuse_unless(reader, written, on_stream, ("subject", "start_from", "as"), "needs a 'stream'")
+    why = "does not select from a stream; select with 'subject', or name the events with 'as'"
+    _refuse_unless(reader, written, not on_stream, ("event_type",), why)
+    if written.stream is not None and not _STREAM_NAME.fullmatch(written.stream):
+        reader.report((*written.at, "stream"), f"{written.stream!r} cannot be the name of a stream")
+    if written.subject is not None and (len(written.subject) > 1024 or not _SUBJECT.fullmatch(written.subject)):
+        hint = "write words with dots between them; * stands for one word, and a last > for the rest"
+        reader.report((*written.at, "subject"), f"{written.subject!r} is not a NATS subject", hint)
+    for key in ("topic", "event_type", "stream", "subject"):
+        if "{{" in str(written.raw.get(key)):
+            reader.report((*written.at, key), f"a trigger's {key!r} is literal", "filter with 'match_expression'")
+
+
+def _check_action(reader: Reader, written: models.EventTrigger) -> None:
+    action = written.action
+    if action != "start" and not written.has("workflow_id"):
+        reader.report(written.at, f"a trigger with the action {action!r} needs a 'workflow_id'")
+    _refuse_unless(reader, written, action == "start", ("limit",), "applies only to the action 'start'")
+    _refuse_unless(reader, written, action == "deliver", ("hold_sec",), "applies only to the action 'deliver'")
+    _refuse_unless(reader, written, action != "deliver", ("input",), "has no use: the action 'deliver' starts nothing")
+
+
+def _start_from(reader: Reader, written: models.EventTrigger) -> Literal["new", "all"] | int | datetime:
+    start = written.start_from
+    if start is None or start == "new":
+        return "new"
+    if start == "all":
+        return "all"
+    if type(start) is int and 0 < start < 2**63:
+        return start
+    try:
+        moment = datetime.fromisoformat(start) if isinstance(start, str) else start
+    except ValueError:
+        moment = None
+    if isinstance(moment, datetime):
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if isinstance(moment, date):
+        return datetime.combine(moment, time(), UTC)
+    hint = "write new, all, a sequence number, or a time such as 2031-05-06T08:00:00Z"
+    reader.report((*written.at, "start_from"), f"cannot start from {start!r}", hint)
+    return "new"
