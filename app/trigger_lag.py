@@ -12,7 +12,7 @@ from callboard.actors.runtime.records import Source, load_partition_state
 from callboard.bus.broker import NoAnswer, Shelf
 from callboard.bus.outside import Outside
 from callboard.bus.store import Store
-from callboard.bus.subjects import is_pattern
+from callboard.spec.subjects import is_pattern
 
 _NODE_PATIENCE_SEC = 2
 

@@ -17,8 +17,8 @@ from callboard.bus.feed import Feeds
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
 from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
 from callboard.bus.streams import check_replicas, events_stream, set_up
-from callboard.bus.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
 from callboard.bus.wire import Message, is_header_name, size_on_the_wire
+from callboard.spec.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from callboard.bus.broker import NoAnswer, Shelf
 from callboard.bus.outside import Outside
-from callboard.bus.subjects import subject_matches, subjects_overlap
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
 from callboard.spec.refs import Ref
+from callboard.spec.subjects import subject_matches, subjects_overlap
 from callboard.spec.triggers import Trigger
 
 

@@ -1,18 +1,15 @@
 """What `header.metadata` says about a workflow as a service: its triggers, and its function for a cancellation."""
 
-import re
 from collections.abc import Collection
 from datetime import UTC, date, datetime, time
 from typing import Literal
 
 from callboard.spec.expressions import compile_value
 from callboard.spec.program import Arguments, CallFunction
+from callboard.spec.subjects import is_pattern, is_stream_name
 from callboard.spec.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Reader
-
-_STREAM_NAME = re.compile(r"[^\s.*>/\\\x00-\x1f\x7f]{1,255}")
-_SUBJECT = re.compile(r"(?:(?:[^\s.*>]+|\*)\.)*(?:[^\s.*>]+|\*|>)")
 
 
 def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Collection[str]) -> CallFunction | None:
@@ -69,9 +66,9 @@ def _check_source(reader: Reader, written: models.EventTrigger) -> None:
     _refuse_unless(reader, written, on_stream, ("subject", "start_from", "as"), "needs a 'stream'")
     why = "does not select from a stream; select with 'subject', or name the events with 'as'"
     _refuse_unless(reader, written, not on_stream, ("event_type",), why)
-    if written.stream is not None and not _STREAM_NAME.fullmatch(written.stream):
+    if written.stream is not None and not is_stream_name(written.stream):
         reader.report((*written.at, "stream"), f"{written.stream!r} cannot be the name of a stream")
-    if written.subject is not None and (len(written.subject) > 1024 or not _SUBJECT.fullmatch(written.subject)):
+    if written.subject is not None and not is_pattern(written.subject):
         hint = "write words with dots between them; * stands for one word, and a last > for the rest"
         reader.report((*written.at, "subject"), f"{written.subject!r} is not a NATS subject", hint)
     for key in ("topic", "event_type", "stream", "subject"):

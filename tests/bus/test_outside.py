@@ -11,8 +11,8 @@ from callboard.bus import feed
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.outside import Incoming
 from callboard.bus.store import Store
-from callboard.bus.subjects import subject_matches
 from callboard.bus.window import WINDOW_BYTES
+from callboard.spec.subjects import subject_matches
 
 
 @pytest.fixture
