@@ -60,6 +60,8 @@ async def _on_server(address: ServerAddress, replicas: int | None, settings: Set
         if replicas is not None or not await broker.is_provisioned():
             window_sec = min(settings.dedupe_sec, _LONGEST_DUPLICATE_WINDOW_SEC)
             await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
+        if replicas is not None:
+            await broker.open_filing_connection()
         yield store
 
 

@@ -26,6 +26,7 @@ from callboard.spec.errors import Refused
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
+_FILING_SHELVES = (Shelf.RUNS, Shelf.LOG)
 
 
 async def connect(address: ServerAddress) -> "JetStreamBroker":
@@ -43,7 +44,7 @@ async def connect(address: ServerAddress) -> "JetStreamBroker":
 class JetStreamBroker:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.api = JetStreamApi(connection)
+        self.api = self._filing_api = JetStreamApi(connection)
         # A leader's answer to a read holds the item in base64, and has to fit in a message as well.
         self.max_item_bytes = min(connection.client.max_payload, _LARGEST_MESSAGE) * 3 // 4 - _ROOM_FOR_HEADERS
         address = connection.address
@@ -65,19 +66,25 @@ class JetStreamBroker:
         check_replicas(replicas)
         await self._set_up(replicas)
 
+    async def open_filing_connection(self) -> None:
+        """For a node. A server stores one connection's writes one after another, each with its fsync, so on a single
+        connection every commit would wait behind a checkpoint's hundreds of writes."""
+        self._filing_api = JetStreamApi(await Connection.open(self.connection.address))
+        self._filing_api.unreplicated_streams = self.api.unreplicated_streams
+
     async def is_provisioned(self) -> bool:
         """For a client that should make nothing. Without a store, every other call goes unanswered."""
         return await self._set_up(None)
 
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
-        return await self.api.write(self._write_prefixes[shelf] + checked_key(key), data, after)
+        return await self._api_for(shelf).write(self._write_prefixes[shelf] + checked_key(key), data, after)
 
     async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
-        return await self.api.read_next(*self._locate(shelf, key), after)
+        return await self._api_for(shelf).read_next(*self._locate(shelf, key), after)
 
     async def read_last(self, shelf: Shelf, key: str) -> Item | None:
-        return await self.api.read_last(*self._locate(shelf, key))
+        return await self._api_for(shelf).read_last(*self._locate(shelf, key))
 
     async def last_sequence(self, shelf: Shelf) -> int:
         return await self.api.last_sequence(self._streams[shelf].name)
@@ -96,7 +103,7 @@ class JetStreamBroker:
         return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]
 
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
-        await self.api.purge(*self._locate(shelf, key), before)
+        await self._api_for(shelf).purge(*self._locate(shelf, key), before)
 
     async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         def hand_over(message: Message, sequence: int, stored_at_us: int) -> bool:
@@ -129,7 +136,7 @@ class JetStreamBroker:
 
     async def close(self) -> None:
         await self._feeds.stop()
-        await self.connection.close()
+        await asyncio.gather(*(connection.close() for connection in {self.connection, self._filing_api.connection}))
 
     async def _set_up(self, replicas: int | None) -> bool:
         self.connection.denial = None
@@ -150,6 +157,9 @@ class JetStreamBroker:
             page.append(found)
             after = found.seq
         return page
+
+    def _api_for(self, shelf: Shelf) -> JetStreamApi:
+        return self._filing_api if shelf in _FILING_SHELVES else self.api
 
     def _locate(self, shelf: Shelf, key: str) -> tuple[str, str]:
         stream = self._streams[shelf]

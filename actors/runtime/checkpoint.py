@@ -24,7 +24,8 @@ from callboard.bus.store import Store
 
 DEAD_LETTERS = "dead"
 
-_WRITES_AT_ONCE = 16
+_WRITES_AT_ONCE = 2
+"""The server makes them one by one anyway, and the loads of runs queue behind them."""
 _SMALLEST_SNAPSHOT = 4 * CHUNK_COST
 
 

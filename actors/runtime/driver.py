@@ -35,7 +35,7 @@ from callboard.actors.runtime.timekeeper import Timekeeper
 from callboard.bus.broker import Feed, Item, Shelf
 from callboard.bus.store import Store
 
-_HEAVY_BACKLOG = 8
+_HEAVY_BACKLOG = 4
 
 
 class Services(Struct, frozen=True):
