@@ -142,8 +142,9 @@ class Archive:
         return kept, cut
 
     async def _write_record(self, key: str, filing: Filing, record: RunRecord) -> None:
-        filing.revision = await self._store.append(Shelf.RUNS, key, dump(record), after=filing.revision)
-        filing.snapshot_serial, filing.snapshot_bytes = record.serial, len(record.snapshot or b"")
+        encoded = dump(record)
+        filing.revision = await self._store.append(Shelf.RUNS, key, encoded, after=filing.revision)
+        filing.snapshot_serial, filing.snapshot_bytes = record.serial, len(encoded)
         filing.first_entries, filing.milestones, filing.is_damaged = record.first_entries, record.milestones, False
 
     async def _read_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
@@ -152,7 +153,7 @@ class Archive:
             return None, Filing()
         record = load_run(item.data)
         logged_serial = record.serial if record.log_sequence else 0
-        size = len(record.snapshot or b"")
+        size = len(item.data)
         return record, Filing(
             item.sequence,
             record.serial,

@@ -64,6 +64,7 @@ class Checkpointer:
         self._index = index
         self._pace = pace
         self._last_at = time.monotonic()
+        self._is_first = bool(partition.fold.tails)
         self._stretch = 1.0
         """Each checkpoint writes the partition's state whole, so they are rarer while that is large."""
 
@@ -94,8 +95,11 @@ class Checkpointer:
                 row = row_of(errand.slot)
                 if row.has_ended:
                     ended.append(row)
-                if not row.has_ended or errand.tail.previous:
+                # A run that began and ended since the last checkpoint was never listed as live, unless that one
+                # was another owner's and was cut short.
+                if not row.has_ended or errand.tail.previous or errand.slot.filing.is_damaged or self._is_first:
                     live.append(row)
+        self._is_first = False
         self._index.count(live)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)

@@ -11,7 +11,7 @@ import callboard
 from callboard.actors.behaviours.messages import Settled
 from callboard.actors.runtime import watchdog
 from callboard.actors.runtime.formats import dump
-from callboard.actors.runtime.mail import key_of
+from callboard.actors.runtime.mail import Flush, key_of
 from callboard.actors.runtime.records import LogChunk, load_chunk, load_run
 from callboard.bus.broker import NoAnswer, Shelf
 
@@ -280,3 +280,18 @@ async def test_an_endless_loop_and_a_runaway_expression_stop_no_neighbour(rig, m
         assert await (await rig.board.start("counter")).request("tell") == []
     await spinners[0].cancel()
     assert (await spinners[0].status()).state == "cancelled"
+
+
+async def test_a_checkpoint_that_was_cut_short_leaves_no_ended_run_listed_as_running(rig):
+    await rig.deploy("counter", COUNTER)
+    node = await rig.start_node()
+    node.link.meddle = lambda _, shelf, call: asyncio.Event().wait() if shelf is Shelf.META else call()
+    run = await rig.board.start("counter", id="a")
+    rig.line.call_partition(node.partition_of("a").index, Flush()).cancel()
+    await until(lambda: rig.items(Shelf.LEDGER, "live"))
+    await node.crash()
+    await rig.start_node()
+
+    await run.send("shut")
+
+    assert await rig.board.list(state="running") == []
