@@ -97,7 +97,7 @@ class DeadLetters:
                     yield item.sequence, records.load_dead_letter(item.data)
             return
         found = []
-        for letter_id in ids:
+        for letter_id in dict.fromkeys(ids):
             key = f"{DEAD_LETTERS}.{letter_id}"
             stored = await self._store.read_last(Shelf.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
             if stored is None:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 IN_MEMORY = Settings(stop_grace_sec=None)
 
+_SHORTEST_DUPLICATE_WINDOW_SEC = 0.1
+"""The server takes 0 to mean its default."""
 _LONGEST_DUPLICATE_WINDOW_SEC = 120
 """The server holds these ids in memory. Runs remember them for the rest of the time."""
 _SERVER_CHECK_SEC = 0.5
@@ -58,7 +60,7 @@ async def _on_server(address: ServerAddress, replicas: int | None, settings: Set
     broker = await connect_broker(address)
     async with _closing(Store(broker)) as store:
         if replicas is not None or not await broker.is_provisioned():
-            window_sec = min(settings.dedupe_sec, _LONGEST_DUPLICATE_WINDOW_SEC)
+            window_sec = min(max(settings.dedupe_sec, _SHORTEST_DUPLICATE_WINDOW_SEC), _LONGEST_DUPLICATE_WINDOW_SEC)
             await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
         if replicas is not None:
             await broker.open_filing_connection()

@@ -57,6 +57,7 @@ class StreamState(Struct):
     messages: int = 0
     first_seq: int = 0
     last_seq: int = 0
+    last_ts: str = "0001-01-01T00:00:00Z"
 
 
 class StreamInfo(Reply):

@@ -25,6 +25,10 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _log = logging.getLogger("callboard.bus")
 
 
+def _time_us(stamp: str) -> int:
+    return max(0, (datetime.fromisoformat(stamp) - _EPOCH) // timedelta(microseconds=1))
+
+
 def _check_names(stream: str, subjects: Sequence[str] = ()) -> None:
     if not is_stream_name(stream):
         raise ValueError(f"{stream[:80]!r} is not a stream's name")
@@ -58,7 +62,8 @@ class JetStreamOutside:
             # For `>` the server looks only at the last sequence, whose message may have been deleted.
             last_matching = await self._last_matching(stream, {"*", "*.>"})
         last_sequence = max(info.state.last_seq, last_matching)
-        return StreamFacts(info.created, last_sequence, last_matching, info.config["retention"] != "limits")
+        removes_when_read = info.config["retention"] != "limits"
+        return StreamFacts(info.created, last_sequence, last_matching, removes_when_read, _time_us(info.state.last_ts))
 
     async def sequence_before(self, stream: str, time_us: int) -> int:
         _check_names(stream)
@@ -70,7 +75,7 @@ class JetStreamOutside:
         while earlier < later:
             middle = (earlier + later + 1) // 2
             found = await self._api.read_from_leader(stream, {"seq": middle, "next_by_subj": ">"})
-            if found and (datetime.fromisoformat(found.time) - _EPOCH) // timedelta(microseconds=1) < time_us:
+            if found and _time_us(found.time) < time_us:
                 earlier = found.seq
             else:
                 later = middle - 1

@@ -24,12 +24,13 @@ class Incoming(Struct, frozen=True, gc=False):
 
 class StreamFacts(Struct, frozen=True):
     created: str
-    """Tells a stream from an earlier one of the same name."""
+    """Differs from that of an earlier stream of the same name. It can also change when the server restarts."""
     last_sequence: int
     last_matching: int
     """The last sequence that a feed with the given subjects would hand over; 0 if none."""
     removes_when_read: bool
     """A work queue, or a stream with interest retention: following it would take messages from others, or miss some."""
+    last_stored_at_us: int = 0
 
 
 class IncomingFeed(Subscription, Protocol):

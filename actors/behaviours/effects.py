@@ -22,9 +22,10 @@ class Open(Fact, frozen=True, tag="open"):
     """Asks a partition to start a run. The answer is whether it did."""
 
     start: Start
-    rule: Literal["new", "generated", "entity", "unless_failed"]
+    rule: Literal["new", "once", "generated", "entity", "unless_failed"]
     """`new` refuses a used id. `generated` vouches that the id is unused. `entity` delivers the start's events
-    to a run that is running, and replaces one that has ended; `unless_failed` is the same, but spares a failed one."""
+    to a run that is running, and replaces one that has ended; `unless_failed` is the same, but spares a failed one.
+    `once` is `new` for an id made of an event's: when that is no longer remembered, a run under another id starts."""
     ref: Ref | None = None
     """If given, the partition looks this up, in place of the start's program."""
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from msgspec import structs
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Deliver, Event, Failure, Reply
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Reply, Start
 from callboard.actors.behaviours.post import mailbox_full
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Routed
-from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded
+from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded, Reused
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.stepper import Stepper
 from callboard.spec import codec
@@ -19,6 +19,7 @@ from callboard.spec.limits import UNTAKEN_EVENTS
 
 _STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
 _REPEATS_WAITING = 100_000
+_NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no request has had this id", code=409))
 
 
 def not_running(slot: Slot) -> str:
@@ -46,7 +47,7 @@ class Admission:
             batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
         else:
             self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
-            self._stepper.step(batch, slot, deliver)
+            self._step(batch, slot, deliver, event, caller)
 
     def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller) -> None:
         start, rule = request.start, request.rule
@@ -54,9 +55,8 @@ class Admission:
         if event is not None and event.dedupe_key and self._is_repeat(batch, slot, event, caller, _WAS_RUNNING):
             return
         if slot.exists:
-            if rule in ("new", "generated"):
-                if not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
-                    batch.refuse(caller, Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409))
+            if rule in ("new", "once", "generated"):
+                self._meet_used_id(batch, slot, request, event, caller)
                 return
             if slot.run is not None or slot.parked is not None:
                 if event is None:
@@ -75,7 +75,7 @@ class Admission:
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         self._accept(batch, slot, event, caller, _STARTED)
         start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
-        self._stepper.step(batch, slot, start)
+        self._step(batch, slot, start, event, caller)
 
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
         if reply.correlation_id.startswith(ONCE_CORRELATION):
@@ -89,6 +89,29 @@ class Admission:
         elif not batch.reply_to_client(reply) and not self._stepper.step(batch, slot, reply):
             batch.dead_letter("the run that asked has ended", slot.id, reply.event)
 
+    def _step(self, batch: Batch, slot: Slot, message: Start | Deliver, event: Event | None, caller: Caller) -> None:
+        self._stepper.step(batch, slot, message)
+        if slot.parked is not None and event is not None and event.asker is not None:
+            reason = f"the run {slot.id!r} is parked, and will get the request if it is retried: {slot.parked}"
+            if isinstance(caller, ClientCall):
+                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500))
+
+    def _meet_used_id(self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller) -> None:
+        since_us = batch.now_us - self._dedupe_us
+        is_old = slot.about is not None and slot.about.started_at_us < since_us
+        if request.rule == "once" and is_old and slot.seen(slot.id, since_us) is None:
+            self._stepper.note(batch, slot, Reused(event.dedupe_key if event else None))
+            self._accept(batch, slot, event, caller, _STARTED)
+            run_id, routed = f"{slot.id}:{self._random_bytes(8).hex()}", caller if isinstance(caller, Routed) else None
+            batch.send(run_id, structs.replace(request, rule="generated"), routed=routed)
+        elif not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
+            failure = Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409)
+            batch.refuse(caller, failure)
+            if event is not None and event.asker is not None and not isinstance(caller, ClientCall):
+                # The request has waited in a gate, which does not know who asked.
+                reply = Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure)
+                batch.send(event.asker.reply_to, reply)
+
     def _accept(self, batch: Batch, slot: Slot, event: Event | None, caller: Caller, receipt: Payload) -> None:
         if event is None or event.asker is None or not isinstance(caller, ClientCall):
             batch.answer(caller, receipt)
@@ -98,11 +121,12 @@ class Admission:
                 del self._requesters[next(iter(self._requesters))]
 
     def _is_repeat(self, batch: Batch, slot: Slot, event: Event, caller: Caller, receipt: Payload) -> bool:
-        seen = slot.seen(event, batch.now_us - self._dedupe_us)
+        seen = slot.seen(event.dedupe_key, batch.now_us - self._dedupe_us)
         if seen is None:
             return False
-        if seen.response is not None and event.asker is not None and isinstance(caller, ClientCall):
-            batch.tell(caller.client, Answer(caller.number, seen.response.value, seen.response.failure))
+        response = seen.response if seen.is_request else _NO_REQUEST
+        if response is not None and event.asker is not None and isinstance(caller, ClientCall):
+            batch.tell(caller.client, Answer(caller.number, response.value, response.failure))
         else:
             self._accept(batch, slot, event, caller, receipt)
         return True

@@ -3,14 +3,14 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, printable
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.inbound import UnreadableEvent
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
-from callboard.actors.runtime.mail import Answer
+from callboard.actors.runtime.mail import Answer, CatchUp
 from callboard.actors.runtime.router import event_of, topic_and_type
 from callboard.actors.runtime.routing import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
@@ -21,6 +21,7 @@ from callboard.spec.json_form import json_form
 REQUEST_PATIENCE_SEC = 300
 _REQUESTS_AT_ONCE = 100_000
 _DRAIN_SEC = 2
+_CATCH_UP_SEC = 2
 _ERROR_LENGTH = 1000
 
 
@@ -70,21 +71,37 @@ class Gateway:
             return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
         topic, event_type = topic_and_type(incoming.subject)
         event, target = event_of(incoming, topic, event_type, self._clock.now_us())
+        if target is None and not self._library.triggers.on_topic(topic, event.event_type):
+            await self._library.refresh()
+        answer = await self._ask(event, target)
+        if _is_absent(answer):
+            # An event that was published just before may be about to start the run.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SEC):
+                    await self._catch_up()
+            answer = await self._ask(event, target)
+        return answer
+
+    async def _catch_up(self) -> None:
+        partitions = range(len(self._line.couriers))
+        await asyncio.gather(*(self._line.call_partition(partition, CatchUp()) for partition in partitions))
+
+    async def _ask(self, event: Event, target: str | None) -> Answer:
+        """The first response that is no error. It says that a run is absent only if all of them are."""
         if target is not None:
             return await self._line.call(target, Deliver(self._line.as_request(event, target, False)))
-        if not self._library.triggers.on_topic(topic, event.event_type):
-            await self._library.refresh()
         calls, refusal = self._route(event)
         try:
             for call in calls if len(calls) == 1 else asyncio.as_completed(calls):
                 answer = await call
                 if answer.failure is None:
                     return answer
-                refusal = refusal or answer
+                if refusal is None or _is_absent(refusal):
+                    refusal = answer
         finally:
             for made in calls:
                 made.cancel()
-        return refusal or _refusal(404, f"no trigger takes {event.event_type!r} on topic {topic!r}")
+        return refusal or _refusal(404, f"no trigger takes {event.event_type!r} on topic {event.topic!r}")
 
     def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
         calls, refusal = [], None
@@ -106,6 +123,10 @@ async def serving_requests(outside: Outside, line: Line, library: Library, clock
     finally:
         await subscription.stop()
         await gateway.drain()
+
+
+def _is_absent(answer: Answer) -> bool:
+    return answer.refused and answer.failure is not None and answer.failure.code == 404
 
 
 def _refusal(code: int, message: str) -> Answer:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from callboard.bus.outside import Incoming
 from callboard.spec.limits import NESTING
 
+_TARGET = "callboard-target"
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
 _CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
 _decode_json = msgspec.json.Decoder().decode
@@ -39,17 +40,11 @@ class Inbound(Struct, frozen=True):
 def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inbound:
     """With no `event_type`, it is a CloudEvent's own type, or else the subject. Raises UnreadableEvent."""
     headers = {name.lower(): value for name, value in incoming.headers.items()}
-    target = headers.get("callboard-target")
+    target = headers.get(_TARGET)
     if target == "":  # It was meant for one run, so it must not be offered to all triggers.
         raise UnreadableEvent("the header Callboard-Target is empty")
     data, attributes = _read_body(incoming.data, headers)
-    origin = {
-        "subject": incoming.subject,
-        "headers": incoming.headers,
-        "stream": incoming.stream,
-        "sequence": incoming.sequence or None,
-    }
-    metadata: dict[str, Any] = {"nats": origin}
+    metadata = {"nats": origin_of(incoming)}
     event_id = dedupe_key = headers.get("nats-msg-id") or None
     if attributes is not None:
         metadata["cloudevent"] = attributes
@@ -59,6 +54,19 @@ def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inboun
     if event_type is None:
         event_type = incoming.subject if attributes is None else attributes["type"]
     return Inbound(topic, event_type, data, metadata, event_id, dedupe_key, target)
+
+
+def origin_of(incoming: Incoming) -> dict[str, Any]:
+    return {
+        "subject": incoming.subject,
+        "headers": incoming.headers,
+        "stream": incoming.stream,
+        "sequence": incoming.sequence or None,
+    }
+
+
+def target_of(incoming: Incoming) -> str | None:
+    return next((value for name, value in incoming.headers.items() if name.lower() == _TARGET), None)
 
 
 def _read_body(body: bytes, headers: dict[str, str]) -> tuple[Any, _Attributes | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.bus.broker import NoAnswer, Shelf
 from callboard.bus.outside import Outside
@@ -21,6 +21,8 @@ class LiveTrigger(Struct, frozen=True):
     """The workflow's inputs."""
     key: str
     """Stays the same when a newer version's trigger takes over."""
+    place: str
+    """Names its position in its stream. Two that take over from one trigger have the same."""
     release: int
     """The catalog's sequence when the first trigger with this key was published."""
     begins_after: int
@@ -77,16 +79,21 @@ class LiveTriggers:
         starts: Sequence[int],
     ) -> None:
         older = self._by_workflow.pop(ref, [])
-        newer = []
-        for index, (trigger, start) in enumerate(zip(triggers, starts, strict=True)):
-            forerunner = next((old for old in older if _takes_over(trigger, old.trigger)), None)
-            if forerunner is None:
-                newer.append(LiveTrigger(trigger, ref, version, declared, f"{ref}#{release}.{index}", release, start))
-                continue
-            # Two that follow one forerunner both go on from its place, but only the first has its key.
-            is_first = all(live.key != forerunner.key for live in newer)
-            key = forerunner.key if is_first else f"{ref}#{release}.{index}"
-            newer.append(LiveTrigger(trigger, ref, version, declared, key, forerunner.release, forerunner.begins_after))
+        keys = [f"{ref}#{release}.{index}" for index in range(len(triggers))]
+        newer = [
+            LiveTrigger(trigger, ref, version, declared, key, key, release, start)
+            for trigger, key, start in zip(triggers, keys, starts, strict=True)
+        ]
+        # The closest pairs first, so that each keeps its own queues and memory of event ids.
+        pairs = [(i, old) for i, trigger in enumerate(triggers) for old in older if _takes_over(trigger, old.trigger)]
+        pairs.sort(key=lambda pair: _differences(triggers[pair[0]], pair[1].trigger))
+        for index, old in pairs:
+            is_free = all(live.key != old.key for live in newer)
+            if newer[index].key == keys[index] and (is_free or newer[index].release == release):
+                key = old.key if is_free else keys[index]
+                newer[index] = structs.replace(
+                    old, trigger=triggers[index], version=version, declared=declared, key=key
+                )
         if newer:
             self._by_workflow[ref] = newer
         if older or newer:
@@ -118,6 +125,11 @@ class LiveTriggers:
                 self._by_topic.setdefault(live.trigger.topic, []).append(live)
             else:
                 self.by_stream.setdefault(live.trigger.stream, []).append(live)
+
+
+def _differences(new: Trigger, old: Trigger) -> tuple[bool, ...]:
+    selects_others = (new.subject, new.event_type) != (old.subject, old.event_type)
+    return selects_others, new.action != old.action, (new.limit is None) != (old.limit is None)
 
 
 def _takes_over(new: Trigger, old: Trigger) -> bool:

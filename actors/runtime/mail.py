@@ -128,6 +128,8 @@ class Routed(Fact, frozen=True, tag="routed"):
     hold_until_us: int = 0
     original: Event | None = None
     """If the mail does not hold the event itself."""
+    stored_at_us: int = 0
+    """When the event was published."""
 
 
 class Envelope(Fact, frozen=True):

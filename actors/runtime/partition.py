@@ -4,11 +4,13 @@ Its driver stores the record, and only then lets the batch's effects out.
 
 Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when a
 tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
-was due waits for that tick, while the router's mail, which may be older, goes past it.
+was due waits for that tick, while events that were published before it go past. The router's mail says how far it has
+got, which for this purpose is as good as a tick.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from itertools import accumulate
 
 from msgspec import Struct, msgpack
 
@@ -79,6 +81,7 @@ class Partition:
         self._holding: set[str] = set(fold.state.held)
         self._deferred: dict[str, int] = {}
         """Runs whose mail waits for a tick, and when the first of it was stored."""
+        self._routed_until_us = 0
 
     # What arrives
 
@@ -175,7 +178,7 @@ class Partition:
 
     def _deliver(self, batch: Batch, delivery: Delivery) -> None:
         run_id = delivery.run
-        is_queued = run_id in self._holding and not (run_id in self._deferred and _overtakes(delivery))
+        is_queued = run_id in self._holding and not _overtakes(delivery, self._deferred.get(run_id))
         slot = None if is_queued else self.residents.slot_for(delivery)
         if slot is None or (delivery.stored_at_us and not self._catch_up(batch, slot, delivery)):
             self._hold(batch, delivery)
@@ -189,11 +192,8 @@ class Partition:
         before_us = min(delivery.stored_at_us, batch.now_us) - 1
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
-        stepper = self.residents.stepper
-        if isinstance(delivery.caller, Routed):
-            stepper.catch_up(batch, slot, min(before_us, self._deferred.get(slot.id, before_us)))
-            return True
-        stepper.catch_up(batch, slot, min(before_us, self.complete_until_us))
+        known_until_us = max(self.complete_until_us, self._routed_until_us - 1)
+        self.residents.stepper.catch_up(batch, slot, min(before_us, known_until_us))
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
         batch.touch(slot)  # So that the timer is set, and brings the tick.
@@ -221,7 +221,7 @@ class Partition:
                 self._holding.remove(run_id)
                 self._deferred.pop(run_id, None)
                 batch.record.released.append(run_id)
-                for delivery in self.fold.state.held[run_id]:
+                for delivery in _oldest_first(self.fold.state.held[run_id]):
                     self._deliver(batch, delivery)
 
     def _take_mail(self, batch: Batch, consumed: Callable[[], None]) -> None:
@@ -267,7 +267,10 @@ class Partition:
         content = envelope.content
         if not isinstance(content, (Route, CatchUp, Flush, ReadCursors)):
             if envelope.routed is not None:
-                stored_at_us = envelope.routed.complete_until_us
+                stored_at_us = envelope.routed.stored_at_us
+                self._routed_until_us = max(self._routed_until_us, envelope.routed.complete_until_us)
+                if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
+                    self._releasable.append(envelope.run)
             self._deliver(
                 batch, Delivery(envelope.run, content, caller, 0 if isinstance(content, QUERIES) else stored_at_us)
             )
@@ -321,5 +324,17 @@ def _partition_caller(envelope: Envelope) -> Caller:
     return envelope.routed if envelope.answer_to is None else RunCall(envelope.answer_to)
 
 
-def _overtakes(delivery: Delivery) -> bool:
-    return isinstance(delivery.caller, Routed) or not (delivery.stored_at_us or type(delivery.content) is Wake)
+def _overtakes(delivery: Delivery, deferred_since_us: int | None) -> bool:
+    if deferred_since_us is None or type(delivery.content) is Wake:
+        return False
+    return delivery.stored_at_us <= (deferred_since_us if isinstance(delivery.caller, Routed) else 0)
+
+
+def _oldest_first(held: list[Delivery]) -> list[Delivery]:
+    """Events move ahead of what was stored later. All else stays behind whatever arrived before it."""
+    latest = accumulate((delivery.stored_at_us for delivery in held), max)
+    times = [
+        delivery.stored_at_us if isinstance(delivery.caller, Routed) else latest_us
+        for delivery, latest_us in zip(held, latest, strict=True)
+    ]
+    return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]

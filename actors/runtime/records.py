@@ -64,6 +64,12 @@ class Responded(Fact, frozen=True, tag="responded"):
     failure: Failure | None
 
 
+class Reused(Fact, frozen=True, tag="reused"):
+    """The event id that this run was started for has come again, long after, and has started another run."""
+
+    request_key: str | None
+
+
 class Forgotten(Fact, frozen=True, tag="forgotten"):
     """The run ended long enough ago. All of it goes, and its id is free."""
 
@@ -71,7 +77,7 @@ class Forgotten(Fact, frozen=True, tag="forgotten"):
     """Applies only if this is still its last entry."""
 
 
-Happening = Parked | Resumed | Early | Expired | Responded | Forgotten
+Happening = Parked | Resumed | Early | Expired | Responded | Reused | Forgotten
 """What a run's log holds besides its messages."""
 
 
@@ -109,6 +115,7 @@ class About(Fact, frozen=True):
 class SeenId(Fact, frozen=True):
     at_us: int
     response: Responded | None = None
+    is_request: bool = False
 
 
 class RunRecord(Fact, frozen=True):
@@ -199,6 +206,8 @@ class Source(Fact, frozen=True):
     created: str = ""
     floors: dict[str, int] = {}
     """For triggers that are ahead of the cursor, the last sequence that each is not to see."""
+    last_stored_at_us: int = 0
+    """Of the newest message that the stream is known to have held."""
 
 
 class JournalRecord(Struct, array_like=True):

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
 from callboard.actors.runtime.batch import Batch
-from callboard.actors.runtime.inbound import UnreadableEvent, read_event
+from callboard.actors.runtime.inbound import UnreadableEvent, origin_of, read_event, target_of
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.live_triggers import LiveTrigger
 from callboard.actors.runtime.mail import Route, Routed, Via
@@ -46,6 +46,12 @@ def event_of(incoming: Incoming, topic: str, event_type: str | None, now_us: int
     return event, inbound.target
 
 
+def _moved(source: Source, cursor: int, floors: dict[str, int]) -> Source:
+    return structs.replace(
+        source, cursor=cursor, floors={key: floor for key, floor in floors.items() if floor > cursor}
+    )
+
+
 class Reading:
     """One pass over a stream, from a cursor, with one choice of subjects."""
 
@@ -61,7 +67,7 @@ class Reading:
         self.end: tuple[int, int] | None = None
         """The stream's last sequence for these subjects, and when that was."""
         self.may_skip_to = 0
-        self.recreated_as: str | None = None
+        self.recreated_as: Source | None = None
 
 
 class Router:
@@ -98,7 +104,7 @@ class Router:
             reading = self.readings.get(stream)
             source = self._place(stream, live_triggers, state.sources.get(stream))
             if reading is not None and reading.recreated_as is not None:
-                source, reading = Source(0, reading.recreated_as), None
+                source, reading = reading.recreated_as, None
             if source != state.sources.get(stream):
                 batch.record.sources[stream] = source
             subjects = (
@@ -115,10 +121,10 @@ class Router:
         # Only a trigger that asks for the past sends the cursor back. Others may trail it by events that were
         # published while they were being deployed.
         cursor = min((old.cursor, *(live.begins_after for live in new if live.trigger.start_from != "new")))
-        floors = {live.key: max(old.cursor, old.floors.get(live.key, 0)) for live in triggers}
+        floors = {live.place: max(old.cursor, old.floors.get(live.place, 0)) for live in triggers}
         for live in new:
-            floors[live.key] = live.begins_after
-        return Source(cursor, old.created, {key: floor for key, floor in floors.items() if floor > cursor})
+            floors[live.place] = live.begins_after
+        return _moved(old, cursor, floors)
 
     def route_stored(self, batch: Batch) -> None:
         """Oldest first, across the streams."""
@@ -140,8 +146,7 @@ class Router:
         for reading in self.readings.values():
             source = self._source(batch, reading.stream)
             if reading.cursor != source.cursor:
-                floors = {key: floor for key, floor in source.floors.items() if floor > reading.cursor}
-                batch.record.sources[reading.stream] = Source(reading.cursor, source.created, floors)
+                batch.record.sources[reading.stream] = _moved(source, reading.cursor, source.floors)
 
     def route_mail(self, batch: Batch, route: Route, stored_at_us: int) -> None:
         self.mail_complete_until_us = stored_at_us
@@ -181,24 +186,26 @@ class Router:
         else:
             topic, event_type = DEFAULT_TOPIC, None
             via, found = Via(None, stream, incoming.subject), triggers.on_subject(stream, incoming.subject)
-            found = [live for live in found if incoming.sequence > floors.get(live.key, 0)]
+            found = [live for live in found if incoming.sequence > floors.get(live.place, 0)]
             if not found:
                 return
         try:
             event, target = event_of(incoming, topic, event_type, batch.now_us)
         except UnreadableEvent as unreadable:
-            metadata = {"nats": {"subject": incoming.subject, "stream": stream, "sequence": incoming.sequence}}
             event_id = f"{stream}:{incoming.sequence}"
-            body, about = codec.encode(incoming.data), codec.encode(metadata)
+            body, about = codec.encode(incoming.data), codec.encode({"nats": origin_of(incoming)})
             event = Event(topic, event_type or incoming.subject, body, about, event_id, None, incoming.stored_at_us)
-            batch.dead_letter(printable(f"unreadable: {unreadable}"), None, event, via, is_readable=False)
+            target = target_of(incoming) if found is None else None
+            reason = printable(f"unreadable: {unreadable}")
+            batch.dead_letter(reason, target, event, via if target is None else None, is_readable=False)
             return
         if found is None:
             if target is not None:
-                batch.send(target, Deliver(event), routed=Routed(None, self._complete_until(incoming.stored_at_us)))
+                routed = Routed(None, self._complete_until(incoming.stored_at_us), stored_at_us=incoming.stored_at_us)
+                batch.send(target, Deliver(event), routed=routed)
                 return
             found = triggers.on_topic(topic, event.event_type)
-            found = [live for live in found if incoming.sequence > floors.get(live.key, 0)] if floors else found
+            found = [live for live in found if incoming.sequence > floors.get(live.place, 0)] if floors else found
         self._dispatch(batch, found, event, via, incoming.stored_at_us)
 
     def _complete_until(self, stored_at_us: int) -> int:
@@ -216,4 +223,5 @@ class Router:
                 continue
             hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if outcome.hold_sec else 0
             original = None if outcome.holds_event else named
-            batch.send(outcome.run, outcome.content, routed=Routed(own_via, complete_until_us, hold_until_us, original))
+            routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us)
+            batch.send(outcome.run, outcome.content, routed=routed)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from msgspec import Struct, structs
@@ -112,10 +112,11 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
         assert run_id is not None
         start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))
         return Dispatch(run_id, Open(start, "unless_failed", live.ref))
-    is_generated = run_id is None and event.dedupe_key is None
+    rule: Literal["new", "once", "generated"] = "new"
     if run_id is None and event.dedupe_key is not None:  # So that a repeat of the event finds its run there.
-        run_id = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}"
-    run_id = run_id or f"{live.ref.name[:128]}:{live.version}:default:{trace_id}"
+        run_id, rule = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}", "once"
+    elif run_id is None:
+        run_id, rule = f"{live.ref.name[:128]}:{live.version}:default:{trace_id}", "generated"
     limit, asked = trigger.limit, run_id
     if limit is not None:
         key = None if limit.key is None else value_of(limit.key)
@@ -123,7 +124,7 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     if as_request is not None:
         event = as_request(event, asked, True)
         start = structs.replace(start, events=(event,))
-    request = Open(start, "generated" if is_generated else "new", live.ref)
+    request = Open(start, rule, live.ref)
     if limit is None:
         return Dispatch(run_id, request, holds_event=False)
     queued = queued_data(Queued(run_id, request, limit.running, limit.per_sec))

@@ -20,6 +20,7 @@ from callboard.actors.runtime.records import (
     Parked,
     Responded,
     Resumed,
+    Reused,
     RunRecord,
     SeenId,
 )
@@ -145,7 +146,10 @@ class Slot:
                 self._set_early([early for early in self.early if early.until_us > until_us])
             case Responded(dedupe_key=key) as response:
                 if self.seen_ids and key in self.seen_ids:
-                    self.seen_ids[key] = SeenId(self.seen_ids[key].at_us, response)
+                    self.seen_ids[key] = structs.replace(self.seen_ids[key], response=response)
+            case Reused(request_key=request_key):
+                self._remember_key(self.id, SeenId(entry.time_us))
+                self._remember_key(request_key, SeenId(entry.time_us, is_request=True))
             case Forgotten():
                 self._clear()
                 self.is_forgotten = True
@@ -166,14 +170,14 @@ class Slot:
     def break_down(self, reason: str) -> None:
         self.actor, self.run, self.broken = None, None, self.broken or reason
 
-    def seen(self, event: Event, since_us: int) -> SeenId | None:
+    def seen(self, dedupe_key: str | None, since_us: int) -> SeenId | None:
         """What is remembered of an earlier event with the same chosen id."""
         seen_ids = self.seen_ids
-        if event.dedupe_key is None or not seen_ids:
+        if dedupe_key is None or not seen_ids:
             return None
         while seen_ids and next(iter(seen_ids.values())).at_us < since_us:
             seen_ids.popitem(last=False)
-        return seen_ids.get(event.dedupe_key)
+        return seen_ids.get(dedupe_key)
 
     def record(self) -> RunRecord:
         """Only between the acknowledgement of its last step and its next one."""
@@ -196,8 +200,11 @@ class Slot:
                 self._remember(event, time_us)
 
     def _remember(self, event: Event, time_us: int) -> None:
-        if event.dedupe_key is not None:
+        self._remember_key(event.dedupe_key, SeenId(time_us, is_request=event.asker is not None))
+
+    def _remember_key(self, key: str | None, seen: SeenId) -> None:
+        if key is not None:
             if self.seen_ids is None:
                 self.seen_ids = OrderedDict()
-            self.seen_ids[event.dedupe_key] = SeenId(time_us)
-            self.seen_ids.move_to_end(event.dedupe_key)
+            self.seen_ids[key] = seen
+            self.seen_ids.move_to_end(key)

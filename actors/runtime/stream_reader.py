@@ -11,7 +11,7 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import PartitionState, Source
 from callboard.actors.runtime.router import Reading, Router
 from callboard.bus.broker import NoAnswer
-from callboard.bus.outside import Incoming, IncomingFeed, Outside
+from callboard.bus.outside import Incoming, IncomingFeed, Outside, StreamFacts
 
 _SURVEY_SEC = 5.0
 _RETRY_SEC = 0.2
@@ -42,10 +42,13 @@ class StreamReader:
         self._trimmed = 0
 
     async def before_turn(self) -> None:
-        """An event published after a deployment has returned must meet that deployment's triggers."""
+        """An event published after a deployment has returned must meet that deployment's triggers. And what comes
+        from a user's stream must not be from the middle of a new one under the old name."""
         counts = [(reading, len(reading.pending)) for reading in self._router.readings.values() if reading.pending]
         if any(not reading.cleared for reading, _ in counts):
-            await self._library.refresh()
+            now_us, ours = self._clock.now_us(), self._outside.events_stream
+            surveys = (self._survey(reading, now_us) for reading, _ in counts if reading.stream != ours)
+            await asyncio.gather(self._library.refresh(), *surveys)
             for reading, count in counts:
                 reading.cleared = count
 
@@ -96,28 +99,41 @@ class StreamReader:
         return receive
 
     async def _survey(self, reading: Reading, until_us: int) -> bool:
-        stream, cursor = reading.stream, reading.cursor
         try:
-            facts = await self._outside.describe(stream, reading.subjects)
+            await self._look_at(reading, until_us)
         except NoAnswer:
             return False
+        return True
+
+    async def _look_at(self, reading: Reading, until_us: int) -> None:
+        stream, cursor, skip_to = reading.stream, reading.cursor, reading.may_skip_to
+        if skip_to > cursor:
+            await self._library.refresh()  # A trigger that is new may want what would be skipped.
+        facts = await self._outside.describe(stream, reading.subjects)
         if facts is None:  # It holds up no timer, and is followed again if it comes back.
             if stream not in self._missing:
                 _log.warning("the stream %s, which a trigger reads, is gone", stream)
             self._missing.add(stream)
             reading.end = 0, until_us
-            return True
+            return
         source = self._state.sources.get(stream)
         if source is None or self._router.readings.get(stream) is not reading:
-            return True
+            return
         self._missing.discard(stream)
         if source.created and source.created != facts.created:
-            reading.recreated_as = facts.created  # Its sequences have begun again.
-        else:
-            self._state.sources[stream] = Source(source.cursor, facts.created, source.floors)
-            reading.end = facts.last_matching, until_us
-            if cursor >= facts.last_matching and not reading.pending:
-                # Past messages on other subjects, so that a trigger that widens its subject does not meet old ones.
-                reading.cursor = max(reading.cursor, reading.may_skip_to)
-            reading.may_skip_to = facts.last_sequence
-        return True
+            reading.recreated_as = await self._place_anew(stream, source, facts)
+            return
+        newest_us = max(source.last_stored_at_us, facts.last_stored_at_us)
+        self._state.sources[stream] = Source(source.cursor, facts.created, source.floors, newest_us)
+        reading.end = facts.last_matching, until_us
+        if cursor >= facts.last_matching and not reading.pending and not self._router.must_adopt:
+            # Past messages on other subjects, so that a trigger that widens its subject does not meet old ones.
+            reading.cursor = max(reading.cursor, skip_to)
+        reading.may_skip_to = facts.last_sequence
+
+    async def _place_anew(self, stream: str, old: Source, facts: StreamFacts) -> Source:
+        """A stream that is edited between two restarts of the server gets a new time of creation too, so only its
+        messages can tell whether its sequences have begun again."""
+        known = await self._outside.sequence_before(stream, old.last_stored_at_us + 1)
+        floors = old.floors if known >= max(old.cursor, 1) else {}
+        return Source(min(old.cursor, known), facts.created, floors, facts.last_stored_at_us)

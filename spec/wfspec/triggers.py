@@ -6,10 +6,11 @@ from typing import Literal
 
 from callboard.spec.expressions import compile_value
 from callboard.spec.program import Arguments, CallFunction
-from callboard.spec.subjects import is_pattern, is_stream_name
+from callboard.spec.subjects import is_pattern, is_stream_name, is_subject
 from callboard.spec.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Reader
+from callboard.spec.yaml_source import Path
 
 
 def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Collection[str]) -> CallFunction | None:
@@ -74,6 +75,16 @@ def _check_source(reader: Reader, written: models.EventTrigger) -> None:
     for key in ("topic", "event_type", "stream", "subject"):
         if "{{" in str(written.raw.get(key)):
             reader.report((*written.at, key), f"a trigger's {key!r} is literal", "filter with 'match_expression'")
+        elif key in ("topic", "event_type") and isinstance(name := written.raw.get(key), str):
+            _check_name(reader, (*written.at, key), name, may_have_dots=key == "event_type")
+
+
+def _check_name(reader: Reader, path: Path, name: str, *, may_have_dots: bool) -> None:
+    if not name:
+        reader.report(path, f"a trigger's {path[-1]!r} cannot be empty")
+    elif not is_subject(name) or ("." in name and not may_have_dots):
+        hint = "a topic is one word, and neither it nor a type has wildcards; leave 'event_type' out to take any"
+        reader.warn(path, f"no NATS subject can carry {name!r}, so only `emit` reaches this trigger", hint)
 
 
 def _check_action(reader: Reader, written: models.EventTrigger) -> None:

@@ -111,8 +111,13 @@ class Node:
 
     async def nats(self):
         client = await nats.connect(self.url, reconnect_time_wait=0.1, max_reconnect_attempts=-1, error_cb=_ignore)
-        self._cleanup.push_async_callback(client.close)
+        self._cleanup.push_async_callback(_close, client)
         return client
+
+
+async def _close(client):
+    # While it is reconnecting, nats-py lets the cancellation of its own task escape.
+    await asyncio.gather(client.close(), return_exceptions=True)
 
 
 async def _ignore(_error):
