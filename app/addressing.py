@@ -3,6 +3,7 @@
 import os
 from typing import TypedDict
 
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE
 from callboard.bus.address import ServerAddress
 from callboard.sources import PathLike
 
@@ -26,6 +27,10 @@ def from_environment(name: str) -> str | None:
 
 def data_folder(data: PathLike | None) -> PathLike:
     return data or from_environment("data") or DEFAULT_DATA
+
+
+def working_namespace(namespace: str | None) -> str:
+    return namespace or from_environment("namespace") or DEFAULT_NAMESPACE
 
 
 def address_of(url: str, access: Access) -> ServerAddress:

@@ -36,11 +36,14 @@ from callboard.trigger_lag import TriggerStatus, trigger_statuses
 from callboard.upgrades import UpgradeReport, move_runs
 
 
-def _ref(workflow: object) -> Ref:
+def _ref(workflow: object, namespace: str) -> Ref:
     try:
-        return workflow if isinstance(workflow, Ref) else parse_ref(workflow)
+        ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)
     except WorkflowError as error:
         raise Refused(str(error)) from None
+    return (
+        ref if ref.namespace or namespace == DEFAULT_NAMESPACE else Ref(ref.name, namespace, ref.package, ref.version)
+    )
 
 
 class Board:
@@ -52,6 +55,8 @@ class Board:
         self.line = line
         self.library = library
         self.clock = clock
+        self.namespace = DEFAULT_NAMESPACE
+        """Where it deploys, and looks for a workflow whose name has none."""
         self.dead_letters = DeadLetters(store, line)
         self._store = store
         self._archive = Archive(store)
@@ -59,14 +64,16 @@ class Board:
         """Those of the node in this process, if there is one."""
         self._follows_catalog = activities is not None
 
-    async def deploy(self, *paths: PathLike, namespace: str = DEFAULT_NAMESPACE) -> builtins.list[Publication]:
+    async def deploy(self, *paths: PathLike, namespace: str | None = None) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
-        return await self.publish(Sources.of(paths, namespace))
+        return await self.publish(Sources.of(paths, namespace or self.namespace))
 
     async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
         known = await offered(self._store) if self._activities is None else self._activities
         sources.activities = (known or {}) | sources.activities
         sources.check(against_activities=known is not None)
+        if self._activities is None and known is not None:
+            sources.warn_unless_offered(known)
         if self._activities is not None and sources.activities != self._activities and not dry_run:
             self._activities.update(sources.activities)
             await offer(self._store, self._activities)
@@ -154,8 +161,8 @@ class Board:
         Waits up to `patience` seconds for those that are busy.
         """
         await self.library.refresh()
-        named = _ref(workflow)
-        wanted = named if to is None else _ref({"name": str(named), "version": to})
+        named = _ref(workflow, self.namespace)
+        wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
         target = await self._publication(wanted)
         run_ids = [
             row.id
@@ -178,7 +185,7 @@ class Board:
         """Send a start without waiting for its answer."""
         if values is not None and not isinstance(values, Mapping):
             raise Refused(f"the input must be a mapping of names to values, not {type(values).__name__}")
-        ref, lineage = _ref(workflow), Lineage(os.urandom(16).hex(), (), info)
+        ref, lineage = _ref(workflow, self.namespace), Lineage(os.urandom(16).hex(), (), info)
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values or {}), lineage)
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:

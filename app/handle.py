@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Cancel, Deliver, Event, Retry, Terminate, printable
@@ -59,7 +59,7 @@ class Run:
         event_id: str | None = None,
     ) -> None:
         """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
-        value_of(await self.post(event_type, data, topic, metadata, event_id))
+        value_of(await self._once_it_exists(lambda: self.post(event_type, data, topic, metadata, event_id)))
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
@@ -83,12 +83,16 @@ class Run:
         Raises WorkflowError, with a code in its `error_detail`, if the request is refused or the reply is an error.
         """
         event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
-        reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))
-        self._clock.hurry(reply)
+
+        def ask() -> asyncio.Future[Answer]:
+            reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))
+            self._clock.hurry(reply)
+            return reply
+
         if timeout is None:
-            return codec.decode(value_of(await reply))
+            return codec.decode(value_of(await self._once_it_exists(ask)))
         async with asyncio.timeout(timeout):
-            return codec.decode(value_of(await reply))
+            return codec.decode(value_of(await self._once_it_exists(ask)))
 
     async def result(self, timeout: float | None = None) -> Any:
         """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
@@ -135,6 +139,13 @@ class Run:
         if answer.refused:
             await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
             answer = await self._ask_once(query)
+        return answer
+
+    async def _once_it_exists(self, send: Callable[[], asyncio.Future[Answer]]) -> Answer:
+        answer = await send()
+        if answer.refused and answer.failure is not None and answer.failure.code == 404:
+            await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
+            answer = await send()
         return answer
 
     def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Unpack
 from msgspec import Struct, structs
 
 from callboard.actors.runtime.clock import Clock, SkippingClock
-from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library
+from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS
 from callboard.actors.runtime.node import Node, read_store_format, running_node
 from callboard.actors.runtime.settings import Settings
-from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.addressing import Access, address_of, data_folder, find_server, from_environment, working_namespace
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
@@ -111,6 +111,7 @@ async def hosting(
         await offer(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(node_on(store, sources.activities, clock, settings, url))
+        hosted.board.namespace = sources.namespace
         if store.outside is not None:
             from callboard.actors.runtime.gateway import serving_requests
 
@@ -186,7 +187,7 @@ async def serve(
     data: PathLike | None = None,
     nats: str | None = None,
     nats_port: int | None = None,
-    namespace: str = DEFAULT_NAMESPACE,
+    namespace: str | None = None,
     replicas: int = 1,
     partitions: int | None = None,
     keep_finished: Duration = None,
@@ -196,13 +197,14 @@ async def serve(
 ) -> AsyncIterator[Board]:
     """A node inside your own program. With no `nats` URL it starts a server on `data`, on a free port by default."""
     settings = settings_of(partitions, keep_finished, dedupe, timer_grace)
-    async with serving(Sources.of(paths, namespace), settings, nats, data, nats_port, replicas, access) as hosted:
+    sources = Sources.of(paths, working_namespace(namespace))
+    async with serving(sources, settings, nats, data, nats_port, replicas, access) as hosted:
         yield hosted.board
 
 
 @asynccontextmanager
 async def connect(
-    url: str | None = None, *, data: PathLike | None = None, **access: Unpack[Access]
+    url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
 ) -> AsyncIterator[Board]:
     """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
     async with _on_server(find_server(url, data, access), None, Settings()) as store:
@@ -212,6 +214,8 @@ async def connect(
             await asyncio.gather(
                 store.listen(line.name, line.receive_bytes), store.listen(NEW_OWNER_ADDRESS, line.owner_changed)
             )
-            yield Board(store, line, library, Clock(), None)
+            board = Board(store, line, library, Clock(), None)
+            board.namespace = working_namespace(namespace)
+            yield board
         finally:
             await line.hang_up()

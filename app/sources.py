@@ -54,7 +54,7 @@ class Sources:
         self.documents: dict[Path, Document] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
-        self._namespace = namespace
+        self.namespace = namespace
         self._seen: set[Path] = set()
         self._package_entries: dict[Path, Publication] = {}
 
@@ -89,6 +89,13 @@ class Sources:
             self.warnings += warnings
         if self.problems:
             raise InvalidDocument(self.problems)
+
+    def warn_unless_offered(self, offered: Activities) -> None:
+        """For a node elsewhere, which does not get the Python files."""
+        for use in (use for document in self.documents.values() for use in document.activity_uses):
+            if use.activity_type not in offered:
+                message = f"the node has not loaded {use.activity_type!r}, so a run that gets here is parked"
+                self.warnings.append(Problem(use.position, message, "give its Python file to `callboard serve`"))
 
     def entry_point(self, path: Path) -> Publication:
         """The workflow that running this file or package means."""
@@ -147,10 +154,10 @@ class Sources:
             self.problems += invalid.problems
             return
         name = document.entry.name
-        draft = Publication(self._namespace, name, None, name, text, str(path))
+        draft = Publication(self.namespace, name, None, name, text, str(path))
         if package is not None:
             version = package.wfspec_package_version
-            draft = Publication(self._namespace, package.wfspec_package_name, version, name, text, str(path))
+            draft = Publication(self.namespace, package.wfspec_package_name, version, name, text, str(path))
         for other in self.publications.values():
             if other.ref == draft.ref:
                 self.problems.append(Problem(document.entry.body.position, f"{other.file} has the name {name!r} too"))

@@ -28,7 +28,7 @@ async def start_named(board: Board, name: str, written_input: str | None, run_id
     values = read_value(written_input, "--input")
     workflow: Any = name
     if Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
-        sources = Sources.of([name])
+        sources = Sources.of([name], board.namespace)
         published = await board.publish(sources)
         show_warnings(sources)
         workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
