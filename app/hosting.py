@@ -93,8 +93,9 @@ async def hosting(
     port: int | None = None,
     replicas: int = 1,
     access: Access | None = None,
+    broker: MemoryBroker | None = None,
 ) -> AsyncIterator[Hosted]:
-    """A node on `server`, or on a local one that keeps its files in `data`, or else in memory."""
+    """A node on `server`, or on a local one that keeps its files in `data`, or else in memory, on `broker` if given."""
     async with AsyncExitStack() as stack:
         local = None
         if server is None and data is not None:
@@ -104,7 +105,7 @@ async def hosting(
                 raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
             local = await stack.enter_async_context(local_server(data, port))
             server = address_of(local.url, access or {})
-        opening = _closing(Store(MemoryBroker())) if server is None else _on_server(server, replicas, settings)
+        opening = _on_server(server, replicas, settings) if server else _closing(Store(broker or MemoryBroker()))
         store = await stack.enter_async_context(opening)
         # Before the node starts, so that events which came while it was down meet the new triggers.
         await Library(store, {}).publish(list(sources.publications.values()))

@@ -87,6 +87,12 @@ class SkippingClock(Clock):
     def now_us(self) -> int:
         return self._now_us
 
+    @property
+    def next_alarm_us(self) -> int | None:
+        while self._alarms and self._alarms[0].callback is None:
+            heappop(self._alarms)
+        return self._alarms[0].at_us if self._alarms else None
+
     def alarm(self, at_us: int, callback: Callable[[], None], *, first: bool = False) -> Alarm:
         alarm = _SkippedAlarm(at_us, (not first, next(self._order)), callback)
         heappush(self._alarms, alarm)
@@ -122,12 +128,10 @@ class SkippingClock(Clock):
 
     def _ring_next(self, until_us: int | None) -> bool:
         """One at a time, so that all it sets off is over before the next."""
-        alarms = self._alarms
-        while alarms and alarms[0].callback is None:
-            heappop(alarms)
-        if not alarms or (until_us is not None and alarms[0].at_us > until_us):
+        next_us = self.next_alarm_us
+        if next_us is None or (until_us is not None and next_us > until_us):
             return False
-        alarm = heappop(alarms)
+        alarm = heappop(self._alarms)
         assert alarm.callback is not None
         self._now_us = max(self._now_us, alarm.at_us)
         alarm.callback()

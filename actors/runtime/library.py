@@ -1,6 +1,6 @@
 """The published workflows, and the answers that runs get from them and from the loaded activities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -76,10 +76,16 @@ class Library:
         self._activities = activities
         self._feed: Feed | None = None
         self.triggers = LiveTriggers()
+        self.rewrite: Callable[[ProgramRef, Document], Document] = lambda _, document: document
+        """What runs get in place of a compiled document. It must be set before the first of them starts."""
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
         self._definitions: dict[ProgramRef, Definition] = {}
         self._resolved: dict[tuple[Ref, str], ProgramRef] = {}
+
+    @property
+    def publications(self) -> list[Publication]:
+        return list(self._by_digest.values())
 
     async def refresh(self) -> None:
         while (item := await self._store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
@@ -183,7 +189,8 @@ class Library:
         return structs.replace(publication, trigger_starts=tuple(starts))
 
     def _document(self, ref: ProgramRef, publication: Publication) -> Document:
-        return compiled(ref.texts, "contents_yaml") if ref.texts else compiled((publication.text,), publication.file)
+        texts, file = (ref.texts, "contents_yaml") if ref.texts else ((publication.text,), publication.file)
+        return self.rewrite(ref, compiled(texts, file))
 
     def _find(self, ref: Ref, caller: Publication | None) -> Publication | str:
         namespace = ref.namespace or (DEFAULT_NAMESPACE if caller is None else caller.namespace)
