@@ -16,7 +16,7 @@ from callboard.spec.wfspec import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith("language"))
+MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("language", "triggers")))
 
 
 def workflows():
