@@ -1,0 +1,88 @@
+"""Stand-ins for activities, for Python tests."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
+from typing import Any
+
+from msgspec import structs
+
+from callboard.activities.functions import activity, declaration
+from callboard.spec.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
+from callboard.spec.errors import Refused
+
+
+class Mock:
+    """Answers an activity's attempts, one answer each and then the last one again."""
+
+    def __init__(self, name: str, answers: Sequence[Any], failed_assertions: list[AssertionError]) -> None:
+        self.name = name
+        self.calls: list[dict[str, Any]] = []
+        """The input of each attempt, oldest first."""
+        self._answers = [_declared(name, answer) for answer in answers or [None]]
+        self._attempts = 0
+        self._failed_assertions = failed_assertions
+
+    def __repr__(self) -> str:
+        return f"Mock({self.name!r}, calls={self.calls!r})"
+
+    async def execute(self, given: dict[str, Any], context: ActivityContext) -> Any:
+        execute = self._answers[min(self._attempts, len(self._answers) - 1)].execute
+        assert execute is not None
+        self._attempts += 1
+        self.calls.append(deepcopy(given))
+        try:
+            return await execute(given, context)
+        except AssertionError as error:  # The workflow might catch it, and the test would pass.
+            self._failed_assertions.append(error)
+            raise
+
+
+def _declared(name: str, answer: Any) -> ActivityType:
+    """Each kind of answer becomes an activity, so that its input and result are treated as a real one's are."""
+
+    async def give(**_: Any) -> Any:
+        if isinstance(answer, BaseException) or (isinstance(answer, type) and issubclass(answer, BaseException)):
+            raise answer
+        return answer
+
+    def call(**fields: Any) -> Any:
+        return answer(**fields)
+
+    if not callable(answer) or (isinstance(answer, type) and issubclass(answer, BaseException)):
+        return declaration(activity(name=name)(give))
+    return declaration(activity(name=name)(answer if inspect.isfunction(answer) or inspect.ismethod(answer) else call))
+
+
+class MockedActivities(dict[str, ActivityType]):
+    """Mocks are laid over the activities as they are looked up, so loading the real one later does not undo them."""
+
+    def __init__(self, real: Activities) -> None:
+        super().__init__(real)
+        self.failed_assertions: list[AssertionError] = []
+        self._mocks: dict[str, Mock] = {}
+        self._placeholders: dict[str, ActivityType] = {}
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        declared = super().get(name, default)
+        return structs.replace(declared, execute=self._mocks[name].execute) if name in self._mocks else declared
+
+    def mock(self, target: str | Callable[..., Any], answers: Sequence[Any]) -> Mock:
+        name = target if isinstance(target, str) else declaration(target).name
+        if name in (DELAY, NOW):
+            raise Refused(f"{name} cannot be mocked, and need not be: it follows the stage's clock")
+        mock = self._mocks[name] = Mock(name, answers, self.failed_assertions)
+        if not isinstance(target, str):
+            self[name] = declaration(target)
+        elif name not in self:
+            self[name] = self._placeholders[name] = _declared(name, None)
+        return mock
+
+    def refuse_misspelled(self, used: Collection[str]) -> None:
+        """The real activity would run in place of a misspelled mock."""
+        for name, placeholder in self._placeholders.items():
+            if self[name] is placeholder and name not in used:
+                from difflib import get_close_matches
+
+                for meant in get_close_matches(name, self.keys() - self._mocks.keys(), n=1, cutoff=0.8):
+                    raise Refused(f"{name!r} is mocked, but there is no such activity; did you mean {meant!r}?")
