@@ -20,6 +20,7 @@ _MODULES = {
     "run": ("run",),
     "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
     "server": ("doctor", "serve", "url"),
+    "test": ("test",),
 }
 _VERBS = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 
