@@ -8,7 +8,7 @@ import builtins
 import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, get_args
 
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, Start
@@ -133,7 +133,11 @@ class Board:
         offset: int = 0,
     ) -> builtins.list[RunSummary]:
         """Newest first. `in_state` is a state machine's, and `waiting_over` is in seconds."""
-        only_live = state in ("running", "parked") or in_state is not None or waiting_over is not None
+        if state is not None and state not in get_args(RunState):
+            raise Refused(f"{state!r} is not a run's state; expected one of {', '.join(get_args(RunState))}")
+        if min(limit or 0, offset) < 0:
+            raise Refused("limit and offset must not be negative")
+        only_live = state in ("running", "parked") or (state is None and (in_state, waiting_over) != (None, None))
         since_us = None if waiting_over is None else self.clock.now_us() - waiting_over * 1e6
         rows = [
             row

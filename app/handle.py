@@ -114,9 +114,9 @@ class Run:
                 sequence = filed_at
                 for entry in entries:
                     if entry.serial > serial:
-                        serial = entry.serial
-                        for item in items_of(entry):
+                        for item in items_of(entry, is_first=not serial):
                             yield item
+                        serial = entry.serial
             if is_last:
                 return
             await asyncio.sleep(_FOLLOW_SEC)
@@ -125,9 +125,9 @@ class Run:
         """Ask it to stop. Its `on_cancel` function runs first."""
         value_of(await self._line.call(self.id, Cancel()))
 
-    async def terminate(self, reason: str = "the run was terminated") -> None:
-        """Stop it at once."""
-        value_of(await self._line.call(self.id, Terminate(printable(reason))))
+    async def terminate(self, reason: str = "the run was terminated", *, force: bool = False) -> None:
+        """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
+        value_of(await self._line.call(self.id, Terminate(printable(reason), force)))
 
     async def retry(self) -> None:
         """Resume a failed or parked run at the task that failed."""

@@ -10,14 +10,17 @@ from callboard.actors.behaviours.messages import (
     Cancel,
     Deliver,
     Event,
+    Recovered,
     Reply,
     Retry,
+    Settled,
     Start,
     Terminate,
+    Upgrade,
     Wake,
     as_datetime,
 )
-from callboard.actors.runtime.records import Early, Entry, Parked, Resumed
+from callboard.actors.runtime.records import Early, Entry, Expired, Forgotten, Parked, Resumed
 from callboard.spec import codec
 
 _MARKS = {
@@ -29,6 +32,17 @@ _MARKS = {
     "upgraded": "upgraded",
     "ended": "ended",
     "more": "tasks_omitted",
+}
+_EVENTS = {Deliver: "event_received", Reply: "reply_received", Early: "event_held"}
+_NOTICES = {
+    Cancel: "cancel_requested",
+    Expired: "hold_expired",
+    Forgotten: "forgotten",
+    Recovered: "recovered",
+    Resumed: "resumed",
+    Retry: "retried",
+    Upgrade: "upgrade_requested",
+    Wake: "timer_fired",
 }
 
 
@@ -43,10 +57,14 @@ class HistoryItem(Struct, omit_defaults=True):
     detail: str | None = None
     input: Any = None
     event: dict[str, Any] | None = None
+    result: Any = None
+    """Of an activity or a child."""
 
 
-def items_of(entry: Entry) -> Iterator[HistoryItem]:
+def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
     at = as_datetime(entry.time_us)
+    if is_first and not isinstance(entry.message, Start | Early | Parked | Forgotten):
+        yield HistoryItem(entry.serial, at, "history_trimmed", detail="what came before is past --keep-finished")
 
     def about_event(kind: str, event: Event, detail: str | None = None) -> HistoryItem:
         return HistoryItem(entry.serial, at, kind, event.event_type, detail=detail, event=event.as_mapping())
@@ -56,16 +74,17 @@ def items_of(entry: Entry) -> Iterator[HistoryItem]:
             yield HistoryItem(entry.serial, at, "started", input=codec.decode(message.input))
             yield from (about_event("event_received", event) for event in message.events)
         case Deliver() | Reply() | Early():
-            kind = {Deliver: "event_received", Reply: "reply_received", Early: "event_held"}[type(message)]
-            yield about_event(kind, message.event)
-        case Parked() | Terminate():
-            kind = "parked" if isinstance(message, Parked) else "termination_requested"
-            yield HistoryItem(entry.serial, at, kind, detail=message.reason)
-        case Wake() | Cancel() | Retry() | Resumed():
-            kind = {Wake: "timer_fired", Cancel: "cancel_requested", Retry: "retried", Resumed: "resumed"}[
-                type(message)
-            ]
-            yield HistoryItem(entry.serial, at, kind)
+            yield about_event(_EVENTS[type(message)], message.event)
+        case Settled(failure=None) if message.attempt:  # The others are receipts for mail.
+            yield HistoryItem(entry.serial, at, "result_received", result=codec.decode(message.value))
+        case Parked():
+            yield HistoryItem(entry.serial, at, "parked", detail=message.reason)
+        case Terminate():
+            yield HistoryItem(entry.serial, at, "termination_requested", detail=message.reason)
+            if not entry.marks:  # It was written off, with no step.
+                yield HistoryItem(entry.serial, at, "ended", "terminated", detail=message.outcome.reason)
+        case _ if type(message) in _NOTICES:
+            yield HistoryItem(entry.serial, at, _NOTICES[type(message)])
     marks = [
         HistoryItem(entry.serial, at, _MARKS[kind], name or None, line or None, detail)
         for kind, name, line, detail in entry.marks

@@ -20,7 +20,7 @@ from callboard.spec.refs import parse_ref
 
 PathLike = str | os.PathLike[str]
 
-_PACKAGE_FILE = "moco.json"
+PACKAGE_FILE = "moco.json"
 _DOCUMENT_SUFFIXES = (".yaml", ".yml")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
@@ -66,7 +66,7 @@ class Sources:
         return sources
 
     def add(self, path: Path) -> None:
-        if path.name == _PACKAGE_FILE:
+        if path.name == PACKAGE_FILE:
             self._add_package(path)
         elif path.is_dir():
             self._add_folder(path)
@@ -107,8 +107,8 @@ class Sources:
 
     def _add_folder(self, folder: Path) -> None:
         files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-        if (folder / _PACKAGE_FILE).is_file():
-            self._add_package(folder / _PACKAGE_FILE)
+        if (folder / PACKAGE_FILE).is_file():
+            self._add_package(folder / PACKAGE_FILE)
         else:
             for path in files:
                 if path.suffix.lower() in _DOCUMENT_SUFFIXES and not path.stem.endswith(".test"):

@@ -9,6 +9,7 @@ from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import MoveTo
 from callboard.handle import Run
 from callboard.spec import codec
+from callboard.spec.errors import NoSuchRun
 from callboard.spec.refs import Ref
 
 _MOVES_AT_ONCE = 256
@@ -19,9 +20,9 @@ class UpgradeReport(Struct):
     workflow: str
     version: str | None
     upgraded: list[str] = []
-    """In a dry run, those that fit as far as can be told without evaluating anything."""
+    """In a dry run, those that would be."""
     pending: list[str] = []
-    """Still busy. Each moves when it next comes to rest."""
+    """Still busy. Each moves when it next comes to rest, if it then fits."""
     misfits: dict[str, str] = {}
     """They stay on their version, for this reason."""
 
@@ -45,22 +46,30 @@ async def move_runs(
             if answer.failure is not None:
                 report.misfits[run_id] = answer.failure.message
             else:
-                (report.upgraded if dry_run or codec.decode(answer.value) else report.pending).append(run_id)
+                (report.upgraded if codec.decode(answer.value) else report.pending).append(run_id)
+
+    async def look_again(remaining: Iterator[str]) -> None:
+        for run_id in remaining:
+            try:
+                status = await handle_of(run_id).status()
+            except NoSuchRun:
+                report.misfits[run_id] = "it ended before it came to rest"
+                continue
+            if status.version == ref.version:
+                report.upgraded.append(run_id)
+            elif status.state == "running" and status.is_upgrading:
+                report.pending.append(run_id)
+            else:
+                report.misfits[run_id] = status.upgrade_refusal or f"it was {status.state} before it came to rest"
 
     remaining = iter(run_ids)
     await asyncio.gather(*(ask(remaining) for _ in range(_MOVES_AT_ONCE)))
-    deadline = asyncio.get_running_loop().time() + patience_sec
+    deadline = asyncio.get_running_loop().time() + (0 if dry_run else patience_sec)
     while report.pending and asyncio.get_running_loop().time() < deadline:
         await asyncio.sleep(_POLL_SEC)
-        statuses = await asyncio.gather(*(handle_of(run_id).status() for run_id in report.pending))
-        report.pending = []
-        for status in statuses:
-            if status.version == ref.version:
-                report.upgraded.append(status.id)
-            elif status.state == "running" and status.is_upgrading:
-                report.pending.append(status.id)
-            elif status.state == "running":
-                report.misfits[status.id] = "it did not fit when it came to rest; its history says why"
-            else:
-                report.misfits[status.id] = f"it was {status.state} before it came to rest"
+        remaining, report.pending = iter(report.pending), []
+        await asyncio.gather(*(look_again(remaining) for _ in range(_MOVES_AT_ONCE)))
+    report.misfits = dict(sorted(report.misfits.items()))
+    report.upgraded.sort()
+    report.pending.sort()
     return report

@@ -19,7 +19,8 @@ from callboard.spec.codec import NULL, Payload
 ATTEMPTS_IN_FLIGHT = 1000
 """Per run. The rest of a fan-out waits its turn here, where it costs the partition nothing."""
 
-NOT_RETRYABLE = "NotRetryable"
+CANNOT_RESUME = Failure("Cancelled", "the child was cancelled", code=410)
+"""Tells a parent that is retried to start its child afresh. No error of a workflow's has a code."""
 
 Receiver = Callable[[Any], None]
 """Is given an operation's value, or its WorkflowError."""
@@ -88,7 +89,7 @@ def _pause_sec(policy: RetryPolicy, failures: int) -> float:
 
 
 class Calls:
-    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "suspended")
+    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late", "suspended")
 
     def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = (), suspended: bool = False):
         self._core = core
@@ -97,6 +98,8 @@ class Calls:
         self._receivers: dict[int, Receiver] = {}
         self.suspended = suspended
         self.in_flight = 0
+        self.late: dict[int, Payload | None] = {}
+        """While a retry may want them: the results that came just after a failure, and None for refused mail."""
         for call in self._calls.values():
             core.timers.set(call.timer, partial(self._timer_fired, call))
             core.timers.set(call.deadline, partial(self._deadline_passed, call))
@@ -140,7 +143,9 @@ class Calls:
         if receiver is not None:
             self._receivers[call.operation] = receiver
         call.deadline = core.set_timer(call.policy.schedule_to_close_timeout_sec, partial(self._deadline_passed, call))
-        if call.phase == "pausing" or isinstance(work, Delay):
+        if (result := self.late.pop(call.operation, None)) is not None:
+            self._finish(call, result, None)
+        elif call.phase == "pausing" or isinstance(work, Delay):
             core.timers.set(call.timer, partial(self._timer_fired, call))
         elif isinstance(work, RunChild):
             address = core.address(call.operation, call.attempt)
@@ -160,8 +165,8 @@ class Calls:
         call = self._calls.get(settled.operation)
         if call is None or call.phase != "running" or call.attempt != settled.attempt:
             return
-        if isinstance(call.work, RunChild) and settled.failure and settled.failure.error_type == NOT_RETRYABLE:
-            self._core.timers.cancel(call.timer)  # The child cannot go on from where it was, so it starts afresh.
+        if isinstance(call.work, RunChild) and settled.failure == CANNOT_RESUME:
+            self._core.timers.cancel(call.timer)
             call.attempt += 1
             self._launch(call)
         else:
@@ -241,7 +246,8 @@ class Calls:
             self.in_flight -= 1
             core.effects.append(CancelAttempt(address))
         elif call.phase == "running" and isinstance(call.work, RunChild):
-            core.effects.append(Send(child_id(core, call.work.name, call.operation, call.attempt), Cancel(address)))
+            child = child_id(core, call.work.name, call.operation, call.attempt)
+            core.effects.append(Send(child, Cancel(address, may_resume=True)))
 
     def _end_attempt(self, call: Call, value: Payload, failure: Failure | None) -> None:
         self.in_flight -= isinstance(call.work, Execute)

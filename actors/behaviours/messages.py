@@ -191,10 +191,13 @@ class Recovered(Fact, frozen=True, tag="recovered"):
 class Cancel(Fact, frozen=True, tag="cancel"):
     by: Address | None = None
     """Applies only if this is the run's parent. None for an operator."""
+    may_resume: bool = False
+    """The parent may yet be retried, and would then want the run to go on from where it is."""
 
 
 class Terminate(Fact, frozen=True, tag="terminate"):
     reason: str
+    even_if_failed: bool = False
 
     @property
     def outcome(self) -> Outcome:

@@ -15,6 +15,7 @@ from callboard.actors.behaviours.messages import (
     Event,
     Failure,
     Reply,
+    Retry,
     Settled,
     Start,
     printable,
@@ -123,10 +124,14 @@ class Post:
         if settled.attempt == _RECEIPT and (receiver := self._receivers.pop(settled.operation, None)):
             receiver(None if settled.failure is None else settled.failure.error())
 
-    def cancel_children(self) -> None:
+    def cancel_children(self, *, may_resume: bool) -> None:
         for operation, run_id in self.children.items():
-            self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, _CHILD_ENDED))))
-        self.children.clear()
+            self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, _CHILD_ENDED), may_resume)))
+
+    def resume_children(self) -> None:
+        for operation, run_id in self.children.items():
+            address = self._core.address(operation, _CHILD_ENDED)
+            self._core.effects.append(Send(run_id, Retry(address), address))
 
     def open(self, run_id: str, request: Open, *, detached: bool, operation: int | None = None) -> int:
         core = self._core

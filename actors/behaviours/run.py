@@ -6,10 +6,11 @@ from typing import Self, assert_never
 from msgspec import structs
 
 from callboard.actors.behaviours.behaviour import Behaviour
-from callboard.actors.behaviours.calls import Call, Calls
+from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
+from callboard.actors.behaviours.interpreter import upgrading
 from callboard.actors.behaviours.interpreter.interpreter import Interpreter
 from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
 from callboard.actors.behaviours.mailbox import Letter
@@ -36,7 +37,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.world import Fault, World
 from callboard.spec import codec
-from callboard.spec.codec import NULL
+from callboard.spec.codec import NULL, Payload
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
 
@@ -54,15 +55,25 @@ class StoredRun(codec.Packed, array_like=True):
     calls: list[Call]
     queue: list[int]
     suspended: bool
+    late: dict[int, Payload | None]
     cut_off: list[Call]
+    is_dismissed: bool
     behaviour: StoredInterpreter | StoredGate
 
 
 _decode_run = codec.decoder(StoredRun)
 
 
+def _matters_to_a_retry(settled: Settled) -> bool:
+    """Without word of it, a retry takes a call to be unfinished, and mail to have arrived."""
+    is_receipt = settled.attempt == 0
+    return is_receipt == (settled.failure is not None)
+
+
 class Run:
-    __slots__ = ("_cut_off", "_parent_waits", "behaviour", "calls", "core", "interpreter", "parent", "post")
+    __slots__ = (
+        *("_cut_off", "_is_dismissed", "_parent_waits", "behaviour", "calls", "core", "interpreter", "parent", "post"),
+    )
 
     def __init__(
         self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, *, is_gate: bool
@@ -76,6 +87,8 @@ class Run:
         self._parent_waits = parent_waits
         self._cut_off: list[Call] = []
         """The `async_mode` activities that its failure cancelled, for a retry."""
+        self._is_dismissed = False
+        """Its parent has cancelled it, and waits for it no longer, unless that is retried."""
 
     @classmethod
     def awaiting(cls, run_id: str, start: Start, world: World) -> Self:
@@ -90,7 +103,7 @@ class Run:
         core.now_us, core.counter = old.now_us, old.counter
         calls, post = Calls(core, old.calls, old.queue, old.suspended), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, is_gate=isinstance(old.behaviour, StoredGate))
-        run._cut_off = old.cut_off
+        calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
         run.behaviour.restore(old.behaviour)
         core.mailbox.sort_listeners()
         return run
@@ -109,7 +122,9 @@ class Run:
                 [list(pair) for pair in core.requests.stored()],  # type: ignore[misc]
                 self.post.children,
                 *self.calls.stored(),
+                self.calls.late,
                 self._cut_off,
+                self._is_dismissed,
                 self.behaviour.snapshot(),
             )
         )
@@ -135,6 +150,12 @@ class Run:
     def can_retry(self) -> bool:
         return self.interpreter is not None and self.interpreter.can_retry
 
+    def takes_after_its_end(self, message: Message) -> bool:
+        """Asked only of a run that can be retried."""
+        if type(message) is Settled:
+            return _matters_to_a_retry(message) and message.incarnation == self.core.incarnation
+        return type(message) is Retry and message.by in (None, self.parent)
+
     def step(self, message: Message, now_us: int, budget: int) -> list[Effect]:
         """Apply a message, then work until there is nothing left to do or `budget` tasks have been run."""
         core, behaviour = self.core, self.behaviour
@@ -149,6 +170,8 @@ class Run:
                 self.calls.dispatch()
             else:
                 self._end(behaviour.outcome)
+            if self.calls.late and not self._may_be_retried:
+                self.calls.late.clear()
         finally:
             SURROUNDINGS.reset(token)
         return core.effects
@@ -175,15 +198,14 @@ class Run:
             case Recovered():
                 self.calls.recover(set(message.alive))
             case Cancel():
-                if message.by in (None, self.parent) and not (self.interpreter and self.interpreter.wind_down()):
-                    self.behaviour.stop(CANCELLED)
+                self._cancel(message)
             case Terminate():
                 self.behaviour.stop(message.outcome)
             case Retry():
                 self._retry()
             case Upgrade():
                 assert self.interpreter is not None
-                self.interpreter.ask_upgrade(message)
+                upgrading.ask(self.interpreter, message)
             case _:
                 assert_never(message)
 
@@ -197,8 +219,26 @@ class Run:
             return
         if self.calls.get(settled.operation) is not None:
             self.calls.settle(settled)
+            return
+        if self.can_retry:
+            self.behaviour.outcome = None  # It has ended already, and must not end again.
         else:
             self.post.settle(settled)
+        if _matters_to_a_retry(settled) and self._may_be_retried:
+            self.calls.late[settled.operation] = settled.value if settled.failure is None else None
+
+    @property
+    def _may_be_retried(self) -> bool:
+        return self.interpreter is not None and (self.interpreter.trail.handlers > 0 or self.interpreter.can_retry)
+
+    def _cancel(self, cancel: Cancel) -> None:
+        if cancel.by not in (None, self.parent):
+            return
+        self._is_dismissed |= cancel.by is not None
+        if self.interpreter is None:
+            self.behaviour.stop(CANCELLED)
+        else:
+            self.interpreter.wind_down(may_resume=cancel.may_resume)
 
     def _fire_timers(self, until_us: int) -> None:
         """One at a time, because what the first one sets off may cancel the second."""
@@ -213,7 +253,9 @@ class Run:
         assert self.interpreter is not None
         mailbox = self.core.mailbox
         self.calls.suspended = False
+        self.post.resume_children()
         self.interpreter.retry()
+        self._is_dismissed &= self.interpreter.main.frames[0].state.is_winding_down
         mailbox.sort_listeners()
         for letter in mailbox.letters():  # Those who listen again have not been offered these.
             mailbox.take(letter)
@@ -227,11 +269,12 @@ class Run:
         if self.can_retry:
             self._cut_off = [copy(call) for call in self.calls.announced()]
         self.calls.cancel_announced()
-        self.post.cancel_children()
+        self.post.cancel_children(may_resume=self.can_retry)
         core.requests.run_ended(outcome)
-        are_dead = self.interpreter is None or (outcome.state == "failed" and self.interpreter.machine_failed)
-        if are_dead and self.interpreter is not None and (spoiler := self.interpreter.spoiled_event) is not None:
-            core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiler))
+        remains = None if self.interpreter is None else self.interpreter.trail.remains
+        are_dead = remains is None or remains.from_machine
+        if remains is not None and (spoiled := remains.spoiled_event) is not None:
+            core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiled))
         for letter in core.mailbox.letters():
             if are_dead:
                 core.mailbox.take(letter)
@@ -240,7 +283,14 @@ class Run:
                 )
             elif letter.event.asker is None or not letter.event.asker.is_input:
                 core.effects.append(Note("unconsumed", "the run ended before taking it", letter.event))
-        if (parent := self.parent) is not None:
-            output, failure = (outcome.output, outcome.failure) if self._parent_waits else (NULL, None)
-            settled = Settled(parent.incarnation, parent.operation, parent.attempt, output, failure)
-            core.effects.append(Send(parent.run, settled))
+        if self.parent is not None:
+            self._tell_parent(self.parent, outcome)
+
+    def _tell_parent(self, parent: Address, outcome: Outcome) -> None:
+        output, failure = (outcome.output, outcome.failure) if self._parent_waits else (NULL, None)
+        if self._is_dismissed and outcome.state == "cancelled":
+            if self.can_retry:
+                return  # The news might reach a parent that has meanwhile told it to go on.
+            failure = CANNOT_RESUME
+        settled = Settled(parent.incarnation, parent.operation, parent.attempt, output, failure)
+        self.core.effects.append(Send(parent.run, settled))

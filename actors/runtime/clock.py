@@ -122,9 +122,17 @@ class SkippingClock(Clock):
             if was_working:
                 worked_sec += time.monotonic() - began
                 if worked_sec >= _FLOW_STEP_SEC:
-                    until_us, worked_sec = self._now_us + round(worked_sec * 1e6), 0.0
-                    if not self._ring_next(until_us):
-                        self._now_us = until_us
+                    self._flow(worked_sec)
+                    worked_sec = 0.0
+
+    def _flow(self, seconds: float) -> None:
+        began_us = self._now_us
+        until_us = began_us + round(seconds * 1e6)
+        if not self._ring_next(until_us):
+            self._now_us = until_us
+        elif self._now_us == began_us:
+            # A run that computes takes a timer only once its instant is past, and its alarm is set again until then.
+            self._now_us += 1
 
     def _ring_next(self, until_us: int | None) -> bool:
         """One at a time, so that all it sets off is over before the next."""

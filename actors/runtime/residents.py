@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from callboard.actors.behaviours.calls import NOT_RETRYABLE
+from callboard.actors.behaviours.calls import CANNOT_RESUME
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.interpreter import upgrading
 from callboard.actors.behaviours.messages import (
@@ -21,7 +21,8 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.world import Observer
+from callboard.actors.behaviours.run import Run
+from callboard.actors.behaviours.world import Fault, Observer
 from callboard.actors.runtime.admission import Admission, not_running
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
@@ -29,6 +30,7 @@ from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import Answer, Inspect, MoveTo, ReadTail, Watch
 from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked
+from callboard.actors.runtime.run_actor import RunActor, Step
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import status_of
 from callboard.actors.runtime.stepper import Stepper
@@ -113,30 +115,34 @@ class Residents:
             batch.tell(call.client, Answer(call.number, dump(LogChunk(0, entries))))
 
     def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:
-        stepper = self.stepper
-        if isinstance(order, Cancel) or slot.parked is None:
-            if not stepper.step(batch, slot, order):
-                batch.refuse(caller, Failure("NotRunning", not_running(slot)))
-                return
-        elif slot.actor is not None and slot.broken is None and slot.outcome is None:
-            stepper.resume(batch, slot, first=order)
-        else:
-            for entry in slot.kept:
-                stepper.discard(batch, slot, entry)
-            stepper.note(batch, slot, order)
-            stepper.stopped(batch, slot)
-        batch.answer(caller)
+        stepper, refusal = self.stepper, None
+        if isinstance(order, Terminate) and slot.parked is not None:
+            if slot.actor is not None and slot.broken is None and slot.outcome is None:
+                stepper.resume(batch, slot, first=order)
+            else:
+                stepper.write_off(batch, slot, order)
+        elif isinstance(order, Terminate) and slot.outcome is not None and slot.outcome.state == "failed":
+            if order.even_if_failed:
+                stepper.write_off(batch, slot, order)
+            else:
+                refusal = f"{not_running(slot)}; to give it up, so that a trigger may start a new one, add --force"
+        elif not stepper.step(batch, slot, order):
+            refusal = not_running(slot)
+        error_type = "NotRunning" if slot.exists else "NoSuchRun"
+        batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
 
     def _retry(self, batch: Batch, slot: Slot, retry: Retry, caller: Caller) -> None:
-        run = None if slot.actor is None else slot.actor.run
         if retry.by is not None:  # A parent that is being retried: it hears from its child when that ends.
-            if slot.outcome is not None and run is not None and run.parent == retry.by:
-                self.stepper.step(batch, slot, retry)
-            elif slot.outcome is not None and slot.outcome.state == "completed":
+            if self.stepper.step(batch, slot, retry) or slot.run is not None:
+                return
+            if slot.outcome is not None and slot.outcome.state == "completed":
                 batch.answer(caller, slot.outcome.output)
-            elif slot.run is None and slot.parked is None:
-                batch.refuse(caller, Failure(NOT_RETRYABLE, not_running(slot)))
+            elif slot.outcome is not None and slot.outcome.state == "failed":
+                batch.refuse(caller, slot.outcome.failure or CANNOT_RESUME)  # It would fail there again.
+            else:
+                batch.refuse(caller, CANNOT_RESUME)
             return
+        refusal: str | None
         if slot.broken is not None:
             slot.lost_its_state = True  # The next try reads the store again, in case it has been repaired.
             refusal = f"the run {slot.id!r} stays parked: {slot.broken}"
@@ -149,24 +155,44 @@ class Residents:
         elif not self.stepper.step(batch, slot, retry):
             refusal = f"the run {slot.id!r} failed in a context or an output, and would fail there again"
         else:
-            refusal = None
-        batch.answer(caller, failure=Failure(NOT_RETRYABLE, refusal) if refusal else None)
+            refusal = slot.parked and f"the run {slot.id!r} is now parked: {slot.parked}"
+        error_type = "NotRetryable" if slot.exists else "NoSuchRun"
+        batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
 
     def _move(self, batch: Batch, slot: Slot, move: MoveTo, caller: Caller) -> None:
-        """The answer is whether it has moved already."""
-        program = self._library.resolve(move.ref, None)
-        interpreter = None if slot.run is None else slot.run.interpreter
+        """The answer is whether it has moved already; in a dry run, whether it would at once."""
+        program, run = self._library.resolve(move.ref, None), slot.run
+        moved: bool | str
         if isinstance(program, Failure):
-            refusal: str | None = program.message
-        elif interpreter is None:
-            refusal = "it is parked" if slot.parked else not_running(slot)
+            moved = program.message
+        elif run is None or run.interpreter is None:
+            moved = "it is parked" if slot.parked else not_running(slot)
+        elif run.interpreter.main.frames[0].state.program == program:
+            moved = True  # Mapping its state a second time could move it on to another.
+        elif reason := upgrading.wrong_kind(run.interpreter, upgrade := Upgrade(program, move.states)):
+            moved = reason
+        elif move.dry_run:
+            moved = self._rehearse(run, Step(upgrade, batch.now_us, 0))
+            batch.spend()
         else:
-            upgrade = Upgrade(program, move.states)
-            refusal = upgrading.misfit(interpreter, upgrade)
-            if refusal is None and not move.dry_run:
-                self.stepper.step(batch, slot, upgrade)
-                refusal = interpreter.upgrade_refusal
-        if refusal is None:
-            batch.answer(caller, codec.encode(interpreter is not None and interpreter.upgrade is None))
+            self.stepper.step(batch, slot, upgrade)
+            moved = slot.parked or _has_moved(run)
+        if isinstance(moved, str):
+            batch.refuse(caller, Failure("Misfit", moved))
         else:
-            batch.refuse(caller, Failure("Misfit", refusal))
+            batch.answer(caller, codec.encode(moved))
+
+    def _rehearse(self, run: Run, step: Step) -> bool | str:
+        """Upgrade a copy of the run, and throw it away with its effects."""
+        try:
+            understudy = RunActor.spawn(run.core.id, self._library, run.snapshot())
+        except Fault as fault:
+            return str(fault)
+        understudy.take(step)
+        return str(understudy.fault) if understudy.run is None else _has_moved(understudy.run)
+
+
+def _has_moved(run: Run) -> bool | str:
+    """Or why it does not fit."""
+    assert run.interpreter is not None
+    return run.interpreter.upgrade_refusal or run.interpreter.upgrade is None

@@ -1,13 +1,14 @@
 """What a partition knows of one run id while it is in memory. It is a fold over that id's log."""
 
 from collections import OrderedDict
+from contextlib import suppress
 
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.gate import GATE
-from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Start, Terminate
+from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Settled, Start, Terminate
 from callboard.actors.behaviours.run import Run
-from callboard.actors.behaviours.world import NOBODY, Observer
+from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import events_in
 from callboard.actors.runtime.records import (
@@ -53,7 +54,7 @@ class Slot:
         self.about: About | None = None
         self.outcome: Outcome | None = None
         self.actor: RunActor | None = None
-        """Present while the run is running, and after a failure that can be retried."""
+        """Present while the run is running, and after an end from which it can be retried."""
         self.run: Run | None = None
         """Present only while it is running."""
         self.parked: str | None = None
@@ -94,6 +95,12 @@ class Slot:
     def wake_at_us(self) -> int | None:
         return self.early_due_us if self.run is None else self.run.core.timers.next_due_us()
 
+    def takes(self, message: Message) -> bool:
+        if self.run is not None:
+            return type(message) is not Retry
+        ended = None if self.actor is None else self.actor.run
+        return type(message) is Start or (ended is not None and ended.takes_after_its_end(message))
+
     def take(self, step: Step, observer: Observer = NOBODY) -> str | None:
         """Apply a message. Gives the reason if that faults, and then the run is gone from memory."""
         message = step.message
@@ -114,10 +121,7 @@ class Slot:
         self._note_events(message, step.time_us)
         if type(message) is Start:
             self._set_early([])
-            is_gate = message.program == GATE
-            self.about = (
-                About(None, None, step.time_us) if is_gate else self.library.about(message.program, step.time_us)
-            )
+            self._describe(message, step.time_us)
         assert self.about is not None
         if run.interpreter is not None and (program := run.interpreter.upgraded_to) is not None:
             run.interpreter.upgraded_to = None
@@ -127,6 +131,8 @@ class Slot:
             self.actor = actor if run.can_retry else None
         elif type(message) is Retry:
             self.outcome, self.about = None, structs.replace(self.about, ended_at_us=None)
+        elif type(message) is Settled and self.outcome is not None:
+            self.run = None
         return None
 
     def note(self, entry: Entry) -> None:
@@ -153,16 +159,20 @@ class Slot:
             case Forgotten():
                 self._clear()
                 self.is_forgotten = True
-            case Terminate() as terminate:  # Only for a run that cannot be rebuilt.
+            case Terminate() as terminate:  # For a run that has failed, or cannot be rebuilt.
                 self.parked, self.broken, self.actor, self.kept = None, None, None, []
                 self._end(terminate.outcome, entry.time_us)
             case message:
                 self.kept.append(entry)
                 self._note_events(message, entry.time_us)
+                if type(message) is Start:
+                    with suppress(Fault):
+                        self._describe(message, entry.time_us)
 
     def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
         self.serial = entry.serial
-        if self.parked is not None or isinstance(entry.message, Happening):
+        is_given_up = type(entry.message) is Terminate and self.outcome is not None
+        if self.parked is not None or is_given_up or isinstance(entry.message, Happening):
             self.note(entry)
         elif self.broken is None:
             self.broken = self.take(Step(entry.message, entry.time_us, entry.serial, entry), observer)
@@ -185,6 +195,9 @@ class Slot:
         snapshot = None if run is None else run.snapshot()
         seen_ids = dict(self.seen_ids) if self.seen_ids else {}
         return RunRecord(self.id, self.serial, self.about, snapshot, self.outcome, seen_ids, self.early.copy())
+
+    def _describe(self, start: Start, time_us: int) -> None:
+        self.about = About(None, None, time_us) if start.program == GATE else self.library.about(start.program, time_us)
 
     def _end(self, outcome: Outcome, time_us: int) -> None:
         self.outcome, self.run = outcome, None

@@ -9,7 +9,6 @@ from msgspec import Struct, convert
 
 from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.stored import MachineState, MainState, RulesState, StoredFrame
-from callboard.actors.behaviours.interpreter.storing import fibers_under
 from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.run import Run
 from callboard.actors.runtime.records import Row, RunState
@@ -25,6 +24,8 @@ class Wait(codec.Packed):
     position: str
     waits_for: str
     since: datetime
+    until: datetime | None = None
+    """When its first timer is due."""
 
 
 class RunStatus(codec.Packed):
@@ -43,6 +44,8 @@ class RunStatus(codec.Packed):
     kept_event_count: int = 0
     is_upgrading: bool = False
     """It will move to another version when it next comes to rest."""
+    upgrade_refusal: str | None = None
+    """Why it did not fit the version that it was last asked to move to."""
     # Only on request.
     variables: dict[str, Any] | None = None
     facts: dict[Any, Any] | None = None
@@ -83,7 +86,8 @@ def state_of(slot: Slot) -> RunState | None:
 
 def row_of(slot: Slot) -> Row:
     if slot.run is None:
-        return Row(slot.id, slot.serial, state_of(slot), slot.about)
+        frames = _main_frames(slot.actor.run) if slot.actor and slot.actor.run else []
+        return Row(slot.id, slot.serial, state_of(slot), slot.about, _machine_state(frames))
     since_us = min((frame.since_us for frame in _waiting_frames(slot.run)), default=None)
     return Row(slot.id, slot.serial, "running", slot.about, _machine_state(_main_frames(slot.run)), since_us)
 
@@ -102,12 +106,11 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     frames = _main_frames(run)
     status.machine_state = _machine_state(frames)
     status.kept_event_count += len(run.core.mailbox)
-    status.is_upgrading = run.interpreter is not None and run.interpreter.upgrade is not None
-    status.waiting = [
-        Wait(frame.task.label, str(frame.task.position), what, as_datetime(frame.since_us))
-        for frame in _waiting_frames(run)
-        if (what := frame.waits_for()) is not None
-    ]
+    if run.interpreter is not None:
+        status.is_upgrading = run.interpreter.upgrade is not None
+        status.upgrade_refusal = run.interpreter.upgrade_refusal
+    if status.state == "running":
+        status.waiting = [wait for frame in _waiting_frames(run) if (wait := _wait_of(frame)) is not None]
     if with_variables:
         states = [frame.state for frame in frames]
         status.variables = next((state.context for state in states if isinstance(state, MainState)), {})
@@ -116,10 +119,21 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     return status
 
 
+def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
+    if (what := frame.waits_for()) is None:
+        return None
+    due_us = min((timer.due_us for timer in frame.timers() if timer is not None), default=None)
+    until = None if due_us is None else as_datetime(due_us)
+    return Wait(frame.task.label, str(frame.task.position), what, as_datetime(frame.since_us), until)
+
+
 def _main_frames(run: Run) -> list[Frame[Any, Any]] | list[StoredFrame]:
     """Of a failed run, those that a retry would bring back."""
     interpreter = run.interpreter
-    return [] if interpreter is None else interpreter.main.frames or interpreter.remaining_frames
+    if interpreter is None:
+        return []
+    remains = interpreter.trail.remains.fibers
+    return interpreter.main.frames or (remains[0].frames if remains else [])
 
 
 def _machine_state(frames: list[Frame[Any, Any]] | list[StoredFrame]) -> str | None:
@@ -129,5 +143,5 @@ def _machine_state(frames: list[Frame[Any, Any]] | list[StoredFrame]) -> str | N
 def _waiting_frames(run: Run) -> Iterator[Frame[Any, Any]]:
     if run.interpreter is None:
         return iter(())
-    tops = (fiber.frames[-1] for _, fiber in fibers_under(run.interpreter.main) if not fiber.is_ready)
+    tops = (fiber.frames[-1] for _, fiber in run.interpreter.main.family() if not fiber.is_ready)
     return islice((frame for frame in tops if not frame.branches()), _WAITS_LISTED)

@@ -11,15 +11,16 @@ from callboard.actors.behaviours.messages import (
     Message,
     Recovered,
     Reply,
-    Retry,
+    Settled,
     Start,
     Suspend,
+    Terminate,
     Wake,
 )
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.mail import Answer, Watch
-from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parked, Resumed
+from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parked, Resumed, RunCall
 from callboard.actors.runtime.run_actor import Step
 from callboard.actors.runtime.slot import Slot
 
@@ -40,16 +41,17 @@ class Stepper:
             if not isinstance(message, _PROMPTS):
                 self.note(batch, slot, message)
             return True
-        if slot.run is None and type(message) is not Start and not (type(message) is Retry and slot.actor):
+        if not slot.takes(message):
             return False
         if type(message) is Recovered:
             message = Recovered(tuple(self._attempts.get(slot.id, ())))
         step = Step(message, batch.now_us, batch.next_serial())
+        was_running = slot.run is not None
         fault = slot.take(step, self._observer_of(slot.id))
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
-            self.park(batch, slot, fault)
-            return self.step(batch, slot, message)
+            self.park(batch, slot, fault, message)
+            return True
         assert step.entry is not None
         batch.log(slot, step.entry)
         if step.effects:
@@ -60,7 +62,7 @@ class Stepper:
                     self._attempts.setdefault(slot.id, set()).add(attempt.address)
                 else:
                     self.attempt_ended(attempt.address)
-        if slot.outcome is not None:
+        if slot.outcome is not None and (was_running or type(message) is not Settled):
             self.stopped(batch, slot)
         return True
 
@@ -93,9 +95,11 @@ class Stepper:
         while (wake_at_us := slot.wake_at_us) is not None and wake_at_us <= until_us:
             self.fire_timers(batch, slot, until_us)
 
-    def park(self, batch: Batch, slot: Slot, reason: str) -> None:
+    def park(self, batch: Batch, slot: Slot, reason: str, untaken: Message | None = None) -> None:
         self.note(batch, slot, Parked(reason))
         slot.actor, slot.lost_its_state = None, slot.broken is None
+        if untaken is not None:
+            self.step(batch, slot, untaken)
         self.stopped(batch, slot)
 
     def resume(self, batch: Batch, slot: Slot, first: Message | None = None) -> None:
@@ -112,10 +116,24 @@ class Stepper:
         self.step(batch, slot, Recovered())
 
     def discard(self, batch: Batch, slot: Slot, kept: Entry) -> None:
-        message = kept.message
+        message, reason = kept.message, "the run ended before taking it"
         if isinstance(message, Deliver | Reply | Start):
             for event in message.events if isinstance(message, Start) else (message.event,):
-                batch.dead_letter("the run ended before taking it", slot.id, event)
+                batch.dead_letter(reason, slot.id, event)
+                if (asker := event.asker) is not None:
+                    refusal = Reply(asker.correlation_id, event, Failure("ServiceError", reason, code=500))
+                    batch.send(asker.reply_to, refusal)
+
+    def write_off(self, batch: Batch, slot: Slot, order: Terminate) -> None:
+        """End a run without stepping it: it has failed, or there is nothing in memory to step."""
+        parent = slot.actor.run.parent if slot.actor and slot.actor.run else None
+        for entry in slot.kept:
+            self.discard(batch, slot, entry)
+            parent = entry.message.parent if type(entry.message) is Start else parent
+        if parent is not None:
+            batch.answer(RunCall(parent), failure=order.outcome.failure)
+        self.note(batch, slot, order)
+        self.stopped(batch, slot)
 
     def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
         self._watchers.setdefault(slot.id, {})[call] = watch

@@ -7,7 +7,7 @@ from callboard.actors.behaviours.messages import Outcome, printable
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.records import Mark
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Checkpoint, Raise, Set, Task
+from callboard.spec.program import Activity, Checkpoint, Raise, Set, Task
 
 MARKS_PER_STEP = 100
 """A step that computes for long is shown by its beginning."""
@@ -29,7 +29,8 @@ class Tracer(Observer):
 
     def task_started(self, task: Task) -> None:
         if type(task) not in _INSTANT:
-            self._mark("began", task.name or task.kind, task.position.line, None)
+            detail = task.activity_type if type(task) is Activity else None
+            self._mark("began", task.name or task.kind, task.position.line, detail)
         if self.watcher.follows_tasks:
             self.watcher.task_started(task)
 

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import dropwhile
 from typing import Any
 
 import click
@@ -31,6 +32,23 @@ def cell(value: Any) -> str:
     return "" if value is None else harmless(value if isinstance(value, str) else as_json(value))
 
 
+def span(seconds: float) -> str:
+    """In its two largest units, as in `3d 4h`."""
+    minutes, seconds = divmod(round(abs(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = list(dropwhile(lambda part: not part[0], ((days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s"))))
+    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
+
+
+def age(moment: datetime) -> str:
+    return span((datetime.now(UTC) - moment).total_seconds())
+
+
+def moment_in_words(moment: datetime) -> str:
+    return f"{cell(moment)} ({f'in {age(moment)}' if moment > datetime.now(UTC) else f'{age(moment)} ago'})"
+
+
 def show_rows(rows: Iterable[Any], columns: tuple[str, ...], if_none: str) -> None:
     listed = [plain(row) for row in rows]
     if wants_json():
@@ -47,7 +65,7 @@ def show_fields(fields: Mapping[str, Any]) -> None:
     if wants_json():
         print_json(fields)
     else:
-        shown = [(name, value) for name, value in fields.items() if value not in (None, [], False)]
+        shown = [(name, value) for name, value in fields.items() if value not in (None, [], {})]
         print_table(None, [[name.replace("_", " "), cell(value)] for name, value in shown])
 
 
@@ -56,8 +74,22 @@ def print_table(headings: list[str] | None, rows: list[list[str]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(heading, overflow="fold") for heading in headings or ("", ""))
+    columns = [Column(heading, overflow="fold") for heading in headings or ("", "")]
+    if headings is None:
+        columns[0].style, columns[0].no_wrap = "bold", True
     table = Table(*columns, box=None, show_header=headings is not None, pad_edge=False)
     for row in rows:
         table.add_row(*map(Text, row))
     Console(highlight=False).print(table)
+
+
+def print_lines(headings: list[str], rows: list[list[str]]) -> None:
+    """A table that never breaks a row, so that an id can be copied whole. Empty columns are left out."""
+    from rich.cells import cell_len, set_cell_size
+
+    rows = [[text.replace("\n", " ") for text in row] for row in rows]
+    shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    widths = {index: max(cell_len(row[index]) for row in (headings, *rows)) for index in shown}
+    for row in (headings, *rows):
+        line = "  ".join(set_cell_size(row[index], width) for index, width in widths.items()).rstrip()
+        click.secho(line, bold=row is headings or None)

@@ -8,10 +8,11 @@ from msgspec import UNSET
 
 from callboard.actors.runtime.library import DEFAULT_NAMESPACE
 from callboard.actors.runtime.records import RunState
-from callboard.cli.display import plain, print_table, show_fields, show_rows, wants_json
+from callboard.actors.runtime.status import RunSummary
+from callboard.cli.display import age, cell, plain, print_lines, print_table, show_fields, show_rows, wants_json
 from callboard.cli.documents import show_warnings
 from callboard.cli.options import Duration
-from callboard.cli.remote import with_board
+from callboard.cli.remote import expect_node, with_board
 from callboard.cli.values import print_json, read_value
 from callboard.client import Board
 from callboard.sources import Sources
@@ -39,12 +40,12 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
 
 
 @click.command(name="list")
-@click.option("--workflow", metavar="NAME")
+@click.option("--workflow", metavar="NAME", help="Runs of this workflow, in any version.")
 @click.option("--state", type=click.Choice(get_args(RunState)))
 @click.option("--in-state", metavar="NAME", help="Runs whose state machine is in this state.")
 @click.option("--waiting-over", type=Duration(), help="Runs that have waited longer than this, such as 90 or 2h.")
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
-@click.option("--page", type=click.IntRange(min=1), default=1)
+@click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1.")
 @click.option("--count", is_flag=True, help="Print only how many there are.")
 @with_board()
 async def list_runs(
@@ -63,10 +64,21 @@ async def list_runs(
         print_json(len(runs))
         return
     end = page * limit or len(runs)
-    columns = ("id", "workflow", "version", "state", "machine_state", "started_at", "waiting_since")
-    show_rows(runs[(page - 1) * limit : end], columns, "No runs.")
+    shown = runs[(page - 1) * limit : end]
+    if wants_json():
+        print_json(plain(shown))
+    elif shown:
+        print_lines(["workflow", "state", "in state", "age", "waiting", "id"], [_run_row(run) for run in shown])
+    else:
+        click.echo("No runs.", err=True)
     if end < len(runs):
         click.echo(f"{len(runs) - end:,} more; see --page {page + 1}", err=True)
+
+
+def _run_row(run: RunSummary) -> list[str]:
+    workflow = " ".join(filter(None, (run.workflow, run.version and f"v{run.version}")))
+    ages = (moment and age(moment) for moment in (run.started_at, run.waiting_since))
+    return [cell(value) for value in (workflow, run.state, run.machine_state, *ages, run.id)]
 
 
 @click.command()
@@ -83,16 +95,19 @@ async def upgrade(
     if wrong := [pair for pair in map_state if not all(pair.partition("="))]:
         raise Refused(f"--map-state takes OLD=NEW, not {wrong[0]!r}")
     states = {old: new for old, _, new in (pair.partition("=") for pair in map_state)}
+    await expect_node(board)
     report = await board.upgrade(name, to=to, id=pattern, map_state=states, dry_run=dry_run)
     if wants_json():
         print_json(plain(report))
         return
-    moved = "would move" if dry_run else "moved"
-    click.echo(
-        f"{len(report.upgraded):,} {moved} to version {report.version}; {len(report.pending):,} will when at rest"
-    )
+    click.echo(f"{len(report.upgraded):,} {'would move' if dry_run else 'moved'} to version {report.version}")
+    if report.pending:
+        click.echo(
+            f"{len(report.pending):,} busy; each {'would move' if dry_run else 'moves'} when at rest, if it fits"
+        )
     if report.misfits:
-        print_table(["stays on its version", "because"], [list(pair) for pair in report.misfits.items()])
+        click.echo(f"{len(report.misfits):,} {'would stay' if dry_run else 'left'} behind:")
+        print_table(["id", "because"], [[cell(run_id), cell(why)] for run_id, why in report.misfits.items()])
 
 
 @click.group()

@@ -17,7 +17,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from callboard.actors.runtime.status import RunStatus
+from callboard.actors.runtime.status import RunStatus, Wait
+from callboard.cli.display import cell
 from callboard.cli.progress import PlainProgress, harmless
 from callboard.spec.errors import Position, WorkflowError
 from callboard.spec.program import Activity, Branches, Loop, Switch, Task, Tasks
@@ -95,7 +96,7 @@ class LiveProgress(PlainProgress):
         spinner, doing = Spinner("dots", style="cyan"), "running"
         while True:
             if (now := status()) is not None:  # A run that waits for long leaves memory, and still waits the same.
-                doing = f"waiting for {now.waiting[0].waits_for}" if now.waiting else "running"
+                doing = _waiting(now.waiting[0]) if now.waiting else "running"
             spinner.update(text=Text(harmless(doing)))
             live.update(Group(self._table(self._rows_that_fit(), is_final=False), spinner))
             self._print(unsaid)
@@ -143,6 +144,10 @@ class LiveProgress(PlainProgress):
         if position.file == self._first_file:
             return f"line {position.line}"
         return f"{PurePath(position.file).name}:{position.line}"
+
+
+def _waiting(wait: Wait) -> str:
+    return f"waiting for {wait.waits_for}" + ("" if wait.until is None else f", until {cell(wait.until)}")
 
 
 def _name_of(task: Task) -> str:

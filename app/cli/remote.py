@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, cast
 
 import click
 
+from callboard.actors.runtime.mail import ROUTER, ReadCursors
 from callboard.addressing import Access
 from callboard.cli.options import Duration, data_dir_option, data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
@@ -22,6 +23,15 @@ _ANSWER_SEC = 15
 
 def take_access(options: dict[str, Any]) -> Access:
     return cast("Access", {name: options.pop(name) for name in Access.__annotations__})
+
+
+async def expect_node(board: Board) -> None:
+    """For a verb that may rightly take long, but has no reason to wait for a node to be started."""
+    try:
+        async with asyncio.timeout(_ANSWER_SEC):
+            await board.line.call_partition(ROUTER, ReadCursors())
+    except TimeoutError:
+        raise Unavailable(f"no answer within {_ANSWER_SEC} s; is `callboard serve` running?") from None
 
 
 def with_board(

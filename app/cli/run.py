@@ -27,7 +27,7 @@ from callboard.cli.values import read_value
 from callboard.client import Board
 from callboard.handle import Run
 from callboard.hosting import IN_MEMORY, hosting, settings_of
-from callboard.sources import Sources
+from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec import codec
 from callboard.spec.errors import Refused, Unavailable
 
@@ -63,7 +63,7 @@ class _Job(Struct, kw_only=True):
     "-t", "--timeout", type=click.FloatRange(min=0), default=0, metavar="SEC", help="Give up waiting; exit 3."
 )
 @click.option("--tier", help='The value of __sys_info__["tier"].')
-@click.option("--debug", is_flag=True, expose_value=False, help="Show name# values. This is the default for a file.")
+@click.option("--debug", is_flag=True, help='Set __sys_info__["debug_mode"]. This is the default for a file.')
 @server_options
 def run(
     file: Path,
@@ -77,6 +77,7 @@ def run(
     output: Path | None,
     timeout: float,
     tier: str | None,
+    debug: bool,
     nats: str | None,
     **access: Any,
 ) -> None:
@@ -86,12 +87,13 @@ def run(
     """
     if in_memory and data is not None:
         raise Refused("--in-memory and --data exclude each other")
-    if not file.exists() and file.suffix.lower() not in _FILE_SUFFIXES:
+    if _is_name(file):
         if extras or events or skip_time or in_memory:
             raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
         from callboard.cli.runs import run_published
 
-        run_published(str(file), written_input, run_id, output, nats, data, timeout, access)
+        info = codec.to_payload({"debug_mode": debug, "tier": tier})
+        run_published(str(file), written_input, run_id, info, output, nats, data, timeout, access)
         return
     if nats is not None:
         raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
@@ -110,6 +112,13 @@ def run(
         tier=tier,
     )
     report(run_until_stopped(_run(job)), output)
+
+
+def _is_name(path: Path) -> bool:
+    """A folder that is no package may well be named after the workflow in it."""
+    if path.is_dir():
+        return not (path / PACKAGE_FILE).is_file() and path.name == str(path) and path.name not in ("", "..")
+    return not path.exists() and path.suffix.lower() not in _FILE_SUFFIXES
 
 
 async def _run(job: _Job) -> Answer:

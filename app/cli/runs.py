@@ -1,29 +1,36 @@
 """The verbs about one run."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from callboard.actors.runtime.mail import Watch
-from callboard.actors.runtime.status import RunStatus
+from callboard.actors.runtime.status import RunStatus, Wait
 from callboard.calls import value_of
-from callboard.cli.display import cell, plain, show_fields, wants_json
+from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.documents import show_warnings
 from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
-from callboard.cli.remote import call_with_board, take_access, with_board
+from callboard.cli.progress import harmless
+from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
 from callboard.cli.values import as_json, read_value
 from callboard.client import Board
 from callboard.handle import Run
 from callboard.history import HistoryItem
 from callboard.sources import Sources
+from callboard.spec.codec import EMPTY_MAPPING, Payload
 
 _id_argument = click.argument("run_id", metavar="ID")
 _DETAIL_WIDTH = 200
+_KIND_WIDTH = 17
+_COLOURS = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warning": "yellow", "unconsumed": "yellow"}
 
 
-async def start_named(board: Board, name: str, written_input: str | None, run_id: str | None) -> Run:
+async def start_named(
+    board: Board, name: str, written_input: str | None, run_id: str | None, info: Payload = EMPTY_MAPPING
+) -> Run:
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
     workflow: Any = name
@@ -32,11 +39,17 @@ async def start_named(board: Board, name: str, written_input: str | None, run_id
         published = await board.publish(sources)
         show_warnings(sources)
         workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
-    return await board.start(workflow, values, id=run_id)
+    run, started = await board.launch(workflow, values, run_id, info)
+    value_of(await started)
+    return run
 
 
 async def report_result(run: Run, output: Path | None) -> None:
-    ended = await run.ask(Watch())
+    ended = await run.ask(Watch(or_parked=True))
+    if ended.failure is not None and ended.failure.error_type == "Parked":
+        if (found := await run.status()).state == "parked":
+            click.echo(harmless(f"the run is parked, and goes on after `callboard retry`: {found.reason}"), err=True)
+        ended = await run.ask(Watch())
     if ended.refused:
         value_of(ended)
     report(ended, output)
@@ -46,6 +59,7 @@ def run_published(
     name: str,
     written_input: str | None,
     run_id: str | None,
+    info: Payload,
     output: Path | None,
     url: str | None,
     data: Path | None,
@@ -53,7 +67,7 @@ def run_published(
     options: dict[str, Any],
 ) -> None:
     async def start_and_report(board: Board) -> None:
-        await report_result(await start_named(board, name, written_input, run_id), output)
+        await report_result(await start_named(board, name, written_input, run_id, info), output)
 
     run_until_stopped(call_with_board(start_and_report, url, data, take_access(options), timeout_sec or None, {}))
 
@@ -92,9 +106,27 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
     for name in () if with_variables else ("variables", "facts", "kept_events"):
         del fields[name]
     if not wants_json():
-        waits = (f"{w.task} ({w.position}), since {cell(w.since)}\n  for {w.waits_for}" for w in found.waiting)
-        fields["waiting"] = "\n".join(waits) or None
+        fields |= {name: fields[name] and moment_in_words(fields[name]) for name in ("started_at", "ended_at")}
+        fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
+        fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None
+        for name in ("variables", "facts"):
+            fields[name] = _lines(f"{key} = {as_json(value)}" for key, value in (fields.get(name) or {}).items())
+        events = found.kept_events or ()
+        fields["kept_events"] = _lines(f"{e['event_type']} on {e['topic']}: {as_json(e['data'])}" for e in events)
     show_fields(fields)
+
+
+def _wait_lines(wait: Wait) -> str:
+    lines = [f"for {wait.waits_for}", f"  in    {wait.task}, {wait.position}", f"  since {moment_in_words(wait.since)}"]
+    return "\n".join(lines if wait.until is None else [*lines, f"  until {moment_in_words(wait.until)}"])
+
+
+def _lines(texts: Iterable[str]) -> str | None:
+    return "\n".join(map(_shortened, texts)) or None
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _DETAIL_WIDTH else f"{text[:_DETAIL_WIDTH]}..."
 
 
 @click.command()
@@ -103,10 +135,13 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
 @with_board(waits=True)
 async def history(board: Board, run_id: str, follow: bool) -> None:
     """Show how a run got where it is, task by task."""
-    is_json, opening = wants_json(), "["
+    if not follow:
+        await expect_node(board)
+    is_json, opening, step = wants_json(), "[", 0
     async for item in board.run(run_id).history(follow=follow):
         if not is_json:
-            click.echo(_history_line(item))
+            click.echo(_history_line(item, begins_step=item.step != step))
+            step = item.step
         elif follow:
             click.echo(as_json(plain(item)).encode())
         else:  # Written as it is read, since a history has no limit.
@@ -116,12 +151,14 @@ async def history(board: Board, run_id: str, follow: bool) -> None:
         click.echo("[]" if opening == "[" else "]")
 
 
-def _history_line(item: HistoryItem) -> str:
-    colour = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warning": "yellow", "unconsumed": "yellow"}
+def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
+    value = item.input or item.result if item.event is None else item.event["data"]
     parts = [cell(item.name), f"(line {item.line})" if item.line else "", cell(item.detail)]
-    parts.append(cell(item.input or None if item.event is None else item.event["data"])[:_DETAIL_WIDTH])
-    kind = click.style(f"{item.kind.replace('_', ' '):<16}", fg=colour.get(item.kind))
-    return f"{item.at.astimezone():%F %T.%f}"[:-3] + f"  {kind} {' '.join(filter(None, parts))}"
+    parts.append("" if value is None else _shortened(cell(as_json(value))))
+    at = f"{item.at.astimezone():%F %T.%f}"[:-3]
+    kind = click.style(item.kind.replace("_", " ").ljust(_KIND_WIDTH), fg=_COLOURS.get(item.kind))
+    words = " ".join(filter(None, parts)).replace("\n", " ")
+    return f"{at if begins_step else ' ' * len(at)}  {kind} {words}"
 
 
 @click.command()
@@ -136,10 +173,11 @@ async def cancel(board: Board, run_id: str) -> None:
 @click.command()
 @_id_argument
 @click.option("-r", "--reason", default="the run was terminated", help="Kept as the run's error message.")
+@click.option("--force", is_flag=True, help="Also give up a run that has failed, so that a trigger may replace it.")
 @with_board()
-async def terminate(board: Board, run_id: str, reason: str) -> None:
+async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None:
     """Stop a run at once, without its on_cancel function."""
-    await board.run(run_id).terminate(reason)
+    await board.run(run_id).terminate(reason, force=force)
     _show_status(await board.run(run_id).status())
 
 

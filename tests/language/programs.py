@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from language.stage import header
+from language.stage import header, work
 
 _NAMES = ("a", "b", "c")
 _TYPES = ("red", "green", "set_facts")
@@ -44,10 +44,12 @@ class _Place:
 
 
 class Author:
-    def __init__(self, random):
+    def __init__(self, random, *, has_outages=False):
+        self.has_outages = has_outages
+        """Whether to call activities that are down for a while, and to let more errors end the run."""
         self.random = random
         self.pick = random.choice
-        self.can_race = self.maybe(0.4)
+        self.can_race = self.maybe(0.4) or has_outages
         """Whether to use other runs and real activities, whose answers may overtake a run that works slowly."""
 
     def scenario(self):
@@ -55,7 +57,7 @@ class Author:
         return {
             "context": _CONTEXT,
             "functions": {"helper": {"main": self.task(_Place(2, in_function=True)), "output": _OUTPUT}},
-            "main": main | {"on_error": self.handler(_Place(1)) | {"catch": True}},
+            "main": main | {"on_error": self.handler(_Place(1)) | {"catch": not self.has_outages}},
             "output": _OUTPUT,
             "events": [[self.pick((0, 1, 2, 3, 5)), self.pick(_TYPES), {"f": n}] for n in range(self.pick((0, 3, 8)))],
         }
@@ -102,7 +104,7 @@ class Author:
     def handler(self, place):
         note = {"set": [{"_noted": "{{ log.append(_['error_type']) }}"}]}
         do = {"tasks": [self.task(place.inside()), note]} if place.depth > 0 and self.maybe(0.3) else note
-        return {"catch": self.maybe(0.9), "do": do}
+        return {"catch": self.maybe(0.4 if self.has_outages else 0.9), "do": do}
 
     def set(self, place):
         return {"set": self.some(self.write)}
@@ -132,6 +134,8 @@ class Author:
         }
         if self.can_race and self.maybe(0.4):
             call = {"type": "flaky", "input": {"failures": self.pick((0, 1, 3))}, "options": {}}
+        if self.has_outages and self.maybe():
+            call = work(self.pick(_NAMES), fails=self.pick((0, 1, 2)))["activity"] | {"options": {}}
         call["options"]["async_mode"] = self.maybe(0.3)
         return {"activity": call, "output": {"data": None}}
 

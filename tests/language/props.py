@@ -1,6 +1,9 @@
 """The activities that scenarios call."""
 
+import asyncio
 from typing import Any
+
+from language.stage import BEGUN, FINISHED
 
 from callboard import Retry, WorkflowError, activity
 
@@ -17,3 +20,15 @@ async def flaky(failures: int) -> int:
     if attempt <= failures:
         raise WorkflowError(f"attempt {attempt} slipped", "Slipped")
     return attempt
+
+
+@activity(retry=Retry(max_attempts=1))
+async def work(name: str, fails: int = 0, hangs: int = 0) -> str:
+    """The first calls under a name fail, or never end. Later ones give the name."""
+    BEGUN[name] += 1
+    if BEGUN[name] <= fails:
+        raise WorkflowError(f"{name} is down", "Outage")
+    if BEGUN[name] <= hangs:
+        await asyncio.Event().wait()
+    FINISHED.append(name)
+    return name

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from language.determinism import recording
+from language.errands import Planner
 from language.programs import Author
 from language.stage import play, write_files
 
@@ -28,3 +29,34 @@ def test_a_generated_workflow_ends_the_same_when_reloaded_mid_work_or_replayed_e
 
     assert "refused" not in endings[0]
     assert author.can_race or endings[0] == endings[1]
+
+
+def _play_checked(scenario, replayer, **way):
+    with TemporaryDirectory() as folder, recording(**way) as record:
+        ending = play(scenario, write_files(scenario, Path(folder)), record.faults)
+    assert replayer.differences(record) == []
+    return ending
+
+
+@settings(max_examples=EXAMPLES // 2, derandomize=True, database=None, deadline=None)
+@given(seed=st.integers(0, 2**32), budget=st.sampled_from((1, 3, 4000)))
+def test_a_generated_workflow_can_be_retried_or_cancelled_anywhere_and_never_parks(replayer, seed, budget):
+    random = Random(seed)
+    scenario = Author(random, has_outages=True).scenario() | {"retries": 4}
+    if random.random() < 0.5:
+        scenario["metadata"] = {"on_cancel": "helper", "on_event_error": "dead_letter"}
+        scenario["orders"] = [[random.randint(1, 8), "cancel"]]
+
+    assert "refused" not in _play_checked(scenario, replayer, reload=True, budget=budget)
+
+
+@settings(max_examples=EXAMPLES // 2, derandomize=True, database=None, deadline=None)
+@given(seed=st.integers(0, 2**32), budget=st.sampled_from((1, 3, 4000)), reload=st.booleans())
+def test_outages_and_retries_change_no_result_and_repeat_no_finished_activity(replayer, seed, budget, reload):
+    calm, stormy = (Planner(Random(seed), has_outages=has_outages).scenario() for has_outages in (False, True))
+
+    expected = _play_checked(calm, replayer)
+
+    assert "gives" in expected
+    assert len(set(expected["finished"])) == len(expected["finished"])
+    assert _play_checked(stormy, replayer, reload=reload, budget=budget) == expected

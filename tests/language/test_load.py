@@ -8,6 +8,7 @@ from language.determinism import frozen_clock
 from language.stage import play, read, write_files
 
 import callboard
+from callboard.actors.runtime import run_actor
 
 # Each takes `n`, and gives it back.
 LARGE = read("""
@@ -86,12 +87,15 @@ def test_an_endless_workflow_yields_and_can_be_cancelled(name, tmp_path):
     assert asyncio.run(cancel_it()) == ("running", "cancelled")
 
 
-def test_a_machine_s_timeout_ends_an_endless_cycle_of_automatic_transitions(tmp_path):
+@pytest.mark.parametrize("budget", [10, run_actor.TURN_BUDGET], ids=["short turns", "long turns"])
+@pytest.mark.parametrize("skip_time", [False, True])
+def test_a_machine_s_timeout_ends_an_endless_cycle_of_automatic_transitions(tmp_path, monkeypatch, skip_time, budget):
+    monkeypatch.setattr(run_actor, "TURN_BUDGET", budget)
     scenario = {"main": {"state_machine": ENDLESS["automatic transitions"]["state_machine"] | {"timeout_sec": 0.05}}}
 
     async def execute():
-        async with callboard.memory(*write_files(scenario, tmp_path)) as board:
-            await board.execute("scene")
+        async with callboard.memory(*write_files(scenario, tmp_path), skip_time=skip_time) as board:
+            await board.execute("scene", timeout=60)
 
     with pytest.raises(callboard.WorkflowError) as caught:
         asyncio.run(execute())

@@ -18,6 +18,10 @@ def test_a_scenario_ends_as_written_however_its_runs_are_stored(scenario, tmp_pa
         with recording(**settings) as record:
             ending = play(scenario, paths, record.faults)
 
+        for answer, expected in zip(ending.pop("answers", ()), scenario.get("answers", ()), strict=True):
+            assert expected in answer if isinstance(expected, str) else expected == answer, way
+        assert ending.pop("finished", []) == sorted(scenario.get("finished", [])), way
+        assert ending.pop("dead", None) == scenario.get("dead"), way
         if "gives" in scenario:
             # As text, since Python takes True for 1.
             assert json.dumps(ending, sort_keys=True) == json.dumps({"gives": scenario["gives"]}, sort_keys=True), way

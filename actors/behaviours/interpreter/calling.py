@@ -1,13 +1,15 @@
 """Tasks that call out and may be retried: activities and `sync` children."""
 
+from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
-from callboard.actors.behaviours.calls import Announcement, Call, Delay, Execute, Known, RunChild, Work
+from callboard.actors.behaviours.calls import Announcement, Call, Delay, Execute, Known, RunChild, Work, child_id
 from callboard.actors.behaviours.interpreter import children, fields
 from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step
 from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, as_datetime
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure
+from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.activities import DELAY, NOW, RetryPolicy
 from callboard.spec.durations import parse_duration
@@ -76,12 +78,16 @@ class CallFrame(Frame[Activity | Child, CallState]):
         if call is None:
             return None
         if isinstance(call.work, RunChild):
-            what = f"the child {call.work.name}"
+            what = f"the child {child_id(self.run.core, call.work.name, call.operation, call.attempt)!r}"
         else:
             what = f"the activity {call.work.activity_type if isinstance(call.work, Execute) else DELAY}"
-        if call.phase == "pausing" and call.timer is not None:
-            return f"attempt {call.attempt} of {what}, at {as_datetime(call.timer.due_us):%F %T} UTC"
+        if call.phase == "pausing":
+            return f"the pause before attempt {call.attempt} of {what}"
         return what if call.attempt == 1 else f"attempt {call.attempt} of {what}"
+
+    def timers(self) -> Iterable[Timer | None]:
+        call = self.run.calls.get(self.state.operation)
+        return () if call is None else (call.timer, call.deadline)
 
     def _answered(self, outcome: Any) -> None:
         if isinstance(outcome, WorkflowError):

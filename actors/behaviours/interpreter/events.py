@@ -1,5 +1,6 @@
 """Tasks that send to other runs or wait for them: `emit_event`, `request`, `wait_for`, and children left to run."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from callboard.actors.behaviours.interpreter import children, fields
@@ -7,7 +8,7 @@ from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step, Unw
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, as_datetime
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.codec import Payload
@@ -15,10 +16,6 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Child, Emit, Entity, Message, Request, WaitFor
 
 _UNSTARTABLE = ("WorkflowSpecError", "RecursionError")
-
-
-def until(timer: Timer | None) -> str:
-    return "" if timer is None else f", until {as_datetime(timer.due_us):%F %T} UTC"
 
 
 def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, Any]:
@@ -76,12 +73,18 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         return has_failed or (isinstance(self.task, Request) and not self.fiber.is_ready)
 
     def revive(self) -> None:
-        if not self.fiber.is_ready:
+        if self.run.calls.late.pop(self.state.operation, codec.NULL) is None:  # Its mail was refused.
+            self.fiber.frames.pop().release()
+            self.wake(self.task)
+        elif not self.fiber.is_ready:
             self._answered(None)  # The mail has left, and its receipt went to a run that had ended.
 
     def waits_for(self) -> str:
         what = "a reply" if isinstance(self.task, Request) else "a receipt"
-        return f"{what} from {self.state.target!r}{until(self.state.timer)}"
+        return f"{what} from {self.state.target!r}"
+
+    def timers(self) -> Iterable[Timer | None]:
+        return (self.state.timer,)
 
     def _emit(self, task: Emit) -> Step:
         scope, state, core, post = self.scope, self.state, self.run.core, self.run.post
@@ -181,9 +184,12 @@ class WaitFrame(Frame[WaitFor, WaitState]):
     def waits_for(self) -> str:
         interest = self.state.interest
         if interest is None:
-            return f"a timer{until(self.state.timer)}"
+            return "a timer"
         what = "any event" if interest.event_type is None else f"the event {interest.event_type!r}"
-        return f"{what} on topic {interest.topic!r}{until(self.state.timer)}"
+        return f"{what} on topic {interest.topic!r}"
+
+    def timers(self) -> Iterable[Timer | None]:
+        return (self.state.timer,)
 
     def _if_wanted(self, letter: Letter) -> dict[str, Any] | None:
         assert self.task.event is not None

@@ -8,7 +8,7 @@ from typing import Any
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, Step, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
-from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, SequenceState
+from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, Remains, SequenceState
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Branches, Loop, Switch, Task, Tasks
 from callboard.spec.values import keep
@@ -126,10 +126,17 @@ class HandlerFrame(Frame[Task, HandlerState]):
 
     def rejoin(self) -> None:
         self.inner = self.scope.handling(self.state.variables)
+        self.run.trail.handlers += self.state.remains is not None
 
     def resume(self, value: Any) -> Step:
-        assert self.task.on_error is not None
-        if not self.task.on_error.catch:
-            raise self.run.unwinding_again(self.state.failure.error(), self.state.remains)
-        self.run.machine_failed, self.run.spoiled_event = False, None
+        if self.state.remains is not None:
+            raise self.run.trail.follow(self.state.failure.error(), self.state.remains)
         return value
+
+    def release(self) -> None:
+        self.run.trail.handlers -= self.state.remains is not None
+
+    def left_by_error(self, remains: Remains) -> None:
+        if (first := self.state.remains) is not None:  # The handler's own error has replaced that one.
+            remains.from_machine |= first.from_machine
+            remains.spoiled_event = remains.spoiled_event or first.spoiled_event

@@ -1,13 +1,16 @@
 """A task in progress, and the line of such tasks that is one thread of a run."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from copy import copy
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import FrameState, StoredFrame
+from callboard.actors.behaviours.interpreter.stored import FrameState, Remains, StoredFiber, StoredFrame
 from callboard.actors.behaviours.mailbox import Letter
+from callboard.actors.behaviours.messages import Failure
+from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Task
 
@@ -55,6 +58,26 @@ class Fiber:
         self.letter: Letter | None = None
         """The event that woke it, until it has had that turn."""
 
+    def family(self) -> Iterator[tuple[int | None, "Fiber"]]:
+        """This fiber and all below it, parents first, each with its parent's position in that order."""
+        pending: deque[tuple[int | None, Fiber]] = deque([(None, self)] if self.frames else [])
+        position = 0
+        while pending:
+            parent, fiber = pending.popleft()
+            yield parent, fiber
+            pending.extend((position, branch) for branch in fiber.frames[-1].branches())
+            position += 1
+
+    def stored(self, parent: int | None, frames: list[StoredFrame]) -> StoredFiber:
+        stored = StoredFiber(parent, frames, self.is_ready, letter=self.letter)
+        if isinstance(self.pending, WorkflowError):
+            stored.failure = Failure.of(self.pending)
+        elif isinstance(self.pending, Task):
+            stored.begin = self.pending.place
+        else:
+            stored.value = self.pending
+        return stored
+
 
 class Frame(Generic[TaskT, StateT]):
     __slots__ = ("fiber", "inner", "run", "scope", "since_us", "state", "task")
@@ -97,8 +120,11 @@ class Frame(Generic[TaskT, StateT]):
         """Whether a retry starts the task afresh, if this is a top frame: the one that failed, or a cancelled one."""
         return has_failed
 
+    def left_by_error(self, remains: Remains) -> None:
+        """It has just been added to these."""
+
     def revive(self) -> None:
-        """On a retry, after `rejoin`, if it is a top frame: ask again for what it was waiting for."""
+        """On a retry, after `rejoin`: ask again for what it was waiting for."""
 
     def branches(self) -> Iterable[Fiber]:
         """The fibers that it has started, which are cancelled with it."""
@@ -107,6 +133,10 @@ class Frame(Generic[TaskT, StateT]):
     def waits_for(self) -> str | None:
         """In words for an operator. Asked of a fiber's top frame."""
         return None
+
+    def timers(self) -> Iterable[Timer | None]:
+        """Those that would end that wait."""
+        return ()
 
     def wake(self, outcome: Any) -> None:
         self.run.wake(self.fiber, outcome)

@@ -14,17 +14,17 @@ from typing import Any
 
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.interpreter import fields, stored, storing, upgrading
+from callboard.actors.behaviours.interpreter import fields, stored, storing
 from callboard.actors.behaviours.interpreter.flow import HandlerFrame
 from callboard.actors.behaviours.interpreter.frame import AGAIN, START, WAIT, Fiber, Frame, Signal, Unwinding
 from callboard.actors.behaviours.interpreter.kinds import kind_of
-from callboard.actors.behaviours.interpreter.machine import MachineFrame
+from callboard.actors.behaviours.interpreter.remains import Trail, remains_of
 from callboard.actors.behaviours.interpreter.routines import MainFrame
-from callboard.actors.behaviours.interpreter.rules import RulesFrame
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import StoredFiber, StoredFrame, StoredInterpreter
+from callboard.actors.behaviours.interpreter.stored import Remains, StoredInterpreter
+from callboard.actors.behaviours.interpreter.upgrading import move
 from callboard.actors.behaviours.interpreter.writes import apply_output, perform
-from callboard.actors.behaviours.messages import Event, Failure, Outcome, ProgramRef, Start, Upgrade
+from callboard.actors.behaviours.messages import CANCELLED, Failure, Outcome, ProgramRef, Start, Upgrade
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.program import (
@@ -42,8 +42,8 @@ from callboard.spec.values import keep
 
 class Interpreter:
     __slots__ = (
-        *("_remains", "_unwinding", "budget", "calls", "core", "machine_failed", "main", "outcome", "post", "ready"),
-        *("spoiled_event", "upgrade", "upgrade_refusal", "upgraded_to"),
+        *("budget", "calls", "core", "main", "outcome", "post", "ready", "trail"),
+        *("upgrade", "upgrade_refusal", "upgraded_to"),
     )
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
@@ -54,16 +54,12 @@ class Interpreter:
         self.ready: deque[Fiber] = deque()
         self.budget = 0
         self.outcome: Outcome | None = None
-        self.machine_failed = False
-        """Whether the error that is on its way up came out of a state machine."""
-        self.spoiled_event: Event | None = None
-        """The event that that machine was choosing a transition for, which a retry would not come back to."""
+        self.trail = Trail()
         self.upgrade: Upgrade | None = None
+        """Waits for the run to come to rest."""
         self.upgrade_refusal: str | None = None
         self.upgraded_to: ProgramRef | None = None
         """Set by an upgrade, and cleared by whoever takes note of it."""
-        self._unwinding: WorkflowError | None = None
-        self._remains: list[StoredFiber] | None = None
 
     @property
     def has_work(self) -> bool:
@@ -74,9 +70,9 @@ class Interpreter:
         self.wake(self.main, START)
 
     def stop(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+        self.outcome, self.upgrade = outcome, None
         if outcome.state != "failed":
-            self._remains = None
+            self.trail.clear()
         self.cancel([self.main])
         self.ready.clear()
 
@@ -99,6 +95,11 @@ class Interpreter:
         if not fiber.is_ready:
             fiber.is_ready = True
             self.ready.appendleft(fiber)
+
+    def withdraw(self, fiber: Fiber) -> None:
+        if fiber.is_ready:
+            fiber.is_ready, fiber.pending = False, None
+            self.ready.remove(fiber)
 
     def cancel(self, fibers: Iterable[Fiber], survivor: Frame[Any, Any] | None = None) -> None:
         """Release their frames, down to `survivor`, and those of all the fibers that they started."""
@@ -146,7 +147,7 @@ class Interpreter:
             except (WorkflowError, Signal) as unwinding:
                 # A handler that lets its error go on has given it back the remains that it came with.
                 if isinstance(unwinding, WorkflowError) and (frame.stands_for_task or unwinding is outcome):
-                    self.add_to_remains(frame, unwinding)
+                    self.trail.add(frame, unwinding)
                 frames.pop().release()
                 outcome = (
                     self._failed(fiber, frame.task, frame.scope, unwinding) if frame.stands_for_task else unwinding
@@ -171,7 +172,7 @@ class Interpreter:
             is_disarmed = type(task) is Raise and task.condition is not None and not task.condition.evaluate(scope, {})
         except WorkflowError as error:
             error.origin = Origin(task.label, task.position)
-            return self._failed_whole(task, error)
+            return self.trail.from_task(error, task)
         if observer.follows_tasks:
             observer.task_started(task)
         local: Locals = {}
@@ -192,12 +193,9 @@ class Interpreter:
                 return START
             return self._result(task, raw, scope, local)
         except WorkflowError as error:
-            return self._failed(fiber, task, scope, self._failed_whole(task, error))
+            return self._failed(fiber, task, scope, self.trail.from_task(error, task))
         except Signal as signal:
             return self._failed(fiber, task, scope, signal)
-
-    def _failed_whole(self, task: Task, error: WorkflowError) -> WorkflowError:
-        return self.unwinding_again(error, [StoredFiber(None, [], begin=task.place)])
 
     def _end(self, fiber: Fiber, frame: Frame[Any, Any], raw: Any) -> Any:
         try:
@@ -205,9 +203,9 @@ class Interpreter:
         except WorkflowError as error:
             # A call may give a better result next time. A task that holds others would have to repeat them.
             if isinstance(frame.task, (Activity, Request, WaitFor)):
-                self._failed_whole(frame.task, error)
+                self.trail.from_task(error, frame.task)
             else:
-                self.unwinding_again(error, None)
+                self.trail.dead_end(error)
             return self._failed(fiber, frame.task, frame.scope, error)
 
     def _result(self, task: Task, raw: Any, scope: Scope, local: Locals) -> Any:
@@ -231,107 +229,49 @@ class Interpreter:
         failure = Failure.of(error)
         seen = {"error_type": failure.error_type, "error_message": failure.message}
         seen["error_detail"] = failure.error().error_detail
-        state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self._remains)
+        state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self.trail.remains)
         fiber.frames.append(HandlerFrame(self, fiber, task, scope, state))
         return START
 
-    # Cancellation and upgrades
+    # What an operator or a parent asks for
 
-    def wind_down(self) -> bool:
-        """Begin the workflow's `on_cancel` function. False if it has none."""
+    def wind_down(self, *, may_resume: bool) -> None:
+        """Begin the workflow's `on_cancel` function. With none it ends at once, and has nothing to be undone."""
         main = self.main.frames[0]
         on_cancel = main.scope.activation.definition.program.on_cancel
-        if on_cancel is not None and not main.state.is_winding_down:
-            main.state.is_winding_down = True
+        if on_cancel is None:
+            remains = remains_of(self.main) if may_resume else None
+            self.stop(CANCELLED)
+            self.trail.remains = Remains(remains)
+        elif not main.state.is_winding_down:
+            main.state.is_winding_down, self.upgrade = True, None
             self.cancel([self.main], survivor=main)
             self.calls.cancel_announced()
             self.wake(self.main, on_cancel)
-        return on_cancel is not None
-
-    def ask_upgrade(self, upgrade: Upgrade) -> None:
-        self.upgrade, self.upgrade_refusal = upgrade, None
-        if len(self.main.frames) == 2 and isinstance(frame := self.main.frames[1], (MachineFrame, RulesFrame)):
-            frame.rouse()
 
     def upgrade_at_rest(self, frame: Frame[Any, Any]) -> bool:
         """A machine or rules engine that comes to rest offers itself here. True if that was the awaited moment."""
         if self.upgrade is None or frame.fiber is not self.main or len(self.main.frames) != 2:
             return False
         upgrade, self.upgrade = self.upgrade, None
-        self.upgrade_refusal = upgrading.move(self, upgrade)
-        if self.upgrade_refusal is None:
-            self.upgraded_to = upgrade.program
-            self.core.observer.upgraded(self.core.world.definition(upgrade.program).version)
-        else:
-            self.core.warn(f"not upgraded: {self.upgrade_refusal}")
+        move(self, upgrade)
         return True
-
-    # Remains, which `storing.py` explains
-
-    def unwinding_again(self, error: WorkflowError, remains: list[StoredFiber] | None) -> WorkflowError:
-        """Give an error these remains. With None, a retry could only fail in the same way, and is refused."""
-        self._unwinding, self._remains = error, remains
-        return error
-
-    def add_to_remains(self, frame: Frame[Any, Any], error: WorkflowError) -> None:
-        if error is not self._unwinding:
-            if frame.begins_again(has_failed=True):
-                self.unwinding_again(error, [StoredFiber(None, [], begin=frame.task.place)])
-            else:
-                self.unwinding_again(error, [StoredFiber(None, [frame.remains()], goes_on=True)])
-        elif self._remains is not None:
-            self._remains[0].frames.insert(0, frame.remains())
-
-    def add_siblings_to_remains(self, siblings: Iterable[Fiber]) -> None:
-        """The error leaves a parallel child, whose own remains are complete."""
-        if self._remains is not None:
-            remains = [StoredFiber(None, [])]
-            for branch in (self._remains, *map(storing.remains_of_branch, siblings)):
-                offset = len(remains)
-                for fiber in branch:
-                    fiber.parent = 0 if fiber.parent is None else fiber.parent + offset
-                remains += branch
-            self._remains = remains
 
     @property
     def can_retry(self) -> bool:
-        return not self.main.frames and self._remains is not None
-
-    @property
-    def remaining_frames(self) -> list[StoredFrame]:
-        return self._remains[0].frames if self._remains and self.can_retry else []
+        return not self.main.frames and self.trail.remains.fibers is not None
 
     def retry(self) -> None:
-        assert self._remains is not None
-        remains, self._remains = self._remains, None
-        self.outcome, self.machine_failed, self.spoiled_event = None, False, None
-        for fiber in storing.rebuild(self, remains, is_retry=True):
-            if fiber.letter is not None and self.core.mailbox.holds(fiber.letter):
-                self.core.mailbox.take(fiber.letter)  # It was given back when the fiber was cancelled.
-            if not isinstance(fiber.pending, Task):
-                fiber.frames[-1].revive()
-
-    def withdraw(self, fiber: Fiber) -> None:
-        if fiber.is_ready:
-            fiber.is_ready = False
-            self.ready.remove(fiber)
+        remains, self.outcome = self.trail.remains.fibers, None
+        assert remains is not None
+        self.trail.clear()
+        storing.revive(self, remains)
 
     def snapshot(self) -> StoredInterpreter:
-        positions: dict[Fiber, int] = {}
-        fibers: list[StoredFiber] = []
-        for parent, fiber in storing.fibers_under(self.main):
-            positions[fiber] = len(fibers)
-            fibers.append(storing.store_fiber(parent, fiber))
-            fibers[-1].goes_on = fiber.is_ready
-        ready = [positions[fiber] for fiber in self.ready if fiber.is_ready]
-        remains = self._remains if self.can_retry else None
-        return StoredInterpreter(fibers, ready, self.machine_failed, self.spoiled_event, remains, self.upgrade)
+        return storing.snapshot(self)
 
     def restore(self, old: StoredInterpreter) -> None:
-        self.machine_failed, self.spoiled_event = old.machine_failed, old.spoiled_event
-        self._remains, self.upgrade = old.remains, old.upgrade
-        fibers = storing.rebuild(self, old.fibers, is_retry=False)
-        self.ready.extend(fibers[position] for position in old.ready)
+        storing.restore(self, old)
 
 
 def _raised_by(task: Raise, scope: Scope) -> Unwinding:

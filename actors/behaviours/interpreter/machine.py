@@ -9,30 +9,22 @@
 Each phase but `resting` and `chosen` is named for the callback that runs during it.
 """
 
-from copy import copy
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
-from callboard.actors.behaviours.effects import Note
-from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.interpreter.events import until
+from msgspec import structs
+
+from callboard.actors.behaviours.interpreter import fields, restarts, state_timers, undoing
 from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Step, Unwinding
+from callboard.actors.behaviours.interpreter.remains import remains_of
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import MachineState, StateTimerState, Undo
+from callboard.actors.behaviours.interpreter.stored import MachineState, Remains, StoredFrame
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure
-from callboard.actors.behaviours.requests import service_error
-from callboard.spec import codec
+from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import CheckpointPolicy, State, StateMachine, StateTimer, Transition, Value
-
-
-def _period(timer: StateTimer, scope: Scope) -> float:
-    written = timer.timeout_sec.evaluate(scope, {})
-    timeout_sec = fields.as_number("a timer's timeout_sec", written)
-    if timeout_sec is None or timeout_sec <= 0:
-        raise fields.misfit("a timer's timeout_sec", "a positive number", written, "ValueError")
-    return timeout_sec
+from callboard.spec.program import State, StateMachine, Transition, Value
+from callboard.spec.values import keep
 
 
 class MachineFrame(Frame[StateMachine, MachineState]):
@@ -60,7 +52,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         timeout_sec = fields.seconds("timeout_sec", self.task.timeout_sec, self.scope)
         state.variables["event"] = None
         self.rejoin()
-        state.deadline = self.run.core.set_timer(timeout_sec, self._out_of_time)
+        self._set_deadline(timeout_sec)
         return self._enter(self.task.initial_state)
 
     def rejoin(self) -> None:
@@ -71,8 +63,9 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         if state.interest is not None:
             core.mailbox.listen(state.interest, self._offered)
         core.timers.set(state.deadline, self._out_of_time)
-        core.timers.set(state.restart_timer, self._restart_timer_fired)
-        self._set_timers_again()
+        if state.cut_short is None:
+            restarts.attach(self)
+            state_timers.attach(self)
 
     def resume(self, value: Any) -> Step:
         try:
@@ -84,6 +77,9 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         phase = state.phase
         if phase == "resting":
+            state.spoiled_event = None
+            if state.handling_timer is not None:  # This is a retry, and that timer's event was the failure.
+                state_timers.start_afresh(self, state.handling_timer)
             return self._rest()
         if phase == "entering":
             return self._settle_in()
@@ -95,43 +91,50 @@ class MachineFrame(Frame[StateMachine, MachineState]):
             return transition.action or AGAIN
         if transition.to_state is not None:
             return self._enter(transition.to_state)
-        self._event_handled()
+        state_timers.event_handled(self)
         return self._rest()
 
     def recover(self, unwinding: Unwinding) -> Step:
-        if isinstance(unwinding, WorkflowError) and self.state.undo is not None:
-            return self._take_back(self.state.undo, unwinding)
-        self.run.machine_failed = isinstance(unwinding, WorkflowError)
+        state = self.state
+        if isinstance(unwinding, WorkflowError):
+            if state.cut_short is not None:
+                remains, state.cut_short = Remains(state.cut_short), None
+                raise self.run.trail.follow(unwinding, remains)
+            if state.undo is not None:
+                undoing.take_back(self, state.undo, Failure.of(unwinding))
+                return AGAIN
         raise unwinding
+
+    def remains(self) -> StoredFrame:
+        # A handler further out changes the context without a thought for the values that `old_context` shares.
+        state = structs.replace(self.state, old_context=keep(self.state.old_context))
+        return StoredFrame(self.task.place, self.since_us, state)
 
     def begins_again(self, *, has_failed: bool) -> bool:
         return not self.state.state
 
+    def left_by_error(self, remains: Remains) -> None:
+        remains.from_machine = True
+        remains.spoiled_event = remains.spoiled_event or self.state.spoiled_event
+
     def revive(self) -> None:
-        state = self.state
-        if self.fiber.is_ready and self.fiber.letter is None:
-            self._stop_listening()
-            if state.deadline is None:
-                timeout_sec = fields.seconds("timeout_sec", self.task.timeout_sec, self.scope)
-                state.deadline = self.run.core.set_timer(timeout_sec, self._out_of_time)
-            if state.phase in ("resting", "entering"):
-                self._cancel_timers()
-                state.phase = "entering"
+        if self.state.deadline is None and self.state.cut_short is None:
+            self._set_deadline(self.state.timeout_sec)
 
     def release(self) -> None:
         self._stop_listening()
-        self._cancel_timers()
-        self._cancel_restart()
+        state_timers.detach(self)
+        restarts.detach(self)
         self.run.core.timers.cancel(self.state.deadline)
         if self.is_reading:
             self.run.core.mailbox.remove_reader(self.state.topic, self)
 
     def waits_for(self) -> str:
-        state = self.state
-        timers = [timer for timer in (state.deadline, *(slot.timer for slot in state.timers)) if timer is not None]
         types = " or ".join(repr(name) for name in self.current.by_event_type if not name.startswith("sys.timer"))
-        first = min(timers, key=lambda timer: timer.due_us, default=None)
-        return f"{types or 'an event'} on topic {state.topic!r}, in state {state.state!r}{until(first)}"
+        return f"{types or 'an event'} on topic {self.state.topic!r}, in state {self.state.state!r}"
+
+    def timers(self) -> Iterable[Timer | None]:
+        return self.state.deadline, *(slot.timer for slot in self.state.timers)
 
     def info(self) -> dict[str, Any]:
         return {
@@ -146,7 +149,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
     def _enter(self, name: str) -> Step:
         state = self.state
         if name != state.state:
-            self._cancel_restart()
+            restarts.stop(self)
             self.since_us = self.run.core.now_us
         state.state, state.phase = name, "entering"
         self.run.core.observer.state_entered(name)
@@ -171,9 +174,37 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         if transition.to_state is None:
             state.phase = "acting"
             return transition.action or AGAIN
-        self._cancel_timers()
+        state_timers.stop(self)
         state.phase = "exiting"
         return self.current.on_exit or AGAIN
+
+    def _arm_timers(self) -> None:
+        current = self.current
+        if current.checkpoint is not None and self.state.restart is None:
+            delay_sec = restarts.delay_of(current, self.inner)
+            state_timers.start(self)
+            restarts.start(self, delay_sec)
+        else:
+            state_timers.start(self)
+
+    def _restart(self) -> Step:
+        state, policy, restart_run = self.state, self.current.checkpoint, self.scope.activation.restart
+        assert policy is not None
+        assert restart_run is not None
+        state_timers.stop(self)
+        restarts.stop(self)
+        state.variables.clear()
+        state.variables["event"] = None
+        try:
+            restart_run(policy.keep_context)
+            state.checkpointed_from = state.state
+            state.resumed_from = state.state if policy.auto_resume else None
+            if policy.auto_resume:
+                self._arm_timers()
+                return AGAIN
+        except WorkflowError as error:
+            raise self.run.trail.dead_end(error) from None
+        return self._enter(self.task.initial_state)
 
     # Events
 
@@ -181,12 +212,11 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state, core = self.state, self.run.core
         state.phase = "resting"
         state.variables["event"] = None
-        if state.undo is not None:
-            self._forget_undo()
+        undoing.forget(state)
         if self.run.upgrade is not None and self.run.upgrade_at_rest(self):
             self._build_scope()
             return AGAIN
-        if state.restart_is_due:
+        if state.restart is not None and state.restart.is_due:
             return self._restart()
         letter = next(core.mailbox.kept(state.topic, None, state.seen), None) if len(core.mailbox) else None
         if state.due and (letter is None or state.due[0][0] < letter.number):
@@ -216,8 +246,8 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         else:
             if transition is None:
                 state.variables["event"] = None
-                self._forget_undo()
-                if not state.restart_is_due:
+                undoing.forget(state)
+                if state.restart is None or not state.restart.is_due:
                     return Verdict.PASS
                 state.interest = None
                 self.wake(None)
@@ -231,16 +261,14 @@ class MachineFrame(Frame[StateMachine, MachineState]):
     def _choose(self, event: Event) -> Transition | None:
         state = self.state
         self.run.budget -= 1
-        state.variables["event"] = event.as_mapping()
         if self._dead_letters:
-            timers, due = [copy(slot) for slot in state.timers], state.due.copy()
-            state.undo = Undo(event, state.state, timers, due, state.handling_timer)
-            state.old_context.update(self.scope.context[0])
+            undoing.remember(self, event)
+        state.variables["event"] = event.as_mapping()
         try:
             chosen = self._first_that_takes(event.event_type)
         except WorkflowError:
             if state.undo is None and state.handling_timer is None:
-                self.run.spoiled_event = event
+                state.spoiled_event = event
             raise
         if chosen is not None and state.handling_timer is None:
             self.since_us = self.run.core.now_us
@@ -256,8 +284,8 @@ class MachineFrame(Frame[StateMachine, MachineState]):
             if transition.condition is None or transition.condition.evaluate(self.inner, {}):
                 chosen = transition
                 break
-        if matched and current.checkpoint is not None:
-            self._count_event()
+        if matched and self.state.restart is not None:
+            restarts.count_event(self)
         return chosen
 
     def _names(self, computed: Value, event_type: str | None) -> bool:
@@ -268,194 +296,65 @@ class MachineFrame(Frame[StateMachine, MachineState]):
                 return False
             raise
 
-    def _event_handled(self) -> None:
-        """The machine is still in the same visit, so a timer whose event that was goes on."""
-        state = self.state
-        index, state.handling_timer = state.handling_timer, None
-        if index is None:
-            return
-        slot, limit = state.timers[index], self.current.timers[index].max_attempts
-        slot.handled += 1
-        if not limit or slot.handled < limit:
-            self._arm(index)
-        elif slot.handled == limit:
-            state.due.insert(0, [-1, index])
-
-    def _stop_listening(self) -> bool:
-        was_listening = self.state.interest is not None
-        self.run.core.mailbox.stop_listening(self.state.interest)
-        self.state.interest = None
-        return was_listening
-
-    # Timers
-
-    def _arm_timers(self) -> None:
-        state = self.state
-        state.timers = [StateTimerState() for _ in self.current.timers]
-        for index in range(len(state.timers)):
-            self._arm(index)
-        policy = self._restart_policy()
-        if policy is not None and state.restart_timer is None and not state.restart_is_due:
-            delay_sec = fields.seconds("checkpoint_policy.timeout_sec", policy.timeout_sec, self.inner)
-            state.restart_timer = self.run.core.set_timer(delay_sec, self._restart_timer_fired)
-
-    def _arm(self, index: int, timeout_sec: float | None = None) -> None:
-        timeout_sec = timeout_sec or _period(self.current.timers[index], self.inner)
-        slot = self.state.timers[index]
-        slot.timeout_sec = timeout_sec
-        slot.timer = self.run.core.set_timer(timeout_sec, partial(self._timer_fired, index))
-
-    def _timer_fired(self, fired: int) -> None:
-        state, core = self.state, self.run.core
-        due_us = getattr(state.timers[fired].timer, "due_us", 0)
-        # Those due together go in the order of their declaration, whichever was armed first.
-        for index, slot in enumerate(state.timers):
-            if slot.timer is not None and slot.timer.due_us == due_us:
-                core.timers.cancel(slot.timer)
-                slot.timer = None
-                state.due.append([core.mailbox.last_number, index])
-        self.rouse()
-
     def _handle_timer(self, index: int) -> Step:
-        state, declared = self.state, self.current.timers[index]
-        slot = state.timers[index]
-        is_final = 0 < declared.max_attempts == slot.handled
-        event_type = ".".join(filter(None, ("sys.timer", declared.name, "final" if is_final else None)))
-        data = {
-            "state_name": state.state,
-            "timer_name": declared.name,
-            "timeout_sec": slot.timeout_sec,
-            "retry_count": slot.handled,
-        }
-        event = self.run.core.new_event(state.topic, event_type, codec.encode(data), codec.EMPTY_MAPPING)
+        state, event = self.state, state_timers.event_of(self, index)
         state.handling_timer = index
         if (transition := self._choose(event)) is not None:
             return self._fire(transition)
-        if is_final:
-            self._forget_undo()
-            message = (
-                f"no transition takes {event_type!r} in state {state.state!r}, whose timer has run out of attempts"
-            )
-            raise WorkflowError(message, "StateTimeoutRetriesExhaustedError")
-        self._event_handled()
+        if state_timers.is_final(self, index):
+            undoing.forget(state)
+            cause = f"no transition takes {event.event_type!r} in state {state.state!r}"
+            raise WorkflowError(f"{cause}, whose timer has run out of attempts", "StateTimeoutRetriesExhaustedError")
+        state_timers.event_handled(self)
         return AGAIN
 
-    def _cancel_timers(self) -> None:
-        state = self.state
-        for slot in state.timers:
-            self.run.core.timers.cancel(slot.timer)
-        state.timers, state.due, state.handling_timer = [], [], None
+    def rouse(self) -> None:
+        """Come to rest again, if at rest."""
+        if self.state.interest is not None:
+            self._stop_listening()
+            self.wake(None)
 
-    def _out_of_time(self) -> None:
-        state = self.state
-        state.deadline = None
-        state.phase = "entering"  # For a retry, since its callback is lost.
-        self._forget_undo()
-        self._stop_listening()
-        self._cancel_timers()
-        self._cancel_restart()
-        message = f"the state machine reached its timeout_sec in state {state.state!r}"
-        self.run.interrupt(self, WorkflowError(message, "StateMachineTimeoutError"))
-
-    def _set_timers_again(self) -> None:
-        for index, slot in enumerate(self.state.timers):
-            self.run.core.timers.set(slot.timer, partial(self._timer_fired, index))
-
-    # on_event_error: dead_letter
+    def _stop_listening(self) -> None:
+        self.run.core.mailbox.stop_listening(self.state.interest)
+        self.state.interest = None
 
     def _build_scope(self) -> None:
         self.inner = self.scope.apart(self.state.variables, self.info)
         self.inner.backups = (*self.inner.backups, self.state.old_context) if self._dead_letters else self.inner.backups
 
-    def _forget_undo(self) -> None:
-        self.state.undo = None
-        self.state.old_context.clear()
+    # The machine's own timeout
 
-    def _take_back(self, undo: Undo, error: WorkflowError) -> Step:
-        state, core, context = self.state, self.run.core, self.scope.context[0]
-        context.clear()
-        context.update(state.old_context)
-        self._forget_undo()
-        self._cancel_timers()
-        state.state, state.phase, state.timers, state.due = undo.state, "resting", undo.timers, undo.due
-        state.handling_timer = undo.handling_timer
-        self._set_timers_again()
-        self.run.machine_failed = False
-        failure = Failure.of(error)
-        place = "" if failure.origin is None else f" in {failure.origin.task} at {failure.origin.position}"
-        core.effects.append(Note("dead_letter", f"{failure.error_type}{place}: {failure.message}", undo.event))
-        core.requests.refuse(undo.event, service_error(500, failure))
-        self._event_handled()
-        return AGAIN
+    def _set_deadline(self, timeout_sec: float | None) -> None:
+        self.run.core.timers.cancel(self.state.deadline)
+        self.state.timeout_sec = timeout_sec
+        self.state.deadline = self.run.core.set_timer(timeout_sec, self._out_of_time)
 
-    # Upgrades
-
-    def rouse(self) -> None:
-        """Come to rest again, if at rest."""
-        if self._stop_listening():
-            self.wake(None)
-
-    def periods_of(self, state: State, scope: Scope) -> dict[str | None, float]:
-        """Of the timers that a state of another version has and this one lacks."""
-        known = {timer.name for timer in self.current.timers}
-        return {timer.name: _period(timer, scope) for timer in state.timers if timer.name not in known}
-
-    def become(
-        self, task: StateMachine, new: State, topic: str, timeout_sec: float | None, periods: dict[str | None, float]
-    ) -> None:
-        state, core = self.state, self.run.core
-        old_names = [timer.name for timer in self.current.timers]
-        slots, due = dict(zip(old_names, state.timers, strict=True)), state.due
-        positions = {timer.name: index for index, timer in enumerate(new.timers)}
-        self._cancel_timers()
-        self._cancel_restart()
-        self.task, state.state = task, new.name
-        state.timers = [slots.get(timer.name) or StateTimerState() for timer in new.timers]
-        state.due = [[after, positions[old_names[index]]] for after, index in due if old_names[index] in positions]
-        self._set_timers_again()
-        for name, period_sec in periods.items():
-            self._arm(positions[name], period_sec)
-        if timeout_sec is None or state.deadline is None:
-            core.timers.cancel(state.deadline)
-            state.deadline = core.set_timer(timeout_sec, self._out_of_time)
-        if topic != state.topic:
-            core.mailbox.remove_reader(state.topic, self)
-            core.mailbox.add_reader(topic, self)
-            state.topic, state.seen = topic, 0
-
-    # checkpoint_policy
-
-    def _restart_policy(self) -> CheckpointPolicy | None:
-        policy = self.current.checkpoint
-        return policy if policy is not None and policy.enforce and self.scope.activation.restart else None
-
-    def _count_event(self) -> None:
-        policy = self._restart_policy()
-        if policy is not None and policy.event_count is not None:
-            self.state.events_counted += 1
-            self.state.restart_is_due |= self.state.events_counted >= policy.event_count
-
-    def _restart_timer_fired(self) -> None:
-        self.state.restart_timer, self.state.restart_is_due = None, True
-        self.rouse()
-
-    def _cancel_restart(self) -> None:
+    def _out_of_time(self) -> None:
         state = self.state
-        self.run.core.timers.cancel(state.restart_timer)
-        state.restart_timer, state.restart_is_due, state.events_counted = None, False, 0
+        state.deadline = None
+        self.rouse()
+        remains = remains_of(self.fiber)
+        del remains[0].frames[: self.fiber.frames.index(self) + 1]  # The error adds these as it passes them.
+        state.cut_short = remains
+        state_timers.detach(self)
+        restarts.detach(self)
+        message = f"the state machine reached its timeout_sec in state {state.state!r}"
+        self.run.interrupt(self, WorkflowError(message, "StateMachineTimeoutError"))
 
-    def _restart(self) -> Step:
-        state, policy, restart_run = self.state, self.current.checkpoint, self.scope.activation.restart
-        assert policy is not None
-        assert restart_run is not None
-        self._cancel_timers()
-        self._cancel_restart()
-        state.variables.clear()
-        state.variables["event"] = None
-        restart_run(policy.keep_context)
-        state.checkpointed_from = state.state
-        state.resumed_from = state.state if policy.auto_resume else None
-        if not policy.auto_resume:
-            return self._enter(self.task.initial_state)
-        self._arm_timers()
-        return AGAIN
+    def become(self, task: StateMachine, name: str, trial: Scope) -> None:
+        """Move to another version, whose context `trial` sees. If that raises, nothing has changed."""
+        state, mailbox, old, new = self.state, self.run.core.mailbox, self.current, task.states[name]
+        topic = fields.text("event_source_topic", task.topic, trial, DEFAULT_TOPIC)
+        timeout_sec = fields.seconds("timeout_sec", task.timeout_sec, trial)
+        inner = trial.apart(keep(state.variables), self.info)
+        periods, restart_sec = state_timers.periods_of_new(old, new, inner), restarts.delay_of(new, inner)
+        self.task, state.state = task, name
+        state_timers.carry_over(self, old, periods)
+        restarts.stop(self)
+        restarts.start(self, restart_sec)
+        if timeout_sec is None or state.deadline is None:
+            self._set_deadline(timeout_sec)
+        if topic != state.topic:
+            mailbox.remove_reader(state.topic, self)
+            mailbox.add_reader(topic, self)
+            state.topic, state.seen = topic, 0

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from callboard.actors.behaviours.interpreter.flow import bind_item, loop_items
 from callboard.actors.behaviours.interpreter.frame import START, WAIT, Fiber, Frame, Signal, Step, Unwinding
-from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, StoredFrame
+from callboard.actors.behaviours.interpreter.remains import joined, remains_of
+from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, Remains, StoredFrame
 from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Join, Loop, Tasks
@@ -64,18 +65,23 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
             if task.raw_is_read and task.join is Join.ALL:
                 state.results[index] = None
         elif isinstance(outcome, WorkflowError):
+            remains = self.run.trail.remains
             if task.join is Join.ALL:
-                self.run.add_siblings_to_remains(self.running.values())
+                if remains.fibers is not None:
+                    remains.fibers = joined([remains.fibers, *map(remains_of, self.running.values())])
                 self._decide(outcome)
                 return
             state.last_failure = Failure.of(outcome)
+            if remains.fibers is not None:
+                state.failed.append(remains.fibers)
         elif task.join is Join.ANY:
             self._decide(outcome)
             return
         elif task.raw_is_read:
             state.results[index] = outcome
         if not self.running and state.started == self.total:
-            self._decide(self._results() if state.last_failure is None else state.last_failure.error())
+            last = state.last_failure
+            self._decide(self._results() if last is None else self._all_failed(last, outcome))
 
     def remains(self) -> StoredFrame:
         # If a failure decided it, a retry takes that back. A result that only waits for its turn stands.
@@ -93,10 +99,19 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         results = self.state.results
         return None if self.task.join is Join.ANY else [results[index] for index in sorted(results)]
 
+    def _all_failed(self, last: Failure, last_outcome: Any) -> WorkflowError:
+        """A retry runs the race again, each child from where it failed."""
+        trail, failed, self.state.failed = self.run.trail, self.state.failed, []
+        remains = trail.remains if isinstance(last_outcome, WorkflowError) else Remains(None)
+        remains.fibers = joined(failed) if failed else None
+        return trail.follow(last.error(), remains)
+
     def _decide(self, outcome: Any) -> None:
         self.run.cancel(self.running.values())
         self.running.clear()
-        self.state.is_decided = True
+        self.state.is_decided, self.state.failed = True, []
+        if isinstance(outcome, Exception):
+            self.run.withdraw(self.fiber)  # It goes on unwinding before anything else has a turn.
         self.run.wake_first(self.fiber, outcome)
 
 
@@ -115,11 +130,12 @@ class BranchFrame(Frame[Tasks | Loop, BranchState]):
 
     def resume(self, value: Any) -> Step:
         self.scope.context[0].update(self.state.held)
+        self.state.held.clear()  # Its remains must not share these values with the context.
         self.fiber.frames.clear()
         self.parent.branch_ended(self.state.index, value)
         return WAIT
 
     def recover(self, unwinding: Unwinding) -> Step:
         if isinstance(unwinding, WorkflowError):
-            self.run.add_to_remains(self, unwinding)
+            self.run.trail.add(self, unwinding)
         return self.resume(unwinding)

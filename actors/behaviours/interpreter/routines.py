@@ -68,7 +68,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             self._restart(False, is_first=True)
         except WorkflowError as error:
-            return self.recover(self.run.unwinding_again(error, None))
+            return self.recover(self.run.trail.dead_end(error))
         return self.routine.main
 
     def resume(self, value: Any) -> Step:
@@ -87,7 +87,7 @@ class MainFrame(Frame[Task, MainState]):
 
     def recover(self, unwinding: Unwinding) -> Step:
         if isinstance(unwinding, WorkflowError):
-            self.run.add_to_remains(self, unwinding)
+            self.run.trail.add(self, unwinding)
             self.run.stop(Outcome("failed", failure=Failure.of(unwinding)))
             return WAIT
         if unwinding.kind == "terminate":
@@ -95,7 +95,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             self._restart(unwinding.argument)
         except WorkflowError as error:
-            return self.recover(self.run.unwinding_again(error, None))
+            return self.recover(self.run.trail.dead_end(error))
         self.state.is_restarting = True
         return AGAIN
 
@@ -103,7 +103,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             output = codec.checked_payload(_output(self.routine, self.scope, terminated))
         except WorkflowError as error:
-            return self.recover(self.run.unwinding_again(error, None))
+            return self.recover(self.run.trail.dead_end(error))
         self.run.stop(Outcome("completed", output))
         return WAIT
 
@@ -166,12 +166,15 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
         self.inner = Scope.of(activation, state.context)
 
     def resume(self, value: Any) -> Step:
-        try:
-            return _output(self.routine, self.inner)
-        except WorkflowError as error:
-            raise self.run.unwinding_again(error, None) from None
+        return self._complete(None)
 
     def recover(self, unwinding: Unwinding) -> Step:
         if isinstance(unwinding, Signal) and unwinding.kind == "terminate":
-            return _output(self.routine, self.inner, unwinding)
+            return self._complete(unwinding)
         raise unwinding
+
+    def _complete(self, terminated: Signal | None) -> Step:
+        try:
+            return _output(self.routine, self.inner, terminated)
+        except WorkflowError as error:
+            raise self.run.trail.dead_end(error) from None

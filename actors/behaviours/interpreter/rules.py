@@ -5,18 +5,19 @@ small piece of it, and `RulesState` says where to go on.
 """
 
 import sys
+from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, ValidationError, convert
 
 from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.interpreter.events import until
 from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Signal, Step, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import Proof, RulesState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Observer
 from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
@@ -106,7 +107,6 @@ class RulesFrame(Frame[Rules, RulesState]):
             what = f"rule {self.task.rules[state.firing].id!r}"
         self.run.core.warn(f"{what} failed with {unwinding.error_type}: {unwinding.error_message}")
         state.firing = state.resolving = None
-        self.run.machine_failed = False
         return AGAIN
 
     def release(self) -> None:
@@ -120,7 +120,10 @@ class RulesFrame(Frame[Rules, RulesState]):
         self.state.cycles = 0
 
     def waits_for(self) -> str:
-        return f"the event {_FACTS_EVENT!r} on topic {self.state.topic!r}{until(self.state.deadline)}"
+        return f"the event {_FACTS_EVENT!r} on topic {self.state.topic!r}"
+
+    def timers(self) -> Iterable[Timer | None]:
+        return (self.state.deadline,)
 
     # The two searches. Each gives None when it has nothing left to do.
 

@@ -55,6 +55,8 @@ class ParallelState(Stored, tag="parallel"):
     items: Any = None
     last_failure: Failure | None = None
     is_decided: bool = False
+    failed: "list[list[StoredFiber]]" = []
+    """In a race, the remains of the children that have failed."""
 
 
 class BranchState(Stored, tag="branch"):
@@ -68,10 +70,21 @@ class ChoiceState(Stored, tag="choice"):
     pass
 
 
+class Remains(Stored):
+    """What an error has unwound so far. `remains.py` explains."""
+
+    fibers: "list[StoredFiber] | None"
+    """None if a retry could only fail in the same way."""
+    from_machine: bool = False
+    spoiled_event: Event | None = None
+    """The event that the machine was choosing a transition for, which a retry does not come back to."""
+
+
 class HandlerState(Stored, tag="handler"):
     failure: Failure
     variables: dict[str, Any]
-    remains: "list[StoredFiber] | None" = None
+    remains: Remains | None = None
+    """Only if the error goes on afterwards."""
 
 
 class CallState(Stored, tag="call"):
@@ -100,14 +113,25 @@ class StateTimerState(Stored):
     handled: int = 0
 
 
+class RestartState(Stored):
+    """How near a machine is to the restart that its `checkpoint_policy` asks for."""
+
+    events_counted: int = 0
+    timer: Timer | None = None
+    is_due: bool = False
+
+
 class Undo(Stored):
     """A machine as it was before the event that it is handling."""
 
     event: Event
     state: str
+    since_us: int
+    variables: dict[str, Any]
     timers: list[StateTimerState]
     due: list[list[int]]
     handling_timer: int | None
+    restart: RestartState | None
 
 
 class MachineState(Stored, tag="machine"):
@@ -124,14 +148,17 @@ class MachineState(Stored, tag="machine"):
     due: list[list[int]] = []
     """For each timer that has fired: the number of the last letter before it, and its position in `timers`."""
     handling_timer: int | None = None
-    events_counted: int = 0
-    restart_timer: Timer | None = None
-    restart_is_due: bool = False
+    restart: RestartState | None = None
     checkpointed_from: str | None = None
     resumed_from: str | None = None
     undo: Undo | None = None
     old_context: dict[Name, Any] = {}
     """Goes with `undo`."""
+    spoiled_event: Event | None = None
+    timeout_sec: float | int | None = None
+    """What `deadline` was set from. Without a deadline, the machine has timed out."""
+    cut_short: "list[StoredFiber] | None" = None
+    """The remains of what its timeout interrupted, until that error has its turn."""
 
 
 class Proof(Stored):
@@ -209,8 +236,7 @@ class StoredInterpreter(Stored, tag="interpreter"):
     fibers: list[StoredFiber]
     """Parents before their children."""
     ready: list[int]
-    machine_failed: bool
-    spoiled_event: Event | None
     remains: list[StoredFiber] | None
-    """Only of a run that has failed."""
+    """Only of a run that has ended, and can be retried."""
     upgrade: Upgrade | None
+    upgrade_refusal: str | None

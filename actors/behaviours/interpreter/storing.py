@@ -1,12 +1,5 @@
-"""Fibers to plain data and back: for a snapshot, and for the remains of a failure.
+"""Fibers to plain data and back: for a snapshot, and for a retry."""
 
-As an error unwinds, each frame that it passes is added to its *remains*, and so is each parallel child that it
-cancels. If the error ends the run, the remains are the whole run as it stood, each part at the moment when it was
-left. A retry brings them back to life, and so repeats nothing that had finished.
-"""
-
-from collections import deque
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from callboard.actors.behaviours.interpreter.flow import HandlerFrame
@@ -18,57 +11,48 @@ from callboard.actors.behaviours.interpreter.stored import (
     BranchState,
     HandlerState,
     MainState,
+    Remains,
     StoredFiber,
     StoredFrame,
+    StoredInterpreter,
 )
-from callboard.actors.behaviours.messages import Failure
-from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Task
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter
 
 
-def fibers_under(root: Fiber) -> Iterator[tuple[int | None, Fiber]]:
-    """Each with its parent's position in this order, which has parents first."""
-    pending: deque[tuple[int | None, Fiber]] = deque([(None, root)] if root.frames else [])
-    position = 0
-    while pending:
-        parent, fiber = pending.popleft()
-        yield parent, fiber
-        pending.extend((position, branch) for branch in fiber.frames[-1].branches())
-        position += 1
+def snapshot(run: "Interpreter") -> StoredInterpreter:
+    positions: dict[Fiber, int] = {}
+    fibers: list[StoredFiber] = []
+    for parent, fiber in run.main.family():
+        positions[fiber] = len(fibers)
+        frames = [StoredFrame(frame.task.place, frame.since_us, frame.state) for frame in fiber.frames]
+        fibers.append(fiber.stored(parent, frames))
+    ready = [positions[fiber] for fiber in run.ready if fiber.is_ready]
+    remains = run.trail.remains.fibers if run.can_retry else None
+    return StoredInterpreter(fibers, ready, remains, run.upgrade, run.upgrade_refusal)
 
 
-def store_fiber(parent: int | None, fiber: Fiber) -> StoredFiber:
-    stored = StoredFiber(parent, [StoredFrame(frame.task.place, frame.since_us, frame.state) for frame in fiber.frames])
-    stored.letter = fiber.letter
-    if isinstance(fiber.pending, WorkflowError):
-        stored.failure = Failure.of(fiber.pending)
-    elif isinstance(fiber.pending, Task):
-        stored.begin = fiber.pending.place
-    else:
-        stored.value = fiber.pending
-    return stored
+def restore(run: "Interpreter", old: StoredInterpreter) -> None:
+    run.upgrade, run.upgrade_refusal = old.upgrade, old.upgrade_refusal
+    if old.remains is not None:
+        run.trail.remains = Remains(old.remains)
+    fibers = _rebuild(run, old.fibers)
+    run.ready.extend(fibers[position] for position in old.ready)
 
 
-def remains_of_branch(branch: Fiber) -> list[StoredFiber]:
-    """Of a parallel child that is about to be cancelled."""
-    remains = []
-    for parent, fiber in fibers_under(branch):
-        stored = store_fiber(parent, fiber)
-        stored.frames = [frame.remains() for frame in fiber.frames]
-        stored.goes_on = fiber.is_ready
-        top = fiber.frames[-1]
-        if top.begins_again(has_failed=stored.failure is not None):
-            stored.frames.pop()
-            stored.begin, stored.value, stored.letter = top.task.place, None, None
-        stored.failure = None
-        remains.append(stored)
-    return remains
+def revive(run: "Interpreter", remains: list[StoredFiber]) -> None:
+    fibers, mailbox = _rebuild(run, remains), run.core.mailbox
+    run.ready.extend(fiber for fiber in fibers if fiber.is_ready)
+    for fiber in fibers:
+        if fiber.letter is not None and mailbox.holds(fiber.letter):
+            mailbox.take(fiber.letter)  # It was given back when the fiber was cancelled.
+        for frame in fiber.frames:
+            frame.revive()
 
 
-def rebuild(run: "Interpreter", old: list[StoredFiber], *, is_retry: bool) -> list[Fiber]:
+def _rebuild(run: "Interpreter", old: list[StoredFiber]) -> list[Fiber]:
     fibers = [run.main, *(Fiber() for _ in old[1:])][: len(old)]
     for fiber, was in zip(fibers, old, strict=True):
         fiber.is_ready = was.goes_on or was.begin is not None
@@ -82,8 +66,6 @@ def rebuild(run: "Interpreter", old: list[StoredFiber], *, is_retry: bool) -> li
         if was.begin is not None:
             assert below is not None
             fiber.pending = _task_at(below, was.begin)
-        if fiber.is_ready and is_retry:
-            run.ready.append(fiber)
     return fibers
 
 
