@@ -128,16 +128,20 @@ class Store:
         """Delete the objects that nothing points to, and say how many there were.
 
         An object is written before its pointer, so the age must be well above the longest time for which another
-        store may be retrying an append, plus the difference between the clocks.
+        store may be retrying an append, plus the difference between the clocks. The pointers that it comes across are
+        remembered, so that what an earlier process wrote goes with them too.
         """
         newest_ms = (time.time() - older_than_sec) * 1000
         suspects: dict[tuple[Shelf | None, str, int | None], set[str]] = {}
+        young: set[str] = set()
         for name in await self._persist(self._broker.list_objects):
-            if (origin := Origin.of(name)) and origin.made_at_ms <= newest_ms:
+            if origin := Origin.of(name):
                 suspects.setdefault((origin.shelf, origin.key, origin.after), set()).add(name)
+                if origin.made_at_ms > newest_ms:
+                    young.add(name)
         deleted = 0
         for (shelf, key, after), names in suspects.items():
-            for name in sorted(await self._orphans_among(names, shelf, key, after) if shelf else names):
+            for name in sorted((await self._orphans_among(names, shelf, key, after) if shelf else names) - young):
                 await self._persist(self._broker.delete_object, name)
                 deleted += 1
         return deleted
@@ -291,6 +295,7 @@ class Store:
                 return set()  # It might point to any of them.
             if isinstance(content, Pointer):
                 orphans.discard(content.name)
+                self._remember(shelf, key, item.sequence, content)
             if after is not None:
                 break  # A conditional append can land nowhere but here.
             cursor = item.sequence

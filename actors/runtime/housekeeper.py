@@ -54,7 +54,7 @@ class Housekeeper:
             self._is_urgent = True
             return checkpointer.buckets.fetch(now_us, partition.residents.slots)
         if index.should_compact(is_idle=time.monotonic() - self._active_at > self._pace.interval_sec):
-            return index.compact(now_us)
+            return self._compact(now_us)
         if index.next_expiry_us is not None and index.next_expiry_us <= now_us:
             return self._expire(now_us)
         return None
@@ -69,6 +69,12 @@ class Housekeeper:
         await self.checkpointer.write(checkpoint)
         self._partition.flushed(flushes)
         await self._after_checkpoint(checkpoint)
+
+    async def _compact(self, now_us: int) -> None:
+        """The buckets gain a timer no more often than the index gains a row, so they are due together."""
+        ended = await self._index.compact(now_us)
+        if await self.checkpointer.buckets.weed(ended):
+            self._is_urgent = True
 
     async def _expire(self, now_us: int) -> None:
         for row in await self._index.next_expired(now_us):

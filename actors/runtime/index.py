@@ -74,16 +74,20 @@ class Index:
             return True
         return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
 
-    async def compact(self, now_us: int) -> None:
+    async def compact(self, now_us: int) -> dict[str, int]:
+        """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
         rows: dict[str, Row] = {}
+        ended: dict[str, int] = {}
         last = 0
         async for sequence, page in _pages(self._store, self._live):
             _merge(rows, page.rows)
+            ended.update((row.id, sequence) for row in page.rows if row.has_ended and rows[row.id] is row)
             last = sequence
         live = [row for row in rows.values() if not row.has_ended]
         await self._append(self._live, live, now_us)
         await self._store.trim(Shelf.LEDGER, self._live, last + 1)
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = len(live), 0, 0
+        return {run_id: sequence for run_id, sequence in ended.items() if rows[run_id].has_ended}
 
     async def next_expired(self, now_us: int) -> list[Row]:
         """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""

@@ -169,5 +169,5 @@ async def running_node(store: Store, activities: Activities, clock: Clock, setti
 async def _sweep_now_and_then(store: Store) -> None:
     """A crash between writing a large value and the record that points to it leaves the value behind."""
     while True:
-        await asyncio.sleep(_SWEEP_INTERVAL_SEC)
         await store.sweep(_ORPHAN_AGE_SEC)
+        await asyncio.sleep(_SWEEP_INTERVAL_SEC)

@@ -2,8 +2,11 @@
 
 A bucket is about a sixteenth as wide as it is far away. When its time nears, its timers come back to the partition,
 and those that are still distant go to narrower buckets. So there are never more than a few hundred.
+
+A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead.
 """
 
+from collections import Counter
 from itertools import islice
 
 from callboard.actors.runtime.fold import Fold
@@ -66,8 +69,36 @@ class TimerBuckets:
                     fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
             buckets[start_us] = self._read[start_us] = item.sequence
 
+    async def weed(self, ended: dict[str, int]) -> bool:
+        """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.
+
+        True if there is now something to trim.
+        """
+        buckets = self._fold.state.buckets
+        earliest: dict[str, tuple[int, int]] = {}
+        last_pages: dict[int, int] = {}
+        filed: Counter[int] = Counter()
+        async for key, item in self._store.scan(Shelf.LEDGER, f"timers.{self._partition}"):
+            start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
+            last_pages[start_us] = item.sequence
+            filed[start_us] += len(timers)
+            if item.sequence > buckets.get(start_us, item.sequence):  # Or else a crash has left the page behind.
+                for run_id, due_us in timers.items():
+                    if item.sequence > ended.get(run_id, 0):
+                        earliest[run_id] = min((due_us, start_us), earliest.get(run_id, (due_us, start_us)))
+        kept: dict[int, dict[str, int]] = {start_us: {} for start_us in last_pages}
+        for run_id, (due_us, start_us) in earliest.items():
+            kept[start_us][run_id] = due_us
+        for start_us, timers in kept.items():
+            if len(timers) < filed[start_us]:
+                await self.file(start_us, timers)
+                buckets[start_us] = self._read[start_us] = last_pages[start_us]
+                if not timers:
+                    del buckets[start_us]
+        return bool(self._read)
+
     async def trim(self) -> None:
-        """Once the state that holds the fetched timers is saved."""
+        """Once the state that no longer needs those pages is saved, which a deposed owner cannot do."""
         while self._read:
             start_us, sequence = self._read.popitem()
             await self._store.trim(Shelf.LEDGER, self._key(start_us), sequence + 1)
