@@ -92,4 +92,4 @@ def print_lines(headings: list[str], rows: list[list[str]]) -> None:
     widths = {index: max(cell_len(row[index]) for row in (headings, *rows)) for index in shown}
     for row in (headings, *rows):
         line = "  ".join(set_cell_size(row[index], width) for index, width in widths.items()).rstrip()
-        click.secho(line, bold=row is headings or None)
+        click.echo(click.style(line, bold=True) if row is headings else line)

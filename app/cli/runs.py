@@ -156,9 +156,11 @@ def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
     parts = [cell(item.name), f"(line {item.line})" if item.line else "", cell(item.detail)]
     parts.append("" if value is None else _shortened(cell(as_json(value))))
     at = f"{item.at.astimezone():%F %T.%f}"[:-3]
-    kind = click.style(item.kind.replace("_", " ").ljust(_KIND_WIDTH), fg=_COLOURS.get(item.kind))
+    kind = item.kind.replace("_", " ").ljust(_KIND_WIDTH)
+    if item.kind in _COLOURS:
+        kind = click.style(kind, fg=_COLOURS[item.kind])
     words = " ".join(filter(None, parts)).replace("\n", " ")
-    return f"{at if begins_step else ' ' * len(at)}  {kind} {words}"
+    return f"{at if begins_step else ' ' * len(at)}  {kind} {words}".rstrip()
 
 
 @click.command()
