@@ -8,21 +8,23 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import MethodType, ModuleType
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.activities.retry import Retry, retry_policy
-from callboard.activities.signatures import Signature, check_shape, place_of
+from callboard.activities.signatures import Signature, annotation_of, binder_of, check_shape, place_of
 from callboard.spec.activities import ActivityContext, ActivityType, Terms
-from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.code import CALL_PLAN, CallPlan, in_workflow_code
+from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 
-__all__ = ["ActivityInfo", "Retry", "activities_in", "activity", "declaration"]
+__all__ = ["ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
 _MARK = "__callboard_activity__"
 
 
@@ -48,6 +50,15 @@ class ActivityInfo(Protocol):
 _attempt: ContextVar[ActivityInfo] = ContextVar("callboard_attempt")
 
 
+class Activity(Protocol[_P, _T_co]):
+    """Outside a workflow, a plain function."""
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _T_co: ...
+
+    def options(self, *, retry: Retry | None = None, timeout: float | timedelta | None = None) -> "Activity[_P, _T_co]":
+        """A copy for `ctx.call` and `ctx.queue`, with those of its options changed that are given."""
+
+
 class _Mark(Struct, frozen=True):
     name: str
     terms: Terms
@@ -65,12 +76,12 @@ class _Decorator:
     """
 
     @overload
-    def __call__(self, function: Callable[_P, _T], /) -> Callable[_P, _T]: ...
+    def __call__(self, function: Callable[_P, _T], /) -> Activity[_P, _T]: ...
 
     @overload
     def __call__(
         self, /, *, name: str | None = None, retry: Retry | None = None, timeout: float | timedelta | None = None
-    ) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]: ...
+    ) -> Callable[[Callable[_P, _T]], Activity[_P, _T]]: ...
 
     def __call__(
         self,
@@ -85,6 +96,27 @@ class _Decorator:
             raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
         mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)))
         return mark if function is None else mark(function)
+
+    @overload
+    def named(self, name: str, returns: type[_T]) -> Activity[..., _T]: ...
+
+    @overload
+    def named(self, name: str, returns: Any = ...) -> Activity[..., Any]: ...
+
+    def named(self, name: str, returns: Any = Any) -> Any:
+        """An activity that is defined elsewhere. It takes keyword arguments only, and gets one attempt by default."""
+
+        def elsewhere(**_: Any) -> NoReturn:
+            raise TypeError(f"{name} is defined elsewhere; call it from a workflow, with ctx.call")
+
+        def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+            if args:
+                raise TypeError(f"{name} takes keyword arguments only")
+            return kwargs
+
+        return _callable_from_workflows(
+            _wrapper_of(elsewhere), lambda: CallPlan(name, bind, returns, {"max_attempts": 1})
+        )
 
     def info(self) -> ActivityInfo:
         """The attempt that is running now."""
@@ -129,6 +161,10 @@ def activities_in(module: ModuleType) -> dict[str, ActivityType]:
     return {name: declaration(function) for name, function in found.items()}
 
 
+def is_activity(value: object) -> bool:
+    return _mark_of(value) is not None
+
+
 def _mark_of(value: object) -> _Mark | None:
     # Statically, since a module may hold proxies and mocks that answer to any attribute.
     mark: _Mark | None = inspect.getattr_static(value.__func__ if type(value) is MethodType else value, _MARK, None)
@@ -143,7 +179,28 @@ def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms) -> 
     name = name or function.__name__
     marked = _wrapper_of(function)
     setattr(marked, _MARK, _Mark(name, terms, original.__globals__.get("__spec__"), _overwritten(original, name)))
-    return marked
+
+    def plan() -> CallPlan:
+        returns = annotation_of(function, inspect.signature(function).return_annotation, "the result")
+        return CallPlan(name, binder_of(function), returns, {})
+
+    return _callable_from_workflows(marked, plan)
+
+
+def _callable_from_workflows(wrapper: Callable[..., Any], plan: Callable[[], CallPlan]) -> Callable[..., Any]:
+    """The plan is made on first use, so annotations may name classes that are defined further down."""
+    plan = cache(plan)
+
+    def options(*, retry: Retry | None = None, timeout: float | timedelta | None = None) -> Callable[..., Any]:
+        stated = structs.asdict(retry_policy(retry, timeout))
+        timeout_sec = stated.pop("timeout_sec")
+        changes = ({} if retry is None else stated) | ({} if timeout is None else {"timeout_sec": timeout_sec})
+        copy = _wrapper_of(wrapper)
+        copy.__dict__.pop(_MARK, None)  # It is no second definition.
+        return _callable_from_workflows(copy, lambda: structs.replace(plan(), policy=plan().policy | changes))
+
+    wrapper.__dict__.update({CALL_PLAN: plan, "options": options})
+    return wrapper
 
 
 def _overwritten(original: Callable[..., Any], name: str) -> Callable[..., Any] | None:
@@ -160,12 +217,22 @@ def _wrapper_of(function: Callable[..., Any]) -> Callable[..., Any]:
     """The mark goes on a wrapper, so that one function can be offered under several names."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        _check_not_in_workflow(function)
         return function(*args, **kwargs)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
+        _check_not_in_workflow(function)
         return await function(*args, **kwargs)
 
     return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _check_not_in_workflow(function: Callable[..., Any]) -> None:
+    if in_workflow_code():
+        name = function.__name__
+        raise NotDurableError(
+            f"called directly, {name} would run again at each replay; write await ctx.call({name}, ...)"
+        )
 
 
 async def _execute(

@@ -1,25 +1,19 @@
-"""How values cross into and out of a user's function: as JSON, converted by its annotations."""
+"""An activity function's parameters, as the fields of its input."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from datetime import date, datetime, time, timedelta
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import msgspec.inspect
 
 from callboard.activities.declaring import missing_field, unknown_field
+from callboard.spec.crossing import inward, outward, resolved
 from callboard.spec.errors import PermanentError, Refused
-from callboard.spec.json_form import json_form
-
-# Left for `json_form`, so that they look the same as in every other result.
-_TIME_TYPES = (datetime, date, time, timedelta)
 
 
 class _Parameter(msgspec.Struct, frozen=True):
     annotation: Any = Any
-    strict: bool = True
     null_means_default: bool = False
 
 
@@ -42,7 +36,7 @@ class Signature:
         self.required = frozenset(required)
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        plain: dict[str, Any] = json_form(given)
+        plain = {str(field): value for field, value in given.items()}
         arguments = {}
         for field, value in plain.items():
             parameter = self._named.get(field, self._others)
@@ -51,7 +45,7 @@ class Signature:
             if value is None and parameter.null_means_default:
                 continue
             try:
-                arguments[field] = msgspec.convert(value, parameter.annotation, strict=parameter.strict, str_keys=True)
+                arguments[field] = inward(value, parameter.annotation)
             except msgspec.ValidationError as error:
                 raise self._misfit(f"the field {field!r} does not fit: {error}") from None
         if problem := missing_field(arguments, self.required):
@@ -60,11 +54,9 @@ class Signature:
 
     def result(self, returned: Any) -> Any:
         try:
-            return json_form(msgspec.to_builtins(returned, builtin_types=_TIME_TYPES, enc_hook=_base_value))
-        except (TypeError, ValueError) as error:
-            raise self._misfit(f"the result is not JSON: {error}") from None
-        except RecursionError:
-            raise self._misfit("the result contains itself or is nested too deeply") from None
+            return outward(returned)
+        except ValueError as error:
+            raise self._misfit(f"the result {error}") from None
 
     def _misfit(self, problem: str | None) -> PermanentError:
         return PermanentError(f"{self._name}: {problem}", "ValidationError")
@@ -87,40 +79,40 @@ def check_shape(function: Callable[..., Any]) -> None:
             raise Refused(f"{subject} takes *{parameter.name}, but input has names; take a list instead")
 
 
-def _describe(function: Callable[..., Any], parameter: inspect.Parameter) -> _Parameter:
-    written = Any if parameter.annotation is parameter.empty else parameter.annotation
+def annotation_of(function: Callable[..., Any], written: Any, what: str) -> Any:
     try:
-        # One at a time: the error can name the parameter, and the return annotation need not be importable.
-        holder = SimpleNamespace(__annotations__={"it": written})
-        annotation = get_type_hints(holder, inspect.unwrap(function).__globals__, include_extras=True)["it"]
-        shape = msgspec.inspect.type_info(annotation)
+        return Any if written is inspect.Parameter.empty else resolved(written, function)
     except Exception as error:  # An annotation is the user's code.
         raise Refused(
-            f"{place_of(function)}: the annotation of {parameter.name!r} in the activity {function.__name__!r} "
+            f"{place_of(function)}: the annotation of {what} in the activity {function.__name__!r} "
             f"cannot be used: {error}"
         ) from None
+
+
+def _describe(function: Callable[..., Any], parameter: inspect.Parameter) -> _Parameter:
+    # One at a time: the error can name the parameter, and the return annotation need not be importable.
+    annotation = annotation_of(function, parameter.annotation, repr(parameter.name))
+    shape = msgspec.inspect.type_info(annotation)
     asks_for_none = isinstance(shape, msgspec.inspect.UnionType) and shape.includes_none
-    # A timedelta crosses as a number of seconds, which msgspec reads only when it is not strict.
-    strict = not any(isinstance(part, msgspec.inspect.TimeDeltaType) for part in _parts(shape, set()))
-    return _Parameter(annotation, strict, parameter.default is not parameter.empty and not asks_for_none)
+    return _Parameter(annotation, parameter.default is not parameter.empty and not asks_for_none)
 
 
-def _parts(shape: object, seen: set[int]) -> Iterator[object]:
-    """Everything in one of msgspec's descriptions of a type, which may refer to itself."""
-    if id(shape) in seen:
-        return
-    seen.add(id(shape))
-    yield shape
-    if isinstance(shape, msgspec.inspect.Type | msgspec.inspect.Field):
-        shape = msgspec.structs.astuple(shape)
-    if isinstance(shape, tuple):
-        for part in shape:
-            yield from _parts(part, seen)
+def binder_of(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
+    """Turns a call's arguments into one mapping by parameter name, in the order of the parameters."""
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
+    names = tuple(signature.parameters)
+    is_plain = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+    rest = next((parameter.name for parameter in parameters if parameter.kind is parameter.VAR_KEYWORD), None)
 
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if is_plain and not kwargs and len(args) == len(names):
+            return dict(zip(names, args, strict=True))
+        try:
+            bound = dict(signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}: {error}") from None
+        others: dict[str, Any] = bound.pop(rest, {}) if rest else {}
+        return bound | others
 
-def _base_value(value: Any) -> Any:
-    """msgspec leaves subclasses, such as numpy's floats, to this hook."""
-    for base in (str, int, float):
-        if isinstance(value, base):
-            return str.__str__(value) if base is str else base(value)
-    raise TypeError(f"it holds a value of type {type(value).__name__!r}")
+    return bind

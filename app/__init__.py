@@ -4,8 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from callboard.activities.functions import Activity as Activity
     from callboard.activities.functions import activity as activity
     from callboard.activities.retry import Retry as Retry
+    from callboard.actors.behaviours.code.context import Context as Context
+    from callboard.actors.behaviours.code.futures import Child as Child
+    from callboard.actors.behaviours.code.futures import Event as Event
+    from callboard.actors.behaviours.code.futures import Future as Future
     from callboard.actors.runtime.status import RunStatus as RunStatus
     from callboard.actors.runtime.status import RunSummary as RunSummary
     from callboard.client import Board as Board
@@ -15,12 +20,21 @@ if TYPE_CHECKING:
     from callboard.hosting import connect as connect
     from callboard.hosting import memory as memory
     from callboard.hosting import serve as serve
+    from callboard.spec.code import Workflow as Workflow
+    from callboard.spec.code import workflow as workflow
+    from callboard.spec.errors import ActivityError as ActivityError
     from callboard.spec.errors import AlreadyStarted as AlreadyStarted
     from callboard.spec.errors import CallboardError as CallboardError
+    from callboard.spec.errors import Cancelled as Cancelled
+    from callboard.spec.errors import ChildError as ChildError
+    from callboard.spec.errors import EventDeliveryError as EventDeliveryError
     from callboard.spec.errors import InvalidDocument as InvalidDocument
     from callboard.spec.errors import NoSuchRun as NoSuchRun
+    from callboard.spec.errors import NotDurableError as NotDurableError
     from callboard.spec.errors import PermanentError as PermanentError
     from callboard.spec.errors import Refused as Refused
+    from callboard.spec.errors import ReplyError as ReplyError
+    from callboard.spec.errors import RequestTimeoutError as RequestTimeoutError
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
     from callboard.trigger_lag import TriggerStatus as TriggerStatus
@@ -28,15 +42,27 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that a file of activities does not load the engine, nor `validate` the NATS client.
 _HOMES = {
+    "Activity": "activities.functions",
+    "ActivityError": "spec.errors",
     "AlreadyStarted": "spec.errors",
     "Board": "client",
     "CallboardError": "spec.errors",
+    "Cancelled": "spec.errors",
+    "Child": "actors.behaviours.code.futures",
+    "ChildError": "spec.errors",
+    "Context": "actors.behaviours.code.context",
     "DeadLetter": "dead_letters",
+    "Event": "actors.behaviours.code.futures",
+    "EventDeliveryError": "spec.errors",
+    "Future": "actors.behaviours.code.futures",
     "HistoryItem": "history",
     "InvalidDocument": "spec.errors",
     "NoSuchRun": "spec.errors",
+    "NotDurableError": "spec.errors",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
+    "ReplyError": "spec.errors",
+    "RequestTimeoutError": "spec.errors",
     "Retry": "activities.retry",
     "Run": "handle",
     "RunStatus": "actors.runtime.status",
@@ -44,11 +70,13 @@ _HOMES = {
     "TriggerStatus": "trigger_lag",
     "Unavailable": "spec.errors",
     "UpgradeReport": "upgrades",
+    "Workflow": "spec.code",
     "WorkflowError": "spec.errors",
     "activity": "activities.functions",
     "connect": "hosting",
     "memory": "hosting",
     "serve": "hosting",
+    "workflow": "spec.code",
 }
 
 if not TYPE_CHECKING:

@@ -10,6 +10,7 @@ from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import Answer, CatchUp, Flush
 from callboard.spec import codec
 from callboard.spec.codec import Payload
+from callboard.spec.crossing import outward
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 
@@ -21,6 +22,8 @@ def payload_of(what: str, value: Any) -> Payload:
     try:
         return codec.to_payload(value)
     except WorkflowError as error:
+        with suppress(ValueError, WorkflowError):  # Structs, dataclasses and the like cross as JSON.
+            return codec.to_payload(outward(value))
         raise Refused(f"{what}: {error}") from None
 
 
@@ -42,7 +45,7 @@ def value_of(answer: Answer) -> Payload:
         return answer.value
     if answer.refused and failure.error_type != "EventDeliveryError":
         raise _REFUSALS.get(failure.error_type, Refused)(failure.message)
-    error = failure.error()
+    error = failure.error().typed()
     if failure.code:
         error.error_detail = {"code": failure.code}
     raise error

@@ -7,15 +7,17 @@ import asyncio
 import builtins
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, get_args
 
+from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, Start
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.index import read_index
-from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library, Publication
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE, NOT_LOADED, Library, Publication
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import ROUTER, Answer, Route, Watch
 from callboard.actors.runtime.records import Row, RunState
@@ -26,17 +28,22 @@ from callboard.calls import checked_id, flush, payload_of, value_of
 from callboard.dead_letters import DeadLetters
 from callboard.handle import Run, new_event
 from callboard.offered import offer, offered
-from callboard.sources import PathLike, Sources
+from callboard.sources import Source, Sources
 from callboard.spec import codec
 from callboard.spec.activities import ActivityType
+from callboard.spec.code import WorkflowRef
 from callboard.spec.codec import EMPTY_MAPPING, Payload
-from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.errors import CallboardError, Refused, WorkflowError
 from callboard.spec.refs import Ref, parse_ref
 from callboard.trigger_lag import TriggerStatus, trigger_statuses
 from callboard.upgrades import UpgradeReport, move_runs
 
+Named = str | Ref | WorkflowRef[Any]
+
 
 def _ref(workflow: object, namespace: str) -> Ref:
+    if isinstance(workflow, WorkflowRef):
+        workflow = workflow.name
     try:
         ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)
     except WorkflowError as error:
@@ -64,7 +71,7 @@ class Board:
         """Those of the node in this process, if there is one."""
         self._follows_catalog = activities is not None
 
-    async def deploy(self, *paths: PathLike, namespace: str | None = None) -> builtins.list[Publication]:
+    async def deploy(self, *paths: Source, namespace: str | None = None) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
         return await self.publish(Sources.of(paths, namespace or self.namespace))
 
@@ -77,9 +84,21 @@ class Board:
         if self._activities is not None and sources.activities != self._activities and not dry_run:
             self._activities.update(sources.activities)
             await offer(self._store, self._activities)
+        if self._activities is not None and not dry_run:
+            self.library.functions.update(sources.workflows)
         return await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
 
-    async def start(self, workflow: str | Ref, input: Mapping[str, Any] | None = None, *, id: str | None = None) -> Run:
+    async def resume_parked(self) -> None:
+        """Give another try to the runs that are parked for want of an activity, or of code that fits their history."""
+        with suppress(CallboardError):  # The node may be stopping.
+            for row in await self._rows(with_ended=False):
+                if row.state == "parked":
+                    with suppress(Refused):
+                        reason = (await self.run(row.id).status()).reason or ""
+                        if NOT_LOADED in reason or CHANGED_SOURCE in reason:
+                            await self.run(row.id).retry()
+
+    async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
         run, started = await self.launch(workflow, input, id)
         value_of(await started)
@@ -87,8 +106,8 @@ class Board:
 
     async def execute(
         self,
-        workflow: str,
-        input: Mapping[str, Any] | None = None,
+        workflow: Named,
+        input: Any = None,
         *,
         id: str | None = None,
         timeout: float | None = None,
@@ -184,13 +203,11 @@ class Board:
         return await trigger_statuses(self._store, self.line, self.library)
 
     async def launch(
-        self, workflow: str | Ref, values: Mapping[str, Any] | None, run_id: str | None, info: Payload = EMPTY_MAPPING
+        self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING
     ) -> tuple[Run, asyncio.Future[Answer]]:
         """Send a start without waiting for its answer."""
-        if values is not None and not isinstance(values, Mapping):
-            raise Refused(f"the input must be a mapping of names to values, not {type(values).__name__}")
         ref, lineage = _ref(workflow, self.namespace), Lineage(os.urandom(16).hex(), (), info)
-        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values or {}), lineage)
+        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), lineage)
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
             run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{lineage.trace_id}"

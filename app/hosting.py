@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 from msgspec import Struct, structs
 
 from callboard.actors.runtime.clock import Clock, SkippingClock
-from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.library import Functions, Library
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS
 from callboard.actors.runtime.node import Node, read_store_format, running_node
@@ -19,7 +19,7 @@ from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.client import Board
 from callboard.offered import offer
-from callboard.sources import PathLike, Sources
+from callboard.sources import PathLike, Source, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import Refused, Unavailable
@@ -53,7 +53,7 @@ async def _closing(store: Store) -> AsyncIterator[Store]:
 
 
 @asynccontextmanager
-async def _on_server(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
+async def store_on(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
     """With `replicas` None, as for a client, a store that exists is left as it is."""
     from callboard.bus.jetstream import connect as connect_broker
 
@@ -69,9 +69,14 @@ async def _on_server(address: ServerAddress, replicas: int | None, settings: Set
 
 @asynccontextmanager
 async def node_on(
-    store: Store, activities: dict[str, ActivityType], clock: Clock, settings: Settings, url: str = "memory"
+    store: Store,
+    activities: dict[str, ActivityType],
+    clock: Clock,
+    settings: Settings,
+    url: str = "memory",
+    functions: Functions | None = None,
 ) -> AsyncIterator[Hosted]:
-    async with running_node(store, activities, clock, settings) as node:
+    async with running_node(store, activities, {} if functions is None else functions, clock, settings) as node:
         line = Line(store, node.partitions, lambda: node.library.sequence)
         line.on_stored = node.stirred.set
         node.attach(line.name, line.receive, line.couriers)
@@ -105,13 +110,15 @@ async def hosting(
                 raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
             local = await stack.enter_async_context(local_server(data, port))
             server = address_of(local.url, access or {})
-        opening = _on_server(server, replicas, settings) if server else _closing(Store(broker or MemoryBroker()))
+        opening = store_on(server, replicas, settings) if server else _closing(Store(broker or MemoryBroker()))
         store = await stack.enter_async_context(opening)
         # Before the node starts, so that events which came while it was down meet the new triggers.
         await Library(store, {}).publish(list(sources.publications.values()))
         await offer(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
-        hosted = await stack.enter_async_context(node_on(store, sources.activities, clock, settings, url))
+        hosted = await stack.enter_async_context(
+            node_on(store, sources.activities, clock, settings, url, sources.workflows)
+        )
         hosted.board.namespace = sources.namespace
         if store.outside is not None:
             from callboard.actors.runtime.gateway import serving_requests
@@ -119,6 +126,8 @@ async def hosting(
             await stack.enter_async_context(
                 serving_requests(store.outside, hosted.board.line, hosted.node.library, clock)
             )
+        if server is not None:
+            stack.callback(asyncio.create_task(hosted.board.resume_parked()).cancel)
         if local is not None:
             stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)
         yield hosted
@@ -131,7 +140,7 @@ async def _watch_server(local: "LocalServer", node: Node) -> None:
 
 
 @asynccontextmanager
-async def memory(*paths: PathLike, skip_time: bool = False) -> AsyncIterator[Board]:
+async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board]:
     """A board with no server. With `skip_time`, waits take no time while you await a result or a reply."""
     sources = Sources.of(paths)
     sources.check()
@@ -184,7 +193,7 @@ async def serving(
 
 @asynccontextmanager
 async def serve(
-    *paths: PathLike,
+    *paths: Source,
     data: PathLike | None = None,
     nats: str | None = None,
     nats_port: int | None = None,
@@ -208,7 +217,7 @@ async def connect(
     url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
 ) -> AsyncIterator[Board]:
     """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
-    async with _on_server(find_server(url, data, access), None, Settings()) as store:
+    async with store_on(find_server(url, data, access), None, Settings()) as store:
         library = Library(store, {})
         line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence)
         try:

@@ -2,23 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Self
+from types import ModuleType
+from typing import Annotated, Any, Self
 
 from msgspec import DecodeError, Meta, Struct, json
 
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.functions import activities_in, declaration
 from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Publication, compiled
+from callboard.code_sources import publication_of, with_siblings, workflows_in
 from callboard.spec.activities import Activities, ActivityType
 from callboard.spec.activity_checks import check_activities
+from callboard.spec.code import Workflow
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
 from callboard.spec.program import Document
 from callboard.spec.refs import parse_ref
 
 PathLike = str | os.PathLike[str]
+Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]
+"""A file, folder or package; or a module, workflow or activity that is already imported."""
 
 PACKAGE_FILE = "moco.json"
 _DOCUMENT_SUFFIXES = (".yaml", ".yml")
@@ -50,22 +57,38 @@ class Sources:
         if not _NAME.fullmatch(namespace):
             raise Refused(f"the namespace {namespace!r} may hold only letters, digits, '.', '_' and '-'")
         self.activities: dict[str, ActivityType] = builtin_activities()
-        self.publications: dict[Path, Publication] = {}
+        self.workflows: dict[str, Workflow[Any]] = {}
+        self.publications: dict[Path | Workflow[Any], Publication] = {}
         self.documents: dict[Path, Document] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
         self.namespace = namespace
         self._seen: set[Path] = set()
-        self._package_entries: dict[Path, Publication] = {}
+        self._entries: dict[Path, Publication] = {}
+        """What running a package's folder, or a Python file, means."""
 
     @classmethod
-    def of(cls, paths: Iterable[PathLike], namespace: str = DEFAULT_NAMESPACE) -> Self:
+    def of(cls, paths: Iterable[Source], namespace: str = DEFAULT_NAMESPACE) -> Self:
         sources = cls(namespace)
         for path in paths:
-            sources.add(Path(path))
+            sources.add(path)
         return sources
 
-    def add(self, path: Path) -> None:
+    def add(self, source: Source) -> None:
+        if isinstance(source, str | os.PathLike):
+            self._add_path(Path(source))
+        elif isinstance(source, ModuleType):
+            self._add_module(source, source.__name__)
+        elif isinstance(source, Workflow):
+            # It needs the activities and children that are defined around it.
+            if (module := sys.modules.get(source.function.__module__)) is not None:
+                self._add_module(module, source.file)
+            self._add_workflow(source)
+        else:
+            declared = declaration(source)
+            self.add_activities({declared.name: declared}, declared.name)
+
+    def _add_path(self, path: Path) -> None:
         if path.name == PACKAGE_FILE:
             self._add_package(path)
         elif path.is_dir():
@@ -101,9 +124,9 @@ class Sources:
         """The workflow that running this file or package means."""
         if (publication := self.publications.get(path.resolve())) is not None:
             return publication
-        if (entry := self._package_entries.get((path if path.is_dir() else path.parent).resolve())) is not None:
+        if (entry := self._entries.get((path.parent if path.name == PACKAGE_FILE else path).resolve())) is not None:
             return entry
-        raise Refused(f"{path}: this is neither a workflow document nor a package")
+        raise Refused(f"{path}: this is not a workflow document, a package, or a Python file with a @workflow")
 
     def _add_folder(self, folder: Path) -> None:
         files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -115,13 +138,29 @@ class Sources:
                     self._add_document(path, None)
         for path in files:
             # A folder may hold scripts too, and importing one would run it.
-            if path.suffix == ".py" and re.search(r"^\s*@(\w+\.)?activity\b", read_text(path), re.MULTILINE):
+            if path.suffix == ".py" and re.search(r"^\s*@(\w+\.)?(activity|workflow)\b", read_text(path), re.MULTILINE):
                 self._add_code(path)
 
     def _add_code(self, path: Path) -> None:
-        from callboard.activities.loading import load_activities
+        from callboard.activities.loading import load_module
 
-        self.add_activities(load_activities(path), path)
+        if workflows := self._add_module(load_module(path), path):
+            self._entries[path.resolve()] = self.publications[workflows[-1]]
+
+    def _add_module(self, module: ModuleType, origin: object) -> list[Workflow[Any]]:
+        for part in with_siblings(module):
+            self.add_activities(activities_in(part), origin)
+            for workflow in workflows_in(part):
+                self._add_workflow(workflow)
+        return workflows_in(module)
+
+    def _add_workflow(self, workflow: Workflow[Any]) -> None:
+        if workflow in self.publications:
+            return
+        draft = publication_of(workflow, self.namespace)
+        if other := next((other for other in self.publications.values() if other.ref == draft.ref), None):
+            raise Refused(f"{workflow.file}:{workflow.line}: {other.file} has a workflow named {draft.name!r} too")
+        self.workflows[workflow.name], self.publications[workflow] = workflow, draft
 
     def _add_package(self, manifest: Path) -> None:
         try:
@@ -137,7 +176,7 @@ class Sources:
                 self._add_document(path, package)
         named = {found.name: found for path in paths if (found := self.publications.get(path.resolve()))}
         if package.wfspec_package_name in named:
-            self._package_entries[manifest.parent.resolve()] = named[package.wfspec_package_name]
+            self._entries[manifest.parent.resolve()] = named[package.wfspec_package_name]
         elif not self.problems:
             raise Refused(
                 f"{manifest}: no source has the package's name, {package.wfspec_package_name!r}, as its workflow_name"

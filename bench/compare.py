@@ -63,6 +63,7 @@ def main() -> None:
     if options.peers and not python.exists():
         subprocess.run([PEERS / "setup", options.tools], stdout=sys.stderr, check=True)
     commands = {"callboard": [sys.executable, "callboard_peer.py"]}
+    commands["callboard-python"] = [*commands["callboard"], "--variant", "python"]
     commands |= {name: [str(python), "-B", *VARIANTS[name]] for name in options.peers}
     figures: dict[str, Figures] = {name: defaultdict(list) for name in commands}
     for run in range(options.runs):

@@ -23,14 +23,15 @@ import callboard
 from callboard.bus.local_server import running_url
 
 FLOWS = Path(__file__).resolve().parent / "flows"
+FUNCTIONS = FLOWS.with_name("functions.py")
 IN_FLIGHT = 200
 KEYS = 100
 
 
 class Node:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, flows: Path) -> None:
         self.folder = folder
-        command = [sys.executable, "-m", "callboard", "serve", FLOWS, "--data", folder, "--nats-port", "0"]
+        command = [sys.executable, "-m", "callboard", "serve", flows, "--data", folder, "--nats-port", "0"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
         assert b"ready" in self.process.stdout.readline()
 
@@ -44,10 +45,10 @@ class Node:
 
 
 @asynccontextmanager
-async def served(folder: str | None = None) -> AsyncIterator[tuple[Node, callboard.Board]]:
+async def served(folder: str | None = None, flows: Path = FLOWS) -> AsyncIterator[tuple[Node, callboard.Board]]:
     """It ends by a kill, so that a second node on the folder has to recover."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        node = Node(folder or scratch)
+        node = Node(folder or scratch, flows)
         try:
             async with callboard.connect(data=node.folder) as board:
                 yield node, board
@@ -72,10 +73,10 @@ def compare(label: str, unit: str, small: float, large: float) -> None:
     print(f"{label}: {small:,.1f} {unit} at a tenth of the size, {large:,.1f} at full size ({large / small:.2f}x)")
 
 
-async def activities(workflow: str, label: str, expected: Callable[[int], int]) -> None:
+async def activities(workflow: str, label: str, expected: Callable[[int], int], flows: Path = FLOWS) -> None:
     costs = []
     for count in (10_000, 100_000):
-        async with served() as (_, board):
+        async with served(flows=flows) as (_, board):
             began = time.perf_counter()
             assert await board.execute(workflow, {"count": count}) == expected(count)
             costs.append((time.perf_counter() - began) / count * 1e6)
@@ -84,6 +85,10 @@ async def activities(workflow: str, label: str, expected: Callable[[int], int]) 
 
 async def loop() -> None:
     await activities("sequence", "loop of 100,000 activities", lambda count: count)
+
+
+async def function() -> None:
+    await activities("sequence", "Python run of 100,000 activities", lambda count: count, FUNCTIONS)
 
 
 async def parallel() -> None:
@@ -171,7 +176,7 @@ async def startup() -> None:
     print(f"`callboard run` of a small file: {statistics.median(times):.2f} s")
 
 
-PARTS = {part.__name__: part for part in (startup, sets, loop, parallel, machine, sustained, triggers)}
+PARTS = {part.__name__: part for part in (startup, sets, loop, function, parallel, machine, sustained, triggers)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -114,5 +114,10 @@ def checked_payload(kept: Any) -> Payload:
     return payload
 
 
+def is_mapping_or_null(payload: Payload) -> bool:
+    """Told from MessagePack's first byte, without decoding what may be large."""
+    return payload[0] >> 4 == 0x8 or payload[0] in (0xC0, 0xDE, 0xDF)
+
+
 NULL: Payload = encode(None)
 EMPTY_MAPPING: Payload = encode({})

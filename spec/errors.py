@@ -75,12 +75,50 @@ class WorkflowError(CallboardError):
         self.error_detail = error_detail
         self.origin: Origin | None = None
 
+    def typed(self, cls: "type[WorkflowError] | None" = None) -> "WorkflowError":
+        """The same error as that class or, by default, as the class that has its type's name."""
+        cls = cls or _CLASSES.get(self.error_type, WorkflowError)
+        error = cls(self.error_message, self.error_type, error_detail=self.error_detail)
+        error.origin = self.origin
+        return error
+
     @classmethod
     def of(cls, exception: BaseException) -> "Self | WorkflowError":
         """Any exception as a workflow sees it: under the name of its class."""
         if isinstance(exception, WorkflowError):
             return exception
         return cls(message_of(exception), type(exception).__name__)
+
+
+class ActivityError(WorkflowError):
+    """An activity failed. It has the type and message of the last attempt's error."""
+
+
+class ChildError(WorkflowError):
+    """A child did not complete. It has the child's own type and message."""
+
+
+class EventDeliveryError(WorkflowError):
+    """The run is not running, or its mailbox is full."""
+
+
+class RequestTimeoutError(WorkflowError):
+    """No reply came in time."""
+
+
+class ReplyError(WorkflowError):
+    """What was replied to is not a request."""
+
+
+class NotDurableError(WorkflowError):
+    """Workflow code did something that cannot be replayed."""
+
+
+class Cancelled(BaseException):
+    """Raised once in a workflow's code, at its current `await`, when its run is cancelled."""
+
+
+_CLASSES = {cls.__name__: cls for cls in (EventDeliveryError, RequestTimeoutError, ReplyError, NotDurableError)}
 
 
 class PermanentError(WorkflowError):

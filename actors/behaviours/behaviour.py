@@ -1,4 +1,4 @@
-"""What a run does with its core's timers, mail and calls. The interpreter is one behaviour, and a gate another."""
+"""What a run does with its core's timers, mail and calls: interpret a program, drive a function, or be a gate."""
 
 from typing import Any, Protocol
 

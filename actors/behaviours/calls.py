@@ -13,8 +13,11 @@ from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, Start
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
-from callboard.spec.activities import RetryPolicy
+from callboard.spec.activities import DELAY, NOW, RetryPolicy, Terms
 from callboard.spec.codec import NULL, Payload
+from callboard.spec.durations import parse_duration
+from callboard.spec.errors import PermanentError
+from callboard.spec.wording import brief
 
 ATTEMPTS_IN_FLIGHT = 1000
 """Per run. The rest of a fan-out waits its turn here, where it costs the partition nothing."""
@@ -48,6 +51,8 @@ class Known(Fact, frozen=True, tag="known"):
 class RunChild(Fact, frozen=True, tag="run_child"):
     name: str
     start: Start
+    chosen_id: str | None = None
+    detached: bool = False
 
 
 Work = Execute | Delay | Known | RunChild
@@ -78,6 +83,21 @@ def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
     """As short at any depth of nesting as at the first."""
     suffix = blake2b(f"{core.incarnation.hex()}-{operation}-{attempt}".encode(), digest_size=12).hexdigest()
     return f"{name[:64]}:{suffix}"
+
+
+def work_for(core: Core, activity_type: str, given: dict[Any, Any], terms: Terms) -> Work:
+    if activity_type not in (DELAY, NOW):
+        return Execute(activity_type, codec.checked_payload(given), terms.unsafe_to_repeat)
+    duration = given.pop("duration", None) if activity_type == DELAY else None
+    try:
+        if given:
+            raise ValueError(f"{activity_type} has no input field {brief(next(iter(given)))}")
+        seconds = None if duration is None else parse_duration(duration)
+    except ValueError as error:
+        return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))
+    if activity_type == NOW:
+        return Known(codec.encode(core.now()))
+    return Delay(float(seconds)) if seconds else Known(codec.encode(None if seconds is None else True))
 
 
 def _pause_sec(policy: RetryPolicy, failures: int) -> float:
@@ -133,6 +153,15 @@ class Calls:
             self._abort(call)
             self._forget(call)
 
+    def child_id_of(self, call: Call) -> str:
+        assert isinstance(call.work, RunChild)
+        return call.work.chosen_id or child_id(self._core, call.work.name, call.operation, call.attempt)
+
+    def ask_child_to_stop(self, call: Call) -> None:
+        """Unlike `cancel`, this goes on waiting for its end."""
+        address = self._core.address(call.operation, call.attempt)
+        self._core.effects.append(Send(self.child_id_of(call), Cancel(address, still_waits=True)))
+
     def announced(self) -> list[Call]:
         return [call for call in self._calls.values() if call.announcement is not None]
 
@@ -149,7 +178,7 @@ class Calls:
             core.timers.set(call.timer, partial(self._timer_fired, call))
         elif isinstance(work, RunChild):
             address = core.address(call.operation, call.attempt)
-            core.effects.append(Send(child_id(core, work.name, call.operation, call.attempt), Retry(address), address))
+            core.effects.append(Send(self.child_id_of(call), Retry(address), address))
             call.timer = core.set_timer(call.policy.timeout_sec, partial(self._timer_fired, call))
         elif call.phase == "running":
             self.in_flight += 1
@@ -218,7 +247,7 @@ class Calls:
         else:
             address = core.address(call.operation, call.attempt)
             start = structs.replace(work.start, parent=address, parent_waits=True)
-            core.effects.append(Send(child_id(core, work.name, call.operation, call.attempt), Open(start, "generated")))
+            core.effects.append(Send(self.child_id_of(call), Open(start, "new" if work.chosen_id else "generated")))
         call.timer = core.set_timer(limit_sec, partial(self._timer_fired, call))
 
     def _timer_fired(self, call: Call) -> None:
@@ -245,9 +274,8 @@ class Calls:
         elif call.phase == "running" and isinstance(call.work, Execute):
             self.in_flight -= 1
             core.effects.append(CancelAttempt(address))
-        elif call.phase == "running" and isinstance(call.work, RunChild):
-            child = child_id(core, call.work.name, call.operation, call.attempt)
-            core.effects.append(Send(child, Cancel(address, may_resume=True)))
+        elif call.phase == "running" and isinstance(call.work, RunChild) and not call.work.detached:
+            core.effects.append(Send(self.child_id_of(call), Cancel(address, may_resume=True)))
 
     def _end_attempt(self, call: Call, value: Payload, failure: Failure | None) -> None:
         self.in_flight -= isinstance(call.work, Execute)

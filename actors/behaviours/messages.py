@@ -193,6 +193,8 @@ class Cancel(Fact, frozen=True, tag="cancel"):
     """Applies only if this is the run's parent. None for an operator."""
     may_resume: bool = False
     """The parent may yet be retried, and would then want the run to go on from where it is."""
+    still_waits: bool = False
+    """Whether the parent wants to hear how it ends."""
 
 
 class Terminate(Fact, frozen=True, tag="terminate"):

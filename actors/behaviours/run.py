@@ -7,6 +7,8 @@ from msgspec import structs
 
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
+from callboard.actors.behaviours.code.context import ERRAND
+from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
@@ -58,10 +60,19 @@ class StoredRun(codec.Packed, array_like=True):
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
-    behaviour: StoredInterpreter | StoredGate
+    behaviour: StoredInterpreter | StoredScript | StoredGate
 
 
 _decode_run = codec.decoder(StoredRun)
+
+
+_KINDS: dict[type, type[Behaviour]] = {StoredInterpreter: Interpreter, StoredScript: Script, StoredGate: Gate}
+
+
+def _kind_for(start: Start, world: World) -> type[Behaviour]:
+    if start.program == GATE:
+        return Gate
+    return Script if start.program == ERRAND or world.definition(start.program).is_code else Interpreter
 
 
 def _matters_to_a_retry(settled: Settled) -> bool:
@@ -72,17 +83,29 @@ def _matters_to_a_retry(settled: Settled) -> bool:
 
 class Run:
     __slots__ = (
-        *("_cut_off", "_is_dismissed", "_parent_waits", "behaviour", "calls", "core", "interpreter", "parent", "post"),
+        *(
+            "_cut_off",
+            "_is_dismissed",
+            "_parent_waits",
+            "behaviour",
+            "calls",
+            "core",
+            "interpreter",
+            "parent",
+            "post",
+            "script",
+        ),
     )
 
     def __init__(
-        self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, *, is_gate: bool
+        self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, kind: type[Behaviour]
     ) -> None:
         self.core = core
         self.calls = calls
         self.post = post
-        self.interpreter = None if is_gate else Interpreter(core, calls, post)
-        self.behaviour: Behaviour = self.interpreter or Gate(core, post)
+        self.interpreter = Interpreter(core, calls, post) if kind is Interpreter else None
+        self.script = Script(core, calls, post) if kind is Script else None
+        self.behaviour: Behaviour = self.interpreter or self.script or Gate(core, post)
         self.parent = parent
         self._parent_waits = parent_waits
         self._cut_off: list[Call] = []
@@ -94,7 +117,7 @@ class Run:
     def awaiting(cls, run_id: str, start: Start, world: World) -> Self:
         """A run whose first message will be that start."""
         core = Core(run_id, start.incarnation, world)
-        return cls(core, Calls(core), Post(core, {}), start.parent, start.parent_waits, is_gate=start.program == GATE)
+        return cls(core, Calls(core), Post(core, {}), start.parent, start.parent_waits, _kind_for(start, world))
 
     @classmethod
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
@@ -102,7 +125,7 @@ class Run:
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
         core.now_us, core.counter = old.now_us, old.counter
         calls, post = Calls(core, old.calls, old.queue, old.suspended), Post(core, old.children)
-        run = cls(core, calls, post, old.parent, old.parent_waits, is_gate=isinstance(old.behaviour, StoredGate))
+        run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
         calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
         run.behaviour.restore(old.behaviour)
         core.mailbox.sort_listeners()
@@ -147,6 +170,10 @@ class Run:
         return self.calls.in_flight > 0 or self.calls.suspended or self.behaviour.has_work
 
     @property
+    def can_be_stored(self) -> bool:
+        return self.script is None or self.script.can_be_stored
+
+    @property
     def can_retry(self) -> bool:
         return self.interpreter is not None and self.interpreter.can_retry
 
@@ -166,6 +193,8 @@ class Run:
         try:
             self._apply(message)
             behaviour.advance()
+            if self.script is not None:
+                self.script.end_step()
             if behaviour.outcome is None:
                 self.calls.dispatch()
             else:
@@ -210,7 +239,7 @@ class Run:
                 assert_never(message)
 
     def _take_in(self, event: Event) -> None:
-        if event.asker is not None and self.interpreter is not None:
+        if event.asker is not None and not isinstance(self.behaviour, Gate):
             self.core.requests.arrived(event.asker, self.core.now_us)
         self.core.mailbox.post(event)
 
@@ -234,8 +263,10 @@ class Run:
     def _cancel(self, cancel: Cancel) -> None:
         if cancel.by not in (None, self.parent):
             return
-        self._is_dismissed |= cancel.by is not None
-        if self.interpreter is None:
+        self._is_dismissed |= cancel.by is not None and not cancel.still_waits
+        if self.script is not None:
+            self.script.wind_down()
+        elif self.interpreter is None:
             self.behaviour.stop(CANCELLED)
         else:
             self.interpreter.wind_down(may_resume=cancel.may_resume)
@@ -272,7 +303,7 @@ class Run:
         self.post.cancel_children(may_resume=self.can_retry)
         core.requests.run_ended(outcome)
         remains = None if self.interpreter is None else self.interpreter.trail.remains
-        are_dead = remains is None or remains.from_machine
+        are_dead = isinstance(self.behaviour, Gate) or (remains is not None and remains.from_machine)
         if remains is not None and (spoiled := remains.spoiled_event) is not None:
             core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiled))
         for letter in core.mailbox.letters():

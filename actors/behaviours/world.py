@@ -1,12 +1,15 @@
 """All that a step may ask of the outside, and how it can be watched."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from callboard.actors.behaviours.messages import Failure, ProgramRef
+from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.spec.activities import Terms
+from callboard.spec.code import Workflow
+from callboard.spec.codec import Payload
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Document, Program, Task
 from callboard.spec.refs import Ref
@@ -16,25 +19,51 @@ class Fault(Exception):
     """The run cannot go on here, through no error of its own. It is parked, with this as the reason."""
 
 
+class Command(Fact, frozen=True, tag="command"):
+    """Something that a Python workflow asked for."""
+
+    kind: str
+    target: str
+    digest: int = 0
+    seconds: float | None = None
+    output: Payload | None = None
+    """Of a return. It has been given out, so it holds even if a replay would compute another."""
+
+
+Lookup = Terms | ProgramRef | Failure | Command | None
+"""What a step depended on besides its message."""
+
+
 class Definition(Struct, frozen=True):
     ref: ProgramRef
+    name: str
+    is_code: bool
+    """If so, `program` only starts it as a child, for a document that calls it inline."""
     document: Document
     program: Program
     version: str | None
 
 
 class World(Protocol):
-    """Answers can change with time, so the run's actor records all but `definition` and gives them again on replay."""
+    """Answers can change with time, so all but definitions and functions are recorded, and given again on replay."""
+
+    recorded: deque[Lookup] | None
+    """On a replay, what is left of the step's record."""
+
+    def note(self, command: Command) -> None: ...
 
     def definition(self, ref: ProgramRef) -> Definition: ...
+
+    def function(self, ref: ProgramRef) -> Workflow[Any]:
+        """Raises Fault if its code is not loaded."""
 
     def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure: ...
 
     def check(self, ref: ProgramRef) -> Failure | None:
         """What is wrong with a document that was built at run time."""
 
-    def terms(self, activity_type: str, arguments: Mapping[str, Any]) -> Terms:
-        """Raises Fault if the activity is not loaded."""
+    def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
+        """With those fields of its policy changed. Raises Fault if the activity is not loaded."""
 
 
 class Observer:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from msgspec import structs
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Deliver, Event, Failure, Reply, Start
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, Reply, Start
 from callboard.actors.behaviours.post import mailbox_full
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Routed
-from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded, Reused
+from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded, Reused, RunCall
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.stepper import Stepper
 from callboard.spec import codec
-from callboard.spec.codec import NULL, Payload
+from callboard.spec.codec import EMPTY_MAPPING, NULL, Payload
 from callboard.spec.limits import UNTAKEN_EVENTS
 
 _STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
@@ -26,6 +26,11 @@ def not_running(slot: Slot) -> str:
     if slot.outcome is None:
         return f"there is no run {slot.id!r}"
     return f"the run {slot.id!r} has ended ({slot.outcome.state})"
+
+
+def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
+    """A parent that waits for its child asks for no receipt."""
+    return RunCall(start.parent) if caller is None and start.parent is not None else caller
 
 
 class Admission:
@@ -72,6 +77,12 @@ class Admission:
         if isinstance(program, Failure):
             batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
             return
+        if (misfit := self._library.check_input(program, start.input)) is not None:
+            if request.ref is not None and isinstance(caller, RunCall):  # A gate, which has nobody to pass it on to.
+                as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
+                batch.dead_letter(misfit.message, slot.id, as_event)
+            batch.refuse(_refusal_goes_to(start, caller), misfit, slot.id, event)
+            return
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         self._accept(batch, slot, event, caller, _STARTED)
         start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
@@ -106,7 +117,7 @@ class Admission:
             batch.send(run_id, structs.replace(request, rule="generated"), routed=routed)
         elif not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
             failure = Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409)
-            batch.refuse(caller, failure)
+            batch.refuse(_refusal_goes_to(request.start, caller), failure)
             if event is not None and event.asker is not None and not isinstance(caller, ClientCall):
                 # The request has waited in a gate, which does not know who asked.
                 reply = Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure)

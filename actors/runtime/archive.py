@@ -116,6 +116,7 @@ class Archive:
             )
             return
         entries = _after(filing.logged_serial, (*filing.first_entries, *tail.entries))
+        earlier_sequence, earlier_serial = filing.log_sequence, filing.logged_serial
         if entries:
             if filing.first_entries or len(entries) != len(tail.entries):
                 encoded_tail = dump(LogChunk(filing.logged_serial, entries))
@@ -124,21 +125,23 @@ class Archive:
         filing.first_entries = []
         if filing.is_damaged and (record is None or record.outcome is None):
             return  # Left as it is, for whoever repairs it.
-        if record is not None and filing.snapshot_serial < record.serial == filing.logged_serial:
-            milestones, cut = self._milestones(filing, now_us)
-            record = structs.replace(record, log_sequence=filing.log_sequence, milestones=milestones)
+        # A Python run's snapshot may be from the middle of the tail, and then the chunk just written comes after it.
+        if record is not None and filing.snapshot_serial < record.serial and earlier_serial <= record.serial:
+            log_sequence = filing.log_sequence if record.serial == filing.logged_serial else earlier_sequence
+            milestones, cut = self._milestones(filing, log_sequence, now_us)
+            record = structs.replace(record, log_sequence=log_sequence, milestones=milestones)
             await self._write_record(key, filing, record)
             if cut:
                 await self._store.trim(Shelf.LOG, key, cut)
         elif filing.revision == 0:
             await self._write_record(key, filing, RunRecord(run_id))
 
-    def _milestones(self, filing: Filing, now_us: int) -> tuple[list[tuple[int, int]], int]:
+    def _milestones(self, filing: Filing, log_sequence: int, now_us: int) -> tuple[list[tuple[int, int]], int]:
         """Those to keep, and the sequence below which history has had its time. The snapshot covers all that."""
         kept = [milestone for milestone in filing.milestones if milestone[0] > now_us - self._keep_history_us]
         cut = max((sequence for _, sequence in filing.milestones[: len(filing.milestones) - len(kept)]), default=0)
         if not kept or kept[-1][0] < now_us - self._keep_history_us / _MILESTONES:
-            kept.append((now_us, filing.log_sequence))
+            kept.append((now_us, log_sequence))
         return kept, cut
 
     async def _write_record(self, key: str, filing: Filing, record: RunRecord) -> None:

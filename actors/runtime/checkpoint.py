@@ -26,7 +26,8 @@ DEAD_LETTERS = "dead"
 
 _WRITES_AT_ONCE = 2
 """The server makes them one by one anyway, and the loads of runs queue behind them."""
-_SMALLEST_SNAPSHOT = 4 * CHUNK_COST
+_COSTLY_REPLAY = 256 * CHUNK_COST
+"""A Python run with this much to replay stays in memory while there is room."""
 
 
 class _Errand(Struct):
@@ -132,7 +133,7 @@ class Checkpointer:
         if excess > 0:
             resting.sort(key=lambda slot: slot.used_at_us)
         for rank, slot in enumerate(resting):
-            if rank < excess or slot.used_at_us <= idle_since_us:
+            if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
                 del slots[slot.id]
         self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
 
@@ -142,10 +143,9 @@ class Checkpointer:
         if slot.is_forgotten or slot.parked is not None or slot.broken is not None:
             return errand
         slot.replay_cost += len(errand.encoded_tail) + CHUNK_COST
-        outweighs = slot.replay_cost > max(slot.filing.snapshot_bytes, _SMALLEST_SNAPSHOT)
-        if is_last or outweighs or slot.outcome is not None or slot.filing.revision == 0:
+        if is_last or slot.outweighs_its_snapshot or slot.base or slot.outcome is not None or slot.filing.revision == 0:
             try:
-                errand.record, slot.replay_cost = slot.record(), 0
+                errand.record = slot.record()
             except Exception as error:
                 self._partition.prompt(Delivery(slot.id, Parked(reason_for(error, slot.id))))
         return errand
@@ -172,6 +172,10 @@ class Checkpointer:
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
             return False
         return slot.parked is None and (slot.run is None or (slot.steps == 1 and bool(slot.filing.first_entries)))
+
+
+def _is_costly(slot: Slot) -> bool:
+    return slot.run is not None and not slot.run.can_be_stored and slot.replay_cost > _COSTLY_REPLAY
 
 
 async def _work_through(writes: Iterator[Callable[[], Awaitable[object]]]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Failure, Settled
+from callboard.actors.runtime.library import NOT_LOADED
 from callboard.actors.runtime.records import Delivery, Parked
 from callboard.spec import codec
 from callboard.spec.activities import Activities, ActivityContext, NatsAccess
@@ -36,9 +37,7 @@ class Executor:
     def start(self, order: StartAttempt, report: Report) -> None:
         declared = self.activities.get(order.activity_type)
         if declared is None or declared.execute is None:
-            report(
-                Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} is not loaded on this node"))
-            )
+            report(Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} {NOT_LOADED}")))
         else:
             self.attempts[order.address] = Attempt(self, order, declared.execute, report)
 

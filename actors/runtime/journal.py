@@ -29,12 +29,7 @@ class Journal:
     @classmethod
     async def take_over(cls, store: Store, partition: int, owner: str) -> Self:
         while True:
-            try:
-                journal = await cls._read(store, partition)
-            except (Damaged, Unreadable) as error:
-                raise StoreDamaged(f"partition {partition} cannot be read: {error}") from None
-            if journal is None:
-                continue
+            journal = await cls.read(store, partition)
             state = journal.fold.state
             record = JournalRecord(state.position + 1, owner, state.mail_cursor)
             try:
@@ -45,6 +40,16 @@ class Journal:
             journal.fold.apply(record)
             if await journal._fence_checkpoints():
                 return journal
+
+    @classmethod
+    async def read(cls, store: Store, partition: int) -> Self:
+        """As it stands, without taking it from its owner."""
+        while True:
+            try:
+                if (journal := await cls._read(store, partition)) is not None:
+                    return journal
+            except (Damaged, Unreadable) as error:
+                raise StoreDamaged(f"partition {partition} cannot be read: {error}") from None
 
     async def append(self, record: JournalRecord) -> None:
         data, state = dump(record), self.fold.state

@@ -7,6 +7,8 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
+from callboard.actors.behaviours.code.context import ERRAND
+from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.world import Definition, Fault
 from callboard.actors.runtime.formats import dump, loader
@@ -14,16 +16,25 @@ from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Shelf
 from callboard.bus.store import Store
+from callboard.spec import codec
 from callboard.spec.activities import Activities, Terms
 from callboard.spec.activity_checks import check_activities
-from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.code import Workflow
+from callboard.spec.codec import Payload
+from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.program import Document
 from callboard.spec.refs import Ref, version_order
 from callboard.spec.triggers import Trigger
 from callboard.spec.wfspec import compile_texts
 
 DEFAULT_NAMESPACE = "default"
+QUEUED = "(queued)"
+"""The workflow that the run of a queued activity is listed under."""
+NOT_LOADED = "is not loaded on this node"
 _CATALOG = "catalog"
+
+
+Functions = dict[str, Workflow[Any]]
 
 
 class Publication(Fact, frozen=True):
@@ -37,12 +48,16 @@ class Publication(Fact, frozen=True):
     file: str
     trigger_starts: tuple[int, ...] = ()
     """For each of its triggers, the sequence in its stream after which it begins."""
+    is_code: bool = False
+    """Nodes load a Python workflow's source themselves. `text` is a document that stands in for it."""
+    input_fields: tuple[str, ...] | None = None
+    """Of a Python workflow. None if its input is not a class with named fields."""
 
     @property
     def digest(self) -> str:
-        return sha256(msgpack.encode([self.namespace, self.package, self.version, self.name, self.text])).hexdigest()[
-            :32
-        ]
+        return sha256(
+            msgpack.encode([self.namespace, self.package, self.version, self.name, self.text, self.is_code])
+        ).hexdigest()[:32]
 
     @property
     def ref(self) -> Ref:
@@ -70,10 +85,11 @@ def _newest(publications: Sequence[Publication]) -> Publication:
 class Library:
     """A copy of the catalog in memory, so that a step can look a workflow up without waiting."""
 
-    def __init__(self, store: Store, activities: Activities) -> None:
+    def __init__(self, store: Store, activities: Activities, functions: Functions | None = None) -> None:
         self.sequence = 0
         self._store = store
         self._activities = activities
+        self.functions = {} if functions is None else functions
         self._feed: Feed | None = None
         self.triggers = LiveTriggers()
         self.rewrite: Callable[[ProgramRef, Document], Document] = lambda _, document: document
@@ -120,7 +136,10 @@ class Library:
                 raise Fault(f"its definition {ref.digest} is not in the catalog")
             document = self._document(ref, publication)
             version = None if ref.texts or ref.place else publication.version
-            definition = Definition(ref, document, document.programs[ref.place], version)
+            program, is_code = document.programs[ref.place], publication.is_code
+            definition = Definition(
+                ref, publication.name if is_code else program.name, is_code, document, program, version
+            )
             if not ref.texts:  # There is no end to the texts that runs may build.
                 self._definitions[ref] = definition
         return definition
@@ -140,8 +159,10 @@ class Library:
         return self._by_digest[ref.digest]
 
     def about(self, ref: ProgramRef, started_at_us: int) -> About:
+        if ref == ERRAND:
+            return About(QUEUED, None, started_at_us)
         definition, publication = self.definition(ref), self._by_digest[ref.digest]
-        name, version = definition.program.name, definition.version
+        name, version = definition.name, definition.version
         return About(name, version, started_at_us, None, publication.namespace, publication.package)
 
     def check(self, ref: ProgramRef) -> Failure | None:
@@ -152,11 +173,35 @@ class Library:
             return Failure("WorkflowSpecError", str(refusal))
         return None
 
-    def terms(self, activity_type: str, arguments: Mapping[str, Any]) -> Terms:
+    def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         declared = self._activities.get(activity_type)
         if declared is None:
-            raise Fault(f"the activity {activity_type!r} is not loaded on this node")
-        return declared.terms(arguments)
+            raise Fault(f"the activity {activity_type!r} {NOT_LOADED}")
+        terms = declared.terms(arguments)
+        return Terms(structs.replace(terms.policy, **policy), terms.unsafe_to_repeat) if policy else terms
+
+    def function(self, ref: ProgramRef) -> Workflow[Any]:
+        name = self.definition(ref).name
+        if name not in self.functions:
+            raise Fault(f"the Python workflow {name!r} {NOT_LOADED}")
+        return self.functions[name]
+
+    def check_input(self, ref: ProgramRef, payload: Payload) -> Failure | None:
+        """Why a run of that workflow could not start with this input."""
+        if ref in (GATE, ERRAND):
+            return None
+        definition = self.definition(ref)
+        if not definition.is_code:
+            if codec.is_mapping_or_null(payload):
+                return None
+            kind = type(codec.decode(payload)).__name__
+            return Failure("ValidationError", f"the input must be a mapping of names to values, not {kind}", code=400)
+        try:
+            if definition.name in self.functions:  # Otherwise the run is parked until it is.
+                self.functions[definition.name].arguments(codec.decode(payload))
+        except WorkflowError as error:
+            return structs.replace(Failure.of(error), code=400)
+        return None
 
     def _arrived(self, item: Item) -> None:
         self._add(item)
@@ -177,10 +222,13 @@ class Library:
         if self._find(ref, None) is not publication:
             return
         triggers: tuple[Trigger, ...] = ()
-        declared: tuple[str, ...] = ()
+        declared: tuple[str, ...] | None = ()
         if publication.trigger_starts:
             program = compiled((publication.text,), publication.file).entry
-            triggers, declared = program.triggers, tuple(program.body.defaults)
+            triggers, declared = (
+                program.triggers,
+                publication.input_fields if publication.is_code else tuple(program.body.defaults),
+            )
         self.triggers.replace(ref, publication.version, declared, triggers, release, publication.trigger_starts)
 
     async def _with_trigger_starts(self, publication: Publication) -> Publication:

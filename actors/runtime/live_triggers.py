@@ -17,8 +17,8 @@ class LiveTrigger(Struct, frozen=True):
     trigger: Trigger
     ref: Ref
     version: str | None
-    declared: tuple[str, ...]
-    """The workflow's inputs."""
+    declared: tuple[str, ...] | None
+    """The workflow's inputs. None if it takes an event's data whole."""
     key: str
     """Stays the same when a newer version's trigger takes over."""
     place: str
@@ -73,7 +73,7 @@ class LiveTriggers:
         self,
         ref: Ref,
         version: str | None,
-        declared: tuple[str, ...],
+        declared: tuple[str, ...] | None,
         triggers: Sequence[Trigger],
         release: int,
         starts: Sequence[int],

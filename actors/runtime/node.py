@@ -12,7 +12,7 @@ from callboard.actors.runtime.driver import Driver, Services
 from callboard.actors.runtime.executor import Executor
 from callboard.actors.runtime.formats import FORMAT, Unreadable, dump
 from callboard.actors.runtime.journal import Journal, StoreDamaged
-from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.library import Functions, Library
 from callboard.actors.runtime.mail import AnswerBatch
 from callboard.actors.runtime.records import StoreFormat, load_store_format
 from callboard.actors.runtime.settings import DEFAULT_PARTITIONS, Settings
@@ -44,11 +44,19 @@ async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTI
 
 
 class Node:
-    def __init__(self, store: Store, activities: Activities, partitions: int, clock: Clock, settings: Settings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        activities: Activities,
+        functions: Functions,
+        partitions: int,
+        clock: Clock,
+        settings: Settings,
+    ) -> None:
         self.store = store
         self.clock = clock
         self.partitions = partitions
-        self.library = Library(store, activities)
+        self.library = Library(store, activities, functions)
         self.stirred = asyncio.Event()
         self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -143,11 +151,13 @@ class Node:
 
 
 @asynccontextmanager
-async def running_node(store: Store, activities: Activities, clock: Clock, settings: Settings) -> AsyncIterator[Node]:
+async def running_node(
+    store: Store, activities: Activities, functions: Functions, clock: Clock, settings: Settings
+) -> AsyncIterator[Node]:
     partitions = (await read_store_format(store, settings.partitions or DEFAULT_PARTITIONS)).partitions
     if settings.partitions not in (None, partitions):
         raise Refused(f"the store was made with {partitions} partitions, which is fixed; leave --partitions out")
-    node = Node(store, activities, partitions, clock, settings)
+    node = Node(store, activities, functions, partitions, clock, settings)
     helpers: list[asyncio.Task[None]] = []
     with THREAD.watchdog.watching():
         try:

@@ -13,20 +13,16 @@ from callboard.actors.behaviours.messages import (
     Failure,
     Message,
     Outcome,
-    ProgramRef,
     Recovered,
     Suspend,
     Wake,
 )
+from callboard.actors.behaviours.world import Lookup
 from callboard.actors.runtime.formats import loader
 from callboard.actors.runtime.mail import Answer, Envelope, Routed, RunContent, Via
-from callboard.spec.activities import Terms
 from callboard.spec.codec import Payload
 
 RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
-
-Lookup = Terms | ProgramRef | Failure | None
-"""An answer that a step got from the world."""
 
 Mark = tuple[str, str, int, str | None]
 """A line of history: what happened, to which task or state, on which line, and a detail."""

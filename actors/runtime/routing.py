@@ -102,7 +102,9 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
         assert run_id is not None
         return Dispatch(run_id, Deliver(as_request(event, run_id, False) if as_request else event), trigger.hold_sec)
     if trigger.input is not None:
-        values = fields.mapping("input", value_of(trigger.input))
+        values = value_of(trigger.input)
+    elif live.declared is None:
+        values = seen["data"]
     else:
         data = seen["data"]
         values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}

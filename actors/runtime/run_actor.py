@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, TypeVar, cast
 from zlib import crc32
@@ -12,12 +13,14 @@ from msgspec import Struct, msgpack
 from callboard.actors.behaviours.effects import Effect, Note
 from callboard.actors.behaviours.messages import Failure, Message, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
-from callboard.actors.behaviours.world import NOBODY, Definition, Fault, Observer, World
+from callboard.actors.behaviours.world import NOBODY, Command, Definition, Fault, Lookup, Observer
 from callboard.actors.runtime.cooperative import CooperativeActor
-from callboard.actors.runtime.records import Entry, Lookup
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.records import Entry
 from callboard.actors.runtime.tracing import Tracer
 from callboard.actors.runtime.watchdog import THREAD, Overrun
 from callboard.spec.activities import Terms
+from callboard.spec.code import Workflow
 from callboard.spec.limits import STEP_TIME
 from callboard.spec.refs import Ref
 
@@ -45,13 +48,17 @@ class Step(Struct):
 class _RecordingWorld:
     """Notes the world's answers, or on a replay gives the noted ones."""
 
-    __slots__ = ("definition", "noted", "replayed", "world")
+    __slots__ = ("definition", "function", "noted", "recorded", "world")
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Library) -> None:
         self.world = world
         self.definition: Callable[[ProgramRef], Definition] = world.definition
+        self.function: Callable[[ProgramRef], Workflow[Any]] = world.function
         self.noted: list[Lookup] = []
-        self.replayed: Iterator[Lookup] | None = None
+        self.recorded: deque[Lookup] | None = None
+
+    def note(self, command: Command) -> None:
+        self.noted.append(command)
 
     def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure:
         return self._ask(self.world.resolve, ref, caller)
@@ -59,21 +66,21 @@ class _RecordingWorld:
     def check(self, ref: ProgramRef) -> Failure | None:
         return self._ask(self.world.check, ref)
 
-    def terms(self, activity_type: str, arguments: Mapping[str, Any]) -> Terms:
-        return self._ask(self.world.terms, activity_type, arguments)
+    def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
+        return self._ask(self.world.terms, activity_type, arguments, policy)
 
     def _ask(self, question: Callable[..., _Lookup], *arguments: Any) -> _Lookup:
-        if self.replayed is None:
+        if self.recorded is None:
             answer = question(*arguments)
             self.noted.append(answer)
             return answer
-        for recorded in self.replayed:
-            return cast("_Lookup", recorded)
+        if self.recorded:
+            return cast("_Lookup", self.recorded.popleft())
         raise Fault("replaying its log, the run looked up something that it did not the first time")
 
 
 class RunActor(CooperativeActor):
-    def __init__(self, run_id: str, world: World, snapshot: bytes | None) -> None:
+    def __init__(self, run_id: str, world: Library, snapshot: bytes | None) -> None:
         super().__init__()
         self.run_id = run_id
         self.run: Run | None = None
@@ -86,7 +93,7 @@ class RunActor(CooperativeActor):
     def on_start(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot is not None:
-            self.run = Run.restore(self.run_id, snapshot, cast("World", self._world))
+            self.run = Run.restore(self.run_id, snapshot, self._world)
 
     def on_receive(self, message: Step) -> None:
         watchdog = THREAD.watchdog
@@ -114,14 +121,14 @@ class RunActor(CooperativeActor):
     def _step(self, step: Step) -> None:
         world, recorded = self._world, step.recorded
         if type(step.message) is Start:
-            self.run = Run.awaiting(self.run_id, step.message, cast("World", world))
+            self.run = Run.awaiting(self.run_id, step.message, world)
         run = self.run
         if run is None:
             raise Fault("its log does not begin with its start")
         tracer = Tracer(self.observer)
         run.core.observer = tracer if recorded is None else self.observer
         world.noted = []
-        world.replayed = None if recorded is None else iter(recorded.lookups)
+        world.recorded = None if recorded is None else deque(recorded.lookups)
         budget = TURN_BUDGET
         if recorded is not None:
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after

@@ -27,6 +27,7 @@ from callboard.actors.runtime.records import (
 )
 from callboard.actors.runtime.run_actor import RunActor, Step
 
+_SMALLEST_SNAPSHOT = 4096
 _BYTES_PER_TASK = 16
 """What running a task again in a replay is reckoned to cost, in bytes of snapshot."""
 
@@ -47,7 +48,18 @@ class Filing(Struct, gc=False):
 class Slot:
     __slots__ = (
         *("about", "actor", "broken", "early", "early_due_us", "filing", "id", "is_forgotten", "kept", "library"),
-        *("lost_its_state", "outcome", "parked", "replay_cost", "run", "seen_ids", "serial", "steps", "used_at_us"),
+        *(
+            "lost_its_state",
+            "outcome",
+            "parked",
+            "replay_cost",
+            "run",
+            "seen_ids",
+            "base",
+            "serial",
+            "steps",
+            "used_at_us",
+        ),
     )
 
     def _clear(self) -> None:
@@ -57,6 +69,8 @@ class Slot:
         """Present while the run is running, and after an end from which it can be retried."""
         self.run: Run | None = None
         """Present only while it is running."""
+        self.base: RunRecord | None = None
+        """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
         self.parked: str | None = None
         self.kept: list[Entry] = []
         self.broken: str | None = None
@@ -105,7 +119,7 @@ class Slot:
         """Apply a message. Gives the reason if that faults, and then the run is gone from memory."""
         message = step.message
         if type(message) is Start:
-            self.outcome, self.is_forgotten = None, False
+            self.outcome, self.is_forgotten, self.base = None, False, None
             self.actor = RunActor.spawn(self.id, self.library, None)
         actor = self.actor
         if actor is None:
@@ -133,6 +147,8 @@ class Slot:
             self.outcome, self.about = None, structs.replace(self.about, ended_at_us=None)
         elif type(message) is Settled and self.outcome is not None:
             self.run = None
+        elif run.script is not None and run.can_be_stored and self.outweighs_its_snapshot:
+            self.base, self.replay_cost = self._record(step.serial), 0
         return None
 
     def note(self, entry: Entry) -> None:
@@ -189,12 +205,23 @@ class Slot:
             seen_ids.popitem(last=False)
         return seen_ids.get(dedupe_key)
 
-    def record(self) -> RunRecord:
-        """Only between the acknowledgement of its last step and its next one."""
+    @property
+    def outweighs_its_snapshot(self) -> bool:
+        return self.replay_cost > max(self.filing.snapshot_bytes, _SMALLEST_SNAPSHOT)
+
+    def record(self) -> RunRecord | None:
+        """Only between the acknowledgement of its last step and its next one. None if it can only be replayed."""
+        base, self.base = self.base, None
+        if self.run is not None and not self.run.can_be_stored:
+            return base
+        self.replay_cost = 0
+        return self._record(self.serial)
+
+    def _record(self, serial: int) -> RunRecord:
         run = None if self.actor is None else self.actor.run
         snapshot = None if run is None else run.snapshot()
         seen_ids = dict(self.seen_ids) if self.seen_ids else {}
-        return RunRecord(self.id, self.serial, self.about, snapshot, self.outcome, seen_ids, self.early.copy())
+        return RunRecord(self.id, serial, self.about, snapshot, self.outcome, seen_ids, self.early.copy())
 
     def _describe(self, start: Start, time_us: int) -> None:
         self.about = About(None, None, time_us) if start.program == GATE else self.library.about(start.program, time_us)

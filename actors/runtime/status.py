@@ -11,9 +11,11 @@ from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.stored import MachineState, MainState, RulesState, StoredFrame
 from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.run import Run
+from callboard.actors.behaviours.timers import Timer
 from callboard.actors.runtime.records import Row, RunState
 from callboard.actors.runtime.slot import Slot
 from callboard.spec import codec
+from callboard.spec.program import Task
 
 _WAITS_LISTED = 20
 _EVENTS_LISTED = 1000
@@ -89,6 +91,8 @@ def row_of(slot: Slot) -> Row:
         frames = _main_frames(slot.actor.run) if slot.actor and slot.actor.run else []
         return Row(slot.id, slot.serial, state_of(slot), slot.about, _machine_state(frames))
     since_us = min((frame.since_us for frame in _waiting_frames(slot.run)), default=None)
+    if slot.run.script is not None and (waiting := slot.run.script.waiting()) is not None:
+        since_us = waiting[2]
     return Row(slot.id, slot.serial, "running", slot.about, _machine_state(_main_frames(slot.run)), since_us)
 
 
@@ -111,6 +115,8 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
         status.upgrade_refusal = run.interpreter.upgrade_refusal
     if status.state == "running":
         status.waiting = [wait for frame in _waiting_frames(run) if (wait := _wait_of(frame)) is not None]
+        if run.script is not None and (waiting := run.script.waiting()) is not None:
+            status.waiting = [_wait(*waiting)]
     if with_variables:
         states = [frame.state for frame in frames]
         status.variables = next((state.context for state in states if isinstance(state, MainState)), {})
@@ -122,9 +128,14 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
 def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
     if (what := frame.waits_for()) is None:
         return None
-    due_us = min((timer.due_us for timer in frame.timers() if timer is not None), default=None)
-    until = None if due_us is None else as_datetime(due_us)
-    return Wait(frame.task.label, str(frame.task.position), what, as_datetime(frame.since_us), until)
+    return _wait(frame.task, what, frame.since_us, *frame.timers())
+
+
+def _wait(task: Task, what: str, since_us: int, *timers: Timer | None) -> Wait:
+    due_us = min((timer.due_us for timer in timers if timer is not None), default=None)
+    return Wait(
+        task.label, str(task.position), what, as_datetime(since_us), None if due_us is None else as_datetime(due_us)
+    )
 
 
 def _main_frames(run: Run) -> list[Frame[Any, Any]] | list[StoredFrame]:

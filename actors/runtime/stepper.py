@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import (
     Address,
@@ -164,6 +165,14 @@ class Stepper:
                 assert slot.outcome is not None
                 batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
             elif watch.or_parked:
-                batch.tell(call.client, Answer(call.number, failure=Failure("Parked", slot.parked)))
+                batch.tell(
+                    call.client,
+                    Answer(
+                        call.number,
+                        failure=Failure(
+                            "NondeterminismError" if CHANGED_SOURCE in slot.parked else "Parked", slot.parked
+                        ),
+                    ),
+                )
             else:
                 self._watchers.setdefault(slot.id, {})[call] = watch

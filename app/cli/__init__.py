@@ -17,6 +17,7 @@ _MODULES = {
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "request", "send"),
     "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
+    "replay": ("replay",),
     "run": ("run",),
     "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
     "server": ("doctor", "serve", "url"),

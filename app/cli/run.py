@@ -3,8 +3,7 @@
 import asyncio
 import shlex
 import sys
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import click
 from msgspec import Struct
 
 from callboard.actors.runtime.clock import Clock, SkippingClock
-from callboard.actors.runtime.library import Publication
+from callboard.actors.runtime.library import QUEUED, Publication
 from callboard.actors.runtime.mail import Answer, Watch, partition_of
 from callboard.actors.runtime.node import Node
 from callboard.actors.runtime.status import RunStatus, status_of
@@ -38,7 +37,7 @@ _STUCK_CHECK_SEC = 0.05
 class _Job(Struct, kw_only=True):
     sources: Sources
     entry: Publication
-    values: Mapping[str, Any] | None
+    values: Any
     run_id: str | None
     events: list[ScriptedEvent]
     skip_time: bool
@@ -169,7 +168,8 @@ async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) ->
     if status.version not in (None, entry.version):
         progress.say(f"warning: {job.entry.file} has changed; the run keeps the version that it began with")
     if status.state == "parked":
-        await handle.retry()
+        with suppress(Refused):  # If it stays parked, or has just been resumed, waiting for it tells.
+            await handle.retry()
     return handle
 
 
@@ -182,6 +182,9 @@ async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script
                 if job.data is None and script.is_over and node.is_at_rest and not ended.done():
                     waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
                     raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
+            for queued in await board.list(workflow=QUEUED, state="running") if job.sources.workflows else ():
+                board.clock.hurry(finished := board.line.call(queued.id, Watch(or_parked=True)))
+                await finished
     except TimeoutError:
         raise Unavailable(f"the run has not ended after {job.timeout_sec:g} s") from None
     return ended.result()

@@ -51,7 +51,7 @@ async def run_case(
     case: Case, subject: Subject, observer: Observer, timeout_sec: float | None, *, debug: bool
 ) -> Verdict:
     sources = Sources()
-    sources.activities = subject.activities
+    sources.activities, sources.workflows = subject.activities, subject.workflows
     sources.publications = {Path(publication.digest): publication for publication in subject.publications}
     node = SteppedNode(sources, timeout_sec)
     async with AsyncExitStack() as stack:

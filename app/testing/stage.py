@@ -19,6 +19,7 @@ from callboard.handle import Run, new_event
 from callboard.history import HistoryItem
 from callboard.sources import Sources
 from callboard.spec import codec
+from callboard.spec.code import Workflow
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.testing.mocks import Mock, MockedActivities
 from callboard.testing.stepped import SteppedNode
@@ -26,6 +27,7 @@ from callboard.testing.stepped import SteppedNode
 __tracebackhide__ = True
 
 DEFAULT_TIMEOUT_SEC = 30
+_FILE_SUFFIXES = (".yaml", ".yml", ".py")
 _LONGEST_ADVANCE = timedelta(days=100 * 365)
 
 
@@ -84,11 +86,13 @@ class AsyncStage:
         await self._publish(Sources.of(sources))
 
     async def start(self, workflow: Any, input: Any = None, *, id: str | None = None) -> "AsyncStagedRun":
-        """Takes what `Board.start` does, or the path of a document, which is deployed first."""
-        if isinstance(workflow, os.PathLike) or (isinstance(workflow, str) and workflow.endswith((".yaml", ".yml"))):
+        """Takes what `Board.start` does, or the path of a file. A file or a Python workflow is deployed first."""
+        if isinstance(workflow, os.PathLike) or (isinstance(workflow, str) and workflow.endswith(_FILE_SUFFIXES)):
             sources = Sources.of([workflow])
             await self._publish(sources)
             workflow = sources.entry_point(Path(workflow)).ref
+        elif isinstance(workflow, Workflow):
+            await self.deploy(workflow)
         self._activities.refuse_misspelled(self._used_activities)
         run = await self.board.start(workflow, input, id=id)
         await self.advance()

@@ -10,7 +10,7 @@ import yaml
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.library import Library, Publication, compiled
+from callboard.actors.runtime.library import Functions, Library, Publication, compiled
 from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.activity_checks import check_activities
@@ -28,6 +28,7 @@ class Subject(Struct, frozen=True):
     publications: list[Publication]
     """With the entry among them."""
     activities: dict[str, ActivityType]
+    workflows: Functions
 
 
 def document_of(publication: Publication) -> Document:
@@ -66,13 +67,16 @@ def find_subject(
             message = f"there is no {written.name}.yaml beside the suite, in ../src or in .."
             raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, str(error))]) from None
         found += library.publications
+    if entry.is_code:
+        message, hint = f"{entry.name} is a Python workflow", "test it with pytest and the `stage` fixture"
+        raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, hint)])
     _check_known_activities(document_of(entry), sources)
     # The first of a name wins: the one under test, then what --with gave, then the neighbours.
     unique = {publication.ref: publication for publication in reversed([entry, *found])}
-    return Subject(entry, list(unique.values()), sources.activities)
+    return Subject(entry, list(unique.values()), sources.activities, sources.workflows)
 
 
-def _workflows_in(folders: Sequence[Path], known: Collection[Path]) -> list[Publication]:
+def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Publication]:
     """A folder may hold other YAML, or a workflow that is half written, and neither is this suite's concern."""
     sources = Sources()
     for folder in filter(Path.is_dir, folders):

@@ -13,14 +13,15 @@ import harness
 
 import callboard
 
-FLOWS = Path(__file__).resolve().parent.parent / "flows"
+BENCH = Path(__file__).resolve().parent.parent
+VARIANTS = {"yaml": BENCH / "flows", "python": BENCH / "functions.py"}
 
 
 class Callboard:
-    name = "callboard"
     version = version("callboard")
 
-    def __init__(self, board: callboard.Board) -> None:
+    def __init__(self, board: callboard.Board, variant: str) -> None:
+        self.name = f"callboard-{variant}"
         self.board = board
 
     async def steps(self, run: str, x: int) -> int:
@@ -50,13 +51,13 @@ class Callboard:
 async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Callboard]:
     (port,) = harness.free_ports(1)
     server = {"CALLBOARD_NATS_SERVER": os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server") or ""}
-    command = [sys.executable, "-m", "callboard", "serve", FLOWS, "--data", "data", "--nats-port", port]
+    command = [sys.executable, "-m", "callboard", "serve", VARIANTS[variant], "--data", "data", "--nats-port", port]
     with harness.server(command, folder, port, server):
         while "ready" not in (folder / f"{port}.log").read_text():
             await asyncio.sleep(0.05)
         async with callboard.connect(data=folder / "data") as board:
-            yield Callboard(board)
+            yield Callboard(board, variant)
 
 
 if __name__ == "__main__":
-    harness.main(start, ["default"])
+    harness.main(start, list(VARIANTS))

@@ -25,6 +25,7 @@ from callboard.actors.runtime.run_actor import RunActor
 from callboard.actors.runtime.slot import Slot
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
+from callboard.sources import Sources
 
 
 @dataclass
@@ -36,7 +37,21 @@ class Record:
 
 
 def _state_of(slot):
-    return msgpack.encode(slot.outcome) if slot.run is None else slot.run.snapshot()
+    if slot.run is None:
+        return msgpack.encode(slot.outcome)
+    if slot.run.can_be_stored:
+        return slot.run.snapshot()
+    core = slot.run.core
+    return msgpack.encode([core.counter, core.mailbox.letters(), core.timers.next_due_us(), slot.run.calls.stored()])
+
+
+def _rebuilt(slot, log):
+    """A Python run's coroutine cannot be saved, so it comes back by a replay of its whole log."""
+    again = Slot(slot.id, slot.library)
+    for encoded, _ in log:
+        again.replay(msgpack.decode(encoded, type=Entry))
+    slot.actor, slot.run = again.actor, again.run
+    return again.broken
 
 
 def frozen_clock():
@@ -70,6 +85,8 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
         # A run that an earlier process began has no whole log here.
         if isinstance(step.message, Start) or slot.id in record.logs:
             record.logs.setdefault(slot.id, []).append((msgpack.encode(step.entry), crc32(state)))
+        if reload and slot.run is not None and not slot.run.can_be_stored:
+            return _rebuilt(slot, record.logs[slot.id])
         if reload and slot.actor is not None:
             slot.actor = RunActor.spawn(slot.id, slot.library, slot.actor.run.snapshot())
             slot.run = slot.run and slot.actor.run
@@ -107,7 +124,8 @@ class Replayer:
 
 
 async def _replay(publications, logs):
-    library = Library(Store(MemoryBroker()), {})  # A log holds all that its run learnt of the activities.
+    functions = Sources.of({publication.file for publication in publications if publication.is_code}).workflows
+    library = Library(Store(MemoryBroker()), {}, functions)  # A log holds all that its run learnt of the activities.
     await library.publish(list(dict.fromkeys(publications)))
     return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, library), log))]
 

@@ -4,18 +4,23 @@ from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
-from callboard.actors.behaviours.calls import Announcement, Call, Delay, Execute, Known, RunChild, Work, child_id
+from callboard.actors.behaviours.calls import (
+    Announcement,
+    Call,
+    Execute,
+    RunChild,
+    Work,
+    child_id,
+    work_for,
+)
 from callboard.actors.behaviours.interpreter import children, fields
 from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step
 from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
-from callboard.spec.activities import DELAY, NOW, RetryPolicy
-from callboard.spec.durations import parse_duration
-from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.activities import DELAY, RetryPolicy
+from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Activity, Child
-from callboard.spec.wording import brief
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 
@@ -33,16 +38,13 @@ class CallFrame(Frame[Activity | Child, CallState]):
         if isinstance(task, Child):
             events = children.first_events(task, scope, core)
             start = children.prepare_start(task.source, task.arguments, task.info, events, scope, core)
-            work = RunChild(core.world.definition(start.program).program.name, start)
+            work = RunChild(core.world.definition(start.program).name, start)
             policy = fields.policy(_CHILD_POLICY, task.policy, scope)
         else:
             given = fields.arguments(task.arguments, scope, core.observer)
             terms = core.world.terms(task.activity_type, given)
             policy = fields.policy(terms.policy, task.policy, scope)
-            if task.activity_type in (DELAY, NOW):
-                work = self._on_the_clock(task.activity_type, given)
-            else:
-                work = Execute(task.activity_type, codec.checked_payload(given), terms.unsafe_to_repeat)
+            work = work_for(core, task.activity_type, given, terms)
             if task.async_topic is not None and fields.flag(task.async_if, scope, True):
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
                 token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
@@ -93,15 +95,3 @@ class CallFrame(Frame[Activity | Child, CallState]):
         if isinstance(outcome, WorkflowError):
             self.state.left_behind = self.call
         self.wake(outcome)
-
-    def _on_the_clock(self, activity_type: str, given: dict[Any, Any]) -> Work:
-        duration = given.pop("duration", None) if activity_type == DELAY else None
-        try:
-            if given:
-                raise ValueError(f"{activity_type} has no input field {brief(next(iter(given)))}")
-            seconds = None if duration is None else parse_duration(duration)
-        except ValueError as error:
-            return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))
-        if activity_type == NOW:
-            return Known(codec.encode(self.run.core.now()))
-        return Delay(float(seconds)) if seconds else Known(codec.encode(None if seconds is None else True))

@@ -70,7 +70,7 @@ def prepare_start(
     caller = scope.activation
     lineage = Lineage(
         caller.run_info()["trace_id"],
-        (*caller.callers, caller.definition.program.name),
+        (*caller.callers, caller.definition.name),
         codec.checked_payload(inherited_info(info, scope)),
     )
     return Start(program, codec.checked_payload(fields.arguments(arguments, scope, core.observer)), lineage, events)

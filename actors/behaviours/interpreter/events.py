@@ -136,7 +136,7 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         core = self.run.core
         events = children.first_events(task, self.scope, core)
         start = children.prepare_start(task.source, task.arguments, task.info, events, self.scope, core)
-        name = core.world.definition(start.program).program.name
+        name = core.world.definition(start.program).name
         self.state.operation, self.state.target = self.run.post.start_child(
             name, start, self._answered, detached=task.mode == "detached"
         )

@@ -114,7 +114,7 @@ class MainFrame(Frame[Task, MainState]):
         self.run.calls.cancel_announced()
         if not keep_context:
             state.context.clear()
-            fill_context(self.routine, codec.decode(state.input), self.scope, self.run.core.observer)
+            fill_context(self.routine, codec.decode(state.input) or {}, self.scope, self.run.core.observer)
 
     def _run_info(self) -> dict[str, Any]:
         state = self.state
@@ -160,7 +160,7 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
             return
         assert state.program is not None
         activation.definition = self.run.core.world.definition(state.program)
-        activation.callers = (*caller.callers, caller.definition.program.name)
+        activation.callers = (*caller.callers, caller.definition.name)
         activation.info = state.info
         self.routine = activation.definition.program.body
         self.inner = Scope.of(activation, state.context)

@@ -1,0 +1,1 @@
+"""Workflows as Python functions. `script.py` explains how they run."""

@@ -1,0 +1,103 @@
+"""The numbered commands of a Python run, and their comparison with its history when it is replayed."""
+
+from pathlib import PurePath
+from zlib import crc32
+
+from callboard.actors.behaviours.world import Command, Fault, World
+from callboard.spec.codec import Payload
+from callboard.spec.errors import Position
+
+CHANGED_SOURCE = 'The source has changed since the run began. Restore it, or guard the change with ctx.patched("name").'
+
+_PATCH = "patch"
+# Stored kind: the words for it, without and with the noun.
+_WORDS = {
+    "start": ("starts", "starts"),
+    "call": ("calls", "calls activity"),
+    "queue": ("queues", "queues activity"),
+    "sleep": ("sleeps", "sleeps"),
+    "receive": ("receives", "receives"),
+    "emit": ("emits", "emits"),
+    "request": ("requests", "requests"),
+    "reply": ("replies to", "replies to"),
+    "child": ("starts the child", "starts the child"),
+    "wait": ("waits for", "waits for"),
+    "cancel": ("cancels", "cancels"),
+    "continue": ("continues as new", "continues as new"),
+    "return": ("returns", "returns"),
+    "raise": ("raises", "raises"),
+}
+
+
+def _told(command: Command, *, in_full: bool) -> str:
+    verb = _WORDS[command.kind][in_full]
+    return f"{verb} {command.target!r}" if command.target else verb
+
+
+class Commands:
+    __slots__ = ("_patches", "_run_id", "_world", "count")
+
+    def __init__(self, run_id: str, world: World) -> None:
+        self.count = 0
+        self._run_id = run_id
+        self._world = world
+        self._patches: dict[str, bool] = {}
+
+    def issue(
+        self,
+        at: Position,
+        kind: str,
+        target: str = "",
+        data: Payload = b"",
+        seconds: float | None = None,
+        output: Payload | None = None,
+    ) -> Command:
+        """Gives the command to carry out: on a replay the recorded one, whose duration or output holds."""
+        self.count += kind != "start"
+        command = Command(kind, target, crc32(data), seconds, output)
+        if self._world.recorded is None:
+            self._world.note(command)
+            return command
+        recorded = self._next_recorded()
+        if recorded is None:
+            raise self._mismatch(at, _told(command, in_full=True), f"its history has no command {self.count} there")
+        if (recorded.kind, recorded.target) != (kind, target):
+            history = _told(recorded, in_full=recorded.kind != kind)
+            raise self._mismatch(at, _told(command, in_full=True), f"command {self.count} in its history {history}")
+        if recorded.digest != command.digest:
+            raise self._mismatch(
+                at, _told(command, in_full=True), f"command {self.count} in its history has other data"
+            )
+        return recorded
+
+    def check_none_left(self, at: Position) -> None:
+        """Call when a step's code has come to rest."""
+        if (recorded := self._next_recorded()) is not None:
+            raise self._mismatch(
+                at, "waits", f"command {self.count + 1} in its history {_told(recorded, in_full=True)}"
+            )
+
+    def patched(self, name: str) -> bool:
+        if name not in self._patches:
+            if self._world.recorded is None:
+                self._world.note(Command(_PATCH, name))
+                self._patches[name] = True
+            else:
+                self._pass_markers()
+        return self._patches.setdefault(name, False)
+
+    def _pass_markers(self) -> None:
+        recorded = self._world.recorded
+        while recorded and isinstance(marker := recorded[0], Command) and marker.kind == _PATCH:
+            self._patches.setdefault(marker.target, True)
+            recorded.popleft()
+
+    def _next_recorded(self) -> Command | None:
+        self._pass_markers()
+        recorded = self._world.recorded
+        command = recorded.popleft() if recorded else None
+        return command if isinstance(command, Command) else None
+
+    def _mismatch(self, at: Position, code: str, history: str) -> Fault:
+        place = f"{PurePath(at.file).name}:{at.line}"
+        return Fault(f"{self._run_id} is parked: {place} {code}, but {history}.\n{CHANGED_SOURCE}")

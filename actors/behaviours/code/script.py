@@ -1,0 +1,272 @@
+"""Drives a Python workflow's coroutine, without asyncio.
+
+A coroutine cannot be stored, so the run is rebuilt by giving a new one all the messages of its log. Each step notes
+the commands that the code issued, and a replay holds the code to them. A snapshot is possible only when there is no
+coroutine: between `continue_as_new` and the next start.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine
+from functools import lru_cache
+from traceback import walk_tb
+from types import FrameType
+from typing import Any, TypeVar
+
+from callboard.actors.behaviours.calls import Calls
+from callboard.actors.behaviours.code.commands import Commands
+from callboard.actors.behaviours.code.context import ERRAND, Context, ContinueAsNew, errand, payload_of
+from callboard.actors.behaviours.code.futures import Future, Stamp
+from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
+from callboard.actors.behaviours.post import Post
+from callboard.actors.behaviours.timers import Timer
+from callboard.actors.behaviours.world import Command, Fault
+from callboard.spec import codec
+from callboard.spec.code import NoLoop, Workflow, not_durable
+from callboard.spec.codec import Payload
+from callboard.spec.errors import Cancelled, Origin, Position, WorkflowError
+from callboard.spec.program import Task
+
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Future[Any])
+
+_ERRAND = Workflow(errand, "queued")
+_NO_LOOP: Any = NoLoop()
+_OUR_MODULES = "callboard."
+
+
+class StoredScript(Fact, frozen=True, tag="script"):
+    program: ProgramRef
+    lineage: Lineage
+    input: Payload
+    generation: int
+    deadline: Timer | None
+
+
+@lru_cache(maxsize=4096)
+def _task(at: Position, name: str, kind: str) -> Task:
+    return Task(place="", position=at, kind=kind, name=name)
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not frame.f_globals.get("__name__", "").startswith((_OUR_MODULES, "asyncio."))
+
+
+class Script:
+    task = staticmethod(_task)
+
+    def __init__(self, core: Core, calls: Calls, post: Post) -> None:
+        self.core, self.calls, self.post = core, calls, post
+        self.budget = 0
+        self.outcome: Outcome | None = None
+        self.has_work = False
+        self.commands = Commands(core.id, core.world)
+        self._generation = 0
+        self._deadline: Timer | None = None
+        self._is_cancelled = False
+        self._coroutine: Coroutine[Any, Any, Any] | None = None
+        self._awaited: Future[Any] | None = None
+        self._interruption: BaseException | None = None
+        self._open: dict[Future[Any], Timer | None] = {}
+        self._stamps = 0
+        self._is_active = False
+        self._fault: Exception | None = None
+
+    # As a behaviour
+
+    def start(self, start: Start) -> None:
+        self.program, self.lineage, self._input = start.program, start.lineage, start.input
+        workflow = self._workflow()
+        timeout_sec = self.commands.issue(self._beginning, "start", seconds=workflow.timeout_sec).seconds
+        self._deadline = self.core.set_timer(timeout_sec, self._out_of_time)
+
+    def advance(self) -> None:
+        self._drive()
+
+    def end_step(self) -> None:
+        if self.core.world.recorded:
+            self.commands.check_none_left(self._resting_place())
+
+    def wind_down(self) -> None:
+        if not self._is_cancelled:
+            self._is_cancelled, self._interruption = True, Cancelled("the run was cancelled")
+
+    def stop(self, outcome: Outcome) -> None:
+        self.outcome, self.has_work = outcome, False
+        self._let_go()
+        self.core.timers.cancel(self._deadline)
+
+    @property
+    def can_be_stored(self) -> bool:
+        return self._coroutine is None
+
+    def snapshot(self) -> StoredScript:
+        return StoredScript(self.program, self.lineage, self._input, self._generation, self._deadline)
+
+    def restore(self, old: StoredScript) -> None:
+        self.program, self.lineage, self._input = old.program, old.lineage, old.input
+        self._generation, self._deadline = old.generation, old.deadline
+        self.has_work = True
+        self.core.timers.set(self._deadline, self._out_of_time)
+
+    def waiting(self) -> tuple[Task, str, int, Timer | None] | None:
+        """Where the code awaits, what for, since when, and until when."""
+        awaited = self._awaited
+        if awaited is None or awaited.done:
+            return None
+        return awaited._task, awaited._waits_for(), awaited._since_us, self._open.get(awaited)
+
+    # For the context and its futures
+
+    def check_active(self) -> None:
+        """Python runs a dropped coroutine's `finally` blocks whenever it likes. Nothing that they do may count."""
+        if not self._is_active:
+            raise GeneratorExit
+
+    def caller(self) -> Position:
+        self.check_active()
+        frame: FrameType = sys._getframe(2)
+        while not _is_users(frame) and frame.f_back is not None:
+            frame = frame.f_back
+        return Position(frame.f_code.co_filename, frame.f_lineno, 1)
+
+    def guarded(self, ask: Callable[..., _T], *arguments: Any) -> _T:
+        """What parks the run must get past any `except` in its code."""
+        try:
+            return ask(*arguments)
+        except Fault as fault:
+            self._fault, self._is_active = fault, False
+            raise GeneratorExit from None
+
+    def command(
+        self,
+        at: Position,
+        kind: str,
+        target: str = "",
+        data: Payload = b"",
+        seconds: float | None = None,
+    ) -> Command:
+        self.budget -= 1
+        return self.guarded(self.commands.issue, at, kind, target, data, seconds)
+
+    def open(self, future: _F) -> _F:
+        self._open[future] = None
+        if self.core.observer.follows_tasks:
+            self.core.observer.task_started(future._task)
+        return future
+
+    def time_limit(self, future: Future[Any], seconds: float | None, expire: Callable[[], None]) -> None:
+        if seconds == 0:
+            expire()
+        elif seconds is not None:
+            self._open[future] = self.core.set_timer(seconds, expire)
+
+    def stamp(self) -> Stamp:
+        self._stamps += 1
+        return self.core.mailbox.last_number, self._stamps
+
+    def settled(self, future: Future[Any]) -> None:
+        self._release(future)
+        if self.core.observer.follows_tasks:
+            self.core.observer.task_ended(
+                future._task, None if future._error is None else WorkflowError.of(future._error)
+            )
+
+    # The coroutine
+
+    def _drive(self) -> None:
+        self.has_work = False
+        if self._coroutine is None and self.outcome is None:
+            self._begin()
+        while self._coroutine is not None:
+            if self.budget <= 0:
+                self.has_work = True
+                return
+            if self._interruption is None and self._awaited is not None and not self._awaited._poll():
+                return
+            self._resume(self._coroutine)
+
+    def _begin(self) -> None:
+        workflow = self._workflow()
+        context = Context(self, workflow.name, f"{self.core.incarnation.hex()}:{self._generation}")
+        try:
+            given = codec.decode(self._input)
+            self._coroutine = workflow.function(
+                context, *((given,) if workflow is _ERRAND else workflow.arguments(given))
+            )
+        except WorkflowError as error:
+            self._end(error)
+
+    def _resume(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        interruption = None
+        if self._awaited is not None:  # A function that has not begun has no `await` at which to be cancelled.
+            interruption, self._interruption = self._interruption, None
+        real_loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(_NO_LOOP)
+        self._is_active = True
+        ending: BaseException | None = None
+        try:
+            awaited = coroutine.send(None) if interruption is None else coroutine.throw(interruption)
+        except (Exception, Cancelled, ContinueAsNew, GeneratorExit, SystemExit, asyncio.CancelledError) as raised:
+            ending = raised
+        finally:
+            self._is_active = False
+            asyncio._set_running_loop(real_loop)
+        if self._fault is not None:
+            raise self._fault
+        if ending is not None:
+            self._end(ending)
+        elif isinstance(awaited, Future) and awaited._script is self:
+            self._awaited = awaited
+        else:
+            self._awaited, self._interruption = Future(self, _task(self._beginning, "", "")), not_durable()
+
+    def _end(self, ending: BaseException) -> None:
+        at = self._beginning
+        for frame, line in walk_tb(ending.__traceback__):
+            if _is_users(frame):
+                at = Position(frame.f_code.co_filename, line, 1)
+        if isinstance(ending, StopIteration):
+            try:
+                output = payload_of("the result", ending.value)
+            except WorkflowError as error:
+                ending = error
+            else:
+                self.stop(Outcome("completed", self.commands.issue(at, "return", output=output).output or output))
+                return
+        if isinstance(ending, ContinueAsNew):
+            self.commands.issue(at, "continue", "", ending.payload)
+            self._let_go()
+            self._input, self._generation, self._is_cancelled = ending.payload, self._generation + 1, False
+            self.commands, self.has_work = Commands(self.core.id, self.core.world), True
+            return
+        failure = WorkflowError.of(ending)
+        self.commands.issue(at, "raise", Failure.of(failure).error_type)
+        failure.origin = Origin(self._workflow().name, at)
+        self.stop(CANCELLED if isinstance(ending, Cancelled) else Outcome("failed", failure=Failure.of(failure)))
+
+    def _let_go(self) -> None:
+        for future in list(self._open):
+            self._release(future)
+        self._coroutine = self._awaited = self._interruption = None
+
+    def _release(self, future: Future[Any]) -> None:
+        self.core.timers.cancel(self._open.pop(future, None))
+        give_up, future._give_up = future._give_up, None
+        if give_up is not None:
+            give_up()
+
+    def _out_of_time(self) -> None:
+        self.stop(Outcome("failed", failure=Failure("WorkflowTimeoutError", "the run reached its timeout")))
+
+    def _workflow(self) -> Workflow[Any]:
+        return _ERRAND if self.program == ERRAND else self.core.world.function(self.program)
+
+    @property
+    def _beginning(self) -> Position:
+        workflow = self._workflow()
+        return Position(workflow.file, workflow.line, 1)
+
+    def _resting_place(self) -> Position:
+        return self._beginning if self._awaited is None else self._awaited._task.position

@@ -1,0 +1,33 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+from functions import cases
+from language.determinism import Replayer, recording
+
+import callboard
+
+
+async def _outcome(name):
+    async with callboard.memory(Path(cases.__file__), skip_time=True) as board:
+        try:
+            return await board.execute(name, timeout=60)
+        except callboard.WorkflowError as error:
+            return error.error_type
+
+
+@pytest.fixture(scope="module")
+def replayer():
+    with Replayer() as replayer:
+        yield replayer
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("reload", [False, True], ids=["in memory", "rebuilt after every message"])
+@pytest.mark.parametrize("name", cases.EXPECTED)
+def test_the_rule_holds(name, reload, replayer):
+    with recording(reload=reload, **({"budget": 2} if reload else {})) as record:
+        outcome = asyncio.run(_outcome(name))
+
+    assert outcome == cases.EXPECTED[name]
+    assert record.faults + replayer.differences(record) == []
