@@ -44,16 +44,18 @@ def test_a_python_file_is_started_by_its_path(stage, path):
 
 
 def test_a_suite_reaches_a_python_child_and_refuses_a_python_subject(cli):
-    cli.write("twice.py", "from callboard import workflow\n\n@workflow\nasync def twice(ctx, given): return given['n'] * 2\n")
+    cli.write(
+        "twice.py", "from callboard import workflow\n\n@workflow\nasync def twice(ctx, given): return given['n'] * 2\n"
+    )
     cli.write(
         "outer.yaml",
         """
         header: {schema_version: 2.0.0, workflow_name: outer}
         output: '{{ doubled }}'
-        main: {workflow: {wfspec: {name: twice}, input: {n: 4}}, output: {as: doubled}}
+        main: {workflow: {ref: {name: twice}, input: {n: 4}}, output: {as: doubled}}
         """,
     )
-    cases = "tests: [{id: doubles, expect: {output: {value: 8}}}]\n"
+    cases = "test_cases: [{id: doubles, expect: {output: [8]}}]\n"
     cli.write("outer.test.yaml", "test_type: integration-test\nwfspec: {name: outer}\n" + cases)
     cli.write("twice.test.yaml", "test_type: integration-test\nwfspec: {name: twice}\n" + cases)
     passed, refused = (cli("test", f"{name}.test.yaml", "--with", "twice.py") for name in ("outer", "twice"))
