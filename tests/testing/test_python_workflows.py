@@ -51,11 +51,11 @@ def test_a_suite_reaches_a_python_child_and_refuses_a_python_subject(cli):
         "outer.yaml",
         """
         header: {schema_version: 2.0.0, workflow_name: outer}
-        output: '{{ doubled }}'
+        output: {n: '{{ doubled }}'}
         main: {workflow: {ref: {name: twice}, input: {n: 4}}, output: {as: doubled}}
         """,
     )
-    cases = "test_cases: [{id: doubles, expect: {output: [8]}}]\n"
+    cases = "test_cases: [{id: doubles, input: {}, expect: {output: [{n: 8}]}}]\n"
     cli.write("outer.test.yaml", "test_type: integration-test\nwfspec: {name: outer}\n" + cases)
     cli.write("twice.test.yaml", "test_type: integration-test\nwfspec: {name: twice}\n" + cases)
     passed, refused = (cli("test", f"{name}.test.yaml", "--with", "twice.py") for name in ("outer", "twice"))
