@@ -26,6 +26,7 @@ from callboard.actors.runtime.status import RunSummary
 from callboard.bus.store import Store
 from callboard.calls import checked_id, flush, payload_of, value_of
 from callboard.dead_letters import DeadLetters
+from callboard.deliveries import Deliveries
 from callboard.handle import Run, new_event
 from callboard.offered import offer, offered
 from callboard.sources import Source, Sources
@@ -67,6 +68,7 @@ class Board:
         self.dead_letters = DeadLetters(store, line)
         self._store = store
         self._archive = Archive(store)
+        self._deliveries = Deliveries(line)
         self._activities = activities
         """Those of the node in this process, if there is one."""
         self._follows_catalog = activities is not None
@@ -126,7 +128,7 @@ class Board:
             ended.cancel()
 
     def run(self, id: str) -> Run:
-        return Run(checked_id(id), self.line, self.clock, self._archive)
+        return Run(checked_id(id), self.line, self.clock, self._archive, self._deliveries)
 
     async def emit(
         self,

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Cancel, Deliver, Event, Retry, Terminate, printable
@@ -13,6 +13,7 @@ from callboard.actors.runtime.mail import Answer, Inspect, ReadTail, Watch, part
 from callboard.actors.runtime.records import load_chunk
 from callboard.actors.runtime.status import RunStatus, load_status
 from callboard.calls import catch_up, checked_text, payload_of, value_of
+from callboard.deliveries import Deliveries
 from callboard.history import HistoryItem, items_of
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
@@ -38,13 +39,14 @@ def new_event(
 class Run:
     """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
 
-    __slots__ = ("_archive", "_clock", "_line", "id")
+    __slots__ = ("_archive", "_clock", "_deliveries", "_line", "id")
 
-    def __init__(self, run_id: str, line: Line, clock: Clock, archive: Archive) -> None:
+    def __init__(self, run_id: str, line: Line, clock: Clock, archive: Archive, deliveries: Deliveries) -> None:
         self.id = run_id
         self._line = line
         self._clock = clock
         self._archive = archive
+        self._deliveries = deliveries
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -59,7 +61,11 @@ class Run:
         event_id: str | None = None,
     ) -> None:
         """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
-        value_of(await self._once_it_exists(lambda: self.post(event_type, data, topic, metadata, event_id)))
+        value_of(
+            await self._deliveries.once_it_exists(
+                self.id, lambda: self.post(event_type, data, topic, metadata, event_id)
+            )
+        )
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
@@ -90,9 +96,9 @@ class Run:
             return reply
 
         if timeout is None:
-            return codec.decode(value_of(await self._once_it_exists(ask)))
+            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
         async with asyncio.timeout(timeout):
-            return codec.decode(value_of(await self._once_it_exists(ask)))
+            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
 
     async def result(self, timeout: float | None = None) -> Any:
         """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
@@ -139,13 +145,6 @@ class Run:
         if answer.refused:
             await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
             answer = await self._ask_once(query)
-        return answer
-
-    async def _once_it_exists(self, send: Callable[[], asyncio.Future[Answer]]) -> Answer:
-        answer = await send()
-        if answer.refused and answer.failure is not None and answer.failure.code == 404:
-            await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
-            answer = await send()
         return answer
 
     def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:

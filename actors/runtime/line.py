@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Event
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Deliver, Event
 from callboard.actors.runtime.courier import Courier
 from callboard.actors.runtime.formats import Unreadable
 from callboard.actors.runtime.mail import (
@@ -84,6 +84,10 @@ class Line:
             self._emitted.append(number)
         self.couriers[partition].send((call.envelope,))
         return call.answer
+
+    def is_delivering_to(self, run_id: str) -> bool:
+        calls = self._calls[partition_of(run_id, len(self._calls))].values()
+        return any(call.envelope.run_id == run_id and type(call.envelope.content) is Deliver for call in calls)
 
     def receive_bytes(self, data: bytes) -> None:
         with suppress(Unreadable):  # Whatever it answered will be asked again.
