@@ -177,6 +177,10 @@ class Run:
     def can_retry(self) -> bool:
         return self.interpreter is not None and self.interpreter.can_retry
 
+    def take_apart(self) -> None:
+        """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""
+        del self.core.mailbox, self.core.requests
+
     def takes_after_its_end(self, message: Message) -> bool:
         """Asked only of a run that can be retried."""
         if type(message) is Settled:

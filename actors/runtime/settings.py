@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-DEFAULT_PARTITIONS = 8
+DEFAULT_PARTITIONS = 4
 
 
 class Pace(Struct, frozen=True):

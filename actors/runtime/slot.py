@@ -142,7 +142,9 @@ class Slot:
             self.about = self.library.about(program, self.about.started_at_us)
         if run.outcome is not None:
             self._end(run.outcome, step.time_us)
-            self.actor = actor if run.can_retry else None
+            if not run.can_retry:
+                self.actor = None
+                run.take_apart()
         elif type(message) is Retry:
             self.outcome, self.about = None, structs.replace(self.about, ended_at_us=None)
         elif type(message) is Settled and self.outcome is not None:

@@ -28,7 +28,7 @@ _NATS_PORT = 4222
 @click.option("--nats-port", default=_NATS_PORT, show_default=True, help="Of the local server; 0 picks a free one.")
 @namespace_option
 @click.option("--replicas", default=1, show_default=True, help="Copies of each stream, on a cluster.")
-@click.option("--partitions", type=int, help="Fixed when the store is made.  [default: 8]")
+@click.option("--partitions", type=int, help="Fixed when the store is made.  [default: 4]")
 @click.option("--keep-finished", type=Duration(), help="How long ended runs and old history stay.  [default: 30d]")
 @click.option("--dedupe", type=Duration(), help="How long an event id is remembered.  [default: 24h]")
 @click.option("--timer-grace", type=Duration(), help="How long timers wait for lagging triggers.  [default: 300s]")

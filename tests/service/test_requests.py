@@ -123,7 +123,7 @@ async def test_a_request_to_a_parked_run_is_not_left_hanging(cli, serve):
     cli.write("code.py", "import callboard\n\n@callboard.activity\ndef work():\n    return 1\n")
     node = serve("code.py", cli.workflow("main: {tasks: [{wait_for: {event: {}}}, {activity: {type: work}}]}"))
     await (await node.board()).start("flow", id="stuck")
-    node.restart("--partitions", 8)
+    node.restart("--replicas", 1)  # Any argument, so that the code is left out.
     script = await Outsider.of(node)
     news = await script.client.subscribe("callboard.runs.parked.flow")
 

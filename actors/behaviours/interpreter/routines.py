@@ -105,6 +105,7 @@ class MainFrame(Frame[Task, MainState]):
         except WorkflowError as error:
             return self.recover(self.run.trail.dead_end(error))
         self.run.stop(Outcome("completed", output))
+        del self.scope, self.inner  # They refer back to this frame, which would keep the whole run for the collector.
         return WAIT
 
     def _restart(self, keep_context: bool, is_first: bool = False) -> None:
