@@ -87,7 +87,7 @@ class Line:
 
     def is_delivering_to(self, run_id: str) -> bool:
         calls = self._calls[partition_of(run_id, len(self._calls))].values()
-        return any(call.envelope.run_id == run_id and type(call.envelope.content) is Deliver for call in calls)
+        return any(call.envelope.run == run_id and type(call.envelope.content) is Deliver for call in calls)
 
     def receive_bytes(self, data: bytes) -> None:
         with suppress(Unreadable):  # Whatever it answered will be asked again.

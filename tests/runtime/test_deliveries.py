@@ -42,3 +42,18 @@ def test_accepted_events_keep_their_order_wherever_the_start_falls():
 
 def test_events_just_ahead_of_the_start_all_arrive():
     assert asyncio.run(outcomes_and_seen(6, 0)) == ([None] * 6, list(range(6)))
+
+
+def test_an_event_does_not_slip_in_behind_a_request_that_is_still_open():
+    async def scenario():
+        async with callboard.memory(collector) as board:
+            run = board.run("late")
+            early = asyncio.create_task(run.send("number", 0))
+            start = asyncio.create_task(board.start(collector, id="late"))
+            asking = asyncio.create_task(run.request("number", 1))
+            [outcome, _] = await asyncio.gather(early, start, return_exceptions=True)
+            asking.cancel()
+            await run.send("number", None)
+            return outcome.error_detail["code"], await run.result()
+
+    assert asyncio.run(scenario()) == (404, [1])

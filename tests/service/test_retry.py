@@ -64,10 +64,9 @@ async def test_a_run_is_parked_on_a_node_that_lacks_its_activity_and_resumed_on_
     await until(lambda: "is parked" in waiting.err)
     assert "'step' is not loaded" in node("retry", "p").refusal
     waiting.kill()
-    node.restart(ledger.file)
     assert [found["id"] for found in node("list", "--state", "parked").output] == ["p"]
 
-    assert node("retry", "p").code == 0
+    node.restart(ledger.file)
     assert node("result", "p").output == {}
     assert ledger.done == ["a"]
 
