@@ -16,7 +16,7 @@ from msgspec import Struct, structs
 
 from callboard.activities.retry import Retry, retry_policy
 from callboard.activities.signatures import Signature, annotation_of, binder_of, check_shape, place_of
-from callboard.spec.activities import ActivityContext, ActivityType, Terms
+from callboard.spec.activities import ActivityContext, ActivityInfo, ActivityType, Terms
 from callboard.spec.code import CALL_PLAN, CallPlan, in_workflow_code
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 
@@ -26,25 +26,6 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _MARK = "__callboard_activity__"
-
-
-class ActivityInfo(Protocol):
-    """What a function can learn of the attempt that it is making."""
-
-    @property
-    def key(self) -> str:
-        """The same for every attempt of one call, so it can serve as an idempotency key."""
-
-    @property
-    def attempt(self) -> int:
-        """Counted from 1."""
-
-    @property
-    def workflow_id(self) -> str: ...
-
-    @property
-    def cancelled(self) -> bool:
-        """Turns true once nobody waits for the result. A thread cannot be stopped, so long work should look."""
 
 
 _attempt: ContextVar[ActivityInfo] = ContextVar("callboard_attempt")

@@ -53,12 +53,12 @@ class NatsAccess(Protocol):
         """The response's body and headers, or None if nothing listens. It waits until it is cancelled."""
 
 
-class ActivityContext(Protocol):
-    """What the node gives one attempt."""
+class ActivityInfo(Protocol):
+    """What a function can learn of the attempt that it is making."""
 
     @property
     def key(self) -> str:
-        """The same for every attempt of one call, and different for every call."""
+        """The same for every attempt of one call, and different for every call, so it is an idempotency key."""
 
     @property
     def attempt(self) -> int:
@@ -69,7 +69,14 @@ class ActivityContext(Protocol):
 
     @property
     def cancelled(self) -> bool:
-        """True once nobody waits for the result. Safe to read from a thread."""
+        """Turns true once nobody waits for the result. A thread cannot be stopped, so long work should look.
+
+        It is safe to read from a thread.
+        """
+
+
+class ActivityContext(ActivityInfo, Protocol):
+    """What the node gives one attempt."""
 
     @property
     def nats(self) -> NatsAccess | None:
