@@ -66,7 +66,7 @@ class Board:
         self.namespace = DEFAULT_NAMESPACE
         """Where it deploys, and looks for a workflow whose name has none."""
         self.dead_letters = DeadLetters(store, line)
-        self._store = store
+        self.store = store
         self._archive = Archive(store)
         self._deliveries = Deliveries(line)
         self._activities = activities
@@ -78,14 +78,14 @@ class Board:
         return await self.publish(Sources.of(paths, namespace or self.namespace))
 
     async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
-        known = await offered(self._store) if self._activities is None else self._activities
+        known = await offered(self.store) if self._activities is None else self._activities
         sources.activities = (known or {}) | sources.activities
         sources.check(against_activities=known is not None)
         if self._activities is None and known is not None:
             sources.warn_unless_offered(known)
         if self._activities is not None and sources.activities != self._activities and not dry_run:
             self._activities.update(sources.activities)
-            await offer(self._store, self._activities)
+            await offer(self.store, self._activities)
         if self._activities is not None and not dry_run:
             self.library.functions.update(sources.workflows)
         return await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
@@ -202,7 +202,7 @@ class Board:
         )
 
     async def triggers(self) -> builtins.list[TriggerStatus]:
-        return await trigger_statuses(self._store, self.line, self.library)
+        return await trigger_statuses(self.store, self.line, self.library)
 
     async def launch(
         self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING
@@ -217,7 +217,7 @@ class Board:
 
     async def _rows(self, *, with_ended: bool) -> builtins.list[Row]:
         await flush(self.line)
-        return await read_index(self._store, with_ended=with_ended)
+        return await read_index(self.store, with_ended=with_ended)
 
     async def _publication(self, ref: Ref) -> Publication:
         if not self._follows_catalog:

@@ -18,6 +18,7 @@ from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.client import Board
+from callboard.facilities import equip
 from callboard.offered import offer
 from callboard.sources import PathLike, Source, Sources
 from callboard.spec.activities import ActivityType
@@ -75,14 +76,17 @@ async def node_on(
     settings: Settings,
     url: str = "memory",
     functions: Functions | None = None,
+    data: PathLike | None = None,
 ) -> AsyncIterator[Hosted]:
     async with running_node(store, activities, {} if functions is None else functions, clock, settings) as node:
         line = Line(store, node.partitions, lambda: node.library.sequence)
         line.on_stored = node.stirred.set
         node.attach(line.name, line.receive, line.couriers)
         node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
+        board = Board(store, line, node.library, clock, activities)
+        equip(node.executor, board, data)
         try:
-            yield Hosted(node, Board(store, line, node.library, clock, activities), url)
+            yield Hosted(node, board, url)
         finally:
             await line.hang_up()
 
@@ -117,7 +121,7 @@ async def hosting(
         await offer(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
-            node_on(store, sources.activities, clock, settings, url, sources.workflows)
+            node_on(store, sources.activities, clock, settings, url, sources.workflows, data)
         )
         hosted.board.namespace = sources.namespace
         if store.outside is not None:

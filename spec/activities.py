@@ -35,6 +35,12 @@ class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
     """If so, an attempt lost in a crash counts as failed and is not silently made again."""
 
 
+class Occasion(Struct, frozen=True, array_like=True, gc=False):
+    """What a run says about a call besides its input, where that matters to whoever makes it."""
+
+    began_at_us: int
+
+
 class NatsAccess(Protocol):
     """The node's connection to its server.
 
@@ -82,6 +88,12 @@ class ActivityContext(ActivityInfo, Protocol):
     def nats(self) -> NatsAccess | None:
         """None without a server."""
 
+    @property
+    def occasion(self) -> Occasion | None: ...
+
+    def given(self, kind: type[_T]) -> _T:
+        """The node's one object of that class, such as its `Store`, `Clock` or `Board`."""
+
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         """A resource, such as a connection pool, opened once per node and closed when the node stops."""
 
@@ -101,3 +113,6 @@ class ActivityType(Struct, frozen=True, kw_only=True):
 
 
 Activities = Mapping[str, ActivityType]
+
+Perform = Callable[[ActivityType, dict[str, Any], ActivityContext], Awaitable[Any]]
+"""Makes one attempt, with whatever a node does around every activity."""

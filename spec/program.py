@@ -145,6 +145,8 @@ class Activity(Task, kw_only=True):
     """Present exactly when the task may be in `async_mode`."""
     async_if: Value | None = None
     """Whether it then is; true if left out."""
+    cache: dict[str, Value] = {}
+    """The options about the result cache that were written."""
 
 
 class ByRef(Struct, frozen=True):
@@ -352,6 +354,8 @@ class Program(Struct, kw_only=True, eq=False):
     on_cancel: CallFunction | None = None
     dead_letters_errors: bool = False
     """Whether an error in handling an event makes that event a dead letter, and leaves its machine as it was."""
+    schedule: dict[str, str] | None = None
+    """`every`, `at` and `timezone` of a schedule that is live from publication on."""
 
 
 class ActivityUse(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, Start
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
-from callboard.spec.activities import DELAY, NOW, RetryPolicy, Terms
+from callboard.spec.activities import DELAY, NOW, Occasion, RetryPolicy, Terms
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
@@ -35,6 +35,7 @@ class Execute(Fact, frozen=True, tag="execute"):
     activity_type: str
     input: Payload
     unsafe_to_repeat: bool
+    occasion: Occasion | None = None
 
 
 class Delay(Fact, frozen=True, tag="delay"):
@@ -215,13 +216,15 @@ class Calls:
         """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
         while self._queue and self.in_flight < ATTEMPTS_IN_FLIGHT and not self.suspended:
             call = self._calls[self._queue.popitem(last=False)[0]]
-            assert isinstance(call.work, Execute)
+            work, policy = call.work, call.policy
+            assert isinstance(work, Execute)
             call.phase = "running"
             self.in_flight += 1
             address = self._core.address(call.operation, call.attempt)
-            self._core.effects.append(
-                StartAttempt(address, call.work.activity_type, call.work.input, call.policy.timeout_sec)
-            )
+            interval_sec, silence_sec = policy.heartbeat_interval_sec, policy.heartbeat_timeout_sec
+            heartbeat = (interval_sec, silence_sec) if interval_sec and silence_sec else None
+            terms = policy.timeout_sec, work.occasion, work.unsafe_to_repeat, heartbeat
+            self._core.effects.append(StartAttempt(address, work.activity_type, work.input, *terms))
 
     def _attempt_lost(self, call: Call, cause: str) -> None:
         assert isinstance(call.work, Execute)

@@ -3,15 +3,20 @@
 from typing import Literal
 
 from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Reply, Retry, Settled, Start
+from callboard.spec.activities import Occasion
 from callboard.spec.codec import Payload
 from callboard.spec.refs import Ref
 
 
-class StartAttempt(Fact, frozen=True, tag="start_attempt"):
+class StartAttempt(Fact, frozen=True, omit_defaults=True, tag="start_attempt"):
     address: Address
     activity_type: str
     input: Payload
     timeout_sec: float | None
+    occasion: Occasion | None = None
+    unsafe_to_repeat: bool = False
+    heartbeat: tuple[float, float] | None = None
+    """How often a worker gives a sign of life, and the silence that fails the attempt, in seconds."""
 
 
 class CancelAttempt(Fact, frozen=True, tag="cancel_attempt"):

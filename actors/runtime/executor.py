@@ -13,21 +13,27 @@ from callboard.actors.behaviours.messages import Address, Failure, Settled
 from callboard.actors.runtime.library import NOT_LOADED
 from callboard.actors.runtime.records import Delivery, Parked
 from callboard.spec import codec
-from callboard.spec.activities import Activities, ActivityContext, NatsAccess
+from callboard.spec.activities import Activities, ActivityContext, ActivityType, NatsAccess, Occasion, Perform
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.errors import PermanentError, WorkflowError
 
 _THREADS = 128
 
 _T = TypeVar("_T")
-_Execute = Callable[[dict[str, Any], ActivityContext], Awaitable[Any]]
 Report = Callable[[Delivery], None]
+
+
+def _execute(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Awaitable[Any]:
+    assert declared.execute is not None
+    return declared.execute(given, context)
 
 
 class Executor:
     def __init__(self, activities: Activities, nats: NatsAccess | None) -> None:
         self.nats = nats
         self.activities = activities
+        self.facilities: dict[type, Any] = {}
+        self.perform: Perform = _execute
         self.attempts: dict[Address, Attempt] = {}
         self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="callboard-activity")
         self._resources: dict[object, Any] = {}
@@ -39,7 +45,7 @@ class Executor:
         if declared is None or declared.execute is None:
             report(Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} {NOT_LOADED}")))
         else:
-            self.attempts[order.address] = Attempt(self, order, declared.execute, report)
+            self.attempts[order.address] = Attempt(self, order, declared, report)
 
     def cancel(self, address: Address) -> None:
         if (attempt := self.attempts.get(address)) is not None:
@@ -64,7 +70,7 @@ class Attempt:
 
     __slots__ = ("_began", "_executor", "_order", "_report", "_task", "_timer", "cancelled")
 
-    def __init__(self, executor: Executor, order: StartAttempt, execute: _Execute, report: Report) -> None:
+    def __init__(self, executor: Executor, order: StartAttempt, declared: ActivityType, report: Report) -> None:
         self.cancelled = False
         self._executor = executor
         self._order = order
@@ -72,7 +78,7 @@ class Attempt:
         self._began: float | None = time.monotonic()
         """None while it waits for a thread, which does not count against its time limit."""
         loop = asyncio.get_running_loop()
-        self._task = loop.create_task(self._make(execute))
+        self._task = loop.create_task(self._make(declared))
         self._timer = None if order.timeout_sec is None else loop.call_later(order.timeout_sec, self._check_time)
 
     @property
@@ -91,6 +97,13 @@ class Attempt:
     def nats(self) -> NatsAccess | None:
         return self._executor.nats
 
+    @property
+    def occasion(self) -> Occasion | None:
+        return self._order.occasion
+
+    def given(self, kind: type[_T]) -> _T:
+        return cast("_T", self._executor.facilities[kind])
+
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         return await self._executor.shared(opener)
 
@@ -108,10 +121,10 @@ class Attempt:
         self._began = time.monotonic()
         return context.run(function)
 
-    async def _make(self, execute: _Execute) -> None:
+    async def _make(self, declared: ActivityType) -> None:
         value, failure = NULL, None
         try:
-            result = await execute(codec.decode(self._order.input), self)
+            result = await self._executor.perform(declared, codec.decode(self._order.input), self)
             try:
                 value = codec.to_payload(result)
             except WorkflowError as error:

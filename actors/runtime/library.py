@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
-from callboard.actors.behaviours.code.context import ERRAND
-from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
+from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Definition, Fault
 from callboard.actors.runtime.formats import dump, loader
 from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
@@ -28,8 +27,6 @@ from callboard.spec.triggers import Trigger
 from callboard.spec.wfspec import compile_texts
 
 DEFAULT_NAMESPACE = "default"
-QUEUED = "(queued)"
-"""The workflow that the run of a queued activity is listed under."""
 NOT_LOADED = "is not loaded on this node"
 _CATALOG = "catalog"
 
@@ -159,8 +156,8 @@ class Library:
         return self._by_digest[ref.digest]
 
     def about(self, ref: ProgramRef, started_at_us: int) -> About:
-        if ref == ERRAND:
-            return About(QUEUED, None, started_at_us)
+        if ref in OWN_PROGRAMS:
+            return About(OWN_PROGRAMS[ref], None, started_at_us)
         definition, publication = self.definition(ref), self._by_digest[ref.digest]
         name, version = definition.name, definition.version
         return About(name, version, started_at_us, None, publication.namespace, publication.package)
@@ -188,7 +185,7 @@ class Library:
 
     def check_input(self, ref: ProgramRef, payload: Payload) -> Failure | None:
         """Why a run of that workflow could not start with this input."""
-        if ref in (GATE, ERRAND):
+        if ref in OWN_PROGRAMS:
             return None
         definition = self.definition(ref)
         if not definition.is_code:

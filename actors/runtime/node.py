@@ -62,7 +62,7 @@ class Node:
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
         self.drivers: list[Driver] = []
-        self._executor = Executor(activities, store.outside)
+        self.executor = Executor(activities, store.outside)
         self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[Courier]]] = {}
         self._running: list[asyncio.Task[None]] = []
         self._services = Services(
@@ -70,7 +70,7 @@ class Node:
             partitions=partitions,
             store=store,
             library=self.library,
-            executor=self._executor,
+            executor=self.executor,
             clock=clock,
             settings=settings,
             observer_of=lambda run_id: self.observer_of(run_id),
@@ -84,11 +84,11 @@ class Node:
 
     @property
     def is_working(self) -> bool:
-        return bool(self._executor.attempts) or any(driver.partition.is_computing for driver in self.drivers)
+        return bool(self.executor.attempts) or any(driver.partition.is_computing for driver in self.drivers)
 
     @property
     def is_quiet(self) -> bool:
-        if self._executor.attempts or not all(driver.is_quiet for driver in self.drivers):
+        if self.executor.attempts or not all(driver.is_quiet for driver in self.drivers):
             return False
         cursors = [driver.partition.fold.state.mail_cursor for driver in self.drivers]
         fleets = [driver.couriers for driver in self.drivers] + [
@@ -121,7 +121,7 @@ class Node:
             driver.begin_stopping()
         deadline = asyncio.get_running_loop().time() + grace_sec
         while asyncio.get_running_loop().time() < deadline and not self.failed.done():
-            if not self._executor.attempts and all(driver.is_asleep for driver in self.drivers):
+            if not self.executor.attempts and all(driver.is_asleep for driver in self.drivers):
                 break
             await asyncio.sleep(0.002)
         for driver in self.drivers:
@@ -136,7 +136,7 @@ class Node:
         """Stop at once, saving nothing. The journal has all that was acknowledged."""
         for task in self._running:
             task.cancel()
-        await self._executor.close()
+        await self.executor.close()
         await asyncio.gather(*self._running, return_exceptions=True)
 
     def _driver_ended(self, task: asyncio.Task[None]) -> None:

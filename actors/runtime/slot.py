@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Settled, Start, Terminate
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
@@ -226,7 +225,7 @@ class Slot:
         return RunRecord(self.id, serial, self.about, snapshot, self.outcome, seen_ids, self.early.copy())
 
     def _describe(self, start: Start, time_us: int) -> None:
-        self.about = About(None, None, time_us) if start.program == GATE else self.library.about(start.program, time_us)
+        self.about = self.library.about(start.program, time_us)
 
     def _end(self, outcome: Outcome, time_us: int) -> None:
         self.outcome, self.run = outcome, None

@@ -14,13 +14,19 @@ from callboard.spec.errors import CallboardError, Refused, WorkflowError
 
 # Each module is imported only when one of its verbs is used, to keep start-up short.
 _MODULES = {
+    "activities": ("activity",),
+    "backups": ("backup", "restore"),
+    "docs": ("doc",),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "request", "send"),
     "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
     "replay": ("replay",),
     "run": ("run",),
     "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
-    "server": ("doctor", "serve", "url"),
+    "schedules": ("schedule",),
+    "secrets": ("secret",),
+    "server": ("doctor", "serve", "url", "worker"),
+    "state": ("state",),
     "test": ("test",),
 }
 _VERBS = {verb: module for module, verbs in _MODULES.items() for verb in verbs}

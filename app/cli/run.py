@@ -11,8 +11,9 @@ from typing import Any
 import click
 from msgspec import Struct
 
+from callboard.actors.behaviours.own_programs import QUEUED
 from callboard.actors.runtime.clock import Clock, SkippingClock
-from callboard.actors.runtime.library import QUEUED, Publication
+from callboard.actors.runtime.library import Publication
 from callboard.actors.runtime.mail import Answer, Watch, partition_of
 from callboard.actors.runtime.node import Node
 from callboard.actors.runtime.status import RunStatus, status_of
