@@ -1,0 +1,3 @@
+from callboard.spec.activities import ActivityType
+
+ACTIVITIES: tuple[ActivityType, ...] = ()

@@ -1,0 +1,5 @@
+from callboard.client import Board
+
+
+def facilities(board: Board) -> dict[type, object]:
+    return {}
