@@ -32,10 +32,14 @@ class Shelf(Enum):
     """A key-value bucket of snapshots."""
     META = "meta"
     """A key-value bucket: the store's format, and each partition's checkpoint."""
+    STATE = "state"
+    """A key-value bucket of what outlives runs: users' state, secrets and cached results."""
+    RECORDS = "records"
+    """Users' lists: tables and documents."""
 
     @property
     def keeps_last_only(self) -> bool:
-        return self in (Shelf.RUNS, Shelf.META)
+        return self in (Shelf.RUNS, Shelf.META, Shelf.STATE)
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -2,10 +2,10 @@
 
 A shelf is a stream or a key-value bucket, and a key is one of its subjects. With the prefix `callboard`:
 
-    callboard_mail, _journal, _log, _ledger    streams on callboard.mail.<key> and so on
-    callboard_runs, callboard_meta             key-value buckets
-    callboard_objects                          an object store
-    callboard.notice.<address>                 core NATS subjects, which store nothing
+    callboard_mail, _journal, _log, _ledger, _records    streams on callboard.mail.<key> and so on
+    callboard_runs, _meta, _state                        key-value buckets
+    callboard_objects                                    an object store
+    callboard.notice.<address>                           core NATS subjects, which store nothing
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from callboard.spec.errors import Refused
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
-_FILING_SHELVES = (Shelf.RUNS, Shelf.LOG)
+_FILING_SHELVES = (Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
 
 
 async def connect(address: ServerAddress) -> "JetStreamBroker":
