@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ class Signature:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
+        self._function = function
         self._named: dict[str, _Parameter] = {}
         self._others: _Parameter | None = None
         required = []
@@ -57,6 +59,25 @@ class Signature:
             return outward(returned)
         except ValueError as error:
             raise self._misfit(f"the result {error}") from None
+
+    def schema(self) -> dict[str, Any]:
+        parameters = inspect.signature(self._function).parameters
+        described = [*self._named.values(), self._others or _Parameter()]
+        # msgspec has no schema for a class that it does not know, and such a parameter is left undescribed.
+        shapes, definitions = msgspec.json.schema_components(
+            [parameter.annotation for parameter in described], schema_hook=lambda _: {"description": "Any value"}
+        )
+        properties = dict(zip(self._named, shapes, strict=False))
+        for field in self._named.keys() - self.required:
+            with suppress(ValueError):
+                properties[field] = properties[field] | {"default": outward(parameters[field].default)}
+        return {
+            "description": inspect.getdoc(self._function) or "",
+            "type": "object",
+            "properties": properties,
+            "required": [field for field in self._named if field in self.required],
+            "additionalProperties": False if self._others is None else shapes[-1],
+        } | ({"$defs": definitions} if definitions else {})
 
     def _misfit(self, problem: str | None) -> PermanentError:
         return PermanentError(f"{self._name}: {problem}", "ValidationError")
