@@ -1,0 +1,174 @@
+"""Three real nats-servers on loopback, started from the configuration that docker-compose.yml uses."""
+
+import http.client
+import json
+import os
+import random
+import secrets
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+CONFIG = Path(__file__).parents[2] / "deploy" / "nats.conf"
+PATIENCE_SEC = 60
+_POLL_SEC = 0.05
+
+
+class Server:
+    """It comes back on the same ports, with the same files."""
+
+    def __init__(self, name, folder, ports):
+        self.name = name
+        self.port, self.route_port, self.monitor_port = ports
+        self.store = folder / name
+        self.log = folder / f"{name}.log"
+        self.environment = {}
+        self.process = None
+        self.is_frozen = False
+
+    @property
+    def is_up(self):
+        return self.process is not None and self.process.poll() is None and not self.is_frozen
+
+    def start(self):
+        """Returns once it listens, which is before it has caught up: see `NatsCluster.wait_until_healthy`."""
+        binary = os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server"
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen([binary, "-c", CONFIG], env=os.environ | self.environment, stderr=log)
+        _wait_until(lambda: "Server is ready" in self.log.read_text() or not self.is_up, f"{self.name} to start")
+        assert self.is_up, self.log.read_text()
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+        self.is_frozen = False
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        self.is_frozen = True
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+        self.is_frozen = False
+
+    def report(self, path):
+        """A page of its monitoring, or an empty one if it does not answer."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.monitor_port, timeout=5)
+        try:
+            connection.request("GET", path)
+            return json.load(connection.getresponse())
+        except (OSError, http.client.HTTPException):
+            return {}
+        finally:
+            connection.close()
+
+
+class NatsCluster:
+    """`with NatsCluster(folder) as cluster:` gives it healthy, and kills its servers afterwards. Its methods block."""
+
+    def __init__(self, folder):
+        ports = _free_ports(9)
+        self.servers = [Server(f"nats-{n + 1}", Path(folder), ports[3 * n : 3 * n + 3]) for n in range(3)]
+        self.token, password = secrets.token_hex(16), secrets.token_hex(16)
+        for server in self.servers:
+            settings = {
+                "NATS_NAME": server.name,
+                "NATS_LISTEN": f"127.0.0.1:{server.port}",
+                "NATS_MONITOR": f"127.0.0.1:{server.monitor_port}",
+                "NATS_STORE": str(server.store),
+                "NATS_TOKEN": self.token,
+                "NATS_ROUTE_LISTEN": f"127.0.0.1:{server.route_port}",
+                "NATS_ROUTE_PASSWORD": password,
+                "NATS_ROUTES": [f"nats://route:{password}@127.0.0.1:{peer.route_port}" for peer in self.servers],
+            }
+            server.environment = {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def urls(self):
+        return [f"nats://{self.token}@127.0.0.1:{server.port}" for server in self.servers]
+
+    @property
+    def url(self):
+        """For `--nats`: all three, with the token."""
+        return ",".join(self.urls)
+
+    def start(self):
+        for server in self.servers:
+            server.start()
+        self.wait_until_healthy()
+        return self
+
+    def kill(self):
+        for server in self.servers:
+            server.kill()
+
+    def wait_until_healthy(self):
+        """Until every server that is up has caught up, and JetStream's leader can place streams on each of them."""
+
+        def is_healthy():
+            up = [server for server in self.servers if server.is_up]
+            peers = self.leader().report("/jsz").get("meta_cluster", {}).get("replicas", ())
+            current = {peer["name"] for peer in peers if peer["current"] and not peer.get("offline")}
+            return len(current) >= len(up) - 1 and all(server.report("/healthz").get("status") == "ok" for server in up)
+
+        _wait_until(is_healthy, "the cluster to be healthy")
+
+    def leader(self, stream=None):
+        """The server that leads that stream (KV_name for a bucket), or else JetStream. Waits out an election."""
+
+        def leads(server):
+            if stream is None:
+                return server.report("/jsz").get("meta_cluster", {}).get("leader") == server.name
+            accounts = server.report("/jsz?streams=true").get("account_details", ())
+            return any(
+                found["name"] == stream and found.get("cluster", {}).get("leader") == server.name
+                for account in accounts
+                for found in account.get("stream_detail", ())
+            )
+
+        def sole_leader():
+            # A thawed leader believes in itself until it hears from the new one.
+            claimants = [server for server in self.servers if server.is_up and leads(server)]
+            return claimants[0] if len(claimants) == 1 else None
+
+        return _wait_until(sole_leader, f"a leader of {stream or 'JetStream'}")
+
+
+def _wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE_SEC
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(_POLL_SEC)
+    return value
+
+
+def _free_ports(count):
+    """From below the range that the system hands out, so that no connection takes one while its server is down."""
+    ports = []
+    for port in random.SystemRandom().sample(range(10_000, 32_000), 1000):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise AssertionError("there are no free ports")
