@@ -1,0 +1,1 @@
+"""The routes language: typed processes whose tasks are joined by `goto`."""

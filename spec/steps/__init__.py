@@ -1,0 +1,1 @@
+"""The steps language: JSON workflows, registered actions and table definitions."""
