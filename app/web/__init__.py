@@ -1,0 +1,1 @@
+"""The HTTP side of a node: the API, the dashboard and the metrics."""

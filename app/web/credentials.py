@@ -1,0 +1,74 @@
+"""The token, and the passes made from it. A pass expires, so a link or a cookie never gives the token away."""
+
+import hmac
+import os
+import re
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from callboard.addressing import from_environment
+from callboard.sources import PathLike, read_text
+from callboard.spec.errors import Refused
+
+LINK_SEC = 24 * 3600
+COOKIE_SEC = 7 * 24 * 3600
+
+_TOKEN_FILE = "http.token"
+_TOKEN = re.compile(r"[!-~]+")
+_PASS = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
+
+
+def token_of(data: PathLike) -> str:
+    """CALLBOARD_HTTP_TOKEN, or else the one in the data folder, which is made on first use."""
+    origin, token = "CALLBOARD_HTTP_TOKEN", from_environment("http_token")
+    if token is None:
+        path = Path(data, _TOKEN_FILE)
+        if not path.exists():
+            _make_token(path)
+        origin, token = str(path), read_text(path)
+    if not _TOKEN.fullmatch(token := token.strip()):
+        raise Refused(f"{origin} must hold one word of printable ASCII characters, to serve as the HTTP token")
+    return token
+
+
+def _make_token(path: Path) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", dir=path.parent) as draft:  # Its mode is 0600.
+            draft.write(secrets.token_hex(24) + "\n")
+            draft.flush()
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):  # Of two nodes that start together, both use the first one's.
+                path.hardlink_to(draft.name)
+    except OSError as error:
+        raise Refused(f"cannot keep the HTTP token in {path}: {error.strerror}; set CALLBOARD_HTTP_TOKEN") from None
+
+
+class Credentials:
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def link_to(self, url: str) -> str:
+        return f"{url}/?token={self._pass('link', int(time.time()) + LINK_SEC)}"
+
+    def cookie_for(self, host: str) -> str:
+        return self._pass(f"cookie {host}", int(time.time()) + COOKIE_SEC)
+
+    def admits(self, text: str) -> bool:
+        """Whether it is the token, or the pass of a link."""
+        return (text.isascii() and hmac.compare_digest(text, self._token)) or self._is_pass(text, "link")
+
+    def admits_cookie(self, text: str, host: str) -> bool:
+        return self._is_pass(text, f"cookie {host}")
+
+    def _pass(self, purpose: str, until: int) -> str:
+        claim = f"{until} {purpose}".encode(errors="backslashreplace")
+        return f"{until}.{hmac.digest(self._token.encode(), claim, 'sha256').hex()}"
+
+    def _is_pass(self, text: str, purpose: str) -> bool:
+        if not (parts := _PASS.fullmatch(text)) or (until := int(parts[1])) < time.time():
+            return False
+        return hmac.compare_digest(text, self._pass(purpose, until))

@@ -1,0 +1,7 @@
+"""The pages for people."""
+
+from aiohttp import web
+
+
+def application() -> web.Application:
+    return web.Application()

@@ -1,0 +1,80 @@
+"""The HTTP server of a node."""
+
+import errno
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from msgspec import Struct
+
+from callboard.hosting import Hosted
+from callboard.sources import PathLike
+from callboard.spec.errors import Refused
+from callboard.spec.limits import VALUE_SIZE
+from callboard.web import dashboard
+from callboard.web.address import HttpAddress, url_file
+from callboard.web.credentials import Credentials, token_of
+from callboard.web.gate import HOME, gate
+from callboard.web.keys import BOARD, NODE
+
+_DRAIN_SEC = 1
+_BACKLOG = 2048
+
+_log = logging.getLogger("callboard.web")
+_protocol_log = logging.getLogger("callboard.web.protocol")
+# aiohttp would log a malformed request by quoting it, token and all. Its sender is told in any case.
+_protocol_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+
+class Site(Struct, frozen=True):
+    url: str
+    link: str
+    """Signs a browser in."""
+
+
+def application(hosted: Hosted, credentials: Credentials) -> web.Application:
+    app = web.Application(middlewares=[gate(credentials)], client_max_size=VALUE_SIZE.value)
+    app[BOARD], app[NODE] = hosted.board, hosted.node
+    app.router.add_get("/", _go_home)
+    app.router.add_get(HOME.rstrip("/"), _go_home)
+    app.add_subapp(HOME, dashboard.application())
+    return app
+
+
+async def _go_home(_: web.Request) -> web.Response:
+    raise web.HTTPFound(HOME)
+
+
+@asynccontextmanager
+async def serving_http(hosted: Hosted, data: PathLike, address: HttpAddress) -> AsyncIterator[Site]:
+    credentials = Credentials(token_of(data))
+    runner = web.AppRunner(
+        application(hosted, credentials),
+        access_log=None,
+        logger=_protocol_log,
+        handler_cancellation=True,  # A caller who hangs up leaves no wait behind.
+        shutdown_timeout=_DRAIN_SEC,
+    )
+    await runner.setup()
+    try:
+        await _listen(runner, address)
+        url = address.url_at(runner.addresses[0][1])
+        with suppress(OSError):  # With CALLBOARD_HTTP_TOKEN and a server elsewhere, there need be no data folder.
+            url_file(data).write_text(url)
+        yield Site(url, credentials.link_to(url))
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, address: HttpAddress) -> None:
+    try:
+        await web.TCPSite(runner, address.host, address.port, backlog=_BACKLOG).start()
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE or not address.may_move:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            raise Refused(f"cannot listen on {address.host}:{address.port}: {cause}; change --http") from None
+        _log.warning("port %d is in use, so HTTP is served on another; --http chooses one", address.port)
+        await _listen(runner, HttpAddress(address.host, 0))
