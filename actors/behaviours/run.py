@@ -1,7 +1,7 @@
 """One run: `step` takes a message, changes the run in place, and gives what should happen."""
 
 from copy import copy
-from typing import Self, assert_never
+from typing import Any, Self, assert_never
 
 from msgspec import structs
 
@@ -176,6 +176,10 @@ class Run:
     @property
     def can_retry(self) -> bool:
         return self.interpreter is not None and self.interpreter.can_retry
+
+    def own_state(self) -> dict[str, Any]:
+        """What one of the engine's own runs shows in place of variables."""
+        return {}
 
     def take_apart(self) -> None:
         """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""
