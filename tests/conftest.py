@@ -23,7 +23,7 @@ class Command:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "callboard", *map(str, arguments)],
                 cwd=folder,
-                env=os.environ | {"no_proxy": "127.0.0.1"} | environment,
+                env=os.environ | {"no_proxy": "127.0.0.1", "CALLBOARD_HTTP": "off"} | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=stderr or err,

@@ -28,6 +28,7 @@ _MODULES = {
     "server": ("doctor", "serve", "url", "worker"),
     "state": ("state",),
     "test": ("test",),
+    "token": ("token",),
 }
 _VERBS = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 

@@ -1,6 +1,7 @@
 """The verbs about the node and its server."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access
 from callboard.hosting import serving, settings_of
 from callboard.sources import Sources
+from callboard.web.address import HttpAddress, parse_http_address
 
 _NATS_PORT = 4222
 
@@ -32,7 +34,7 @@ _NATS_PORT = 4222
 @click.option("--keep-finished", type=Duration(), help="How long ended runs and old history stay.  [default: 30d]")
 @click.option("--dedupe", type=Duration(), help="How long an event id is remembered.  [default: 24h]")
 @click.option("--timer-grace", type=Duration(), help="How long timers wait for lagging triggers.  [default: 300s]")
-@click.option("--http", default="off", metavar="off", help="This release has no HTTP API.")
+@click.option("--http", metavar="HOST:PORT", help="For the API and the dashboard, or off.  [default: 127.0.0.1:8470]")
 def serve(
     paths: tuple[Path, ...],
     extras: tuple[Path, ...],
@@ -45,25 +47,36 @@ def serve(
     keep_finished: float | None,
     dedupe: float | None,
     timer_grace: float | None,
-    http: str,
+    http: str | None,
     **options: Any,
 ) -> None:
     """Deploy these workflows, load these activities, and run them until stopped.
 
     With no --nats it starts a server of its own, which keeps its files in --data.
     """
-    if http != "off":
-        click.echo("warning: this release has no HTTP API, so --http opens nothing", err=True)
+    listen = parse_http_address(http or from_environment("http"))
     settings = settings_of(partitions, keep_finished, dedupe, timer_grace)
     sources = Sources.of((*extras, *paths), namespace)
-    run_until_stopped(_serve(sources, settings, nats, data, nats_port, replicas, take_access(options)), 0)
+    run_until_stopped(_serve(sources, settings, nats, data, nats_port, replicas, take_access(options), listen), 0)
 
 
 async def _serve(
-    sources: Sources, settings: Settings, url: str | None, data: Path | None, port: int, replicas: int, access: Access
+    sources: Sources,
+    settings: Settings,
+    url: str | None,
+    data: Path | None,
+    port: int,
+    replicas: int,
+    access: Access,
+    listen: HttpAddress | None,
 ) -> None:
-    async with serving(sources, settings, url, data, port, replicas, access) as hosted:
+    async with serving(sources, settings, url, data, port, replicas, access) as hosted, AsyncExitStack() as stack:
         show_warnings(sources)
+        if listen is not None:
+            from callboard.web.server import serving_http
+
+            site = await stack.enter_async_context(serving_http(hosted, data_folder(data), listen))
+            click.echo(f"dashboard and API on {site.url}; sign in with {site.link}")
         count = len(sources.publications)
         click.echo(f"ready on {hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
         raise await asyncio.shield(hosted.node.failed)
