@@ -1,3 +1,5 @@
-from callboard.spec.activities import ActivityType
+"""The activities that the steps dialect compiles to, and the tables and documents behind them."""
 
-ACTIVITIES: tuple[ActivityType, ...] = ()
+from callboard.activities.steps import data
+
+ACTIVITIES = data.ACTIVITIES

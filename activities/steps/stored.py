@@ -1,0 +1,50 @@
+"""How tables and documents are kept: one byte for the format's version, then JSON, in which any number fits."""
+
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any, TypeVar
+
+import msgspec
+
+from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.json_form import json_form
+from callboard.spec.limits import VALUE_SIZE
+
+FORMAT = b"\x01"
+
+_T = TypeVar("_T")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def dump(record: object) -> bytes:
+    return FORMAT + msgspec.json.encode(record)
+
+
+def body_of(data: bytes) -> memoryview:
+    if not data.startswith(FORMAT):
+        raise CallboardError("a table or document is stored in a format that this release does not know")
+    return memoryview(data)[1:]
+
+
+def load(data: bytes, shape: type[_T]) -> _T:
+    return msgspec.json.decode(body_of(data), type=shape)
+
+
+def as_stored(value: Any) -> Any:
+    """A copy that is just what reading it back would give. Raises Refused."""
+    try:
+        encoded = msgspec.json.encode(json_form(value))
+        if len(encoded) > VALUE_SIZE.value:
+            raise Refused(VALUE_SIZE.exceeded_by("the value"))
+        return msgspec.json.decode(encoded)
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"the value cannot be stored: {error}") from None
+
+
+def key_word(name: str) -> str:
+    """A user's text as one word of a key."""
+    return sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def time_text(at_us: int) -> str:
+    return (_EPOCH + timedelta(microseconds=at_us)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
