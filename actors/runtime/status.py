@@ -119,7 +119,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
             status.waiting = [_wait(*waiting)]
     if with_variables:
         states = [frame.state for frame in frames]
-        status.variables = next((state.context for state in states if isinstance(state, MainState)), {})
+        status.variables = next((state.context for state in states if isinstance(state, MainState)), run.own_state())
         status.facts = next((state.facts for state in states if isinstance(state, RulesState)), None)
         status.kept_events = [letter.event.as_mapping() for letter in run.core.mailbox.letters()[:_EVENTS_LISTED]]
     return status
