@@ -147,6 +147,8 @@ class Activity(Task, kw_only=True):
     """Whether it then is; true if left out."""
     cache: dict[str, Value] = {}
     """The options about the result cache that were written."""
+    unsafe_to_repeat: bool | None = None
+    """Overrides what the activity's type says."""
 
 
 class ByRef(Struct, frozen=True):
@@ -368,6 +370,8 @@ class ActivityUse(Struct, frozen=True, kw_only=True):
     constants: dict[str, Any]
     attempts_from_header: bool = False
     """Whether the document's default policy, and not the task, allows more than one attempt."""
+    computed: dict[str, Any] = {}
+    """The fields that are not constant, as they are written."""
 
 
 class Document(Struct, frozen=True, kw_only=True):

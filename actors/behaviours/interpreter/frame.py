@@ -134,6 +134,10 @@ class Frame(Generic[TaskT, StateT]):
         """In words for an operator. Asked of a fiber's top frame."""
         return None
 
+    def asks(self) -> dict[str, Any] | None:
+        """What a person needs in order to end that wait: `kind`, `step_id`, `topic`, `event_type`, and more by kind."""
+        return None
+
     def timers(self) -> Iterable[Timer | None]:
         """Those that would end that wait."""
         return ()
