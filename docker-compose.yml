@@ -39,7 +39,7 @@ x-node: &node
     # Not --nats, which would show the token in every list of processes.
     CALLBOARD_NATS: nats://${NATS_TOKEN}@nats-1:4222,nats://${NATS_TOKEN}@nats-2:4222,nats://${NATS_TOKEN}@nats-3:4222
     CALLBOARD_HTTP_TOKEN: ${CALLBOARD_HTTP_TOKEN:?see docs/deploy.md}
-    CALLBOARD_SECRET_KEY: ${CALLBOARD_SECRET_KEY:?see docs/deploy.md}
+    CALLBOARD_SECRETS_KEY: ${CALLBOARD_SECRETS_KEY:?see docs/deploy.md}
   volumes:
     - {type: bind, source: "${FLOWS:-./examples/requests}", target: /flows, read_only: true}
   depends_on:

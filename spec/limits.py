@@ -8,6 +8,8 @@ from callboard.spec.errors import Refused
 
 _MB = 1024 * 1024
 
+OUT_OF_MEMORY = "it asked for more memory than the node could get"
+
 
 class Limit(Struct, frozen=True):
     value: int
@@ -17,6 +19,10 @@ class Limit(Struct, frozen=True):
     def exceeded_by(self, subject: str) -> str:
         """The message for something that is over this limit."""
         return f"{subject} is over the limit of {self.value:,} {self.unit} ({self.setting})"
+
+
+class Overrun(BaseException):
+    """Code has had too much time or memory. A replay might not, so no workflow may catch this: the run is parked."""
 
 
 def _limit(setting: str, default: int, unit: str) -> Limit:
@@ -33,4 +39,7 @@ UNTAKEN_EVENTS = _limit("CALLBOARD_MAX_UNTAKEN_EVENTS", 100_000, "untaken events
 NESTING = _limit("CALLBOARD_MAX_NESTING", 100, "levels")
 RUN_ID_LENGTH = _limit("CALLBOARD_MAX_RUN_ID_LENGTH", 512, "characters")
 EXPRESSION_WORK = _limit("CALLBOARD_MAX_EXPRESSION_WORK", 10_000_000, "items")
+COMPUTE_TIME = _limit("CALLBOARD_MAX_COMPUTE_MS", 1500, "milliseconds")
+COMPUTE_MEMORY = _limit("CALLBOARD_MAX_COMPUTE_BYTES", 1024 * _MB, "bytes")
 STEP_TIME = _limit("CALLBOARD_MAX_STEP_SECONDS", 30, "seconds")
+UPLOAD_SIZE = _limit("CALLBOARD_MAX_UPLOAD_BYTES", 50 * _MB, "bytes")

@@ -18,17 +18,34 @@ from callboard.spec.sets import SortedFrozenSet, SortedSet
 _ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal})
 _SCALARS: tuple[tuple[type, type], ...] = ((int, int), (float, float), (bytes, bytes), (bytearray, bytes))
 _Timed = TypeVar("_Timed", datetime, time)
+_SHORT_TEXT = 64
+
+
+class _Meter:
+    size = 0
+
+
+KEPT = _Meter()
+"""The sum of the sizes of all but the smallest values kept so far. Its rise over a step bounds what a run gained."""
 
 
 def keep(value: Any) -> Any:
     """A storable deep copy. Raises WorkflowError for a value that cannot be stored or is over a limit."""
     cls = type(value)
-    if cls in _ATOMS or (cls is str and len(value) <= VALUE_SIZE.value):
+    if cls in _ATOMS or (cls is str and len(value) <= _SHORT_TEXT):
         return value
+    if cls is str and len(value) <= VALUE_SIZE.value:
+        KEPT.size += len(value)
+        return value
+    copier = _Copier()
     try:
-        return _Copier().copy(value, 0)
+        kept = copier.copy(value, 0)
+    except MemoryError:  # It depends on the machine, so no workflow may catch it.
+        raise
     except Exception as error:  # A generator runs its author's code only now.
         raise WorkflowError.of(error) from None
+    KEPT.size += VALUE_SIZE.value - copier.room
+    return kept
 
 
 def _with_fixed_offset(moment: _Timed) -> _Timed:

@@ -16,7 +16,7 @@ SECRETS = {
     "NATS_TOKEN": "12e4",
     "NATS_ROUTE_PASSWORD": "7k",
     "CALLBOARD_HTTP_TOKEN": "for-http",
-    "CALLBOARD_SECRET_KEY": "for-secrets",
+    "CALLBOARD_SECRETS_KEY": "for-secrets",
 }
 
 
