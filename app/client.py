@@ -9,25 +9,24 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, get_args
+from typing import Any
 
 from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, Start
-from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.clock import Clock
-from callboard.actors.runtime.index import read_index
 from callboard.actors.runtime.library import DEFAULT_NAMESPACE, NOT_LOADED, Library, Publication
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import ROUTER, Answer, Route, Watch
-from callboard.actors.runtime.records import Row, RunState
+from callboard.actors.runtime.records import RunState
 from callboard.actors.runtime.routing import TO_BE_LOOKED_UP
 from callboard.actors.runtime.status import RunSummary
 from callboard.bus.store import Store
-from callboard.calls import checked_id, flush, payload_of, value_of
+from callboard.calls import checked_id, payload_of, value_of
 from callboard.dead_letters import DeadLetters
 from callboard.deliveries import Deliveries
 from callboard.handle import Run, new_event
+from callboard.listing import Listing, RunFilter
 from callboard.offered import offer, offered
 from callboard.sources import Source, Sources
 from callboard.spec import codec
@@ -66,8 +65,8 @@ class Board:
         self.namespace = DEFAULT_NAMESPACE
         """Where it deploys, and looks for a workflow whose name has none."""
         self.dead_letters = DeadLetters(store, line)
+        self.listing = Listing(store, line, clock)
         self.store = store
-        self._archive = Archive(store)
         self._deliveries = Deliveries(line)
         self._activities = activities
         """Those of the node in this process, if there is one."""
@@ -93,12 +92,11 @@ class Board:
     async def resume_parked(self) -> None:
         """Give another try to the runs that are parked for want of an activity, or of code that fits their history."""
         with suppress(CallboardError):  # The node may be stopping.
-            for row in await self._rows(with_ended=False):
-                if row.state == "parked":
-                    with suppress(Refused):
-                        reason = (await self.run(row.id).status()).reason or ""
-                        if NOT_LOADED in reason or CHANGED_SOURCE in reason:
-                            await self.run(row.id).retry()
+            for parked in await self.list(state="parked"):
+                with suppress(Refused):
+                    reason = (await self.run(parked.id).status()).reason or ""
+                    if NOT_LOADED in reason or CHANGED_SOURCE in reason:
+                        await self.run(parked.id).retry()
 
     async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
@@ -128,7 +126,7 @@ class Board:
             ended.cancel()
 
     def run(self, id: str) -> Run:
-        return Run(checked_id(id), self.line, self.clock, self._archive, self._deliveries)
+        return Run(checked_id(id), self.line, self.clock, self.store, self._deliveries)
 
     async def emit(
         self,
@@ -154,22 +152,8 @@ class Board:
         offset: int = 0,
     ) -> builtins.list[RunSummary]:
         """Newest first. `in_state` is a state machine's, and `waiting_over` is in seconds."""
-        if state is not None and state not in get_args(RunState):
-            raise Refused(f"{state!r} is not a run's state; expected one of {', '.join(get_args(RunState))}")
-        if min(limit or 0, offset) < 0:
-            raise Refused("limit and offset must not be negative")
-        only_live = state in ("running", "parked") or (state is None and (in_state, waiting_over) != (None, None))
-        since_us = None if waiting_over is None else self.clock.now_us() - waiting_over * 1e6
-        rows = [
-            row
-            for row in await self._rows(with_ended=not only_live)
-            if state in (None, row.state)
-            and in_state in (None, row.machine_state)
-            and (workflow is None or (row.about is not None and row.about.workflow == workflow))
-            and (since_us is None or (row.waiting_since_us is not None and row.waiting_since_us <= since_us))
-        ]
-        rows.sort(key=lambda row: (row.about.started_at_us if row.about else 0, row.serial), reverse=True)
-        return [RunSummary.of(row) for row in rows[offset : None if limit is None else offset + limit]]
+        wanted = RunFilter(workflow=workflow, state=state, in_state=in_state, waiting_over=waiting_over)
+        return (await self.listing.page(wanted, limit=limit, offset=offset)).runs
 
     async def upgrade(
         self,
@@ -189,9 +173,10 @@ class Board:
         named = _ref(workflow, self.namespace)
         wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
         target = await self._publication(wanted)
+        rows, _ = await self.listing.rows(RunFilter(workflow=target.name, is_live=True))
         run_ids = [
             row.id
-            for row in await self._rows(with_ended=False)
+            for row in reversed(rows)
             if (about := row.about) is not None
             and (about.namespace, about.package, about.workflow) == (target.namespace, target.package, target.name)
             and about.version not in (None, target.version)
@@ -214,10 +199,6 @@ class Board:
         if run_id is None:
             run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{lineage.trace_id}"
         return self.run(run_id), self.line.call(run_id, request)
-
-    async def _rows(self, *, with_ended: bool) -> builtins.list[Row]:
-        await flush(self.line)
-        return await read_index(self.store, with_ended=with_ended)
 
     async def _publication(self, ref: Ref) -> Publication:
         if not self._follows_catalog:

@@ -33,6 +33,14 @@ class DeadLetter(Struct, frozen=True):
     event: dict[str, Any] | None
     """If it was unreadable, its data is the message's body."""
 
+    @classmethod
+    def of(cls, letter: records.DeadLetter) -> "DeadLetter":
+        event = letter.event.as_mapping() if letter.event else None
+        if event is not None and not letter.is_readable:
+            event["data"] = event["data"].decode(errors="backslashreplace")
+        workflow = letter.via.workflow if letter.via else None
+        return cls(letter.id, as_datetime(letter.at_us), letter.reason, letter.run, workflow, event)
+
 
 class DeadLetters:
     def __init__(self, store: Store, line: Line) -> None:
@@ -41,11 +49,25 @@ class DeadLetters:
 
     async def __aiter__(self) -> AsyncIterator[DeadLetter]:
         async for _, letter in self._stored(None):
-            event = letter.event.as_mapping() if letter.event else None
-            if event is not None and not letter.is_readable:
-                event["data"] = event["data"].decode(errors="backslashreplace")
-            workflow = letter.via.workflow if letter.via else None
-            yield DeadLetter(letter.id, as_datetime(letter.at_us), letter.reason, letter.run, workflow, event)
+            yield DeadLetter.of(letter)
+
+    async def page(self, *, after: int = 0, limit: int = 50) -> tuple[list[DeadLetter], int | None]:
+        """Oldest first, and the `after` of the next page if there is one. It may be a few seconds behind."""
+        letters: list[DeadLetter] = []
+        async for sequence, letter in self._scan(after):
+            if len(letters) == limit:
+                return letters, after
+            letters.append(DeadLetter.of(letter))
+            after = sequence
+        return letters, None
+
+    async def count(self, *, most: int) -> int:
+        """It stops at `most`, and may be a few seconds behind."""
+        count = 0
+        async for _ in self._store.scan(Shelf.LEDGER, DEAD_LETTERS):
+            if (count := count + 1) == most:
+                break
+        return count
 
     async def resend(self, ids: Iterable[str] | None = None, *, data: Any = UNSET) -> dict[str, str | None]:
         """Send them, or with None all, the way that they first came, in order. `data` replaces their data.
@@ -89,12 +111,16 @@ class DeadLetters:
     async def _remove(self, sequence: int, letter: records.DeadLetter) -> None:
         await self._store.trim(Shelf.LEDGER, f"{DEAD_LETTERS}.{letter.id}", sequence + 1)
 
+    async def _scan(self, after: int) -> AsyncIterator[tuple[int, records.DeadLetter]]:
+        async for _, item in self._store.scan(Shelf.LEDGER, DEAD_LETTERS, after):
+            with suppress(Unreadable):
+                yield item.sequence, records.load_dead_letter(item.data)
+
     async def _stored(self, ids: Iterable[str] | None) -> AsyncIterator[tuple[int, records.DeadLetter]]:
         await flush(self._line)
         if ids is None:
-            async for _, item in self._store.scan(Shelf.LEDGER, DEAD_LETTERS):
-                with suppress(Unreadable):
-                    yield item.sequence, records.load_dead_letter(item.data)
+            async for pair in self._scan(0):
+                yield pair
             return
         found = []
         for letter_id in dict.fromkeys(ids):

@@ -3,18 +3,30 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Cancel, Deliver, Event, Retry, Terminate, printable
+from callboard.actors.behaviours.messages import (
+    DEFAULT_TOPIC,
+    Cancel,
+    Deliver,
+    Event,
+    Retry,
+    Terminate,
+    as_datetime,
+    printable,
+)
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import Answer, Inspect, ReadTail, Watch, partition_of
-from callboard.actors.runtime.records import load_chunk
+from callboard.actors.runtime.records import Entry, load_chunk
 from callboard.actors.runtime.status import RunStatus, load_status
+from callboard.bus.store import Store
 from callboard.calls import catch_up, checked_text, payload_of, value_of
 from callboard.deliveries import Deliveries
-from callboard.history import HistoryItem, items_of
+from callboard.history import Beginning, HistoryItem, HistoryPage, items_of
+from callboard.log_reader import LogReader
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
 
@@ -39,13 +51,13 @@ def new_event(
 class Run:
     """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
 
-    __slots__ = ("_archive", "_clock", "_deliveries", "_line", "id")
+    __slots__ = ("_clock", "_deliveries", "_line", "_store", "id")
 
-    def __init__(self, run_id: str, line: Line, clock: Clock, archive: Archive, deliveries: Deliveries) -> None:
+    def __init__(self, run_id: str, line: Line, clock: Clock, store: Store, deliveries: Deliveries) -> None:
         self.id = run_id
         self._line = line
         self._clock = clock
-        self._archive = archive
+        self._store = store
         self._deliveries = deliveries
 
     def __repr__(self) -> str:
@@ -115,8 +127,8 @@ class Run:
         while True:
             is_last = not follow or (await self.status()).state not in ("running", "parked")
             # The journal's part first: what leaves it meanwhile is then sure to be found in the archive.
-            tail = load_chunk(value_of(await self.ask(ReadTail(serial)))).entries
-            async for filed_at, entries in self._archive.entries(self.id, sequence, tail):
+            tail = await self._tail(serial)
+            async for filed_at, entries in Archive(self._store).entries(self.id, sequence, tail):
                 sequence = filed_at
                 for entry in entries:
                     if entry.serial > serial:
@@ -126,6 +138,32 @@ class Run:
             if is_last:
                 return
             await asyncio.sleep(_FOLLOW_SEC)
+
+    async def history_page(self, *, before: int | None = None, limit: int = 200) -> HistoryPage:
+        """The latest items before the step `before`: whole steps, until there are about `limit` items.
+
+        It costs the same however long the history is.
+        """
+        count = 0
+
+        def is_enough(entry: Entry) -> bool:
+            nonlocal count
+            count += 1 + len(entry.marks) + len(entry.notes)
+            return count >= limit
+
+        reader = LogReader(self._store, self.id, await self._tail(0))
+        entries, has_earlier = await reader.latest(
+            lambda entry: before is not None and entry.serial >= before, is_enough
+        )
+        first = None if has_earlier or not entries else entries[-1]
+        items = [item for entry in reversed(entries) for item in items_of(entry, is_first=entry is first)]
+        return HistoryPage(items, entries[-1].serial if has_earlier else None)
+
+    async def beginning(self, started_at: datetime) -> Beginning | None:
+        """How the run that started then began. None if that is past the time for which history is kept."""
+        reader = LogReader(self._store, self.id, await self._tail(0))
+        start = await reader.start((started_at - as_datetime(0)) // timedelta(microseconds=1))
+        return start and Beginning(start.program, codec.decode(start.input), start.parent and start.parent.run)
 
     async def cancel(self) -> None:
         """Ask it to stop. Its `on_cancel` function runs first."""
@@ -146,6 +184,9 @@ class Run:
             await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
             answer = await self._ask_once(query)
         return answer
+
+    async def _tail(self, after: int) -> list[Entry]:
+        return load_chunk(value_of(await self.ask(ReadTail(after)))).entries
 
     def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
         answer = self._line.call(self.id, query)

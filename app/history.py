@@ -10,6 +10,7 @@ from callboard.actors.behaviours.messages import (
     Cancel,
     Deliver,
     Event,
+    ProgramRef,
     Recovered,
     Reply,
     Retry,
@@ -59,6 +60,19 @@ class HistoryItem(Struct, omit_defaults=True):
     event: dict[str, Any] | None = None
     result: Any = None
     """Of an activity or a child."""
+
+
+class HistoryPage(Struct, frozen=True):
+    items: list[HistoryItem]
+    """Oldest first."""
+    before: int | None
+    """What to ask for to get the page before this one; None if there is none."""
+
+
+class Beginning(Struct, frozen=True):
+    program: ProgramRef
+    input: Any
+    parent: str | None
 
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:

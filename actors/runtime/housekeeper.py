@@ -55,6 +55,8 @@ class Housekeeper:
             return checkpointer.buckets.fetch(now_us, partition.residents.slots)
         if index.should_compact(is_idle=time.monotonic() - self._active_at > self._pace.interval_sec):
             return self._compact(now_us)
+        if index.should_pack:
+            return index.pack()
         if index.next_expiry_us is not None and index.next_expiry_us <= now_us:
             return self._expire(now_us)
         return None

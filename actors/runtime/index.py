@@ -3,6 +3,9 @@
 Each checkpoint adds a page to two lists in the ledger. The list of ended runs is in the order in which they expire,
 and is trimmed from the front. The list of live runs gains a row whenever one changes or ends, and is rewritten when
 most of its rows are out of date. Of a run's rows, the one with the highest serial counts.
+
+Runs that trickle in make a page each, and reading a page costs as much as reading dozens of rows. So the live list is
+also rewritten when it has many pages, and the ended list's pages are moved, merged, to a packed list in front of it.
 """
 
 import logging
@@ -11,19 +14,26 @@ from itertools import islice
 
 from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.records import IndexPage, PartitionState, Row, load_index_page
-from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.broker import Damaged, Item, Shelf
 from callboard.bus.store import Store
 
-_PAGE_ROWS = 2000
+LIVE, ENDED, PACKED = "live", "ended", "ended.packed"
+"""A list's key is one of these, a dot and the partition's number."""
+
+_PAGE_ROWS = 1000
 _SMALLEST_GARBAGE = 2000
+_LOOSE_PAGES = 128
+_PAGE_COST_IN_ROWS = 100
+_PACKS_PER_RETENTION = 100
+"""A packed page expires with its last run, so its first is kept too long by at most this part of the time."""
 
 _log = logging.getLogger("callboard")
 
 
-async def _pages(store: Store, prefix: str) -> AsyncIterator[tuple[int, IndexPage]]:
-    async for _, item in store.scan(Shelf.LEDGER, prefix):
+async def index_pages(store: Store, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item, IndexPage]]:
+    async for key, item in store.scan(Shelf.LEDGER, prefix, after):
         try:
-            yield item.sequence, load_index_page(item.data)
+            yield key, item, load_index_page(item.data)
         except Unreadable as error:
             _log.warning("the index of runs has %s", error)
 
@@ -37,11 +47,11 @@ def _merge(into: dict[str, Row], rows: Iterable[Row]) -> None:
 
 async def read_index(store: Store, *, with_ended: bool) -> list[Row]:
     live: dict[str, Row] = {}
-    async for _, page in _pages(store, "live"):
+    async for _, _, page in index_pages(store, LIVE):
         _merge(live, page.rows)
     rows = {run_id: row for run_id, row in live.items() if not row.has_ended}
     if with_ended:
-        async for _, page in _pages(store, "ended"):
+        async for _, _, page in index_pages(store, ENDED):
             _merge(rows, page.rows)
     return [row for row in rows.values() if row.state is not None and (row.about is None or row.about.workflow)]
 
@@ -51,12 +61,12 @@ class Index:
 
     def __init__(self, store: Store, partition: int, state: PartitionState, keep_finished_sec: float) -> None:
         self._store = store
-        self._live, self._ended = f"live.{partition}", f"ended.{partition}"
+        self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
         self._state = state
         self._keep_us = round(keep_finished_sec * 1e6)
         self.next_expiry_us: int | None = 0
         """Not later than the first page of ended runs expires. None if there is none."""
-        self._expired_page = 0
+        self._expired_page: tuple[str, int] | None = None
 
     def count(self, live: list[Row]) -> None:
         self._state.rows_added += len(live)
@@ -65,12 +75,16 @@ class Index:
     async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
         await self._append(self._ended, ended, now_us)
         await self._append(self._live, live, now_us)
+        self._state.ended_pages += bool(ended)
+        self._state.live_pages += bool(live)
         if ended and self.next_expiry_us is None:
             self.next_expiry_us = now_us + self._keep_us
 
     def should_compact(self, *, is_idle: bool) -> bool:
         state = self._state
         if state.rows_added > state.rows_compacted + _SMALLEST_GARBAGE:
+            return True
+        if state.live_pages > _LOOSE_PAGES + state.rows_compacted // _PAGE_COST_IN_ROWS:
             return True
         return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
 
@@ -79,37 +93,60 @@ class Index:
         rows: dict[str, Row] = {}
         ended: dict[str, int] = {}
         last = 0
-        async for sequence, page in _pages(self._store, self._live):
+        async for _, item, page in index_pages(self._store, self._live):
+            last = item.sequence
             _merge(rows, page.rows)
-            ended.update((row.id, sequence) for row in page.rows if row.has_ended and rows[row.id] is row)
-            last = sequence
+            ended.update((row.id, last) for row in page.rows if row.has_ended and rows[row.id] is row)
         live = [row for row in rows.values() if not row.has_ended]
         await self._append(self._live, live, now_us)
         await self._store.trim(Shelf.LEDGER, self._live, last + 1)
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = len(live), 0, 0
+        self._state.live_pages = 0
         return {run_id: sequence for run_id, sequence in ended.items() if rows[run_id].has_ended}
+
+    @property
+    def should_pack(self) -> bool:
+        return self._state.ended_pages >= _LOOSE_PAGES and self._expired_page is None
+
+    async def pack(self) -> None:
+        """If it is cut short, some runs are in both lists until the next time, which does no harm."""
+        rows: dict[str, Row] = {}
+        first_us = last_us = last = 0
+        async for _, item, page in index_pages(self._store, self._ended):
+            is_far = page.written_at_us - first_us > self._keep_us // _PACKS_PER_RETENTION
+            if not rows or is_far or len(rows) + len(page.rows) > _PAGE_ROWS:
+                await self._append(self._packed, list(rows.values()), last_us)
+                rows, first_us = {}, page.written_at_us
+            _merge(rows, page.rows)
+            last, last_us = item.sequence, max(last_us, page.written_at_us)
+        await self._append(self._packed, list(rows.values()), last_us)
+        await self._store.trim(Shelf.LEDGER, self._ended, last + 1)
+        self._state.ended_pages = 0
 
     async def next_expired(self, now_us: int) -> list[Row]:
         """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""
-        if self._expired_page:
-            await self._store.trim(Shelf.LEDGER, self._ended, self._expired_page + 1)
-            self._expired_page = 0
-        try:
-            item = await self._store.read_next(Shelf.LEDGER, self._ended, 0)
-            if item is None:
-                self.next_expiry_us = None
+        if self._expired_page is not None:
+            key, sequence = self._expired_page
+            await self._store.trim(Shelf.LEDGER, key, sequence + 1)
+            self._expired_page = None
+        for key in (self._packed, self._ended):
+            try:
+                if (item := await self._store.read_next(Shelf.LEDGER, key, 0)) is None:
+                    continue
+                self._expired_page = key, item.sequence
+                page = load_index_page(item.data)
+            except (Damaged, Unreadable) as error:
+                if isinstance(error, Damaged):
+                    self._expired_page = key, error.sequence
+                _log.warning("some ended runs will be kept for ever, as their page of the index is lost: %s", error)
                 return []
-            self._expired_page = item.sequence
-            page = load_index_page(item.data)
-        except (Damaged, Unreadable) as error:
-            self._expired_page = getattr(error, "sequence", self._expired_page)
-            _log.warning("some ended runs will be kept for ever, as their page of the index is lost: %s", error)
-            return []
-        self.next_expiry_us = page.written_at_us + self._keep_us
-        if self.next_expiry_us > now_us:
-            self._expired_page = 0
-            return []
-        return page.rows
+            self.next_expiry_us = page.written_at_us + self._keep_us
+            if self.next_expiry_us > now_us:
+                self._expired_page = None
+                return []
+            return page.rows
+        self.next_expiry_us = None
+        return []
 
     async def _append(self, key: str, rows: list[Row], now_us: int) -> None:
         remaining = iter(rows)

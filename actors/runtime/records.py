@@ -142,6 +142,8 @@ class Row(Fact, frozen=True):
     about: About | None
     machine_state: str | None = None
     waiting_since_us: int | None = None
+    asks: tuple[str, ...] = ()
+    """What it waits for from people: `approval`, `form` or `agent`."""
 
     @property
     def has_ended(self) -> bool:
@@ -256,6 +258,9 @@ class PartitionState(Struct, array_like=True):
     rows_added: int = 0
     rows_ended: int = 0
     """Of the index of live runs: its size when it was last compacted, and what has been added since."""
+    live_pages: int = 0
+    ended_pages: int = 0
+    """Added to each list of the index since its small pages were last merged."""
 
 
 class TimerPage(Fact, frozen=True):
