@@ -190,14 +190,14 @@ class Board:
         return await trigger_statuses(self.store, self.line, self.library)
 
     async def launch(
-        self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING
+        self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""
     ) -> tuple[Run, asyncio.Future[Answer]]:
-        """Send a start without waiting for its answer."""
-        ref, lineage = _ref(workflow, self.namespace), Lineage(os.urandom(16).hex(), (), info)
-        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), lineage)
+        """Send a start without waiting for its answer. `trace_id` is that of a caller's trace, which the run joins."""
+        ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
+        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
-            run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{lineage.trace_id}"
+            run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{unique}"
         return self.run(run_id), self.line.call(run_id, request)
 
     async def _publication(self, ref: Ref) -> Publication:

@@ -121,7 +121,7 @@ async def hosting(
         await offer(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
-            node_on(store, sources.activities, clock, settings, url, sources.workflows, data)
+            node_on(store, sources.activities, clock, settings, url, sources.workflows, data if local else None)
         )
         hosted.board.namespace = sources.namespace
         if store.outside is not None:

@@ -110,6 +110,8 @@ class Broker(Protocol):
         There may be fewer than `most`, but none only if the broker said that there are none.
         """
 
+    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]: ...
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
 

@@ -102,6 +102,11 @@ class JetStreamBroker:
         key_start = len(self._streams[shelf].subject_prefix)
         return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]
 
+    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
+        stream, subject = self._locate(shelf, prefix)
+        key_start = len(self._streams[shelf].subject_prefix)
+        return [found[key_start:] for found in await self.api.subjects(stream, f"{subject}.>")]
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         await self._api_for(shelf).purge(*self._locate(shelf, key), before)
 

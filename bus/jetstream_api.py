@@ -58,11 +58,13 @@ class StreamState(Struct):
     first_seq: int = 0
     last_seq: int = 0
     last_ts: str = "0001-01-01T00:00:00Z"
+    subjects: dict[str, int] = {}
 
 
 class StreamInfo(Reply):
     config: dict[str, Any] = msgspec.field(default_factory=dict)
     created: str = ""
+    total: int = 0
     state: StreamState = msgspec.field(default_factory=StreamState)
 
 
@@ -118,6 +120,15 @@ class JetStreamApi:
 
     async def last_sequence(self, stream: str) -> int:
         return (await self.call(f"STREAM.INFO.{stream}", {}, StreamInfo)).state.last_seq
+
+    async def subjects(self, stream: str, pattern: str) -> list[str]:
+        found: list[str] = []
+        while True:  # The server gives 100,000 at a time.
+            query = {"subjects_filter": pattern, "offset": len(found)}
+            info = await self.call(f"STREAM.INFO.{stream}", query, StreamInfo)
+            found += info.state.subjects
+            if not info.state.subjects or len(found) >= info.total:
+                return found
 
     async def purge(self, stream: str, subject: str, before: int | None = None) -> None:
         if before is None:

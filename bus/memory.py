@@ -197,6 +197,9 @@ class MemoryBroker:
         page = islice(takewhile(lambda entry: entry[1].sequence <= end, found), most)
         return [(key, Item(item.sequence, item.data)) for key, item in page]
 
+    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
+        return list(dict.fromkeys(key for key, _ in self._shelves[shelf].items_below(prefix, 0)))
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         self._shelves[shelf].trim(checked_key(key), before)
 

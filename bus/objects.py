@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from callboard.bus.jetstream_api import JetStreamApi, Reply
+from callboard.bus.jetstream_api import JetStreamApi
 from callboard.bus.streams import object_bucket, object_stream
 
 
@@ -25,15 +25,6 @@ class _Description(Struct):
     chunks: int
     digest: str
     mtime: datetime
-
-
-class _State(Struct):
-    subjects: dict[str, int] = {}
-
-
-class _SubjectsPage(Reply):
-    total: int = 0
-    state: _State = msgspec.field(default_factory=_State)
 
 
 def _token(name: str) -> str:
@@ -87,15 +78,8 @@ class Objects:
         await self._api.purge(self.stream.name, f"{self.stream.subject_prefix}*.{_token(name)}")
 
     async def names(self) -> list[str]:
-        subjects: list[str] = []
-        while True:
-            query = {"subjects_filter": self._chunks + "*", "offset": len(subjects)}
-            page = await self._api.call(f"STREAM.INFO.{self.stream.name}", query, _SubjectsPage)
-            subjects += page.state.subjects
-            if not page.state.subjects or len(subjects) >= page.total:
-                break
         names = []
-        for subject in subjects:
+        for subject in await self._api.subjects(self.stream.name, self._chunks + "*"):
             with suppress(ValueError):  # Another client's chunks.
                 names.append(urlsafe_b64decode(subject.removeprefix(self._chunks)).decode())
         return names

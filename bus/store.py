@@ -95,6 +95,10 @@ class Store:
                 if whole:
                     yield key, whole
 
+    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
+        """The keys below that one which hold an item. Unlike a scan, it misses none that is being overwritten."""
+        return await self._persist(self._broker.keys_below, shelf, checked_key(prefix))
+
     async def trim(self, shelf: Shelf, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
         await self._persist(self._broker.trim, shelf, key, before)

@@ -1,5 +1,7 @@
 """One journal record in the making, and the effects that wait for its acknowledgement."""
 
+from collections.abc import Callable
+
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
 from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
 from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Content, Envelope, Routed, Via, partition_of
@@ -29,6 +31,7 @@ class Batch:
         "_partitions",
         "_state",
         "_touched",
+        "afterwards",
         "attempts",
         "must_be_stored",
         "now_us",
@@ -45,6 +48,8 @@ class Batch:
         self.serial = state.serial
         self.room = _ROOM
         self.must_be_stored = False
+        self.afterwards: list[Callable[[], None]] = []
+        """For logs and traces, once it is stored."""
         self.attempts: list[StartAttempt | CancelAttempt] = []
         self.replies: dict[str, list[Answer]] = {}
         """For clients: the record's answers, repeats of older ones, and answers to queries."""

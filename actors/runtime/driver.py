@@ -23,6 +23,7 @@ from callboard.actors.runtime.housekeeper import Housekeeper
 from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.lifecycle import Witness
 from callboard.actors.runtime.loader import Loader
 from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS, PARTITION_SENDER, ROUTER, AnswerBatch, MailBatch, load_mail
 from callboard.actors.runtime.partition import Arrival, Partition
@@ -51,6 +52,7 @@ class Services(Struct, frozen=True):
     observer_of: Callable[[str], Observer]
     answer: Callable[[str, AnswerBatch], Awaitable[None]]
     stirred: asyncio.Event
+    witnesses: list[Witness] = []
 
 
 class Driver:
@@ -63,6 +65,7 @@ class Driver:
         wake = self._woken.set
         router = Router(fold.state, library, outside.events_stream if outside else None) if index == ROUTER else None
         residents = Residents(fold, library, os.urandom, services.observer_of, settings.dedupe_sec)
+        residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, services.node_id, fold, residents, router)
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
@@ -178,6 +181,8 @@ class Driver:
 
     async def _release(self, batch: Batch) -> None:
         services = self._services
+        for once_stored in batch.afterwards:
+            once_stored()
         for attempt in batch.attempts:
             if type(attempt) is StartAttempt:
                 services.executor.start(attempt, self._prompt)

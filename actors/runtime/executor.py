@@ -35,10 +35,16 @@ class Executor:
         self.facilities: dict[type, Any] = {}
         self.perform: Perform = _execute
         self.attempts: dict[Address, Attempt] = {}
+        self.waiting: list[Callable[[], bool]] = []
+        """One for each attempt that may be only waiting on the workflow clock, which says whether it is."""
         self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="callboard-activity")
         self._resources: dict[object, Any] = {}
         self._opening = asyncio.Lock()
         self._exits = AsyncExitStack()
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.attempts) > sum(is_waiting() for is_waiting in self.waiting)
 
     def start(self, order: StartAttempt, report: Report) -> None:
         declared = self.activities.get(order.activity_type)

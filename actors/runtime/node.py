@@ -77,6 +77,7 @@ class Node:
             answer=self._answer,
             stirred=self.stirred,
         )
+        self.witnesses = self._services.witnesses
 
     def attach(self, client: str, receive: Callable[[AnswerBatch], None], couriers: list[Courier]) -> None:
         """A client in this process gets its answers without the broker, and its mail counts for `is_quiet`."""
@@ -84,11 +85,11 @@ class Node:
 
     @property
     def is_working(self) -> bool:
-        return bool(self.executor.attempts) or any(driver.partition.is_computing for driver in self.drivers)
+        return self.executor.is_busy or any(driver.partition.is_computing for driver in self.drivers)
 
     @property
     def is_quiet(self) -> bool:
-        if self.executor.attempts or not all(driver.is_quiet for driver in self.drivers):
+        if self.executor.is_busy or not all(driver.is_quiet for driver in self.drivers):
             return False
         cursors = [driver.partition.fold.state.mail_cursor for driver in self.drivers]
         fleets = [driver.couriers for driver in self.drivers] + [

@@ -21,6 +21,7 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import RUN_ID_LENGTH, STEP_TIME
 from callboard.spec.program import Locals, Value
+from callboard.spec.trace_context import joined_trace, traceparent_in
 
 TO_BE_LOOKED_UP = ProgramRef("")
 
@@ -108,8 +109,10 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     else:
         data = seen["data"]
         values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
-    trace_id = os.urandom(16).hex()
-    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), Lineage(trace_id))
+    trace_id = os.urandom(16).hex()  # Also in the run's id, which must be new even if the run joins a caller's trace.
+    joined = joined_trace(traceparent_in(seen["metadata"]))
+    lineage = Lineage(trace_id) if joined is None else Lineage(joined[0], (), codec.encode(joined[1]))
+    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), lineage)
     if trigger.action == "start_or_deliver":
         assert run_id is not None
         start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, TypeVar, cast
 from zlib import crc32
@@ -43,6 +43,7 @@ class Step(Struct):
     entry: Entry | None = None
     effects: list[Effect] = []
     tasks_run: int = 0
+    news: Sequence[tuple[str, dict[str, Any]]] = ()
 
 
 class _RecordingWorld:
@@ -145,7 +146,7 @@ class RunActor(CooperativeActor):
             yielded_after = budget if run.has_work else None
             if (outcome := run.outcome) is not None:
                 tracer.ended(outcome)
-            marks, lookups = tuple(tracer.marks), tuple(world.noted)
+            marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
             step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
         elif digest != recorded.digest:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")

@@ -20,6 +20,7 @@ from callboard.actors.behaviours.messages import (
 )
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.batch import Batch
+from callboard.actors.runtime.lifecycle import Witness, report_step, report_stop
 from callboard.actors.runtime.mail import Answer, Watch
 from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parked, Resumed, RunCall
 from callboard.actors.runtime.run_actor import Step
@@ -31,6 +32,7 @@ _PROMPTS = (Wake, Continue, Suspend, Recovered)
 
 class Stepper:
     def __init__(self, observer_of: Callable[[str], Observer]) -> None:
+        self.witnesses: list[Witness] = []
         self._observer_of = observer_of
         self._attempts: dict[str, set[Address]] = {}
         """Those that this owner started, and whose results have not been applied."""
@@ -48,6 +50,9 @@ class Stepper:
             message = Recovered(tuple(self._attempts.get(slot.id, ())))
         step = Step(message, batch.now_us, batch.next_serial())
         was_running = slot.run is not None
+        for witness in self.witnesses:
+            if (once_stored := witness(slot, step)) is not None:
+                batch.afterwards.append(once_stored)
         fault = slot.take(step, self._observer_of(slot.id))
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
@@ -55,6 +60,8 @@ class Stepper:
             return True
         assert step.entry is not None
         batch.log(slot, step.entry)
+        if step.news or not was_running:
+            report_step(batch, slot, step)
         if step.effects:
             first = len(batch.attempts)
             batch.carry_out(slot.id, step.effects)
@@ -145,11 +152,11 @@ class Stepper:
         """It has just ended, or been parked."""
         about, outcome = slot.about, slot.outcome
         if about is not None and about.workflow is not None:
-            if slot.parked is not None or outcome is None:
-                batch.stopped.append((slot.id, "parked", about, slot.parked))
-            else:
-                reason = outcome.reason and outcome.reason[:1000]
-                batch.stopped.append((slot.id, outcome.state, about, reason))
+            state, reason = "parked", slot.parked
+            if slot.parked is None and outcome is not None:
+                state, reason = outcome.state, outcome.reason and outcome.reason[:1000]
+            batch.stopped.append((slot.id, state, about, reason))
+            report_stop(batch, slot, state, reason)
         if slot.id in self._watchers:
             self._tell_watchers(batch, slot)
 

@@ -20,11 +20,12 @@ _brief.maxlist = _brief.maxdict = 12
 
 
 class Tracer(Observer):
-    __slots__ = ("follows_tasks", "marks", "watcher")
+    __slots__ = ("follows_tasks", "marks", "news", "watcher")
 
     def __init__(self, watcher: Observer) -> None:
         self.follows_tasks = True
         self.marks: list[Mark] = []
+        self.news: list[tuple[str, dict[str, Any]]] = []
         self.watcher = watcher
 
     def task_started(self, task: Task) -> None:
@@ -63,6 +64,9 @@ class Tracer(Observer):
 
     def warned(self, text: str) -> None:
         self.watcher.warned(text)
+
+    def happened(self, name: str, details: dict[str, Any]) -> None:
+        self.news.append((name, details))
 
     def _mark(self, kind: str, subject: str, line: int, detail: str | None) -> None:
         marks = self.marks

@@ -16,7 +16,7 @@ from callboard.spec.errors import CallboardError, Refused, WorkflowError
 _MODULES = {
     "activities": ("activity",),
     "backups": ("backup", "restore"),
-    "docs": ("doc",),
+    "docs": ("doc", "table"),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "request", "send"),
     "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),

@@ -1,6 +1,7 @@
 """`callboard run`: one workflow, from its start to its end, on a node of its own."""
 
 import asyncio
+import os
 import shlex
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -45,6 +46,7 @@ class _Job(Struct, kw_only=True):
     data: Path | None
     timeout_sec: float | None
     tier: str | None
+    trace: bool
 
 
 @click.command()
@@ -64,6 +66,7 @@ class _Job(Struct, kw_only=True):
 )
 @click.option("--tier", help='The value of __sys_info__["tier"].')
 @click.option("--debug", is_flag=True, help='Set __sys_info__["debug_mode"]. This is the default for a file.')
+@click.option("--trace", is_flag=True, help="Send OpenTelemetry traces of the run and its children.")
 @server_options
 def run(
     file: Path,
@@ -78,6 +81,7 @@ def run(
     timeout: float,
     tier: str | None,
     debug: bool,
+    trace: bool,
     nats: str | None,
     **access: Any,
 ) -> None:
@@ -92,11 +96,13 @@ def run(
             raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
         from callboard.cli.runs import run_published
 
-        info = codec.to_payload({"debug_mode": debug, "tier": tier})
+        info = codec.to_payload({"debug_mode": debug, "tier": tier, "enable_otel_trace": trace})
         run_published(str(file), written_input, run_id, info, output, nats, data, timeout, access)
         return
     if nats is not None:
         raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
+    if trace:
+        os.environ.setdefault("OTEL_TRACES_EXPORTER", "otlp")  # Which is what makes a node export them.
     sources = Sources.of((*extras, file))
     sources.check()
     show_warnings(sources)
@@ -110,6 +116,7 @@ def run(
         data=data,
         timeout_sec=timeout or None,
         tier=tier,
+        trace=trace,
     )
     report(run_until_stopped(_run(job)), output)
 
@@ -151,7 +158,7 @@ async def _run(job: _Job) -> Answer:
 async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> Run:
     drafts = list(job.sources.publications.values())
     entry = (await board.library.publish(drafts))[drafts.index(job.entry)]
-    info = codec.to_payload({"debug_mode": True, "tier": job.tier})
+    info = codec.to_payload({"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace})
     handle, started = await board.launch(entry.ref, job.values, job.run_id, info)
     if (refusal := (await started).failure) is None:
         if job.data is not None and job.run_id is None:
