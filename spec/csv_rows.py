@@ -112,7 +112,9 @@ def _header_place(rows: list[list[str]]) -> int | None:
         is_set_apart = place > places[count - 1] + 1
         # One word with nothing to set it apart is more likely the header of a single column.
         is_one_word = len(rows[places[0]]) == 1 and len(above[0][0].split()) == 1
-        is_title = is_set_apart or (all(len(cells) == 1 for cells in above) and not is_one_word)
+        # And a title begins no further right than its table does.
+        is_indented = _extent(rows[places[0]]) > rows[place].index(names[0]) + 1
+        is_title = is_set_apart or (all(len(cells) == 1 for cells in above) and not (is_one_word or is_indented))
         if is_title and not all(map(_NUMBER_OR_DATE.fullmatch, names)) and not _is_outlier(rows, places, count):
             return place
     return places[0] if places else None

@@ -116,7 +116,20 @@ async def _use_table(step: TableStep, context: ActivityContext) -> Any:
         return {"updated": await tables.update(step.table, pairs | step.where, step.fields, caller)}
 
 
+class DocumentStep(Struct, frozen=True):
+    reference: str
+
+
+async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:
+    from callboard.activities.steps.documents import Documents
+    from callboard.bus.store import Store
+
+    with failing_the_step():
+        return await Documents(context.given(Store)).resolve(step.reference)
+
+
 ACTIVITIES = (
+    declare("steps.document", DocumentStep, lambda _: _TERMS, _read_document),
     declare("steps.match", Match, lambda _: _TERMS, _match),
     declare("steps.table", TableStep, lambda _: _TERMS, _use_table),
 )
