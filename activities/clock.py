@@ -1,24 +1,33 @@
 """`builtin.delay` and `builtin.now`. They are only declared here: the run carries them out on the workflow clock."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
 
 from callboard.activities.declaring import declare
-from callboard.spec.activities import DELAY, NOW, RetryPolicy, Terms
+from callboard.spec.activities import DELAY, NOW, ActivityContext, RetryPolicy, Terms
 
 _ONCE_WITHOUT_TIMEOUT = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
 
 
 class Delay(Struct, frozen=True):
+    """Waits on a durable timer. Gives true, or null if there is no duration."""
+
     duration: Any = None
 
 
 class Now(Struct, frozen=True):
-    pass
+    """Gives the time on the workflow clock."""
+
+
+async def _began_at(_: Now, context: ActivityContext) -> datetime:
+    """Only a call that uses the result cache gets here."""
+    assert context.occasion is not None
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=context.occasion.began_at_us)
 
 
 ACTIVITIES = (
     declare(DELAY, Delay, lambda _: _ONCE_WITHOUT_TIMEOUT),
-    declare(NOW, Now, lambda _: _ONCE_WITHOUT_TIMEOUT),
+    declare(NOW, Now, lambda _: _ONCE_WITHOUT_TIMEOUT, _began_at),
 )

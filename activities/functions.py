@@ -5,7 +5,8 @@ The decorator only marks a function. Whoever holds a module finds the marks, so 
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache, partial, wraps
@@ -16,7 +17,7 @@ from msgspec import Struct, structs
 
 from callboard.activities.retry import Retry, retry_policy
 from callboard.activities.signatures import Signature, annotation_of, binder_of, check_shape, place_of
-from callboard.spec.activities import ActivityContext, ActivityInfo, ActivityType, Terms
+from callboard.spec.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
 from callboard.spec.code import CALL_PLAN, CallPlan, in_workflow_code
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 
@@ -28,7 +29,7 @@ _T_co = TypeVar("_T_co", covariant=True)
 _MARK = "__callboard_activity__"
 
 
-_attempt: ContextVar[ActivityInfo] = ContextVar("callboard_attempt")
+_attempt: ContextVar[tuple[ActivityContext, asyncio.AbstractEventLoop]] = ContextVar("callboard_attempt")
 
 
 class Activity(Protocol[_P, _T_co]):
@@ -43,6 +44,7 @@ class Activity(Protocol[_P, _T_co]):
 class _Mark(Struct, frozen=True):
     name: str
     terms: Terms
+    queue: str | None
     module_spec: object
     """New for each run of a module, so that one which is reloaded does not clash with its former self."""
     overwrites: Callable[..., Any] | None
@@ -51,7 +53,7 @@ class _Mark(Struct, frozen=True):
 
 
 class _Decorator:
-    """Marks a `def` or an `async def` as an activity, as `@activity` or `@activity(name=, retry=, timeout=)`.
+    """Marks a `def` or an `async def` as an activity, as `@activity` or `@activity(name=, retry=, timeout=, queue=)`.
 
     It has one attempt and no timeout unless they are stated, and is called again if a crash loses its result.
     """
@@ -61,7 +63,13 @@ class _Decorator:
 
     @overload
     def __call__(
-        self, /, *, name: str | None = None, retry: Retry | None = None, timeout: float | timedelta | None = None
+        self,
+        /,
+        *,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: float | timedelta | None = None,
+        queue: str | None = None,
     ) -> Callable[[Callable[_P, _T]], Activity[_P, _T]]: ...
 
     def __call__(
@@ -72,10 +80,13 @@ class _Decorator:
         name: str | None = None,
         retry: Retry | None = None,
         timeout: float | timedelta | None = None,
+        queue: str | None = None,
     ) -> Any:
         if name is not None and not (isinstance(name, str) and name):
             raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
-        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)))
+        if queue is not None and not (isinstance(queue, str) and QUEUE_NAME.fullmatch(queue)):
+            raise ValueError(f"a queue's name must be 1 to 64 letters, digits, '_' and '-', not {queue!r}")
+        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)), queue=queue)
         return mark if function is None else mark(function)
 
     @overload
@@ -101,10 +112,29 @@ class _Decorator:
 
     def info(self) -> ActivityInfo:
         """The attempt that is running now."""
-        try:
-            return _attempt.get()
-        except LookupError:
-            raise RuntimeError("activity.info() works only in an activity that a workflow has called") from None
+        return _running("info")[0]
+
+    def secret(self, which: str | Mapping[str, str]) -> str:
+        """A secret, by its name or its envelope, for a `def`. It is masked in the result, in an error and in logs."""
+        loop = _running("secret")[1]
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is loop:
+                raise TypeError("activity.secret() would block; in an async def, await activity.fetch_secret()")
+        return asyncio.run_coroutine_threadsafe(self.fetch_secret(which), loop).result()
+
+    async def fetch_secret(self, which: str | Mapping[str, str]) -> str:
+        """The same, for an `async def`."""
+        from callboard.activities.secret_access import open_envelope, reveal
+
+        context = _running("fetch_secret")[0]
+        return await (reveal(context, which) if isinstance(which, str) else open_envelope(context, which))
+
+
+def _running(method: str) -> tuple[ActivityContext, asyncio.AbstractEventLoop]:
+    try:
+        return _attempt.get()
+    except LookupError:
+        raise RuntimeError(f"activity.{method}() works only in an activity that a workflow has called") from None
 
 
 activity = _Decorator()
@@ -123,6 +153,8 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
             required=signature.required,
             terms=lambda _: mark.terms,
             execute=partial(_execute, function, signature, inspect.iscoroutinefunction(function)),
+            schema=signature.schema,
+            queue=mark.queue,
         )
     return mark.declarations[function]
 
@@ -152,14 +184,16 @@ def _mark_of(value: object) -> _Mark | None:
     return mark
 
 
-def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms) -> Callable[..., Any]:
+def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms, queue: str | None) -> Callable[..., Any]:
     original = inspect.unwrap(function)
     if not hasattr(original, "__code__"):
         raise TypeError(f"@activity goes on a def or an async def, and takes options by keyword; it got {function!r}")
     check_shape(function)
     name = name or function.__name__
     marked = _wrapper_of(function)
-    setattr(marked, _MARK, _Mark(name, terms, original.__globals__.get("__spec__"), _overwritten(original, name)))
+    setattr(
+        marked, _MARK, _Mark(name, terms, queue, original.__globals__.get("__spec__"), _overwritten(original, name))
+    )
 
     def plan() -> CallPlan:
         returns = annotation_of(function, inspect.signature(function).return_annotation, "the result")
@@ -219,7 +253,7 @@ def _check_not_in_workflow(function: Callable[..., Any]) -> None:
 async def _execute(
     function: Callable[..., Any], signature: Signature, is_async: bool, given: dict[str, Any], context: ActivityContext
 ) -> Any:
-    token = _attempt.set(context)
+    token = _attempt.set((context, asyncio.get_running_loop()))
     try:
         call = partial(function, **signature.arguments(given))
         returned = call() if is_async else await context.in_thread(partial(_contained, call))

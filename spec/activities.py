@@ -1,5 +1,6 @@
 """How an activity is declared: to the validator, to the run that calls it, and to the node that executes it."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
@@ -11,6 +12,14 @@ _T = TypeVar("_T")
 # The run carries out these two itself, on the workflow clock.
 DELAY = "builtin.delay"
 NOW = "builtin.now"
+
+EXECUTE_WORKFLOW = "builtin.execute_workflow"
+
+QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+ENVELOPE_DATA = "encrypted_data"
+ENVELOPE_KEY_NAME = "encrypt_key_name"
+"""The two keys of an envelope, the form in which a workflow holds a secret."""
 
 
 class RetryPolicy(Struct, frozen=True, array_like=True, gc=False):
@@ -39,6 +48,13 @@ class Occasion(Struct, frozen=True, array_like=True, gc=False):
     """What a run says about a call besides its input, where that matters to whoever makes it."""
 
     began_at_us: int
+    """When the task began, on the workflow clock. Retries keep it."""
+    family: str = ""
+    """The trace id, which a run shares with its children."""
+    cache_for_sec: float | None = None
+    """None if the result cache is off, and infinite for an entry that never expires."""
+    sys_info: bytes | None = None
+    """A document's `__sys_info__`, encoded, for the types that report it or hand it on."""
 
 
 class NatsAccess(Protocol):
@@ -110,9 +126,18 @@ class ActivityType(Struct, frozen=True, kw_only=True):
     """Given the input, which may be unchecked or, in the validator, only its constant fields. Must not raise."""
     execute: Callable[[dict[str, Any], ActivityContext], Awaitable[Any]] | None
     """Makes one attempt, and raises PermanentError for bad input. None for the types that the run carries out."""
+    schema: Callable[[], dict[str, Any]] | None = None
+    """Gives the JSON Schema of its input, whose `description` says what the type does."""
+    queue: str | None = None
+    """The named queue whose workers make its attempts; None for the node that owns the run."""
 
 
 Activities = Mapping[str, ActivityType]
 
 Perform = Callable[[ActivityType, dict[str, Any], ActivityContext], Awaitable[Any]]
 """Makes one attempt, with whatever a node does around every activity."""
+
+
+def expiry_us(now_us: int, seconds: float) -> int | None:
+    """When an envelope goes stale. With no seconds left it lasts as long as its run."""
+    return now_us + round(seconds * 1e6) if 0 < seconds < 1e11 else None

@@ -13,7 +13,7 @@ from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, Start
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
-from callboard.spec.activities import DELAY, NOW, Occasion, RetryPolicy, Terms
+from callboard.spec.activities import DELAY, ENVELOPE_DATA, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
@@ -29,6 +29,7 @@ Receiver = Callable[[Any], None]
 """Is given an operation's value, or its WorkflowError."""
 
 _TRUE = codec.encode(True)
+_INTERRUPTED = codec.encode({"interrupted": True})
 
 
 class Execute(Fact, frozen=True, tag="execute"):
@@ -86,9 +87,26 @@ def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
     return f"{name[:64]}:{suffix}"
 
 
-def work_for(core: Core, activity_type: str, given: dict[Any, Any], terms: Terms) -> Work:
-    if activity_type not in (DELAY, NOW):
-        return Execute(activity_type, codec.checked_payload(given), terms.unsafe_to_repeat)
+def _holds_envelope(given: dict[Any, Any]) -> bool:
+    for value in given.values():  # noqa: SIM110 - every call pays for this, and a generator costs three times as much.
+        if type(value) is dict and ENVELOPE_DATA in value:
+            return True
+    return False
+
+
+def work_for(
+    core: Core,
+    activity_type: str,
+    given: dict[Any, Any],
+    terms: Terms,
+    cache_for_sec: float | None = None,
+    sys_info: Payload | None = None,
+) -> Work:
+    if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
+        occasion = None
+        if cache_for_sec is not None or activity_type.startswith("builtin.") or _holds_envelope(given):
+            occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info)
+        return Execute(activity_type, codec.checked_payload(given), terms.unsafe_to_repeat, occasion)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -225,12 +243,14 @@ class Calls:
             heartbeat = (interval_sec, silence_sec) if interval_sec and silence_sec else None
             terms = policy.timeout_sec, work.occasion, work.unsafe_to_repeat, heartbeat
             self._core.effects.append(StartAttempt(address, work.activity_type, work.input, *terms))
+            if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
+                call.timer = self._core.set_timer(policy.timeout_sec, partial(self._timer_fired, call))
 
     def _attempt_lost(self, call: Call, cause: str) -> None:
         assert isinstance(call.work, Execute)
         if call.work.unsafe_to_repeat:
             message = f"{call.work.activity_type} was cut off by {cause}, and may or may not have taken effect"
-            self._end_attempt(call, NULL, Failure("TimeoutError", message))
+            self._end_attempt(call, NULL, Failure("TimeoutError", message, _INTERRUPTED))
         else:
             self.in_flight -= 1
             self._launch(call)

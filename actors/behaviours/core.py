@@ -37,6 +37,7 @@ class Core:
         "observer",
         "requests",
         "timers",
+        "trace_id",
         "world",
     )
 
@@ -52,6 +53,8 @@ class Core:
         self.id = run_id
         self.incarnation = incarnation
         self.world = world
+        self.trace_id = ""
+        """Set by the behaviour, which stores it."""
         self.counter = 0
         self.now_us = 0
         self.observer = NOBODY

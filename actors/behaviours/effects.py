@@ -2,7 +2,18 @@
 
 from typing import Literal
 
-from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Fact, Reply, Retry, Settled, Start
+from callboard.actors.behaviours.messages import (
+    Address,
+    Cancel,
+    Deliver,
+    Event,
+    Fact,
+    Reply,
+    Retry,
+    Settled,
+    Start,
+    Terminate,
+)
 from callboard.spec.activities import Occasion
 from callboard.spec.codec import Payload
 from callboard.spec.refs import Ref
@@ -37,7 +48,7 @@ class Open(Fact, frozen=True, tag="open"):
 
 class Send(Fact, frozen=True, tag="send"):
     to: str
-    content: Open | Deliver | Reply | Settled | Cancel | Retry
+    content: Open | Deliver | Reply | Settled | Cancel | Terminate | Retry
     answer_to: Address | None = None
 
 

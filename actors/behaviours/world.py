@@ -30,7 +30,14 @@ class Command(Fact, frozen=True, tag="command"):
     """Of a return. It has been given out, so it holds even if a replay would compute another."""
 
 
-Lookup = Terms | ProgramRef | Failure | Command | None
+class Sealed(Fact, frozen=True, tag="sealed"):
+    """What `encrypt()` gave. Encryption is random, so a replay could not come to it again."""
+
+    data: str
+    key_name: str
+
+
+Lookup = Terms | ProgramRef | Failure | Command | Sealed | None
 """What a step depended on besides its message."""
 
 
@@ -83,6 +90,9 @@ class Observer:
     def value_logged(self, name: str, value: Any) -> None: ...
 
     def warned(self, text: str) -> None: ...
+
+    def happened(self, name: str, details: dict[str, Any]) -> None:
+        """Something that a webhook or a trace may want to know of, such as `pbot_approval_requested`."""
 
 
 NOBODY = Observer()

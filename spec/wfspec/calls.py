@@ -56,10 +56,10 @@ class CallCompiler:
         arguments, named = compile_input(self.reader, call)
         own_policy = self.policy(options.retry_policy if options else None)
         topic = self.reader.optional(options, "async_event_topic")
-        if options:
-            self.check_unused_options(options)
+        self.reader.optional(options, "execute_locally")  # It has no effect, but a mistake in it is reported.
         header_attempts = None if "max_attempts" in own_policy else self.default_policy.get("max_attempts")
         fields = named or {}
+        written: Any = call.input
         positions = {name: source.position(field.path, of_key=True) for name, field in fields.items()}
         self.needs.activity_uses.append(
             program.ActivityUse(
@@ -67,6 +67,9 @@ class CallCompiler:
                 position=source.position((*call.at, "type")),
                 fields=None if named is None else positions,
                 constants={name: constant_of(field.value) for name, field in fields.items() if field.value.is_constant},
+                computed={
+                    name: written[field.path[-1]] for name, field in fields.items() if not field.value.is_constant
+                },
                 attempts_from_header=header_attempts is not None and not _is(header_attempts, 1),
             )
         )
@@ -77,16 +80,15 @@ class CallCompiler:
             policy=self.default_policy | own_policy,
             async_topic=(topic or constant("default")) if options and options.async_mode else None,
             async_if=self.reader.optional(options, "async_mode"),
+            cache=self.cache_options(options),
         )
 
-    def check_unused_options(self, options: models.ActivityOptions) -> None:
-        flags = self.reader.values(options, "execute_locally", "enable_cache")
-        cache = self.reader.values(options.cache_policy, "expire_in_seconds", "disable")
-        is_refused = _is(flags.get("enable_cache"), False) or _is(cache.get("disable"), True)
-        if ("enable_cache" in flags or cache) and not is_refused:
-            key = "enable_cache" if "enable_cache" in flags else "cache_policy"
-            message = f"{key!r} has no effect: this version has no result cache, so the activity runs every time"
-            self.reader.warn((*options.at, key), message)
+    def cache_options(self, options: models.ActivityOptions | None) -> dict[str, Value]:
+        written = self.reader.values(options, "enable_cache")
+        if options and options.cache_policy is not None:
+            written["cache_policy"] = constant(True)
+            written |= self.reader.values(options.cache_policy, "expire_in_seconds", "disable")
+        return written
 
     def workflow(self, call: models.Workflow, common: Common) -> program.Task:
         arguments, _ = compile_input(self.reader, call)

@@ -85,15 +85,17 @@ class RetryPolicy(Model):
 
 
 class CachePolicy(Model):
-    expire_in_seconds: Annotated[Seconds | None, about("How long a cached result would be good for.")] = None
+    expire_in_seconds: Annotated[
+        Seconds | None, about("How long a cached result is good for; for ever if left out.")
+    ] = None
     disable: Annotated[Flag | None, about("Do not cache.")] = None
 
 
 class ActivityOptions(Model):
     retry_policy: Annotated[RetryPolicy | None, about("Overrides the header's policy, field by field.")] = None
     execute_locally: Annotated[Flag | None, about("Accepted, and has no effect.")] = None
-    enable_cache: Annotated[Flag | None, about("Accepted, but results are not cached.")] = None
-    cache_policy: Annotated[CachePolicy | None, about("Accepted, but results are not cached.")] = None
+    enable_cache: Annotated[Flag | None, about("Reuse the result of an earlier call with the same input.")] = None
+    cache_policy: Annotated[CachePolicy | None, about("Turns the cache on, and says for how long.")] = None
     async_mode: Annotated[Flag, about("Give a token at once; the result comes as an event of that type.")] = False
     async_event_topic: Topic = None
 
@@ -401,10 +403,34 @@ class EventTrigger(Model):
     limit: Annotated[StartLimit | None, about("Queue starts for each key.")] = None
 
 
+ScheduleKey = Annotated[str, expected("a name of a-z, 0-9, '_' and '-'", pattern="^[a-z0-9_-]+$")]
+_Span = Annotated[float, expected("a number of seconds, 0 or more", ge=0)]
+
+
+class Schedule(Model):
+    one_of = ("cron", "every_sec")
+
+    cron: Annotated[
+        Annotated[list[str], Meta(min_length=1)] | None, about("Fire when any of these five-field expressions matches.")
+    ] = None
+    every_sec: Annotated[PositiveCount | None, about("Fire at the multiples of this since the Unix epoch.")] = None
+    timezone: Annotated[str | None, about("An IANA name, for `cron`; UTC if left out.")] = None
+    jitter_sec: Annotated[_Span | None, about("Each fire is late by a random time up to this.")] = None
+    overlap: Annotated[
+        Literal["skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"],
+        about("What a fire does while the last run is still going."),
+    ] = "skip"
+    catchup_window_sec: Annotated[_Span | None, about("How late a missed fire may still run; 300 if left out.")] = None
+    paused: Annotated[bool, about("Start paused.")] = False
+    input: Annotated[dict[str, Any], about("The input of each run, which is not evaluated.")] = {}
+    description: Description = None
+
+
 class Metadata(Model):
     is_open = True
 
     triggers: Annotated[list[EventTrigger], about("Events that start this workflow, or go to its runs.")] = []
+    schedules: Annotated[dict[ScheduleKey, Schedule], about("Templates that a schedule can be created from.")] = {}
     on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
     on_event_error: Annotated[
         Literal["fail", "dead_letter"], about("What an error in a state machine's handling of an event does.")

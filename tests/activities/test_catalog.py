@@ -15,11 +15,11 @@ def test_the_catalog_is_listed_without_importing_an_http_library():
 
 
 @pytest.mark.parametrize(("name", "fields"), [("builtin.delay", {"duration"}), ("builtin.now", set())])
-def test_the_clock_types_are_left_to_the_run_with_one_attempt_and_no_timeout(name, fields):
+def test_the_clock_types_have_one_attempt_and_no_timeout(name, fields):
     declared = builtin_activities()[name]
     policy = declared.terms({}).policy
 
-    assert (declared.execute, declared.fields, declared.required) == (None, fields, set())
+    assert (declared.fields, declared.required) == (fields, set())
     assert (policy.max_attempts, policy.timeout_sec) == (1, None)
 
 

@@ -219,7 +219,6 @@ def test_rules_are_indexed_by_fact_and_only_task_shaped_values_are_tasks():
     ("document", "words"),
     [
         (workflow({"request": {"target_workflow_id": "w"}}), "timeout_sec"),
-        (workflow({"activity": {"type": "t", "options": {"enable_cache": True}}}), "no result cache"),
         (workflow(LOOP | {"props": {"execute_mode": "parallel"}}), "acts only on 'tasks'"),
         (workflow(IDLE, input={"event": 1}), "'event' is reserved"),
     ],
@@ -230,5 +229,5 @@ def test_what_is_legal_but_probably_unintended_gets_a_warning(document, words):
     assert words in str(warning)
 
 
-def test_turning_the_cache_off_gets_no_warning():
-    assert compiled(workflow({"activity": {"type": "t", "options": {"enable_cache": False}}})).warnings == ()
+def test_turning_the_cache_on_gets_no_warning():
+    assert compiled(workflow({"activity": {"type": "t", "options": {"enable_cache": True}}})).warnings == ()

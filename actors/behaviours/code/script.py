@@ -77,6 +77,7 @@ class Script:
 
     def start(self, start: Start) -> None:
         self.program, self.lineage, self._input = start.program, start.lineage, start.input
+        self.core.trace_id = start.lineage.trace_id
         workflow = self._workflow()
         timeout_sec = self.commands.issue(self._beginning, "start", seconds=workflow.timeout_sec).seconds
         self._deadline = self.core.set_timer(timeout_sec, self._out_of_time)
@@ -106,6 +107,7 @@ class Script:
 
     def restore(self, old: StoredScript) -> None:
         self.program, self.lineage, self._input = old.program, old.lineage, old.input
+        self.core.trace_id = old.lineage.trace_id
         self._generation, self._deadline = old.generation, old.deadline
         self.has_work = True
         self.core.timers.set(self._deadline, self._out_of_time)

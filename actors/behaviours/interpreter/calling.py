@@ -1,5 +1,6 @@
 """Tasks that call out and may be retried: activities and `sync` children."""
 
+import math
 from collections.abc import Iterable
 from copy import copy
 from typing import Any
@@ -15,14 +16,29 @@ from callboard.actors.behaviours.calls import (
 )
 from callboard.actors.behaviours.interpreter import children, fields
 from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step
+from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec.activities import DELAY, RetryPolicy
+from callboard.spec import codec
+from callboard.spec.activities import DELAY, EXECUTE_WORKFLOW, RetryPolicy, Terms
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Activity, Child
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
+_NEVER_CACHED = ("builtin.state.", "builtin.secret.")
+_TOLD_OF_THE_RUN = frozenset({EXECUTE_WORKFLOW, "builtin.event.emit_debug_event", "builtin.event.emit_metric_event"})
+
+
+def _cache_for_sec(task: Activity, scope: Scope) -> float | None:
+    """None if the cache is off."""
+    options = task.cache
+    if not fields.flag(options.get("enable_cache"), scope, "cache_policy" in options):
+        return None
+    if fields.flag(options.get("disable"), scope) or task.activity_type.startswith(_NEVER_CACHED):
+        return None
+    seconds = fields.seconds("expire_in_seconds", options.get("expire_in_seconds"), scope)
+    return math.inf if seconds is None else float(seconds)
 
 
 class CallFrame(Frame[Activity | Child, CallState]):
@@ -43,9 +59,16 @@ class CallFrame(Frame[Activity | Child, CallState]):
         else:
             given = fields.arguments(task.arguments, scope, core.observer)
             terms = core.world.terms(task.activity_type, given)
+            if task.unsafe_to_repeat is not None:
+                terms = Terms(terms.policy, task.unsafe_to_repeat)
             policy = fields.policy(terms.policy, task.policy, scope)
-            work = work_for(core, task.activity_type, given, terms)
-            if task.async_topic is not None and fields.flag(task.async_if, scope, True):
+            is_async = task.async_topic is not None and fields.flag(task.async_if, scope, True)
+            cache_for_sec = _cache_for_sec(task, scope) if task.cache and not is_async else None
+            sys_info = None
+            if task.activity_type in _TOLD_OF_THE_RUN:
+                sys_info = codec.to_payload(scope.computed("__sys_info__", {}))
+            work = work_for(core, task.activity_type, given, terms, cache_for_sec, sys_info)
+            if is_async:
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
                 token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
                 self.run.calls.start(work, policy, Announcement(topic, token, task.activity_type, task.name))
