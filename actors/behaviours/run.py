@@ -131,26 +131,28 @@ class Run:
         core.mailbox.sort_listeners()
         return run
 
-    def snapshot(self) -> bytes:
+    def stored(self) -> StoredRun:
+        """It shares the run's own values, so it is good only until the next step."""
         core = self.core
-        snapshot = codec.encode(
-            StoredRun(
-                core.incarnation,
-                self.parent,
-                self._parent_waits,
-                core.now_us,
-                core.counter,
-                core.mailbox.letters(),
-                core.mailbox.last_number,
-                [list(pair) for pair in core.requests.stored()],  # type: ignore[misc]
-                self.post.children,
-                *self.calls.stored(),
-                self.calls.late,
-                self._cut_off,
-                self._is_dismissed,
-                self.behaviour.snapshot(),
-            )
+        return StoredRun(
+            core.incarnation,
+            self.parent,
+            self._parent_waits,
+            core.now_us,
+            core.counter,
+            core.mailbox.letters(),
+            core.mailbox.last_number,
+            [list(pair) for pair in core.requests.stored()],  # type: ignore[misc]
+            self.post.children,
+            *self.calls.stored(),
+            self.calls.late,
+            self._cut_off,
+            self._is_dismissed,
+            self.behaviour.snapshot(),
         )
+
+    def snapshot(self) -> bytes:
+        snapshot = codec.encode(self.stored())
         if len(snapshot) > STATE_SIZE.value:
             raise Fault(STATE_SIZE.exceeded_by("the run's state"))
         return snapshot
