@@ -1,14 +1,24 @@
 """Turns a catalog type's input struct into both its declaration and its run-time check."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import msgspec
 
-from callboard.spec.activities import ActivityContext, ActivityType, Terms
+from callboard.spec.activities import ActivityContext, ActivityType, RetryPolicy, Terms
 from callboard.spec.errors import PermanentError
 
 _Input = TypeVar("_Input", bound=msgspec.Struct)
+
+REPEATABLE = Terms()
+AT_MOST_ONCE = Terms(RetryPolicy(max_attempts=1), unsafe_to_repeat=True)
+
+_imported: set[str] = set()
+"""`sys.modules` also holds those that another thread is still importing."""
 
 
 def declare(
@@ -21,8 +31,11 @@ def declare(
     described = msgspec.structs.fields(shape)
     fields = frozenset(field.encode_name for field in described)
     required = frozenset(field.encode_name for field in described if field.required)
+    declared = ActivityType(
+        name=name, fields=fields, required=required, terms=terms, execute=None, schema=partial(_schema_of, shape)
+    )
     if perform is None:
-        return ActivityType(name=name, fields=fields, required=required, terms=terms, execute=None)
+        return declared
 
     async def execute(given: dict[str, Any], context: ActivityContext) -> Any:
         stated = {field: value for field, value in given.items() if value is not None}
@@ -34,11 +47,39 @@ def declare(
             raise bad_input(name, str(error)) from None
         return await perform(checked, context)
 
-    return ActivityType(name=name, fields=fields, required=required, terms=terms, execute=execute)
+    return msgspec.structs.replace(declared, execute=execute)
+
+
+def _schema_of(shape: type[msgspec.Struct]) -> dict[str, Any]:
+    (reference,), definitions = msgspec.json.schema_components([shape])
+    own: dict[str, Any] = definitions.pop(reference["$ref"].rpartition("/")[2])
+    del own["title"]
+    return own | {"additionalProperties": False} | ({"$defs": definitions} if definitions else {})
+
+
+async def needing_extra(extra: str, module: str) -> None:
+    """Import a module whose library is optional, off the event loop since that can take a second."""
+    if module in _imported:
+        return
+    try:
+        await asyncio.to_thread(import_module, module)
+    except ModuleNotFoundError as error:
+        advice = f"install it on the node with `pip install '.[{extra}]'` in a clone of Callboard"
+        raise PermanentError(f"the library {error.name!r} is missing; {advice}", "ModuleNotFoundError") from None
+    _imported.add(module)
 
 
 def bad_input(name: str, problem: str) -> PermanentError:
     return PermanentError(f"{name}: {problem}", "ValueError")
+
+
+@contextmanager
+def checking_input(name: str) -> Iterator[None]:
+    """In this block a ValueError means bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise bad_input(name, str(error)) from None
 
 
 def unknown_field(given: Mapping[str, Any], fields: frozenset[str]) -> str | None:

@@ -1,10 +1,11 @@
-"""Carries out `http.request` on the node's one pool of connections."""
+"""The node's guarded pools of HTTP connections, and `http.request` on them."""
 
 import json
 import os
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,18 +14,22 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from callboard.activities import addresses
-from callboard.activities.declaring import bad_input
+from callboard.activities.declaring import checking_input
 from callboard.activities.http import NAME, Request
-from callboard.activities.http_hops import REDIRECT_STATUSES, Hop, checked_url, first_hop, next_hop
+from callboard.activities.http_hops import REDIRECT_STATUSES, Hop, checked_url, first_hop, next_hop, read_url
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 
+_PROXY_SETTING = "CALLBOARD_HTTP_PROXY"
+_BYPASS_SETTING = "CALLBOARD_HTTP_PROXY_BYPASS"
 _MAX_CONNECTIONS = 1024
 _MAX_REDIRECTS = 20
 _MAX_HEADER_BYTES = 64 * 1024
 # A call sent just as the server closes an idle connection fails, and a POST cannot then be repeated.
 # Common servers wait two seconds or more, so we close first.
 _KEEPALIVE_SEC = 1.0
+
+_on_connected: ContextVar[Callable[[], None] | None] = ContextVar("callboard_on_connected", default=None)
 
 
 class GuardedResolver(AbstractResolver):
@@ -37,14 +42,18 @@ class GuardedResolver(AbstractResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
         found = await self._resolver.resolve(host, port, family)
-        # A machine on the local network often has a link-local address beside its ordinary one.
-        allowed = [answer for answer in found if not addresses.is_refused(answer["host"])]
-        if found and not allowed:
-            raise addresses.refusal(f"{host} ({found[0]['host']})")
-        return allowed
+        allowed = addresses.among(host, [answer["host"] for answer in found])
+        return [answer for answer in found if answer["host"] in allowed]
 
     async def close(self) -> None:
         await self._resolver.close()
+
+
+class _AnnouncedRequest(aiohttp.ClientRequest):
+    async def send(self, conn: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        if (announce := _on_connected.get()) is not None:
+            announce()
+        return await super().send(conn)
 
 
 class _BoundedResponse(aiohttp.ClientResponse):
@@ -56,7 +65,7 @@ class _BoundedResponse(aiohttp.ClientResponse):
             size += len(chunk)
             if size > VALUE_SIZE.value:
                 subject = f"the response to {self.method} {self.url.with_query(None)}"
-                raise PermanentError(VALUE_SIZE.exceeded_by(subject), "ValueError")
+                raise PermanentError(VALUE_SIZE.exceeded_by(subject), "ValueError", error_detail={"too_large": True})
             chunks.append(chunk)
         self._body = b"".join(chunks)  # Where `text` looks for it.
         return self._body
@@ -66,35 +75,47 @@ class _Broken(Exception):
     """Carries a connection's failure past aiohttp's retry."""
 
 
+FAILURES = (_Broken, aiohttp.ClientError, OSError)
+
+
+def was_sent(error: BaseException) -> bool:
+    """Whether the server may have got the request that failed so."""
+    cause = error.__cause__ if isinstance(error, _Broken) else error
+    return not isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError | aiohttp.InvalidURL)
+
+
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """On these two errors aiohttp would silently repeat a GET, PUT or DELETE. Only the retry policy may do that."""
     try:
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        raise _Broken(_reason(error)) from None
+        raise _Broken(reason(error)) from error
 
 
 class Client:
     def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+        self.session = session
         # aiohttp's `trust_env` would also send the logins in ~/.netrc.
         self._proxies = getproxies()
 
-    async def send(self, request: Request) -> dict[str, Any]:
+    async def send(self, request: Request, on_connected: Callable[[], None] | None = None) -> dict[str, Any]:
+        """`on_connected` is called when there is a connection, and the request is about to leave on it."""
+        token = _on_connected.set(on_connected)
         try:
-            return await self._follow(first_hop(request), request)
-        except ValueError as error:
-            raise bad_input(NAME, str(error)) from None
+            with checking_input(NAME):
+                return await self._follow(first_hop(request), request)
+        finally:
+            _on_connected.reset(token)
 
     async def _follow(self, hop: Hop, request: Request) -> dict[str, Any]:
         for _ in range(_MAX_REDIRECTS + 1):
             try:
-                async with self._session.request(
+                async with self.session.request(
                     hop.method,
                     hop.url,
                     headers=hop.headers,
                     data=None if hop.body is None else hop.body.content,
-                    proxy=self._proxy_for(hop.url, request.proxy),
+                    proxy=self.proxy_for(hop.url, request.proxy),
                     ssl=not request.skip_cert_verify,
                     allow_redirects=False,
                 ) as response:
@@ -104,26 +125,41 @@ class Client:
                     hop = next_hop(hop, response.status, location)
             except aiohttp.InvalidURL:
                 raise ValueError(f"{hop} has a host, in 'url' or 'proxy', that cannot be read") from None
-            except (_Broken, aiohttp.ClientError, OSError) as error:
-                raise WorkflowError(f"{hop} failed: {_reason(error)}", "ConnectionError") from None
+            except FAILURES as error:
+                message, detail = f"{hop} failed: {reason(error)}", {"sent": was_sent(error)}
+                raise WorkflowError(message, "ConnectionError", error_detail=detail) from None
         raise PermanentError(f"gave up after {_MAX_REDIRECTS} redirects, before {hop}", "TooManyRedirects")
 
-    def _proxy_for(self, url: URL, stated: str | None) -> URL | None:
-        proxy = stated or self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or (not stated and any(map(proxy_bypass, (f"{url.raw_host}:{url.port}", url.raw_host or "")))):
+    def proxy_for(self, url: URL, stated: str | None) -> URL | None:
+        if stated:
+            return checked_url(_with_scheme(stated), "'proxy'")
+        host = url.raw_host or ""
+        proxy = os.environ.get(_PROXY_SETTING) or self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not proxy or addresses.is_listed(_BYPASS_SETTING, host, url.port):
             return None
-        subject = "'proxy'" if stated else "the proxy in the node's environment"
-        return checked_url(proxy if "://" in proxy else f"http://{proxy}", subject)
+        if any(map(proxy_bypass, (f"{host}:{url.port}", host))):
+            return None
+        return read_url(_with_scheme(proxy), "the proxy in the node's environment")
+
+
+def _with_scheme(proxy: str) -> str:
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def open_client() -> AbstractAsyncContextManager[Client]:
+    return opened_client(_MAX_CONNECTIONS)
 
 
 @asynccontextmanager
-async def open_client() -> AsyncIterator[Client]:
+async def opened_client(most_connections: int, *middlewares: aiohttp.ClientMiddlewareType) -> AsyncIterator[Client]:
+    """0 is no limit, for calls that hold their connection so long that none may wait for another's."""
     resolver = GuardedResolver(aiohttp.ThreadedResolver())
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, keepalive_timeout=_KEEPALIVE_SEC, resolver=resolver),
+        connector=aiohttp.TCPConnector(limit=most_connections, keepalive_timeout=_KEEPALIVE_SEC, resolver=resolver),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),  # None at all: the attempt's own timeout cancels the call.
-        middlewares=(_send_once,),
+        middlewares=(_send_once, *middlewares),
+        request_class=_AnnouncedRequest,
         response_class=_BoundedResponse,
         max_line_size=_MAX_HEADER_BYTES,
         max_field_size=_MAX_HEADER_BYTES,
@@ -150,7 +186,7 @@ async def _result(hop: Hop, response: aiohttp.ClientResponse, request: Request) 
         return result | {"json": None}
 
 
-def _reason(error: Exception) -> str:
+def reason(error: BaseException) -> str:
     """Most of aiohttp's own messages can quote the whole URL."""
     match error:
         case _Broken() | aiohttp.ClientConnectorError():

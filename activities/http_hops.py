@@ -4,7 +4,9 @@ aiohttp could follow redirects itself, but it would take custom headers and the 
 """
 
 from base64 import b64encode
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from msgspec import Struct
@@ -12,6 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from callboard.activities import addresses
+from callboard.activities.headers import header_lines
 from callboard.activities.http import Body, Request
 
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
@@ -31,10 +34,15 @@ class Hop(Struct, frozen=True):
         return f"{self.method} {self.url.with_query(None)}"
 
 
+def plain_hop(method: str, url: str, subject: str, headers: Mapping[str, Any]) -> Hop:
+    """One without a body. Raises ValueError for bad input."""
+    return _hop(method, checked_url(url, subject), CIMultiDict(header_lines(headers)), None)
+
+
 def first_hop(request: Request) -> Hop:
     """Raises ValueError for bad input."""
     url = checked_url(request.url, "'url'")
-    return _hop(request.method.upper(), url, CIMultiDict(request.header_lines()), request.body())
+    return _hop(request.method.upper(), url, CIMultiDict(header_lines(request.headers)), request.body())
 
 
 def next_hop(hop: Hop, status: int, location: str) -> Hop:
@@ -49,6 +57,12 @@ def next_hop(hop: Hop, status: int, location: str) -> Hop:
 
 def checked_url(text: str, subject: str, base: str = "") -> URL:
     """Raises ValueError, which never quotes the text, or the refusal of its address."""
+    url = read_url(text, subject, base)
+    addresses.check(url.raw_host or "", url.port)
+    return url
+
+
+def read_url(text: str, subject: str, base: str = "") -> URL:
     try:
         text = urljoin(base, text.strip())
         parsed, written = URL(text), urlsplit(text)
@@ -65,8 +79,6 @@ def checked_url(text: str, subject: str, base: str = "") -> URL:
         raise ValueError(f"{subject} has a host or port that cannot be read") from None
     if url.scheme not in ("http", "https") or not host:
         raise ValueError(f"{subject} must begin with http:// or https:// and a host")
-    if addresses.is_refused(host):
-        raise addresses.refusal(host)
     return url
 
 

@@ -6,10 +6,11 @@ import pytest
 from callboard.activities.catalog import builtin_activities
 
 
-def test_the_catalog_is_listed_without_importing_an_http_library():
+def test_the_catalog_is_listed_without_importing_a_heavy_library():
     script = (
         "import sys; from callboard.activities.catalog import builtin_activities; builtin_activities();"
-        "print(sorted({'aiohttp', 'yarl', 'ssl', 'difflib'} & set(sys.modules)))"
+        "heavy = {'aiohttp', 'yarl', 'difflib', 'sqlalchemy', 'openai', 'mcp', 'email', 'importlib.metadata'};"
+        "print(sorted(heavy & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 

@@ -385,10 +385,10 @@ def _settle_call(
         future._settle(error)
 
 
-async def errand(ctx: Context, input: list[Any]) -> None:
+async def errand(ctx: Context, input: list[Any]) -> Any:
     name, given, policy = input
     try:
-        await ctx._call(Position("queued", 0, 0), name, given, policy, Any)
+        return await ctx._call(Position("queued", 0, 0), name, given, policy, Any)
     except WorkflowError as error:
         ctx._script.core.warn(f"the queued activity {name} failed with {error.error_type}: {error.error_message}")
         raise

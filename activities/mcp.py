@@ -1,0 +1,52 @@
+"""`mcp.call_tool` and `mcp.list_tools`, over streamable HTTP."""
+
+from typing import Any
+
+from callboard.activities.declaring import REPEATABLE, checking_input, declare, needing_extra
+from callboard.activities.headers import OverHttp
+from callboard.activities.relay import LONG_LIVED, Relayed
+from callboard.spec.activities import ActivityContext
+
+CALL_TOOL = "mcp.call_tool"
+LIST_TOOLS = "mcp.list_tools"
+
+_CLIENT = "callboard.activities.mcp_client"
+
+
+class ToolCall(Relayed, frozen=True, kw_only=True):
+    """Calls a tool of an MCP server, and relays its progress. Gives `stopped: true` and the tool's `result`."""
+
+    endpoint: str
+    tool_name: str
+    arguments: dict[str, Any] = {}
+    encrypted_auth_token: Any = None
+
+
+class ToolListing(OverHttp, frozen=True, kw_only=True):
+    """Lists the tools of an MCP server. Gives `server`, `tools`, and a `hash` that changes when they do."""
+
+    endpoint: str
+    include: list[str] | None = None
+    encrypted_auth_token: Any = None
+
+
+async def _call_tool(call: ToolCall, context: ActivityContext) -> dict[str, Any]:
+    await needing_extra("mcp", _CLIENT)
+    from callboard.activities.mcp_client import call_tool
+
+    with checking_input(CALL_TOOL):
+        return {"stopped": True, "result": await call_tool(call, context)}
+
+
+async def _list_tools(listing: ToolListing, context: ActivityContext) -> dict[str, Any]:
+    await needing_extra("mcp", _CLIENT)
+    from callboard.activities.mcp_client import list_tools
+
+    with checking_input(LIST_TOOLS):
+        return await list_tools(listing, context)
+
+
+ACTIVITIES = (
+    declare(CALL_TOOL, ToolCall, lambda _: LONG_LIVED, _call_tool),
+    declare(LIST_TOOLS, ToolListing, lambda _: REPEATABLE, _list_tools),
+)
