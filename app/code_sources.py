@@ -26,10 +26,11 @@ def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
 
 
 def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
-    """Its text is a document that holds its triggers and starts it as a child. Refuses what is wrong with it."""
+    """Its text is a document that holds its triggers and schedules, and starts it as a child. Refuses its faults."""
     workflow.returns  # noqa: B018 - a wrong annotation is refused on loading, and not when a parent first calls it.
+    metadata = {"triggers": workflow.triggers, **({"schedules": workflow.schedules} if workflow.schedules else {})}
     stand_in = {
-        "header": {"schema_version": "2.0.0", "workflow_name": "python", "metadata": {"triggers": workflow.triggers}},
+        "header": {"schema_version": "2.0.0", "workflow_name": "python", "metadata": metadata},
         "output": "{{ result }}",
         "main": {
             "task_name": workflow.name,
@@ -41,7 +42,7 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     try:
         compiled((text,), workflow.file)
     except InvalidDocument as invalid:
-        place = f"{workflow.file}:{workflow.line}: in the triggers of {workflow.name!r}: "
+        place = f"{workflow.file}:{workflow.line}: in the {' or '.join(metadata)} of {workflow.name!r}: "
         problems = (problem.message + (f"; {problem.hint}" if problem.hint else "") for problem in invalid.problems)
         raise Refused("\n".join(place + problem for problem in problems)) from None
     return Publication(

@@ -74,6 +74,7 @@ class Workflow(WorkflowRef[_T_co]):
         name: str | None = None,
         timeout: float | timedelta | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
+        schedules: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         if not hasattr(inspect.unwrap(function), "__code__"):
             raise TypeError(f"@workflow goes on an async def, and takes options by keyword; it got {function!r}")
@@ -82,6 +83,7 @@ class Workflow(WorkflowRef[_T_co]):
         self.function = function
         self.file, self.line = code.co_filename, code.co_firstlineno
         self.triggers = triggers
+        self.schedules = schedules
         self.__doc__ = function.__doc__
         self._parameters = list(inspect.signature(function).parameters.values())
         self.takes_input = len(self._parameters) == 2
@@ -138,7 +140,7 @@ class Workflow(WorkflowRef[_T_co]):
 
 
 class _Decorator:
-    """Marks an `async def (ctx, input)` as a workflow, as `@workflow` or `@workflow(name=, timeout=, triggers=)`."""
+    """Marks an `async def (ctx, input)` as a workflow, as `@workflow` or with options, as `@workflow(name=...)`."""
 
     @overload
     def __call__(self, function: _Function[_T], /) -> Workflow[_T]: ...
@@ -151,6 +153,7 @@ class _Decorator:
         name: str | None = None,
         timeout: float | timedelta | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
+        schedules: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> Callable[[_Function[_T]], Workflow[_T]]: ...
 
     def __call__(self, function: _Function[Any] | None = None, /, **options: Any) -> Any:

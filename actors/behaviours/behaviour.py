@@ -1,4 +1,4 @@
-"""What a run does with its core's timers, mail and calls: interpret a program, drive a function, or be a gate."""
+"""What a run does with its timers, mail and calls: interpret a program, drive a function, or work for the engine."""
 
 from typing import Any, Protocol
 

@@ -3,8 +3,10 @@
 from callboard.actors.behaviours.code.context import ERRAND
 from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import ProgramRef
+from callboard.actors.behaviours.orders import SCHEDULE
+from callboard.actors.behaviours.roster import ROSTER
 
 QUEUED = "(queued)"
 
-OWN_PROGRAMS: dict[ProgramRef, str | None] = {GATE: None, ERRAND: QUEUED}
+OWN_PROGRAMS: dict[ProgramRef, str | None] = {GATE: None, SCHEDULE: None, ROSTER: None, ERRAND: QUEUED}
 """The workflow that each is listed under, if it is listed."""

@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Any, Self, assert_never
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
@@ -26,6 +26,7 @@ from callboard.actors.behaviours.messages import (
     Event,
     Message,
     Outcome,
+    ProgramRef,
     Recovered,
     Reply,
     Retry,
@@ -36,7 +37,10 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
+from callboard.actors.behaviours.orders import SCHEDULE
 from callboard.actors.behaviours.post import Post
+from callboard.actors.behaviours.roster import ROSTER, Roster, StoredRoster
+from callboard.actors.behaviours.schedule import Schedule, StoredSchedule
 from callboard.actors.behaviours.world import Fault, World
 from callboard.spec import codec
 from callboard.spec.codec import NULL, Payload
@@ -60,19 +64,24 @@ class StoredRun(codec.Packed, array_like=True):
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
-    behaviour: StoredInterpreter | StoredScript | StoredGate
+    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredSchedule | StoredRoster
 
 
 _decode_run = codec.decoder(StoredRun)
 
 
-_KINDS: dict[type, type[Behaviour]] = {StoredInterpreter: Interpreter, StoredScript: Script, StoredGate: Gate}
+_KINDS: dict[type, type[Behaviour]] = {
+    StoredInterpreter: Interpreter,
+    StoredScript: Script,
+    StoredGate: Gate,
+    StoredSchedule: Schedule,
+    StoredRoster: Roster,
+}
+_OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {ERRAND: Script, GATE: Gate, SCHEDULE: Schedule, ROSTER: Roster}
 
 
 def _kind_for(start: Start, world: World) -> type[Behaviour]:
-    if start.program == GATE:
-        return Gate
-    return Script if start.program == ERRAND or world.definition(start.program).is_code else Interpreter
+    return _OWN_KINDS.get(start.program) or (Script if world.definition(start.program).is_code else Interpreter)
 
 
 def _matters_to_a_retry(settled: Settled) -> bool:
@@ -105,7 +114,7 @@ class Run:
         self.post = post
         self.interpreter = Interpreter(core, calls, post) if kind is Interpreter else None
         self.script = Script(core, calls, post) if kind is Script else None
-        self.behaviour: Behaviour = self.interpreter or self.script or Gate(core, post)
+        self.behaviour: Behaviour = self.interpreter or self.script or kind(core, post)  # type: ignore[call-arg]
         self.parent = parent
         self._parent_waits = parent_waits
         self._cut_off: list[Call] = []
@@ -181,7 +190,8 @@ class Run:
 
     def own_state(self) -> dict[str, Any]:
         """What one of the engine's own runs shows in place of variables."""
-        return {}
+        is_shown = isinstance(self.behaviour, Schedule | Roster)
+        return {"state": msgpack.encode(self.behaviour.snapshot())} if is_shown else {}
 
     def take_apart(self) -> None:
         """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""

@@ -9,6 +9,7 @@ from callboard.spec.program import Document, Program, Routine, Task, Write, is_r
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
 from callboard.spec.wfspec.reader import Reader
+from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
 from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
 from callboard.spec.wfspec.writes import compile_context
@@ -97,6 +98,8 @@ class _DocumentCompiler:
         on_cancel = compile_on_cancel(reader, metadata, document.functions) if metadata else None
         if on_cancel:
             self.tasks[on_cancel.place] = on_cancel
+        for schedule in metadata.schedules.values() if metadata else ():
+            check_schedule(reader, schedule)
         self.programs[place] = Program(
             place=place,
             name=header.workflow_name,
