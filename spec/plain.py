@@ -25,7 +25,7 @@ class _NotPlain(Exception):
 
 
 def _levels(records: list[Any]) -> Iterator[list[Any]]:
-    """The keys and the values at each depth. Each is given before the next is gathered, so a caller can stop in time."""
+    """The keys and the values at each depth. Each is given before the next is gathered, so a caller can stop."""
     level = records
     for _ in range(DEEPEST):
         yield level

@@ -18,6 +18,8 @@ _FEW_RECORDS = 200
 
 
 class Match(Struct, frozen=True, kw_only=True, rename="camel"):
+    """Pairs records. Gives, for each left one, the index of its partner on the right, or null."""
+
     left: Any = None
     right: Any = None
     match_on: list[str]
@@ -81,6 +83,8 @@ async def _match(step: Match, context: ActivityContext) -> list[int | None]:
 
 
 class TableStep(Struct, frozen=True, kw_only=True):
+    """One operation on a custom table, which takes effect once however often it is attempted."""
+
     table: str
     operation: Literal["write", "read", "update", "upsert"]
     keys: list[str] = []
@@ -117,6 +121,8 @@ async def _use_table(step: TableStep, context: ActivityContext) -> Any:
 
 
 class DocumentStep(Struct, frozen=True):
+    """Gives the value of `doc:ID` or `doc:ID@VERSION`."""
+
     reference: str
 
 

@@ -14,7 +14,7 @@ def key_of(value: Any) -> Hashable:
         return dict, frozenset((name, key_of(item)) for name, item in value.items())
     if isinstance(value, list | tuple):
         return list, tuple(map(key_of, value))
-    return type(value), frozenset(value) if isinstance(value, set) else value
+    return type(value).__name__, frozenset(value) if isinstance(value, set) else value
 
 
 def keys_of(values: list[Any]) -> list[Any]:

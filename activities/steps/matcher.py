@@ -4,6 +4,7 @@ Whatever can be decided by equality puts records into groups, and amounts and da
 similarity and rules are tried pair by pair.
 """
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
@@ -18,11 +19,13 @@ from callboard.activities.steps.ranges import Measure, RangePool
 from callboard.spec.steps.conditions import number_of
 from callboard.spec.steps.references import MISSING, find
 from callboard.spec.tables import moment_of
+from callboard.spec.wording import brief
 
 Records = list[dict[str, Any]]
 Fits = Callable[[int, Iterator[int]], Iterator[int]]
 """Of a left record's candidates, those that pass a check, in the same order."""
 
+_log = logging.getLogger("callboard.matcher")
 _UNITS = 10**6
 _LARGEST_IN_UNITS = 10**9
 """Below this, a number of millionths has at most 15 digits, so its float stands for no other such number."""
@@ -45,12 +48,20 @@ def pair(
     records, split = left + right, len(left)
     exact = [field for field in match_on if field != "amount" or tolerance is None]
     keys = [keys_of(_column(records, field)) for field in exact]
+    for field, values in zip(exact, keys, strict=True):
+        for side, own in (("left", values[:split]), ("right", values[split:])):
+            if own[0] is None and own.count(None) == len(own):
+                _log.warning("matcher: no record on the %s has the field %r, so nothing pairs", side, field)
     measures: list[Measure] = []
     checks: list[Fits] = []
-    for field, read, reach in (("amount", _amounts, tolerance), ("date", _days, window_days)):
+    for field, form, read, reach in (
+        ("amount", "1234.50", _amounts, tolerance),
+        ("date", "2030-01-31", _days, window_days),
+    ):
         if reach is not None:
             given = _column(records, field)
             values, reach = read(given, reach)
+            _warn_of_unreadable(field, form, given, values)
             values = _readable(given, values, 0, keys)
             measures.append(Measure(values[:split], values[split:], reach))
     if similarity is not None:
@@ -89,6 +100,13 @@ def _readable(given: list[Any], values: list[Any], stand_in: Any, keys: list[lis
         return values
     keys.append([0 if raw is None else None if value is None else 1 for raw, value in zip(given, values, strict=True)])
     return [stand_in if value is None else value for value in values]
+
+
+def _warn_of_unreadable(field: str, form: str, given: list[Any], values: list[Any]) -> None:
+    """The language leaves them unmatched, which would hide that a whole file spells its dates another way."""
+    if None in values and (bad := [raw for raw, read in zip(given, values, strict=True) if raw and read is None]):
+        message = "matcher: %d records cannot pair because their %r, such as %s, is not written like %s"
+        _log.warning(message, len(bad), field, brief(bad[0]), form)
 
 
 def _amounts(given: list[Any], tolerance: Decimal) -> tuple[list[Any], Any]:

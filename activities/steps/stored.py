@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.errors import CallboardError, Refused, WorkflowError
 from callboard.spec.json_form import json_form
 from callboard.spec.limits import VALUE_SIZE
+from callboard.spec.values import keep
 
 FORMAT = b"\x01"
 
@@ -33,11 +34,11 @@ def load(data: bytes, shape: type[_T]) -> _T:
 def as_stored(value: Any) -> Any:
     """A copy that is just what reading it back would give. Raises Refused."""
     try:
-        encoded = msgspec.json.encode(json_form(value))
+        encoded = msgspec.json.encode(json_form(keep(value)))
         if len(encoded) > VALUE_SIZE.value:
             raise Refused(VALUE_SIZE.exceeded_by("the value"))
         return msgspec.json.decode(encoded)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, WorkflowError) as error:
         raise Refused(f"the value cannot be stored: {error}") from None
 
 

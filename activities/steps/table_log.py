@@ -91,6 +91,7 @@ class TableLog:
         self._waiting: list[_Request] = []
         self._task: asyncio.Task[None] | None = None
         self._is_open = False
+        self._snapshot_sequence = 0
         self._begin(_Snapshot(), 0)
 
     @property
@@ -142,7 +143,9 @@ class TableLog:
             self._task = None
 
     async def _settle(self, batch: list[_Request]) -> None:
-        if not self._is_open:
+        # Once it has caught up, it knows all that was finished before these requests were made.
+        has_caught_up = not self._is_open
+        if has_caught_up:
             await self._open()
             await self._catch_up()
         while batch := [request for request in batch if not request.future.done()]:
@@ -162,7 +165,8 @@ class TableLog:
                     self._undo(undoing)
                     await self._catch_up()
             else:
-                is_settled = not await self._catch_up()
+                is_settled = has_caught_up or not await self._catch_up()
+            has_caught_up = True
             if is_settled:
                 if undoing and self._rows is None:
                     await self._end_segment()

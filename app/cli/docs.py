@@ -66,7 +66,7 @@ def doc() -> None:
 @_ttl_option
 @with_board(waits=True)
 async def upload(
-    board: Board, file: Path, name: str | None, content_type: str | None, metadata: str | None, **details: Any
+    board: Board, /, file: Path, name: str | None, content_type: str | None, metadata: str | None, **details: Any
 ) -> None:
     """Store a file. Bytes that are known give the document that has them."""
     data, content_type = _read(file), content_type or type_by_ending(file.name)
@@ -132,7 +132,7 @@ async def download(board: Board, reference: str, output: Path | None) -> None:
 @_metadata_option
 @_ttl_option
 @with_board()
-async def update(board: Board, reference: str, tags: tuple[str, ...], metadata: str | None, **details: Any) -> None:
+async def update(board: Board, /, reference: str, tags: tuple[str, ...], metadata: str | None, **details: Any) -> None:
     """Replace a document's name, tags, metadata or time to live."""
     details |= {"tags": tags or None, "metadata": read_value(metadata, "--metadata")}
     show_fields(await _documents(board).change(_whole_document(reference), **details))

@@ -3,14 +3,24 @@
 import asyncio
 from contextlib import AsyncExitStack
 from itertools import count
-from types import SimpleNamespace
 
 import pytest
 from bus.conftest import cleanup, new_broker, open_broker, pytest_pyfunc_call, runner, server  # noqa: F401
 
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.secret_access import masking
+from callboard.activities.secret_store import SecretStore
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
+
+
+class Context:
+    workflow_id = "run-1"
+    cancelled = False
+    in_thread = staticmethod(asyncio.to_thread)
+
+    def __init__(self, key, given, shared):
+        self.key, self.given, self.shared = key, given, shared
 
 
 class Attempts(AsyncExitStack):
@@ -18,7 +28,7 @@ class Attempts(AsyncExitStack):
 
     def __init__(self, store):
         super().__init__()
-        self.facilities = {Store: store}
+        self.facilities = {Store: store, SecretStore: SecretStore(store)}
         self._keys = count()
         self._resources = {}
 
@@ -28,15 +38,8 @@ class Attempts(AsyncExitStack):
         return self._resources[opener]
 
     def __call__(self, name, /, key=None, **given):
-        context = SimpleNamespace(
-            key=key or f"{id(self)}-{next(self._keys)}",
-            workflow_id="run-1",
-            cancelled=False,
-            given=self.facilities.__getitem__,
-            in_thread=asyncio.to_thread,
-            shared=self._shared,
-        )
-        return builtin_activities()[name].execute(given, context)
+        context = Context(key or f"{id(self)}-{next(self._keys)}", self.facilities.__getitem__, self._shared)
+        return masking(builtin_activities()[name].execute(given, context), context)
 
 
 @pytest.fixture
@@ -45,8 +48,8 @@ def store():
 
 
 @pytest.fixture
-def attempt(store):
-    return Attempts(store)
+def attempt(store, cleanup):  # noqa: F811
+    return cleanup.push_async_exit(Attempts(store))
 
 
 @pytest.fixture

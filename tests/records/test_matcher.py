@@ -115,3 +115,12 @@ async def test_values_at_the_edges_are_compared_exactly(attempt, a, b, settings,
 async def test_bad_input_fails_the_match_with_its_cause(attempt, given, said):
     with pytest.raises(PermanentError, match=said):
         await attempt("steps.match", **{"left": [], "right": [], "matchOn": []} | given)
+
+
+async def test_a_field_that_is_missing_or_spelled_another_way_is_named_in_the_log(attempt, caplog):
+    left, right = [{"ref": 1, "date": "2031-01-31"}], [{"Ref": 1, "date": "31.01.2031"}]
+
+    assert await attempt("steps.match", left=left, right=right, matchOn=["ref"], dateWindowDays=1) == [None]
+
+    assert "no record on the right has the field 'ref'" in caplog.text
+    assert "their 'date', such as '31.01.2031', is not written like 2030-01-31" in caplog.text
