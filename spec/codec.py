@@ -8,8 +8,9 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Raw, Struct, msgpack, structs
 
+from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.sets import SortedFrozenSet, SortedSet
@@ -74,6 +75,8 @@ def _mark(value: Any) -> Any:
     if cls is dict:
         return {_mark(key): _mark(item) for key, item in value.items()}
     if cls is list:
+        if len(value) >= plain.MANY and (whole := plain.encoded(value)):
+            return Raw(whole)
         return [_mark(item) for item in value]
     if cls in _EXTENSIONS:
         return _Extended(value)

@@ -8,17 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, MappingView
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from io import IOBase
-from itertools import islice
+from itertools import chain, islice
+from math import inf
 from typing import Any, TypeVar
 
+from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import EXPRESSION_WORK, NESTING, VALUE_SIZE
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
 _ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal})
 _SCALARS: tuple[tuple[type, type], ...] = ((int, int), (float, float), (bytes, bytes), (bytearray, bytes))
+_TEXTS = (str, bytes)
+_CONTAINERS = (list, dict, tuple, set, frozenset)
 _Timed = TypeVar("_Timed", datetime, time)
 _SHORT_TEXT = 64
+_LOOK_AHEAD_ITEMS = 20_000
+_LOOK_AHEAD_AT = max(0, VALUE_SIZE.value - 10 * _LOOK_AHEAD_ITEMS)
 
 
 class _Meter:
@@ -37,7 +43,7 @@ def keep(value: Any) -> Any:
     if cls is str and len(value) <= VALUE_SIZE.value:
         KEPT.size += len(value)
         return value
-    copier = _Copier()
+    copier = _Copier(value)
     try:
         kept = copier.copy(value, 0)
     except MemoryError:  # It depends on the machine, so no workflow may catch it.
@@ -46,6 +52,31 @@ def keep(value: Any) -> Any:
         raise WorkflowError.of(error) from None
     KEPT.size += VALUE_SIZE.value - copier.room
     return kept
+
+
+def written_size(value: Any, effort: float = inf) -> int:
+    """Its items and characters, with a shared part counted each time it occurs but visited only once.
+
+    Past `effort` items, or the limit on nesting, the rest counts for nothing.
+    """
+    sizes: dict[int, int] = {}
+
+    def size_of(container: Any, depth: int) -> int:
+        nonlocal effort
+        if id(container) in sizes:
+            return sizes[id(container)]
+        sizes[id(container)] = size = len(container)
+        effort -= size
+        if effort >= 0 and depth <= NESTING.value:
+            for item in chain(container, container.values()) if isinstance(container, dict) else container:
+                if isinstance(item, _TEXTS):
+                    size += len(item)
+                elif isinstance(item, _CONTAINERS):
+                    size += size_of(item, depth + 1)
+            sizes[id(container)] = size
+        return size
+
+    return size_of([value], 0) - 1
 
 
 def _with_fixed_offset(moment: _Timed) -> _Timed:
@@ -64,16 +95,21 @@ def _drained(iterator: Iterator[Any]) -> list[Any]:
 
 
 class _Copier:
-    __slots__ = ("open_containers", "room")
+    __slots__ = ("look_ahead_at", "open_containers", "room", "whole")
 
-    def __init__(self) -> None:
+    def __init__(self, whole: Any) -> None:
+        self.whole = whole
+        self.look_ahead_at = _LOOK_AHEAD_AT
         self.room = VALUE_SIZE.value
         self.open_containers: list[int] = []
 
     def spend(self, size: int) -> None:
         self.room -= size
-        if self.room < 0:
-            raise ValueError(VALUE_SIZE.exceeded_by("the value"))
+        if self.room < self.look_ahead_at:
+            # A few parts that hold each other many times over would take a minute to copy as far as the limit.
+            if self.room < 0 or written_size(self.whole, _LOOK_AHEAD_ITEMS) > VALUE_SIZE.value:
+                raise ValueError(VALUE_SIZE.exceeded_by("the value"))
+            self.look_ahead_at = 0
 
     def copy(self, value: Any, depth: int) -> Any:
         cls = type(value)
@@ -81,6 +117,10 @@ class _Copier:
             self.spend(len(value))
             return value
         if cls is list:
+            may_be_records = len(value) >= plain.MANY and type(value[0]) is dict
+            if may_be_records and depth + plain.DEEPEST < NESTING.value and (found := plain.copied(value, self.room)):
+                self.spend(found[1])
+                return found[0]
             return self.copy_items(value, depth)
         if cls is dict:
             values = self.copy_items(value.values(), depth, value)
@@ -128,7 +168,8 @@ class _Copier:
         if isinstance(value, list | MappingView):
             return self.copy_items(value, depth)  # type: ignore[arg-type]
         if isinstance(value, Iterator) and not isinstance(value, IOBase):
-            return self.copy_items(_drained(value), depth)
+            items = self.whole = _drained(value)
+            return self.copy_items(items, depth)
         if isinstance(value, str):
             return self.copy(str.__str__(value), depth)
         for base, scalar in _SCALARS:

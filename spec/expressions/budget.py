@@ -6,7 +6,9 @@ Work is counted in items, never in time: a replay must be refused exactly where 
 
 import threading
 from collections.abc import Iterable, Iterator, Sized
+from contextvars import ContextVar
 from itertools import chain, compress, repeat
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 from callboard.spec.limits import EXPRESSION_WORK, VALUE_SIZE
@@ -22,6 +24,9 @@ class _Budget(threading.local):
 
 BUDGET = _Budget()
 """Refilled at the start of each evaluation that can spend from it."""
+
+IS_REPLAY = ContextVar("is_replay", default=False)
+"""What is replayed has been within the limits once, so it needs no trial."""
 
 
 def charge(items: int) -> None:
@@ -63,6 +68,13 @@ def paid_as_taken(items: Iterable[Any]) -> Iterable[Any]:
         charge(len(items))
         return items
     return compress(items, chain.from_iterable(_portions()))
+
+
+def interruptible(function: Any) -> Any:
+    """For what `map`, `filter` or a `key=` calls: signals are looked for only while Python code runs."""
+    if isinstance(function, BuiltinFunctionType | MethodDescriptorType | type):
+        return lambda *arguments: function(*arguments)
+    return function
 
 
 def _portions() -> Iterator[Iterator[bool]]:

@@ -11,6 +11,8 @@ _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "
 def failure(exception: Exception) -> WorkflowError:
     if isinstance(exception, WorkflowError):
         return exception
+    if isinstance(exception, MemoryError):  # It depends on the machine, so no workflow may catch it.
+        raise exception
     hint = _hint(exception)
     return WorkflowError(message_of(exception) + (f"; {hint}" if hint else ""), type(exception).__name__)
 

@@ -3,10 +3,12 @@
 An argument of the wrong type is passed on unmeasured, so that the error is Python's own.
 """
 
+import sys
 from collections.abc import Callable, Iterable
+from io import StringIO
 from typing import Any
 
-from callboard.spec.expressions.budget import charge_text
+from callboard.spec.expressions.budget import charge_text, check_size
 
 
 def _padding(name: str) -> Callable[..., Any]:
@@ -45,6 +47,23 @@ def _join(separator: Any, parts: Iterable[Any], /) -> Any:
     return separator.join(listed)
 
 
+def _translate(text: str, table: Any, /) -> str:
+    entries = table.items() if isinstance(table, dict) else enumerate(table) if isinstance(table, list | tuple) else ()
+    added = sum(
+        text.count(chr(code)) * (len(new) - 1)
+        for code, new in entries
+        if isinstance(new, str) and len(new) > 1 and isinstance(code, int) and 0 <= code <= sys.maxunicode
+    )
+    charge_text(len(text) + added, len(text))
+    return text.translate(table)
+
+
+def _seek(file: StringIO, position: Any, /, *whence: Any) -> int:
+    if isinstance(position, int):
+        check_size(position)  # A write there would fill all that lies before it.
+    return file.seek(position, *whence)
+
+
 def _to_bytes(number: int, /, length: Any = 1, *arguments: Any, **keywords: Any) -> bytes:
     if isinstance(length, int):
         charge_text(length)
@@ -60,5 +79,7 @@ _TEXT_METHODS: dict[str, Callable[..., Any]] = {
 
 METHODS: dict[tuple[type, str], Callable[..., Any]] = {
     **{(cls, name): method for cls in (str, bytes) for name, method in _TEXT_METHODS.items()},
+    (str, "translate"): _translate,
+    (StringIO, "seek"): _seek,
     (int, "to_bytes"): _to_bytes,
 }

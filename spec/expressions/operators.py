@@ -1,11 +1,11 @@
 """The operators and numeric builtins that can make a huge result out of small operands, or a set with no order."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from callboard.spec.expressions.budget import charge, charge_text, check_size
 from callboard.spec.expressions.formatting import check_percent_widths
 from callboard.spec.sets import SortedFrozenSet, SortedSet
+from callboard.spec.values import written_size
 
 _BITS_PER_WORD = 512
 """Long arithmetic costs the product of its operands' lengths, in words this wide."""
@@ -21,28 +21,13 @@ def _charge_number(bits: int) -> None:
         charge((bits // _BITS_PER_WORD) ** 2)
 
 
-def _check_copies(items: Iterable[Any], times: int) -> None:
-    """Repetition shares its items, but storing or printing the result writes each one out."""
-    size = 0
-    pending = [items]
-    while pending:
-        for item in pending.pop():
-            size += 1
-            if isinstance(item, str | bytes):
-                size += len(item)
-            elif isinstance(item, dict):
-                pending += item, item.values()
-            elif isinstance(item, list | tuple | set | frozenset):
-                pending.append(item)
-        check_size(size * times)
-
-
 def _charge_repetition(repeated: Any, times: int) -> None:
     if isinstance(repeated, str | bytes):
         charge_text(len(repeated) * times)
     elif isinstance(repeated, list | tuple) and times > 1:
         charge(len(repeated) * times)
-        _check_copies(repeated, times)
+        # Repetition shares its items, but storing or printing the result writes each one out.
+        check_size(written_size(repeated) * times)
 
 
 def multiply(left: Any, right: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from callboard.spec.expressions.attributes import GUARDED_NAMES, get_attribute
-from callboard.spec.expressions.budget import charge, length, paid_as_taken, paid_in_full
+from callboard.spec.expressions.budget import charge, interruptible, length, paid_as_taken, paid_in_full
 from callboard.spec.expressions.formatting import format_value, printable, steady
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.operators import in_order, modulo, multiply, power, shift_left
@@ -55,7 +55,7 @@ def _undefined(name: str) -> NoReturn:
 
 _GUARDS: tuple[Any, ...] = (
     *_ARITHMETIC.values(),
-    *(in_order, SortedSet, get_attribute, format_value, printable, paid_as_taken, paid_in_full),
+    *(in_order, SortedSet, get_attribute, format_value, printable, paid_as_taken, paid_in_full, interruptible),
     *(_unpaid_range, _bounds_only, _steady_str, _undefined),
 )
 GUARDS: dict[str, Any] = {f"${guard.__name__}": guard for guard in _GUARDS}
@@ -95,8 +95,15 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id == "str":
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        if name == "str":
             node.func = _call(_steady_str, node.func)
+        elif name in ("map", "filter") and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = _call(interruptible, node.args[0])
+        if name in ("max", "min", "sorted") or getattr(node.func, "attr", None) == "sort":
+            for keyword in node.keywords:
+                if keyword.arg == "key":
+                    keyword.value = _call(interruptible, keyword.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:

@@ -5,7 +5,9 @@ from typing import Any
 import yaml
 
 from callboard.spec.expressions.binding import ReadOnlyMapping
+from callboard.spec.expressions.budget import check_size
 from callboard.spec.sets import SortedFrozenSet, SortedSet
+from callboard.spec.values import written_size
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,7 +37,9 @@ for _dumper in (_SafeDumper, _Dumper):
 
 
 def safe_load(stream: Any) -> Any:
-    return yaml.load(stream, _Loader)
+    value = yaml.load(stream, _Loader)
+    check_size(written_size(value))  # With its aliases written out, as storing or printing it would.
+    return value
 
 
 def safe_dump(data: Any, stream: Any = None, **options: Any) -> Any:
