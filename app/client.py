@@ -7,17 +7,16 @@ import asyncio
 import builtins
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, Start
 from callboard.actors.runtime.clock import Clock
-from callboard.actors.runtime.library import DEFAULT_NAMESPACE, NOT_LOADED, Library, Publication
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library, Publication
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import ROUTER, Answer, Route, Watch
+from callboard.actors.runtime.offers import offer_as_node, offered
 from callboard.actors.runtime.records import RunState
 from callboard.actors.runtime.routing import TO_BE_LOOKED_UP
 from callboard.actors.runtime.status import RunSummary
@@ -27,13 +26,13 @@ from callboard.dead_letters import DeadLetters
 from callboard.deliveries import Deliveries
 from callboard.handle import Run, new_event
 from callboard.listing import Listing, RunFilter
-from callboard.offered import offer, offered
+from callboard.members import Member, members_of
 from callboard.sources import Source, Sources
 from callboard.spec import codec
 from callboard.spec.activities import ActivityType
 from callboard.spec.code import WorkflowRef
 from callboard.spec.codec import EMPTY_MAPPING, Payload
-from callboard.spec.errors import CallboardError, Refused, WorkflowError
+from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.refs import Ref, parse_ref
 from callboard.trigger_lag import TriggerStatus, trigger_statuses
 from callboard.upgrades import UpgradeReport, move_runs
@@ -84,19 +83,10 @@ class Board:
             sources.warn_unless_offered(known)
         if self._activities is not None and sources.activities != self._activities and not dry_run:
             self._activities.update(sources.activities)
-            await offer(self.store, self._activities)
+            await offer_as_node(self.store, self._activities)
         if self._activities is not None and not dry_run:
             self.library.functions.update(sources.workflows)
         return await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
-
-    async def resume_parked(self) -> None:
-        """Give another try to the runs that are parked for want of an activity, or of code that fits their history."""
-        with suppress(CallboardError):  # The node may be stopping.
-            for parked in await self.list(state="parked"):
-                with suppress(Refused):
-                    reason = (await self.run(parked.id).status()).reason or ""
-                    if NOT_LOADED in reason or CHANGED_SOURCE in reason:
-                        await self.run(parked.id).retry()
 
     async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
@@ -188,6 +178,10 @@ class Board:
 
     async def triggers(self) -> builtins.list[TriggerStatus]:
         return await trigger_statuses(self.store, self.line, self.library)
+
+    async def nodes(self) -> builtins.list[Member]:
+        """The nodes and workers that are there. None in memory."""
+        return await members_of(self.store)
 
     async def launch(
         self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""

@@ -1,41 +1,41 @@
 """The three ways to get a board: a node in memory, a node on a server, or a connection to one elsewhere."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Unpack
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
+from callboard.activities.secret_store import SecretStore
 from callboard.actors.runtime.clock import Clock, SkippingClock
 from callboard.actors.runtime.library import Functions, Library
 from callboard.actors.runtime.line import Line
-from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS
-from callboard.actors.runtime.node import Node, read_store_format, running_node
-from callboard.actors.runtime.settings import Settings
+from callboard.actors.runtime.node import Node, new_node, running
+from callboard.actors.runtime.offers import add_workers_offers, offer_as_node
+from callboard.actors.runtime.settings import Pace, Settings
+from callboard.actors.runtime.store_format import read_store_format
 from callboard.addressing import Access, address_of, data_folder, find_server, from_environment, working_namespace
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.client import Board
 from callboard.facilities import equip
-from callboard.offered import offer
+from callboard.node_settings import Duration, settings_of
 from callboard.sources import PathLike, Source, Sources
 from callboard.spec.activities import ActivityType
-from callboard.spec.durations import parse_duration
 from callboard.spec.errors import Refused, Unavailable
 
 if TYPE_CHECKING:
     from callboard.bus.local_server import LocalServer
 
-IN_MEMORY = Settings(stop_grace_sec=None)
+IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(wary_sec=0))
 
 _SHORTEST_DUPLICATE_WINDOW_SEC = 0.1
 """The server takes 0 to mean its default."""
 _LONGEST_DUPLICATE_WINDOW_SEC = 120
 """The server holds these ids in memory. Runs remember them for the rest of the time."""
 _SERVER_CHECK_SEC = 0.5
-_MOST_PARTITIONS = 256
 
 
 class Hosted(Struct, frozen=True):
@@ -78,17 +78,32 @@ async def node_on(
     functions: Functions | None = None,
     data: PathLike | None = None,
 ) -> AsyncIterator[Hosted]:
-    async with running_node(store, activities, {} if functions is None else functions, clock, settings) as node:
-        line = Line(store, node.partitions, lambda: node.library.sequence)
-        line.on_stored = node.stirred.set
-        node.attach(line.name, line.receive, line.couriers)
-        node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
+    node = await new_node(store, activities, {} if functions is None else functions, clock, settings)
+    line = Line(store, node.partitions, lambda: node.library.sequence)
+    line.on_stored = node.stirred.set
+    node.attach(line.name, line.receive, line.couriers)
+    node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
+    try:
         board = Board(store, line, node.library, clock, activities)
         equip(node.executor, board, data)
-        try:
+        if settings.lease_sec is not None:
+            await line.listen()
+        async with running(node, settings.stop_grace_sec):
             yield Hosted(node, board, url)
-        finally:
-            await line.hang_up()
+    finally:
+        await line.hang_up()
+
+
+@asynccontextmanager
+async def board_on(store: Store) -> AsyncIterator[Board]:
+    """A client of the nodes that serve the store."""
+    library = Library(store, {})
+    line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence)
+    try:
+        await line.listen()
+        yield Board(store, line, library, Clock(), None)
+    finally:
+        await line.hang_up()
 
 
 @asynccontextmanager
@@ -116,22 +131,24 @@ async def hosting(
             server = address_of(local.url, access or {})
         opening = store_on(server, replicas, settings) if server else _closing(Store(broker or MemoryBroker()))
         store = await stack.enter_async_context(opening)
+        if settings.lease_sec is not None:
+            await SecretStore(store, data).check_key()
+            await add_workers_offers(store, sources.activities)
+            sources.check()
         # Before the node starts, so that events which came while it was down meet the new triggers.
         await Library(store, {}).publish(list(sources.publications.values()))
-        await offer(store, sources.activities)
+        await offer_as_node(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
-            node_on(store, sources.activities, clock, settings, url, sources.workflows, data if local else None)
+            node_on(store, sources.activities, clock, settings, url, sources.workflows, data)
         )
         hosted.board.namespace = sources.namespace
         if store.outside is not None:
             from callboard.actors.runtime.gateway import serving_requests
 
             await stack.enter_async_context(
-                serving_requests(store.outside, hosted.board.line, hosted.node.library, clock)
+                serving_requests(store.outside, hosted.board.line, hosted.node, settings.stop_grace_sec or 0)
             )
-        if server is not None:
-            stack.callback(asyncio.create_task(hosted.board.resume_parked()).cancel)
         if local is not None:
             stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)
         yield hosted
@@ -152,23 +169,6 @@ async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board
         yield hosted.board
 
 
-Duration = float | str | None
-"""Seconds, or text such as `30d`."""
-
-
-def settings_of(partitions: int | None, keep_finished: Duration, dedupe: Duration, timer_grace: Duration) -> Settings:
-    if partitions is not None and not 1 <= partitions <= _MOST_PARTITIONS:
-        raise Refused(f"the number of partitions must be from 1 to {_MOST_PARTITIONS}, not {partitions}")
-    settings = Settings(partitions=partitions)
-    for name, given in (("keep_finished", keep_finished), ("dedupe", dedupe), ("timer_grace", timer_grace)):
-        if (duration := from_environment(name) if given is None else given) is not None:
-            try:
-                settings = structs.replace(settings, **{f"{name}_sec": min(parse_duration(duration), 1e10)})
-            except ValueError as error:
-                raise Refused(f"--{name.replace('_', '-')}: {error}") from None
-    return settings
-
-
 @asynccontextmanager
 async def serving(
     sources: Sources,
@@ -178,16 +178,20 @@ async def serving(
     nats_port: int | None,
     replicas: int,
     access: Access,
+    *,
+    joins: bool = False,
 ) -> AsyncIterator[Hosted]:
-    sources.check()
+    """One that `joins` uses the local server that another process runs."""
+    if sources.problems:
+        sources.check()  # Otherwise that waits until the workers' activities are known.
     url = url or from_environment("nats")
-    server = None if url is None else address_of(url, access)
+    server = find_server(url, data, access) if url or joins else None
     async with hosting(
         sources,
         Clock(),
         settings,
         server=server,
-        data=data_folder(data),
+        data=None if url else data_folder(data),
         port=nats_port,
         replicas=replicas,
         access=access,
@@ -207,10 +211,20 @@ async def serve(
     keep_finished: Duration = None,
     dedupe: Duration = None,
     timer_grace: Duration = None,
+    stop_grace: Duration = None,
+    routes: Mapping[str, str] | None = None,
     **access: Unpack[Access],
 ) -> AsyncIterator[Board]:
     """A node inside your own program. With no `nats` URL it starts a server on `data`, on a free port by default."""
-    settings = settings_of(partitions, keep_finished, dedupe, timer_grace)
+    settings = settings_of(
+        partitions,
+        replicas,
+        routes,
+        keep_finished=keep_finished,
+        dedupe=dedupe,
+        timer_grace=timer_grace,
+        stop_grace=stop_grace,
+    )
     sources = Sources.of(paths, working_namespace(namespace))
     async with serving(sources, settings, nats, data, nats_port, replicas, access) as hosted:
         yield hosted.board
@@ -221,15 +235,6 @@ async def connect(
     url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
 ) -> AsyncIterator[Board]:
     """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
-    async with store_on(find_server(url, data, access), None, Settings()) as store:
-        library = Library(store, {})
-        line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence)
-        try:
-            await asyncio.gather(
-                store.listen(line.name, line.receive_bytes), store.listen(NEW_OWNER_ADDRESS, line.owner_changed)
-            )
-            board = Board(store, line, library, Clock(), None)
-            board.namespace = working_namespace(namespace)
-            yield board
-        finally:
-            await line.hang_up()
+    async with store_on(find_server(url, data, access), None, Settings()) as store, board_on(store) as board:
+        board.namespace = working_namespace(namespace)
+        yield board

@@ -5,8 +5,8 @@ from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.library import Functions, Library
 from callboard.actors.runtime.mail import partition_of
-from callboard.actors.runtime.node import read_store_format
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.store_format import read_store_format
 from callboard.bus.store import Store
 from callboard.spec.errors import NoSuchRun, Refused
 

@@ -32,6 +32,8 @@ class Shelf(Enum):
     """A key-value bucket of snapshots."""
     META = "meta"
     """A key-value bucket: the store's format, and each partition's checkpoint."""
+    ROLL = "roll"
+    """The beats of nodes and workers."""
     STATE = "state"
     """A key-value bucket of what outlives runs: users' state, secrets and cached results."""
     RECORDS = "records"

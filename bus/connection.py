@@ -38,6 +38,8 @@ class Listener:
         self._subject = subject
         self._queue = queue
         self._receive = receive
+        self.drains = False
+        """Whether what the server has already sent it is still taken when it stops."""
         self._subscription: ClientSubscription | None = None
 
     async def subscribe_on(self, client: Client) -> None:
@@ -48,8 +50,9 @@ class Listener:
         self._listeners.discard(self)
         if subscription := self._subscription:
             self._subscription = None
-            with suppress(nats.errors.ConnectionClosedError):
-                await subscription.unsubscribe()
+            with suppress(nats.errors.Error, OSError):
+                async with asyncio.timeout(_CONFIRM_SEC):
+                    await (subscription.drain() if self.drains else subscription.unsubscribe())  # type: ignore[no-untyped-call]
 
 
 class Connection:

@@ -3,6 +3,7 @@
 A shelf is a stream or a key-value bucket, and a key is one of its subjects. With the prefix `callboard`:
 
     callboard_mail, _journal, _log, _ledger, _records    streams on callboard.mail.<key> and so on
+    callboard_roll                                       another, which holds nothing of lasting worth
     callboard_runs, _meta, _state                        key-value buckets
     callboard_objects                                    an object store
     callboard.notice.<address>                           core NATS subjects, which store nothing

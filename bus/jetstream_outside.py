@@ -123,7 +123,9 @@ class JetStreamOutside:
             except Exception:
                 _log.exception("a request on %s: the receiver failed", message.subject)
 
-        return await self._connection.listen(f"{self.prefix}.request.>", take, queue=self.prefix)
+        listener = await self._connection.listen(f"{self.prefix}.request.>", take, queue=self.prefix)
+        listener.drains = True
+        return listener
 
     async def announce(self, subject: str, data: bytes) -> None:
         subject = f"{self.prefix}.{subject}"

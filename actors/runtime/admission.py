@@ -86,6 +86,7 @@ class Admission:
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         self._accept(batch, slot, event, caller, _STARTED)
         start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
+        batch.started += 1
         self._step(batch, slot, start, event, caller)
 
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:

@@ -32,13 +32,18 @@ class Archive:
         self._store = store
         self._keep_history_us = keep_history_sec * 1e6
 
-    async def load(self, run_id: str, tail: LogChunk | None, library: Library) -> Slot:
-        """Rebuild a run. `tail` is a copy of what the journal had for it when this was called."""
+    async def load(self, run_id: str, tail: LogChunk | None, library: Library, broken_by: str | None = None) -> Slot:
+        """Rebuild a run. `tail` is a copy of what the journal had for it when this was called.
+
+        With `broken_by`, none of the run's own code is run.
+        """
         slot = Slot(run_id, library)
+        slot.broken = broken_by
         try:
             record, filing = await self._read_record(run_id)
             if record is not None:
-                slot = Slot(run_id, library, record)
+                slot = Slot(run_id, library, structs.replace(record, snapshot=None) if broken_by else record)
+                slot.broken = slot.broken or broken_by
                 slot.filing = filing
                 await _replay(slot, LogChunk(0, record.first_entries))
                 async for sequence, size, chunk in self._chunks(run_id, record.log_sequence):

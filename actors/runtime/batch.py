@@ -33,24 +33,33 @@ class Batch:
         "_touched",
         "afterwards",
         "attempts",
+        "first_serial",
         "must_be_stored",
         "now_us",
+        "offers",
         "record",
         "replies",
+        "revoked",
         "room",
         "serial",
+        "started",
         "stopped",
     )
 
     def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
         self.record = JournalRecord(state.position + 1, owner, state.mail_cursor)
         self.now_us = now_us
-        self.serial = state.serial
+        self.serial = self.first_serial = state.serial
         self.room = _ROOM
         self.must_be_stored = False
         self.afterwards: list[Callable[[], None]] = []
         """For logs and traces, once it is stored."""
         self.attempts: list[StartAttempt | CancelAttempt] = []
+        self.offers: dict[str, None] = {}
+        """The queues that have gained an attempt."""
+        self.revoked: dict[str, list[Address]] = {}
+        """By the member of the roll that holds them."""
+        self.started = 0
         self.replies: dict[str, list[Answer]] = {}
         """For clients: the record's answers, repeats of older ones, and answers to queries."""
         self.stopped: list[tuple[str, str, About, str | None]] = []
@@ -64,6 +73,8 @@ class Batch:
         """If not, it need not be stored: ticks, queries and events that no trigger takes can be read again."""
         record = self.record
         if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
+            return True
+        if record.custody or record.accounted_for or self._state.suspect is not None:
             return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
@@ -87,12 +98,12 @@ class Batch:
         self.touch(slot).entries.append(entry)
         slot.serial = entry.serial
 
-    def carry_out(self, run_id: str, effects: list[Effect]) -> None:
+    def carry_out(self, run_id: str, effects: list[Effect], order: "Order") -> None:
         for effect in effects:
             if isinstance(effect, Send):
                 self.send(effect.to, effect.content, effect.answer_to)
             elif not isinstance(effect, Note):
-                self.attempts.append(effect)
+                order(self, effect)
             elif effect.kind == "dead_letter":
                 self.dead_letter(effect.text, run_id, effect.event)
 
@@ -147,5 +158,9 @@ class Batch:
         for run_id, slot in self._touched.items():
             touch = self.record.touches[run_id]
             touch.wake_at_us, touch.is_busy = slot.wake_at_us, slot.run is not None and slot.run.is_busy
+            touch.is_lacking = slot.parked is not None and slot.is_lacking
         self.must_be_stored = self._changes_anything()
         return list(self._touched.values())
+
+
+Order = Callable[[Batch, StartAttempt | CancelAttempt], None]

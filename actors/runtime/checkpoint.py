@@ -100,7 +100,7 @@ class Checkpointer:
                 # was another owner's and was cut short.
                 if not row.has_ended or errand.tail.previous or errand.slot.filing.is_damaged or self._is_first:
                     live.append(row)
-        self._is_first = False
+        self._is_first, state.takeovers = False, 0
         self._index.count(live)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)

@@ -2,57 +2,37 @@
 
 import asyncio
 import os
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import json
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import as_datetime
-from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.checkpoint import Checkpoint, Checkpointer
-from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.courier import Courier
-from callboard.actors.runtime.executor import Executor
 from callboard.actors.runtime.formats import Unreadable
+from callboard.actors.runtime.handover import Handover
 from callboard.actors.runtime.housekeeper import Housekeeper
 from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
-from callboard.actors.runtime.library import Library
-from callboard.actors.runtime.lifecycle import Witness
 from callboard.actors.runtime.loader import Loader
 from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS, PARTITION_SENDER, ROUTER, AnswerBatch, MailBatch, load_mail
 from callboard.actors.runtime.partition import Arrival, Partition
-from callboard.actors.runtime.records import Delivery
 from callboard.actors.runtime.residents import Residents
 from callboard.actors.runtime.router import Router
-from callboard.actors.runtime.settings import Settings
+from callboard.actors.runtime.services import Services
 from callboard.actors.runtime.stream_reader import StreamReader
 from callboard.actors.runtime.timekeeper import Timekeeper
+from callboard.actors.runtime.wariness import Wariness
 from callboard.bus.broker import Feed, Item, Shelf
-from callboard.bus.store import Store
 
 _HEAVY_BACKLOG = 4
-
-
-class Services(Struct, frozen=True):
-    """What the partitions of one node share."""
-
-    node_id: str
-    partitions: int
-    store: Store
-    library: Library
-    executor: Executor
-    clock: Clock
-    settings: Settings
-    observer_of: Callable[[str], Observer]
-    answer: Callable[[str, AnswerBatch], Awaitable[None]]
-    stirred: asyncio.Event
-    witnesses: list[Witness] = []
 
 
 class Driver:
@@ -64,9 +44,9 @@ class Driver:
         self._woken = asyncio.Event()
         wake = self._woken.set
         router = Router(fold.state, library, outside.events_stream if outside else None) if index == ROUTER else None
-        residents = Residents(fold, library, os.urandom, services.observer_of, settings.dedupe_sec)
+        residents = Residents(fold, library, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec)
         residents.stepper.witnesses = services.witnesses
-        partition = self.partition = Partition(index, services.partitions, services.node_id, fold, residents, router)
+        partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
             for receiver in range(services.partitions)
@@ -80,6 +60,9 @@ class Driver:
             partition, clock, couriers[ROUTER], couriers[index], settings.timer_grace_sec, wake
         )
         self._reader = StreamReader(outside, router, fold.state, library, clock, wake) if router and outside else None
+        self._handover = Handover(services, partition, wake)
+        self._wariness = Wariness(partition, journal, self._loader, services.wary_lock, settings.pace.wary_sec)
+        self._confirmed_at = time.monotonic()
         self._is_asleep = False
         self._feed: Feed | None = None
         self._unconsumed: deque[Item] = deque()
@@ -112,6 +95,9 @@ class Driver:
             for receiver, envelopes in state.outbox.items():
                 if envelopes:
                     self.couriers[receiver].send(envelopes)
+            if partition.is_wary:
+                self._housekeeping = self._spawn(self._wariness.last())
+                await self._wariness.retry_suspect(self._take_turn)
             if self._reader is not None:
                 await self._take_turn()  # Its readings begin before any mail is taken.
             self._feed = await store.follow(Shelf.MAIL, str(partition.index), state.mail_cursor, self._receive)
@@ -119,10 +105,12 @@ class Driver:
                 # Until this comes back, there may be older events in its mail than any in its streams.
                 self.couriers[ROUTER].signal(tick_us=1)
             await store.notify(NEW_OWNER_ADDRESS, str(partition.index).encode())
-            while not self._may_finish or partition.has_work:
+            while not self._may_finish:
                 await self._go_round()
+            self._handover.let_go()
             await self._finish()
         finally:
+            self._handover.let_go()
             for task in (pulse, *self._tasks):
                 task.cancel()
             for courier in self.couriers:
@@ -130,8 +118,7 @@ class Driver:
             self._timekeeper.stop()
             await asyncio.gather(*(part.stop() for part in (self._feed, self._reader) if part is not None))
 
-    def begin_stopping(self) -> None:
-        self.partition.begin_stopping()
+    def wake(self) -> None:
         self._woken.set()
 
     def finish(self) -> None:
@@ -143,19 +130,29 @@ class Driver:
         self._woken.clear()
         if self._failure is not None:
             raise self._failure
+        if services.backup.holds_still:
+            await self._woken.wait()
+            return
         if self._housekeeping is None:
-            if not partition.is_stopping and (job := self._housekeeper.next_job(services.clock.now_us())):
+            if job := self._housekeeper.next_job(services.clock.now_us(), may_prune=not services.backup.is_running):
                 self._housekeeping = self._spawn(job)
         elif self._housekeeper.checkpointer.backlog > _HEAVY_BACKLOG:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
         self._tend_time()
+        await self._handover.tend()
+        if services.beat_sec is not None and time.monotonic() - self._confirmed_at > services.beat_sec:
+            await (
+                self._confirm()
+            )  # Or an idle owner would not learn that it is deposed, and keep the partition from all.
         services.stirred.set()
+        if partition.is_wary and await self._wariness.step_one(self._take_turn):
+            return
         if not partition.has_work:
             self._is_asleep = True
             await self._woken.wait()
             self._is_asleep = False
-        if not partition.has_work:
+        if not partition.has_work or self._may_finish or services.backup.holds_still:
             return
         if self._loader.workers and partition.inbox:
             await self._loader.wait_a_little()
@@ -168,16 +165,28 @@ class Driver:
         while services.library.sequence < self._catalog_needed:
             self._catalog_needed = 0
             await services.library.refresh()
+        results = len(partition.results)
         batch = partition.turn(services.clock.now_us(), self._consumed)
+        results -= len(partition.results)
         if batch.must_be_stored:
             # Store first: a crash after the append only delays the effects, whereas one after an early release
             # would leave a charge that no run remembers making.
+            began = time.monotonic()
             await self._journal.append(batch.record)
+            self._confirmed_at = time.monotonic()
+            services.counters.count(batch, self._confirmed_at - began)
+        elif batch.replies and services.beat_sec is not None:
+            await self._confirm()  # What a deposed owner knows of a run is out of date.
         else:
             await asyncio.sleep(0)
+        self._handover.committed(results)
         await self._release(batch)
         if reader is not None and batch.record.catalog is not None:
             await reader.follow_readings()
+
+    async def _confirm(self) -> None:
+        await self._journal.confirm()
+        self._confirmed_at = time.monotonic()
 
     async def _release(self, batch: Batch) -> None:
         services = self._services
@@ -185,13 +194,15 @@ class Driver:
             once_stored()
         for attempt in batch.attempts:
             if type(attempt) is StartAttempt:
-                services.executor.start(attempt, self._prompt)
+                services.executor.start(attempt, self._handover.report)
             else:
                 services.executor.cancel(attempt.address)
         for receiver, envelopes in batch.record.mail.items():
             self.couriers[receiver].send(envelopes)
         for client, answers in batch.replies.items():
             await services.answer(client, AnswerBatch(self.partition.index, answers))
+        if batch.offers or batch.revoked:
+            await self._handover.notify(batch)
         if batch.stopped and (outside := services.store.outside) is not None:
             at = as_datetime(batch.now_us)
             for run_id, state, about, reason in batch.stopped:
@@ -201,7 +212,7 @@ class Driver:
 
     def _tend_time(self) -> None:
         router = self.partition.router
-        if router is not None and not self.partition.is_stopping:
+        if router is not None:
             for partition, tick_us in router.ticks_due().items():
                 self.couriers[partition].signal(tick_us=tick_us)
             if self._reader is not None and self._surveying is None and self._reader.should_survey:
@@ -227,23 +238,21 @@ class Driver:
 
     def _receive(self, item: Item) -> None:
         mail: MailBatch | str
+        stored_at_us = item.stored_at_us
         try:
             mail = load_mail(item.data)
             self._catalog_needed = max(self._catalog_needed, mail.catalog)
+            stored_at_us = mail.stored_at_us or stored_at_us
         except Unreadable as error:
             mail = str(error)
         self._unconsumed.append(item)
-        self.partition.receive(Arrival(item.sequence, item.stored_at_us, len(item.data), mail))
+        self.partition.receive(Arrival(item.sequence, stored_at_us, len(item.data), mail))
         self._loader.start()
         self._woken.set()
 
     def _consumed(self) -> None:
         assert self._feed is not None
         self._feed.consumed(self._unconsumed.popleft())
-
-    def _prompt(self, delivery: Delivery) -> None:
-        self.partition.prompt(delivery)
-        self._woken.set()
 
     def _mail_stored(self, receiver: int, number: int) -> None:
         if number:
@@ -260,6 +269,8 @@ class Driver:
             self._woken.set()
 
     async def _finish(self) -> None:
+        if self.partition.is_wary:
+            return
         if self._housekeeping is not None:
             await self._housekeeping
         if self._failure is not None:

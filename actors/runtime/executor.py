@@ -29,7 +29,7 @@ def _execute(declared: ActivityType, given: dict[str, Any], context: ActivityCon
 
 
 class Executor:
-    def __init__(self, activities: Activities, nats: NatsAccess | None) -> None:
+    def __init__(self, activities: Activities, nats: NatsAccess | None, threads: int = 0) -> None:
         self.nats = nats
         self.activities = activities
         self.facilities: dict[type, Any] = {}
@@ -37,7 +37,7 @@ class Executor:
         self.attempts: dict[Address, Attempt] = {}
         self.waiting: list[Callable[[], bool]] = []
         """One for each attempt that may be only waiting on the workflow clock, which says whether it is."""
-        self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="callboard-activity")
+        self.threads = ThreadPoolExecutor(max(threads, _THREADS), thread_name_prefix="callboard-activity")
         self._resources: dict[object, Any] = {}
         self._opening = asyncio.Lock()
         self._exits = AsyncExitStack()
@@ -50,6 +50,8 @@ class Executor:
         declared = self.activities.get(order.activity_type)
         if declared is None or declared.execute is None:
             report(Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} {NOT_LOADED}")))
+        elif (running := self.attempts.get(order.address)) is not None:
+            running.report = report  # It was given up for lost while this process was silent.
         else:
             self.attempts[order.address] = Attempt(self, order, declared, report)
 
@@ -64,9 +66,12 @@ class Executor:
                     self._resources[opener] = await self._exits.enter_async_context(opener())
         return cast("_T", self._resources[opener])
 
-    async def close(self) -> None:
+    def cancel_all(self) -> None:
         for attempt in list(self.attempts.values()):
             attempt.cancel()
+
+    async def close(self) -> None:
+        self.cancel_all()
         self.threads.shutdown(wait=False, cancel_futures=True)
         await self._exits.aclose()
 
@@ -74,13 +79,13 @@ class Executor:
 class Attempt:
     """One attempt, and the context that its activity is given."""
 
-    __slots__ = ("_began", "_executor", "_order", "_report", "_task", "_timer", "cancelled")
+    __slots__ = ("_began", "_executor", "_task", "_timer", "cancelled", "order", "report")
 
     def __init__(self, executor: Executor, order: StartAttempt, declared: ActivityType, report: Report) -> None:
         self.cancelled = False
         self._executor = executor
-        self._order = order
-        self._report = report
+        self.order = order
+        self.report = report
         self._began: float | None = time.monotonic()
         """None while it waits for a thread, which does not count against its time limit."""
         loop = asyncio.get_running_loop()
@@ -89,15 +94,15 @@ class Attempt:
 
     @property
     def key(self) -> str:
-        return f"{self._order.address.incarnation.hex()}-{self._order.address.operation}"
+        return f"{self.order.address.incarnation.hex()}-{self.order.address.operation}"
 
     @property
     def attempt(self) -> int:
-        return self._order.address.attempt
+        return self.order.address.attempt
 
     @property
     def workflow_id(self) -> str:
-        return self._order.address.run
+        return self.order.address.run
 
     @property
     def nats(self) -> NatsAccess | None:
@@ -105,7 +110,7 @@ class Attempt:
 
     @property
     def occasion(self) -> Occasion | None:
-        return self._order.occasion
+        return self.order.occasion
 
     def given(self, kind: type[_T]) -> _T:
         return cast("_T", self._executor.facilities[kind])
@@ -130,11 +135,11 @@ class Attempt:
     async def _make(self, declared: ActivityType) -> None:
         value, failure = NULL, None
         try:
-            result = await self._executor.perform(declared, codec.decode(self._order.input), self)
+            result = await self._executor.perform(declared, codec.decode(self.order.input), self)
             try:
                 value = codec.to_payload(result)
             except WorkflowError as error:
-                raise PermanentError(f"the result of {self._order.activity_type}: {error}", error.error_type) from None
+                raise PermanentError(f"the result of {self.order.activity_type}: {error}", error.error_type) from None
         except (Exception, asyncio.CancelledError) as error:  # An activity may let out a cancellation of its own.
             failure = Failure.of(WorkflowError.of(error))
         if not self.cancelled:
@@ -142,23 +147,23 @@ class Attempt:
             self._settle(value, failure)
 
     def _check_time(self) -> None:
-        limit_sec, began = self._order.timeout_sec or 0.0, self._began
+        limit_sec, began = self.order.timeout_sec or 0.0, self._began
         left_sec = max(limit_sec, 0.01) if began is None else began + limit_sec - time.monotonic()
         if left_sec > 0:
             self._timer = asyncio.get_running_loop().call_later(left_sec, self._check_time)
         else:
             self.cancel()
             self._settle(
-                NULL, Failure("TimeoutError", f"{self._order.activity_type} gave no result within {limit_sec:g} s")
+                NULL, Failure("TimeoutError", f"{self.order.activity_type} gave no result within {limit_sec:g} s")
             )
 
     def _leave(self) -> None:
-        del self._executor.attempts[self._order.address]
+        del self._executor.attempts[self.order.address]
         if self._timer is not None:
             self._timer.cancel()
 
     def _settle(self, value: Payload, failure: Failure | None) -> None:
-        address = self._order.address
-        self._report(
+        address = self.order.address
+        self.report(
             Delivery(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
         )

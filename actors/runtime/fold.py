@@ -2,6 +2,7 @@
 
 from heapq import heapify, heappop, heappush
 
+from callboard.actors.runtime.custody import Custody
 from callboard.actors.runtime.mail import CLIENT_MEMORY_US, PARTITION_SENDER
 from callboard.actors.runtime.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
 
@@ -13,6 +14,7 @@ class Fold:
         """Each run's entries that are so far only in the journal."""
         self.dead_letters: list[DeadLetter] = []
         self.is_unsaved = False
+        self.custody = Custody(state)
         self._due: list[tuple[int, str]] = []
         self._sort_timers()
 
@@ -20,6 +22,15 @@ class Fold:
         state = self.state
         state.position, self.is_unsaved = record.position, True
         self.note_progress(record)
+        if record.owner != state.owner:
+            self._change_owner(record.owner)
+        elif record.suspect is not None or state.suspect is not None:
+            state.marks = state.marks + 1 if record.suspect == state.suspect else int(record.suspect is not None)
+            state.suspect = record.suspect
+        for holder in record.accounted_for:
+            state.awaited.pop(holder, None)
+        for address, keeping in record.custody.items():
+            self.custody.apply(address, keeping)
         for run_id, touch in record.touches.items():
             if touch.entries:
                 tail = self.tails.get(run_id)
@@ -32,6 +43,10 @@ class Fold:
                 state.busy[run_id] = None
             else:
                 state.busy.pop(run_id, None)
+            if touch.is_lacking:
+                state.lacking[run_id] = None
+            elif state.lacking:
+                state.lacking.pop(run_id, None)
         for name, answers in record.answers.items():
             if (client := state.senders.get(name)) is not None:
                 for answer in answers:
@@ -44,6 +59,15 @@ class Fold:
         for delivery in record.held:
             state.held.setdefault(delivery.run, []).append(delivery)
         self.dead_letters.extend(record.dead_letters)
+
+    def _change_owner(self, owner: str) -> None:
+        state = self.state
+        if state.owner:
+            state.takeovers += 1
+            if state.busy:
+                state.awaited[state.owner] = None
+        state.awaited.pop(owner, None)  # It has had to try twice.
+        state.owner = owner
 
     # The changes below are not journaled. If one is lost, a successor only repeats something harmless.
 

@@ -11,6 +11,7 @@ from callboard.actors.runtime.inbound import UnreadableEvent
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import Answer, CatchUp
+from callboard.actors.runtime.node import Node
 from callboard.actors.runtime.router import event_of, topic_and_type
 from callboard.actors.runtime.routing import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
@@ -37,10 +38,15 @@ class Gateway:
         self._requests.add(task)
         task.add_done_callback(self._requests.discard)
 
-    async def drain(self) -> None:
-        """Give open requests a moment, and tell those that are left why they get no reply."""
-        if self._requests:
+    async def drain(self, node: Node, grace_sec: float) -> None:
+        """Open requests get a moment, or longer while other nodes can answer them. The rest are told why not."""
+        deadline = asyncio.get_running_loop().time() + grace_sec
+        if node.has_successors:
+            await node.hand_over()
+        while self._requests:
             await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
+            if not node.has_successors or asyncio.get_running_loop().time() > deadline:
+                break
         for request in self._requests:
             request.cancel()
         if self._requests:
@@ -115,14 +121,14 @@ class Gateway:
 
 
 @asynccontextmanager
-async def serving_requests(outside: Outside, line: Line, library: Library, clock: Clock) -> AsyncIterator[None]:
-    gateway = Gateway(line, library, clock)
+async def serving_requests(outside: Outside, line: Line, node: Node, grace_sec: float) -> AsyncIterator[None]:
+    gateway = Gateway(line, node.library, node.clock)
     subscription = await outside.serve_requests(gateway.receive)
     try:
         yield
     finally:
         await subscription.stop()
-        await gateway.drain()
+        await gateway.drain(node, grace_sec)
 
 
 def _is_absent(answer: Answer) -> bool:

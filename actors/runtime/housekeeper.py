@@ -31,7 +31,7 @@ class Housekeeper:
         """Timers or expired runs were fetched, and the next lot must wait until these are put away."""
         self._swept_at = self._active_at = time.monotonic()
 
-    def next_job(self, now_us: int) -> Job | None:
+    def next_job(self, now_us: int, *, may_prune: bool) -> Job | None:
         """Call only while no record is on its way, and no other job is running."""
         partition, checkpointer, index = self._partition, self.checkpointer, self._index
         if time.monotonic() - self._swept_at >= self._pace.interval_sec:
@@ -53,6 +53,8 @@ class Housekeeper:
         if (fetch_us := checkpointer.buckets.next_fetch_us) is not None and fetch_us <= now_us:
             self._is_urgent = True
             return checkpointer.buckets.fetch(now_us, partition.residents.slots)
+        if not may_prune:
+            return None
         if index.should_compact(is_idle=time.monotonic() - self._active_at > self._pace.interval_sec):
             return self._compact(now_us)
         if index.should_pack:

@@ -61,6 +61,11 @@ class Journal:
             raise Deposed(f"another node has taken over partition {self._key}") from None
         self.bytes_since_checkpoint += len(data)
 
+    async def confirm(self) -> None:
+        """Raises Deposed. For an owner that has had nothing to append."""
+        if await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
+            raise Deposed(f"another node has taken over partition {self._key}")
+
     async def save_state(self, encoded: bytes) -> None:
         try:
             self._state_revision = await self._store.append(

@@ -13,6 +13,7 @@ from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC
 from callboard.actors.runtime.courier import Courier
 from callboard.actors.runtime.formats import Unreadable
 from callboard.actors.runtime.mail import (
+    NEW_OWNER_ADDRESS,
     ONCE_CORRELATION,
     QUERIES,
     RETRY_WINDOW_US,
@@ -47,6 +48,7 @@ class Line:
         self.on_stored: Callable[[], None] = lambda: None
         self.has_heard = False
         """Whether any node has answered."""
+        self._store = store
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
@@ -54,6 +56,13 @@ class Line:
         self._loop = asyncio.get_running_loop()
         self._repeater = asyncio.create_task(self._repeat_unanswered())
         self._failure: BaseException | None = None
+
+    async def listen(self) -> None:
+        """For answers from other processes, until the store is closed."""
+        store = self._store
+        await asyncio.gather(
+            store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
+        )
 
     def as_request(self, event: Event, run_id: str, is_input: bool) -> Event:
         """With the return address of the next call about that run."""

@@ -37,10 +37,23 @@ class Loader:
 
     def start(self) -> None:
         partition = self._partition
-        if partition.wanted and not partition.is_stopping:
+        if partition.wanted and not partition.is_wary:
             for _ in range(min(len(partition.wanted), _LOADS_AT_ONCE - self.workers)):
                 self.workers += 1
                 self._spawn(self._work())
+
+    async def load(self, run_id: str, *, broken_by: str | None = None) -> None:
+        partition = self._partition
+        if run_id in self._loading or run_id in partition.residents.slots:
+            return
+        self._loading.add(run_id)
+        # Copied now: a checkpoint may file it, and forget it, between two of the reads.
+        tail = partition.fold.tails.get(run_id)
+        tail = tail and LogChunk(tail.previous, [*tail.entries])
+        slot = await self._archive.load(run_id, tail, self._library, broken_by)
+        self._loading.remove(run_id)
+        partition.loaded(slot, self._clock.now_us())
+        self._wake()
 
     async def wait_a_little(self) -> None:
         loop = asyncio.get_running_loop()
@@ -57,18 +70,7 @@ class Loader:
         partition = self._partition
         try:
             while partition.wanted:
-                run_id, _ = partition.wanted.popitem(last=False)
-                if run_id in self._loading or run_id in partition.residents.slots:
-                    continue
-                self._loading.add(run_id)
-                # Copied now: a checkpoint may file it, and forget it, between two of the reads.
-                tail = partition.fold.tails.get(run_id)
-                slot = await self._archive.load(
-                    run_id, tail and LogChunk(tail.previous, [*tail.entries]), self._library
-                )
-                self._loading.remove(run_id)
-                partition.loaded(slot, self._clock.now_us())
-                self._wake()
+                await self.load(partition.wanted.popitem(last=False)[0])
         finally:
             self.workers -= 1
             if not self.workers:

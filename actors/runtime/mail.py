@@ -4,10 +4,11 @@ Each sender numbers its mail per partition, and has one batch on its way at a ti
 number that it has applied, so mail can be sent again at will and still counts once, in order.
 """
 
+import math
 from hashlib import blake2b
 from zlib import crc32
 
-from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.effects import Open, StartAttempt
 from callboard.actors.behaviours.messages import (
     CLIENT_CORRELATION,
     Address,
@@ -27,6 +28,8 @@ from callboard.spec.refs import Ref
 
 PARTITION_SENDER = "partition-"
 """Starts the name under which a partition sends. All other senders are clients."""
+HOLDER_SENDER = "holder-"
+"""Starts the name under which a node or worker mails results."""
 ROUTER = 0
 """The partition that reads events for triggers."""
 NEW_OWNER_ADDRESS = "new-owner"
@@ -99,8 +102,37 @@ class ReadCursors(Fact, frozen=True, tag="read_cursors"):
     pass
 
 
+class Claim(Fact, frozen=True, tag="claim"):
+    """From a worker. The answer is a Grant."""
+
+    holder: str
+    queue: str
+    activity_types: tuple[str, ...]
+    most: int
+
+
+class Grant(Fact, frozen=True):
+    orders: list[StartAttempt]
+    has_more: bool
+
+
+class Holding(Fact, frozen=True, tag="holding"):
+    """From an earlier owner: the attempts that it started in that tenure, and whose results are not yet committed."""
+
+    holder: str
+    attempts: tuple[Address, ...] = ()
+
+
+class Gone(Fact, frozen=True, tag="gone"):
+    """It is mail so that it comes behind every result that the holder has stored."""
+
+    holder: str
+    silence_sec: float = math.inf
+    lease_sec: float = 0
+
+
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
-Content = RunContent | Route | CatchUp | Flush | ReadCursors
+Content = RunContent | Route | CatchUp | Flush | ReadCursors | Claim | Holding | Gone
 QUERIES = (Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors)
 """They change nothing, so their answers are worked out afresh and never stored."""
 
@@ -151,6 +183,8 @@ class MailBatch(Fact, frozen=True):
     """From a partition with a timer due, to the router: say when you have passed on all events up to this time."""
     tick_us: int = 0
     """The answer. It comes behind those events, and behind all other mail that was stored by that time."""
+    stored_at_us: int = 0
+    """Of mail from a backup: when it was first stored."""
 
 
 class Answer(Fact, frozen=True):
@@ -166,5 +200,35 @@ class AnswerBatch(Fact, frozen=True):
     answers: list[Answer]
 
 
+class Offer(Fact, frozen=True, tag="offer"):
+    """To a queue's workers: this partition has attempts to claim."""
+
+    queue: str
+    partition: int
+
+
+class Revoke(Fact, frozen=True, tag="revoke"):
+    """To a holder: nobody waits for these any more."""
+
+    attempts: list[Address]
+
+
+class Enquiry(Fact, frozen=True, tag="enquiry"):
+    """To an earlier owner that has not said what it holds."""
+
+    holder: str
+    partition: int
+
+
+Notice = Offer | Revoke | Enquiry
+"""None is stored, and any may be lost."""
+
+
+class Notification(Fact, frozen=True):
+    notice: Notice
+
+
+load_grant = loader(Grant)
+load_notice = loader(Notification)
 load_mail = loader(MailBatch)
 load_answers = loader(AnswerBatch)

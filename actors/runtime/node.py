@@ -1,102 +1,126 @@
-"""A node: owns the partitions of a store, and executes their activities."""
+"""A node: owns its share of a store's partitions, and executes their activities."""
 
 import asyncio
+import math
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import structs
 
 from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.clock import Clock, SkippingClock
 from callboard.actors.runtime.courier import Courier
-from callboard.actors.runtime.driver import Driver, Services
+from callboard.actors.runtime.driver import Driver
 from callboard.actors.runtime.executor import Executor
-from callboard.actors.runtime.formats import FORMAT, Unreadable, dump
-from callboard.actors.runtime.journal import Journal, StoreDamaged
+from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.holder import Holder, address_of_member
 from callboard.actors.runtime.library import Functions, Library
-from callboard.actors.runtime.mail import AnswerBatch
-from callboard.actors.runtime.records import StoreFormat, load_store_format
-from callboard.actors.runtime.settings import DEFAULT_PARTITIONS, Settings
+from callboard.actors.runtime.mail import AnswerBatch, Enquiry, Notice
+from callboard.actors.runtime.offers import add_workers_offers
+from callboard.actors.runtime.ownership import Ownership
+from callboard.actors.runtime.records import StoreFormat
+from callboard.actors.runtime.roll import Beat, Phase, Roll, first_beat
+from callboard.actors.runtime.services import Counters, Services
+from callboard.actors.runtime.settings import Settings
+from callboard.actors.runtime.store_format import read_store_format
 from callboard.actors.runtime.watchdog import THREAD
-from callboard.bus.broker import Conflict, Damaged, Shelf
 from callboard.bus.store import Store
-from callboard.spec.activities import Activities
-from callboard.spec.errors import Refused
+from callboard.spec.activities import ActivityType
+from callboard.spec.errors import Refused, Unavailable
 
-_LAST_CHECKPOINT_SEC = 20
+_LAST_CHECKPOINT_SEC = 10
+_PAUSE_CHECK_SEC = 0.5
 _SWEEP_INTERVAL_SEC = 3600
 _ORPHAN_AGE_SEC = 86400
-
-
-async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTITIONS) -> StoreFormat:
-    while True:
-        try:
-            item = await store.read_last(Shelf.META, "store")
-            if item is None:
-                await store.append(Shelf.META, "store", dump(StoreFormat(partitions_if_new)), after=0)
-            elif item.data[:1] > bytes([FORMAT]):
-                raise Refused(f"the store is in format {item.data[0]}, which needs a newer release of Callboard")
-            else:
-                return load_store_format(item.data)
-        except Conflict:
-            continue
-        except (Damaged, Unreadable) as error:
-            raise StoreDamaged(f"the store's format cannot be read: {error}") from None
 
 
 class Node:
     def __init__(
         self,
         store: Store,
-        activities: Activities,
+        activities: dict[str, ActivityType],
         functions: Functions,
-        partitions: int,
+        store_format: StoreFormat,
         clock: Clock,
         settings: Settings,
     ) -> None:
+        self.id = os.urandom(6).hex()
         self.store = store
         self.clock = clock
-        self.partitions = partitions
+        self.partitions = store_format.partitions
         self.library = Library(store, activities, functions)
+        self.executor = Executor(activities, store.outside)
+        self.counters = Counters()
         self.stirred = asyncio.Event()
         self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
-        self.drivers: list[Driver] = []
-        self.executor = Executor(activities, store.outside)
+        self.phase: Phase = "serving"
+        self._activities = activities
+        self._settings = settings
+        self._holder = Holder(self.id, store, self.partitions, self.executor, self.stirred.set)
         self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[Courier]]] = {}
-        self._running: list[asyncio.Task[None]] = []
+        self._chores: set[asyncio.Task[None]] = set()
+        self._workers: set[str] = set()
         self._services = Services(
-            node_id=os.urandom(6).hex(),
-            partitions=partitions,
+            partitions=self.partitions,
             store=store,
             library=self.library,
             executor=self.executor,
+            holder=self._holder,
             clock=clock,
             settings=settings,
             observer_of=lambda run_id: self.observer_of(run_id),
+            queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
+            silence_sec=lambda member: math.inf if self.roll is None else self.roll.silence_sec(member),
             answer=self._answer,
             stirred=self.stirred,
+            counters=self.counters,
         )
         self.witnesses = self._services.witnesses
+        self._ownership = Ownership(self._services, self._share_changed, self.fail)
+        self._ownership.is_paused = store_format.is_paused
+        self._beat = first_beat(self.id, "node", clock.now_us())
+        self.roll: Roll | None = None
+        if settings.lease_sec is not None:
+            self.roll = Roll(store, settings.lease_sec, self._describe, self._look_around)
 
     def attach(self, client: str, receive: Callable[[AnswerBatch], None], couriers: list[Courier]) -> None:
         """A client in this process gets its answers without the broker, and its mail counts for `is_quiet`."""
         self._local_clients[client] = receive, couriers
 
     @property
+    def drivers(self) -> dict[int, Driver]:
+        """Of the partitions that it owns now."""
+        return self._ownership.drivers
+
+    @property
+    def has_successors(self) -> bool:
+        return self.roll is not None and any(beat.phase == "serving" for beat in self.roll.others("node"))
+
+    @property
+    def is_paused(self) -> bool:
+        return self._ownership.is_paused
+
+    @property
     def is_working(self) -> bool:
-        return self.executor.is_busy or any(driver.partition.is_computing for driver in self.drivers)
+        return self.executor.is_busy or any(driver.partition.is_computing for driver in self.drivers.values())
 
     @property
     def is_quiet(self) -> bool:
-        if self.executor.is_busy or not all(driver.is_quiet for driver in self.drivers):
+        """Asked only of a node that is on its own."""
+        drivers = self.drivers
+        if self.executor.is_busy or len(drivers) < self.partitions:
             return False
-        cursors = [driver.partition.fold.state.mail_cursor for driver in self.drivers]
-        fleets = [driver.couriers for driver in self.drivers] + [
-            couriers for _, couriers in self._local_clients.values()
-        ]
+        if not all(driver.is_quiet for driver in drivers.values()):
+            return False
+        fleets = [self._holder.couriers, *(driver.couriers for driver in drivers.values())]
+        fleets += [couriers for _, couriers in self._local_clients.values()]
         return all(
-            courier.is_idle and courier.last_sequence <= cursors[courier.partition]
+            courier.is_idle and courier.last_sequence <= drivers[courier.partition].partition.fold.state.mail_cursor
             for fleet in fleets
             for courier in fleet
         )
@@ -104,30 +128,35 @@ class Node:
     @property
     def is_at_rest(self) -> bool:
         """Nothing will happen until a client calls."""
-        return self.is_quiet and not any(driver.has_timers for driver in self.drivers)
+        return self.is_quiet and not any(driver.has_timers for driver in self.drivers.values())
 
     async def start(self) -> None:
-        services = self._services
-        takeovers = (Journal.take_over(self.store, index, services.node_id) for index in range(self.partitions))
-        journals = await asyncio.gather(*takeovers)
-        await self.library.follow()  # After the takeovers, so that it holds all that the last owners used.
-        self.drivers = [Driver(services, index, journal) for index, journal in enumerate(journals)]
-        self._running = [asyncio.create_task(driver.run()) for driver in self.drivers]
-        for task in self._running:
-            task.add_done_callback(self._driver_ended)
+        """Returns when it has the partitions that were free. Others come as their owners hand them over."""
+        await self.library.follow()
+        if self.roll is not None:
+            await self._holder.listen(address_of_member(self.id), self._hear)
+            await self.roll.join()
+        self._look_around()
+        await self._ownership.settle()
+        if self.failed.done():
+            raise self.failed.result()
+        self._begin(self._sweep_now_and_then())
+        if self.is_paused:
+            self._begin(self._wait_for_resume())
+        if isinstance(self.clock, SkippingClock):
+            self._begin(self.clock.keep_time(self))
+
+    async def hand_over(self) -> None:
+        """Give up its partitions. Its attempts go on, and its clients are answered by other nodes."""
+        if self.phase == "serving":
+            self.phase = "leaving"
+            self._share_changed()
+            await self._ownership.give_up_all(_LAST_CHECKPOINT_SEC)
 
     async def stop(self, grace_sec: float) -> None:
-        """Let attempts in flight finish, then save every run."""
-        for driver in self.drivers:
-            driver.begin_stopping()
-        deadline = asyncio.get_running_loop().time() + grace_sec
-        while asyncio.get_running_loop().time() < deadline and not self.failed.done():
-            if not self.executor.attempts and all(driver.is_asleep for driver in self.drivers):
-                break
-            await asyncio.sleep(0.002)
-        for driver in self.drivers:
-            driver.finish()
-        await asyncio.wait(self._running, timeout=_LAST_CHECKPOINT_SEC)
+        await self.hand_over()
+        if await self._holder.wind_down(grace_sec) and self.roll is not None:
+            await self.roll.leave()
 
     def fail(self, cause: BaseException) -> None:
         if not self.failed.done():
@@ -135,14 +164,58 @@ class Node:
 
     async def halt(self) -> None:
         """Stop at once, saving nothing. The journal has all that was acknowledged."""
-        for task in self._running:
-            task.cancel()
+        self.phase = "left"
+        for chore in self._chores:
+            chore.cancel()
+        self.executor.cancel_all()
+        await self._ownership.halt()
+        self._holder.abandon()
+        if self.roll is not None:
+            await self.roll.drop_out()
         await self.executor.close()
-        await asyncio.gather(*self._running, return_exceptions=True)
 
-    def _driver_ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()) is not None:
-            self.fail(error)
+    def _describe(self) -> Beat:
+        return structs.replace(
+            self._beat,
+            phase=self.phase,
+            sent_at_us=self.clock.now_us(),
+            partitions=tuple(sorted(self._ownership.claimed)),
+            attempts=len(self.executor.attempts),
+            totals=self.counters.totals(),
+        )
+
+    def _look_around(self) -> None:
+        roll, backup = self.roll, self._services.backup
+        if self.phase != "serving" or self.failed.done():
+            return
+        if roll is None:
+            self._ownership.rebalance([])
+            return
+        backups = roll.others("backup")
+        backup.is_running, backup.holds_still = bool(backups), any(beat.phase == "holding_still" for beat in backups)
+        workers = {beat.member for beat in roll.others("worker")}
+        if workers - self._workers:
+            self._begin(self._meet_workers())
+        self._workers = workers
+        self._ownership.rebalance(roll.others("node"))
+        for driver in self.drivers.values():
+            driver.wake()
+
+    def _share_changed(self) -> None:
+        """The beat comes back by the roll, and then it looks around."""
+        if self.roll is not None:
+            self.roll.beat_soon()
+
+    def _hear(self, notice: Notice) -> None:
+        if isinstance(notice, Enquiry) and notice.partition < self.partitions:
+            self._ownership.answer(notice)
+
+    def _queue_of(self, activity_type: str) -> str | None:
+        for pattern, queue in self._settings.routes:
+            if fnmatchcase(activity_type, pattern):
+                return queue
+        declared = self._activities.get(activity_type)
+        return None if declared is None else declared.queue
 
     async def _answer(self, client: str, answers: AnswerBatch) -> None:
         if (local := self._local_clients.get(client)) is not None:
@@ -150,35 +223,51 @@ class Node:
         else:
             await self.store.notify(client, dump(answers))
 
+    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+    async def _meet_workers(self) -> None:
+        await add_workers_offers(self.store, self._activities)
+        for driver in self.drivers.values():
+            driver.partition.reconsider()
+            driver.wake()
+
+    async def _wait_for_resume(self) -> None:
+        while (await read_store_format(self.store)).is_paused:  # noqa: ASYNC110 - another process changes it.
+            await asyncio.sleep(_PAUSE_CHECK_SEC)
+        self._ownership.unpause()
+
+    async def _sweep_now_and_then(self) -> None:
+        """A crash between writing a large value and the record that points to it leaves the value behind."""
+        with suppress(Unavailable):
+            while True:
+                await self.store.sweep(_ORPHAN_AGE_SEC)
+                await asyncio.sleep(_SWEEP_INTERVAL_SEC)
+
+
+async def new_node(
+    store: Store, activities: dict[str, ActivityType], functions: Functions, clock: Clock, settings: Settings
+) -> Node:
+    store_format = await read_store_format(store, settings.partitions or settings.partitions_if_new)
+    if settings.partitions not in (None, store_format.partitions):
+        raise Refused(
+            f"the store was made with {store_format.partitions} partitions; leave --partitions out, "
+            "or make another store with `callboard backup` and `callboard restore --partitions`"
+        )
+    return Node(store, activities, functions, store_format, clock, settings)
+
 
 @asynccontextmanager
-async def running_node(
-    store: Store, activities: Activities, functions: Functions, clock: Clock, settings: Settings
-) -> AsyncIterator[Node]:
-    partitions = (await read_store_format(store, settings.partitions or DEFAULT_PARTITIONS)).partitions
-    if settings.partitions not in (None, partitions):
-        raise Refused(f"the store was made with {partitions} partitions, which is fixed; leave --partitions out")
-    node = Node(store, activities, functions, partitions, clock, settings)
-    helpers: list[asyncio.Task[None]] = []
+async def running(node: Node, grace_sec: float | None) -> AsyncIterator[None]:
     with THREAD.watchdog.watching():
         try:
             await node.start()
-            helpers.append(asyncio.create_task(_sweep_now_and_then(store)))
-            if isinstance(clock, SkippingClock):
-                helpers.append(asyncio.create_task(clock.keep_time(node)))
             try:
-                yield node
+                yield
             finally:
-                for helper in helpers:
-                    helper.cancel()
-                if settings.stop_grace_sec is not None and not node.failed.done():
-                    await node.stop(settings.stop_grace_sec)
+                if grace_sec is not None and not node.failed.done():
+                    await node.stop(grace_sec)
         finally:
             await node.halt()
-
-
-async def _sweep_now_and_then(store: Store) -> None:
-    """A crash between writing a large value and the record that points to it leaves the value behind."""
-    while True:
-        await store.sweep(_ORPHAN_AGE_SEC)
-        await asyncio.sleep(_SWEEP_INTERVAL_SEC)

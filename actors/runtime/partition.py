@@ -12,10 +12,10 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import accumulate
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Continue, Deliver, Failure, Recovered, Settled, Suspend, Wake
+from callboard.actors.behaviours.messages import Continue, Deliver, Failure, Recovered, Settled, Terminate, Wake
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.mail import (
@@ -23,15 +23,18 @@ from callboard.actors.runtime.mail import (
     QUERIES,
     Answer,
     CatchUp,
+    Claim,
     Envelope,
     Flush,
+    Gone,
+    Holding,
     MailBatch,
     ReadCursors,
     Route,
     Routed,
     may_be_repeated,
 )
-from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, RunCall, Sender
+from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, Reconsider, RunCall, Sender
 from callboard.actors.runtime.residents import Residents
 from callboard.actors.runtime.router import Router
 from callboard.actors.runtime.slot import Slot
@@ -69,10 +72,17 @@ class Partition:
         """The time of the latest tick."""
         self.catch_ups: dict[ClientCall, int] = {}
         self.flushes: list[ClientCall] = []
-        self.is_stopping = False
+        self.results: deque[Delivery] = deque()
+        """Of the attempts on this node."""
+        self.is_paused = False
+        """Runs can be looked at and terminated, and all else waits."""
+        self.is_wary = False
+        """Only the suspect is loaded or stepped. See `wariness.py`."""
+        self.suspect: str | None = None
         self._partitions = partitions
         self._owner = owner
-        self._prompts = deque(Delivery(run_id, Recovered()) for run_id in fold.state.busy)
+        self._prompts = deque[Delivery]()
+        self._has_recovered = False
         self._flushed: list[ClientCall] = []
         self._forgetting: set[str] = set()
         self._restless: dict[str, None] = {}
@@ -82,6 +92,8 @@ class Partition:
         self._deferred: dict[str, int] = {}
         """Runs whose mail waits for a tick, and when the first of it was stored."""
         self._routed_until_us = 0
+        self._recover()
+        self.reconsider()
 
     # What arrives
 
@@ -96,7 +108,7 @@ class Partition:
                     self.wanted[envelope.run] = None
 
     def prompt(self, delivery: Delivery) -> None:
-        """Something from this node itself, such as an activity's result."""
+        """Something from this node itself, which a successor would work out again."""
         self._prompts.append(delivery)
 
     def forget(self, delivery: Delivery) -> None:
@@ -116,10 +128,15 @@ class Partition:
     def flushed(self, calls: list[ClientCall]) -> None:
         self._flushed += calls
 
-    def begin_stopping(self) -> None:
-        """From now on only results are taken, and they start nothing."""
-        self.is_stopping = True
-        self._prompts.extendleft(Delivery(run_id, Suspend()) for run_id in self.fold.state.busy)
+    def reconsider(self) -> None:
+        self._prompts.extend(Delivery(run_id, Reconsider()) for run_id in self.fold.state.lacking)
+
+    def release_all(self) -> None:
+        """After a pause or a wary spell."""
+        self._releasable += [run_id for run_id in self.fold.state.held if run_id in self.residents.slots]
+
+    def next_suspect(self) -> str | None:
+        return next((run_id for run_id in self.fold.state.held if run_id not in self._deferred), None)
 
     # What it does
 
@@ -133,12 +150,12 @@ class Partition:
 
     @property
     def has_work(self) -> bool:
-        if self.is_stopping:
-            return bool(self._prompts)
-        if self._prompts or self.inbox or self._releasable or self._flushed:
+        if self.results or self._prompts or self.inbox or self._flushed or (self._releasable and not self.is_wary):
             return True
         if self.router is not None and self.router.must_adopt:
             return True
+        if self.is_paused:
+            return False
         if (self._restless or (self.router is not None and self.router.has_events)) and self._outbox_has_room():
             return True
         due_us = self.fold.next_due_us()
@@ -146,19 +163,19 @@ class Partition:
 
     def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
         batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
-        if not self.is_stopping:
-            self._release(batch)
+        self._release(batch, self._releasable if not self.is_wary else [self.suspect] if self.suspect else [])
         # Each source gets at least one go, so that a flood in one cannot starve the others.
-        while self._prompts:
-            delivery = self._prompts.popleft()
-            batch.spend(size=len(delivery.content.value) if type(delivery.content) is Settled else 0)
-            self._deliver(batch, delivery)
-            if batch.room <= 0:
-                break
-        if not self.is_stopping:
-            if self.router is not None and self.router.must_adopt:
-                self.router.adopt(batch)
-            self._take_mail(batch, consumed)
+        for source in (self._prompts, self.results):
+            while source:
+                delivery = source.popleft()
+                batch.spend(size=len(delivery.content.value) if type(delivery.content) is Settled else 0)
+                self._deliver(batch, delivery)
+                if batch.room <= 0:
+                    break
+        if self.router is not None and self.router.must_adopt:
+            self.router.adopt(batch)
+        self._take_mail(batch, consumed)
+        if not self.is_paused:
             self._fire_timers(batch)
             if (self._restless or self.router is not None) and self._outbox_has_room():
                 self._route_and_continue(batch)
@@ -174,11 +191,22 @@ class Partition:
             self.fold.apply(batch.record)
         else:
             self.fold.note_progress(batch.record)
+        if not self._has_recovered:
+            self._recover()
         return batch
+
+    def _recover(self) -> None:
+        if not self.fold.state.awaited:
+            self._has_recovered = True
+            self._prompts.extend(Delivery(run_id, Recovered()) for run_id in self.fold.state.busy)
 
     def _deliver(self, batch: Batch, delivery: Delivery) -> None:
         run_id = delivery.run
         is_queued = run_id in self._holding and not _overtakes(delivery, self._deferred.get(run_id))
+        if self.is_paused:
+            is_queued = not isinstance(delivery.content, (*QUERIES, Terminate))
+        if self.is_wary and run_id != self.suspect:
+            is_queued = True
         slot = None if is_queued else self.residents.slot_for(delivery)
         if slot is None or (delivery.stored_at_us and not self._catch_up(batch, slot, delivery)):
             self._hold(batch, delivery)
@@ -212,10 +240,10 @@ class Partition:
         if delivery.run not in self.residents.slots:
             self.wanted[delivery.run] = None
 
-    def _release(self, batch: Batch) -> None:
+    def _release(self, batch: Batch, releasable: list[str]) -> None:
         released: set[str] = set()
-        while self._releasable and batch.room > 0:
-            run_id = self._releasable.pop()
+        while releasable and batch.room > 0:
+            run_id = releasable.pop()
             if run_id in self._holding and run_id not in released:
                 released.add(run_id)
                 self._holding.remove(run_id)
@@ -265,18 +293,26 @@ class Partition:
 
     def _take_envelope(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
         content = envelope.content
-        if not isinstance(content, (Route, CatchUp, Flush, ReadCursors)):
+        if not isinstance(content, (Route, CatchUp, Flush, ReadCursors, Claim, Holding, Gone)):
             if envelope.routed is not None:
                 stored_at_us = envelope.routed.stored_at_us
                 self._routed_until_us = max(self._routed_until_us, envelope.routed.complete_until_us)
                 if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
                     self._releasable.append(envelope.run)
-            self._deliver(
-                batch, Delivery(envelope.run, content, caller, 0 if isinstance(content, QUERIES) else stored_at_us)
-            )
+            # A holder's result counts from when it arrives, as one from this node does.
+            is_timeless = isinstance(content, QUERIES) or (type(content) is Settled and type(caller) is ClientCall)
+            self._deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
         elif isinstance(content, Route):
             if self.router is not None:
                 self.router.route_mail(batch, content, stored_at_us)
+        elif isinstance(content, Claim):
+            claim = structs.replace(content, most=0) if self.is_paused else content
+            self.residents.attempts.grant(batch, claim, caller)
+        elif isinstance(content, Holding):
+            self.residents.attempts.hold(batch, content)
+        elif isinstance(content, Gone):
+            for run_id in self.residents.attempts.runs_left_by(batch, content):
+                self._deliver(batch, Delivery(run_id, content))
         elif isinstance(caller, ClientCall):
             if isinstance(content, CatchUp):
                 self.catch_ups.setdefault(caller, batch.now_us)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from callboard.actors.behaviours.effects import Note
+from callboard.actors.behaviours.effects import Note, StartAttempt
 from callboard.actors.behaviours.messages import (
     Address,
     Continue,
@@ -19,7 +19,7 @@ from callboard.actors.behaviours.messages import (
 )
 from callboard.actors.behaviours.world import Lookup
 from callboard.actors.runtime.formats import loader
-from callboard.actors.runtime.mail import Answer, Envelope, Routed, RunContent, Via
+from callboard.actors.runtime.mail import Answer, Envelope, Gone, Routed, RunContent, Via
 from callboard.spec.codec import Payload
 
 RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
@@ -167,9 +167,13 @@ class RunCall(Fact, frozen=True, tag="run"):
 Caller = ClientCall | RunCall | Routed | None
 
 
+class Reconsider(Fact, frozen=True, tag="reconsider"):
+    """What a parked run lacked may be there now."""
+
+
 class Delivery(Fact, frozen=True):
     run: str
-    content: RunContent | Wake | Continue | Suspend | Recovered | Parked | Forgotten
+    content: RunContent | Wake | Continue | Suspend | Recovered | Parked | Forgotten | Gone | Reconsider
     caller: Caller = None
     stored_at_us: int = 0
     """For mail whose place among the run's timers matters."""
@@ -187,7 +191,7 @@ class DeadLetter(Fact, frozen=True):
     """If not, the event's data is the message's body, as bytes."""
 
 
-class Touch(Struct, array_like=True, gc=False):
+class Touch(Struct, array_like=True, omit_defaults=True, gc=False):
     """What a batch did to one run."""
 
     previous: int
@@ -195,6 +199,18 @@ class Touch(Struct, array_like=True, gc=False):
     wake_at_us: int | None = None
     is_busy: bool = False
     """Whether it has attempts in flight or work left, and so must hear of a takeover."""
+    is_lacking: bool = False
+    """Whether it is parked for want of an activity, or of code that fits its history."""
+
+
+class Keeping(Fact, frozen=True):
+    """Where an attempt is, if not with the partition's owner."""
+
+    place: str
+    """A queue if there is an order, and otherwise a holder."""
+    order: StartAttempt | None = None
+    patience_sec: float | None = None
+    """The holder's silence that fails it, if its policy names one."""
 
 
 class Source(Fact, frozen=True):
@@ -214,6 +230,7 @@ class JournalRecord(Struct, array_like=True):
     position: int
     """Its predecessor's, plus one."""
     owner: str
+    """A node in one tenure."""
     mail_cursor: int = 0
     touches: dict[str, Touch] = {}
     senders: dict[str, tuple[int, int]] = {}
@@ -227,6 +244,11 @@ class JournalRecord(Struct, array_like=True):
     sources: dict[str, Source | None] = {}
     catalog: int | None = None
     """Present if the router has looked at the triggers anew."""
+    custody: dict[Address, Keeping | None] = {}
+    accounted_for: list[str] = []
+    """Earlier owners that have said what they hold, or are gone."""
+    suspect: str | None = None
+    """The run that is about to be loaded and stepped, if the owner is wary."""
 
 
 class Sender(Struct, array_like=True):
@@ -261,6 +283,16 @@ class PartitionState(Struct, array_like=True):
     live_pages: int = 0
     ended_pages: int = 0
     """Added to each list of the index since its small pages were last merged."""
+    owner: str = ""
+    awaited: dict[str, None] = {}
+    """Earlier owners that may hold attempts. Until each is accounted for, no attempt counts as lost."""
+    custody: dict[Address, Keeping] = {}
+    lacking: dict[str, None] = {}
+    takeovers: int = 0
+    """Since the last checkpoint."""
+    suspect: str | None = None
+    marks: int = 0
+    """How often in a row the suspect was named, with nothing committed after."""
 
 
 class TimerPage(Fact, frozen=True):
@@ -269,6 +301,8 @@ class TimerPage(Fact, frozen=True):
 
 class StoreFormat(Fact, frozen=True):
     partitions: int
+    is_paused: bool = False
+    is_being_restored: bool = False
 
 
 load_chunk = loader(LogChunk)

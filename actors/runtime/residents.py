@@ -1,5 +1,6 @@
 """The runs that a partition has in memory, and what each kind of mail does to one."""
 
+import math
 from collections.abc import Callable
 from typing import assert_never
 
@@ -24,12 +25,13 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import Fault, Observer
 from callboard.actors.runtime.admission import Admission, not_running
+from callboard.actors.runtime.attempts import Attempts, QueueOf
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.library import Library
-from callboard.actors.runtime.mail import Answer, Inspect, MoveTo, ReadTail, Watch
-from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked
+from callboard.actors.runtime.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
+from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked, Reconsider
 from callboard.actors.runtime.run_actor import RunActor, Step
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import status_of
@@ -44,10 +46,12 @@ class Residents:
         library: Library,
         random_bytes: Callable[[int], bytes],
         observer_of: Callable[[str], Observer],
+        queue_of: QueueOf,
         dedupe_sec: float,
     ) -> None:
         self.slots: dict[str, Slot] = {}
-        self.stepper = Stepper(observer_of)
+        self.attempts = Attempts(fold, queue_of)
+        self.stepper = Stepper(observer_of, self.attempts)
         self._fold = fold
         self._library = library
         self._admission = Admission(self.stepper, library, random_bytes, dedupe_sec)
@@ -57,7 +61,7 @@ class Residents:
         slot, content = self.slots.get(delivery.run), delivery.content
         if slot is None and type(content) is Open and content.rule == "generated":
             slot = self.slots[delivery.run] = Slot(delivery.run, self._library)
-        elif slot is not None and slot.lost_its_state and isinstance(content, (Retry, Terminate)):
+        elif slot is not None and slot.lost_its_state and isinstance(content, (Retry, Terminate, Reconsider)):
             del self.slots[delivery.run]
             return None
         return slot
@@ -71,7 +75,8 @@ class Residents:
             case Deliver():
                 self._admission.deliver(batch, slot, content, caller)
             case Settled():
-                stepper.attempt_ended(Address(slot.id, content.incarnation, content.operation, content.attempt))
+                address = Address(slot.id, content.incarnation, content.operation, content.attempt)
+                self.attempts.ended(batch, address, caller)
                 stepper.step(batch, slot, content)
             case Open():
                 self._admission.open(batch, slot, content, caller)
@@ -95,11 +100,27 @@ class Residents:
             case Parked():
                 if slot.run is not None:
                     stepper.park(batch, slot, content.reason)
+            case Gone():
+                self._give_up_attempts(batch, slot, content)
+            case Reconsider():
+                if slot.is_lacking:
+                    self._retry(batch, slot, Retry(), None)
             case Forgotten():
                 if slot.serial == content.serial and slot.run is None and slot.parked is None and not slot.early:
                     stepper.note(batch, slot, content)
             case _:
                 assert_never(content)
+
+    def _give_up_attempts(self, batch: Batch, slot: Slot, gone: Gone) -> None:
+        """A missed heartbeat fails an attempt. A holder that is known to be dead has only lost it."""
+        lost = self.attempts.give_up(batch, slot.id, gone)
+        for address, keeping in lost.items():
+            if keeping.patience_sec is not None and math.isfinite(gone.silence_sec):
+                failure = Failure("TimeoutError", f"its worker gave no heartbeat for {keeping.patience_sec:g} s")
+                settled = Settled(address.incarnation, address.operation, address.attempt, failure=failure)
+                self.stepper.step(batch, slot, settled)
+        if lost:
+            self.stepper.step(batch, slot, Recovered())
 
     def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | ReadTail, call: ClientCall) -> None:
         if not slot.exists:

@@ -15,14 +15,21 @@ class Pace(Struct, frozen=True):
     """A run that has had no message for this long leaves memory."""
     residents: int = 4096
     """Per partition. Past this, the runs that were used longest ago leave sooner."""
+    wary_sec: float = 2.0
+    """How long an owner is wary at first. 0 is never, as suits a store that would die with its node."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     partitions: int | None = None
     """Fixed when a store is made. None takes what the store has, or the default."""
+    partitions_if_new: int = DEFAULT_PARTITIONS
     keep_finished_sec: float = 30 * 86400
     dedupe_sec: float = 86400
     timer_grace_sec: float = 300
-    stop_grace_sec: float | None = 10
+    stop_grace_sec: float | None = 60
     """How long a stopping node waits for attempts in flight. With None it saves nothing, as suits a store in memory."""
+    lease_sec: float | None = 5
+    """The silence after which others take over. With None the node answers no roll call, and does everything itself."""
+    routes: tuple[tuple[str, str], ...] = ()
+    """Patterns of activity types, each with the queue that they go to."""
     pace: Pace = Pace()

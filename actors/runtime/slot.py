@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
+from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Settled, Start, Terminate
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
-from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.library import NOT_LOADED, Library
 from callboard.actors.runtime.mail import events_in
 from callboard.actors.runtime.records import (
     About,
@@ -103,6 +104,10 @@ class Slot:
     @property
     def exists(self) -> bool:
         return not (self.about is None and self.parked is None and self.broken is None and self.outcome is None)
+
+    @property
+    def is_lacking(self) -> bool:
+        return self.parked is not None and (NOT_LOADED in self.parked or CHANGED_SOURCE in self.parked)
 
     @property
     def wake_at_us(self) -> int | None:

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
-from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import (
-    Address,
     Continue,
     Deliver,
     Failure,
@@ -19,6 +17,7 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.world import Observer
+from callboard.actors.runtime.attempts import Attempts
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.lifecycle import Witness, report_step, report_stop
 from callboard.actors.runtime.mail import Answer, Watch
@@ -26,16 +25,19 @@ from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happeni
 from callboard.actors.runtime.run_actor import Step
 from callboard.actors.runtime.slot import Slot
 
+POISON = "node after node has died or hung while working on it"
+
 _PROMPTS = (Wake, Continue, Suspend, Recovered)
 """The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
 
 
 class Stepper:
-    def __init__(self, observer_of: Callable[[str], Observer]) -> None:
+    def __init__(self, observer_of: Callable[[str], Observer], attempts: Attempts) -> None:
         self.witnesses: list[Witness] = []
+        self.condemned: str | None = None
+        """A run whose step has brought nodes down. It is parked instead of being stepped."""
         self._observer_of = observer_of
-        self._attempts: dict[str, set[Address]] = {}
-        """Those that this owner started, and whose results have not been applied."""
+        self._attempts = attempts
         self._watchers: dict[str, dict[ClientCall, Watch]] = {}
 
     def step(self, batch: Batch, slot: Slot, message: Message) -> bool:
@@ -47,13 +49,15 @@ class Stepper:
         if not slot.takes(message):
             return False
         if type(message) is Recovered:
-            message = Recovered(tuple(self._attempts.get(slot.id, ())))
+            if (alive := self._attempts.alive(slot.id)) is None:
+                return True
+            message = Recovered(alive)
         step = Step(message, batch.now_us, batch.next_serial())
         was_running = slot.run is not None
         for witness in self.witnesses:
             if (once_stored := witness(slot, step)) is not None:
                 batch.afterwards.append(once_stored)
-        fault = slot.take(step, self._observer_of(slot.id))
+        fault = POISON if slot.id == self.condemned else slot.take(step, self._observer_of(slot.id))
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
             self.park(batch, slot, fault, message)
@@ -63,13 +67,7 @@ class Stepper:
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
-            first = len(batch.attempts)
-            batch.carry_out(slot.id, step.effects)
-            for attempt in batch.attempts[first:]:
-                if type(attempt) is StartAttempt:
-                    self._attempts.setdefault(slot.id, set()).add(attempt.address)
-                else:
-                    self.attempt_ended(attempt.address)
+            batch.carry_out(slot.id, step.effects, self._attempts.order)
         if slot.outcome is not None and (was_running or type(message) is not Settled):
             self.stopped(batch, slot)
         return True
@@ -78,12 +76,6 @@ class Stepper:
         entry = Entry(batch.next_serial(), batch.now_us, message)
         batch.log(slot, entry)
         slot.note(entry)
-
-    def attempt_ended(self, address: Address) -> None:
-        if (attempts := self._attempts.get(address.run)) is not None:
-            attempts.discard(address)
-            if not attempts:
-                del self._attempts[address.run]
 
     def fire_timers(self, batch: Batch, slot: Slot, until_us: int) -> None:
         """One turn's worth of those that are due by then."""
@@ -140,6 +132,7 @@ class Stepper:
             parent = entry.message.parent if type(entry.message) is Start else parent
         if parent is not None:
             batch.answer(RunCall(parent), failure=order.outcome.failure)
+        self._attempts.withdraw_all(batch, slot.id)
         self.note(batch, slot, order)
         self.stopped(batch, slot)
 

@@ -40,8 +40,6 @@ class Timekeeper:
     def tend(self, other_wake_us: int | None) -> None:
         """Call after each turn, and now and then."""
         partition = self._partition
-        if partition.is_stopping:
-            return
         if partition.complete_until_us >= self._asked_for_us and not partition.catch_ups:
             self._waiting_since = None
         if self._waiting_since is not None and time.monotonic() - self._asked_at >= _REPEAT_SEC:
@@ -50,7 +48,7 @@ class Timekeeper:
             self._waiting_since is None or max(partition.catch_ups.values()) > self._asked_for_us
         ):
             self._ask(self._clock.now_us())
-        due_us = partition.fold.next_due_us() if self._waiting_since is None else None
+        due_us = partition.fold.next_due_us() if self._waiting_since is None and not partition.is_paused else None
         wake_us = due_us if other_wake_us is None else other_wake_us if due_us is None else min(due_us, other_wake_us)
         if wake_us is not None and (self._alarm_us is None or wake_us < self._alarm_us):
             self.stop()

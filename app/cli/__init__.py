@@ -15,7 +15,7 @@ from callboard.spec.errors import CallboardError, Refused, WorkflowError
 # Each module is imported only when one of its verbs is used, to keep start-up short.
 _MODULES = {
     "activities": ("activity",),
-    "backups": ("backup", "restore"),
+    "backups": ("backup", "restore", "resume"),
     "docs": ("doc", "table"),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "request", "send"),
@@ -25,7 +25,7 @@ _MODULES = {
     "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
     "schedules": ("schedule",),
     "secrets": ("secret",),
-    "server": ("doctor", "serve", "url", "worker"),
+    "server": ("doctor", "nodes", "serve", "url", "worker"),
     "state": ("state",),
     "test": ("test",),
     "token": ("token",),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.actors.behaviours.own_programs import QUEUED
 from callboard.actors.runtime.clock import Clock, SkippingClock
@@ -27,7 +27,8 @@ from callboard.cli.script import Script, ScriptedEvent, read_script
 from callboard.cli.values import read_value
 from callboard.client import Board
 from callboard.handle import Run
-from callboard.hosting import IN_MEMORY, hosting, settings_of
+from callboard.hosting import IN_MEMORY, hosting
+from callboard.node_settings import settings_of
 from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec import codec
 from callboard.spec.errors import Refused, Unavailable
@@ -130,7 +131,7 @@ def _is_name(path: Path) -> bool:
 
 async def _run(job: _Job) -> Answer:
     clock = SkippingClock() if job.skip_time else Clock()
-    settings = IN_MEMORY if job.data is None else settings_of(None, None, None, None)
+    settings = IN_MEMORY if job.data is None else structs.replace(settings_of(), lease_sec=None)
     async with AsyncExitStack() as stack:
         progress = PlainProgress()
         if sys.stderr.isatty():

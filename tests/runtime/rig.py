@@ -12,7 +12,7 @@ from callboard.activities.functions import declaration
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
-from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS, key_of, partition_of
+from callboard.actors.runtime.mail import key_of, partition_of
 from callboard.actors.runtime.settings import Pace, Settings
 from callboard.bus.broker import Shelf
 from callboard.bus.memory import MemoryBroker
@@ -93,8 +93,7 @@ class Rig:
     async def connect(self):
         library = Library(self.store, {})
         self.line = Line(self.store, self.partitions, lambda: library.sequence)
-        await self.store.listen(self.line.name, self.line.receive_bytes)
-        await self.store.listen(NEW_OWNER_ADDRESS, self.line.owner_changed)
+        await self.line.listen()
         self.board = Board(self.store, self.line, library, self.clock, None)
 
     async def deploy(self, name, body):
@@ -107,7 +106,7 @@ class Rig:
         link.meddle = meddle or link.meddle
         store = Store(link)
         exits.push_async_callback(store.close)
-        settings = Settings(partitions=self.partitions, pace=pace)
+        settings = Settings(partitions=self.partitions, pace=structs.replace(pace, wary_sec=0), lease_sec=None)
         hosted = await exits.enter_async_context(node_on(store, activities or self.activities, self.clock, settings))
         self.nodes.append(Running(hosted, link, exits))
         return self.nodes[-1]

@@ -116,7 +116,7 @@ async def test_a_clean_stop_finishes_the_attempt_in_flight_and_starts_no_other(r
     await until(lambda: rig.calls["x"])
 
     stopping = asyncio.ensure_future(node.stop())
-    await until(lambda: node.partition_of(run.id).is_stopping)
+    await until(lambda: not node.node.drivers)
     rig.gates["x"].set()
     await stopping
     assert rig.calls == {"x": 1}

@@ -259,7 +259,6 @@ async def test_a_step_that_faults_loses_its_effects_and_keeps_its_message(rig):
     assert not rig.calls
 
     await rig.start_node()
-    await run.retry()
 
     assert await run.result() == {}
     assert rig.calls == {"x": 1, "y": 1}

@@ -117,15 +117,6 @@ def test_a_node_whose_local_server_dies_ends_and_the_next_one_has_its_runs(cli, 
     assert node.start()("result", "kept").output == 0
 
 
-def test_a_second_node_takes_over_and_the_first_says_so(cli, serve, nats_server):
-    server = nats_server()
-    first, second = serve(triggered(cli, "echo", ECHO), on=server), serve(on=server)
-
-    assert second("run", "echo").output == 0
-    assert first.command.code == 3
-    assert "another node" in first.command.err
-
-
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
