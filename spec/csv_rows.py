@@ -2,15 +2,16 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from io import StringIO
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from msgspec import Struct
 
 from callboard.spec.errors import Refused
+from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.wording import brief
 
 _SEPARATORS = "\t;,|"
@@ -31,6 +32,25 @@ class _Layout(Struct, frozen=True):
 
 def read_csv(text: str, file: str) -> list[dict[str, str]]:
     """An object for each row that is not empty, keyed by the header. Raises Refused, naming the line."""
+    rows = _table(text, file)
+    names, records, size = next(rows), [], 0
+    names_size = sum(len(name) + 2 for name in names)
+    for row in rows:
+        size += names_size + sum(map(len, row))
+        if size > VALUE_SIZE.value:
+            raise Refused(VALUE_SIZE.exceeded_by(f"{file}, with the column names in every row,"))
+        records.append(record := dict(zip(names, chain(row, repeat("")), strict=False)))
+        record.pop("", None)
+    return records
+
+
+def check_csv(text: str, file: str) -> None:
+    """Raises Refused for a malformed file as `read_csv` does, but keeps nothing, so it may be of any size."""
+    deque(_table(text, file), maxlen=0)
+
+
+def _table(text: str, file: str) -> Iterator[list[str]]:
+    """The column names, and then the rows."""
     text, separators = text.removeprefix("\ufeff"), _SEPARATORS
     if stated := _STATED_SEPARATOR.match(text):
         text, separators = text[stated.end() :], stated[1]
@@ -50,35 +70,31 @@ def read_csv(text: str, file: str) -> list[dict[str, str]]:
             line = reader.line_num + 1
 
     try:
-        return _records(filled_rows())
+        yield from _checked(filled_rows())
     except csv.Error as error:
         raise Refused(f"{file}:{line}: this row cannot be read: {error}; check its quotation marks") from None
     except ValueError as error:
         raise Refused(f"{file}:{line}: {error}") from None
 
 
-def _records(rows: Iterator[list[str]]) -> list[dict[str, str]]:
+def _checked(rows: Iterator[list[str]]) -> Iterator[list[str]]:
     header = [cell.strip() for cell in next(rows, [])]
     names = header[: _extent(header)]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"the header names the column {repeated[0]!r} twice")
-    width, unnamed = len(names), [place for place, name in enumerate(names) if not name]
-    records = []
+    yield names
+    width, has_gaps = len(names), "" in names
     for row in rows:
-        if len(row) != width:
-            if _extent(row) > width:
-                raise ValueError(
-                    f"this row has {_extent(row)} cells but the header has {width}, so {brief(row[_extent(row) - 1])} "
-                    "has no column; name it, or put quotation marks around a cell that holds the separator"
-                )
-            row = (row + [""] * width)[:width]
-        records.append(record := dict(zip(names, row, strict=True)))
-        if unnamed:
-            del record[""]
-            for place in unnamed:
-                if row[place].strip():
-                    raise ValueError(f"{brief(row[place])} is in column {place + 1}, which has no name in the header")
-    return records
+        if len(row) > width and (extent := _extent(row)) > width:
+            raise ValueError(
+                f"this row has {extent} cells but the header has {width}, so {brief(row[extent - 1])} has no column; "
+                "name it, or put quotation marks around a cell that holds the separator"
+            )
+        if has_gaps:
+            for number, (name, cell) in enumerate(zip(names, row, strict=False), 1):
+                if not name and cell.strip():
+                    raise ValueError(f"{brief(cell)} is in column {number}, which has no name in the header")
+        yield row
 
 
 def _extent(row: list[str]) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from callboard.spec.csv_rows import read_csv
+from callboard.spec.csv_rows import check_csv, read_csv
 from callboard.spec.errors import Refused
 
 CSV, JSON, TEXT = "text/csv", "application/json", "text/plain"
@@ -61,17 +61,30 @@ def is_readable(content_type: str) -> bool:
     return content_type in (CSV, JSON, TEXT)
 
 
-def value_of(data: bytes, content_type: str, name: str) -> Any:
-    """Of a readable type. Raises Refused."""
+def check_contents(data: bytes, content_type: str, name: str) -> None:
+    """Raises Refused if it is malformed."""
+    if content_type == CSV:
+        check_csv(_text(data, content_type, name), name)
+    elif is_readable(content_type):
+        value_of(data, content_type, name)
+
+
+def _text(data: bytes, content_type: str, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refused(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if content_type != TEXT and "\0" in text:
+        raise Refused(f"{name}: this is not UTF-8 text, for it holds zero bytes; save the file as UTF-8")
+    return text
+
+
+def value_of(data: bytes, content_type: str, name: str) -> Any:
+    """Of a readable type. Raises Refused."""
+    text = _text(data, content_type, name)
     if content_type == TEXT:
         return text
-    if "\0" in text:
-        raise Refused(f"{name}: this is not UTF-8 text, for it holds zero bytes; save the file as UTF-8")
     if content_type == CSV:
         return read_csv(text, name)
     try:

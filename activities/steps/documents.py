@@ -16,7 +16,13 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from callboard.activities.steps.contents import content_type_of, is_readable, later_content_type, value_of
+from callboard.activities.steps.contents import (
+    check_contents,
+    content_type_of,
+    is_readable,
+    later_content_type,
+    value_of,
+)
 from callboard.activities.steps.refusals import Unknown
 from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, load, time_text
 from callboard.bus.broker import Conflict, Shelf
@@ -207,6 +213,14 @@ class Documents:
     async def audit(self, document_id: str) -> list[dict[str, Any]]:
         return (await self._read(document_id))[0].audit
 
+    async def changed_after(self, cursor: int) -> tuple[list[tuple[Described, list[dict[str, Any]]]], int]:
+        """The documents written since that cursor, ended ones too, each with its audit trail; and the next cursor."""
+        changed = []
+        async for _key, item in self._store.scan(Shelf.STATE, _RECORDS, cursor):
+            record, cursor = load(item.data, _Record), item.sequence
+            changed.append((record.described(), record.audit))
+        return changed, cursor
+
     async def download(self, document_id: str, version: int | None = None) -> tuple[bytes, str, str]:
         """The bytes, their content type and the document's name."""
         record = await self._live(document_id)
@@ -299,8 +313,7 @@ async def _checked_version(data: bytes, content_type: str, name: str) -> _Versio
         raise Refused(UPLOAD_SIZE.exceeded_by(name))
 
     def check() -> _Version:
-        if is_readable(content_type):  # Whoever uploads a file can mend it, and a run that meets it later cannot.
-            value_of(data, content_type, name)
+        check_contents(data, content_type, name)  # Whoever uploads a file can mend it, and a later run cannot.
         return _Version(sha256(data).hexdigest(), len(data), content_type)
 
     return await asyncio.to_thread(check)

@@ -9,7 +9,7 @@ operations on integers, however many records in it are taken or do not fit.
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from heapq import merge
-from itertools import accumulate, repeat
+from itertools import accumulate, islice, repeat
 from math import isqrt
 from operator import add, or_, sub
 from typing import Any
@@ -107,9 +107,13 @@ class RangePool:
         return None if best == none else best
 
     def candidates(self, left: int) -> Iterator[int]:
+        if (first := self.first(left)) is None:
+            return
+        yield first  # It is often the only one that is asked for.
         low, high = self._lows[left], self._highs[left]
-        chunks = range(low // self._size, (high - 1) // self._size + 1) if low < high else ()
-        return merge(*(self._records(chunk, self._fits(left, chunk, low, high)) for chunk in chunks))
+        chunks = range(low // self._size, (high - 1) // self._size + 1)
+        in_order = merge(*(self._records(chunk, self._fits(left, chunk, low, high)) for chunk in chunks))
+        yield from islice(in_order, 1, None)
 
     def take(self, right: int) -> None:
         self._free[self._chunk_of[right]] ^= self._bit_of[right]

@@ -200,3 +200,16 @@ async def test_a_dropped_table_leaves_no_rows_and_a_node_that_missed_the_drop_fi
     assert await behind.definitions() == []
     with pytest.raises(PermanentError, match="table 'stock': it is not defined"):
         await step(late, "read")
+
+
+async def test_the_table_verb_inserts_lists_and_drops(cli, server, open_broker):
+    async def table(*arguments):
+        return await asyncio.to_thread(cli, "table", *arguments, "--nats", server.url)
+
+    await Tables(Store(await open_broker(server.url))).define(STOCK)
+
+    assert (await table("insert", "stock", '[{"sku": "a"}, {"sku": "b"}]')).output == {"inserted": 2}
+    assert (await table("rows", "stock", "--where", '{"sku": "b"}')).output == [{"_id": 2} | row("b")]
+    assert (await table("list")).output == [{"name": "stock", "fields": COLUMNS}]
+    assert (await table("drop", "stock", "--force")).code == 0
+    assert "not defined" in (await table("audit", "stock")).refusal

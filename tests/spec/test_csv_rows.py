@@ -1,6 +1,6 @@
 import pytest
 
-from callboard.spec.csv_rows import read_csv
+from callboard.spec.csv_rows import check_csv, read_csv
 from callboard.spec.errors import Refused
 
 ROWS = [{"sku": "007", "price": "1,50"}, {"sku": "a;b", "price": ""}]
@@ -53,4 +53,11 @@ def test_cells_stay_as_they_are_and_a_single_column_is_not_split(text, rows):
 )
 def test_a_file_that_could_be_misread_is_refused_at_its_line(text, said):
     with pytest.raises(Refused, match=said):
+        read_csv(text, "a.csv")
+
+
+def test_a_small_file_whose_rows_would_be_huge_is_well_formed_but_refused_as_a_value():
+    text = ",".join(f"{number:0100}x" for number in range(1000)) + "\n" + "x\n" * 10_000
+    check_csv(text, "a.csv")
+    with pytest.raises(Refused, match="CALLBOARD_MAX_VALUE_BYTES"):
         read_csv(text, "a.csv")
