@@ -19,7 +19,7 @@ _MOST_EXPRESSIONS = 100
 _LONGEST_EXPRESSION = 1000
 _DAY_SEC = 86400
 _LAST_SEC = 7000 * 365 * _DAY_SEC
-_MOST_SKIPPED = 10_000
+_MOST_SKIPPED_YEARS = 30
 """An expression may match nothing but the hour that a clock change skips."""
 _MACHINES_OWN_ZONES = ("localtime", "posixrules")
 
@@ -78,13 +78,13 @@ def _matches(expression: str, after: datetime) -> Iterator[datetime]:
 
 def _on_the_clock(local_times: Iterator[datetime], zone: tzinfo) -> Iterator[int]:
     """A time that a clock change skips is left out, and one that it repeats counts the first time."""
-    skipped = 0
+    skipped_since: int | None = None
     for local in local_times:
         tick = int(local.replace(tzinfo=zone).timestamp())
         if _local(tick, zone) == local:
-            skipped = 0
+            skipped_since = None
             yield tick
-        elif (skipped := skipped + 1) > _MOST_SKIPPED or tick > _LAST_SEC:
+        elif local.year - (skipped_since := skipped_since or local.year) > _MOST_SKIPPED_YEARS:
             return
 
 
