@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from callboard.hosting import connect as connect
     from callboard.hosting import memory as memory
     from callboard.hosting import serve as serve
+    from callboard.schedule_views import Schedule as Schedule
+    from callboard.schedules import NoSuchSchedule as NoSuchSchedule
+    from callboard.schedules import ScheduleExists as ScheduleExists
     from callboard.spec.code import Workflow as Workflow
     from callboard.spec.code import workflow as workflow
     from callboard.spec.errors import ActivityError as ActivityError
@@ -58,6 +61,7 @@ _HOMES = {
     "HistoryItem": "history",
     "InvalidDocument": "spec.errors",
     "NoSuchRun": "spec.errors",
+    "NoSuchSchedule": "schedules",
     "NotDurableError": "spec.errors",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
@@ -67,6 +71,8 @@ _HOMES = {
     "Run": "handle",
     "RunStatus": "actors.runtime.status",
     "RunSummary": "actors.runtime.status",
+    "Schedule": "schedule_views",
+    "ScheduleExists": "schedules",
     "TriggerStatus": "trigger_lag",
     "Unavailable": "spec.errors",
     "UpgradeReport": "upgrades",

@@ -27,6 +27,7 @@ from callboard.deliveries import Deliveries
 from callboard.handle import Run, new_event
 from callboard.listing import Listing, RunFilter
 from callboard.members import Member, members_of
+from callboard.schedules import Schedules
 from callboard.sources import Source, Sources
 from callboard.spec import codec
 from callboard.spec.activities import ActivityType
@@ -65,6 +66,7 @@ class Board:
         """Where it deploys, and looks for a workflow whose name has none."""
         self.dead_letters = DeadLetters(store, line)
         self.listing = Listing(store, line, clock)
+        self.schedules = Schedules(self)
         self.store = store
         self._deliveries = Deliveries(line)
         self._activities = activities
@@ -86,7 +88,10 @@ class Board:
             await offer_as_node(self.store, self._activities)
         if self._activities is not None and not dry_run:
             self.library.functions.update(sources.workflows)
-        return await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
+        published = await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
+        if not dry_run:
+            await self.schedules.follow(published)
+        return published
 
     async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""

@@ -166,6 +166,7 @@ async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board
     sources = Sources.of(paths)
     sources.check()
     async with hosting(sources, SkippingClock() if skip_time else Clock(), IN_MEMORY) as hosted:
+        await hosted.board.schedules.follow(sources.publications.values())
         yield hosted.board
 
 
@@ -196,6 +197,7 @@ async def serving(
         replicas=replicas,
         access=access,
     ) as hosted:
+        await hosted.board.schedules.follow(sources.publications.values())
         yield hosted
 
 

@@ -24,6 +24,7 @@ from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import PlainProgress
 from callboard.cli.script import Script, ScriptedEvent, read_script
+from callboard.cli.treadmill import Treadmill
 from callboard.cli.values import read_value
 from callboard.client import Board
 from callboard.handle import Run
@@ -185,10 +186,13 @@ async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) ->
 async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Answer:
     ended = board.line.call(handle.id, Watch(or_parked=True))
     board.clock.hurry(ended)
+    treadmill = Treadmill(board)
     try:
         async with asyncio.timeout(job.timeout_sec):
             while not (await asyncio.wait([ended], timeout=_STUCK_CHECK_SEC))[0]:
-                if job.data is None and script.is_over and node.is_at_rest and not ended.done():
+                if job.data is not None or not script.is_over:
+                    continue
+                if (node.is_at_rest or (job.skip_time and await treadmill.is_turning())) and not ended.done():
                     waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
                     raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
             for queued in await board.list(workflow=QUEUED, state="running") if job.sources.workflows else ():
