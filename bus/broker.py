@@ -104,11 +104,17 @@ class Broker(Protocol):
     async def last_sequence(self, shelf: Shelf) -> int:
         """The latest that the shelf has given out, to any key."""
 
+    async def count(self, shelf: Shelf) -> int:
+        """How many items it holds."""
+
+    async def clear(self, shelf: Shelf) -> None: ...
+
     async def read_page(
         self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
         """The next items past `after` and up to `end`, with their keys: of that key, or else of all keys below it.
 
+        Every key is below the empty one.
         There may be fewer than `most`, but none only if the broker said that there are none.
         """
 

@@ -17,7 +17,7 @@ from callboard.bus.broker import FEW_ITEMS, Feed, Item, Shelf, Subscription, che
 from callboard.bus.connection import Connection
 from callboard.bus.consumers import pull_page
 from callboard.bus.feed import Feeds
-from callboard.bus.jetstream_api import JetStreamApi, Stored
+from callboard.bus.jetstream_api import JetStreamApi, Reply, Stored, StreamInfo
 from callboard.bus.jetstream_outside import JetStreamOutside
 from callboard.bus.objects import Objects
 from callboard.bus.streams import check_replicas, set_up, shelf_stream
@@ -90,10 +90,18 @@ class JetStreamBroker:
     async def last_sequence(self, shelf: Shelf) -> int:
         return await self.api.last_sequence(self._streams[shelf].name)
 
+    async def count(self, shelf: Shelf) -> int:
+        return (await self.api.call(f"STREAM.INFO.{self._streams[shelf].name}", {}, StreamInfo)).state.messages
+
+    async def clear(self, shelf: Shelf) -> None:
+        await self.api.call(f"STREAM.PURGE.{self._streams[shelf].name}", {}, Reply)
+
     async def read_page(
         self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
-        stream, subject = self._locate(shelf, key)
+        stream, subject = self._streams[shelf].name, self._streams[shelf].subject_prefix[:-1]
+        if key or not below:
+            subject += f".{checked_key(key)}"
         pattern = f"{subject}.>" if below else subject
         page: list[Stored] = []
         if most > FEW_ITEMS:

@@ -39,6 +39,7 @@ class Declined(NoAnswer):
 
 class _Ack(Reply):
     seq: int = 0
+    duplicate: bool = False
 
 
 class Stored(Struct, gc=False):
@@ -109,6 +110,13 @@ class JetStreamApi:
             raise Conflict(f"the last item of {subject} is not {after}")
         # That includes 10164, "another conditional write is in flight". It may be our own, and a retry will tell.
         raise Declined(subject, ack.error)
+
+    async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> bool:
+        """False if the stream took it for a repeat."""
+        ack = _decode(subject, (await self.connection.request(subject, data, headers)).data, _Ack)
+        if ack.error is not None:
+            raise Declined(subject, ack.error)
+        return not ack.duplicate
 
     async def read_last(self, stream: str, subject: str) -> Item | None:
         found = await self.read(stream, {"last_by_subj": subject})

@@ -5,7 +5,7 @@ A name that is no stream's or no subject raises ValueError and is never sent: it
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -114,6 +114,19 @@ class JetStreamOutside:
         # And the server takes 0 and 1 to mean everything.
         if (before := min(before, await self._api.last_sequence(self.events_stream) + 1)) > 1:
             await self._api.call(f"STREAM.PURGE.{self.events_stream}", {"seq": before}, Reply)
+
+    async def refill_events(self, after: int, events: Iterable[Incoming]) -> None:
+        api, name = self._api, self.events_stream
+        config = (await api.call(f"STREAM.INFO.{name}", {}, StreamInfo)).config
+        await api.call(f"STREAM.DELETE.{name}", {}, Reply)
+        # The shortest window there is, since the old stream took all of these, whatever their ids.
+        settings = {"first_seq": after + 1 if after else 0, "duplicate_window": NS // 10}
+        await set_up(api, events_stream(self.prefix), config["num_replicas"], settings)
+        for event in events:
+            subject = f"{self.prefix}.{event.subject.partition('.')[2]}"
+            headers = {name: text for name, text in event.headers.items() if not name.startswith("Nats-Expected-")}
+            while not await api.publish(subject, event.data, headers):  # noqa: ASYNC110 - the window has to pass.
+                await asyncio.sleep(0.1)
 
     async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
         async def take(message: Message) -> None:

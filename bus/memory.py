@@ -72,6 +72,8 @@ class _Shelf:
 
     def items_below(self, above: str, after: int) -> Iterator[tuple[str, Item]]:
         entries = self._branches[above].entries if above in self._branches else []
+        if not above:  # Only a backup asks for all, so no branch is kept for that.
+            entries = sorted((item.sequence, key) for key, items in self.items.items() for item in items)
         for index in range(bisect_right(entries, after, key=itemgetter(0)), len(entries)):
             sequence, key = entries[index]
             if item := self._item_at(sequence, key):
@@ -188,12 +190,22 @@ class MemoryBroker:
     async def last_sequence(self, shelf: Shelf) -> int:
         return self._shelves[shelf].last_sequence
 
+    async def count(self, shelf: Shelf) -> int:
+        return sum(map(len, self._shelves[shelf].items.values()))
+
+    async def clear(self, shelf: Shelf) -> None:
+        stored = self._shelves[shelf]
+        for key in list(stored.items):
+            stored.trim(key, stored.last_sequence + 1)
+
     async def read_page(
         self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
         await asyncio.sleep(0)
         stored = self._shelves[shelf]
-        found = (stored.items_below if below else stored.items_of)(checked_key(key), after)
+        found = (
+            stored.items_below(key and checked_key(key), after) if below else stored.items_of(checked_key(key), after)
+        )
         page = islice(takewhile(lambda entry: entry[1].sequence <= end, found), most)
         return [(key, Item(item.sequence, item.data)) for key, item in page]
 

@@ -3,7 +3,7 @@
 Nothing here is framed or spilled, since the other side is any NATS client.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -65,6 +65,9 @@ class Outside(NatsAccess, Protocol):
 
     async def trim_events(self, before: int) -> None:
         """Raises NoAnswer."""
+
+    async def refill_events(self, after: int, events: Iterable[Incoming]) -> None:
+        """Make the events stream anew, holding these under the sequences that follow `after`. Raises NoAnswer."""
 
     async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
         """On `<prefix>.request.>`, in a queue group, so that one node gets each.

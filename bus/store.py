@@ -18,7 +18,7 @@ from callboard.bus.broker import Broker, Conflict, Damaged, Feed, Item, NoAnswer
 from callboard.bus.frames import HEADER_BYTES, Origin, Pointer, frame, unframe
 from callboard.bus.outside import Outside
 from callboard.bus.relay import FeedRelay, Relay
-from callboard.bus.scan import Page, merged_pages
+from callboard.bus.scan import PAGE_ITEMS, Page, merged_pages
 from callboard.spec.errors import Unavailable
 
 FIRST_PAUSE_SEC = 0.01
@@ -84,7 +84,7 @@ class Store:
         An item trimmed meanwhile may or may not be given. A damaged one is left out.
         """
         read_page = partial(self._read_page, shelf, checked_key(prefix))
-        end = await self._persist(self._broker.last_sequence, shelf)
+        end = await self.last_sequence(shelf)
         async for page in merged_pages(read_page, after, end):
             for key, item in page:
                 try:
@@ -94,6 +94,29 @@ class Store:
                     continue
                 if whole:
                     yield key, whole
+
+    async def scan_shelf(self, shelf: Shelf, after: int, end: int) -> AsyncIterator[tuple[str, Item]]:
+        """Every key's items past `after` and up to `end`. A damaged one comes with empty data."""
+        while after < end and (page := await self._read_page(shelf, "", True, after, end, PAGE_ITEMS)):
+            after = page[-1][1].sequence
+            for key, item in page:
+                try:
+                    whole = await self._unpack(shelf, key, item)
+                except Damaged as damage:
+                    _log.warning("%s %s: %s", shelf.value, key, damage)
+                    whole = Item(item.sequence, b"")
+                if whole:
+                    yield key, whole
+
+    async def last_sequence(self, shelf: Shelf) -> int:
+        return await self._persist(self._broker.last_sequence, shelf)
+
+    async def count(self, shelf: Shelf) -> int:
+        return await self._persist(self._broker.count, shelf)
+
+    async def clear(self, shelf: Shelf) -> None:
+        """Its large values are left to a sweep."""
+        await self._persist(self._broker.clear, shelf)
 
     async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
         """The keys below that one which hold an item. Unlike a scan, it misses none that is being overwritten."""

@@ -118,8 +118,8 @@ class Checkpointer:
             *(partial(self.buckets.file, *bucket) for bucket in checkpoint.distant_timers.items()),
             *(partial(self._file_dead_letter, letter) for letter in checkpoint.dead_letters),
         ]
-        remaining = iter(writes)
-        await asyncio.gather(*(_work_through(remaining) for _ in range(min(_WRITES_AT_ONCE, len(writes)))))
+        remaining = (write() for write in writes)
+        await asyncio.gather(*(work_through(remaining) for _ in range(min(_WRITES_AT_ONCE, len(writes)))))
         await self._journal.save_state(checkpoint.state)
         await self._journal.trim(checkpoint.journal_sequence, checkpoint.mail_cursor)
         await self.buckets.trim()
@@ -178,6 +178,7 @@ def _is_costly(slot: Slot) -> bool:
     return slot.run is not None and not slot.run.can_be_stored and slot.replay_cost > _COSTLY_REPLAY
 
 
-async def _work_through(writes: Iterator[Callable[[], Awaitable[object]]]) -> None:
+async def work_through(writes: Iterator[Awaitable[object]]) -> None:
+    """Several of these on one generator make that many writes at once."""
     for write in writes:
-        await write()
+        await write

@@ -38,7 +38,7 @@ async def index_pages(store: Store, prefix: str, after: int = 0) -> AsyncIterato
             _log.warning("the index of runs has %s", error)
 
 
-def _merge(into: dict[str, Row], rows: Iterable[Row]) -> None:
+def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
     for row in rows:
         known = into.get(row.id)
         if known is None or known.serial <= row.serial:
@@ -48,11 +48,11 @@ def _merge(into: dict[str, Row], rows: Iterable[Row]) -> None:
 async def read_index(store: Store, *, with_ended: bool) -> list[Row]:
     live: dict[str, Row] = {}
     async for _, _, page in index_pages(store, LIVE):
-        _merge(live, page.rows)
+        merge_rows(live, page.rows)
     rows = {run_id: row for run_id, row in live.items() if not row.has_ended}
     if with_ended:
         async for _, _, page in index_pages(store, ENDED):
-            _merge(rows, page.rows)
+            merge_rows(rows, page.rows)
     return [row for row in rows.values() if row.state is not None and (row.about is None or row.about.workflow)]
 
 
@@ -95,7 +95,7 @@ class Index:
         last = 0
         async for _, item, page in index_pages(self._store, self._live):
             last = item.sequence
-            _merge(rows, page.rows)
+            merge_rows(rows, page.rows)
             ended.update((row.id, last) for row in page.rows if row.has_ended and rows[row.id] is row)
         live = [row for row in rows.values() if not row.has_ended]
         await self._append(self._live, live, now_us)
@@ -117,7 +117,7 @@ class Index:
             if not rows or is_far or len(rows) + len(page.rows) > _PAGE_ROWS:
                 await self._append(self._packed, list(rows.values()), last_us)
                 rows, first_us = {}, page.written_at_us
-            _merge(rows, page.rows)
+            merge_rows(rows, page.rows)
             last, last_us = item.sequence, max(last_us, page.written_at_us)
         await self._append(self._packed, list(rows.values()), last_us)
         await self._store.trim(Shelf.LEDGER, self._ended, last + 1)

@@ -66,6 +66,12 @@ class Journal:
         if await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
             raise Deposed(f"another node has taken over partition {self._key}")
 
+    async def has_moved(self) -> bool:
+        """Whether its owner has committed or checkpointed since this was read."""
+        saved = await self._store.read_last(Shelf.META, f"partition.{self._key}")
+        following = await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence)
+        return following is not None or (0 if saved is None else saved.sequence) != self._state_revision
+
     async def save_state(self, encoded: bytes) -> None:
         try:
             self._state_revision = await self._store.append(

@@ -6,12 +6,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import structs
+
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import PartitionState, Source
 from callboard.actors.runtime.router import Reading, Router
 from callboard.bus.broker import NoAnswer
 from callboard.bus.outside import Incoming, IncomingFeed, Outside, StreamFacts
+
+FIRST_STORED_AT = "Callboard-First-Stored-At"
+"""A restored event's header. With it, the event keeps its place among timers."""
 
 _SURVEY_SEC = 5.0
 _RETRY_SEC = 0.2
@@ -93,6 +98,9 @@ class StreamReader:
 
     def _receiver(self, reading: Reading) -> Callable[[Incoming], None]:
         def receive(incoming: Incoming) -> None:
+            if incoming.sequence <= self._state.restored_events and reading.stream == self._outside.events_stream:
+                first_stored_at_us = int(incoming.headers.pop(FIRST_STORED_AT, incoming.stored_at_us))
+                incoming = structs.replace(incoming, stored_at_us=first_stored_at_us)
             reading.pending.append(incoming)
             self._wake()
 

@@ -16,6 +16,7 @@ from callboard.actors.runtime.slot import Slot
 from callboard.bus.broker import Shelf
 from callboard.bus.store import Store
 
+TIMERS = "timers"
 DISTANT_US = 120 * 10**6
 _LEAD_US = 30 * 10**6
 _PAGE_TIMERS = 5000
@@ -78,7 +79,7 @@ class TimerBuckets:
         earliest: dict[str, tuple[int, int]] = {}
         last_pages: dict[int, int] = {}
         filed: Counter[int] = Counter()
-        async for key, item in self._store.scan(Shelf.LEDGER, f"timers.{self._partition}"):
+        async for key, item in self._store.scan(Shelf.LEDGER, f"{TIMERS}.{self._partition}"):
             start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
             last_pages[start_us] = item.sequence
             filed[start_us] += len(timers)
@@ -104,4 +105,4 @@ class TimerBuckets:
             await self._store.trim(Shelf.LEDGER, self._key(start_us), sequence + 1)
 
     def _key(self, start_us: int) -> str:
-        return f"timers.{self._partition}.{start_us}"
+        return f"{TIMERS}.{self._partition}.{start_us}"

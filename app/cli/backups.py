@@ -1,0 +1,110 @@
+"""`backup`, `restore`, and `resume` for a store that was restored paused."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from callboard.actors.behaviours.messages import as_datetime
+from callboard.actors.runtime.backup import Backup
+from callboard.actors.runtime.backup_file import BackupFile, Manifest, reading, writing
+from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.records import StoreFormat
+from callboard.actors.runtime.restore import Restore
+from callboard.actors.runtime.settings import Settings
+from callboard.actors.runtime.store_format import STORE_KEY, read_store_format
+from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.bus.broker import Shelf
+from callboard.bus.local_server import is_data_folder, local_server, running_url
+from callboard.bus.store import Store
+from callboard.cli.display import show_fields
+from callboard.cli.options import data_option, json_option, server_options
+from callboard.cli.process import run_until_stopped
+from callboard.cli.remote import take_access
+from callboard.hosting import store_on
+from callboard.node_settings import checked_partitions, settings_of
+from callboard.spec.errors import Refused
+
+
+@asynccontextmanager
+async def _store(url: str | None, data: Path | None, access: Access, replicas: int | None) -> AsyncIterator[Store]:
+    """It starts the local server if nobody has. Only a restore, which gives `replicas`, may make a new folder."""
+    folder = data_folder(data)
+    is_idle = not (url or from_environment("nats") or running_url(folder))
+    async with AsyncExitStack() as stack:
+        if is_idle and (replicas is not None or is_data_folder(str(folder))):
+            if replicas not in (None, 1):
+                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
+            address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
+        else:
+            address = find_server(url, data, access)
+        yield await stack.enter_async_context(store_on(address, replicas, Settings()))
+
+
+def _show(file: Path, manifest: Manifest, **more: Any) -> None:
+    taken_at = as_datetime(manifest.taken_at_us)
+    show_fields({"file": str(file), "taken_at": taken_at, "partitions": manifest.partitions} | more)
+
+
+@click.command()
+@click.argument("file", type=Path)
+@server_options
+@data_option
+@json_option
+def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> None:
+    """Write a consistent copy of the store to FILE, while it runs."""
+
+    async def take(copy: BackupFile) -> Manifest:
+        async with _store(nats, data, take_access(options), None) as store:
+            if await store.read_last(Shelf.META, STORE_KEY) is None:
+                raise Refused("there is no store to back up here; check --nats, --data and --prefix")
+            return await Backup(store, copy).take(settings_of().lease_sec or 0)
+
+    with writing(file) as copy:
+        manifest, runs = run_until_stopped(take(copy)), copy.count_runs()
+    _show(file, manifest, runs=runs, bytes=file.stat().st_size)
+
+
+@click.command()
+@click.argument("file", type=Path)
+@click.option("--partitions", type=int, help="Of the new store.  [default: as many as the old one had]")
+@click.option("--paused", is_flag=True, help="Runs can be looked at and terminated, and nothing else, until `resume`.")
+@click.option("--replicas", default=1, show_default=True, help="Copies of each stream, on a cluster.")
+@server_options
+@data_option
+@json_option
+def restore(
+    file: Path, partitions: int | None, paused: bool, replicas: int, nats: str | None, data: Path | None, **options: Any
+) -> None:
+    """Fill an empty store from a backup. Start its nodes afterwards."""
+
+    async def fill(copy: BackupFile, manifest: Manifest, count: int) -> None:
+        async with _store(nats, data, take_access(options), replicas) as store:
+            await Restore(store, copy, manifest, count).run(is_paused=paused)
+
+    checked_partitions(partitions)
+    with reading(file) as (copy, manifest):
+        count = partitions or manifest.partitions
+        run_until_stopped(fill(copy, manifest, count))
+        _show(file, manifest, partitions=count, runs=copy.count_runs(), paused=paused)
+
+
+@click.command()
+@server_options
+@data_option
+@json_option
+def resume(nats: str | None, data: Path | None, **options: Any) -> None:
+    """Let the runs of a store that was restored with --paused go on."""
+
+    async def unpause() -> bool:
+        async with _store(nats, data, take_access(options), None) as store:
+            found = await read_store_format(store)
+            await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(found.partitions)))
+            return found.is_paused
+
+    show_fields({"was_paused": run_until_stopped(unpause())})
+
+
+COMMANDS = {command.name: command for command in (backup, restore, resume)}
