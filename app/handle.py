@@ -163,7 +163,9 @@ class Run:
         """How the run that started then began. None if that is past the time for which history is kept."""
         reader = LogReader(self._store, self.id, await self._tail(0))
         start = await reader.start((started_at - as_datetime(0)) // timedelta(microseconds=1))
-        return start and Beginning(start.program, codec.decode(start.input), start.parent and start.parent.run)
+        if start is None:
+            return None
+        return Beginning(start.program, codec.decode(start.input), start.parent.run if start.parent else None)
 
     async def cancel(self) -> None:
         """Ask it to stop. Its `on_cancel` function runs first."""

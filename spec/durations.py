@@ -4,6 +4,7 @@ import math
 import re
 from datetime import timedelta
 from decimal import Decimal
+from itertools import dropwhile
 
 from callboard.spec.wording import brief
 
@@ -34,6 +35,15 @@ def parse_duration(value: object) -> float:
     if seconds < 0:
         raise _not_a_duration(value, "it must not be negative")
     return seconds
+
+
+def span(seconds: float) -> str:
+    """In its two largest units, as in `3d 4h`."""
+    minutes, seconds = divmod(round(abs(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = list(dropwhile(lambda part: not part[0], ((days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s"))))
+    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
 
 
 def _seconds(value: object) -> float:

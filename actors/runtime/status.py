@@ -7,17 +7,28 @@ from typing import Any
 
 from msgspec import Struct, convert
 
+from callboard.actors.behaviours.calls import RunChild
 from callboard.actors.behaviours.interpreter.frame import Frame
-from callboard.actors.behaviours.interpreter.stored import MachineState, MainState, RulesState, StoredFrame
+from callboard.actors.behaviours.interpreter.stored import (
+    CallState,
+    MachineState,
+    MainState,
+    RulesState,
+    StoredFrame,
+    WaitState,
+)
+from callboard.actors.behaviours.mailbox import Interest
 from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.runtime.records import Row, RunState
 from callboard.actors.runtime.slot import Slot
 from callboard.spec import codec
-from callboard.spec.program import Task
+from callboard.spec.program import StateMachine, Task
 
 _WAITS_LISTED = 20
+_WAITS_SEARCHED = 10_000
+"""For those that ask something of a person. It bounds what a wide fan-out adds to each checkpoint."""
 _EVENTS_LISTED = 1000
 
 
@@ -28,6 +39,12 @@ class Wait(codec.Packed):
     since: datetime
     until: datetime | None = None
     """When its first timer is due."""
+    asks: dict[str, Any] | None = None
+    """What it wants of a person: its `kind`, its `step_id`, and the `topic` and `event_type` of the answer."""
+    topic: str | None = None
+    event_types: list[str] = []
+    """Those on that topic that it listens for by name."""
+    child: str | None = None
 
 
 class RunStatus(codec.Packed):
@@ -42,7 +59,7 @@ class RunStatus(codec.Packed):
     failed_at: str | None = None
     machine_state: str | None = None
     waiting: list[Wait] = []
-    """The first few, if there are many."""
+    """If there are many: the first few, and those that ask something of a person."""
     kept_event_count: int = 0
     is_upgrading: bool = False
     """It will move to another version when it next comes to rest."""
@@ -88,12 +105,14 @@ def state_of(slot: Slot) -> RunState | None:
 
 def row_of(slot: Slot) -> Row:
     if slot.run is None:
-        frames = _main_frames(slot.actor.run) if slot.actor and slot.actor.run else []
+        frames = main_frames(slot.actor.run) if slot.actor and slot.actor.run else []
         return Row(slot.id, slot.serial, state_of(slot), slot.about, _machine_state(frames))
-    since_us = min((frame.since_us for frame in _waiting_frames(slot.run)), default=None)
+    waits = list(_waiting_frames(slot.run))
+    since_us = min((frame.since_us for frame in waits), default=None)
+    asks = tuple(sorted({asked["kind"] for frame in waits if (asked := frame.asks())}))
     if slot.run.script is not None and (waiting := slot.run.script.waiting()) is not None:
         since_us = waiting[2]
-    return Row(slot.id, slot.serial, "running", slot.about, _machine_state(_main_frames(slot.run)), since_us)
+    return Row(slot.id, slot.serial, "running", slot.about, _machine_state(main_frames(slot.run)), since_us, asks)
 
 
 def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
@@ -107,7 +126,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     run = None if slot.actor is None else slot.actor.run
     if run is None:
         return status
-    frames = _main_frames(run)
+    frames = main_frames(run)
     status.machine_state = _machine_state(frames)
     status.kept_event_count += len(run.core.mailbox)
     if run.interpreter is not None:
@@ -128,7 +147,18 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
 def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
     if (what := frame.waits_for()) is None:
         return None
-    return _wait(frame.task, what, frame.since_us, *frame.timers())
+    wait = _wait(frame.task, what, frame.since_us, *frame.timers())
+    wait.asks = frame.asks()
+    match frame.state, frame.task:
+        case MachineState(topic=topic, state=state), StateMachine(states=states):
+            wait.topic = topic
+            wait.event_types = [name for name in states[state].by_event_type if not name.startswith("sys.timer")]
+        case WaitState(interest=Interest(topic=topic, event_type=event_type)), _:
+            wait.topic, wait.event_types = topic, [] if event_type is None else [event_type]
+        case CallState(operation=operation), _:
+            if (call := frame.run.calls.get(operation)) is not None and isinstance(call.work, RunChild):
+                wait.child = frame.run.calls.child_id_of(call)
+    return wait
 
 
 def _wait(task: Task, what: str, since_us: int, *timers: Timer | None) -> Wait:
@@ -138,7 +168,7 @@ def _wait(task: Task, what: str, since_us: int, *timers: Timer | None) -> Wait:
     )
 
 
-def _main_frames(run: Run) -> list[Frame[Any, Any]] | list[StoredFrame]:
+def main_frames(run: Run) -> list[Frame[Any, Any]] | list[StoredFrame]:
     """Of a failed run, those that a retry would bring back."""
     interpreter = run.interpreter
     if interpreter is None:
@@ -155,4 +185,5 @@ def _waiting_frames(run: Run) -> Iterator[Frame[Any, Any]]:
     if run.interpreter is None:
         return iter(())
     tops = (fiber.frames[-1] for _, fiber in run.interpreter.main.family() if not fiber.is_ready)
-    return islice((frame for frame in tops if not frame.branches()), _WAITS_LISTED)
+    waits = islice((frame for frame in tops if not frame.branches()), _WAITS_SEARCHED)
+    return (frame for number, frame in enumerate(waits) if number < _WAITS_LISTED or frame.asks())

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from itertools import dropwhile
 from typing import Any
 
 import click
@@ -11,6 +10,7 @@ from msgspec import Struct, structs
 
 from callboard.cli.progress import harmless
 from callboard.cli.values import as_json, print_json
+from callboard.spec.durations import span
 
 
 def wants_json() -> bool:
@@ -30,15 +30,6 @@ def cell(value: Any) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%F %T}"
     return "" if value is None else harmless(value if isinstance(value, str) else as_json(value))
-
-
-def span(seconds: float) -> str:
-    """In its two largest units, as in `3d 4h`."""
-    minutes, seconds = divmod(round(abs(seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = list(dropwhile(lambda part: not part[0], ((days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s"))))
-    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
 
 
 def age(moment: datetime) -> str:
