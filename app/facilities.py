@@ -5,6 +5,7 @@ from typing import Any
 
 from callboard import relays, schedules
 from callboard.activities.cache import ResultCache
+from callboard.activities.manifests import Installed
 from callboard.activities.secret_access import masking
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.state_store import StateStore
@@ -21,6 +22,7 @@ def equip(executor: Executor, board: Board, data: PathLike | None) -> None:
     store, clock = board.store, board.clock
     executor.facilities |= {Store: store, Clock: clock, Board: board}
     executor.facilities |= {SecretStore: SecretStore(store, data), StateStore: StateStore(store, clock.now_us)}
+    executor.facilities[Installed] = Installed(executor.activities)
     executor.facilities |= relays.facilities(board) | schedules.facilities(board)
     executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us))
 

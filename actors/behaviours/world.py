@@ -37,7 +37,13 @@ class Sealed(Fact, frozen=True, tag="sealed"):
     key_name: str
 
 
-Lookup = Terms | ProgramRef | Failure | Command | Sealed | None
+class Configuration(Fact, frozen=True, tag="configuration"):
+    """What a routine took from the environment of the node that started it."""
+
+    values: Payload
+
+
+Lookup = Terms | ProgramRef | Failure | Command | Sealed | Configuration | None
 """What a step depended on besides its message."""
 
 
@@ -65,6 +71,8 @@ class World(Protocol):
         """Raises Fault if its code is not loaded."""
 
     def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure: ...
+
+    def configuration(self, ref: ProgramRef) -> Configuration | Failure: ...
 
     def check(self, ref: ProgramRef) -> Failure | None:
         """What is wrong with a document that was built at run time."""

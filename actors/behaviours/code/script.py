@@ -245,7 +245,7 @@ class Script:
             return
         failure = WorkflowError.of(ending)
         self.commands.issue(at, "raise", Failure.of(failure).error_type)
-        failure.origin = Origin(self._workflow().name, at)
+        failure.origin = None if self.program == ERRAND else Origin(self._workflow().name, at)
         self.stop(CANCELLED if isinstance(ending, Cancelled) else Outcome("failed", failure=Failure.of(failure)))
 
     def _let_go(self) -> None:
