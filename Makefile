@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGE_TREE := build/lint
 
-.PHONY: demo test lint format bench bench-peers clean
+.PHONY: demo test lint format simulate faults bench bench-peers clean
 
 demo: .venv/installed
 	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
@@ -23,6 +23,12 @@ lint: .venv/installed-dev
 format: .venv/installed-dev
 	"$(BIN)/ruff" check --extend-exclude build --select I --fix
 	"$(BIN)/ruff" format --exclude build --exclude '*.md'
+
+simulate: .venv/installed-dev
+	PYTHONPATH=tests "$(BIN)/python" -m simulator $(or $(ARGS),0 10000)
+
+faults: .venv/installed-dev
+	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server PYTHONPATH=tests "$(BIN)/python" -m faults $(ARGS)
 
 bench: .venv/installed-dev
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/python" bench/scale.py $(ARGS)

@@ -33,7 +33,7 @@ class Node:
         self.folder = folder
         command = [sys.executable, "-m", "callboard", "serve", flows, "--data", folder, "--nats-port", "0"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
-        assert b"ready" in self.process.stdout.readline()
+        assert any(b"ready" in line for line in self.process.stdout)
 
     @property
     def memory_mb(self) -> float:

@@ -76,7 +76,7 @@ class Backup:
         finally:
             await roll.leave()
         outside = self._store.outside
-        events = outside and outside.events_stream, self._events_after
+        events = outside.events_stream if outside else None, self._events_after
         manifest = Manifest(clock.now_us(), partitions, *events, self._file.count())
         self._file.add(MANIFEST, "", Item(0, dump(manifest)))
         return manifest

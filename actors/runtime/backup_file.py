@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Self
 from zlib import crc32
 
 from msgspec import Struct
@@ -66,6 +67,11 @@ def _checksum(key: str, data: bytes) -> int:
 class BackupFile:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+
+    @classmethod
+    def new(cls, database: sqlite3.Connection) -> Self:
+        database.executescript(_SCHEMA)
+        return cls(database)
 
     def add(self, section: str, key: str, item: Item, *, replaces: bool = False) -> None:
         if replaces:
@@ -129,8 +135,7 @@ def writing(path: Path) -> Iterator[BackupFile]:
             draft = Path(folder) / "draft"
             draft.touch(0o600)
             with closing(sqlite3.connect(draft)) as database:
-                database.executescript(_SCHEMA)
-                yield BackupFile(database)
+                yield BackupFile.new(database)
                 database.commit()
             draft.replace(path)
         folder_descriptor = os.open(path.parent, os.O_RDONLY)

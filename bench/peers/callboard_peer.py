@@ -52,6 +52,7 @@ async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Call
     (port,) = harness.free_ports(1)
     server = {"CALLBOARD_NATS_SERVER": os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server") or ""}
     command = [sys.executable, "-m", "callboard", "serve", VARIANTS[variant], "--data", "data", "--nats-port", port]
+    command += ["--http", "127.0.0.1:0"]
     with harness.server(command, folder, port, server):
         while "ready" not in (folder / f"{port}.log").read_text():
             await asyncio.sleep(0.05)

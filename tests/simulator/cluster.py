@@ -1,0 +1,126 @@
+"""Simulated nodes, workers and clients on one store, and the things that can be done to them."""
+
+import asyncio
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from msgspec import structs
+from simulator.loop import Process
+from simulator.network import Link, Server
+
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.executor import Executor
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.settings import Pace, Settings
+from callboard.actors.runtime.store_format import read_store_format
+from callboard.actors.runtime.worker import running_worker
+from callboard.bus.store import Store
+from callboard.hosting import board_on, node_on
+from callboard.sources import Sources
+from callboard.spec.activities import ActivityType, RetryPolicy, Terms
+
+SKEW_SEC = 0.05
+UNSAFE = ("charge", "pay")
+
+_PACES = (
+    Pace(),
+    Pace(interval_sec=0.3, idle_sec=0),
+    Pace(journal_bytes=1, idle_sec=0),
+    Pace(journal_bytes=3000, residents=1),
+)
+
+
+@cache
+def _sources():
+    return Sources.of([Path(__file__).parent / "flows"])
+
+
+class _SkewedClock(Clock):
+    def __init__(self, skew_sec):
+        self._skew_us = round(skew_sec * 1e6)
+
+    def now_us(self):
+        return super().now_us() + self._skew_us
+
+
+class Member:
+    def __init__(self, role, process, link):
+        self.role, self.process, self.link = role, process, link
+        self.told_to_stop = asyncio.Event()
+        self.node = self.task = None
+
+
+class Cluster:
+    def __init__(self, dice, faults, complain):
+        self.dice = dice
+        self.server = Server(dice, Clock().now_us, dice.choice((2**20, 2**20, 700)), faults, complain)
+        self.members = []
+        self.processes = []
+        self.calls = Counter()
+        self.has_workers = dice.random() < 0.5
+        self.keep_finished_sec = dice.choice((1e6, 1e6, 15))
+        self._complain = complain
+        self._activities = {name: self._activity(name) for name in (*UNSAFE, "look_up")}
+
+    def connect(self, name):
+        process = Process(f"{name}-{len(self.processes)}")
+        self.processes.append(process)
+        return process, Link(self.server, process)
+
+    async def deploy(self, partitions):
+        store = Store(self.connect("deployer")[1])
+        await read_store_format(store, partitions)
+        await Library(store, {}).publish(list(_sources().publications.values()))
+
+    def as_client(self, work):
+        """Runs `work(board)` in a process of its own."""
+        process, link = self.connect("client")
+
+        async def main():
+            async with board_on(Store(link)) as board:
+                return await work(board)
+
+        return process.spawn(main())
+
+    def start(self, role):
+        member = Member(role, *self.connect(role))
+        settings = Settings(
+            keep_finished_sec=self.keep_finished_sec,
+            pace=self.dice.choice(_PACES),
+            routes=(("pay", "far"), ("look_*", "far")) if self.has_workers else (),
+        )
+        member.task = member.process.spawn((self._node if role == "node" else self._worker)(member, settings))
+        member.task.add_done_callback(self._ended)
+        self.members.append(member)
+        return member
+
+    def _ended(self, task):
+        if not task.cancelled() and task.exception() is not None:
+            self._complain(task.exception())
+
+    async def _node(self, member, settings):
+        store, clock = Store(member.link), _SkewedClock(self.dice.uniform(-SKEW_SEC, SKEW_SEC))
+        async with node_on(store, dict(self._activities), clock, settings, functions=_sources().workflows) as hosted:
+            member.node = hosted.node
+            hosted.node.failed.add_done_callback(lambda failed: self._complain(failed.result()))
+            await member.told_to_stop.wait()
+        await store.close()
+
+    async def _worker(self, member, settings):
+        store, executor = Store(member.link), Executor(self._activities, None)
+        async with (
+            board_on(store) as board,
+            running_worker(store, board.line, executor, ["far"], self.dice.choice((1, 3, 50)), settings),
+        ):
+            await member.told_to_stop.wait()
+        await store.close()
+
+    def _activity(self, name):
+        async def execute(given, _):
+            self.calls[given["what"]] += 1
+            await asyncio.sleep(self.dice.choice((0, 0, 0.01, 0.3, 2)))
+            return given["what"]
+
+        terms = Terms(structs.replace(RetryPolicy(), max_attempts=1, timeout_sec=None), name in UNSAFE)
+        return ActivityType(name=name, fields=None, terms=lambda _: terms, execute=execute)

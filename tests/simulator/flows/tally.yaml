@@ -1,0 +1,14 @@
+header:
+  schema_version: 2.0.0
+  workflow_name: tally
+  metadata:
+    triggers:
+      - {topic: default, event_type: add, action: deliver, workflow_id: '{{ event["data"]["to"] }}', hold_sec: 3600}
+context: {seen: []}
+main:
+  state_machine:
+    initial_state: open
+    states: [{name: open}]
+    transitions:
+      - trigger: {event_type: add, action: {set: [{_x: '{{ seen.append(event["data"]) }}'}]}}
+      - trigger: {event_type: tell, action: {emit_event: {reply_to: '{{ event }}', data: '{{ seen }}'}}}

@@ -1,0 +1,79 @@
+"""What goes wrong, and when."""
+
+import asyncio
+
+_STOP_SEC = 100
+
+
+class Havoc:
+    def __init__(self, cluster, faults):
+        self._cluster = cluster
+        self._dice = cluster.dice
+        self._faults = faults
+        self._ongoing = []
+
+    async def wreak(self, *, is_gentle):
+        """Gentle havoc only starts and stops processes in order, which must cost nothing at all."""
+        dice, server = self._dice, self._cluster.server
+        kinds = [self._rolling_restart, self._grow]
+        if not is_gentle:
+            server.mishap_rate = dice.choice((0, 0.002, 0.02))
+            kinds += [self._crash, self._crash, self._freeze, self._freeze, self._cut_off, self._outage, self._fill]
+        for _ in range(dice.randint(2, 8)):
+            await asyncio.sleep(dice.expovariate(dice.choice((1, 1, 10))))
+            kind = dice.choice(kinds)
+            members = [member for member in self._cluster.members if member.process.is_running]
+            if members := [member for member in members if not member.process.fuse]:
+                self._faults[kind.__name__.strip("_").replace("_", " ")] += 1
+                self._ongoing.append(asyncio.create_task(kind(dice.choice(members))))
+        await asyncio.gather(*self._ongoing)
+        server.mishap_rate = 0
+
+    async def _between_any_two_steps(self, member):
+        """Freezes it after a number of its own callbacks, so that busy moments are as likely as they are many."""
+        frozen = asyncio.Event()
+        member.process.fuse = self._dice.randrange(200), lambda: (member.process.freeze(), frozen.set())
+        await frozen.wait()
+
+    async def _crash(self, member):
+        self._cluster.members.remove(member)
+        await self._between_any_two_steps(member)
+        await asyncio.sleep(self._dice.choice((0, 1, 6)))
+        self._cluster.start(member.role)
+
+    async def _freeze(self, member):
+        self._cluster.members.remove(member)
+        await self._between_any_two_steps(member)
+        await asyncio.sleep(self._dice.choice((0.5, 3, 7, 12)))
+        member.process.thaw()
+        self._cluster.members.append(member)
+
+    async def _rolling_restart(self, member):
+        self._cluster.members.remove(member)
+        overlaps = self._dice.random() < 0.5
+        if overlaps:
+            self._cluster.start(member.role)
+        member.told_to_stop.set()
+        async with asyncio.timeout(_STOP_SEC):
+            await asyncio.wait([member.task])
+        member.process.freeze()
+        if not overlaps:
+            self._cluster.start(member.role)
+
+    async def _grow(self, member):
+        self._cluster.start(member.role)
+
+    async def _cut_off(self, member):
+        member.link.is_cut = True
+        await asyncio.sleep(self._dice.choice((1, 8)))
+        member.link.is_cut = False
+
+    async def _outage(self, _):
+        self._cluster.server.is_down = True
+        await asyncio.sleep(self._dice.choice((0.2, 7)))
+        self._cluster.server.restart()
+
+    async def _fill(self, _):
+        self._cluster.server.is_full = True
+        await asyncio.sleep(self._dice.choice((0.2, 7)))
+        self._cluster.server.is_full = False

@@ -1,0 +1,224 @@
+"""One seed: a workload on a cluster, havoc, and then the promises checked from outside.
+
+Everything reports to a few tallies, each report with its sender and number. So a loss, a repeat or a swap anywhere
+shows as a tally that does not count 0, 1, 2 for some sender.
+"""
+
+import asyncio
+import logging
+import random
+import sqlite3
+import traceback
+from collections import Counter
+from contextlib import closing
+from unittest import mock
+
+from simulator.cluster import SKEW_SEC, Cluster
+from simulator.havoc import Havoc
+from simulator.loop import simulated
+
+from callboard.actors.runtime import backup_file, timer_buckets
+from callboard.actors.runtime.backup import Backup
+from callboard.actors.runtime.restore import Restore
+from callboard.bus.store import Store
+
+TALLIES = ("tally-a", "tally-b")
+PROGRESS_SEC = 120
+"""Once the havoc is over, all work has to be done within this."""
+
+_PATIENCE_SEC = 3
+
+
+class Violation(AssertionError):
+    pass
+
+
+class Scenario:
+    def __init__(self, dice, faults):
+        self.dice = dice
+        self.faults = faults
+        self.violation = asyncio.get_running_loop().create_future()
+        self.clusters = []
+        self.expected = {}
+        """For each sender, how many reports it will make."""
+        self.acknowledged = Counter()
+        self.in_time = set()
+        self.is_gentle = dice.random() < 0.15
+
+    def complain(self, cause):
+        if not self.violation.done():
+            self.violation.set_result(cause)
+
+    async def play(self):
+        dice, cluster = self.dice, self._new_cluster()
+        await cluster.deploy(dice.randint(1, 4))
+        self._staff(cluster, dice.randint(1, 3))
+        await cluster.as_client(lambda board: asyncio.gather(*(board.start("tally", id=name) for name in TALLIES)))
+        clients = [cluster.as_client(work) for work in (self._send, self._emit, self._start_relays, self._approve)]
+        backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
+        await Havoc(cluster, self.faults).wreak(is_gentle=self.is_gentle)
+        async with asyncio.timeout(PROGRESS_SEC):
+            await asyncio.gather(*clients)
+            copy = backup and await backup
+            reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
+        assert {name: len(made) for name, made in reports.items()} == self.expected, reports
+        self._check_calls(cluster, reports)
+        if copy:
+            await self._restore(cluster, *copy)
+
+    def _new_cluster(self):
+        self.clusters.append(Cluster(self.dice, self.faults, self.complain))
+        return self.clusters[-1]
+
+    def _staff(self, cluster, nodes):
+        for role in ["node"] * nodes + ["worker"] * (cluster.has_workers * self.dice.randint(1, 2)):
+            cluster.start(role)
+
+    # The workload
+
+    async def _dawdle(self):
+        await asyncio.sleep(self.dice.choice((0, 0, 0.05, 0.5, 1.5)))
+
+    async def _report(self, name, deliver):
+        """Without waiting for each answer, so that order is the engine's to keep."""
+
+        async def one(number):
+            await deliver({"from": name, "number": number, "to": TALLIES[0], "padding": "x" * padding})
+            self.acknowledged[name] = max(self.acknowledged[name], number + 1)
+
+        self.expected[name], padding, calls = 8, self.dice.choice((0, 300)), []
+        for number in range(8):
+            calls.append(asyncio.create_task(one(number)))
+            await self._dawdle()
+        await asyncio.gather(*calls)
+
+    async def _send(self, board):
+        await self._report("sender", lambda data: board.run(TALLIES[0]).send("add", data))
+
+    async def _emit(self, board):
+        await self._report("emitter", lambda data: board.emit("default", "add", data))
+
+    async def _start_relays(self, board):
+        for name in ("relay-1", "relay-2"):
+            rounds = self.expected[name] = self.dice.randint(1, 3)
+            given = {"to": self.dice.choice(TALLIES), "rounds": rounds, "pause": self.dice.choice((0.01, 4))}
+            await board.start("relay", {"name": name, **given}, id=name)
+            self.acknowledged[name] = rounds
+            await self._dawdle()
+
+    async def _approve(self, board):
+        loop, name = asyncio.get_running_loop(), "approval"
+        await self._dawdle()
+        self.expected[name], began = 1, loop.time()
+        await board.start("approval", {"name": name, "to": TALLIES[1], "patience": _PATIENCE_SEC}, id=name)
+        self.acknowledged[name] = 1
+        await asyncio.sleep(self.dice.uniform(0, _PATIENCE_SEC))
+        await board.emit("desk", "yes", name)
+        if loop.time() < began + _PATIENCE_SEC - 2 * SKEW_SEC:
+            self.in_time.add(name)
+
+    # The checks
+
+    async def _final_reports(self, cluster, board):
+        """Each sender's, once only the tallies run and the partitions are shared out."""
+        while True:
+            runs = await board.list()
+            assert all(run.state in ("running", "completed") for run in runs), [
+                await board.run(run.id).status() for run in runs
+            ]
+            owned = [index for member in cluster.members if member.node for index in member.node.drivers]
+            is_shared = sorted(owned) == list(range(len(board.line.couriers)))
+            if is_shared and sorted(run.id for run in runs if run.state == "running") == list(TALLIES):
+                break
+            await asyncio.sleep(2)
+        reports = {}
+        for tally in TALLIES:
+            for report in await board.run(tally).request("tell"):
+                reports.setdefault(report["from"], []).append(report)
+        for name, made in reports.items():
+            assert [report["number"] for report in made] == list(range(len(made))), (name, made)
+        letters = [letter async for letter in board.dead_letters]
+        assert all(letter.run == "approval" or "client that asked" in letter.reason for letter in letters), letters
+        for member in cluster.members:
+            for driver in member.node.drivers.values() if member.node else ():
+                assert not driver.partition.fold.custody.queues
+        return reports
+
+    def _check_calls(self, cluster, reports):
+        for what, times in cluster.calls.items():
+            assert times == 1 or (what.endswith("/safe") and not self.is_gentle), f"{what} ran {times} times"
+        for name in ("relay-1", "relay-2"):
+            for number, report in enumerate(reports[name]):
+                assert cluster.calls[f"{name}/{number}/errand/safe"] >= 1
+                for result, what in zip(report["charged"], (f"{name}/{number}", f"{name}/{number}/errand"), strict=True):
+                    assert (result == what and cluster.calls[what]) or (result is None and not self.is_gentle), report
+        assert reports["approval"][0]["approved"] or not self.in_time, "an approval that came in time has expired"
+
+    # Backups
+
+    async def _back_up(self, cluster):
+        await asyncio.sleep(self.dice.uniform(0, 6))
+        acknowledged, database = self.acknowledged.copy(), sqlite3.connect(":memory:")
+        file = backup_file.BackupFile.new(database)
+        process, link = cluster.connect("backup")
+        return database, file, await process.spawn(Backup(Store(link), file).take(5)), acknowledged
+
+    async def _restore(self, old, database, file, manifest, acknowledged):
+        self.faults["restore"] += 1
+        for process in old.processes:
+            process.freeze()
+        cluster = self._new_cluster()
+        with closing(database):
+            restore = Restore(Store(cluster.connect("restore")[1]), file, manifest, self.dice.randint(1, 5))
+            await restore.run(is_paused=False)
+        self._staff(cluster, 1)
+        if old.has_workers and not cluster.has_workers:
+            cluster.start("worker")
+        async with asyncio.timeout(PROGRESS_SEC):
+            reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
+        for name, count in self.expected.items():
+            made = len(reports.get(name, ()))
+            assert acknowledged[name] <= made <= count, (name, made)
+            assert name in ("sender", "emitter") or made in (0, count), (name, made)
+        assert all(times == 1 for what, times in cluster.calls.items() if not what.endswith("/safe"))
+
+
+class _Errors(logging.Handler):
+    def __init__(self, complain):
+        super().__init__(logging.ERROR)
+        self.emit = lambda record: complain(record.exc_info[1] if record.exc_info else record.getMessage())
+
+
+async def _judge(dice, faults):
+    loop, scenario = asyncio.get_running_loop(), Scenario(dice, faults)
+    loop.set_exception_handler(lambda _, details: scenario.complain(details.get("exception") or details["message"]))
+    with mock.patch.multiple(logging.getLogger("callboard"), handlers=[_Errors(scenario.complain)], propagate=False):
+        play = asyncio.create_task(scenario.play())
+        await asyncio.wait([play, scenario.violation], return_when=asyncio.FIRST_COMPLETED)
+        cause = scenario.violation.result() if scenario.violation.done() else play.exception()
+        course = loop.callbacks, loop.time()
+        await _end_all(scenario)
+    return cause, course
+
+
+async def _end_all(scenario):
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+    for process in (process for cluster in scenario.clusters for process in cluster.processes):
+        process.fuse = None
+        process.thaw()
+    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.sleep(0)
+
+
+def simulate(seed, faults=None):
+    """Raises Violation, or gives a fingerprint of the course that the seed took."""
+    dice = random.Random(seed)
+    # So that timers of a few seconds go through the stored buckets.
+    with mock.patch.multiple(timer_buckets, DISTANT_US=2_000_000, _LEAD_US=500_000), simulated(dice) as loop:
+        cause, course = loop.run_until_complete(_judge(dice, Counter() if faults is None else faults))
+    if cause is not None:
+        told = "".join(traceback.format_exception(cause)) if isinstance(cause, BaseException) else cause
+        raise Violation(f"seed {seed} fails at {course[1]:.3f} s; repeat it with `make simulate ARGS={seed}`\n{told}")
+    return course
