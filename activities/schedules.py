@@ -62,7 +62,13 @@ class OfWorkflow(Struct, frozen=True, kw_only=True):
         return None if self.wfspec_version is None else str(self.wfspec_version)
 
 
+class ListDeclared(OfWorkflow, frozen=True, kw_only=True):
+    """Gives the schedule templates of a published workflow or package."""
+
+
 class Update(OfWorkflow, frozen=True, kw_only=True):
+    """Replaces all of a schedule but its pause, and gives `{schedule_id}`."""
+
     namespace: str | None = None
     name: str | None = None
     spec: dict[str, Any] | None = None
@@ -80,6 +86,8 @@ class Update(OfWorkflow, frozen=True, kw_only=True):
 
 
 class Create(Update, frozen=True, kw_only=True):
+    """Schedules a published workflow, and gives `{schedule_id, action}`."""
+
     if_exists: Literal["replace", "keep", "fail"] = "replace"
 
 
@@ -92,11 +100,31 @@ class Named(Struct, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
-class Noted(Named, frozen=True, kw_only=True):
+class Describe(Named, frozen=True, kw_only=True):
+    """Gives a schedule's spec and input, its next fire times and its recent runs."""
+
+
+class Pause(Named, frozen=True, kw_only=True):
+    """Stops a schedule firing, and gives `{schedule_id, done}`."""
+
     note: str | None = None
 
 
+class Unpause(Pause, frozen=True, kw_only=True):
+    """Lets a paused schedule fire again, and gives `{schedule_id, done}`."""
+
+
+class Trigger(Named, frozen=True, kw_only=True):
+    """Fires a schedule now, subject to its `overlap`, and gives `{schedule_id, done}`."""
+
+
+class Delete(Named, frozen=True, kw_only=True):
+    """Deletes a schedule, but not the runs that it started, and gives `{schedule_id, done}`."""
+
+
 class Listing(Struct, frozen=True, kw_only=True):
+    """Gives `{schedules}`: those of one namespace, or of all."""
+
     namespace: str | None = None
     max_results: Annotated[int, Meta(ge=1, le=1000)] = 100
 
@@ -170,11 +198,11 @@ def _declare(
 ACTIVITIES = (
     _declare("create", Create, _WRITE, _create),
     _declare("update", Update, _WRITE, _update),
-    _declare("describe", Named, _READ, _describe),
+    _declare("describe", Describe, _READ, _describe),
     _declare("list", Listing, _READ, _list),
-    _declare("list_declared", OfWorkflow, _READ, _list_declared),
-    _declare("pause", Noted, _WRITE, lambda given, desk: _done(given, desk.pause(given.schedule_id, given.note))),
-    _declare("unpause", Noted, _WRITE, lambda given, desk: _done(given, desk.resume(given.schedule_id, given.note))),
-    _declare("trigger", Named, _WRITE, lambda given, desk: _done(given, desk.trigger(given.schedule_id))),
-    _declare("delete", Named, _WRITE, lambda given, desk: _done(given, desk.delete(given.schedule_id))),
+    _declare("list_declared", ListDeclared, _READ, _list_declared),
+    _declare("pause", Pause, _WRITE, lambda given, desk: _done(given, desk.pause(given.schedule_id, given.note))),
+    _declare("unpause", Unpause, _WRITE, lambda given, desk: _done(given, desk.resume(given.schedule_id, given.note))),
+    _declare("trigger", Trigger, _WRITE, lambda given, desk: _done(given, desk.trigger(given.schedule_id))),
+    _declare("delete", Delete, _WRITE, lambda given, desk: _done(given, desk.delete(given.schedule_id))),
 )
