@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 import sys
@@ -12,13 +11,20 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from callboard.observing.logs import configure_logging
+from callboard.spec.errors import Refused
+
 _T = TypeVar("_T")
 _OPEN_FILES = 8192
 
 
 def run_until_stopped(work: Coroutine[Any, Any, _T], exit_code_if_stopped: int | None = None) -> _T:
     """SIGINT or SIGTERM cancels the work, which then stops in order. A second one ends the process at once."""
-    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    try:
+        configure_logging()
+    except Refused:
+        work.close()
+        raise
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # A fan-out of HTTP calls needs more than the usual 1,024.
         resource.setrlimit(

@@ -20,6 +20,7 @@ from callboard.client import Board
 from callboard.handle import Run
 from callboard.history import HistoryItem
 from callboard.sources import Sources
+from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING, Payload
 
 _id_argument = click.argument("run_id", metavar="ID")
@@ -76,10 +77,12 @@ def run_published(
 @click.argument("name")
 @input_option
 @click.option("--id", "run_id", help="The run's id. One that is in use is refused.")
+@click.option("--trace", is_flag=True, help="Have the nodes send OpenTelemetry traces of the run and its children.")
 @with_board()
-async def start(board: Board, name: str, written_input: str | None, run_id: str | None) -> None:
+async def start(board: Board, name: str, written_input: str | None, run_id: str | None, trace: bool) -> None:
     """Start a published workflow, or publish a file and start that. Prints the run's id."""
-    run = await start_named(board, name, written_input, run_id)
+    info = codec.encode({"enable_otel_trace": True}) if trace else EMPTY_MAPPING
+    run = await start_named(board, name, written_input, run_id, info)
     click.echo(as_json(run.id) if click.get_current_context().meta["json"] else run.id)
 
 

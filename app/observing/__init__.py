@@ -1,0 +1,33 @@
+"""Logs and traces. Unless they are asked for, nothing is added to a node."""
+
+import logging
+import os
+
+from callboard.actors.runtime.node import Node
+from callboard.observing.logs import RUN_LOG, log_step
+
+_log = logging.getLogger("callboard")
+
+
+def observe(node: Node) -> None:
+    if RUN_LOG.isEnabledFor(logging.INFO):
+        node.witnesses.append(log_step)
+    if not _exports_traces():
+        return
+    try:
+        from callboard.observing.traces import Traces
+    except ImportError:
+        _log.warning("no traces are sent, as they need OpenTelemetry: pip install 'callboard[otel]'")
+    else:
+        traces = Traces(node.executor.perform)
+        node.witnesses.append(traces.witness)
+        node.executor.perform = traces.perform
+
+
+def _exports_traces() -> bool:
+    exporter = os.environ.get("OTEL_TRACES_EXPORTER")
+    if exporter == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return False
+    return bool(
+        exporter or any(map(os.environ.get, ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")))
+    )

@@ -1,0 +1,222 @@
+"""OpenTelemetry spans for runs, the events that they take, and the attempts of their activities.
+
+Spans are made from stored steps, so a replay makes none. A run's span is made when it ends, with an id that follows
+from the run's own: whichever node has a part of the trace can name its parent, and no span is held open for days.
+"""
+
+import atexit
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from callboard.activities.http import NAME as HTTP_REQUEST
+from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
+from callboard.actors.behaviours.interpreter.stored import MainState
+from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start
+from callboard.actors.behaviours.run import Run
+from callboard.actors.runtime.run_actor import Step
+from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.status import main_frames
+from callboard.spec import codec
+from callboard.spec.activities import ActivityContext, ActivityType, Perform
+from callboard.spec.errors import WorkflowError
+from callboard.spec.trace_context import parse_traceparent, traceparent_in
+
+_REMEMBERED = 100_000
+_QUEUED_SPANS = 50_000
+
+
+class _ChosenIds(RandomIdGenerator):
+    def __init__(self, context: SpanContext) -> None:
+        self.context = context
+
+    def generate_trace_id(self) -> int:
+        return self.context.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.context.span_id
+
+
+@cache
+def _provider_options() -> tuple[Resource, BatchSpanProcessor]:
+    """One exporter for the process, flushed when it exits."""
+    exporter: SpanExporter
+    if os.environ.get("OTEL_TRACES_EXPORTER") == "console":
+        exporter = ConsoleSpanExporter(out=sys.stderr)
+    else:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        exporter = OTLPSpanExporter()
+    processor = BatchSpanProcessor(exporter, _QUEUED_SPANS)
+    atexit.register(processor.shutdown)
+    return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or "callboard"}), processor
+
+
+def _tracer(ids: RandomIdGenerator) -> trace.Tracer:
+    resource, processor = _provider_options()
+    provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=ids)
+    provider.add_span_processor(processor)
+    return provider.get_tracer("callboard")
+
+
+class _Identity(Struct, frozen=True):
+    """Of a run, taken before a step: the step that ends it also takes it apart."""
+
+    lineage: Lineage
+    incarnation: bytes
+    parent: Address | None
+
+
+def _identity_of(run: Run | None) -> _Identity | None:
+    if run is None:
+        return None
+    states = (frame.state for frame in main_frames(run))
+    holder = run.script or next((state for state in states if isinstance(state, MainState)), None)
+    return holder and _Identity(holder.lineage, run.core.incarnation, run.parent)
+
+
+def _span_context(trace_id: str, span_id: str) -> SpanContext:
+    if not re.fullmatch("[0-9a-f]{32}", trace_id):  # A workflow may choose any text.
+        trace_id = blake2b(trace_id.encode(), digest_size=16).hexdigest()
+    return SpanContext(int(trace_id, 16), int(span_id, 16), True, TraceFlags(TraceFlags.SAMPLED))
+
+
+def _run_context(lineage: Lineage, incarnation: bytes) -> SpanContext:
+    return _span_context(lineage.trace_id, blake2b(incarnation, digest_size=8).hexdigest())
+
+
+def _under(parent: SpanContext | None) -> Any:
+    return trace.set_span_in_context(NonRecordingSpan(parent or trace.INVALID_SPAN_CONTEXT))
+
+
+def _remember(into: dict[Any, Any], key: object, value: object) -> None:
+    into[key] = value
+    if len(into) > _REMEMBERED:
+        del into[next(iter(into))]
+
+
+def _attempt_key(address: Address) -> tuple[str, int]:
+    return f"{address.incarnation.hex()}-{address.operation}", address.attempt
+
+
+class Traces:
+    def __init__(self, perform: Perform) -> None:
+        self._perform = perform
+        self._traces_all = os.environ.get("OTEL_TRACES_SAMPLER") == "always_on"
+        self._tracer = _tracer(RandomIdGenerator())
+        self._ids = _ChosenIds(trace.INVALID_SPAN_CONTEXT)
+        self._run_tracer = _tracer(self._ids)
+        self._parents: dict[tuple[str, int], SpanContext] = {}
+        """Of attempts that are about to be made."""
+        self._enabled_inline: dict[bytes, None] = {}
+        """Runs that are traced only because a child that they ran inline is."""
+
+    def witness(self, slot: Slot, step: Step) -> Callable[[], None] | None:
+        if isinstance(start := step.message, Start):
+            return partial(self._stored, slot, step, _Identity(start.lineage, start.incarnation, start.parent))
+        identity = _identity_of(slot.actor and slot.actor.run)
+        return identity and partial(self._stored, slot, step, identity)
+
+    async def perform(self, declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
+        parent = self._parents.pop((context.key, context.attempt), None)
+        if parent is None:
+            return await self._perform(declared, given, context)
+        attributes: dict[str, Any] = {"callboard.run_id": context.workflow_id, "callboard.attempt": context.attempt}
+        # An error's message may hold a secret, which is masked only further out.
+        with self._tracer.start_as_current_span(
+            f"activity {declared.name}",
+            _under(parent),
+            attributes=attributes | {"callboard.activity": declared.name},
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                return await self._perform(declared, _with_traceparent(declared, given), context)
+            except BaseException as error:
+                span.set_attribute("error.type", error_type := WorkflowError.of(error).error_type)
+                span.set_status(StatusCode.ERROR, error_type)
+                raise
+
+    def _stored(self, slot: Slot, step: Step, run: _Identity) -> None:
+        if step.entry is None:
+            return
+        if any(name == "trace_enabled" for name, _ in step.news):
+            _remember(self._enabled_inline, run.incarnation, None)
+        info = codec.decode(run.lineage.info)
+        is_traced = self._traces_all or info.get("enable_otel_trace") or run.incarnation in self._enabled_inline
+        own = _run_context(run.lineage, run.incarnation) if is_traced else None
+        if (parent := self._event_span(slot, step, own) or own) is None:
+            return
+        for effect in step.effects:
+            if isinstance(effect, StartAttempt):
+                _remember(self._parents, _attempt_key(effect.address), parent)
+            elif isinstance(effect, CancelAttempt):
+                self._parents.pop(_attempt_key(effect.address), None)
+        if own is not None and step.entry.marks and (last := step.entry.marks[-1])[0] == "ended":
+            self._enabled_inline.pop(run.incarnation, None)
+            self._run_span(slot, own, _parent_of(run, info), step.entry.time_us, state=last[1], reason=last[3])
+
+    def _event_span(self, slot: Slot, step: Step, run: SpanContext | None) -> SpanContext | None:
+        """In the sender's trace, with a link to the run's."""
+        if not isinstance(step.message, Deliver):
+            return None
+        event = step.message.event
+        if (sender := parse_traceparent(traceparent_in(codec.decode(event.metadata)))) is None or not sender[2]:
+            return None
+        span = self._tracer.start_span(
+            f"event {event.event_type or event.topic}",
+            _under(_span_context(*sender[:2])),
+            SpanKind.CONSUMER,
+            {"callboard.run_id": slot.id, "callboard.topic": event.topic, "callboard.event_id": event.event_id},
+            [] if run is None else [Link(run)],
+            start_time=min(event.sent_at_us, step.time_us) * 1000,
+        )
+        span.end(step.time_us * 1000)
+        return span.get_span_context()
+
+    def _run_span(
+        self, slot: Slot, own: SpanContext, parent: SpanContext | None, end_us: int, *, state: str, reason: str | None
+    ) -> None:
+        if (about := slot.about) is None:
+            return
+        self._ids.context = own
+        attributes = {"run_id": slot.id, "workflow": about.workflow, "version": about.version, "state": state}
+        span = self._run_tracer.start_span(
+            f"workflow {about.workflow}",
+            _under(parent),
+            attributes={f"callboard.{name}": value for name, value in attributes.items() if value is not None},
+            start_time=about.started_at_us * 1000,
+        )
+        if state != "completed":
+            span.set_status(StatusCode.ERROR, reason)
+        span.end(end_us * 1000)
+
+
+def _parent_of(run: _Identity, info: dict[str, Any]) -> SpanContext | None:
+    if run.parent is not None:
+        return _run_context(run.lineage, run.parent.incarnation)
+    caller = parse_traceparent(info.get("traceparent"))
+    return caller and _span_context(*caller[:2])
+
+
+def _with_traceparent(declared: ActivityType, given: dict[str, Any]) -> dict[str, Any]:
+    headers = given.get("headers") or {}
+    if declared.name not in (HTTP_REQUEST, "nats.publish", "nats.request") or not isinstance(headers, dict):
+        return given
+    if not any(str(name).lower() == "traceparent" for name in headers):
+        TraceContextTextMapPropagator().inject(headers := dict(headers))
+    return given | {"headers": headers}
