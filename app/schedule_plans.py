@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.orders import Plan
-from callboard.actors.runtime.library import Publication
+from callboard.actors.runtime.library import Publication, compiled
 from callboard.calls import payload_of
 from callboard.schedule_views import Declarations, Declared, workflow_path
 from callboard.spec.code import WorkflowRef
@@ -57,6 +57,16 @@ def _laid_over(template: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     stated = {key: value for key, value in given.items() if value is not None}
     no_timing = {"cron": None, "every_sec": None} if stated.keys() & {"cron", "every_sec"} else {}
     return {**template, **no_timing, **stated}
+
+
+def _program(publication: Publication) -> Program:
+    return compiled((publication.text,), publication.file).entry
+
+
+def _has_own_schedule(publication: Publication) -> bool:
+    with suppress(Refused):  # An old version that no longer compiles must not stop a new one.
+        return _program(publication).schedule is not None
+    return False
 
 
 class Planner:
@@ -111,28 +121,22 @@ class Planner:
         templates = [template for member in members for template in self._templates(member)]
         return Declarations(workflow_path(found.ref), str(found.version), found.namespace, templates)
 
-    def with_own_schedules(self, published: Iterable[Publication]) -> Iterator[tuple[Ref, bool]]:
-        """The workflows whose newest version has a schedule, and with False those where it has just dropped one."""
-        versions: dict[Ref, list[Publication]] = {structs.replace(new.ref, version=None): [] for new in published}
+    def with_own_schedules(self, changed: Iterable[Publication]) -> Iterator[tuple[Ref, bool]]:
+        """The workflows whose newest version has a schedule, and with False those that have just lost theirs."""
+        given = {structs.replace(publication.ref, version=None): publication for publication in changed}
+        versions: dict[Ref, list[Publication]] = {ref: [] for ref in given}
         for publication in self._board.library.publications:
             versions.get(structs.replace(publication.ref, version=None), []).append(publication)
         for ref, known in versions.items():
             known.sort(key=lambda publication: version_order(publication.version or "0"), reverse=True)
-            has_one = [self._has_own_schedule(publication) for publication in known[:2]]
-            if any(has_one):
-                yield ref, has_one[0]
-
-    def _has_own_schedule(self, publication: Publication) -> bool:
-        with suppress(Refused):  # An old version that no longer compiles must not stop a new one.
-            return self._program(publication).schedule is not None
-        return False
-
-    def _program(self, publication: Publication) -> Program:
-        return self._board.library.definition(ProgramRef(publication.digest)).program
+            if known and _has_own_schedule(known[0]):
+                yield ref, True
+            elif any(map(_has_own_schedule, known[1:2] if known else [given[ref]])):
+                yield ref, False
 
     def _templates(self, publication: Publication) -> list[Declared]:
         templates = []
-        for key, written in (self._program(publication).metadata.get("schedules") or {}).items():
+        for key, written in (_program(publication).metadata.get("schedules") or {}).items():
             spec = {field: value for field, value in written.items() if field in Spec.__struct_fields__}
             description, values = written.get("description"), dict(written.get("input") or {})
             templates.append(Declared(workflow_path(publication.ref), publication.name, key, description, spec, values))

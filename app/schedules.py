@@ -159,14 +159,14 @@ class Schedules:
         """The templates in a workflow or, given a package's name, in all of its workflows."""
         return await self._planner.declarations(workflow, version)
 
-    async def follow(self, published: Iterable[Publication]) -> None:
-        """Make, change or remove the schedules that these workflows have in their own documents.
+    async def follow(self, changed: Iterable[Publication]) -> None:
+        """After these were published or withdrawn: make, change or remove the schedules in their own documents.
 
         It is harmless to repeat. With no node running it returns once the orders are stored.
         """
         answers = [
             self._send(own_schedule_id(ref), Follow(ref), may_create=has_one)
-            for ref, has_one in self._planner.with_own_schedules(published)
+            for ref, has_one in self._planner.with_own_schedules(changed)
         ]
         if answers and (unanswered := (await asyncio.wait(answers, timeout=_NODE_PATIENCE_SEC))[1]):
             await asyncio.gather(*(courier.drain() for courier in self._board.line.couriers))
