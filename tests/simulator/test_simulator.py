@@ -1,0 +1,105 @@
+"""The simulator passes on the engine as it is, and fails when any one safeguard is taken out."""
+
+from collections import Counter
+
+import pytest
+from simulator.network import Server
+from simulator.scenario import Violation, simulate
+
+from callboard.actors.runtime.driver import Driver
+from callboard.actors.runtime.journal import Journal
+from callboard.actors.runtime.partition import Partition
+from callboard.bus.broker import Shelf
+
+_SEEDS_PER_TEST = 50
+
+
+@pytest.mark.parametrize("first", range(0, 300, _SEEDS_PER_TEST))
+def test_no_seed_breaks_a_promise(first):
+    faults = Counter()
+    for seed in range(first, first + _SEEDS_PER_TEST):
+        simulate(seed, faults)
+
+    expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
+    assert expected <= faults.keys()
+
+
+def test_a_seed_takes_the_same_course_each_time():
+    courses = [simulate(seed) for seed in (1, 2, 3, 1, 2, 3)]
+
+    assert courses[:3] == courses[3:]
+    assert len(set(courses)) == 3
+
+
+def _unconditional_writes_to(*shelves):
+    def take_out(monkeypatch):
+        serve = Server.serve
+
+        def serve_without_the_condition(server, name, *arguments):
+            if name == "append" and arguments[0] in shelves:
+                arguments = (*arguments[:3], None)
+            return serve(server, name, *arguments)
+
+        monkeypatch.setattr(Server, "serve", serve_without_the_condition)
+
+    return take_out
+
+
+def _no_mail_numbering(monkeypatch):
+    take = Partition._take_envelopes
+
+    def take_as_new(partition, batch, arrival, mail):
+        batch.record.senders[mail.sender] = 0, arrival.stored_at_us
+        return take(partition, batch, arrival, mail)
+
+    monkeypatch.setattr(Partition, "_take_envelopes", take_as_new)
+
+
+def _effects_before_storing(monkeypatch):
+    turn, append, release, unreleased = Partition.turn, Journal.append, Driver._release, {}
+    run = Driver.run
+
+    async def run_and_be_known(driver):
+        driver._journal.driver = driver
+        await run(driver)
+
+    def turn_and_remember(partition, *arguments):
+        batch = turn(partition, *arguments)
+        if batch.must_be_stored:
+            unreleased[id(batch.record)] = batch
+        return batch
+
+    async def release_then_append(journal, record):
+        if (batch := unreleased.pop(id(record), None)) is not None:
+            await release(journal.driver, batch)
+        await append(journal, record)
+
+    async def release_unless_stored(driver, batch):
+        if not batch.must_be_stored:
+            await release(driver, batch)
+
+    monkeypatch.setattr(Driver, "run", run_and_be_known)
+    monkeypatch.setattr(Partition, "turn", turn_and_remember)
+    monkeypatch.setattr(Journal, "append", release_then_append)
+    monkeypatch.setattr(Driver, "_release", release_unless_stored)
+
+
+SAFEGUARDS = {
+    "the fence": _unconditional_writes_to(Shelf.JOURNAL),
+    "the mail numbering": _no_mail_numbering,
+    "the snapshot compare-and-set": _unconditional_writes_to(Shelf.RUNS),
+    "storing before effects": _effects_before_storing,
+}
+
+
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+def test_it_fails_and_names_a_seed_without(safeguard, monkeypatch):
+    SAFEGUARDS[safeguard](monkeypatch)
+
+    with pytest.raises(Violation, match=r"seed \d+ fails") as caught:
+        all(map(simulate, range(500)))
+
+    seed = int(str(caught.value).split()[1])
+    print(caught.value)
+    monkeypatch.undo()
+    assert simulate(seed), "that seed passes with the safeguard"
