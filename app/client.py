@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from callboard.activities.secret_store import SecretStore
+from callboard.activities.state_store import StateStore
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, Start
 from callboard.actors.runtime.clock import Clock
@@ -67,6 +69,8 @@ class Board:
         self.dead_letters = DeadLetters(store, line)
         self.listing = Listing(store, line, clock)
         self.schedules = Schedules(self)
+        self.secrets = SecretStore(store)
+        self.state = StateStore(store, clock.now_us)
         self.store = store
         self._deliveries = Deliveries(line)
         self._activities = activities

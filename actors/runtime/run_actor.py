@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from callboard.actors.behaviours.effects import Effect, Note
 from callboard.actors.behaviours.messages import Failure, Message, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
-from callboard.actors.behaviours.world import NOBODY, Command, Definition, Fault, Lookup, Observer
+from callboard.actors.behaviours.world import NOBODY, Command, Definition, Fault, Lookup, Observer, Sealed
 from callboard.actors.runtime.cooperative import CooperativeActor
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import Entry
@@ -66,6 +66,9 @@ class _RecordingWorld:
 
     def check(self, ref: ProgramRef) -> Failure | None:
         return self._ask(self.world.check, ref)
+
+    def seal(self, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
+        return self._ask(self.world.seal, text, family, expires_at_us)
 
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         return self._ask(self.world.terms, activity_type, arguments, policy)
