@@ -8,7 +8,9 @@ from itertools import chain, compress, repeat
 from operator import is_, length_hint
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
+
+from callboard.spec.limits import NESTING, VALUE_SIZE
 
 MANY = 64
 """A shorter list gains nothing."""
@@ -18,6 +20,12 @@ _PORTION = 256
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _PLAIN = _SCALARS | {dict, list}
+
+
+class Encoded(Struct, frozen=True):
+    """Stands for a list in a value that is on its way to being encoded, and is good for nothing else."""
+
+    data: bytes
 
 
 class _NotPlain(Exception):
@@ -53,11 +61,12 @@ def _portions(records: list[Any]) -> Iterator[list[Any]]:
     return (records[start : start + _PORTION] for start in range(0, len(records), _PORTION))
 
 
-def encoded(records: list[Any]) -> bytes | None:
-    """As MessagePack. None unless they are plain."""
+def encoded(records: list[Any], room: int | None = None) -> bytes | None:
+    """As MessagePack. None unless they are plain, with no more items and characters than `room`."""
     try:
-        for _ in chain.from_iterable(map(_levels, _portions(records))):
-            pass
+        for level in chain.from_iterable(map(_levels, _portions(records))):
+            if room is not None and (room := room - sum(map(length_hint, level))) < 0:
+                return None
         return msgpack.encode(records)
     except (_NotPlain, OverflowError, UnicodeEncodeError):
         return None
@@ -79,3 +88,16 @@ def copied(records: list[Any], room: int) -> tuple[list[Any], int] | None:
     except (_NotPlain, OverflowError, UnicodeEncodeError):
         return None
     return copy, size
+
+
+def packed(value: Any) -> Any:
+    """The same, with the long lists of records in a mapping encoded already, so that `keep` need not copy them."""
+    if type(value) is not dict or list not in map(type, value.values()) or NESTING.value <= DEEPEST + 1:
+        return value
+    room, result = VALUE_SIZE.value, dict(value)
+    for name, item in value.items():
+        if type(item) is list and len(item) >= MANY and type(item[0]) is dict:
+            if (data := encoded(item, room)) is None:
+                break
+            room, result[name] = room - len(data), Encoded(data)
+    return result

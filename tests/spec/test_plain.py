@@ -32,10 +32,12 @@ def test_a_long_list_of_records_is_kept_and_encoded_just_as_a_short_one(odd, mon
     records = [{"n": number} for number in range(300)] + [odd]
     kept = keep(records)
     payload = codec.encode(kept)
+    in_a_mapping = codec.to_payload({"all": records})
     monkeypatch.setattr(plain, "MANY", 10**9)
 
     assert repr(kept) == repr(keep(records)) == repr(codec.decode(payload))
     assert payload == codec.encode(kept)
+    assert in_a_mapping == codec.encode({"all": kept})
 
 
 def test_the_copy_of_a_long_list_shares_nothing():
@@ -53,3 +55,5 @@ def test_a_long_list_is_still_held_to_the_limits():
         keep(looped)
     with pytest.raises(WorkflowError, match="over the limit"):
         keep([{"text": "x" * 2**20}] * 100)
+    with pytest.raises(WorkflowError, match="over the limit"):
+        codec.to_payload({"all": [{"text": "x" * 2**20}] * 100_000})
