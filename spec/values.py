@@ -175,4 +175,7 @@ class _Copier:
         for base, scalar in _SCALARS:
             if isinstance(value, base):
                 return self.copy(scalar(value), depth)
+        is_numpy_scalar = type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0
+        if is_numpy_scalar and type(item := value.item()) is not type(value):  # Such as the sum of a column.
+            return self.copy(item, depth)
         raise TypeError(f"a value of type {type(value).__name__!r} cannot be stored; only a task-local can hold it")

@@ -17,6 +17,7 @@ from callboard.actors.runtime.records import (
     Touch,
 )
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.watchdog import THREAD
 from callboard.spec.codec import NULL, Payload
 
 _ROOM = 40_000
@@ -68,6 +69,7 @@ class Batch:
         self._partition = partition
         self._partitions = partitions
         self._touched: dict[str, Slot] = {}
+        THREAD.watchdog.batch = self  # Slow steps use up its room too.
 
     def _changes_anything(self) -> bool:
         """If not, it need not be stored: ticks, queries and events that no trigger takes can be read again."""
@@ -160,6 +162,7 @@ class Batch:
             touch.wake_at_us, touch.is_busy = slot.wake_at_us, slot.run is not None and slot.run.is_busy
             touch.is_lacking = slot.parked is not None and slot.is_lacking
         self.must_be_stored = self._changes_anything()
+        THREAD.watchdog.batch = None
         return list(self._touched.values())
 
 

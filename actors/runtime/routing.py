@@ -14,12 +14,12 @@ from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_d
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start, as_datetime
 from callboard.actors.runtime.live_triggers import LiveTrigger
-from callboard.actors.runtime.watchdog import THREAD, Overrun
+from callboard.actors.runtime.watchdog import THREAD, Watch
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
-from callboard.spec.limits import RUN_ID_LENGTH, STEP_TIME
+from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
 from callboard.spec.program import Locals, Value
 from callboard.spec.trace_context import joined_trace, traceparent_in
 
@@ -68,14 +68,14 @@ def dispatches(
             named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
         token = SURROUNDINGS.set(moment)
         try:
-            watchdog.seconds = 0
+            watchdog.watch = Watch()
             outcome: Dispatch | Failure | None = _dispatch(live, named, moment, as_request)
         except WorkflowError as error:
             outcome = _failure(live, f"{error.error_type}: {error.error_message}")
-        except Overrun:
-            outcome = _failure(live, STEP_TIME.exceeded_by("the time of its expressions"))
+        except (Overrun, MemoryError) as overrun:
+            outcome = _failure(live, f"{type(overrun).__name__}: {str(overrun) or OUT_OF_MEMORY}")
         finally:
-            watchdog.seconds = None
+            watchdog.watch = None
             SURROUNDINGS.reset(token)
         if outcome is not None:
             yield live, named, outcome

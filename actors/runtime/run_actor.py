@@ -17,15 +17,18 @@ from callboard.actors.behaviours.world import NOBODY, Command, Definition, Fault
 from callboard.actors.runtime.cooperative import CooperativeActor
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import Entry
+from callboard.actors.runtime.scales import headroom_after
 from callboard.actors.runtime.tracing import Tracer
-from callboard.actors.runtime.watchdog import THREAD, Overrun
+from callboard.actors.runtime.watchdog import THREAD, Watch
 from callboard.spec.activities import Terms
 from callboard.spec.code import Workflow
-from callboard.spec.limits import STEP_TIME
+from callboard.spec.expressions.budget import IS_REPLAY
+from callboard.spec.limits import OUT_OF_MEMORY, STATE_SIZE, Overrun
 from callboard.spec.refs import Ref
+from callboard.spec.values import KEPT
 
 TURN_BUDGET = 4000
-"""In tasks and not in time, so that a replay stops where the run did."""
+"""In tasks, so that a replay can stop where the run did. The watchdog lowers it for a run whose tasks are slow."""
 
 _Lookup = TypeVar("_Lookup", bound=Lookup)
 _encode = msgpack.Encoder().encode
@@ -64,6 +67,9 @@ class _RecordingWorld:
     def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure:
         return self._ask(self.world.resolve, ref, caller)
 
+    def configuration(self, ref: ProgramRef) -> Configuration | Failure:
+        return self._ask(self.world.configuration, ref)
+
     def check(self, ref: ProgramRef) -> Failure | None:
         return self._ask(self.world.check, ref)
 
@@ -93,6 +99,7 @@ class RunActor(CooperativeActor):
         """Why it stopped. What it held in memory is gone with it."""
         self._world = _RecordingWorld(world)
         self._snapshot = snapshot
+        self._headroom: float = STATE_SIZE.value - len(snapshot or b"")
 
     def on_start(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
@@ -100,14 +107,18 @@ class RunActor(CooperativeActor):
             self.run = Run.restore(self.run_id, snapshot, self._world)
 
     def on_receive(self, message: Step) -> None:
-        watchdog = THREAD.watchdog
+        watchdog, replaying = THREAD.watchdog, None if message.recorded is None else IS_REPLAY.set(True)
         try:
-            watchdog.seconds = 0
-            self._step(message)
-        except Overrun:
-            raise Fault(STEP_TIME.exceeded_by("the time of one step")) from None
+            watch = watchdog.watch = Watch(replaying is not None)
+            self._step(message, watch)
+        except Overrun as overrun:
+            raise Fault(str(overrun)) from None
+        except MemoryError:
+            raise Fault(OUT_OF_MEMORY) from None
         finally:
-            watchdog.seconds = None
+            watchdog.watch = None
+            if replaying is not None:
+                IS_REPLAY.reset(replaying)
 
     def on_failure(
         self,
@@ -122,8 +133,8 @@ class RunActor(CooperativeActor):
         self.actor_ref.tell(step)
         self.work()
 
-    def _step(self, step: Step) -> None:
-        world, recorded = self._world, step.recorded
+    def _step(self, step: Step, watch: Watch) -> None:
+        world, recorded, kept_before = self._world, step.recorded, KEPT.size
         if type(step.message) is Start:
             self.run = Run.awaiting(self.run_id, step.message, world)
         run = self.run
@@ -136,8 +147,12 @@ class RunActor(CooperativeActor):
         budget = TURN_BUDGET
         if recorded is not None:
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
+        # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
+        run.behaviour.budget, watch.behaviour = 0, run.behaviour
         effects = step.effects = run.step(step.message, step.time_us, budget)
-        step.tasks_run = budget - run.behaviour.budget
+        watch.behaviour = None
+        budget -= watch.tasks_withdrawn
+        step.tasks_run = budget - run.behaviour.budget + (watch.slowness if watch.seconds else 0)
         digest = 0
         notes: tuple[Note, ...] = ()
         if effects:
@@ -146,6 +161,7 @@ class RunActor(CooperativeActor):
             acted_on = [effect for effect in effects if type(effect) is not Note] if notes else effects
             digest = crc32(_encode(acted_on)) if acted_on else 0
         if recorded is None:
+            self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch.seconds)
             yielded_after = budget if run.has_work else None
             if (outcome := run.outcome) is not None:
                 tracer.ended(outcome)
@@ -153,6 +169,8 @@ class RunActor(CooperativeActor):
             step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
         elif digest != recorded.digest:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
+        else:
+            self._headroom -= KEPT.size - kept_before
 
 
 def reason_for(error: BaseException | None, run_id: str) -> str:

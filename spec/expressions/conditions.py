@@ -54,6 +54,8 @@ def _leaf(source: str) -> Value:
         result = step(variables, local)
         if isinstance(result, bool):
             return result
+        if type(result).__module__ == "numpy" and type(result).__name__ in ("bool", "bool_"):
+            return bool(result)
         gave = "None" if result is None else f"a value of type {type(result).__name__!r}"
         message = f"the condition {quote(source)} gave {gave}, not True or False; compare it, or wrap it in bool()"
         raise WorkflowError(message, "ConditionTypeError")

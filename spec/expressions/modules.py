@@ -40,21 +40,18 @@ def _public_members(name: str) -> dict[str, Any]:
     return {member: getattr(module, member) for member in module.__all__}
 
 
-def _yaml_members() -> dict[str, Any]:
-    from callboard.spec.expressions.yaml_library import MEMBERS
-
-    return MEMBERS
+def _guarded_members(name: str) -> dict[str, Any]:
+    members: dict[str, Any] = import_module(f"callboard.spec.expressions.{name}_library").MEMBERS
+    return members
 
 
 def glom_members() -> dict[str, Any]:
-    from callboard.spec.expressions.glom_library import MEMBERS
-
-    return MEMBERS
+    return _guarded_members("glom")
 
 
 MODULES = {
-    **{name: Module(name, partial(_public_members, name)) for name in ("json", "re", "base64")},
+    **{name: Module(name, partial(_guarded_members, name)) for name in ("json", "re", "yaml")},
+    "base64": Module("base64", partial(_public_members, "base64")),
     "dt": Module("dt", partial(_public_members, "datetime")),
-    "yaml": Module("yaml", _yaml_members),
     "glom": _GlomModule("glom", glom_members),
 }

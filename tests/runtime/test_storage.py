@@ -265,7 +265,7 @@ async def test_a_step_that_faults_loses_its_effects_and_keeps_its_message(rig):
 
 
 async def test_an_endless_loop_and_a_runaway_expression_stop_no_neighbour(rig, monkeypatch):
-    monkeypatch.setattr(watchdog, "STEP_TIME", structs.replace(watchdog.STEP_TIME, value=1))
+    monkeypatch.setattr(watchdog, "COMPUTE_TIME", structs.replace(watchdog.COMPUTE_TIME, value=300))
     await rig.deploy("counter", COUNTER)
     await rig.deploy("spin", "main: {loop: {in: '{{ range(10**15) }}', do: {set: []}}}")
     await rig.deploy("regex", """main: {set: [{x: '{{ bool(re.match("(a+)+$", "a" * 60 + "b")) }}'}]}""")
@@ -274,7 +274,7 @@ async def test_an_endless_loop_and_a_runaway_expression_stop_no_neighbour(rig, m
     spinners = [await rig.board.start("spin") for _ in range(4)]
     runaway = await rig.board.start("regex")
 
-    assert "CALLBOARD_MAX_STEP_SECONDS" in (await runaway.status()).reason
+    assert "CALLBOARD_MAX_COMPUTE_MS" in (await runaway.status()).reason
     for _ in range(4):
         assert await (await rig.board.start("counter")).request("tell") == []
     await spinners[0].cancel()

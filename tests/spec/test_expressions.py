@@ -522,6 +522,17 @@ class TestLimits:
             "'{!r:>{}}'.format(1, 10 ** 10)",
             "'%10000000000d' % 1",
             "'%s %*d' % (1, 10 ** 10, 1)",
+            "('x' * 10 ** 5).translate({120: 'y' * 10 ** 5})",
+            "StringIO().seek(10 ** 11)",
+            "re.sub('', 'y' * 10 ** 5, 'x' * 10 ** 5)",
+            "re.compile('x').sub(lambda found: found.string, 'x' * 10 ** 5)",
+            "json.dumps([row for row in ['x' * 10 ** 6] for k in range(10 ** 5)])",
+            "json.dumps([1], indent=10 ** 11)",
+            "[(pair := 0)] + [(pair := [pair, pair]) for k in range(60)]",
+            "yaml.safe_load('- &0 x\\n' + ''.join(f'- &{k + 1} [*{k}, *{k}]\\n' for k in range(60))) and 0",
+            "glom('x', glom.T.ljust(10 ** 11))",
+            "glom({'a': 'x', 'n': 10 ** 11}, glom.T['a'] * glom.T['n'])",
+            "glom([9], [glom.T ** 9 ** 9])",
         ],
     )
     def test_runaway_work_is_refused_with_the_name_of_its_limit(self, source):
@@ -557,6 +568,10 @@ class TestLimits:
             ("all(k in range(10 ** 12) for k in range(1000))", True),
             ("1 ** 10 ** 12 + (0 << 10 ** 12)", 1),
             ("(2 ** 100000).bit_length()", 100001),
+            ("glom({'a': 'x', 'n': 3}, {'b': (glom.T['a'] * glom.T['n']).zfill(4)})", {"b": "0xxx"}),
+            ("glom(dt.datetime(1970, 1, 2), glom.T.timestamp())", 86400),
+            ("len(re.sub('b', 'y' * 10 ** 4, 'ab' + 'x' * 10 ** 5))", 110001),
+            ("max([1, 2, 2], key=[1, 2, 2].count), list(filter(None, map(int, '01')))", (2, [1])),
             ("len(sum([[k] for k in range(100000)], []))", 100000),
         ],
     )
