@@ -22,6 +22,7 @@ from callboard.bus.store import Store
 from callboard.client import Board
 from callboard.facilities import equip
 from callboard.node_settings import Duration, settings_of
+from callboard.observing import observe
 from callboard.sources import PathLike, Source, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.errors import Refused, Unavailable
@@ -85,6 +86,7 @@ async def node_on(
     node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
     try:
         board = Board(store, line, node.library, clock, activities)
+        observe(node)
         equip(node.executor, board, data)
         if settings.lease_sec is not None:
             await line.listen()

@@ -77,22 +77,20 @@ class Store:
                 return whole
         return None
 
-    async def scan(self, shelf: Shelf, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item]]:
+    async def scan(
+        self, shelf: Shelf, prefix: str, after: int = 0, *, keeps_damaged: bool = False
+    ) -> AsyncIterator[tuple[str, Item]]:
         """The items past that sequence of the key `prefix` and of all keys below it, in order, each with its key.
 
         It ends where the shelf did when it began, so it misses a bucket's key that is overwritten before its turn.
-        An item trimmed meanwhile may or may not be given. A damaged one is left out.
+        An item trimmed meanwhile may or may not be given. A damaged one is left out, or else has empty data.
         """
         read_page = partial(self._read_page, shelf, checked_key(prefix))
         end = await self.last_sequence(shelf)
         async for page in merged_pages(read_page, after, end):
             for key, item in page:
-                try:
-                    whole = await self._unpack(shelf, key, item)
-                except Damaged as damage:
-                    _log.warning("%s %s: %s", shelf.value, key, damage)
-                    continue
-                if whole:
+                whole = await self._unpack_or_blank(shelf, key, item)
+                if whole and (whole.data or keeps_damaged):
                     yield key, whole
 
     async def scan_shelf(self, shelf: Shelf, after: int, end: int) -> AsyncIterator[tuple[str, Item]]:
@@ -100,12 +98,7 @@ class Store:
         while after < end and (page := await self._read_page(shelf, "", True, after, end, PAGE_ITEMS)):
             after = page[-1][1].sequence
             for key, item in page:
-                try:
-                    whole = await self._unpack(shelf, key, item)
-                except Damaged as damage:
-                    _log.warning("%s %s: %s", shelf.value, key, damage)
-                    whole = Item(item.sequence, b"")
-                if whole:
+                if whole := await self._unpack_or_blank(shelf, key, item):
                     yield key, whole
 
     async def last_sequence(self, shelf: Shelf) -> int:
@@ -269,6 +262,13 @@ class Store:
         content = unframe(item)
         data = content if isinstance(content, bytes) else await self._fetch(shelf, key, item, content)
         return None if data is None else Item(item.sequence, data)
+
+    async def _unpack_or_blank(self, shelf: Shelf, key: str, item: Item) -> Item | None:
+        try:
+            return await self._unpack(shelf, key, item)
+        except Damaged as damage:
+            _log.warning("%s %s: %s", shelf.value, key, damage)
+            return Item(item.sequence, b"")
 
     async def _fetch(self, shelf: Shelf, key: str, item: Item, pointer: Pointer) -> bytes | None:
         """None if the item has been trimmed or overwritten since it was read."""

@@ -108,6 +108,10 @@ class Archive:
                 await self._write(run_id, filing, tail, encoded_tail, record, now_us)
             except Conflict:
                 filing = await self._read_filing(run_id)
+                if tail.previous < filing.last_serial < tail.entries[0].serial:
+                    # The run was loaded without some of what is stored: a replicated server before 2.11 can answer
+                    # from behind just after an election. A snapshot of it would bury those entries for good.
+                    record, filing.was_misread = None, True
             else:
                 return filing
 

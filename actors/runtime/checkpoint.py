@@ -159,7 +159,7 @@ class Checkpointer:
                 slot.id, slot.filing, errand.tail, errand.encoded_tail, errand.record, now_us
             )
         self._partition.fold.tail_filed(slot.id, len(errand.tail.entries))
-        if slots.get(slot.id) is slot and self._is_done_with(slot):
+        if slots.get(slot.id) is slot and (slot.filing.was_misread or self._is_done_with(slot)):
             del slots[slot.id]
 
     async def _file_dead_letter(self, letter: DeadLetter) -> None:

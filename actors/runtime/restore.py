@@ -169,8 +169,9 @@ class Restore:
         for index, state, rows in zip(indexes, self._states, shares, strict=True):
             await index.add(rows, [], self._manifest.taken_at_us)
             state.rows_compacted, state.live_pages = len(rows), 0
-        for _, data in self._ledger(TIMERS):
-            self._set_timers(load_timer_page(data).timers)
+        for key, item in self._file.items(Shelf.LEDGER.value):
+            if key.partition(".")[0] == TIMERS:  # A page that was damaged might have named any run.
+                self._set_timers(load_timer_page(item.data).timers if item.data else dict.fromkeys(live, 1))
 
     def _by_partition(self, rows: Iterable[Row]) -> list[list[Row]]:
         shares: list[list[Row]] = [[] for _ in self._states]

@@ -43,6 +43,12 @@ class Filing(Struct, gc=False):
     logged_serial: int = 0
     milestones: list[tuple[int, int]] = []
     is_damaged: bool = False
+    was_misread: bool = False
+    """If so, the run in memory is wrong, and has to be loaded again."""
+
+    @property
+    def last_serial(self) -> int:
+        return max(self.snapshot_serial, self.logged_serial, *(entry.serial for entry in self.first_entries[-1:]))
 
 
 class Slot:

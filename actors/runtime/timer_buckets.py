@@ -6,14 +6,16 @@ and those that are still distant go to narrower buckets. So there are never more
 A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead.
 """
 
+import logging
 from collections import Counter
 from itertools import islice
 
 from callboard.actors.runtime.fold import Fold
-from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.formats import Unreadable, dump
+from callboard.actors.runtime.index import LIVE, index_pages
 from callboard.actors.runtime.records import TimerPage, load_timer_page
 from callboard.actors.runtime.slot import Slot
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Damaged, Shelf
 from callboard.bus.store import Store
 
 TIMERS = "timers"
@@ -21,6 +23,8 @@ DISTANT_US = 120 * 10**6
 _LEAD_US = 30 * 10**6
 _PAGE_TIMERS = 5000
 _TIMERS_PER_FETCH = 20_000
+
+_log = logging.getLogger("callboard")
 
 
 class TimerBuckets:
@@ -58,17 +62,32 @@ class TimerBuckets:
         buckets = fold.state.buckets
         while fetched < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
             start_us = fetch_us + _LEAD_US
-            item = await self._store.read_next(Shelf.LEDGER, self._key(start_us), buckets[start_us])
-            if item is None:
+            sequence, timers = await self._next_page(start_us, now_us)
+            if not sequence:
                 del buckets[start_us]
                 continue
-            for run_id, due_us in load_timer_page(item.data).timers.items():
+            for run_id, due_us in timers.items():
                 fetched += 1
                 if (slot := slots.get(run_id)) is not None and slot.broken is None:
                     fold.set_timer(run_id, slot.wake_at_us)
                 else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
                     fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
-            buckets[start_us] = self._read[start_us] = item.sequence
+            buckets[start_us] = self._read[start_us] = sequence
+
+    async def _next_page(self, start_us: int, now_us: int) -> tuple[int, dict[str, int]]:
+        """Its sequence is 0 if there is none. A damaged one might have named any run, so all are woken in its place."""
+        sequence = 0
+        try:
+            item = await self._store.read_next(Shelf.LEDGER, self._key(start_us), self._fold.state.buckets[start_us])
+            if item is None:
+                return 0, {}
+            sequence = item.sequence
+            return sequence, load_timer_page(item.data).timers
+        except (Damaged, Unreadable) as error:
+            _log.warning("a page of timers is lost, so each run of partition %d is asked: %s", self._partition, error)
+            pages = index_pages(self._store, f"{LIVE}.{self._partition}")
+            everybody = {row.id: now_us async for _, _, page in pages for row in page.rows if not row.has_ended}
+            return error.sequence if isinstance(error, Damaged) else sequence, everybody
 
     async def weed(self, ended: dict[str, int]) -> bool:
         """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.
@@ -79,8 +98,11 @@ class TimerBuckets:
         earliest: dict[str, tuple[int, int]] = {}
         last_pages: dict[int, int] = {}
         filed: Counter[int] = Counter()
-        async for key, item in self._store.scan(Shelf.LEDGER, f"{TIMERS}.{self._partition}"):
-            start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
+        async for key, item in self._store.scan(Shelf.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
+            try:
+                start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
+            except Unreadable:
+                return False  # Trimming it would hide the loss from `fetch`.
             last_pages[start_us] = item.sequence
             filed[start_us] += len(timers)
             if item.sequence > buckets.get(start_us, item.sequence):  # Or else a crash has left the page behind.

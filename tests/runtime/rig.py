@@ -101,12 +101,12 @@ class Rig:
         path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}}}\n{textwrap.dedent(body)}")
         await self.board.deploy(path)
 
-    async def start_node(self, pace=NEVER, activities=None, meddle=None):
+    async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None):
         link, exits = Link(self.broker), AsyncExitStack()
         link.meddle = meddle or link.meddle
         store = Store(link)
         exits.push_async_callback(store.close)
-        settings = Settings(partitions=self.partitions, pace=structs.replace(pace, wary_sec=0), lease_sec=None)
+        settings = Settings(partitions=self.partitions, pace=structs.replace(pace, wary_sec=0), lease_sec=lease_sec)
         hosted = await exits.enter_async_context(node_on(store, activities or self.activities, self.clock, settings))
         self.nodes.append(Running(hosted, link, exits))
         return self.nodes[-1]

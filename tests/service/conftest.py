@@ -183,5 +183,6 @@ def serve(cli, runner, nats_server):
         url = on.url if isinstance(on, NatsServer) else on
         return Node(cli, cleanup, arguments, url, cli.folder / f".data-{next(numbers)}").start()
 
+    serve.cleanup = cleanup
     yield serve
     runner.run(cleanup.aclose())

@@ -1,0 +1,16 @@
+"""`make faults ARGS="[SEED [ROUNDS]]"`: the long campaign, on one server and then on three, with default settings."""
+
+import sys
+import tempfile
+
+import uvloop
+from faults.campaign import campaign
+
+seed, rounds = (int(word) for word in [*sys.argv[1:], *("1", "8")[len(sys.argv) - 1 :]])
+for is_clustered in (False, True):
+    with tempfile.TemporaryDirectory() as folder:
+        terms = {"is_clustered": is_clustered, "rounds": rounds, "burst": 40, "lease_sec": 5}
+        load, done = uvloop.run(campaign(folder, seed, **terms, report=lambda line: print(line, flush=True)))
+    print(f"{'Three servers' if is_clustered else 'One server'}: {done.total()} faults {dict(done)}")
+    print(f"{load.messages:,} acknowledged messages, none lost, doubled or reordered; {len(load.jobs):,} jobs finished")
+    print(f"{len(load.calls):,} unsafe calls, none made twice; {load.cut_off:,} were cut off and failed", flush=True)
