@@ -78,6 +78,8 @@ def _mark(value: Any) -> Any:
         if len(value) >= plain.MANY and (whole := plain.encoded(value)):
             return Raw(whole)
         return [_mark(item) for item in value]
+    if cls is plain.Encoded:
+        return Raw(value.data)
     if cls in _EXTENSIONS:
         return _Extended(value)
     if isinstance(value, Packed):
@@ -106,7 +108,7 @@ def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
 
 def to_payload(value: Any) -> Payload:
     """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
-    return checked_payload(keep(value))
+    return checked_payload(keep(plain.packed(value)))
 
 
 def checked_payload(kept: Any) -> Payload:

@@ -17,7 +17,7 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import EXPRESSION_WORK, NESTING, VALUE_SIZE
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
-_ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal})
+_ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal, plain.Encoded})
 _SCALARS: tuple[tuple[type, type], ...] = ((int, int), (float, float), (bytes, bytes), (bytearray, bytes))
 _TEXTS = (str, bytes)
 _CONTAINERS = (list, dict, tuple, set, frozenset)
