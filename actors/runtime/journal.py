@@ -104,15 +104,22 @@ class Journal:
         saved = await store.read_last(Shelf.META, state_key)
         state = PartitionState() if saved is None else load_partition_state(saved.data)
         journal = cls(store, partition, Fold(state), 0 if saved is None else saved.sequence)
-        while (item := await store.read_next(Shelf.JOURNAL, str(partition), state.journal_sequence)) is not None:
+        try:
+            await journal._read_records()
+        except (Damaged, StoreDamaged):
+            if await store.read_last(Shelf.META, state_key) != saved:
+                return None
+            raise
+        return journal
+
+    async def _read_records(self) -> None:
+        store, state = self._store, self.fold.state
+        while (item := await store.read_next(Shelf.JOURNAL, self._key, state.journal_sequence)) is not None:
             record = load_journal_record(item.data)
             if record.position != state.position + 1:
-                if await store.read_last(Shelf.META, state_key) != saved:
-                    return None
-                raise StoreDamaged(f"the journal of partition {partition} has a gap after record {state.position}")
-            journal.fold.apply(record)
+                raise StoreDamaged(f"the journal of partition {self._key} has a gap after record {state.position}")
+            self.fold.apply(record)
             state.journal_sequence = item.sequence
-            journal.bytes_since_checkpoint += len(item.data)
-        if state.journal_sequence and await store.read_last(Shelf.JOURNAL, str(partition)) is None:
-            raise StoreDamaged(f"the journal of partition {partition} is gone")
-        return journal
+            self.bytes_since_checkpoint += len(item.data)
+        if state.journal_sequence and await store.read_last(Shelf.JOURNAL, self._key) is None:
+            raise StoreDamaged(f"the journal of partition {self._key} is gone")

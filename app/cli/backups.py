@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from callboard.activities.secret_store import SecretStore
 from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.backup import Backup
 from callboard.actors.runtime.backup_file import BackupFile, Manifest, reading, writing
@@ -83,6 +84,11 @@ def restore(
     async def fill(copy: BackupFile, manifest: Manifest, count: int) -> None:
         async with _store(nats, data, take_access(options), replicas) as store:
             await Restore(store, copy, manifest, count).run(is_paused=paused)
+            secrets = SecretStore(store)
+            if await secrets.names() or await secrets.names(shared=True):
+                click.echo("The backup holds secrets, but not their key: give the nodes the old store's.", err=True)
+            else:
+                await secrets.forget_all()  # So that the nodes may use any key.
 
     checked_partitions(partitions)
     with reading(file) as (copy, manifest):

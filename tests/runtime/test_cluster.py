@@ -131,9 +131,7 @@ async def test_a_full_outbox_holds_back_the_run_that_fills_it_and_no_other(rig, 
     monkeypatch.setattr(partition_module, "_OUTBOX_ROOM", 100)
     await rig.deploy("counter", COUNTER)
     emit = f"{{emit_event: {{target_workflow_id: {id_in(1)}, event_type: add, data: '{{{{ item }}}}'}}}}"
-    await rig.deploy(
-        "flood", f"main: {{props: {{execute_mode: parallel}}, loop: {{in: '{{{{ range(9000) }}}}', do: {emit}}}}}"
-    )
+    await rig.deploy("flood", f"main: {{loop: {{execute_mode: parallel, in: '{{{{ range(9000) }}}}', do: {emit}}}}}")
     flowing = asyncio.Event()
 
     async def dam(name, shelf, call):

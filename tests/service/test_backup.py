@@ -84,6 +84,7 @@ async def test_a_backup_taken_under_load_restores_and_every_run_in_it_finishes(
     assert (await finished(node.begin("backup", "copy"))).output["runs"] > 100
     await until(lambda: len(started) > len(were_started) + 20)
     load.cancel()
+    await asyncio.gather(load, return_exceptions=True)
     node.kill()
 
     options = ("--partitions", partitions) if partitions else ()
