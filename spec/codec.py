@@ -14,7 +14,7 @@ from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.sets import SortedFrozenSet, SortedSet
-from callboard.spec.values import keep
+from callboard.spec.values import KEPT, keep
 
 Payload = bytes
 """An encoded value. Messages carry these, so nothing that a step does later can change one."""
@@ -116,6 +116,7 @@ def checked_payload(kept: Any) -> Payload:
     payload = encode(kept)
     if len(payload) > VALUE_SIZE.value:
         raise WorkflowError(VALUE_SIZE.exceeded_by("the value"), "ValueError")
+    KEPT.size += len(payload)
     return payload
 
 

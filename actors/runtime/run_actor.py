@@ -13,7 +13,16 @@ from msgspec import Struct, msgpack
 from callboard.actors.behaviours.effects import Effect, Note
 from callboard.actors.behaviours.messages import Failure, Message, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
-from callboard.actors.behaviours.world import NOBODY, Command, Configuration, Definition, Fault, Lookup, Observer, Sealed
+from callboard.actors.behaviours.world import (
+    NOBODY,
+    Command,
+    Configuration,
+    Definition,
+    Fault,
+    Lookup,
+    Observer,
+    Sealed,
+)
 from callboard.actors.runtime.cooperative import CooperativeActor
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.records import Entry
