@@ -17,7 +17,10 @@ EXECUTE = "sql.execute"
 
 
 class Query(Struct, frozen=True, kw_only=True):
-    """Runs one SQL statement. Gives `rows`, each a mapping by column, `columns` and `row_count`."""
+    """Runs one SQL statement. Gives `rows`, each a mapping by column, `columns` and `row_count`.
+
+    One that does not start with `SELECT` has one attempt.
+    """
 
     connection_string_secret_key: str
     query: str

@@ -18,7 +18,7 @@ def check_activities(document: Document, activities: Activities) -> tuple[list[P
     for use in document.activity_uses:
         activity = activities.get(use.activity_type)
         if activity is None:
-            hint = _did_you_mean(use.activity_type, activities) or "if it is one of yours, load it with --with FILE.py"
+            hint = did_you_mean(use.activity_type, activities) or "if it is one of yours, load it with --with FILE.py"
             errors.append(Problem(use.position, f"unknown activity type {use.activity_type!r}", hint))
             continue
         errors += _field_problems(use, activity)
@@ -38,7 +38,7 @@ def _field_problems(use: ActivityUse, activity: ActivityType) -> Iterator[Proble
         takes = f"it takes {', '.join(sorted(activity.fields)) or 'no input'}"
         for name, position in use.fields.items():
             if name not in activity.fields:
-                hint = _did_you_mean(name, activity.fields) or takes
+                hint = did_you_mean(name, activity.fields) or takes
                 yield Problem(position, f"unknown input field {name!r} for {activity.name!r}", hint)
     for name in sorted(activity.required.difference(use.fields)):
         yield Problem(use.position, f"{activity.name!r} lacks the required input field {name!r}")
@@ -77,7 +77,7 @@ def _pasting_warnings(use: ActivityUse) -> Iterator[Problem]:
         yield Problem(use.fields[field], message, "write :name in its place, and give the value in 'parameters'")
 
 
-def _did_you_mean(word: str, known: Collection[str]) -> str | None:
+def did_you_mean(word: str, known: Collection[str]) -> str | None:
     import difflib
 
     close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
