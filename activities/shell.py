@@ -48,6 +48,8 @@ class Command(Struct, frozen=True, kw_only=True):
 
     def arguments(self) -> list[str]:
         if isinstance(self.command, list):
+            if None in self.command:
+                raise ValueError(f"the argument {self.command.index(None)} in 'command' is null")
             words = [scalar_text(word, place, "command") for place, word in enumerate(self.command)]
         else:
             words = ["/bin/sh", "-c", "--", self.command] if self.shell else shlex.split(self.command)

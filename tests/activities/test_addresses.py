@@ -1,7 +1,12 @@
-"""The guard is tested on its decisions alone: nothing here opens a socket or asks a real resolver."""
+"""The guard is tested on its decisions alone: nothing here connects anywhere or asks a real resolver."""
+
+import json
+import select
+import socket
 
 import pytest
 
+from callboard.activities import addresses
 from callboard.activities.http import Request
 from callboard.activities.http_client import GuardedResolver
 from callboard.activities.http_hops import checked_url, first_hop, next_hop
@@ -71,3 +76,70 @@ def test_an_origin_is_a_scheme_a_host_and_a_port(location, kept):
     hop = first_hop(Request(method="GET", url="https://me:pw@shop.example/", headers={"X-Key": "k"}))
 
     assert set(next_hop(hop, 302, location).headers) == ({"Authorization", "X-Key"} if kept else set())
+
+
+@pytest.mark.parametrize(
+    ("listed", "host", "port", "fits"),
+    [
+        ("shop.example", "SHOP.example.", 443, True),
+        ("shop.example", "cdn.shop.example", 443, False),
+        ("a.example, *.shop.example", "cdn.shop.example", 443, True),
+        ("*.shop.example", "myshop.example", 443, False),
+        (".shop.example", "cdn.shop.example", 443, True),
+        ("shop.example:8443", "shop.example", 8443, True),
+        ("shop.example:8443", "shop.example", 443, False),
+        ("10.0.0.0/8", "10.9.8.7", 80, True),
+        ("10.0.0.0/8", "11.9.8.7", 80, False),
+        ("10.*", "10.9.8.7", 80, True),
+        ("10.*", "10.other.example", 80, False),
+        ("::1 [fd00::/8]:25", "fd00::7", 25, True),
+        ("::1", "0:0::1", 25, True),
+        ("*", "any.example", 1, True),
+    ],
+)
+def test_a_host_pattern_is_a_name_a_wildcard_or_a_network_with_an_optional_port(monkeypatch, listed, host, port, fits):
+    monkeypatch.setenv("CALLBOARD_ALLOWED_HOSTS", listed)
+
+    assert addresses.is_listed("CALLBOARD_ALLOWED_HOSTS", host, port) is fits
+
+
+def test_the_list_of_allowed_hosts_holds_for_redirects_and_does_not_let_in_link_local_ones(monkeypatch):
+    monkeypatch.setenv("CALLBOARD_ALLOWED_HOSTS", "shop.example, 169.254.0.0/16")
+    hop = first_hop(Request(method="GET", url="http://shop.example/"))
+
+    with pytest.raises(PermanentError, match=r"other.example \(port 80\) is not among the hosts"):
+        next_hop(hop, 302, "http://other.example/")
+    with pytest.raises(PermanentError, match="link-local"):
+        addresses.check("169.254.7.9", 80)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("http.request", {"method": "GET", "url": "http://HERE/"}),
+        ("websocket.subscribe", {"url": "ws://HERE/"}),
+        ("mcp.list_tools", {"endpoint": "http://HERE/"}),
+        ("mcp.call_tool", {"endpoint": "http://HERE/", "tool_name": "saw"}),
+        ("sql.query", {"connection_string_secret_key": "DB", "query": "select 1"}),
+        ("sql.execute", {"connection_string_secret_key": "DB_BY_QUERY", "statement": "select 1"}),
+        ("email.send", {"from_address": "a@x.test", "to_addresses": ["b@x.test"], "subject": "s"}),
+        (
+            "openai.chat.completions",
+            {"base_url": "http://HERE/", "apikey_secret_key": "DB", "model_name": "m", "messages": []},
+        ),
+    ],
+)
+def test_every_family_obeys_the_guards_decision(caller, secret, monkeypatch, name, fields):
+    """The host is a socket of the test's own, which must see no connection."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        secret("DB", f"postgresql://app@127.0.0.1:{port}/app")
+        secret("DB_BY_QUERY", f"postgresql://app@/app?host=127.0.0.1:{port}")
+        monkeypatch.setenv("CALLBOARD_SMTP_HOST", "127.0.0.1")
+        monkeypatch.setenv("CALLBOARD_SMTP_PORT", str(port))
+        monkeypatch.setenv("CALLBOARD_ALLOWED_HOSTS", "shop.example")
+
+        error = caller(name).failure(**json.loads(json.dumps(fields).replace("HERE", f"127.0.0.1:{port}")))
+
+        assert error.kind == ("PermissionError", "permanent")
+        assert select.select([listener], [], [], 0)[0] == []

@@ -1,9 +1,13 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
+import jsonschema
 import pytest
 
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.manifests import manifests_of
 
 
 def test_the_catalog_is_listed_without_importing_a_heavy_library():
@@ -49,3 +53,37 @@ def test_post_and_patch_are_made_at_most_once_unless_they_carry_an_idempotency_k
 
     assert terms.unsafe_to_repeat is not repeatable
     assert (terms.policy.max_attempts, terms.policy.timeout_sec) == (3 if repeatable else 1, 60)
+
+
+def test_the_catalog_page_is_current():
+    root = Path(__file__).parents[2]
+    written = subprocess.check_output([sys.executable, root / "scripts/write-catalog"], text=True)
+
+    assert (root / "docs/catalog.md").read_text() == written, "run: python scripts/write-catalog > docs/catalog.md"
+
+
+def test_every_manifest_has_a_valid_schema_of_its_fields():
+    activities = builtin_activities()
+
+    for manifest in manifests_of(activities):
+        schema, declared = manifest["input_schema"], activities[manifest["activity_type"]]
+        jsonschema.Draft202012Validator.check_schema(schema)
+        assert (set(schema["properties"]), set(schema["required"])) == (declared.fields or set(), declared.required)
+
+
+@pytest.mark.parametrize(
+    ("library", "extra", "name", "given"),
+    [
+        ("sqlalchemy", "sql", "sql.query", {"connection_string_secret_key": "S", "query": "select 1"}),
+        ("openai", "openai", "openai.chat.completions", {"apikey_secret_key": "S", "messages": []}),
+        ("aiosmtplib", "email", "email.send", {"from_address": "a", "to_addresses": [], "subject": ""}),
+        ("mcp", "mcp", "mcp.list_tools", {"endpoint": "http://127.0.0.1"}),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(cli, library, extra, name, given):
+    cli.write(f"{library}.py", f"raise ModuleNotFoundError(name={library!r})")
+    environment = {"PYTHONPATH": str(cli.folder), "CALLBOARD_SECRET_S": "sqlite://"}
+
+    failure = cli("activity", "run", name, "--in-memory", "-i", json.dumps(given), **environment).failure
+
+    assert f"pip install '.[{extra}]'" in failure["error_message"]

@@ -1,9 +1,6 @@
 import asyncio
 import gzip
-import shutil
 import socket
-import ssl
-import subprocess
 from datetime import date
 from decimal import Decimal
 
@@ -14,6 +11,7 @@ from msgspec import Struct, structs
 from callboard.activities import addresses, http_client
 from callboard.activities.catalog import builtin_activities
 from callboard.spec.errors import PermanentError, WorkflowError
+from counterparts import web_server
 
 execute = builtin_activities()["http.request"].execute
 
@@ -34,11 +32,7 @@ class Server:
         self.seen = []
 
     async def start(self, context, tls):
-        site = web.ServerRunner(web.Server(self.handle, handler_cancellation=True), shutdown_timeout=0.01)
-        await site.setup()
-        context.push_async_callback(site.cleanup)
-        await web.TCPSite(site, "127.0.0.1", 0, ssl_context=tls, backlog=512).start()
-        self.host = f"127.0.0.1:{site.addresses[0][1]}"
+        self.host = await context.enter_async_context(web_server(self.handle, tls))
         self.url = f"{'https' if tls else 'http'}://{self.host}"
         return self
 
@@ -385,12 +379,7 @@ def test_logins_in_netrc_are_not_sent(serve, call, monkeypatch, tmp_path):
     assert "Authorization" not in server.seen[0].headers
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
-def test_certificates_are_verified_unless_the_call_itself_skips_that(serve, call, failure, tmp_path):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
-    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+def test_certificates_are_verified_unless_the_call_itself_skips_that(serve, call, failure, tls):
     server = serve(tls=tls)
 
     assert call(server.url, skip_cert_verify=True)["text"] == "ok"
@@ -398,3 +387,29 @@ def test_certificates_are_verified_unless_the_call_itself_skips_that(serve, call
 
     assert kind(error) == ("ConnectionError", "retried")
     assert "certificate" in str(error)
+
+
+def test_the_operators_proxy_is_used_but_for_the_hosts_on_its_bypass_list(serve, call, monkeypatch):
+    near, far, proxy = serve(), serve(), serve()
+    monkeypatch.setenv("CALLBOARD_HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("CALLBOARD_HTTP_PROXY_BYPASS", f"*.internal, {near.host}")
+    monkeypatch.setenv("CALLBOARD_ALLOWED_HOSTS", f"{near.host},{far.host}")
+
+    call(near.url)
+    call(far.url)
+
+    assert [len(server.seen) for server in (near, far, proxy)] == [1, 0, 1]
+
+
+def test_a_secret_header_replaces_a_stated_one_is_masked_and_stays_at_its_origin(serve, caller, secret):
+    secret("KEY", "k-81c2f0e7\n")
+    far = serve(web.Response(text="not k-81c2f0e7"))
+    near = serve(redirect(307, far.url))
+    fetch = caller("http.request", method="GET", url=near.url, follow_redirects=True)
+
+    result = fetch(headers={"x-key": "stated"}, secret_headers={"X-Key": "KEY"})
+
+    assert near.seen[0].headers.getall("X-Key") == ["k-81c2f0e7"]
+    assert "X-Key" not in far.seen[0].headers
+    assert result["text"] == "not ***"
+    assert fetch.failure(secret_headers={"X-Key": "OTHER"}).kind == ("SecretNotFoundError", "permanent")

@@ -1,10 +1,11 @@
 import pytest
 
+from callboard.activities.catalog import own_activities
 from callboard.spec.activities import ActivityType, Terms
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.wfspec import compile_texts
 
-ACTIVITIES = {
+ACTIVITIES = own_activities() | {
     "oven.set": ActivityType(
         name="oven.set",
         fields=frozenset({"celsius", "relative"}),
@@ -60,3 +61,46 @@ def test_a_warning_is_given_when_only_the_header_repeats_an_unsafe_call(relative
     activity = f"{{type: oven.set, input: {{celsius: 5, relative: {relative}}}, options: {{retry_policy: {own}}}}}"
 
     assert [len(problems) for problems in checked(activity, header)] == [0, warnings]
+
+
+@pytest.mark.parametrize(
+    ("given", "errors", "warnings"),
+    [
+        ("{command: 'wc {{ file }}'}", 1, 0),
+        ("{command: '{{ line }}', shell: false}", 1, 0),
+        ("{command: 'wc {{ file }}', shell: '{{ True }}'}", 1, 0),
+        ("{command#jinja: 'wc {{ file }}'}", 1, 0),
+        ("{command: 'wc {{ file }}', shell: true}", 0, 0),
+        ("{command: [wc, '{{ file }}']}", 0, 0),
+        ("{command: 'wc $F', env: {F: '{{ file }}'}}", 0, 0),
+        ("{command#literal: 'ps --format {{.Id}}'}", 0, 0),
+        ("'{{ settings }}'", 0, 1),
+    ],
+)
+def test_a_value_may_be_pasted_into_a_command_line_only_if_the_task_asks_for_a_shell(given, errors, warnings):
+    assert [len(problems) for problems in checked(f"{{type: shell.run, input: {given}}}")] == [errors, warnings]
+
+
+@pytest.mark.parametrize(("name", "field"), [("sql.query", "query"), ("sql.execute", "statement")])
+def test_a_value_pasted_into_sql_text_gets_a_warning(name, field):
+    task = f"{{type: {name}, input: {{connection_string_secret_key: DB, {field}: %s}}}}"
+
+    assert checked(task % "'select :n', parameters: {n: '{{ n }}'}") == [[], []]
+    assert "pasted into this SQL text" in checked(task % "'select {{ n }}'")[1][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "warns"),
+    [
+        ("http.request", "method: POST, url: u", True),
+        ("http.request", "method: POST, url: u, headers: {Idempotency-Key: '{{ key }}'}", False),
+        ("sql.query", "connection_string_secret_key: DB, query: ' /* all */ select 1'", False),
+        ("sql.query", "connection_string_secret_key: DB, query: 'delete from t returning id'", True),
+        ("shell.run", "command: date", True),
+        ("email.send", "from_address: a, to_addresses: [b], subject: c", True),
+    ],
+)
+def test_the_header_may_not_silently_repeat_a_call_with_effects(name, given, warns):
+    errors, warnings = checked(f"{{type: {name}, input: {{{given}}}}}", "{max_attempts: 3}")
+
+    assert (errors, len(warnings)) == ([], warns)

@@ -1,0 +1,104 @@
+import pytest
+from aiohttp import web
+
+from counterparts import asgi_server, free_port, workshop
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def serve(started, seen):
+    def serve(server):
+        app = server.streamable_http_app()
+
+        async def recording(scope, receive, send):
+            if scope["type"] == "http":
+                seen.append(scope)
+            await app(scope, receive, send)
+
+        return f"http://{started(asgi_server(recording))}/mcp"
+
+    return serve
+
+
+def paged(schema):
+    from mcp.server import Server
+    from mcp.types import ListToolsResult, Tool
+
+    async def list_tools(_context, params):
+        name = params and params.cursor
+        return ListToolsResult(tools=[Tool(name=name or "z", input_schema=schema)], next_cursor=None if name else "a")
+
+    return Server("pages", on_list_tools=list_tools)
+
+
+def test_a_tools_result_comes_after_its_progress(caller, context, serve, seen, secret):
+    secret("KEY", "k-3c55e9d0")
+    call = caller("mcp.call_tool", endpoint=serve(workshop()), secret_headers={"X-Key": "KEY"})
+
+    ended = call(tool_name="saw", arguments={"planks": 40})
+
+    assert ended["stopped"] is True
+    assert (ended["result"]["structuredContent"], ended["result"]["isError"]) == ({"result": 80}, False)
+    assert context.relayed == [{"progress": n, "total": 40, "message": f"plank {n}"} for n in range(1, 41)]
+    assert {dict(request["headers"])[b"x-key"] for request in seen} == {b"k-3c55e9d0"}
+    assert call(tool_name="jam")["result"]["isError"] is True
+
+
+def test_tools_are_listed_by_name_with_the_server(caller, serve):
+    listing = caller("mcp.list_tools", endpoint=serve(workshop()))
+
+    everything, one = listing(), listing(include=["saw", "absent"])
+
+    assert (everything["server"]["name"], everything["server"]["version"]) == ("workshop", "1.4")
+    assert everything["server"]["protocol_version"].startswith("20")
+    assert [tool["name"] for tool in everything["tools"]] == ["jam", "saw"]
+    assert one["tools"] == everything["tools"][1:]
+    assert one["hash"] != everything["hash"]
+    assert (one["tools"][0]["title"], one["tools"][0]["description"]) == ("Saw", "Cuts each plank in two.")
+    assert one["tools"][0]["input_schema"]["required"] == ["planks"]
+
+
+def test_all_pages_are_read_and_a_hash_ignores_the_order_of_keys(caller, serve):
+    schemas = [{"type": "object", "title": "a"}, {"title": "a", "type": "object"}, {"type": "object", "title": "b"}]
+
+    first, reordered, changed = (caller("mcp.list_tools")(endpoint=serve(paged(schema))) for schema in schemas)
+
+    assert [tool["name"] for tool in first["tools"]] == ["a", "z"]
+    assert first["hash"] == reordered["hash"] != changed["hash"]
+
+
+def test_a_protocol_error_fails_the_activity(caller, serve):
+    error = caller("mcp.call_tool").failure(endpoint=serve(paged({"type": "object"})), tool_name="a")
+
+    assert (error.error_type, error.error_detail["code"]) == ("MCPError", -32601)
+
+
+@pytest.mark.parametrize("fields", [{}, {"tool_name": "saw"}])
+def test_a_server_that_is_absent_untrusted_or_no_mcp_server_fails_the_activity(caller, site, tls, fields):
+    async def refuse(request):
+        return web.Response(status=401)
+
+    async def chat(request):
+        return web.Response(text="<html>", content_type="text/html")
+
+    call = caller("mcp.call_tool" if fields else "mcp.list_tools", **fields)
+
+    assert call.failure(endpoint=f"http://127.0.0.1:{free_port()}/").kind == ("ConnectionError", "retried")
+    assert "certificate" in str(call.failure(endpoint=f"https://{site(refuse, tls)}/"))
+    assert "HTTP 401" in str(call.failure(endpoint=f"http://{site(refuse)}/"))
+    assert call.failure(endpoint=f"http://{site(chat)}/").error_type == "MCPError"
+
+
+def test_headers_do_not_follow_a_redirect_to_another_origin(caller, serve, site, seen):
+    elsewhere = serve(workshop())
+
+    async def redirect(request):
+        return web.Response(status=307, headers={"Location": elsewhere})
+
+    error = caller("mcp.list_tools").failure(endpoint=f"http://{site(redirect)}/", headers={"X-Key": "k"})
+
+    assert (error.error_type, seen) == ("MCPError", [])
