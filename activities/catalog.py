@@ -16,13 +16,14 @@ from callboard.activities import (
     state,
     steps,
     telemetry,
+    webhooks,
     websocket,
 )
 from callboard.activities.packages import installed_activities
 from callboard.spec.activities import ActivityType
 
 _BUILT_IN = (clock, embedded, manifests, schedules, secrets, state, steps, telemetry)
-_OUTBOUND = (completions, http, mail, mcp, nats, shell, sql, websocket)
+_OUTBOUND = (completions, http, mail, mcp, nats, shell, sql, webhooks, websocket)
 
 
 def own_activities() -> dict[str, ActivityType]:

@@ -28,9 +28,11 @@ def declare(
     perform: Callable[[_Input, ActivityContext], Awaitable[Any]] | None = None,
 ) -> ActivityType:
     """`perform` sees only input that fits `shape`, whose `__post_init__` may raise ValueError for rules of its own."""
-    described = msgspec.structs.fields(shape)
-    fields = frozenset(field.encode_name for field in described)
-    required = frozenset(field.encode_name for field in described if field.required)
+    # `msgspec.structs.fields` would resolve every annotation, which adds up when each start declares the whole catalog.
+    names, defaults = shape.__struct_encode_fields__, shape.__struct_defaults__
+    last = dict(zip(reversed(names), reversed(defaults), strict=False))
+    fields = frozenset(names)
+    required = frozenset(field for field in names if last.get(field, msgspec.NODEFAULT) is msgspec.NODEFAULT)
     declared = ActivityType(
         name=name, fields=fields, required=required, terms=terms, execute=None, schema=partial(_schema_of, shape)
     )

@@ -3,10 +3,10 @@
 import json
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -29,6 +29,7 @@ _MAX_HEADER_BYTES = 64 * 1024
 # Common servers wait two seconds or more, so we close first.
 _KEEPALIVE_SEC = 1.0
 
+_T = TypeVar("_T")
 _on_connected: ContextVar[Callable[[], None] | None] = ContextVar("callboard_on_connected", default=None)
 
 
@@ -103,11 +104,20 @@ class Client:
         token = _on_connected.set(on_connected)
         try:
             with checking_input(NAME):
-                return await self._follow(first_hop(request), request)
+                return await self._follow(request, _result)
         finally:
             _on_connected.reset(token)
 
-    async def _follow(self, hop: Hop, request: Request) -> dict[str, Any]:
+    async def download(self, url: str) -> tuple[bytes, str]:
+        """The body and the content type of a GET, after redirects. A status of 400 or more is an error."""
+        with checking_input(NAME):
+            request = Request(method="GET", url=url, follow_redirects=True, raise_for_status=True)
+            return await self._follow(request, _content)
+
+    async def _follow(
+        self, request: Request, read: Callable[[Hop, aiohttp.ClientResponse, Request], Awaitable[_T]]
+    ) -> _T:
+        hop = first_hop(request)
         for _ in range(_MAX_REDIRECTS + 1):
             try:
                 async with self.session.request(
@@ -121,7 +131,8 @@ class Client:
                 ) as response:
                     location = response.headers.get("Location")
                     if not (request.follow_redirects and location and response.status in REDIRECT_STATUSES):
-                        return await _result(hop, response, request)
+                        _check_status(hop, response, request)
+                        return await read(hop, response, request)
                     hop = next_hop(hop, response.status, location)
             except aiohttp.InvalidURL:
                 raise ValueError(f"{hop} has a host, in 'url' or 'proxy', that cannot be read") from None
@@ -167,11 +178,19 @@ async def opened_client(most_connections: int, *middlewares: aiohttp.ClientMiddl
         yield Client(session)
 
 
-async def _result(hop: Hop, response: aiohttp.ClientResponse, request: Request) -> dict[str, Any]:
+def _check_status(hop: Hop, response: aiohttp.ClientResponse, request: Request) -> None:
     status = response.status
     if request.raise_for_status and status >= 400:
         message = f"{hop} was answered with {status} {response.reason or ''}".rstrip()
         raise WorkflowError(message, "HTTPStatusError", error_detail={"status_code": status})
+
+
+async def _content(_hop: Hop, response: aiohttp.ClientResponse, _request: Request) -> tuple[bytes, str]:
+    return await response.read(), response.content_type
+
+
+async def _result(hop: Hop, response: aiohttp.ClientResponse, request: Request) -> dict[str, Any]:
+    status = response.status
     is_success = 200 <= status < 300
     headers = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
     result = {"status_code": status, "is_success": is_success, "headers": headers}

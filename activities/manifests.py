@@ -33,11 +33,10 @@ def manifests_of(activities: Activities, include: Sequence[str] | None = None) -
 
 
 def _manifest_of(declared: ActivityType) -> dict[str, Any]:
+    schema: dict[str, Any] = {"type": "object", "properties": {field: {} for field in sorted(declared.fields or ())}}
     if declared.schema is not None:
         schema = declared.schema()
-    else:
-        properties: dict[str, Any] = {field: {} for field in sorted(declared.fields or ())}
-        schema = {"type": "object", "properties": properties, "required": sorted(declared.required)}
+    schema["required"] = sorted(declared.required)
     policy = declared.terms({}).policy
     return {
         "activity_type": declared.name,

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.declaring import bad_input, declare
-from callboard.spec.activities import ActivityContext, NatsAccess, RetryPolicy, Terms
+from callboard.activities.declaring import AT_MOST_ONCE, REPEATABLE, bad_input, declare
+from callboard.activities.headers import TOKEN
+from callboard.spec.activities import ActivityContext, NatsAccess
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.json_form import json_form
 
@@ -20,7 +21,6 @@ _DEFAULT_PREFIX = "callboard"
 _ENGINE_WORDS = ("mail", "journal", "log", "ledger", "notice")
 _MAX_SUBJECT_BYTES = 2048
 _NOT_IN_A_SUBJECT = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
-_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _MESSAGE_ID = "Nats-Msg-Id"
 _BAD_REQUEST = 400
@@ -29,12 +29,16 @@ _T = TypeVar("_T")
 
 
 class Message(Struct, frozen=True, kw_only=True):
+    """Sends a NATS request, and gives the response's data."""
+
     subject: str
     data: Any = None
     headers: dict[str, Any] = {}
 
 
 class Publication(Message, frozen=True, kw_only=True):
+    """Publishes a NATS message. Gives null or, with `jetstream`, `stream`, `sequence` and `duplicate`."""
+
     jetstream: bool = False
 
 
@@ -70,7 +74,7 @@ def _subject_fault(subject: str, prefix: str) -> str | None:
 
 def _header_text(activity: str, name: str, value: Any) -> str:
     """An error never quotes the value: it may be a credential."""
-    if not _HEADER_NAME.fullmatch(name):
+    if not TOKEN.fullmatch(name):
         raise bad_input(activity, f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
     plain = json_form(value)
     if isinstance(plain, dict | list):
@@ -155,10 +159,7 @@ def _response_data(body: bytes) -> Any:
         return text
 
 
-_REPEATABLE = Terms()
-_AT_MOST_ONCE = Terms(RetryPolicy(max_attempts=1), unsafe_to_repeat=True)
-
 ACTIVITIES = (
-    declare(PUBLISH, Publication, lambda _: _REPEATABLE, _publish),
-    declare(REQUEST, Message, lambda _: _AT_MOST_ONCE, _request),
+    declare(PUBLISH, Publication, lambda _: REPEATABLE, _publish),
+    declare(REQUEST, Message, lambda _: AT_MOST_ONCE, _request),
 )

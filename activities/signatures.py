@@ -75,7 +75,6 @@ class Signature:
             "description": inspect.getdoc(self._function) or "",
             "type": "object",
             "properties": properties,
-            "required": [field for field in self._named if field in self.required],
             "additionalProperties": False if self._others is None else shapes[-1],
         } | ({"$defs": definitions} if definitions else {})
 

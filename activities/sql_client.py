@@ -1,7 +1,6 @@
 """Runs SQL through SQLAlchemy, with a pool for each database that the node has used lately."""
 
 import json
-import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -9,10 +8,10 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, TextClause, bindparam, event, exc, make_url, text
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy import TextClause, bindparam, exc, text
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from callboard.activities import addresses
+from callboard.activities.sql_engines import new_engine, transaction
 from callboard.activities.sql_text import Statement
 from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import PermanentError, WorkflowError
@@ -20,13 +19,7 @@ from callboard.spec.json_form import json_form
 from callboard.spec.limits import VALUE_SIZE
 
 _POOLS = 32
-_CONNECTIONS_IN_A_POOL = 16
 _ROWS_IN_A_FETCH = 1000
-_SQLITE_STEPS_BETWEEN_CHECKS = 100_000
-_SQLITE_BUSY_SEC = 30
-_POSTGRESQL_PORT = 5432
-# psycopg and not asyncpg, because it lets the server read text as the column's type: a date in JSON is text.
-_DRIVERS = {"postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg", "sqlite": "sqlite+aiosqlite"}
 _STORABLE = (type(None), bool, int, float, Decimal, date, time, timedelta)
 
 Row = Mapping[str, Any]
@@ -39,7 +32,7 @@ class Databases:
     async def query(
         self, connection_string: str, statement: Statement, parameters: Row, context: ActivityContext
     ) -> dict[str, Any]:
-        async with self._transaction(connection_string, context) as connection:
+        async with self._transaction(connection_string, statement, context) as connection:
             clause, (values,) = _bound(statement, [parameters], connection)
             table = _Table()
             if not statement.is_one_select:
@@ -51,7 +44,7 @@ class Databases:
             # Through a cursor, so that a table too large for a result is refused before it is all in memory.
             async with connection.stream(clause, values, execution_options={"yield_per": _ROWS_IN_A_FETCH}) as rows:
                 table.name(rows.keys())
-                async for fetched in rows.partitions():
+                async for fetched in rows.partitions(_ROWS_IN_A_FETCH):
                     table.add(fetched)
                     if len(fetched) < _ROWS_IN_A_FETCH:
                         break
@@ -60,23 +53,22 @@ class Databases:
     async def execute(
         self, connection_string: str, statement: Statement, batch: Sequence[Row], context: ActivityContext
     ) -> dict[str, Any]:
-        async with self._transaction(connection_string, context) as connection:
+        async with self._transaction(connection_string, statement, context) as connection:
             # SQLAlchemy would take an empty batch for one statement without parameters.
             return {
                 "row_count": (await connection.execute(*_bound(statement, batch, connection))).rowcount if batch else 0
             }
 
     @asynccontextmanager
-    async def _transaction(self, connection_string: str, context: ActivityContext) -> AsyncIterator[AsyncConnection]:
+    async def _transaction(
+        self, connection_string: str, statement: Statement, context: ActivityContext
+    ) -> AsyncIterator[AsyncConnection]:
         is_connected = False
         try:
             async with (await self._engine(connection_string)).connect() as connection:
                 is_connected = True
-                if connection.dialect.name == "sqlite":  # It runs in a thread, which cancelling does not reach.
-                    driver: Any = (await connection.get_raw_connection()).driver_connection
-                    await driver.set_progress_handler(lambda: context.cancelled, _SQLITE_STEPS_BETWEEN_CHECKS)
-                yield connection
-                await connection.commit()
+                async with transaction(connection, context, only_reads=statement.is_one_select):
+                    yield connection
         except exc.DBAPIError as error:  # Its own message would quote the parameters.
             kind = type(error).__name__ if is_connected and not error.connection_invalidated else "ConnectionError"
             state = getattr(error.orig, "sqlstate", None)
@@ -88,13 +80,10 @@ class Databases:
 
     async def _engine(self, connection_string: str) -> AsyncEngine:
         if connection_string not in self.engines:
-            url = _url_of(connection_string)
-            for host, port in _hosts_of(url):
-                await addresses.reachable(host, port)
-            while len(self.engines) >= _POOLS:
+            engine = await new_engine(connection_string)
+            while len(self.engines) >= _POOLS and connection_string not in self.engines:
                 await self.engines.popitem(last=False)[1].dispose()
-            if connection_string not in self.engines:
-                self.engines[connection_string] = _new_engine(url)
+            self.engines.setdefault(connection_string, engine)  # Another call may have been quicker.
         self.engines.move_to_end(connection_string)
         return self.engines[connection_string]
 
@@ -107,72 +96,6 @@ async def open_databases() -> AsyncIterator[Databases]:
     finally:
         for engine in list(databases.engines.values()):
             await engine.dispose()
-
-
-def _url_of(connection_string: str) -> URL:
-    try:
-        url = make_url(connection_string.strip())
-    except (exc.ArgumentError, ValueError):
-        raise ValueError("the connection string must be a URL, such as postgresql://user:password@host/name") from None
-    url = url.set(drivername=_DRIVERS.get(url.get_backend_name(), url.drivername))
-    if url.get_backend_name() == "postgresql" and "ssl" in url.query:  # asyncpg's name for it.
-        return url.difference_update_query(["ssl"]).update_query_dict({"sslmode": str(url.query["ssl"])})
-    return url
-
-
-def _hosts_of(url: URL) -> list[tuple[str, int]]:
-    """Every machine that the driver may try. A socket's folder is none."""
-    if url.get_backend_name() == "sqlite":
-        return []
-    given = url.get_dialect()().create_connect_args(url)[1] if url.get_backend_name() == "postgresql" else {}
-    written = [given.get("host") or url.host or os.environ.get("PGHOST", ""), given.get("hostaddr", "")]
-    ports = str(given.get("port") or url.port or "").split(",")
-    return [
-        (host, int(ports[min(place, len(ports) - 1)] or _POSTGRESQL_PORT))
-        for hosts in written
-        for place, host in enumerate(hosts.split(","))
-        if host and not host.startswith(("/", "@"))
-    ]
-
-
-def _new_engine(url: URL) -> AsyncEngine:
-    """Only PostgreSQL can put a connection back as new, so the others get a new one each time."""
-    if url.get_backend_name() == "postgresql":
-        engine = create_async_engine(
-            url,
-            pool_size=_CONNECTIONS_IN_A_POOL,
-            max_overflow=0,
-            pool_timeout=None,
-            pool_pre_ping=True,
-            pool_reset_on_return=None,
-            use_native_hstore=False,
-            connect_args={"prepare_threshold": None},  # DISCARD ALL drops prepared statements.
-        )
-        event.listen(engine.sync_engine, "reset", _discard_session)
-    elif url.get_backend_name() == "sqlite":
-        arguments = {"timeout": _SQLITE_BUSY_SEC, "isolation_level": None}
-        engine = create_async_engine(url, poolclass=NullPool, connect_args=arguments)
-        event.listen(engine.sync_engine, "begin", _begin)
-    else:
-        try:
-            engine = create_async_engine(url, poolclass=NullPool)
-        except (exc.SQLAlchemyError, ImportError) as error:
-            raise ValueError(f"{url.drivername!r} is not an installed asyncio driver of SQLAlchemy: {error}") from None
-    return engine
-
-
-def _discard_session(connection: Any, _record: object, state: Any) -> None:
-    """Drops settings, temporary tables, advisory locks and the role, which a rollback leaves."""
-    if not state.terminate_only:
-        connection.rollback()
-        connection.autocommit = True
-        connection.cursor().execute("DISCARD ALL")
-        connection.autocommit = False
-
-
-def _begin(connection: Connection) -> None:
-    """By itself Python's sqlite3 begins a transaction only before some kinds of statement."""
-    connection.exec_driver_sql("BEGIN")
 
 
 def _bound(statement: Statement, batch: Sequence[Row], connection: AsyncConnection) -> tuple[TextClause, list[Row]]:

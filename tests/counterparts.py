@@ -46,7 +46,9 @@ def postgres(password):
         subprocess.run([programs / "initdb", *making.split()], check=True, **options)
         port, deadline = free_port(), time.monotonic() + PATIENCE_SEC
         serving = f"-D data -F -h 127.0.0.1 -p {port} -k {folder}"
-        with subprocess.Popen([programs / "postgres", *serving.split()], stderr=subprocess.DEVNULL, **options) as server:
+        with subprocess.Popen(
+            [programs / "postgres", *serving.split()], stderr=subprocess.DEVNULL, **options
+        ) as server:
             try:
                 url = f"postgresql://app:{password}@127.0.0.1:{port}/postgres"
                 while True:
@@ -65,7 +67,9 @@ def postgres(password):
 def self_signed(folder):
     """A server's TLS context for 127.0.0.1. A client trusts it if SSL_CERT_FILE is `folder / "cert"`."""
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
-    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True)
+    subprocess.run(
+        [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True
+    )
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "cert", folder / "key")
     return tls

@@ -10,12 +10,14 @@ import click
 import msgspec
 from msgspec import Meta, Struct
 
+from callboard.activities.catalog import builtin_activities
 from callboard.activities.declaring import missing_field, unknown_field
 from callboard.activities.manifests import LIST_MANIFESTS, manifests_of
 from callboard.actors.behaviours.code.context import ERRAND
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Lineage, Start
 from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.offers import offered
 from callboard.addressing import find_server
 from callboard.calls import payload_of, value_of
 from callboard.cli import runs
@@ -175,10 +177,9 @@ def _policy_of(written: str | None) -> dict[str, Any]:
 
 async def _start(board: Board, name: str, given: dict[str, Any], policy: dict[str, Any]) -> Run:
     """Checked first, since a run that calls an unknown type is parked and not failed."""
-    offered = Sources()
-    await board.publish(offered, dry_run=True)
-    if (declared := offered.activities.get(name)) is None:
-        hint = did_you_mean(name, offered.activities) or "`callboard activity list` shows those that there are"
+    known = await offered(board.store) or builtin_activities()
+    if (declared := known.get(name)) is None:
+        hint = did_you_mean(name, known) or "`callboard activity list` shows those that there are"
         raise Refused(f"unknown activity type {name!r}; {hint}")
     fields = frozenset(given) if declared.fields is None else declared.fields
     if problem := unknown_field(given, fields) or missing_field(given, declared.required):

@@ -3,6 +3,7 @@ import os
 from contextlib import AsyncExitStack
 
 import pytest
+from counterparts import self_signed, web_server
 
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.relay import Postbox
@@ -11,7 +12,6 @@ from callboard.activities.secret_store import SecretStore
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.spec.errors import PermanentError, WorkflowError
-from counterparts import self_signed, web_server
 
 
 class FakeContext(AsyncExitStack):
@@ -74,7 +74,10 @@ class Caller:
         """Its `kind` is the error's type, and whether a policy could repeat the call."""
         with pytest.raises(WorkflowError) as caught:
             self(**fields)
-        caught.value.kind = caught.value.error_type, "permanent" if isinstance(caught.value, PermanentError) else "retried"
+        caught.value.kind = (
+            caught.value.error_type,
+            "permanent" if isinstance(caught.value, PermanentError) else "retried",
+        )
         return caught.value
 
 
@@ -108,6 +111,8 @@ def secret(monkeypatch):
 def plain_network(monkeypatch):
     """Keeps every call on loopback, whatever proxy the machine is set to use."""
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.startswith(("CALLBOARD_ALLOW", "CALLBOARD_SMTP", "CALLBOARD_OPENAI")):
+        if name.lower().endswith("_proxy") or name.startswith(
+            ("CALLBOARD_ALLOW", "CALLBOARD_SMTP", "CALLBOARD_OPENAI")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "")

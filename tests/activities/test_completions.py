@@ -1,8 +1,8 @@
 import pytest
 from aiohttp import web
+from counterparts import completion, completion_chunks, free_port
 
 from callboard.activities.catalog import builtin_activities
-from counterparts import completion, completion_chunks, free_port
 
 MESSAGES = [{"role": "user", "content": "Weather?"}]
 CALL = {"id": "call-1", "type": "function", "function": {"name": "forecast", "arguments": '{"town": "Bergen"}'}}
@@ -61,7 +61,11 @@ def test_both_spellings_of_temperature_are_taken_on_one_connection(ask, model):
 def test_a_streamed_answer_is_the_same_whole_message(ask, model):
     first = {"index": 0, "id": "call-1", "type": "function", "function": {"name": "forecast", "arguments": '{"town": '}}
     rest = {"index": 0, "function": {"arguments": '"Bergen"}'}}
-    deltas = {"role": "assistant", "content": "One "}, {"content": "moment", "tool_calls": [first]}, {"tool_calls": [rest]}
+    deltas = (
+        {"role": "assistant", "content": "One "},
+        {"content": "moment", "tool_calls": [first]},
+        {"tool_calls": [rest]},
+    )
     model.replies += [completion(content="One moment", tool_calls=[CALL]), completion_chunks(*deltas)]
     tools = {"tools": [{"type": "function", "function": {"name": "forecast"}}], "tool_choice": "auto"}
 

@@ -6,12 +6,13 @@ from decimal import Decimal
 
 import pytest
 from aiohttp import web
+from counterparts import web_server
 from msgspec import Struct, structs
 
+import callboard
 from callboard.activities import addresses, http_client
 from callboard.activities.catalog import builtin_activities
 from callboard.spec.errors import PermanentError, WorkflowError
-from counterparts import web_server
 
 execute = builtin_activities()["http.request"].execute
 
@@ -413,3 +414,37 @@ def test_a_secret_header_replaces_a_stated_one_is_masked_and_stays_at_its_origin
     assert "X-Key" not in far.seen[0].headers
     assert result["text"] == "not ***"
     assert fetch.failure(secret_headers={"X-Key": "OTHER"}).kind == ("SecretNotFoundError", "permanent")
+
+
+def test_a_download_follows_redirects_and_keeps_its_bytes(runner, started, serve):
+    server = serve(
+        redirect(302, "/file"), web.Response(body=b"\xff\0", content_type="image/png"), web.Response(status=404)
+    )
+    client = started(http_client.open_client())
+
+    assert runner.run(client.download(server.url)) == (b"\xff\0", "image/png")
+    with pytest.raises(WorkflowError, match="404"):
+        runner.run(client.download(server.url))
+
+
+def test_an_envelope_becomes_the_bearer_token(runner, started, serve, secret, tmp_path):
+    secret("KEY", "k-81c2f0e7")
+    server = serve()
+    (tmp_path / "call.yaml").write_text(f"""
+        header: {{schema_version: 2.0.0, workflow_name: call}}
+        main:
+          tasks:
+            - activity: {{type: builtin.secret.get, input: {{secret_name: KEY}}}}
+              output: {{as: token}}
+            - activity:
+                type: http.request
+                input:
+                  method: GET
+                  url: {server.url}
+                  headers: {{authorization: stated}}
+                  encrypted_auth_token: '{{{{ token }}}}'
+    """)
+
+    runner.run(started(callboard.memory(tmp_path / "call.yaml")).execute("call"))
+
+    assert server.seen[0].headers.getall("Authorization") == ["Bearer k-81c2f0e7"]

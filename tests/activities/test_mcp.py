@@ -1,6 +1,5 @@
 import pytest
 from aiohttp import web
-
 from counterparts import asgi_server, free_port, workshop
 
 
@@ -102,3 +101,31 @@ def test_headers_do_not_follow_a_redirect_to_another_origin(caller, serve, site,
     error = caller("mcp.list_tools").failure(endpoint=f"http://{site(redirect)}/", headers={"X-Key": "k"})
 
     assert (error.error_type, seen) == ("MCPError", [])
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_a_server_with_sessions_is_understood_and_its_broken_stream_fails_the_call(caller, site, is_cut_off):
+    async def older_server(request):
+        message = await request.json() if request.method == "POST" else {}
+        if "id" not in message:
+            return web.Response(status=202 if message else 405)
+        reply = {"jsonrpc": "2.0", "id": message["id"]}
+        if message["method"] == "initialize":
+            about = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
+            return web.json_response(reply | {"result": about}, headers={"Mcp-Session-Id": "s-1"})
+        if request.headers.get("Mcp-Session-Id") != "s-1":
+            return web.Response(status=400)
+        if not is_cut_off:
+            return web.json_response(reply | {"result": {"content": [{"type": "text", "text": "done"}]}})
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        await stream.write(b": working\n\n")
+        request.transport.close()
+        return stream
+
+    call = caller("mcp.call_tool", endpoint=f"http://{site(older_server)}/", tool_name="saw")
+
+    if is_cut_off:
+        assert call.failure().kind == ("ConnectionError", "retried")
+    else:
+        assert call()["result"]["content"] == [{"type": "text", "text": "done"}]

@@ -10,7 +10,7 @@ from msgspec import structs
 from callboard.activities import shell
 from callboard.activities.catalog import builtin_activities
 
-HOSTILE = "a b'; touch made; \"$(touch made)\" `touch made`\n*"
+HOSTILE = 'a b\'; touch made; "$(touch made)" `touch made`\n*'
 
 
 @pytest.fixture

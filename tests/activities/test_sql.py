@@ -4,11 +4,11 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from counterparts import postgres, postgres_programs
 from msgspec import structs
 
 from callboard.activities import sql_client
 from callboard.activities.sql import run_query
-from counterparts import postgres, postgres_programs
 
 HOSTILE = "x'); DROP TABLE parts; -- :name $1 %s \\"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
@@ -149,7 +149,7 @@ def test_a_connection_that_died_in_the_pool_costs_no_attempt(database, query, ex
 
 @on_postgresql
 def test_values_keep_their_types(query):
-    text = "SELECT :price::numeric AS price, :day::date AS day, :doc::jsonb AS doc, :raw AS raw, :id::uuid AS id, :ns AS ns"
+    text = "SELECT :price::numeric AS price, :day::date AS day, :doc::jsonb doc, :raw raw, :id::uuid id, :ns ns"
     row = {"price": Decimal("1.10"), "day": date(2027, 1, 5), "doc": {"a": [1]}, "raw": b"\0", "ns": [1, 2]}
     row["id"] = "0b0e6f3c-55a1-4f0a-9c57-0d7f3b1e2a44"
 
@@ -173,3 +173,24 @@ def test_a_failed_connection_does_not_show_the_password(database, query, secret)
 
     assert [error.error_type for error in errors] == ["ConnectionError", "ValueError", "ValueError"]
     assert "5d1c9a77" not in str(errors)
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_replaced_file_is_opened_anew(query, execute, tmp_path):
+    (tmp_path / "empty.db").write_bytes((tmp_path / "parts.db").read_bytes())
+    execute(statement="INSERT INTO parts (id) VALUES (1)")
+    assert query(query="SELECT id, last_insert_rowid() AS last FROM parts")["rows"] == [{"id": 1, "last": 0}]
+
+    (tmp_path / "empty.db").replace(tmp_path / "parts.db")
+
+    assert query(query="SELECT * FROM parts")["rows"] == []
+
+
+def test_more_calls_than_connections_all_get_their_turn(runner, query, execute):
+    async def burst():
+        insert = "INSERT INTO parts (id) VALUES (:id)"
+        await asyncio.gather(*(execute.attempt(statement=insert, parameters={"id": n}) for n in range(40)))
+
+    runner.run(burst())
+
+    assert query(query="SELECT count(*) AS n FROM parts")["rows"] == [{"n": 40}]

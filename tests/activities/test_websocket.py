@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 from aiohttp import web
+from counterparts import free_port
 
 import callboard
-from counterparts import free_port
 
 HEADER = "header: {schema_version: 2.0.0, workflow_name: feed}\n"
 

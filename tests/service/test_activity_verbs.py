@@ -1,5 +1,3 @@
-import json
-
 TOOLS = '''
     from callboard import activity
 
@@ -62,12 +60,15 @@ def test_the_servers_activities_are_listed_started_and_stopped(cli, serve):
 
 def test_an_installed_packages_activities_need_no_flag(cli):
     environment = install(cli, "greeter.greet")
-    flow = cli.workflow("main: {activity: {type: greeter.greet, input: {who: Ana}}, output: {as: said}}")
+    flow = cli.workflow("""
+        output: '{{ said }}'
+        main: {activity: {type: greeter.greet, input: {who: Ana}}, output: {as: said}}
+    """)
 
     listed = cli("activity", "list", "greeter.", "sql.query", **environment).output
 
     assert [manifest["activity_type"] for manifest in listed] == ["greeter.greet", "sql.query"]
-    assert "hello, Ana" in json.dumps(cli("run", flow, **environment).output)
+    assert cli("run", flow, **environment).output == "hello, Ana"
 
 
 def test_a_package_may_not_replace_a_built_in_type(cli):
