@@ -8,6 +8,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from psycopg.types.numeric import Int4
 from sqlalchemy import TextClause, bindparam, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -99,7 +100,7 @@ async def open_databases() -> AsyncIterator[Databases]:
 
 
 def _bound(statement: Statement, batch: Sequence[Row], connection: AsyncConnection) -> tuple[TextClause, list[Row]]:
-    is_sqlite = connection.dialect.name == "sqlite"
+    dialect = connection.dialect.name
     bound: list[Row] = []
     for parameters in batch:
         if missing := statement.names.difference(parameters):
@@ -108,23 +109,25 @@ def _bound(statement: Statement, batch: Sequence[Row], connection: AsyncConnecti
         values = {}
         for name in statement.names:
             if name not in statement.lists:
-                values[name] = _parameter(parameters[name], is_sqlite)
+                values[name] = _parameter(parameters[name], dialect)
             elif isinstance(parameters[name], list | tuple | set | frozenset | range):
-                values[name] = [_parameter(item, is_sqlite) for item in parameters[name]]
+                values[name] = [_parameter(item, dialect) for item in parameters[name]]
             else:
                 raise ValueError(f"the parameter {name!r} follows IN, so it must be a list")
         bound.append(values)
     return text(statement.text).bindparams(*(bindparam(name, expanding=True) for name in statement.lists)), bound
 
 
-def _parameter(value: Any, is_sqlite: bool) -> Any:
+def _parameter(value: Any, dialect: str) -> Any:
+    if type(value) is int and dialect == "postgresql" and abs(value) < 2**31:
+        return Int4(value)  # As a literal would be. psycopg picks smallint, in which 200 * 200 overflows.
     if isinstance(value, list | tuple | set | frozenset | range):
         value = list(value)
-        if not is_sqlite and not any(isinstance(item, dict) for item in value):
+        if dialect == "postgresql" and not any(isinstance(item, dict) for item in value):
             return value  # An array.
     if isinstance(value, dict | list):
         return json.dumps(json_form(value), ensure_ascii=False)
-    return json_form(value) if is_sqlite and isinstance(value, Decimal | date | time | timedelta) else value
+    return json_form(value) if dialect == "sqlite" and isinstance(value, Decimal | date | time | timedelta) else value
 
 
 class _Table:

@@ -82,6 +82,10 @@ def test_a_list_can_follow_in(query, ids, found):
     assert query(query="SELECT 1 WHERE 2 IN :ids", parameters={"ids": ids})["row_count"] == found
 
 
+def test_small_numbers_do_not_overflow(query):
+    assert query(query="SELECT :n * :n AS area", parameters={"n": 300})["rows"] == [{"area": 90000}]
+
+
 def test_columns_of_one_name_keep_their_values(query):
     assert query(query="SELECT 1 AS id, 2 AS id, 3 AS id_2")["rows"] == [{"id": 1, "id_3": 2, "id_2": 3}]
 
