@@ -153,8 +153,8 @@ def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
         case MachineState(topic=topic, state=state), StateMachine(states=states):
             wait.topic = topic
             wait.event_types = [name for name in states[state].by_event_type if not name.startswith("sys.timer")]
-        case WaitState(interest=Interest(topic=topic, event_type=event_type)), _:
-            wait.topic, wait.event_types = topic, [] if event_type is None else [event_type]
+        case WaitState(interest=Interest() as interest) | RulesState(interest=Interest() as interest), _:
+            wait.topic, wait.event_types = interest.topic, list(filter(None, [interest.event_type]))
         case CallState(operation=operation), _:
             if (call := frame.run.calls.get(operation)) is not None and isinstance(call.work, RunChild):
                 wait.child = frame.run.calls.child_id_of(call)
