@@ -1,9 +1,12 @@
-"""A program as a Mermaid diagram."""
+"""A program as a diagram: a model for whoever draws it, and Mermaid text."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
+from typing import Literal
+
+from msgspec import Struct
 
 from callboard.spec import program as tree
 from callboard.spec.program import Join, Program, StateMachine, Task, Transition, Value
@@ -16,6 +19,40 @@ _JOINS = {Join.IN_ORDER: "in order", Join.ALL: "all in parallel", Join.ANY: "fir
 _Ends = list[tuple[str, str]]
 """The nodes that lead to whatever comes next, each with the label of that edge."""
 
+_BRACKETS = {
+    "box": ("[", "]"),
+    "rounded": ("([", "])"),
+    "choice": ("{", "}"),
+    "fork": ("{{", "}}"),
+    "join": ("((", "))"),
+    "signal": ("[/", "/]"),
+    "call": ("[[", "]]"),
+}
+Shape = Literal["box", "rounded", "choice", "fork", "join", "signal", "call", "group"]
+
+
+class Node(Struct):
+    id: str
+    lines: tuple[str, ...]
+    shape: Shape
+    task: Task | None = None
+    """The one that it stands for, if any."""
+    members: "list[Node]" = []
+    """Of a group. Those of a state machine's begin with its states, in order."""
+
+
+class Edge(Struct, frozen=True):
+    source: str
+    target: str
+    label: str = ""
+    is_dashed: bool = False
+
+
+def flowchart(program: Program) -> tuple[list[Node], list[Edge]]:
+    chart = _Flowchart("flowchart TD")
+    chart.program(program)
+    return chart.nodes, chart.edges
+
 
 def mermaid(program: Program) -> str:
     """A state diagram if `main` is a state machine, and otherwise a flowchart."""
@@ -26,6 +63,11 @@ def mermaid(program: Program) -> str:
         return states.text()
     chart = _Flowchart("flowchart TD")
     chart.program(program)
+    chart.write_nodes(chart.nodes)
+    # Edges come last, because Mermaid moves a node into the first subgraph that mentions it.
+    for edge in chart.edges:
+        label = f'|"{_escaped(edge.label)}"|' if edge.label else ""
+        chart.write(f"{edge.source} {'-.->' if edge.is_dashed else '-->'}{label} {edge.target}")
     return chart.text()
 
 
@@ -178,8 +220,9 @@ class _StateDiagram(_Diagram):
 class _Flowchart(_Diagram):
     def __init__(self, heading: str) -> None:
         super().__init__(heading)
-        # Edges come last, because Mermaid moves a node into the first subgraph that mentions it.
-        self.edges: list[str] = []
+        self.nodes: list[Node] = []
+        """Those of the group that is being drawn."""
+        self.edges: list[Edge] = []
         self.functions: dict[str, str] = {}
         self.jumps: dict[str, _Ends] = {}
         """For each signal, the ends that lead to where it lands."""
@@ -190,8 +233,15 @@ class _Flowchart(_Diagram):
         for name, function in program.functions.items():
             with self.subgraph(f"function {name}", self.functions[name]):
                 self.routine(name, function.main)
-        for edge in self.edges:
-            self.write(edge)
+
+    def write_nodes(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.shape == "group":
+                with self.block(f'subgraph {node.id} ["{_escaped(*node.lines)}"]', "end"):
+                    self.write_nodes(node.members)
+            else:
+                opening, closing = _BRACKETS[node.shape]
+                self.write(f'{node.id}{opening}"{_escaped(*node.lines)}"{closing}')
 
     def routine(self, name: str, main: Task) -> None:
         terminated: _Ends = []
@@ -200,28 +250,28 @@ class _Flowchart(_Diagram):
         if ends or terminated:
             self.link(ends + terminated, self.rounded("done"))
 
-    def node(self, *lines: str, brackets: tuple[str, str] = ("[", "]")) -> str:
-        node = self.new_id()
-        self.write(f'{node}{brackets[0]}"{_escaped(*lines)}"{brackets[1]}')
-        return node
+    def node(self, *lines: str, shape: Shape = "box", task: Task | None = None) -> str:
+        self.nodes.append(Node(self.new_id(), lines, shape, task))
+        return self.nodes[-1].id
 
     def rounded(self, *lines: str) -> str:
-        return self.node(*lines, brackets=("([", "])"))
+        return self.node(*lines, shape="rounded")
 
-    def link(self, ends: _Ends, target: str, arrow: str = "-->") -> None:
-        for source, label in ends:
-            self.edges.append(f"{source} {arrow}" + (f'|"{_escaped(label)}"|' if label else "") + f" {target}")
+    def link(self, ends: _Ends, target: str, *, is_dashed: bool = False) -> None:
+        self.edges += (Edge(source, target, label, is_dashed) for source, label in ends)
 
-    def step(self, task: Task, ends: _Ends, brackets: tuple[str, str] = ("[", "]")) -> str:
-        node = self.node(task.name or "", _detail(task), brackets=brackets)
+    def step(self, task: Task, ends: _Ends, shape: Shape = "box") -> str:
+        node = self.node(task.name or "", _detail(task), shape=shape, task=task)
         self.link(ends, node)
         return node
 
     @contextmanager
-    def subgraph(self, title: str, group: str | None = None) -> Iterator[str]:
-        group = group or self.new_id()
-        with self.block(f'subgraph {group} ["{_escaped(title)}"]', "end"):
-            yield group
+    def subgraph(self, title: str, group_id: str | None = None, task: Task | None = None) -> Iterator[str]:
+        outer, group = self.nodes, Node(group_id or self.new_id(), (title,), "group", task)
+        outer.append(group)
+        self.nodes = group.members
+        yield group.id
+        self.nodes = outer
 
     @contextmanager
     def landing(self, jumps: dict[str, _Ends]) -> Iterator[None]:
@@ -233,7 +283,7 @@ class _Flowchart(_Diagram):
     def task(self, task: Task, ends: _Ends) -> _Ends:
         skipped: _Ends = []
         if task.skip_if:
-            guard = self.node(f"skip {task.label}?", brackets=("{", "}"))
+            guard = self.node(f"skip {task.label}?", shape="choice")
             self.link(ends, guard)
             ends, skipped = [(guard, "no")], [(guard, "yes")]
         if task.on_error is None:
@@ -266,12 +316,12 @@ class _Flowchart(_Diagram):
             case tree.Rules():
                 return self.rules(task, ends)
             case tree.Raise():
-                node = self.step(task, ends, ("[/", "/]"))
+                node = self.step(task, ends, "signal")
                 self.jumps.get(task.signal, []).append((node, task.signal))
                 return [(node, "otherwise")] if task.condition else []
             case tree.CallFunction():
-                node = self.step(task, ends, ("[[", "]]"))
-                self.link([(node, "")], self.functions[task.function], "-.->")
+                node = self.step(task, ends, "call")
+                self.link([(node, "")], self.functions[task.function], is_dashed=True)
                 return [(node, "")]
         return [(self.step(task, ends), "")]
 
@@ -284,14 +334,14 @@ class _Flowchart(_Diagram):
                 for child in task.children:
                     ends = self.task(child, ends)
                 return ends + exits
-            fork = self.step(task, ends, ("{{", "}}"))
+            fork = self.step(task, ends, "fork")
             ends = [end for child in task.children for end in self.task(child, [(fork, "")])]
-        join = self.node("join", brackets=("((", "))"))
+        join = self.node("join", shape="join")
         self.link(ends, join)
         return [(join, ""), *exits]
 
     def loop(self, task: tree.Loop, ends: _Ends) -> _Ends:
-        head = self.step(task, ends, ("{{", "}}"))
+        head = self.step(task, ends, "fork")
         breaks: _Ends = []
         continues: _Ends = []
         with self.landing({"break": breaks, "continue": continues}):
@@ -300,12 +350,12 @@ class _Flowchart(_Diagram):
         return [(head, "done"), *breaks]
 
     def choice(self, task: Task, ends: _Ends, arms: list[tuple[str, Task]], rest: str, fallback: Task | None) -> _Ends:
-        node = self.step(task, ends, ("{", "}"))
+        node = self.step(task, ends, "choice")
         ends = [end for label, do in arms for end in self.task(do, [(node, label)])]
         return ends + (self.task(fallback, [(node, rest)]) if fallback else [(node, rest)])
 
     def machine(self, machine: StateMachine, ends: _Ends) -> _Ends:
-        with self.subgraph(machine.label):
+        with self.subgraph(machine.label, task=machine):
             ids, edges = self.states(machine, self.rounded)
             for name, when, inner in self.nested_machines(machine):
                 self.machine(inner, [(ids[name], when)])
@@ -315,12 +365,12 @@ class _Flowchart(_Diagram):
         return [(ids[name], "") for name, state in machine.states.items() if state.is_terminal]
 
     def rules(self, engine: tree.Rules, ends: _Ends) -> _Ends:
-        with self.subgraph(engine.label) as group:
+        with self.subgraph(engine.label, task=engine) as group:
             facts = {name: self.rounded(name) for name in engine.readers | engine.writers | engine.resolvers}
             for name, resolver in engine.resolvers.items():
                 self.link([(source, "resolves") for source, _ in self.task(resolver, [])], facts[name])
             for rule in engine.rules:
-                node = self.node(rule.id, brackets=("{", "}"))
+                node = self.node(rule.id, shape="choice")
                 self.link([(facts[name], "") for name in rule.facts], node)
                 for name, _ in rule.assertions:
                     self.link([(node, "sets")], facts[name])
