@@ -9,7 +9,7 @@ from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
-from callboard.actors.behaviours.world import Definition, Fault
+from callboard.actors.behaviours.world import Definition, Fault, Sealed
 from callboard.actors.runtime.formats import dump, loader
 from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.records import About
@@ -29,6 +29,7 @@ from callboard.spec.wfspec import compile_texts
 DEFAULT_NAMESPACE = "default"
 NOT_LOADED = "is not loaded on this node"
 _CATALOG = "catalog"
+_NO_KEY = Failure("SecretKeyError", "there is no secrets key")
 
 
 Functions = dict[str, Workflow[Any]]
@@ -84,6 +85,8 @@ class Library:
 
     def __init__(self, store: Store, activities: Activities, functions: Functions | None = None) -> None:
         self.sequence = 0
+        self.releases = 0
+        """How many have been read. Unlike a sequence, it is the same in a restored store."""
         self._store = store
         self._activities = activities
         self.functions = {} if functions is None else functions
@@ -91,6 +94,8 @@ class Library:
         self.triggers = LiveTriggers()
         self.rewrite: Callable[[ProgramRef, Document], Document] = lambda _, document: document
         """What runs get in place of a compiled document. It must be set before the first of them starts."""
+        self.seal: Callable[[str, str, int | None], Sealed | Failure] = lambda *_: _NO_KEY
+        """Encrypts a text for a family of runs, until a time. A node sets it."""
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
         self._definitions: dict[ProgramRef, Definition] = {}
@@ -99,6 +104,11 @@ class Library:
     @property
     def publications(self) -> list[Publication]:
         return list(self._by_digest.values())
+
+    def inherit(self, other: "Library") -> None:
+        """Know the workflows that another does now, without their triggers."""
+        self._by_digest |= other._by_digest
+        self._by_name |= {name: list(named) for name, named in other._by_name.items()}
 
     async def refresh(self) -> None:
         while (item := await self._store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
@@ -207,10 +217,11 @@ class Library:
 
     def _add(self, item: Item) -> None:
         if item.sequence > self.sequence:  # A refresh and the feed may both bring it.
+            self.releases += 1
             for publication in _load_release(item.data).publications:
                 self._by_digest[publication.digest] = publication
                 self._by_name.setdefault(publication.name, []).append(publication)
-                self._replace_triggers(publication, item.sequence)
+                self._replace_triggers(publication, self.releases)
             self.sequence = item.sequence
             self._resolved.clear()
 

@@ -85,7 +85,7 @@ class Router:
     def must_adopt(self) -> bool:
         if self.events_stream is None:
             return False
-        return self._adopted != self._library.sequence or any(r.recreated_as for r in self.readings.values())
+        return self._adopted != self._library.releases or any(r.recreated_as for r in self.readings.values())
 
     @property
     def has_events(self) -> bool:
@@ -112,7 +112,7 @@ class Router:
             )
             if reading is None or reading.subjects != subjects or source.cursor < reading.cursor:
                 self.readings[stream] = Reading(stream, subjects, source.cursor)
-        batch.record.catalog = self._adopted = self._library.sequence
+        batch.record.catalog = self._adopted = self._library.releases
 
     def _place(self, stream: str, triggers: list[LiveTrigger], old: Source | None) -> Source:
         new = [live for live in triggers if old is None or live.release > self._state.catalog]

@@ -52,6 +52,7 @@ class MainFrame(Frame[Task, MainState]):
     stands_for_task = False
 
     def __init__(self, run: Any, fiber: Any, state: MainState) -> None:
+        run.core.trace_id = state.lineage.trace_id
         definition = run.core.world.definition(state.program)
         activation = Activation(
             definition=definition,
@@ -134,6 +135,8 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
         if isinstance(task, Child):
             self.state.program = children.find(task.source, scope, core.world)
             self.state.info = children.inherited_info(task.info, scope)
+            if self.state.info.get("enable_otel_trace"):
+                core.observer.happened("trace_enabled", {})
         elif task.function in scope.activation.functions:
             chain = " -> ".join((*scope.activation.functions, task.function))
             raise WorkflowError(f"a function cannot call itself: {chain}", "RecursionError")
