@@ -13,22 +13,25 @@ from msgspec import DecodeError, Meta, Struct, json
 
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.functions import activities_in, declaration
-from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Publication, compiled
+from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library, Publication, compiled
 from callboard.code_sources import publication_of, with_siblings, workflows_in
+from callboard.links import link_problems
 from callboard.spec.activities import Activities, ActivityType
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.code import Workflow
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
+from callboard.spec.languages import is_definition
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
 from callboard.spec.program import Document
-from callboard.spec.refs import parse_ref
+from callboard.spec.refs import ACTIONS, TABLES, parse_ref
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]
 """A file, folder or package; or a module, workflow or activity that is already imported."""
 
 PACKAGE_FILE = "moco.json"
-_DOCUMENT_SUFFIXES = (".yaml", ".yml")
+_DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+_OWN_PACKAGES = {"action": ACTIONS, "table": TABLES}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
@@ -48,6 +51,27 @@ def read_text(path: Path, limit: Limit = DOCUMENT_SIZE) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Refused(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def _is_document(path: Path) -> bool:
+    """Asked of files that nobody named."""
+    suffix = path.suffix.lower()
+    if suffix not in _DOCUMENT_SUFFIXES or path.stem.endswith(".test") or not path.is_file():
+        return False
+    try:
+        return suffix != ".json" or is_definition(read_text(path))
+    except Refused:  # Too large, or not text: some run's data.
+        return False
+
+
+async def _define_table(draft: Publication, library: Library) -> None:
+    from callboard.activities.steps.tables import Tables
+    from callboard.spec.steps.files import table_in
+
+    try:
+        await Tables.of(library.store).define(table_in(draft.document))
+    except Refused as refusal:
+        raise Refused(f"{draft.file}: {refusal}") from None
 
 
 class Sources:
@@ -99,6 +123,10 @@ class Sources:
             self._add_document(path, None)
             self._add_referenced(path)
 
+    def add_text(self, text: str, file: str) -> Publication:
+        """A workflow, action or table that lies in no file. Messages call it `file`. Raises InvalidDocument."""
+        return self._add_compiled(Path(file), compiled((text,), file), text, file, None)
+
     def add_activities(self, activities: Activities, origin: object) -> None:
         for name, declared in activities.items():
             if self.activities.setdefault(name, declared) is not declared:
@@ -113,6 +141,21 @@ class Sources:
         if self.problems:
             raise InvalidDocument(self.problems)
 
+    def check_links(self, library: Library) -> None:
+        """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the library."""
+        if problems := link_problems(list(self.publications.values()), library, self.activities):
+            raise InvalidDocument(problems)
+
+    async def publish(self, library: Library, *, dry_run: bool = False) -> list[Publication]:
+        """Gives each as it stands in the catalog."""
+        await library.refresh()
+        self.check_links(library)
+        drafts = list(self.publications.values())
+        for draft in drafts:
+            if draft.kind == "table" and not dry_run:
+                await _define_table(draft, library)
+        return await library.publish(drafts, dry_run=dry_run)
+
     def warn_unless_offered(self, offered: Activities) -> None:
         """For a node elsewhere, which does not get the Python files."""
         for use in (use for document in self.documents.values() for use in document.activity_uses):
@@ -123,6 +166,10 @@ class Sources:
     def entry_point(self, path: Path) -> Publication:
         """The workflow that running this file or package means."""
         if (publication := self.publications.get(path.resolve())) is not None:
+            if publication.kind != "workflow":
+                raise Refused(
+                    f"{path}: this is the file of a steps {publication.kind}; give it to a workflow with --with"
+                )
             return publication
         if (entry := self._entries.get((path.parent if path.name == PACKAGE_FILE else path).resolve())) is not None:
             return entry
@@ -134,7 +181,7 @@ class Sources:
             self._add_package(folder / PACKAGE_FILE)
         else:
             for path in files:
-                if path.suffix.lower() in _DOCUMENT_SUFFIXES and not path.stem.endswith(".test"):
+                if _is_document(path):
                     self._add_document(path, None)
         for path in files:
             # A folder may hold scripts too, and importing one would run it.
@@ -168,7 +215,7 @@ class Sources:
             paths = sorted({path for pattern in package.sources for path in manifest.parent.glob(pattern)})
         except (DecodeError, ValueError, NotImplementedError) as error:
             raise Refused(f"{manifest}: {error}") from None
-        paths = [path for path in paths if path.is_file() and not path.stem.endswith(".test")]
+        paths = [path for path in paths if path.is_file() and not path.stem.endswith(".test") and path != manifest]
         for path in paths:
             if path.suffix == ".py":
                 self._add_code(path)
@@ -192,19 +239,25 @@ class Sources:
         except InvalidDocument as invalid:
             self.problems += invalid.problems
             return
+        self._add_compiled(key, document, text, str(path), package)
+
+    def _add_compiled(
+        self, key: Path, document: Document, text: str, file: str, package: _Package | None
+    ) -> Publication:
         name = document.entry.name
-        draft = Publication(self.namespace, name, None, name, text, str(path))
-        if package is not None:
+        draft = Publication(self.namespace, _OWN_PACKAGES.get(document.kind, name), None, name, text, file)
+        if package is not None and document.kind == "workflow":
             version = package.wfspec_package_version
-            draft = Publication(self.namespace, package.wfspec_package_name, version, name, text, str(path))
+            draft = Publication(self.namespace, package.wfspec_package_name, version, name, text, file)
         for other in self.publications.values():
             if other.ref == draft.ref:
                 self.problems.append(Problem(document.entry.body.position, f"{other.file} has the name {name!r} too"))
         self.documents[key], self.publications[key] = document, draft
         self.warnings += document.warnings
+        return draft
 
     def _add_referenced(self, path: Path) -> None:
-        """A workflow that it names comes along if it lies beside it as `<name>.yaml`."""
+        """A workflow, action or table that it names comes along if it lies beside it, in a file of that name."""
         document = self.documents.get(path.resolve())
         if document is None:
             return
@@ -214,5 +267,5 @@ class Sources:
                 name = parse_ref(written).name
                 known = embedded | {publication.name for publication in self.publications.values()}
                 for suffix in _DOCUMENT_SUFFIXES if name not in known and _NAME.fullmatch(name) else ():
-                    if (beside := path.with_name(name + suffix)).is_file() and beside.resolve() not in self._seen:
+                    if (beside := path.with_name(name + suffix)).resolve() not in self._seen and _is_document(beside):
                         self.add(beside)

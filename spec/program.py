@@ -4,12 +4,13 @@ A task is named by its `place`, its path in the source document (`main/tasks/2/l
 never tasks, so they outlive changes to the compiler.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
+from callboard.spec.activities import ActivityType
 from callboard.spec.errors import Position, Problem
 
 if TYPE_CHECKING:
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 Locals = dict[str, Any]
 """The task-locals under their written names (`_total`), and the raw result under `_`. They hide all else."""
+
+Kind = Literal["workflow", "action", "table"]
+"""What can be published."""
 
 COMPUTED_NAMES = frozenset({"__context__", "__sys_info__", "__user_info__"})
 
@@ -95,6 +99,8 @@ class Arguments(Struct, frozen=True):
 
     value: Value
     logged: tuple[str, ...] = ()
+    takes_any: bool = False
+    """Whether it may give something other than a mapping."""
 
 
 class Handler(Struct, frozen=True, kw_only=True):
@@ -115,6 +121,8 @@ class Task(Struct, kw_only=True, eq=False):
     """Whether its parent uses its result."""
     raw_is_read: bool = True
     """Whether anything uses `_`. If not, a loop or container collects no results."""
+    is_quiet: bool = False
+    """A part of a task that the author wrote, which a history does not show apart from it."""
 
     @property
     def label(self) -> str:
@@ -222,6 +230,8 @@ class EventFilter(Struct, frozen=True, kw_only=True):
 class WaitFor(Task, kw_only=True):
     event: EventFilter | None = None
     timeout_sec: Value | None = None
+    asks: Value | None = None
+    """Gives what is shown to whoever is to send the event."""
 
 
 class Checkpoint(Task, kw_only=True):
@@ -234,6 +244,8 @@ class Join(Enum):
     IN_ORDER = auto()
     ALL = auto()
     ANY = auto()
+    SETTLED = auto()
+    """Waits for all. If any failed, it fails with their `[index, type, message, detail]` as its error's detail."""
 
 
 class Tasks(Task, kw_only=True):
@@ -246,6 +258,8 @@ class Loop(Task, kw_only=True):
     item_name: str = "item"
     index_name: str | None = None
     join: Join = Join.IN_ORDER
+    limit: Value | None = None
+    """How many parallel iterations may be in progress."""
     do: Task
 
 
@@ -329,11 +343,23 @@ class Rules(Task, kw_only=True):
     """For each fact, the positions of the rules that assert it."""
 
 
+class Intake(Struct, frozen=True):
+    """How a routine's input becomes its context, if its keys are not simply variables. Both raise WorkflowError."""
+
+    context: Callable[[Any], dict[str, Any]]
+    """Given the input as JSON."""
+    configuration: Callable[[Mapping[str, str]], dict[str, Any]] | None = None
+    """Given the environment, it gives the variable `config`."""
+    is_typed: bool = False
+    """Whether `context` decides what may be the input. If not, any mapping may."""
+
+
 class Routine(Struct, frozen=True, kw_only=True):
     """The body of a workflow or of a function."""
 
     context: tuple[Write, ...] = ()
     defaults: dict[str, Any] = {}
+    intake: Intake | None = None
     main: Task
     output: Value | None = None
     output_after_terminate: Value | None = None
@@ -374,6 +400,21 @@ class ActivityUse(Struct, frozen=True, kw_only=True):
     """The fields that are not constant, as they are written."""
 
 
+class Catalog(Protocol):
+    """What is published, or about to be, as one document sees it."""
+
+    def workflow(self, name: str, version: str | None) -> "Document | str":
+        """Or else why there is none."""
+
+    def action(self, name: str) -> "Document | None": ...
+
+    def activity(self, name: str) -> ActivityType | None: ...
+
+    @property
+    def callables(self) -> Iterable[str]:
+        """The names of all actions and activities."""
+
+
 class Document(Struct, frozen=True, kw_only=True):
     """Everything compiled from one text, or from one list of texts."""
 
@@ -384,6 +425,12 @@ class Document(Struct, frozen=True, kw_only=True):
     constant_refs: tuple[Any, ...] = ()
     """Each `ref` that is known without running anything."""
     warnings: tuple[Problem, ...] = ()
+    language: Literal["wfspec", "steps", "routes"] = "wfspec"
+    kind: Kind = "workflow"
+    pinned: tuple[str, ...] = ()
+    """The workflows that it calls in the versions that were newest when it was published."""
+    check_links: Callable[[Catalog], Iterable[Problem]] | None = None
+    """Finds what is wrong with its use of other definitions."""
 
     @property
     def entry(self) -> Program:

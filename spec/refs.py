@@ -10,6 +10,9 @@ from callboard.spec.wording import brief
 
 _VERSION_PATTERN = re.compile(r"([0-9]{1,18}|\*)(\.([0-9]{1,18}|\*)){0,2}")
 
+ACTIONS, TABLES = "(actions)", "(tables)"
+"""The packages that registered actions and tables are published in. No workflow's package can have such a name."""
+
 
 class Ref(Struct, frozen=True, array_like=True, gc=False):
     """A part that is None is the caller's own, or for a version the highest."""
@@ -27,6 +30,10 @@ class Ref(Struct, frozen=True, array_like=True, gc=False):
         """Parts that the pattern leaves out match anything: `2` and `2.*` both admit 2.4.1."""
         wanted = self.version.split(".") if self.version else []
         return all(part == "*" or int(part) == have for part, have in zip(wanted, version_order(version), strict=False))
+
+
+def action_ref(name: str) -> Ref:
+    return Ref(name, package=ACTIONS)
 
 
 def version_order(version: str) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ Values are built here from libyaml's events, on a stack of our own. The library'
 nesting would crash it before any limit could be applied, and its constructor lets a repeated key win silently.
 """
 
+import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -28,12 +29,12 @@ _MOST_SUGGESTIONS = 50
 _MOST_NAMES_LISTED = 20
 
 
-class _Spot(Struct, gc=False):
+class Spot(Struct, gc=False):
     line: int
     column: int
-    inside: "dict[Any, _Spot] | None" = None
+    inside: "dict[Any, Spot] | None" = None
     """By key or list position."""
-    key: "_Spot | None" = None
+    key: "Spot | None" = None
     word: str | None = None
     """How a boolean was spelled."""
 
@@ -41,11 +42,15 @@ class _Spot(Struct, gc=False):
 class YamlSource:
     """A file's data, and the problems found in it so far. Whoever reads on adds theirs, and raises them together."""
 
-    def __init__(self, file: str, data: Any, root: _Spot, problems: list[Problem]) -> None:
+    def __init__(self, file: str, data: Any, root: Spot, problems: list[Problem]) -> None:
         self.file = file
         self.data = data
         self.problems = problems
         self._root = root
+
+    def afresh(self) -> "YamlSource":
+        """The same file, with no problems yet."""
+        return YamlSource(self.file, self.data, self._root, [])
 
     def position(self, path: Path, *, of_key: bool = False) -> Position:
         """Where the value at `path` starts; if there is none, the nearest thing around it."""
@@ -76,7 +81,7 @@ class YamlSource:
             return f"did you mean {close!r}?"
         return f"expected one of {', '.join(sorted(known))}" if 0 < len(known) <= _MOST_NAMES_LISTED else None
 
-    def _find(self, path: Path) -> tuple[_Spot, bool]:
+    def _find(self, path: Path) -> tuple[Spot, bool]:
         spot = self._root
         for step in path:
             if spot.inside is None or step not in spot.inside:
@@ -85,9 +90,12 @@ class YamlSource:
         return spot, True
 
 
-def read_source(text: str, file: str) -> YamlSource:
-    """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`."""
-    return _Reader(text, file, DOCUMENT_SIZE, with_positions=True).read()
+def read_source(text: str, file: str, *, json_only: bool = False) -> YamlSource:
+    """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`.
+
+    With `json_only`, keys, dates and clock times stay text, and what else JSON has no type for is a fault.
+    """
+    return _Reader(text, file, DOCUMENT_SIZE, with_positions=True, json_only=json_only).read()
 
 
 def read_data(text: str, file: str) -> Any:
@@ -100,7 +108,7 @@ def read_data(text: str, file: str) -> Any:
 
 class _Anchored(Struct):
     value: Any
-    spot: _Spot
+    spot: Spot
     size: int
     """Its length in the text, with the aliases inside it written out."""
     height: int
@@ -111,13 +119,13 @@ class _Open(Struct):
 
     start: Any
     value: Any
-    spot: _Spot
-    inside: dict[Any, _Spot]
+    spot: Spot
+    inside: dict[Any, Spot]
     size_before: int
     height: int = 1
     key: Any = _NO_KEY
-    key_spot: _Spot | None = None
-    merged: list[tuple[dict[Any, Any], _Spot]] = []
+    key_spot: Spot | None = None
+    merged: list[tuple[dict[Any, Any], Spot]] = []
     is_expression: bool = False
 
 
@@ -130,12 +138,13 @@ def _unshared(value: Any) -> Any:
     return value
 
 
-def _spot_of(mark: Any) -> _Spot:
-    return _Spot(mark.line + 1, mark.column + 1)
+def _spot_of(mark: Any) -> Spot:
+    return Spot(mark.line + 1, mark.column + 1)
 
 
 class _Reader:
-    def __init__(self, text: str, file: str, limit: Limit, *, with_positions: bool) -> None:
+    def __init__(self, text: str, file: str, limit: Limit, *, with_positions: bool, json_only: bool = False) -> None:
+        self.json_only = json_only
         self.text = text.removeprefix("\ufeff")
         self.file = file
         self.limit = limit
@@ -149,28 +158,28 @@ class _Reader:
         self.bare_scalars: dict[str, Any] = {}
         self.stack: list[_Open] = []
 
-    def report(self, spot: _Spot, message: str, hint: str | None = None) -> None:
+    def report(self, spot: Spot, message: str, hint: str | None = None) -> None:
         self.problems.append(Problem(Position(self.file, spot.line, spot.column), message, hint))
 
-    def refusal(self, spot: _Spot, message: str, hint: str | None = None) -> InvalidDocument:
+    def refusal(self, spot: Spot, message: str, hint: str | None = None) -> InvalidDocument:
         self.report(spot, message, hint)
         return InvalidDocument(self.problems)
 
     def read(self) -> YamlSource:
         if self.size > self.limit.value:
-            raise self.refusal(_Spot(1, 1), self.limit.exceeded_by("the file"))
+            raise self.refusal(Spot(1, 1), self.limit.exceeded_by("the file"))
         try:
             data, root = self.only_document()
         except yaml.MarkedYAMLError as error:
             raise self.syntax_refusal(error) from None
         except yaml.reader.ReaderError as error:
             lines = _LINE_BREAK.split(self.encoded[: error.position].decode(errors="ignore"))
-            raise self.refusal(_Spot(len(lines), len(lines[-1]) + 1), f"not YAML text: {error.reason}") from None
+            raise self.refusal(Spot(len(lines), len(lines[-1]) + 1), f"not YAML text: {error.reason}") from None
         # Copying last means that an alias bomb is refused before any of it is built.
         return YamlSource(self.file, _unshared(data) if self.anchors else data, root, self.problems)
 
-    def only_document(self) -> tuple[Any, _Spot]:
-        documents: list[tuple[Any, _Spot]] = []
+    def only_document(self) -> tuple[Any, Spot]:
+        documents: list[tuple[Any, Spot]] = []
         while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
             if not isinstance(event, yaml.DocumentStartEvent):
                 continue
@@ -182,13 +191,13 @@ class _Reader:
                 raise self.refusal(_spot_of(event.start_mark), message, "move it to a file of its own")
             documents.append(self.build(first))
         if not documents:
-            raise self.refusal(_Spot(1, 1), "the file is empty")
+            raise self.refusal(Spot(1, 1), "the file is empty")
         return documents[0]
 
     def next_event(self) -> Any:
         return self.loader.get_event()
 
-    def build(self, event: Any) -> tuple[Any, _Spot]:
+    def build(self, event: Any) -> tuple[Any, Spot]:
         while True:
             cls = type(event)
             if cls is yaml.MappingStartEvent or cls is yaml.SequenceStartEvent:
@@ -218,7 +227,7 @@ class _Reader:
             self.anchors[event.anchor] = None
         self.stack.append(_Open(event, {} if is_mapping else [], spot, {}, self.size))
 
-    def close(self, event: Any) -> tuple[Any, _Spot]:
+    def close(self, event: Any) -> tuple[Any, Spot]:
         closed = self.stack.pop()
         start, end = closed.start.start_mark.index, event.end_mark.index
         if closed.merged:
@@ -239,7 +248,7 @@ class _Reader:
     def merge(self, mapping: _Open) -> None:
         """A mapping's own keys win, and then the mapping that was named first."""
         values: dict[Any, Any] = {}
-        spots: dict[Any, _Spot] = {}
+        spots: dict[Any, Spot] = {}
         for value, spot in reversed(mapping.merged):
             values.update(value)
             spots.update(spot.inside or {})
@@ -253,6 +262,8 @@ class _Reader:
         match tag.removeprefix(_STANDARD), value:
             case ("!", _) | ("map", dict()) | ("seq", list()):
                 return value
+            case _ if self.json_only:
+                pass
             case "set", dict():
                 return set(value)
             case "omap" | "pairs", list() if all(isinstance(item, dict) and len(item) == 1 for item in value):
@@ -260,11 +271,11 @@ class _Reader:
         self.report_tag(closed.spot, tag)
         return value
 
-    def report_tag(self, spot: _Spot, tag: str) -> None:
+    def report_tag(self, spot: Spot, tag: str) -> None:
         hint = "text that starts with ! needs quotes"
         self.report(spot, f"the YAML tag {tag.replace(_STANDARD, '!!')} cannot be used here", hint)
 
-    def alias(self, event: Any) -> tuple[Any, _Spot]:
+    def alias(self, event: Any) -> tuple[Any, Spot]:
         spot = _spot_of(event.start_mark)
         if event.anchor not in self.anchors:
             hint = "text that starts with * needs quotes"
@@ -280,7 +291,7 @@ class _Reader:
         self.grow(anchored.height)
         return anchored.value, structs.replace(anchored.spot, line=spot.line, column=spot.column, key=None)
 
-    def scalar(self, event: Any) -> tuple[Any, _Spot]:
+    def scalar(self, event: Any) -> tuple[Any, Spot]:
         spot = _spot_of(event.start_mark)
         value = text = event.value
         if event.tag is None and event.implicit[0]:
@@ -291,19 +302,31 @@ class _Reader:
             value = self.construct(event.tag, text, spot)
         elif event.tag not in (None, "!", _STANDARD + "str"):
             self.report_tag(spot, event.tag)
+        if self.json_only and type(value) is not str:
+            value = self.as_json(value, text, spot)
         if type(value) is bool:
             spot.word = text
         if event.anchor:
             self.anchors[event.anchor] = _Anchored(value, spot, len(text), 0)
         return value, spot
 
-    def bare_scalar(self, text: str, spot: _Spot) -> Any:
+    def as_json(self, value: Any, text: str, spot: Spot) -> Any:
+        is_key = bool(self.stack) and self.wants_key(self.stack[-1])
+        if is_key or ":" in text or not isinstance(value, int | float | None):
+            return text
+        if type(value) is float and not math.isfinite(value):
+            self.report(spot, f"{text} is not a finite number", "if it is text, put it in quotes")
+        return value
+
+    def bare_scalar(self, text: str, spot: Spot) -> Any:
         if text not in self.bare_scalars:
             tag = self.loader.resolve(yaml.ScalarNode, text, (True, False))
+            if self.json_only and tag.endswith("timestamp"):
+                return text
             self.bare_scalars[text] = self.construct(tag, text, spot) if tag in _SCALAR_TAGS else text
         return self.bare_scalars[text]
 
-    def construct(self, tag: str, text: str, spot: _Spot) -> Any:
+    def construct(self, tag: str, text: str, spot: Spot) -> Any:
         try:
             return self.loader.yaml_constructors[tag](self.loader, yaml.ScalarNode(tag, text))
         except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError):
@@ -316,7 +339,7 @@ class _Reader:
     def wants_key(parent: _Open) -> bool:
         return parent.key is _NO_KEY and type(parent.value) is dict
 
-    def add(self, parent: _Open, value: Any, spot: _Spot) -> None:
+    def add(self, parent: _Open, value: Any, spot: Spot) -> None:
         if type(parent.value) is list:
             if self.with_positions:
                 parent.inside[len(parent.value)] = spot
@@ -331,7 +354,7 @@ class _Reader:
                 spot.key = parent.key_spot
                 parent.value[key], parent.inside[key] = value, spot
 
-    def checked_key(self, parent: _Open, key: Any, spot: _Spot) -> Any:
+    def checked_key(self, parent: _Open, key: Any, spot: Spot) -> Any:
         if isinstance(key, dict | list | set):
             if not parent.is_expression:
                 self.report(spot, "a mapping or list cannot be a key", "if it is text, put it in quotes")
@@ -343,7 +366,7 @@ class _Reader:
             return _UNUSABLE_KEY
         return key
 
-    def add_merge(self, parent: _Open, value: Any, spot: _Spot) -> None:
+    def add_merge(self, parent: _Open, value: Any, spot: Spot) -> None:
         if isinstance(value, dict):
             parent.merged.append((value, spot))
         elif isinstance(value, list) and all(isinstance(item, dict) for item in value):

@@ -36,6 +36,8 @@ class Verdict(Enum):
     """Take the event and stop listening."""
     LEAVE = auto()
     """Stop listening without it."""
+    DISCARD = auto()
+    """Nobody is to have the event. Go on listening."""
 
 
 Listener = Callable[[Letter], Verdict]
@@ -109,13 +111,13 @@ class Mailbox:
         verdict = Verdict.PASS
         for since, key, listener in self._audience(letter.event):
             verdict = listener(letter)
-            if verdict is not Verdict.PASS:
+            if verdict is Verdict.TAKE or verdict is Verdict.LEAVE:
                 leaving.append((since, key))
-            if verdict is Verdict.TAKE:
+            if verdict is Verdict.TAKE or verdict is Verdict.DISCARD:
                 break
         for since, key in leaving:
             self._remove_listener(key, since)
-        if verdict is Verdict.TAKE:
+        if verdict is Verdict.TAKE or verdict is Verdict.DISCARD:
             return
         if self._all_readers_passed(letter):
             self._drop(letter.event)

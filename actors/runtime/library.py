@@ -1,6 +1,8 @@
 """The published workflows, and the answers that runs get from them and from the loaded activities."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -9,7 +11,7 @@ from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
-from callboard.actors.behaviours.world import Definition, Fault, Sealed
+from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed
 from callboard.actors.runtime.formats import dump, loader
 from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.records import About
@@ -21,14 +23,16 @@ from callboard.spec.activity_checks import check_activities
 from callboard.spec.code import Workflow
 from callboard.spec.codec import Payload
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
-from callboard.spec.program import Document
-from callboard.spec.refs import Ref, version_order
+from callboard.spec.json_payload import json_of
+from callboard.spec.languages import compile_document
+from callboard.spec.program import Document, Kind
+from callboard.spec.refs import ACTIONS, TABLES, Ref, version_order
 from callboard.spec.triggers import Trigger
-from callboard.spec.wfspec import compile_texts
 
 DEFAULT_NAMESPACE = "default"
 NOT_LOADED = "is not loaded on this node"
 _CATALOG = "catalog"
+_KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
 _NO_KEY = Failure("SecretKeyError", "there is no secrets key")
 
 
@@ -50,12 +54,25 @@ class Publication(Fact, frozen=True):
     """Nodes load a Python workflow's source themselves. `text` is a document that stands in for it."""
     input_fields: tuple[str, ...] | None = None
     """Of a Python workflow. None if its input is not a class with named fields."""
+    pins: tuple[Ref, ...] = ()
+    """The versions of its children that were newest when it was published, if its language holds it to those."""
 
     @property
     def digest(self) -> str:
-        return sha256(
-            msgpack.encode([self.namespace, self.package, self.version, self.name, self.text, self.is_code])
-        ).hexdigest()[:32]
+        identity = [self.namespace, self.package, self.version, self.name, self.text, self.is_code]
+        return sha256(msgpack.encode(identity)).hexdigest()[:32]
+
+    @property
+    def program(self) -> ProgramRef:
+        return ProgramRef(self.digest)
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.package, "workflow")
+
+    @property
+    def document(self) -> Document:
+        return compiled((self.text,), self.file)
 
     @property
     def ref(self) -> Ref:
@@ -66,6 +83,7 @@ class Release(Fact, frozen=True):
     """Published in one step."""
 
     publications: list[Publication]
+    withdrawn: list[Ref] = []
 
 
 _load_release = loader(Release)
@@ -73,7 +91,7 @@ _load_release = loader(Release)
 
 @lru_cache(maxsize=1024)
 def compiled(texts: tuple[str, ...], file: str) -> Document:
-    return compile_texts(texts, file)
+    return compile_document(texts, file)
 
 
 def _newest(publications: Sequence[Publication]) -> Publication:
@@ -87,7 +105,7 @@ class Library:
         self.sequence = 0
         self.releases = 0
         """How many have been read. Unlike a sequence, it is the same in a restored store."""
-        self._store = store
+        self.store = store
         self._activities = activities
         self.functions = {} if functions is None else functions
         self._feed: Feed | None = None
@@ -98,42 +116,72 @@ class Library:
         """Encrypts a text for a family of runs, until a time. A node sets it."""
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
+        self._retired: dict[Ref, int] = {}
+        """The highest version that a withdrawn name had. Its numbers go on from there."""
         self._definitions: dict[ProgramRef, Definition] = {}
         self._resolved: dict[tuple[Ref, str], ProgramRef] = {}
 
     @property
     def publications(self) -> list[Publication]:
-        return list(self._by_digest.values())
+        """Every version of every workflow that has not been withdrawn."""
+        return [found for named in self._by_name.values() for found in named if found.kind == "workflow"]
+
+    def current(self, kind: Kind = "workflow", namespace: str | None = None) -> list[Publication]:
+        """The newest version of each, by name."""
+        versions: dict[tuple[str, str, str], list[Publication]] = {}
+        for found in (found for named in self._by_name.values() for found in named):
+            if found.kind == kind and namespace in (None, found.namespace):
+                versions.setdefault((found.name, found.namespace, found.package), []).append(found)
+        return [_newest(versions[key]) for key in sorted(versions)]
 
     def inherit(self, other: "Library") -> None:
         """Know the workflows that another does now, without their triggers."""
         self._by_digest |= other._by_digest
         self._by_name |= {name: list(named) for name, named in other._by_name.items()}
+        self._retired |= other._retired
+
+    def trial(self, drafts: Sequence[Publication]) -> tuple["Library", list[Publication]]:
+        """The catalog as publishing those would leave it, and them as they would stand in it. Nothing is stored."""
+        trial = Library(self.store, self._activities)
+        trial.inherit(self)
+        published = self._versioned(drafts)
+        for publication in published:
+            trial._enter(publication)
+        return trial, published
 
     async def refresh(self) -> None:
-        while (item := await self._store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
+        while (item := await self.store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
             self._add(item)
 
     async def follow(self) -> None:
         """Catch up, and stay so until the store is closed."""
         await self.refresh()
-        self._feed = await self._store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
+        self._feed = await self.store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
 
     async def publish(self, drafts: Sequence[Publication], *, dry_run: bool = False) -> list[Publication]:
         """Gives each draft as it stands in the catalog, with its version."""
         while True:
             await self.refresh()
-            published = [self._numbered(draft) for draft in drafts]
-            new = [publication for publication in published if publication.digest not in self._by_digest]
+            published = self._versioned(drafts)
+            new = [publication for publication in published if not self._is_listed(publication)]
             if not new:
                 return published
             new = [await self._with_trigger_starts(publication) for publication in new]
             if dry_run:
                 return published
             try:
-                await self._store.append(Shelf.LEDGER, _CATALOG, dump(Release(new)), after=self.sequence)
+                await self.store.append(Shelf.LEDGER, _CATALOG, dump(Release(new)), after=self.sequence)
             except Conflict:
                 continue
+
+    async def withdraw(self, publication: Publication) -> None:
+        """All its versions. Runs in progress go on, and the name may be published again."""
+        release = Release([], [structs.replace(publication.ref, version=None)])
+        await self.refresh()
+        while self._versions(publication.ref):
+            with suppress(Conflict):
+                await self.store.append(Shelf.LEDGER, _CATALOG, dump(release), after=self.sequence)
+            await self.refresh()
 
     def definition(self, ref: ProgramRef) -> Definition:
         definition = self._definitions.get(ref)
@@ -187,6 +235,15 @@ class Library:
         terms = declared.terms(arguments)
         return Terms(structs.replace(terms.policy, **policy), terms.unsafe_to_repeat) if policy else terms
 
+    def configuration(self, ref: ProgramRef) -> Configuration | Failure:
+        intake = self.definition(ref).program.body.intake
+        assert intake is not None
+        assert intake.configuration is not None
+        try:
+            return Configuration(codec.encode(intake.configuration(os.environ)))
+        except WorkflowError as error:
+            return Failure.of(error)
+
     def function(self, ref: ProgramRef) -> Workflow[Any]:
         name = self.definition(ref).name
         if name not in self.functions:
@@ -198,6 +255,16 @@ class Library:
         if ref in OWN_PROGRAMS:
             return None
         definition = self.definition(ref)
+        if definition.document.kind != "workflow":
+            return Failure("WorkflowSpecError", f"{definition.name!r} is not a workflow", code=400)
+        if (intake := definition.program.body.intake) is not None and intake.is_typed:
+            try:
+                intake.context(json_of(payload))
+                if intake.configuration is not None:
+                    intake.configuration(os.environ)
+            except WorkflowError as error:
+                return structs.replace(Failure.of(error), code=400)
+            return None
         if not definition.is_code:
             if codec.is_mapping_or_null(payload):
                 return None
@@ -218,12 +285,32 @@ class Library:
     def _add(self, item: Item) -> None:
         if item.sequence > self.sequence:  # A refresh and the feed may both bring it.
             self.releases += 1
-            for publication in _load_release(item.data).publications:
-                self._by_digest[publication.digest] = publication
-                self._by_name.setdefault(publication.name, []).append(publication)
+            release = _load_release(item.data)
+            for ref in release.withdrawn:
+                self._remove(ref)
+            for publication in release.publications:
+                self._enter(publication)
                 self._replace_triggers(publication, self.releases)
             self.sequence = item.sequence
             self._resolved.clear()
+
+    def _versions(self, ref: Ref) -> list[Publication]:
+        place = ref.namespace, ref.package
+        return [found for found in self._by_name.get(ref.name, ()) if (found.namespace, found.package) == place]
+
+    def _is_listed(self, publication: Publication) -> bool:
+        return any(found.version == publication.version for found in self._versions(publication.ref))
+
+    def _enter(self, publication: Publication) -> None:
+        if not self._is_listed(publication):
+            self._by_digest[publication.digest] = publication
+            self._by_name.setdefault(publication.name, []).append(publication)
+
+    def _remove(self, ref: Ref) -> None:
+        if versions := self._versions(ref):
+            self._retired[ref] = version_order(_newest(versions).version or "0")[0]
+            self._by_name[ref.name] = [found for found in self._by_name[ref.name] if found not in versions]
+            self.triggers.replace(ref, None, (), (), self.releases, ())
 
     def _replace_triggers(self, publication: Publication, release: int) -> None:
         ref = structs.replace(publication.ref, version=None)
@@ -232,7 +319,7 @@ class Library:
         triggers: tuple[Trigger, ...] = ()
         declared: tuple[str, ...] | None = ()
         if publication.trigger_starts:
-            program = compiled((publication.text,), publication.file).entry
+            program = publication.document.entry
             triggers, declared = (
                 program.triggers,
                 publication.input_fields if publication.is_code else tuple(program.body.defaults),
@@ -240,8 +327,8 @@ class Library:
         self.triggers.replace(ref, publication.version, declared, triggers, release, publication.trigger_starts)
 
     async def _with_trigger_starts(self, publication: Publication) -> Publication:
-        triggers = compiled((publication.text,), publication.file).entry.triggers
-        starts = [await start_of(trigger, self._store.outside) for trigger in triggers]
+        triggers = publication.document.entry.triggers
+        starts = [await start_of(trigger, self.store.outside) for trigger in triggers]
         return structs.replace(publication, trigger_starts=tuple(starts))
 
     def _document(self, ref: ProgramRef, publication: Publication) -> Document:
@@ -249,8 +336,13 @@ class Library:
         return self.rewrite(ref, compiled(texts, file))
 
     def _find(self, ref: Ref, caller: Publication | None) -> Publication | str:
+        if caller is not None and caller.pins and ref == Ref(ref.name):
+            ref = next((pin for pin in caller.pins if pin.name == ref.name), ref)
         namespace = ref.namespace or (DEFAULT_NAMESPACE if caller is None else caller.namespace)
-        named = [found for found in self._by_name.get(ref.name, ()) if found.namespace == namespace]
+        kind = _KINDS.get(ref.package, "workflow")
+        named = [
+            found for found in self._by_name.get(ref.name, ()) if (found.namespace, found.kind) == (namespace, kind)
+        ]
         package = ref.package
         if package is None and caller is not None and any(found.package == caller.package for found in named):
             package = caller.package
@@ -258,24 +350,52 @@ class Library:
         packages = sorted({found.package for found in named})
         if len(packages) > 1:
             return f"{ref.name!r} is in the packages {', '.join(packages)}; write one, as in {packages[0]}/{ref.name}"
+        if not named and kind != "workflow":
+            return f"no {kind} {ref.name!r} is published"
         if not named:
             from difflib import get_close_matches
 
-            close = [name for name in get_close_matches(ref.name, self._by_name, n=1) if name != ref.name]
+            close = [
+                name
+                for name in get_close_matches(ref.name, {found.name for found in self.publications}, n=1)
+                if name != ref.name
+            ]
             return f"no workflow {str(ref)!r} is published" + (f"; did you mean {close[0]!r}?" if close else "")
         fitting = [found for found in named if ref.admits(found.version or "0")]
         if not fitting:
             return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"
         return _newest(fitting)
 
-    def _numbered(self, draft: Publication) -> Publication:
-        place = draft.namespace, draft.package
-        earlier = [found for found in self._by_name.get(draft.name, ()) if (found.namespace, found.package) == place]
+    def _versioned(self, drafts: Sequence[Publication]) -> list[Publication]:
+        """A draft whose children have new versions gets one too, and so on up through its parents."""
+        published = [self._numbered(draft, is_stale=False) for draft in drafts]
+        is_settled = not any(draft.document.pinned for draft in drafts)
+        while not is_settled:
+            trial = Library(self.store, self._activities)
+            trial.inherit(self)
+            for publication in published:
+                trial._enter(publication)
+            is_settled = True
+            for index, (draft, numbered) in enumerate(zip(drafts, published, strict=True)):
+                unpinned = structs.replace(numbered, pins=())
+                found = (
+                    numbered if name == draft.name else trial._find(Ref(name), unpinned)
+                    for name in draft.document.pinned
+                )
+                pins = tuple(child.ref for child in found if not isinstance(child, str))
+                if pins != numbered.pins and (draft.version is None or not self._is_listed(numbered)):
+                    published[index] = structs.replace(self._numbered(draft, is_stale=True), pins=pins)
+                    is_settled = False
+        return published
+
+    def _numbered(self, draft: Publication, *, is_stale: bool) -> Publication:
+        earlier = self._versions(draft.ref)
         if draft.version is None:
             newest = _newest(earlier) if earlier else None
-            if newest is not None and newest.text == draft.text:
+            if newest is not None and newest.text == draft.text and not is_stale:
                 return newest
-            return structs.replace(draft, version=str(version_order(newest.version or "0")[0] + 1 if newest else 1))
+            last = version_order(newest.version or "0")[0] if newest else self._retired.get(draft.ref, 0)
+            return structs.replace(draft, version=str(last + 1))
         if any(found.version == draft.version and found.text != draft.text for found in earlier):
             raise Refused(
                 f"{draft.file}: {draft.package} {draft.version} is already published with other content; "

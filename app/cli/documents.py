@@ -4,6 +4,9 @@ from pathlib import Path
 
 import click
 
+from callboard.actors.runtime.library import Library
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store import Store
 from callboard.cli.values import print_json
 from callboard.sources import Sources
 from callboard.spec.errors import Refused
@@ -14,7 +17,7 @@ with_option = click.option(
     multiple=True,
     type=Path,
     metavar="FILE",
-    help="A Python file of activities, or a workflow, folder or package that is referred to. May be repeated.",
+    help="A Python file of activities, or a workflow, action, table, folder or package that is referred to. May be repeated.",
 )
 
 
@@ -32,6 +35,7 @@ def validate(files: tuple[Path, ...], extras: tuple[Path, ...]) -> None:
     sources = Sources.of((*extras, *files))
     try:
         sources.check()
+        sources.check_links(Library(Store(MemoryBroker()), {}))
     finally:
         show_warnings(sources)
     if not sources.publications and all(file.is_dir() for file in files):
@@ -48,7 +52,7 @@ def graph(file: Path) -> None:
 
     sources = Sources.of([file])
     sources.check(against_activities=False)
-    if file.resolve() not in sources.documents:
+    if file.resolve() not in sources.documents or sources.documents[file.resolve()].kind != "workflow":
         raise Refused(f"{file}: this is not a workflow document")
     click.echo(mermaid(sources.documents[file.resolve()].entry).rstrip("\n"))
 

@@ -104,25 +104,24 @@ def template_parts(written: str) -> list[str | Path]:
     return [*parts, text + written[position:]]
 
 
-def compile_value(written: Any, own_text: Callable[[str], str] | None = None) -> Resolver:
-    """Resolves every string in `written` once. What comes out may share structure with the context.
-
-    `own_text` is applied to the text that the author wrote, and never to data. It is the place to fill in secrets.
-    """
-    if isinstance(written, dict):
-        entries = [(key, compile_value(item, own_text)) for key, item in written.items()]
-        return lambda context: {key: resolve(context) for key, resolve in entries}
-    if isinstance(written, list):
-        items = [compile_value(item, own_text) for item in written]
-        return lambda context: [resolve(context) for resolve in items]
-    if not isinstance(written, str):
-        return lambda _: written
+def compile_text(written: str) -> Resolver:
     if (path := reference_in(written)) is not None:
         return reader(path)
-    parts = [own_text(part) if own_text and isinstance(part, str) else part for part in template_parts(written)]
+    parts = template_parts(written)
     if len(parts) == 1:
         return lambda _: parts[0]
     return lambda context: "".join([p if isinstance(p, str) else as_text(look_up(context, p)) for p in parts])
+
+
+def compile_value(written: Any, text: Callable[[str], Resolver] = compile_text) -> Resolver:
+    """Resolves every string in `written` once. What comes out may share structure with the context."""
+    if isinstance(written, dict):
+        entries = [(key, compile_value(item, text)) for key, item in written.items()]
+        return lambda context: {key: resolve(context) for key, resolve in entries}
+    if isinstance(written, list):
+        items = [compile_value(item, text) for item in written]
+        return lambda context: [resolve(context) for resolve in items]
+    return text(written) if isinstance(written, str) else lambda _: written
 
 
 def paths_in(written: Any) -> Iterator[Path]:

@@ -73,4 +73,6 @@ def prepare_start(
         (*caller.callers, caller.definition.name),
         codec.checked_payload(inherited_info(info, scope)),
     )
+    if arguments.takes_any:
+        return Start(program, codec.to_payload(arguments.value.evaluate(scope, {})), lineage, events)
     return Start(program, codec.checked_payload(fields.arguments(arguments, scope, core.observer)), lineage, events)

@@ -188,6 +188,10 @@ class WaitFrame(Frame[WaitFor, WaitState]):
         what = "any event" if interest.event_type is None else f"the event {interest.event_type!r}"
         return f"{what} on topic {interest.topic!r}"
 
+    def asks(self) -> dict[str, Any] | None:
+        asks: dict[str, Any] | None = fields.value_of(self.task.asks, self.scope)
+        return asks
+
     def timers(self) -> Iterable[Timer | None]:
         return (self.state.timer,)
 

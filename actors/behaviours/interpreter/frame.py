@@ -126,6 +126,10 @@ class Frame(Generic[TaskT, StateT]):
     def revive(self) -> None:
         """On a retry, after `rejoin`: ask again for what it was waiting for."""
 
+    def task_at(self, place: str) -> Task:
+        """On a restore: the task that it was running."""
+        return self.inner.activation.definition.document.tasks[place]
+
     def branches(self) -> Iterable[Fiber]:
         """The fibers that it has started, which are cancelled with it."""
         return ()

@@ -173,7 +173,7 @@ class Interpreter:
         except WorkflowError as error:
             error.origin = Origin(task.label, task.position)
             return self.trail.from_task(error, task)
-        if observer.follows_tasks:
+        if observer.follows_tasks and not task.is_quiet:
             observer.task_started(task)
         local: Locals = {}
         raw: dict[str, Any] | None = None
@@ -212,13 +212,13 @@ class Interpreter:
         observer = self.core.observer
         if task.output is not None:
             raw = apply_output(task.output, raw, task.result_is_read, scope, local, observer)
-        if observer.follows_tasks:
+        if observer.follows_tasks and not task.is_quiet:
             observer.task_ended(task, None)
         return raw if task.result_is_read else None
 
     def _failed(self, fiber: Fiber, task: Task, scope: Scope, unwinding: Unwinding) -> Any:
         error = unwinding.with_traceback(None) if isinstance(unwinding, WorkflowError) else None
-        if self.core.observer.follows_tasks:
+        if self.core.observer.follows_tasks and not task.is_quiet:
             self.core.observer.task_ended(task, error)
         if error is None:
             return unwinding

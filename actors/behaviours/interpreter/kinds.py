@@ -1,5 +1,6 @@
 """Which frame runs each kind of task, and what it stores."""
 
+from importlib import import_module
 from typing import Any
 
 from callboard.actors.behaviours.interpreter import stored
@@ -35,11 +36,17 @@ _CHILD_KINDS: dict[str, _Kind] = {
     "async": (PostFrame, stored.PostState),
     "detached": (PostFrame, stored.PostState),
 }
+_DIALECTS = {
+    "callboard.spec.routes.nodes": "callboard.actors.behaviours.interpreter.visits",
+    "callboard.spec.steps.nodes": "callboard.actors.behaviours.interpreter.step_kinds",
+}
 
 
 def kind_of(task: Task) -> _Kind:
-    if isinstance(task, Child):
+    if type(task) is Child:
         return _CHILD_KINDS[task.mode]
     if isinstance(task, (Tasks, Loop)) and task.join is not Join.IN_ORDER:
         return ParallelFrame, stored.ParallelState
+    if type(task) not in _KINDS:  # A dialect's frames are imported when a run first needs them.
+        _KINDS.update(import_module(_DIALECTS[type(task).__module__]).KINDS)
     return _KINDS[type(task)]

@@ -1,5 +1,6 @@
 """Parallel containers and loops. Each child is a fiber, whose bottom frame reports to the frame that started it."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,13 +16,14 @@ from callboard.spec.program import Join, Loop, Tasks
 
 
 class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
-    __slots__ = ("running", "total")
+    __slots__ = ("limit", "running", "total")
     opens_scope = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.running: dict[int, Fiber] = {}
         self.total = 0
+        self.limit = sys.maxsize
 
     def start(self) -> Step:
         if isinstance(self.task, Loop):
@@ -32,6 +34,8 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     def rejoin(self) -> None:
         if isinstance(self.task, Loop):
             self.total = len(self.state.items)
+            if self.task.limit is not None:
+                self.limit = self.task.limit.evaluate(self.scope, {})
         else:
             self.total = len(self.task.children)
             self.inner = self.scope.nested({})
@@ -48,7 +52,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
             bind_item(task, state.items, index, branch.variables)
         fiber = Fiber()
         fiber.frames.append(BranchFrame(run, fiber, task, self.scope, branch).belonging_to(self))
-        if state.started < self.total:
+        if self._has_room:
             run.wake_first(self.fiber, None)
         run.wake_first(fiber, START)
         return WAIT
@@ -71,7 +75,9 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
                     remains.fibers = joined([remains.fibers, *map(remains_of, self.running.values())])
                 self._decide(outcome)
                 return
-            state.last_failure = Failure.of(outcome)
+            state.last_failure = failure = Failure.of(outcome)
+            if task.join is Join.SETTLED:
+                state.errors.append([index, failure.error_type, failure.message, failure.error().error_detail])
             if remains.fibers is not None:
                 state.failed.append(remains.fibers)
         elif task.join is Join.ANY:
@@ -82,6 +88,12 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         if not self.running and state.started == self.total:
             last = state.last_failure
             self._decide(self._results() if last is None else self._all_failed(last, outcome))
+        elif self._has_room and not self.fiber.is_ready:
+            self.wake(None)
+
+    @property
+    def _has_room(self) -> bool:
+        return self.state.started < self.total and len(self.running) < self.limit
 
     def remains(self) -> StoredFrame:
         # If a failure decided it, a retry takes that back. A result that only waits for its turn stands.
@@ -89,7 +101,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         return StoredFrame(self.task.place, self.since_us, structs.replace(self.state, is_decided=is_decided))
 
     def revive(self) -> None:
-        if self.state.started < self.total and not self.state.is_decided:
+        if self._has_room and not self.state.is_decided:
             self.wake(None)
 
     def branches(self) -> Iterable[Fiber]:
@@ -100,11 +112,14 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         return None if self.task.join is Join.ANY else [results[index] for index in sorted(results)]
 
     def _all_failed(self, last: Failure, last_outcome: Any) -> WorkflowError:
-        """A retry runs the race again, each child from where it failed."""
+        """A retry runs the children that failed again, each from where it failed."""
         trail, failed, self.state.failed = self.run.trail, self.state.failed, []
         remains = trail.remains if isinstance(last_outcome, WorkflowError) else Remains(None)
         remains.fibers = joined(failed) if failed else None
-        return trail.follow(last.error(), remains)
+        error = last.error()
+        if self.task.join is Join.SETTLED:
+            error.error_detail, self.state.errors, self.state.last_failure = sorted(self.state.errors), [], None
+        return trail.follow(error, remains)
 
     def _decide(self, outcome: Any) -> None:
         self.run.cancel(self.running.values())

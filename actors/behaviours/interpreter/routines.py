@@ -9,10 +9,12 @@ from callboard.actors.behaviours.interpreter.scope import Activation, Scope
 from callboard.actors.behaviours.interpreter.stored import InlineState, MainState
 from callboard.actors.behaviours.interpreter.writes import perform
 from callboard.actors.behaviours.messages import CANCELLED, Failure, Outcome
-from callboard.actors.behaviours.world import Definition, Observer
+from callboard.actors.behaviours.world import Definition, Observer, World
 from callboard.spec import codec
+from callboard.spec.codec import Payload
 from callboard.spec.errors import Origin, WorkflowError
-from callboard.spec.program import CallFunction, Child, Routine, Task, is_reserved
+from callboard.spec.json_payload import json_of
+from callboard.spec.program import CallFunction, Child, Intake, Routine, Task, is_reserved
 from callboard.spec.values import keep
 from callboard.spec.wording import brief
 
@@ -30,6 +32,16 @@ def fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, obser
     for name, value in given.items():
         if not is_reserved(key := name if isinstance(name, str) else brief(name)):
             context[key] = value
+
+
+def take_in(intake: Intake, given: Payload, scope: Scope, world: World) -> None:
+    context = scope.context[0]
+    context.update(intake.context(json_of(given)))
+    if intake.configuration is not None:
+        found = world.configuration(scope.activation.definition.ref)
+        if isinstance(found, Failure):
+            raise found.error()
+        context["config"] = codec.decode(found.values)
 
 
 def _output(routine: Routine, scope: Scope, terminated: Signal | None = None) -> Any:
@@ -116,7 +128,10 @@ class MainFrame(Frame[Task, MainState]):
         self.run.calls.cancel_announced()
         if not keep_context:
             state.context.clear()
-            fill_context(self.routine, codec.decode(state.input) or {}, self.scope, self.run.core.observer)
+            if self.routine.intake is None:
+                fill_context(self.routine, codec.decode(state.input) or {}, self.scope, self.run.core.observer)
+            else:
+                take_in(self.routine.intake, state.input, self.scope, self.run.core.world)
 
     def _run_info(self) -> dict[str, Any]:
         state = self.state
@@ -145,7 +160,10 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
             for event in children.first_events(task, scope, core):
                 self.run.post.post_to_self(event)
         self.rejoin()
-        fill_context(self.routine, given, self.inner, core.observer)
+        if self.routine.intake is None:
+            fill_context(self.routine, given, self.inner, core.observer)
+        else:
+            take_in(self.routine.intake, codec.encode(given), self.inner, core.world)
         return self.routine.main
 
     def rejoin(self) -> None:

@@ -57,6 +57,8 @@ class ParallelState(Stored, tag="parallel"):
     is_decided: bool = False
     failed: "list[list[StoredFiber]]" = []
     """In a race, the remains of the children that have failed."""
+    errors: list[list[Any]] = []
+    """Under `Join.SETTLED`, those so far."""
 
 
 class BranchState(Stored, tag="branch"):
@@ -198,6 +200,53 @@ class RulesState(Stored, tag="rules"):
     expired: bool = False
 
 
+class StepState(Stored, tag="step"):
+    """A step that makes a call, or runs a loop."""
+
+    action: ProgramRef | None = None
+    """The registered action that its type named when it began."""
+    documents: dict[Name, Any] = {}
+    loading: Name = None
+    """The `doc:` reference that it is reading."""
+    variables: dict[str, Any] = {}
+
+
+class QuestionState(StepState, tag="question"):
+    output_key: Name = None
+    interest: Interest | None = None
+    asks: dict[str, Any] = {}
+    deadline: Timer | None = None
+    reminder: Timer | None = None
+    reminders_sec: list[float | int] = []
+    """Those to come, the latest first."""
+
+
+class AgentState(StepState, tag="agent"):
+    phase: Literal["thinking", "acting", "asking", "escalating", "timed_out"] = "thinking"
+    tools: list[dict[str, Any]] = []
+    turn: dict[str, Any] = {}
+    """The one in progress."""
+    guidance: dict[int, Name] = {}
+    """By the number of turns before it."""
+    memory: dict[Name, Any] = {}
+    watched_from: int = 0
+    """The turns before this one do not count towards being stuck."""
+    left_us: int = 0
+    deadline: Timer | None = None
+    """None while it is paused, and once it has timed out."""
+
+
+class ProcessState(Stored, tag="process"):
+    pass
+
+
+class VisitState(Stored, tag="visit"):
+    retries: int = 0
+    is_pausing: bool = False
+    deadline_us: int | None = None
+    """Of an `external` wait."""
+
+
 FrameState = (
     MainState
     | InlineState
@@ -211,6 +260,11 @@ FrameState = (
     | WaitState
     | MachineState
     | RulesState
+    | StepState
+    | QuestionState
+    | AgentState
+    | ProcessState
+    | VisitState
 )
 
 

@@ -16,7 +16,6 @@ from callboard.actors.behaviours.interpreter.stored import (
     StoredFrame,
     StoredInterpreter,
 )
-from callboard.spec.program import Task
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter
@@ -65,12 +64,8 @@ def _rebuild(run: "Interpreter", old: list[StoredFiber]) -> list[Fiber]:
             fiber.frames.append(below)
         if was.begin is not None:
             assert below is not None
-            fiber.pending = _task_at(below, was.begin)
+            fiber.pending = below.task_at(was.begin)
     return fibers
-
-
-def _task_at(below: Frame[Any, Any], place: str) -> Task:
-    return below.inner.activation.definition.document.tasks[place]
 
 
 def _rebuild_frame(
@@ -83,7 +78,7 @@ def _rebuild_frame(
     if isinstance(state, BranchState):
         assert isinstance(below, ParallelFrame)
         return BranchFrame(run, fiber, below.task, below.scope, state).belonging_to(below)
-    task = _task_at(below, old.place)
+    task = below.task_at(old.place)
     frame_type = HandlerFrame if isinstance(state, HandlerState) else kind_of(task)[0]
     frame: Frame[Any, Any] = frame_type(run, fiber, task, below.inner, state)  # type: ignore[arg-type]
     frame.rejoin()

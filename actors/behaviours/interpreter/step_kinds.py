@@ -1,0 +1,16 @@
+"""Which frame runs each node of the steps language, and what it stores."""
+
+from callboard.actors.behaviours.interpreter import stored
+from callboard.actors.behaviours.interpreter.agent import AgentFrame, ToolChildFrame
+from callboard.actors.behaviours.interpreter.questions import QuestionFrame, WorkflowFrame
+from callboard.actors.behaviours.interpreter.steps import ActFrame, ForEachFrame
+from callboard.spec.steps import nodes
+
+KINDS = {
+    nodes.Act: (ActFrame, stored.StepState),
+    nodes.Agent: (AgentFrame, stored.AgentState),
+    nodes.ForEach: (ForEachFrame, stored.StepState),
+    nodes.Question: (QuestionFrame, stored.QuestionState),
+    nodes.ToolChild: (ToolChildFrame, stored.CallState),
+    nodes.Workflow: (WorkflowFrame, stored.SequenceState),
+}

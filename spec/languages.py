@@ -1,0 +1,82 @@
+"""Tells a text's language from its content, and compiles it. A compiler is imported when it is first needed."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from callboard.spec.errors import InvalidDocument
+from callboard.spec.json_source import read_json
+from callboard.spec.program import Document
+from callboard.spec.yaml_source import YamlSource, read_source
+
+Form = Literal["wfspec", "steps", "routes", "action", "table"]
+
+_TELLING_KEYS: dict[str, Form] = {
+    "header": "wfspec",
+    "main": "wfspec",
+    "action_name": "action",
+    "definition": "steps",
+    "tasks": "routes",
+    "fields": "table",
+    "kind": "action",
+    "actions": "steps",
+}
+_WFSPEC_HEADER = re.compile(r"^\ufeff?header:", re.MULTILINE)
+_STARTS_AS_JSON = re.compile(r'\ufeff?\s*\{\s*"')
+_JSON_DEFINITION = re.compile(r'"(?:workflow_name|definition|action_name|tasks|fields)"\s*:')
+
+
+def compile_document(texts: Sequence[str], file: str) -> Document:
+    """Several texts are wfspec, with the entry point first. Raises InvalidDocument."""
+    source = _read(texts[0], file) if len(texts) == 1 and not _WFSPEC_HEADER.search(texts[0]) else None
+    form = "wfspec" if source is None else _form_of(source.data)
+    if source is None or form == "wfspec":
+        from callboard.spec.wfspec import compile_texts
+
+        return compile_texts(texts, file)
+    if form == "routes":
+        from callboard.spec.routes.compiler import compile_process
+
+        return compile_process(source)
+    from callboard.spec.steps import compiler, files
+
+    return {"steps": compiler.compile_workflow, "action": files.compile_action, "table": files.compile_table}[form](
+        source
+    )
+
+
+def is_definition(json_text: str) -> bool:
+    """Whether a JSON file in a folder is meant for publishing. It may as well be some run's input."""
+    if not _JSON_DEFINITION.search(json_text):
+        return False
+    try:
+        data = read_json(json_text, "").data
+    except InvalidDocument:
+        return True
+    keys = data.keys() if isinstance(data, dict) else set()
+    forms = ({"header", "main"}, {"name", "definition"}, {"action_name", "kind"}, {"name", "tasks"}, {"name", "fields"})
+    return any(wanted <= keys for wanted in forms)
+
+
+def _form_of(data: Any) -> Form:
+    keys = data.keys() if isinstance(data, dict) else ()
+    return next((form for key, form in _TELLING_KEYS.items() if key in keys), "wfspec")
+
+
+def _read(text: str, file: str) -> YamlSource:
+    if not _STARTS_AS_JSON.match(text):
+        source = read_source(text, file, json_only=True)
+        if file.lower().endswith(".json") and _form_of(source.data) != "wfspec":
+            return read_json(text, file)
+        return source
+    try:
+        return read_json(text, file)
+    except InvalidDocument as not_json:
+        try:  # YAML may begin like that too.
+            source = read_source(text, file, json_only=True)
+        except InvalidDocument:
+            raise not_json from None
+        form = _form_of(source.data)
+        if form == "wfspec" or (form == "routes" and not file.lower().endswith(".json")):
+            return source
+        raise

@@ -1,0 +1,76 @@
+"""The files of registered actions and of tables."""
+
+from typing import Any
+
+from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.program import Document, Kind, Program, Routine
+from callboard.spec.steps.actions import MATCHER, TABLE
+from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker, is_computed
+from callboard.spec.steps.nodes import Registered
+from callboard.spec.steps.properties import Properties
+from callboard.spec.tables import TableDefinition, table_definition
+from callboard.spec.yaml_source import YamlSource
+
+_TEXTS = {"http": ("url", "http_method"), "llm": ("template",), "db": ("datasource", "query"), MATCHER: (), TABLE: ()}
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_NOT_PRESETS = ("action_name", "kind", "description", "passthrough", "query")
+
+
+def compile_action(source: YamlSource) -> Document:
+    written, check = source.data, Checker(source)
+    name = check.name(written, "action_name")
+    if name in REQUIRED:
+        source.report(("action_name",), f"{name!r} is a built-in step type", "choose another name")
+    check.require(written, (), ("kind",))
+    kind = check.choice(written, (), "kind", _TEXTS) or ""
+    for field in _TEXTS.get(kind, ()):
+        check.field(written, (), field, str, required=True)
+    check.field(written, (), "description", str)
+    check.output_names(written, (), "outputKey")
+    is_always_kept = check.field(written, (), "passthrough", bool) or kind == "llm"
+    if is_always_kept and not written.get("outputKey"):
+        check.output_names(written, (), "action_name")
+    check.data_properties(kind, written, ())
+    if kind == MATCHER:
+        check.require(written, (), REQUIRED[MATCHER])
+    elif kind == "http":
+        check.field(written, (), "headers", dict)
+        check.field(written, (), "content_type", str)
+        if isinstance(method := written.get("http_method"), str) and method.upper() not in _METHODS:
+            source.report(("http_method",), f"unknown http_method {method!r}", f"expected one of {', '.join(_METHODS)}")
+    elif kind == "llm":
+        check.property(written, (), "max_tokens", NUMBER)
+        check.property(written, (), "temperature", NUMBER)
+    elif kind == "db":
+        check.property(written, (), "params", list)
+        if is_computed(written.get("query")):
+            source.report(("query",), "a query takes no template or reference", "write $1, and the value in 'params'")
+    presets = {field: value for field, value in written.items() if field not in _NOT_PRESETS}
+    return _document(source, "action", name, kind, presets)
+
+
+def compile_table(source: YamlSource) -> Document:
+    name = Checker(source).name(source.data, "name")
+    try:
+        table_definition(source.data)
+    except Refused as refusal:
+        source.report(("fields",), str(refusal))
+    return _document(source, "table", name, "table", {})
+
+
+def table_in(document: Document) -> TableDefinition:
+    main = document.entry.body.main
+    assert isinstance(main, Registered)
+    return table_definition(main.written)
+
+
+def _document(source: YamlSource, what: Kind, name: str, kind: str, presets: dict[str, Any]) -> Document:
+    if source.problems:
+        raise InvalidDocument(source.problems)
+    position = source.position(())
+    main = Registered(place="", position=position, kind=kind, written=source.data, presets=Properties(presets))
+    body = Routine(main=main, position=position)
+    program = Program(place="", name=name, metadata={}, body=body, functions={}, neighbours={})
+    table = presets.get("table") if kind == TABLE else None
+    refs = (table,) if isinstance(table, str) else ()
+    return Document(programs={"": program}, tasks={}, constant_refs=refs, language="steps", kind=what)
