@@ -12,7 +12,7 @@ from callboard.activities.entries import Entries, Found, in_portions, word_for
 from callboard.bus.broker import Damaged
 from callboard.bus.store import Store
 from callboard.spec import codec
-from callboard.spec.activities import ENVELOPE_DATA, ActivityContext
+from callboard.spec.activities import ENVELOPE_MARK, ActivityContext
 from callboard.spec.errors import Unavailable, WorkflowError
 
 _RESULTS = "cache.default"
@@ -66,7 +66,7 @@ class ResultCache:
             value = codec.to_payload(result)
         except WorkflowError:
             return result  # Whoever records it says what is wrong with it.
-        if occasion.cache_for_sec > 0 and not _reports_trouble(result) and ENVELOPE_DATA.encode() not in value:
+        if occasion.cache_for_sec > 0 and not _reports_trouble(result) and ENVELOPE_MARK not in value:
             expires_at_us = max(self._now_us(), occasion.began_at_us) + occasion.cache_for_sec * 1e6
             if expires_at_us < float("inf"):
                 await self._expiries.put(f"{_EXPIRIES}.{word}", _Expiry(expires_at_us))

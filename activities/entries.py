@@ -1,17 +1,16 @@
 """Entries on the bucket that outlives runs: how they are named, written, listed and removed."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from hashlib import blake2b
 from itertools import islice
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from msgspec import Struct, msgpack
 
 from callboard.bus.broker import Conflict, Item, Shelf
+from callboard.bus.store import Store
 from callboard.spec.errors import Refused
-
-if TYPE_CHECKING:
-    from callboard.bus.store import Store
 
 _FORMAT = b"\x01"
 _REMOVED = _FORMAT
@@ -32,8 +31,6 @@ def owner_word(shared: bool) -> str:
 
 async def in_portions(calls: Iterable[Awaitable[_T]]) -> list[_T]:
     """`calls` should be lazy, so that only a few exist at a time."""
-    import asyncio  # Not before, since `validate` loads the catalog.
-
     results: list[_T] = []
     remaining = iter(calls)
     while portion := list(islice(remaining, _AT_ONCE)):
@@ -48,7 +45,7 @@ class Found(Struct, Generic[_Record], frozen=True):
 
 
 class Entries(Generic[_Record]):
-    def __init__(self, store: "Store", shape: type[_Record]) -> None:
+    def __init__(self, store: Store, shape: type[_Record]) -> None:
         self._store = store
         self._decode = msgpack.Decoder(shape).decode
 

@@ -29,7 +29,7 @@ async def reveal_all(context: ActivityContext, names: Mapping[str, str]) -> dict
 
 
 async def open_envelope(context: ActivityContext, envelope: Any, *, for_upload: bool = False) -> str:
-    """It must be a top-level field of the input. Raises EncryptedDataExpiredError, or a ValueError if it is bad."""
+    """One from the input. Raises EncryptedDataExpiredError, or a ValueError if it is bad."""
     key = await context.given(SecretStore).private_key()
     contents = unseal(key, envelope, occasion_of(context), for_upload=for_upload)
     return await reveal(context, contents.text) if contents.is_name else conceal(context, contents.text)

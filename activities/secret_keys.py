@@ -87,6 +87,11 @@ def key_of_this_process() -> PrivateKey:
     return PrivateKey(new_key_text(), "memory")
 
 
+def is_named() -> bool:
+    """Whether a setting says what the key is."""
+    return bool(os.environ.get(KEY_SETTING) or os.environ.get(KEY_FILE_SETTING))
+
+
 def find_key(folder: Path | None) -> PrivateKey | None:
     """`folder` is the local server's. A setting goes before the file in it."""
     text, file = os.environ.get(KEY_SETTING), os.environ.get(KEY_FILE_SETTING)

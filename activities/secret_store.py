@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -12,12 +11,10 @@ from callboard.activities.entries import Entries, owner_word, word_for
 from callboard.activities.secret_keys import KEY_FILE, KEY_FILE_SETTING, KEY_SETTING, PrivateKey, PublicKey
 from callboard.activities.secret_keys import SecretKeyError as SecretKeyError
 from callboard.bus.broker import Conflict
+from callboard.bus.store import Store
 from callboard.spec.errors import PermanentError, Refused
 from callboard.spec.limits import DOCUMENT_SIZE
 from callboard.spec.wording import brief
-
-if TYPE_CHECKING:
-    from callboard.bus.store import Store
 
 GLOBAL = "global/"
 ENVIRONMENT_PREFIX = "CALLBOARD_SECRET_"
@@ -37,6 +34,7 @@ class _Secret(Struct, array_like=True):
 
 class _StoredKey(Struct, array_like=True):
     public: bytes
+    is_self_made: bool = False
 
 
 def full_name(name: str, shared: bool) -> str:
@@ -50,7 +48,7 @@ def _key_for(name: str) -> str:
 class SecretStore:
     """Uploading, listing and deleting need no key. Reading does, and is for activities."""
 
-    def __init__(self, store: "Store", folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, store: Store, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = None if folder is None else Path(folder)
         """The local server's data folder, where the key is kept unless a setting names it."""
         self._in_memory = store.outside is None
@@ -99,12 +97,15 @@ class SecretStore:
 
     async def public_key(self) -> PublicKey:
         """The store's. The first key that is used with a store becomes that."""
+        if self._public_key is None and self.folder is not None and not secret_keys.is_named():
+            await self._drop_unused_key()
         while self._public_key is None:
             if (found := await self._keys.get(_PUBLIC_KEY)) is not None:
                 self._public_key = PublicKey(found.record.public)
             else:
+                stored = _StoredKey(self.own_key().public.raw, is_self_made=not secret_keys.is_named())
                 with suppress(Conflict):
-                    await self._keys.put(_PUBLIC_KEY, _StoredKey(self.own_key().public.raw), after=0)
+                    await self._keys.put(_PUBLIC_KEY, stored, after=0)
         return self._public_key
 
     async def private_key(self) -> PrivateKey:
@@ -135,8 +136,13 @@ class SecretStore:
     async def check_key(self) -> None:
         """For a node or worker that starts: publish its public key, or refuse a wrong one. Having none is allowed."""
         try:
-            if self.folder is not None or secret_keys.find_key(None) is not None:
+            if secret_keys.is_named():
+                await self._drop_unused_key()
                 await self.private_key()
+            elif self.folder is not None:
+                await self.public_key()
+                if await self._secrets.keys("secrets"):
+                    await self.private_key()
         except SecretKeyError as error:
             raise Refused(str(error)) from None
 
@@ -146,6 +152,17 @@ class SecretStore:
         await self._keys.discard(_PUBLIC_KEY)
         self._public_key = None
         return removed
+
+    async def _drop_unused_key(self) -> None:
+        """Nobody was told to keep a key that was made unasked, so until it guards a secret it gives way to another.
+
+        That is what lets a store without secrets be restored anywhere.
+        """
+        found = await self._keys.get(_PUBLIC_KEY)
+        if found is not None and found.record.is_self_made:
+            own = secret_keys.find_key(self.folder)
+            if (own is None or own.public.raw != found.record.public) and not await self._secrets.keys("secrets"):
+                await self._keys.remove(found.key, found.sequence)
 
     def _from_environment(self, name: str) -> str | None:
         """A store in memory starts empty, so nothing could have been uploaded to it."""

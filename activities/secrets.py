@@ -4,15 +4,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.activities.declaring import bad_input, declare
+from callboard.activities.declaring import REPEATABLE, bad_input, declare
 from callboard.activities.secret_access import conceal, occasion_of, open_envelope
 from callboard.activities.secret_envelopes import Contents, seal
 from callboard.activities.secret_store import SecretStore, full_name
-from callboard.spec.activities import ENVELOPE_DATA, ActivityContext, Terms, expiry_us
+from callboard.spec.activities import ENVELOPE_DATA, ActivityContext, expiry_us
 from callboard.spec.errors import Refused
 
 _UPLOAD = "builtin.secret.upload"
-_TERMS = Terms()
 
 
 class ListSecrets(Struct, frozen=True, kw_only=True):
@@ -88,8 +87,8 @@ async def _delete(call: DeleteSecret, context: ActivityContext) -> None:
 
 
 ACTIVITIES = (
-    declare("builtin.secret.get", GetSecret, lambda _: _TERMS, _get),
-    declare("builtin.secret.list", ListSecrets, lambda _: _TERMS, _list),
-    declare(_UPLOAD, UploadSecret, lambda _: _TERMS, _upload),
-    declare("builtin.secret.delete", DeleteSecret, lambda _: _TERMS, _delete),
+    declare("builtin.secret.get", GetSecret, lambda _: REPEATABLE, _get),
+    declare("builtin.secret.list", ListSecrets, lambda _: REPEATABLE, _list),
+    declare(_UPLOAD, UploadSecret, lambda _: REPEATABLE, _upload),
+    declare("builtin.secret.delete", DeleteSecret, lambda _: REPEATABLE, _delete),
 )

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from callboard.activities.declaring import declare
+from callboard.activities.declaring import REPEATABLE, declare
 from callboard.activities.state_store import Order, StateStore
-from callboard.spec.activities import ActivityContext, ActivityType, Terms
+from callboard.spec.activities import ActivityContext, ActivityType
 
 _Count = Annotated[int, Meta(ge=0)]
 _Key = str | int
@@ -122,14 +122,13 @@ async def _delete_namespace(state: StateStore, call: DeleteNamespace) -> int:
 
 
 _Call = TypeVar("_Call", bound=_Request)
-_TERMS = Terms()
 
 
 def _declare(name: str, shape: type[_Call], perform: Callable[[StateStore, _Call], Awaitable[Any]]) -> ActivityType:
     def on_the_store(call: _Call, context: ActivityContext) -> Awaitable[Any]:
         return perform(context.given(StateStore), call)
 
-    return declare(f"builtin.state.{name}", shape, lambda _: _TERMS, on_the_store)
+    return declare(f"builtin.state.{name}", shape, lambda _: REPEATABLE, on_the_store)
 
 
 _SET = _declare("set_state", SetState, _set)

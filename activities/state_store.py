@@ -3,18 +3,16 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from callboard.activities.entries import Entries, Found, in_portions, owner_word, word_for
 from callboard.bus.broker import Conflict
+from callboard.bus.store import Store
 from callboard.spec import codec
 from callboard.spec.errors import PermanentError, Refused
 from callboard.spec.wording import brief
-
-if TYPE_CHECKING:
-    from callboard.bus.store import Store
 
 Order = Literal["key", "last_update_time", "topic"]
 
@@ -77,7 +75,7 @@ def _key(namespace: str, key: str, shared: bool) -> str:
 class StateStore:
     """`shared` selects the global store, which has no entry in common with the user's own."""
 
-    def __init__(self, store: "Store", now_us: Callable[[], int]) -> None:
+    def __init__(self, store: Store, now_us: Callable[[], int]) -> None:
         self._entries = Entries(store, _Entry)
         self._now_us = now_us
 

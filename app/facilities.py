@@ -1,30 +1,54 @@
 """What a node, or a worker, gives its activities."""
 
 from collections.abc import Awaitable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from callboard import relays, schedules
 from callboard.activities.cache import ResultCache
+from callboard.activities.embedded import Embedder
 from callboard.activities.manifests import Installed
 from callboard.activities.secret_access import masking
+from callboard.activities.secret_envelopes import Contents, seal
+from callboard.activities.secret_keys import SecretKeyError
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.state_store import StateStore
+from callboard.actors.behaviours.messages import Failure
+from callboard.actors.behaviours.world import Sealed
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.executor import Executor
 from callboard.bus.store import Store
 from callboard.client import Board
+from callboard.embedding import NodeInMemory
 from callboard.sources import PathLike
-from callboard.spec.activities import ActivityContext, ActivityType, Perform
+from callboard.spec.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, ActivityContext, ActivityType, Perform
 
 
 def equip(executor: Executor, board: Board, data: PathLike | None) -> None:
     """`data` is the local server's folder, or None in memory and on a cluster."""
     store, clock = board.store, board.clock
-    executor.facilities |= {Store: store, Clock: clock, Board: board}
-    executor.facilities |= {SecretStore: SecretStore(store, data), StateStore: StateStore(store, clock.now_us)}
-    executor.facilities[Installed] = Installed(executor.activities)
+    board.secrets.folder = None if data is None else Path(data).absolute()
+    board.library.seal = partial(_seal, board.secrets)
+    executor.facilities |= {
+        Store: store,
+        Clock: clock,
+        Board: board,
+        SecretStore: board.secrets,
+        StateStore: board.state,
+        Installed: Installed(executor.activities),
+        Embedder: NodeInMemory(executor, board),
+    }
     executor.facilities |= relays.facilities(board) | schedules.facilities(board)
     executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us))
+
+
+def _seal(secrets: SecretStore, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
+    try:
+        envelope = seal(secrets.own_key().public, Contents(text, False, family, expires_at_us))
+    except SecretKeyError as error:
+        return Failure.of(error)
+    return Sealed(envelope[ENVELOPE_DATA], envelope[ENVELOPE_KEY_NAME])
 
 
 def _masked_and_cached(perform: Perform, cache: ResultCache) -> Perform:

@@ -13,13 +13,18 @@ _T = TypeVar("_T")
 DELAY = "builtin.delay"
 NOW = "builtin.now"
 
+# These are told the run's `__sys_info__`.
 EXECUTE_WORKFLOW = "builtin.execute_workflow"
+DEBUG_EVENT = "builtin.event.emit_debug_event"
+METRIC_EVENT = "builtin.event.emit_metric_event"
 
 QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 ENVELOPE_DATA = "encrypted_data"
 ENVELOPE_KEY_NAME = "encrypt_key_name"
 """The two keys of an envelope, the form in which a workflow holds a secret."""
+ENVELOPE_MARK = ENVELOPE_DATA.encode()
+"""Is in the encoding of any value that holds an envelope."""
 
 
 class RetryPolicy(Struct, frozen=True, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, Start
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
-from callboard.spec.activities import DELAY, ENVELOPE_DATA, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
+from callboard.spec.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
@@ -87,13 +87,6 @@ def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
     return f"{name[:64]}:{suffix}"
 
 
-def _holds_envelope(given: dict[Any, Any]) -> bool:
-    for value in given.values():  # noqa: SIM110 - every call pays for this, and a generator costs three times as much.
-        if type(value) is dict and ENVELOPE_DATA in value:
-            return True
-    return False
-
-
 def work_for(
     core: Core,
     activity_type: str,
@@ -103,10 +96,10 @@ def work_for(
     sys_info: Payload | None = None,
 ) -> Work:
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
-        occasion = None
-        if cache_for_sec is not None or activity_type.startswith("builtin.") or _holds_envelope(given):
+        payload, occasion = codec.checked_payload(given), None
+        if cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
             occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info)
-        return Execute(activity_type, codec.checked_payload(given), terms.unsafe_to_repeat, occasion)
+        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -253,6 +246,7 @@ class Calls:
             self._end_attempt(call, NULL, Failure("TimeoutError", message, _INTERRUPTED))
         else:
             self.in_flight -= 1
+            self._core.timers.cancel(call.timer)
             self._launch(call)
 
     def _launch(self, call: Call) -> None:

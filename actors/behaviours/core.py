@@ -20,6 +20,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.requests import OpenRequests
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
+from callboard.spec.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
 from callboard.spec.codec import EMPTY_MAPPING, Payload
 
 # Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
@@ -79,6 +80,12 @@ class Core:
 
     def uuid4(self) -> str:
         return str(UUID(bytes=blake2b(self.unique_id().encode(), digest_size=16).digest(), version=4))
+
+    def encrypt(self, text: str, seconds: float) -> dict[str, str]:
+        sealed = self.world.seal(printable(text), self.trace_id, expiry_us(self.now_us, seconds))
+        if isinstance(sealed, Failure):
+            raise sealed.error()
+        return {ENVELOPE_DATA: sealed.data, ENVELOPE_KEY_NAME: sealed.key_name}
 
     def set_timer(self, delay_sec: float | None, callback: Callable[[], None]) -> Timer | None:
         if delay_sec is None:

@@ -77,6 +77,9 @@ class World(Protocol):
     def check(self, ref: ProgramRef) -> Failure | None:
         """What is wrong with a document that was built at run time."""
 
+    def seal(self, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
+        """An envelope that opens for that family of runs."""
+
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         """With those fields of its policy changed. Raises Fault if the activity is not loaded."""
 

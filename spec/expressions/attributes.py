@@ -4,12 +4,12 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from callboard.spec.expressions import clock, formatting, growth, mutation
+from callboard.spec.expressions import clock, formatting, growth, mutation, optional
 
 _INTERNALS = frozenset({"gi_frame", "gi_code", "cr_frame", "cr_code", "ag_frame", "ag_code", "mro"})
 _METHODS = clock.METHODS | formatting.METHODS | growth.METHODS | mutation.METHODS
 
-GUARDED_NAMES = frozenset(name for _, name in _METHODS | clock.CLASS_METHODS)
+GUARDED_NAMES = frozenset(name for _, name in _METHODS | clock.CLASS_METHODS) | optional.GUARDED_NAMES
 
 
 def is_barred(name: str) -> bool:
@@ -22,7 +22,7 @@ def guarded_method(owner: Any, name: str) -> Callable[..., Any] | None:
     if method is not None:
         return MethodType(method, owner)
     key = (owner if isinstance(owner, type) else type(owner), name)
-    return _METHODS.get(key) or clock.CLASS_METHODS.get(key)
+    return _METHODS.get(key) or clock.CLASS_METHODS.get(key) or optional.guarded_method(owner, name)
 
 
 def get_attribute(owner: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from callboard.spec.expressions.budget import charge, charge_text, length, paid_
 from callboard.spec.expressions.formatting import format_value, steady
 from callboard.spec.expressions.modules import MODULES
 from callboard.spec.expressions.operators import power, rounded
-from callboard.spec.expressions.surroundings import now, uuid4
+from callboard.spec.expressions.surroundings import encrypt, now, uuid4
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
 _UNCHANGED = (
@@ -83,6 +83,7 @@ HELPERS: dict[str, Any] = {
     "copy": copy,
     "deepcopy": deepcopy,
     "StringIO": StringIO,
+    "encrypt": encrypt,
     "now": now,
     "uuid4": uuid4,
 }

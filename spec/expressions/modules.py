@@ -5,6 +5,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from callboard.spec.expressions import optional
+
 
 class Module:
     def __init__(self, name: str, load: Callable[[], dict[str, Any]]) -> None:
@@ -28,11 +30,15 @@ class Module:
         return f"<module {self._name!r}>"
 
 
-class _GlomModule(Module):
-    """Authors write both `glom(data, spec)` and `glom.glom(data, spec)`."""
+class _CallableModule(Module):
+    """Authors write both `glom(data, spec)` and `glom.glom(data, spec)`, and likewise `rd(days=1)`."""
+
+    def __init__(self, name: str, load: Callable[[], dict[str, Any]], called: str) -> None:
+        super().__init__(name, load)
+        vars(self).update(_called=called)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.glom(*arguments, **keywords)
+        return getattr(self, self._called)(*arguments, **keywords)
 
 
 def _public_members(name: str) -> dict[str, Any]:
@@ -53,5 +59,11 @@ MODULES = {
     **{name: Module(name, partial(_guarded_members, name)) for name in ("json", "re", "yaml")},
     "base64": Module("base64", partial(_public_members, "base64")),
     "dt": Module("dt", partial(_public_members, "datetime")),
-    "glom": _GlomModule("glom", glom_members),
+    "glom": _CallableModule("glom", glom_members, "glom"),
+    **{
+        name: Module(name, partial(optional.members, name, library))
+        for name, library in {"np": "numpy", "pd": "pandas", "pa": "pyarrow", "bs4": "bs4"}.items()
+    },
+    "rd": _CallableModule("rd", partial(optional.members, "rd", "dateutil.relativedelta"), "relativedelta"),
+    "remap": _CallableModule("remap", partial(optional.members, "remap", "boltons.iterutils"), "remap"),
 }

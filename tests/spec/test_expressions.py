@@ -348,7 +348,7 @@ class TestChangeInPlace:
 
 class TestBarredForms:
     @pytest.mark.parametrize(
-        "name", ["eval", "open", "type", "getattr", "print", "id", "hash", "object", "np", "__builtins__", "__debug__"]
+        "name", ["eval", "open", "type", "getattr", "print", "id", "hash", "object", "__builtins__", "__debug__"]
     )
     def test_a_barred_name_is_undefined(self, name):
         error = error_of(result_of, name)

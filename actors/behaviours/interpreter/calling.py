@@ -21,13 +21,13 @@ from callboard.actors.behaviours.interpreter.stored import CallState, StoredFram
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
-from callboard.spec.activities import DELAY, EXECUTE_WORKFLOW, RetryPolicy, Terms
+from callboard.spec.activities import DEBUG_EVENT, DELAY, EXECUTE_WORKFLOW, METRIC_EVENT, RetryPolicy, Terms
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Activity, Child
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 _NEVER_CACHED = ("builtin.state.", "builtin.secret.")
-_TOLD_OF_THE_RUN = frozenset({EXECUTE_WORKFLOW, "builtin.event.emit_debug_event", "builtin.event.emit_metric_event"})
+_TOLD_OF_THE_RUN = frozenset({EXECUTE_WORKFLOW, DEBUG_EVENT, METRIC_EVENT})
 
 
 def _cache_for_sec(task: Activity, scope: Scope) -> float | None:

@@ -1,0 +1,48 @@
+"""What the `secret` and `state` verbs share. They need a server but no node, and can start a folder's own."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from callboard.addressing import Access, data_folder, from_environment
+from callboard.bus.local_server import is_data_folder, local_server, running_url
+from callboard.cli.options import Duration, data_option, json_option, server_options
+from callboard.cli.process import run_until_stopped
+from callboard.cli.remote import call_with_board, take_access
+from callboard.client import Board
+from callboard.spec.errors import PermanentError, Refused
+
+_Verb = Callable[..., Coroutine[Any, Any, None]]
+
+
+def with_store(verb: _Verb) -> Callable[..., None]:
+    """Makes a verb of a coroutine that takes a board."""
+
+    @functools.wraps(verb)
+    def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
+        run_until_stopped(_call(verb, nats, data, take_access(options), timeout or None, options))
+
+    wait = click.option("-t", "--timeout", type=Duration(), default=0, metavar="SEC", help="Give up, with exit code 3.")
+    return server_options(data_option(json_option(wait(command))))
+
+
+async def _call(
+    verb: _Verb, url: str | None, data: Path | None, access: Access, timeout_sec: float | None, options: dict[str, Any]
+) -> None:
+    folder = None if url or from_environment("nats") else Path(data_folder(data))
+
+    async def on_board(board: Board) -> None:
+        board.secrets.folder = folder
+        try:
+            await verb(board, **options)
+        except PermanentError as error:
+            raise Refused(error.error_message) from None
+
+    async with AsyncExitStack() as stack:
+        if folder is not None and (data is not None or is_data_folder(str(folder))) and running_url(folder) is None:
+            url = (await stack.enter_async_context(local_server(folder))).url
+        await call_with_board(on_board, url, data, access, timeout_sec, {})
