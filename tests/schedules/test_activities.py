@@ -37,11 +37,23 @@ async def test_a_workflow_manages_a_schedule_from_creation_to_deletion(desk):
 
     assert described == {
         **NAMED,
-        "schedule_id": "ops/sweep", "wfspec_name": "job", "wfspec_version": "1", "owner": "default",
-        "paused": False, "note": "back", "declared": None, "input_data": {"takes": 0},
+        "schedule_id": "ops/sweep",
+        "wfspec_name": "job",
+        "wfspec_version": "1",
+        "owner": "default",
+        "paused": False,
+        "note": "back",
+        "declared": None,
+        "input_data": {"takes": 0},
         "spec": {
-            "cron": None, "every_sec": 60, "timezone": "UTC", "jitter_sec": None, "overlap": "skip",
-            "catchup_window_sec": 300, "paused": False, "note": "back",
+            "cron": None,
+            "every_sec": 60,
+            "timezone": "UTC",
+            "jitter_sec": None,
+            "overlap": "skip",
+            "catchup_window_sec": 300,
+            "paused": False,
+            "note": "back",
         },
         "next_fire_times": [f"2031-03-03T12:0{minute}:00+00:00" for minute in range(1, 6)],
         "recent_runs": [
@@ -73,7 +85,9 @@ main: {set: []}
     template = {"workflow_name": "mail", "key": "hourly", "description": None, "spec": {"every_sec": 3600}}
 
     assert await call(desk, "list_declared", {"wfspec_name": "mail"}) == {
-        "wfspec_name": "mail", "version": "1", "namespace": "default",
+        "wfspec_name": "mail",
+        "version": "1",
+        "namespace": "default",
         "schedules": [{"wfspec_name": "mail", **template, "input_data": {}}],
     }
     created = await call(desk, "create", {"wfspec_name": "mail", "declared": "hourly"})

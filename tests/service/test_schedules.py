@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 JOB = """
 header:
@@ -33,8 +33,14 @@ def test_the_verbs_take_a_schedule_from_creation_to_deletion(cli, serve):
     node("schedule", "resume", "ops/a", "--note", "again")
     [listed] = node("schedule", "list", "ops").output
     assert listed["spec"] == {
-        "cron": None, "every_sec": 200 * 86400, "timezone": "UTC", "jitter_sec": None, "overlap": "buffer_all",
-        "catchup_window_sec": 2 * 86400, "paused": False, "note": "again",
+        "cron": None,
+        "every_sec": 200 * 86400,
+        "timezone": "UTC",
+        "jitter_sec": None,
+        "overlap": "buffer_all",
+        "catchup_window_sec": 2 * 86400,
+        "paused": False,
+        "note": "again",
     }
     assert [found["key"] for found in node("schedule", "declared", "job").output["schedules"]] == ["nightly"]
     assert [run["workflow"] for run in node("list").output] == ["job"]
@@ -94,3 +100,39 @@ async def test_each_tick_fires_once_with_two_nodes_and_a_kill_between_them(cli, 
         assert ticks == list(range(ticks[0], ticks[0] + found.fire_count))
         assert ticks[0] < killed_at.timestamp() < ticks[-1]
         assert found.recent_misses == []  # A second start of a tick would be refused, and show here.
+
+
+async def test_a_steps_workflows_schedule_is_live_from_deploy_or_serve_and_not_from_run(cli, serve, until):
+    def steps(name):
+        match = {"type": "matcher", "properties": {"left": [], "right": [], "matchOn": ["k"]}}
+        definition = {"actions": [match], "schedule": {"every": "6h"}}
+        return cli.write(f"{name}.json", json.dumps({"name": name, "definition": definition}))
+
+    node = serve(steps("served"))
+    board = await node.board()
+    [first] = await until(board.schedules.list)
+    node.stop()
+    assert cli("run", steps("tried"), "--data", node.data).code == 0
+    node.start()
+    assert node("deploy", steps("deployed")).code == 0
+    board = await node.board()
+
+    async def has_two():
+        return len(await board.schedules.ids()) >= 2
+
+    await until(has_two)
+    assert await board.schedules.ids() == ["default/deployed@own", "default/served@own"]
+    assert (await board.schedules.describe("served@own")).next_fire_times == first.next_fire_times
+
+
+async def test_deploy_needs_no_node_and_the_schedule_counts_from_then(cli, serve, nats_server, until):
+    server, job = nats_server(), cli.write("job.yaml", JOB)
+    node = serve(job, on=server)
+    node.stop()
+    definition = {"actions": [{"type": "PbotApproval", "properties": {"comment": "?"}}], "schedule": {"every": "6h"}}
+    assert node("deploy", cli.write("late.json", json.dumps({"name": "late", "definition": definition}))).code == 0
+    deployed_by = datetime.now(UTC)
+    node.start()
+
+    [found] = await until((await node.board()).schedules.list)
+    assert found.next_fire_times[0] < deployed_by + timedelta(hours=6)
