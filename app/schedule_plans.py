@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from callboard.actors.behaviours.messages import Failure, ProgramRef
+from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.orders import Plan
-from callboard.actors.runtime.library import Publication, compiled
+from callboard.actors.runtime.library import Publication
 from callboard.calls import payload_of
 from callboard.schedule_views import Declarations, Declared, workflow_path
 from callboard.spec.code import WorkflowRef
 from callboard.spec.errors import Refused, WorkflowError
-from callboard.spec.program import Program
 from callboard.spec.refs import Ref, parse_ref, version_order
 from callboard.spec.schedules import Spec, read_spec
 from callboard.spec.wording import brief
@@ -59,13 +58,9 @@ def _laid_over(template: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     return {**template, **no_timing, **stated}
 
 
-def _program(publication: Publication) -> Program:
-    return compiled((publication.text,), publication.file).entry
-
-
 def _has_own_schedule(publication: Publication) -> bool:
     with suppress(Refused):  # An old version that no longer compiles must not stop a new one.
-        return _program(publication).schedule is not None
+        return publication.document.entry.schedule is not None
     return False
 
 
@@ -105,7 +100,7 @@ class Planner:
         except ValueError as error:
             raise Refused(str(error)) from None
         payload = payload_of("the input", values)
-        if (misfit := self._board.library.check_input(ProgramRef(found.digest), payload)) is not None:
+        if (misfit := self._board.library.check_input(found.program, payload)) is not None:
             raise Refused(misfit.message)
         ref = structs.replace(found.ref, version=pin)
         plan = Plan(ref, payload, spec.timing, spec.overlap, spec.jitter_sec, spec.catchup_window_sec, origin)
@@ -136,7 +131,7 @@ class Planner:
 
     def _templates(self, publication: Publication) -> list[Declared]:
         templates = []
-        for key, written in (_program(publication).metadata.get("schedules") or {}).items():
+        for key, written in (publication.document.entry.metadata.get("schedules") or {}).items():
             spec = {field: value for field, value in written.items() if field in Spec.__struct_fields__}
             description, values = written.get("description"), dict(written.get("input") or {})
             templates.append(Declared(workflow_path(publication.ref), publication.name, key, description, spec, values))
