@@ -138,7 +138,7 @@ async def hosting(
             await add_workers_offers(store, sources.activities)
             sources.check()
         # Before the node starts, so that events which came while it was down meet the new triggers.
-        await Library(store, {}).publish(list(sources.publications.values()))
+        await sources.publish(Library(store, {}))
         await offer_as_node(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(

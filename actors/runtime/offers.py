@@ -1,6 +1,9 @@
 """The activities that a store's nodes and workers offer, so that others can check and route calls to them."""
 
 from contextlib import suppress
+from functools import partial
+
+from msgspec import json
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.formats import dump, loader
@@ -17,16 +20,25 @@ class _Offered(Fact, frozen=True):
     required: list[str]
     terms: Terms
     queue: str | None
+    schema: bytes | None = None
+    """Only a worker's: a node's own can be asked."""
 
     @classmethod
     def of(cls, declared: ActivityType, queue: str | None) -> "_Offered":
         fields = None if declared.fields is None else sorted(declared.fields)
-        return cls(fields, sorted(declared.required), declared.terms({}), queue)
+        schema = json.encode(declared.schema()) if queue and declared.schema else None
+        return cls(fields, sorted(declared.required), declared.terms({}), queue, schema)
 
     def declaration(self, name: str) -> ActivityType:
         fields, required = None if self.fields is None else frozenset(self.fields), frozenset(self.required)
         return ActivityType(
-            name=name, fields=fields, required=required, terms=lambda _: self.terms, execute=None, queue=self.queue
+            name=name,
+            fields=fields,
+            required=required,
+            terms=lambda _: self.terms,
+            execute=None,
+            queue=self.queue,
+            schema=None if self.schema is None else partial(json.decode, self.schema),
         )
 
 
