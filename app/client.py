@@ -92,14 +92,10 @@ class Board:
             await offer_as_node(self.store, self._activities)
         if self._activities is not None and not dry_run:
             self.library.functions.update(sources.workflows)
-<<<<<<< ours
-        published = await self.library.publish(builtins.list(sources.publications.values()), dry_run=dry_run)
+        published = await sources.publish(self.library, dry_run=dry_run)
         if not dry_run:
             await self.schedules.follow(published)
         return published
-=======
-        return await sources.publish(self.library, dry_run=dry_run)
->>>>>>> theirs
 
     async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
