@@ -44,7 +44,7 @@ class Execution(Struct, frozen=True):
 
     wfspec: Wfspec
     input_data: dict[Any, Any] = {}
-    options: Options = Options()
+    options: Options = msgspec.field(default_factory=Options)
 
 
 class Embedder(ABC):
