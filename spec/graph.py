@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from callboard.spec import program as tree
 from callboard.spec.program import Join, Program, StateMachine, Task, Transition, Value
+from callboard.spec.routes import nodes as routes
+from callboard.spec.steps import nodes as steps
 
 # Mermaid reads labels as Markdown and HTML, and finds `direction LR` anywhere in a line. So everything is written as
 # a character code, but for letters, digits, and the punctuation that is inert between them.
@@ -82,6 +84,21 @@ def _shown(value: Value | None, otherwise: str = "") -> str:
 
 def _detail(task: Task) -> str:
     match task:
+        case steps.ForEach():
+            return f"for each {task.in_order.item_name}"
+        case steps.Agent():
+            return "react"
+        case steps.Step():
+            written = task.properties.written
+            return f"{written['operation']} {written['table']}" if task.kind == "custom-table" else ""
+        case routes.Visit():
+            called = [task.action.activity_type] if isinstance(task.action, tree.Activity) else []
+            called = [*(called if task.kind == "activity" else ()), *(_detail(spawn.task) for spawn in task.spawns)]
+            return " ".join((task.kind, *called)) if task.action else ""
+        case tree.Child(source=tree.ByRef(ref=named), is_quiet=True):
+            return _shown(named)
+        case tree.Branches(is_quiet=True):
+            return "filter"
         case tree.Activity():
             return task.activity_type
         case tree.CallFunction():
@@ -301,6 +318,18 @@ class _Flowchart(_Diagram):
 
     def kind(self, task: Task, ends: _Ends) -> _Ends:
         match task:
+            case routes.Process():
+                return self.process(task, ends)
+            case steps.Workflow(gate=Value()):
+                gate = self.node("condition", shape="choice", task=task)
+                self.link(ends, gate)
+                return [*self.container(task, [(gate, "true")]), (gate, steps.GATE_WAS_FALSE)]
+            case steps.ForEach(in_order=tree.Loop(do=tree.Tasks() as body)):
+                head = self.step(task, ends, "fork")
+                self.link(self.container(body, [(head, "each")]) if body.children else [], head)
+                return [(head, "done")]
+            case tree.Branches(is_quiet=True):
+                return self.filtered(task, ends)
             case tree.Tasks():
                 return self.container(task, ends)
             case tree.Loop():
@@ -353,6 +382,38 @@ class _Flowchart(_Diagram):
         node = self.step(task, ends, "choice")
         ends = [end for label, do in arms for end in self.task(do, [(node, label)])]
         return ends + (self.task(fallback, [(node, rest)]) if fallback else [(node, rest)])
+
+    def filtered(self, chain: tree.Branches, ends: _Ends) -> _Ends:
+        """A step with a filter, and those under its `onFalse`."""
+        done: _Ends = []
+        for test, step in chain.arms:
+            if test is None:
+                return done + self.task(step, ends)
+            choice = self.node("filter", shape="choice")
+            self.link(ends, choice)
+            done, ends = done + self.task(step, [(choice, "true")]), [(choice, "false")]
+        return done + ends
+
+    def process(self, process: routes.Process, ends: _Ends) -> _Ends:
+        ids = {
+            name: self.step(visit, [], "box" if visit.action else "choice") for name, visit in process.visits.items()
+        }
+        self.link(ends, next(iter(ids.values())))
+        endings: _Ends = []
+        for name, visit in process.visits.items():
+            arms = [(arm.text or ("else" if len(visit.arms) > 1 else ""), arm.route, False) for arm in visit.arms]
+            rules = [(f"on {', '.join(rule.patterns) or 'any error'}", rule.route, True) for rule in visit.rules]
+            for label, route, is_error in (*arms, *rules):
+                if route is None:
+                    continue
+                if route.code is not None:
+                    stop = self.node(f"{'panic' if route.is_panic else 'raise'} {route.code}", shape="signal")
+                    self.link([(ids[name], label)], stop, is_dashed=is_error)
+                elif route.goto is not None:
+                    self.link([(ids[name], label)], ids[route.goto], is_dashed=is_error)
+                else:
+                    endings.append((ids[name], label))
+        return endings
 
     def machine(self, machine: StateMachine, ends: _Ends) -> _Ends:
         with self.subgraph(machine.label, task=machine):

@@ -157,6 +157,8 @@ class Activity(Task, kw_only=True):
     """The options about the result cache that were written."""
     unsafe_to_repeat: bool | None = None
     """Overrides what the activity's type says."""
+    is_deferred: bool = False
+    """Its input is a `routes.config.Deferred`, for the node that makes the call to evaluate."""
 
 
 class ByRef(Struct, frozen=True):
@@ -230,8 +232,6 @@ class EventFilter(Struct, frozen=True, kw_only=True):
 class WaitFor(Task, kw_only=True):
     event: EventFilter | None = None
     timeout_sec: Value | None = None
-    asks: Value | None = None
-    """Gives what is shown to whoever is to send the event."""
 
 
 class Checkpoint(Task, kw_only=True):

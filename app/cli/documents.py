@@ -17,7 +17,7 @@ with_option = click.option(
     multiple=True,
     type=Path,
     metavar="FILE",
-    help="A Python file of activities, or a workflow, action, table, folder or package that is referred to. May be repeated.",
+    help="Python activities, or a workflow, action, table, folder or package that is referred to. May be repeated.",
 )
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.interpreter import children, fields
 from callboard.actors.behaviours.interpreter.frame import WAIT, Frame, Step, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, printable
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.codec import Payload
@@ -16,6 +18,12 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Child, Emit, Entity, Message, Request, WaitFor
 
 _UNSTARTABLE = ("WorkflowSpecError", "RecursionError")
+
+
+def leave_unconsumed(core: Core, event: Event, reason: str, code: int) -> None:
+    """Show in the history that it was dropped, and tell whoever waits for a reply to it."""
+    core.effects.append(Note("unconsumed", printable(reason), event))
+    core.requests.refuse(event, Failure("ServiceError", printable(reason), code=code))
 
 
 def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, Any]:
@@ -187,10 +195,6 @@ class WaitFrame(Frame[WaitFor, WaitState]):
             return "a timer"
         what = "any event" if interest.event_type is None else f"the event {interest.event_type!r}"
         return f"{what} on topic {interest.topic!r}"
-
-    def asks(self) -> dict[str, Any] | None:
-        asks: dict[str, Any] | None = fields.value_of(self.task.asks, self.scope)
-        return asks
 
     def timers(self) -> Iterable[Timer | None]:
         return (self.state.timer,)

@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.effects import Note
+from callboard.actors.behaviours.interpreter.events import leave_unconsumed
 from callboard.actors.behaviours.interpreter.flow import TasksFrame
 from callboard.actors.behaviours.interpreter.frame import WAIT, Step
 from callboard.actors.behaviours.interpreter.steps import StepFrame
 from callboard.actors.behaviours.interpreter.stored import QuestionState
 from callboard.actors.behaviours.mailbox import Interest, Letter, Verdict
-from callboard.actors.behaviours.messages import Event, Failure, as_datetime, printable
+from callboard.actors.behaviours.messages import Event, as_datetime
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
@@ -25,11 +24,6 @@ _OPENED = {"approval": "pbot_approval_requested", "form": "external_form_created
 _AWAITED = {"approval": "a decision", "form": "a submission of the form", "agent": "an answer to the agent"}
 _ADDRESS = ("kind", "topic", "event_type")
 _LAST_IN_LINE = [Interest(topic, None, sys.maxsize) for topic in _EVENT_TYPES]
-
-
-def leave_unconsumed(core: Core, event: Event, reason: str, code: int) -> None:
-    core.effects.append(Note("unconsumed", printable(reason), event))
-    core.requests.refuse(event, Failure("ServiceError", printable(reason), code=code))
 
 
 def _named_step(event: Event) -> str | None:

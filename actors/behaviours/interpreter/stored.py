@@ -243,8 +243,8 @@ class ProcessState(Stored, tag="process"):
 class VisitState(Stored, tag="visit"):
     retries: int = 0
     is_pausing: bool = False
-    deadline_us: int | None = None
-    """Of an `external` wait."""
+    foreign: list[int] = []
+    """The positions of its children that are in another language."""
 
 
 FrameState = (

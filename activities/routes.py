@@ -1,0 +1,118 @@
+"""`routes.fetch`, which tells apart the ways in which a call can fail, and the filling in of a process's secrets."""
+
+import asyncio
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NoReturn
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from callboard.activities.declaring import declare
+from callboard.activities.http import Request
+from callboard.activities.secret_access import conceal, masked
+from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.errors import WorkflowError
+from callboard.spec.values import keep
+
+_TERMS = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
+_MESSAGE_BYTES = 512
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Fetch(Struct, frozen=True, kw_only=True):
+    """An expression whose type could not be told may give anything, so the values are checked here."""
+
+    task: str
+    timeout_sec: float
+    url: Any = None
+    method: Any = None
+    headers: Any = None
+    body: Any = None
+    accepted_status: Any = None
+
+
+def with_secrets(given: dict[str, Any], context: ActivityContext) -> dict[str, Any]:
+    """The input that a `Deferred` stands for."""
+    from callboard.spec.routes.actions import as_arguments
+    from callboard.spec.routes.config import Deferred
+    from callboard.spec.routes.numbers import portable
+
+    deferred = msgspec.convert(given, Deferred)
+    for secret in deferred.secrets:
+        if secret.kind != "boolean" and (text := secret.text_in(os.environ) or secret.default):
+            conceal(context, str(text))
+    filled = as_arguments(deferred.evaluate(os.environ))
+    return (filled if deferred.known else portable(filled)) | deferred.known
+
+
+def _are_texts(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def _request(fetch: Fetch, run_id: str) -> Request:
+    from callboard.spec.routes.actions import STATUS
+    from callboard.spec.routes.numbers import failure
+
+    headers, accepted = fetch.headers, fetch.accepted_status or []
+    if (
+        not _are_texts((fetch.url, fetch.method))
+        or not isinstance(headers, Mapping)
+        or not _are_texts(headers.values())
+    ):
+        raise failure("the url, the method and each header must be strings")
+    if not isinstance(accepted, list) or not _are_texts(accepted) or not all(map(STATUS.fullmatch, accepted)):
+        raise failure('accepted_status must be a list of strings such as "404" and "4xx"')
+    # A run's id may be any text, and a header may not.
+    ids = {"X-Genroc-Instance-Id": run_id, "X-Genroc-Task-Id": fetch.task}
+    ids = {name: text if text.isprintable() else quote(text) for name, text in ids.items()}
+    headers = {name: value for name, value in headers.items() if name.title() not in ids} | ids
+    method = fetch.method.upper() or "POST"
+    content = None if method in ("GET", "HEAD") else fetch.body
+    try:
+        if content is not None and not isinstance(content, str):
+            content = _encode(content)
+            if not any(name.lower() == "content-type" for name in headers):
+                headers["Content-Type"] = "application/json"
+        return Request(method=method, url=fetch.url, headers=headers, content=content)
+    except ValueError as error:
+        raise WorkflowError(str(error), "pre.error") from None
+
+
+async def _send(request: Request, timeout_sec: float, context: ActivityContext) -> dict[str, Any]:
+    from callboard.activities.http_client import open_client
+
+    client, connected = await context.shared(open_client), asyncio.Event()
+    try:
+        async with asyncio.timeout(timeout_sec):
+            return await client.send(request, connected.set)
+    except TimeoutError:
+        code, what = ("http.timeout", "reply") if connected.is_set() else ("pre.timeout", "connection")
+        raise WorkflowError(f"no {what} within {timeout_sec:g} s", code) from None
+    except WorkflowError as error:
+        code = "http.disconnected" if connected.is_set() else "pre.error"
+        is_too_large = isinstance(error.error_detail, dict) and error.error_detail.get("too_large")
+        raise WorkflowError(error.error_message, "output.too_large" if is_too_large else code) from None
+
+
+def _no_constant(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number")
+
+
+async def _perform(fetch: Fetch, context: ActivityContext) -> Any:
+    from callboard.spec.routes.numbers import from_json
+
+    reply = await _send(_request(fetch, context.workflow_id), fetch.timeout_sec, context)
+    status, text = str(reply["status_code"]), reply["text"].removeprefix("\ufeff")
+    if not any(accepted.lower() in (status, f"{status[0]}xx") for accepted in fetch.accepted_status or ["2xx"]):
+        message = masked(context, text).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore").strip()
+        raise WorkflowError(message or f"the reply had the status {status}, and no body", f"http.{status}")
+    try:
+        return keep(json.loads(text, parse_float=from_json, parse_constant=_no_constant)) if text.strip() else None
+    except (ValueError, RecursionError, WorkflowError) as error:
+        raise WorkflowError(f"the reply cannot be read as JSON: {error}", "output.parse") from None
+
+
+ACTIVITIES = (declare("routes.fetch", Fetch, lambda _: _TERMS, _perform),)

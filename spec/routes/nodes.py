@@ -1,0 +1,101 @@
+"""The nodes of the program tree that only the routes language has."""
+
+import re
+
+from msgspec import Struct
+
+from callboard.spec.program import Child, Task, Value, WaitFor
+from callboard.spec.routes.evaluation import Evaluate
+from callboard.spec.routes.schemas import Schema
+from callboard.spec.routes.types import Type
+
+EXTERNAL_TOPIC = "external"
+RAISED = {"raised": True}
+"""The detail of the error that a `raise` ends a run with. It is what lets a parent catch it."""
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    """To the task `goto`; or, with a `code`, out of the run; or else to its end."""
+
+    goto: str | None = None
+    code: str | None = None
+    message: str = ""
+    is_panic: bool = False
+
+
+class Arm(Struct, frozen=True):
+    case: Evaluate | None
+    text: str
+    route: Route
+
+
+class Curve(Struct, frozen=True):
+    attempts: int = 0
+    """Those after the first."""
+    delay_ms: float = 1000
+    factor: float = 2
+    max_delay_ms: float = 300_000
+
+    def longest_wait_sec(self, retry: int) -> float:
+        try:
+            return min(self.delay_ms * self.factor ** (retry - 1), self.max_delay_ms) / 1000
+        except OverflowError:
+            return self.max_delay_ms / 1000
+
+
+class Rule(Struct, frozen=True):
+    patterns: tuple[str, ...]
+    retry: Curve
+    route: Route | None
+
+    def matches(self, code: str) -> bool:
+        return not self.patterns or any(matches(pattern, code) for pattern in self.patterns)
+
+
+def matches(pattern: str, code: str) -> bool:
+    first, *rest = map(re.escape, pattern.split("%"))
+    # Each middle part takes its first occurrence and keeps it, so there is no backtracking to run away.
+    middle, last = "".join(f"(?>.*?{part})" for part in rest[:-1]), f".*{rest[-1]}" if rest else ""
+    return re.fullmatch(first + middle + last, code, re.DOTALL) is not None
+
+
+class Spawn(Struct, frozen=True, kw_only=True):
+    """A child, or all those of a `child_list`."""
+
+    key: str | None
+    """In a `child_map`."""
+    task: Child
+    inputs: Value
+    """Gives a list, with one for each child."""
+    schema: Schema | None
+
+
+class External(WaitFor, kw_only=True):
+    input: Value
+    schema: Schema | None
+
+
+class Visit(Task, kw_only=True):
+    """A task of a process. Its `name` is its id, its `kind` the type of its action, and its result the next id."""
+
+    action: Task | None
+    schema: Schema | None
+    spawns: tuple[Spawn, ...]
+    shape: Evaluate | None
+    """Its `output`."""
+    arms: tuple[Arm, ...]
+    rules: tuple[Rule, ...]
+
+
+class Process(Task, kw_only=True):
+    visits: dict[str, Visit]
+    # What a parent is checked against.
+    input_schema: Schema | None
+    output_types: tuple[Type, ...]
+    """One for each way of ending."""
+
+    @property
+    def raised(self) -> set[str]:
+        routes = [rule.route for visit in self.visits.values() for rule in visit.rules]
+        routes += [arm.route for visit in self.visits.values() for arm in visit.arms]
+        return {route.code for route in routes if route is not None and route.code and not route.is_panic}
