@@ -9,6 +9,7 @@ from callboard.activities import (
     manifests,
     mcp,
     nats,
+    routes,
     schedules,
     secrets,
     shell,
@@ -23,7 +24,7 @@ from callboard.activities.packages import installed_activities
 from callboard.spec.activities import ActivityType
 
 _BUILT_IN = (clock, embedded, manifests, schedules, secrets, state, steps, telemetry)
-_OUTBOUND = (completions, http, mail, mcp, nats, shell, sql, webhooks, websocket)
+_OUTBOUND = (completions, http, mail, mcp, nats, routes, shell, sql, webhooks, websocket)
 
 
 def own_activities() -> dict[str, ActivityType]:
