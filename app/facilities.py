@@ -9,6 +9,7 @@ from callboard import relays, schedules
 from callboard.activities.cache import ResultCache
 from callboard.activities.embedded import Embedder
 from callboard.activities.manifests import Installed
+from callboard.activities.routes import with_secrets
 from callboard.activities.secret_access import masking
 from callboard.activities.secret_envelopes import Contents, seal
 from callboard.activities.secret_keys import SecretKeyError
@@ -52,8 +53,13 @@ def _seal(secrets: SecretStore, text: str, family: str, expires_at_us: int | Non
 
 
 def _masked_and_cached(perform: Perform, cache: ResultCache) -> Perform:
+    async def deferred(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
+        return await perform(declared, with_secrets(given, context), context)
+
     def around(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Awaitable[Any]:
-        if (occasion := context.occasion) is None or occasion.cache_for_sec is None:
+        if (occasion := context.occasion) is not None and occasion.is_deferred:
+            return masking(deferred(declared, given, context), context)
+        if occasion is None or occasion.cache_for_sec is None:
             return masking(perform(declared, given, context), context)
         return cache.through(declared.name, given, context, lambda: masking(perform(declared, given, context), context))
 

@@ -60,6 +60,8 @@ class Occasion(Struct, frozen=True, array_like=True, gc=False):
     """None if the result cache is off, and infinite for an entry that never expires."""
     sys_info: bytes | None = None
     """A document's `__sys_info__`, encoded, for the types that report it or hand it on."""
+    is_deferred: bool = False
+    """The input is yet to be evaluated, with secrets from the node's environment."""
 
 
 class NatsAccess(Protocol):

@@ -94,11 +94,12 @@ def work_for(
     terms: Terms,
     cache_for_sec: float | None = None,
     sys_info: Payload | None = None,
+    is_deferred: bool = False,
 ) -> Work:
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
         payload, occasion = codec.checked_payload(given), None
-        if cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
-            occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info)
+        if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
+            occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
         return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
