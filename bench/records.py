@@ -120,10 +120,12 @@ async def upserts(node: Node, board: callboard.Board, table: str, size: int) -> 
 async def main() -> None:
     with tempfile.TemporaryDirectory() as flows:
         write_files(Path(flows))
+        # Each on a new store, so that none waits for the filing of another's runs.
         async with served(flows=Path(flows)) as (node, board):
-            for table, size in TABLE_SIZES.items():
-                await upserts(node, board, table, size)
             await matches(node, board)
+        for table, size in TABLE_SIZES.items():
+            async with served(flows=Path(flows)) as (node, board):
+                await upserts(node, board, table, size)
 
 
 if __name__ == "__main__":
