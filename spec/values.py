@@ -132,10 +132,15 @@ class _Copier:
             self.check_depth(items if container is None else container, depth)
         copied = list(items)
         size = len(copied)
+        if size >= plain.MANY and (size > self.room or _ATOMS.issuperset(map(type, copied))):
+            self.spend(size)
+            return copied
         for index, item in enumerate(copied):
             cls = type(item)
             if cls is str:
                 size += len(item)
+            elif cls is list and len(item) < plain.MANY:
+                copied[index] = self.copy_items(item, depth + 1)
             elif cls not in _ATOMS:
                 copied[index] = self.copy(item, depth + 1)
         self.spend(size)

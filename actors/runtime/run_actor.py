@@ -170,7 +170,7 @@ class RunActor(CooperativeActor):
             acted_on = [effect for effect in effects if type(effect) is not Note] if notes else effects
             digest = crc32(_encode(acted_on)) if acted_on else 0
         if recorded is None:
-            self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch.seconds)
+            self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch)
             yielded_after = budget if run.has_work else None
             if (outcome := run.outcome) is not None:
                 tracer.ended(outcome)

@@ -12,23 +12,26 @@ from msgspec import Struct, structs
 from callboard.actors.behaviours.messages import Deliver, Message, Reply, Settled
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import Fault
+from callboard.actors.runtime.watchdog import Watch
+from callboard.spec import plain
 from callboard.spec.limits import STATE_SIZE
 
 _ITEM_BYTES = 8
-_CONTAINER_BYTES = 24
+_CONTAINER_BYTES = 56
 _STRUCT_BYTES = 128
 """For a frame, a call, an event and their like, each of which stands for several objects in memory."""
 _BYTES_PER_SEC = 64 * 1024 * 1024
-"""The most weight that a run gains by the second in parts too small for `keep` to count."""
+"""For parts too small for `keep` to count, made in memory that the process already had."""
 _PATIENCE_PER_ITEM = 16
 """So that a run just under the limit does not spend its time on the scales."""
 
+_SMALL = frozenset({type(None), bool, int, float})
 _CONTAINERS = (list, tuple, set, frozenset)
 
 
-def headroom_after(run: Run, headroom: float, message: Message, kept_bytes: int, seconds: float) -> float:
+def headroom_after(run: Run, headroom: float, message: Message, kept_bytes: int, watch: Watch) -> float:
     """How much more the run may gain before it is weighed again. Raises Fault if it is over the limit."""
-    headroom -= kept_bytes + seconds * _BYTES_PER_SEC
+    headroom -= kept_bytes + watch.grown_bytes + watch.seconds * _BYTES_PER_SEC
     if type(message) is Settled:
         headroom -= len(message.value)
     elif type(message) is Deliver or type(message) is Reply:
@@ -45,14 +48,15 @@ def _weigh(state: Struct) -> tuple[int, int]:
     while pending:
         parts = pending.pop()
         items += len(parts)
-        for part in parts:
+        is_flat = len(parts) >= plain.MANY and _SMALL.issuperset(map(type, parts))
+        for part in () if is_flat else parts:
             cls = type(part)
             if cls is str or cls is bytes:
                 weight += len(part)
-            elif cls is int:
-                weight += part.bit_length() >> 6 << 3
+            elif cls in _SMALL:
+                continue
             elif cls is dict:
-                weight += _CONTAINER_BYTES
+                weight += _CONTAINER_BYTES - _ITEM_BYTES * len(part)  # A key and its value are one item.
                 pending += part, part.values()
             elif isinstance(part, _CONTAINERS):
                 weight += _CONTAINER_BYTES

@@ -44,6 +44,8 @@ class Watch(Struct, gc=False):
     tasks_withdrawn: int = 0
     """From its budget, to cut the turn short."""
     seconds: float = 0.0
+    grown_bytes: int = 0
+    """How much the process's memory has risen meanwhile."""
     budget_seen: int = 0
     """Another budget means another task."""
     computed_seconds: float = 0.0
@@ -110,6 +112,7 @@ class Watchdog:
         if (watch := self.watch) is None:
             return
         watch.seconds += seconds
+        watch.grown_bytes += max(grown_bytes, 0)
         if watch.seconds > STEP_TIME.value * (_REPLAY_LENIENCE if watch.is_replay else 1):
             watch.seconds = 0  # No second one while it unwinds, but another later if the code swallows this.
             raise Overrun(STEP_TIME.exceeded_by("the time of one step"))

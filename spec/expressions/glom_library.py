@@ -35,6 +35,9 @@ def _for_containers(handler: Callable[..., None]) -> Callable[[type], Any]:
     return lambda cls: issubclass(cls, dict | list) and handler
 
 
+# Python would iterate over `T` by its subscripts, and it has every one.
+library.core.TType.__iter__ = None
+
 _GLOMMER = library.Glommer()
 _GLOMMER.register(object, get=_get)
 _REGISTRY = _GLOMMER.scope[library.core.TargetRegistry]

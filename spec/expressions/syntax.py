@@ -18,7 +18,7 @@ _LONGEST_QUOTE = 200
 _SUBSCRIPT = re.compile(r"\[[^\]]*\]")
 
 # Python would print its remarks on an author's "\d" or `is 1` to standard error.
-warnings.filterwarnings("ignore", module=FILE_NAME)
+warnings.filterwarnings("ignore", module=f"{FILE_NAME}|<template>")
 
 
 class BadExpression(Exception):

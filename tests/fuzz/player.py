@@ -1,0 +1,71 @@
+"""Steps one run by hand. Its effects are never carried out, so a spoiled document reaches nothing outside."""
+
+import asyncio
+from functools import cache
+
+from fuzz.mutation import ODD_TEXTS, ODD_VALUES
+
+from callboard.actors.behaviours.effects import Send, StartAttempt
+from callboard.actors.behaviours.messages import Continue, Deliver, Event, Failure, Lineage, ProgramRef, Settled, Start, Wake
+from callboard.actors.runtime.library import Library, Publication
+from callboard.actors.runtime.run_actor import RunActor, Step
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store import Store
+from callboard.sources import Sources
+from callboard.spec import codec
+
+_BEGAN_US = 2_000_000_000 * 10**6
+_STEPS = 8
+
+
+@cache
+def activities():
+    return Sources().activities
+
+
+def library_with(text, name):
+    async def publish():
+        library = Library(Store(MemoryBroker()), activities())
+        await library.publish([Publication("default", name, None, name, text, "fuzzed")])
+        return library
+
+    return asyncio.run(publish())
+
+
+def play(random, library, given=None):
+    """Gives the run events, results and timers, and reloads it in between. Yields each snapshot."""
+    start = Start(ProgramRef(library.publications[0].digest), codec.encode(given), Lineage("0" * 32))
+    actor, mail, now_us = RunActor.spawn("run", library, None), [start], _BEGAN_US
+    for serial in range(_STEPS):
+        step = Step(mail.pop(0), now_us, serial)
+        actor.take(step)
+        if actor.run is None:
+            assert "internal error" not in actor.fault
+            return
+        if actor.run.outcome is not None:
+            return
+        snapshot = actor.run.snapshot()
+        yield snapshot
+        actor = RunActor.spawn("run", library, snapshot)
+        assert actor.fault is None
+        mail += filter(None, (_answer(random, effect) for effect in step.effects[:_STEPS]))
+        if actor.run.has_work:
+            mail.append(Continue())
+        elif not mail and (due_us := actor.run.core.timers.next_due_us()) is not None and random.random() < 0.5:
+            mail.append(Wake(now_us := due_us))
+        elif not mail:
+            kind = random.choice(("go", "a", "b", "approve", "reading"))
+            mail.append(Deliver(Event("default", kind, _odd_payload(random), codec.EMPTY_MAPPING, "e", None, now_us)))
+
+
+def _odd_payload(random):
+    return codec.encode(random.choice((*ODD_VALUES, *ODD_TEXTS[:8])))
+
+
+def _answer(random, effect):
+    if isinstance(effect, Send) and effect.to == "run":
+        return effect.content
+    if not isinstance(effect, StartAttempt):
+        return None
+    address, failure = effect.address, random.choice((None, None, Failure("Outage", "down")))
+    return Settled(address.incarnation, address.operation, address.attempt, _odd_payload(random), failure)

@@ -1,0 +1,74 @@
+"""A spoiled document is refused with places and reasons, or else can be checked, drawn, run, saved and reloaded."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import yaml
+from fuzz.mutation import fuzz, shown, spoil_text, spoil_tree
+from fuzz.player import activities, library_with, play
+from language.stage import header, scenarios
+
+from callboard.actors.runtime.library import compiled
+from callboard.spec.activity_checks import check_activities
+from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.graph import mermaid
+
+ROOT = Path(__file__).parents[2]
+YAML_MARKS = (
+    *("&a ", "*a", "<<: *a\n", "<<: ", "? ", "- ", ": ", "\t", "\r", "\r\n", "---\n", "...\n", "%YAML 1.2\n", "|\n", ">-"),
+    *("!!set ", "!!binary ", "!!int ", "!!float ", "!!timestamp ", "!!python/name:os ", "! ", "[", "{", "'", '"', "\x85"),
+    *('"\\ud800"', '"\\U00110000"', "0x", "0o9", "1:60", "2040-13-45", "=", "~", ".inf", "1_", "\x1b"),
+)
+
+
+def _is_valid(text):
+    try:
+        return bool(compiled((text,), "fuzzed"))
+    except Refused:
+        return False
+
+
+def _dumped(tree):
+    return yaml.dump(tree, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
+@cache
+def corpus():
+    """Every valid document among the examples, the docs and the language's scenarios, as text and as a tree."""
+    texts = [path.read_text("utf-8") for path in sorted(ROOT.glob("examples/**/*")) if path.suffix in (".yaml", ".json")]
+    for page in sorted(ROOT.glob("docs/*.md")):
+        texts += re.findall(r"^```(?:yaml|json)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    for _, scenario in scenarios():
+        document = {key: scenario[key] for key in ("input", "functions", "main", "output") if key in scenario}
+        context = {"log": [], "began": "{{ now() }}"} | scenario.get("context", {})
+        texts.append(_dumped({"header": header("scene"), "context": context} | document))
+    return [(text, yaml.load(text, yaml.CSafeLoader)) for text in texts if _is_valid(text)]
+
+
+def check(random, text):
+    try:
+        document = compiled((shown(text),), "fuzzed")
+    except InvalidDocument as invalid:
+        problems = invalid.problems
+        assert problems
+        assert all(problem.message and problem.position.line > 0 for problem in problems)
+        assert str(invalid).encode()
+        return
+    assert mermaid(document.entry).encode()
+    if not check_activities(document, activities())[0] and not document.entry.triggers:
+        list(play(random, library_with(text, document.entry.name)))
+
+
+@fuzz(700)
+def test_a_document_with_a_spoiled_structure_is_refused_or_runs(random):
+    (_, tree), (_, donor) = random.choices(corpus(), k=2)
+    check(random, _dumped(spoil_tree(random, tree, donor)))
+
+
+@fuzz(700)
+def test_a_document_with_spoiled_text_is_refused_or_runs(random):
+    text, _ = random.choice(corpus())
+    for _ in range(random.randint(1, 2)):
+        text = spoil_text(random, text, YAML_MARKS)
+    check(random, text)
