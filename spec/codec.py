@@ -8,7 +8,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from msgspec import Raw, Struct, msgpack, structs
+from msgspec import DecodeError, Raw, Struct, msgpack, structs
 
 from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
@@ -90,7 +90,10 @@ def _mark(value: Any) -> Any:
 
 
 def _restore(code: int, data: memoryview) -> Any:
-    return _RESTORERS[code](decode(data))
+    try:
+        return _RESTORERS[code](decode(data))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DecodeError(f"a damaged value of extension {code}: {error}") from None
 
 
 _encode = msgpack.Encoder(enc_hook=_Extended.extension).encode

@@ -112,8 +112,14 @@ class RunActor(CooperativeActor):
 
     def on_start(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
-        if snapshot is not None:
+        if snapshot is None:
+            return
+        try:
             self.run = Run.restore(self.run_id, snapshot, self._world)
+        except (Fault, MemoryError):
+            raise
+        except Exception as error:  # Its parts may each decode, and yet not fit together or fit the document.
+            raise Fault(f"its snapshot cannot be read: {type(error).__name__}: {error}") from None
 
     def on_receive(self, message: Step) -> None:
         watchdog, replaying = THREAD.watchdog, None if message.recorded is None else IS_REPLAY.set(True)
@@ -122,8 +128,6 @@ class RunActor(CooperativeActor):
             self._step(message, watch)
         except Overrun as overrun:
             raise Fault(str(overrun)) from None
-        except MemoryError:
-            raise Fault(OUT_OF_MEMORY) from None
         finally:
             watchdog.watch = None
             if replaying is not None:
@@ -185,5 +189,7 @@ class RunActor(CooperativeActor):
 def reason_for(error: BaseException | None, run_id: str) -> str:
     if isinstance(error, Fault):
         return printable(error)
+    if isinstance(error, MemoryError):
+        return OUT_OF_MEMORY
     _log.error("an internal error parks run %r", run_id, exc_info=error)
     return printable(f"an internal error: {type(error).__name__}: {error}")

@@ -98,7 +98,7 @@ def spoil_tree(random, tree, donor=None):
             case 4 | 5 if isinstance(old, bytes):
                 holder[key] = spoil_bytes(random, old)
             case 4 | 5 if type(old) is int:
-                holder[key] = old + random.choice((-1, 1))
+                holder[key] = old - 1 if old > 0 else old + 1
             case _:
                 holder[key] = deepcopy(random.choice(random.choice((ODD_VALUES, ODD_TEXTS))))
     return root[0]

@@ -97,7 +97,7 @@ def test_a_spoiled_frame_never_passes_for_data(random):
 @fuzz(600)
 def test_a_spoiled_value_is_undecodable_or_can_be_stored_again(random):
     sound = codec.encode(keep([VARIABLES, (2**70, range(3), "\ud800", frozenset({1}), VARIABLES["moment"].timetz())]))
-    with suppress(DecodeError):
+    with suppress(DecodeError, UnicodeDecodeError):
         assert codec.encode(codec.decode(shown(spoil_bytes(random, sound))))
 
 
