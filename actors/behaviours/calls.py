@@ -234,8 +234,10 @@ class Calls:
             self.in_flight += 1
             address = self._core.address(call.operation, call.attempt)
             interval_sec, silence_sec = policy.heartbeat_interval_sec, policy.heartbeat_timeout_sec
-            heartbeat = (interval_sec, silence_sec) if interval_sec and silence_sec else None
-            terms = policy.timeout_sec, work.occasion, work.unsafe_to_repeat, heartbeat
+            # A whole number comes back from the store as a float, and a replay's effects must have the same bytes.
+            heartbeat = (float(interval_sec), float(silence_sec)) if interval_sec and silence_sec else None
+            timeout_sec = None if policy.timeout_sec is None else float(policy.timeout_sec)
+            terms = timeout_sec, work.occasion, work.unsafe_to_repeat, heartbeat
             self._core.effects.append(StartAttempt(address, work.activity_type, work.input, *terms))
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
                 call.timer = self._core.set_timer(policy.timeout_sec, partial(self._timer_fired, call))
