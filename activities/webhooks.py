@@ -44,7 +44,7 @@ class Delivery(Struct, frozen=True):
     is gone or switched off."""
 
     webhook: str
-    event: str
+    event_type: str
     timestamp: datetime
     payload: dict[str, Any]
 
@@ -56,7 +56,7 @@ async def _deliver(delivery: Delivery, context: ActivityContext) -> int | None:
         return None
     added = webhook.auto_payload if isinstance(webhook.auto_payload, dict) else {}
     timestamp = delivery.timestamp.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    message = {"event": delivery.event, "timestamp": timestamp, "payload": json_form(added | delivery.payload)}
+    message = {"event": delivery.event_type, "timestamp": timestamp, "payload": json_form(added | delivery.payload)}
     body = json.dumps(message, separators=(",", ":")).encode()
     headers = {"Content-Type": "application/json", "Idempotency-Key": context.key}
     if webhook.has_secret:

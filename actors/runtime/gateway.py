@@ -76,8 +76,11 @@ class Gateway:
         if len(self._requests) > _REQUESTS_AT_ONCE:
             return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
         topic, event_type = topic_and_type(incoming.subject)
-        event, target = event_of(incoming, topic, event_type, self._clock.now_us())
-        if target is None and not self._library.triggers.on_topic(topic, event.event_type):
+        return await self.request(*event_of(incoming, topic, event_type, self._clock.now_us()))
+
+    async def request(self, event: Event, target: str | None = None) -> Answer:
+        """Ask that run or, with none, those that the triggers choose."""
+        if target is None and not self._library.triggers.on_topic(event.topic, event.event_type):
             await self._library.refresh()
         answer = await self._ask(event, target)
         if _is_absent(answer):

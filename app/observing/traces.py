@@ -86,7 +86,7 @@ def _identity_of(run: Run | None) -> _Identity | None:
         return None
     states = (frame.state for frame in main_frames(run))
     holder = run.script or next((state for state in states if isinstance(state, MainState)), None)
-    return holder and _Identity(holder.lineage, run.core.incarnation, run.parent)
+    return None if holder is None else _Identity(holder.lineage, run.core.incarnation, run.parent)
 
 
 def _span_context(trace_id: str, span_id: str) -> SpanContext:
@@ -128,8 +128,8 @@ class Traces:
     def witness(self, slot: Slot, step: Step) -> Callable[[], None] | None:
         if isinstance(start := step.message, Start):
             return partial(self._stored, slot, step, _Identity(start.lineage, start.incarnation, start.parent))
-        identity = _identity_of(slot.actor and slot.actor.run)
-        return identity and partial(self._stored, slot, step, identity)
+        identity = _identity_of(slot.actor.run if slot.actor else None)
+        return None if identity is None else partial(self._stored, slot, step, identity)
 
     async def perform(self, declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
         parent = self._parents.pop((context.key, context.attempt), None)

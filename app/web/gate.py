@@ -5,8 +5,8 @@ from hashlib import sha256
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from callboard.spec.limits import VALUE_SIZE
 from callboard.web.credentials import COOKIE_SEC, Credentials
+from callboard.web.keys import Responses
 from callboard.web.replies import ErrorReply, Rejected, error_reply, reply
 
 OPEN_PATHS = frozenset({"/health", "/health/ready"})
@@ -38,24 +38,24 @@ _SIGN_IN_PAGE = f"""<!doctype html>
 _NOT_ADMITTED = '<p role="alert"><strong>That token is wrong, or the link has expired.</strong></p>'
 
 
-def gate(credentials: Credentials) -> Middleware:
+def gate(credentials: Credentials, responses: Responses) -> Middleware:
     """The one middleware, since each costs every request a call. It also turns errors into responses."""
 
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        is_program = scheme.lower() == "bearer" and credentials.admits(token.strip())
         try:
-            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            if scheme.lower() == "bearer" and credentials.admits(token.strip()):
-                _check_length(request)
-                return await handler(request)
-            response = await _without_token(request, handler, credentials)
+            response = await (handler(request) if is_program else _without_token(request, handler, credentials))
         except (web.HTTPRedirection, web.HTTPSuccessful, ConnectionError):
             raise
         except Exception as error:
             if request.writer.output_size:  # The response has begun, and all that is left is to break it off.
                 raise
             response = error_reply(error, request)
-        if not response.prepared:
+        responses[request.match_info.route.resource, response.status] += 1
+        # A proxy may add the token for a browser, so pages get these in any case.
+        if not response.prepared and not (is_program and response.headers.get("Content-Type") == "application/json"):
             for name, value in _BROWSER_HEADERS.items():
                 response.headers.setdefault(name, value)
         return response
@@ -75,7 +75,6 @@ async def _without_token(request: web.Request, handler: Handler, credentials: Cr
         return _unauthorized(request, "")
     if not _is_from_our_page(request):
         raise Rejected(403, "a signed-in browser may act only from Callboard's own pages; programs send the token")
-    _check_length(request)
     return await handler(request)
 
 
@@ -87,11 +86,6 @@ def _is_from_our_page(request: web.Request) -> bool:
         return site in ("same-origin", "none") or (is_reading and request.headers.get("Sec-Fetch-Dest") == "document")
     # Browsers send those headers only to loopback and over HTTPS.
     return is_reading if origin is None else origin.partition("://")[2] == request.host
-
-
-def _check_length(request: web.Request) -> None:
-    if (request.content_length or 0) > VALUE_SIZE.value:
-        raise Rejected(413, VALUE_SIZE.exceeded_by("the body"))
 
 
 def _cookie_name(request: web.Request) -> str:

@@ -1,10 +1,27 @@
 """What a handler can take from `request.config_dict`."""
 
-from aiohttp.web import AppKey
+import asyncio
+from collections import Counter
 
+from aiohttp.web import AbstractResource, AppKey
+
+from callboard.activities.secret_store import SecretStore
+from callboard.activities.steps.documents import Documents
 from callboard.actors.runtime.node import Node
 from callboard.client import Board
+from callboard.web.document_news import DocumentNews
+
+Responses = Counter[tuple[AbstractResource | None, int]]
+"""By route and status."""
 
 BOARD = AppKey("board", Board)
 NODE = AppKey("node", Node)
 """The node in this process. It may own only some partitions, so ask the board about runs."""
+SECRETS = AppKey("secrets", SecretStore)
+DOCUMENTS = AppKey("documents", Documents)
+DOCUMENT_NEWS = AppKey("document_news", DocumentNews)
+PUBLISHING = AppKey("publishing", asyncio.Lock)
+"""Held from seeing that a name is free until it is published."""
+RESPONSES: AppKey[Responses] = AppKey("responses")
+WORKFLOW_LABELS: AppKey[set[str]] = AppKey("workflow_labels")
+"""The workflows that the metrics name."""

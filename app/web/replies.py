@@ -1,11 +1,14 @@
 """Values and errors as JSON responses."""
 
+import json
 import logging
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
+from callboard.activities.steps.refusals import Taken, Unknown
+from callboard.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import AlreadyStarted, CallboardError, InvalidDocument, NoSuchRun, Refused, WorkflowError
 from callboard.spec.json_form import json_form
 
@@ -24,21 +27,37 @@ class Rejected(Refused):
 class ErrorReply(msgspec.Struct, omit_defaults=True):
     error: str
     error_type: str | None = None
-    problems: list[dict[str, Any]] = []
+    problems: list[dict[str, Any]] | None = None
 
 
-_STATUSES: dict[type[CallboardError], int] = {NoSuchRun: 404, AlreadyStarted: 409, Refused: 400, CallboardError: 503}
+_STATUSES: dict[type[CallboardError], int] = {
+    **dict.fromkeys((NoSuchRun, NoSuchSchedule, Unknown), 404),
+    **dict.fromkeys((AlreadyStarted, ScheduleExists, Taken), 409),
+    Refused: 400,
+    CallboardError: 503,
+}
 
 
 def reply(value: Any, status: int = 200) -> web.Response:
-    """Values that come from a run go through `json_form` first."""
     try:
-        body = _encode(value)
-    except UnicodeEncodeError:  # A lone surrogate, which only the standard library writes as an escape.
-        import json
-
-        body = json.dumps(json_form(msgspec.to_builtins(value))).encode()
+        plain = _plain(value)
+        try:
+            body = _encode(plain)
+        except UnicodeEncodeError:  # A lone surrogate, which only the standard library writes as an escape.
+            body = json.dumps(plain).encode()
+    except (WorkflowError, ValueError) as error:
+        raise Rejected(406, f"the reply has no JSON form: {error}") from None
     return web.Response(body=body, status=status, content_type="application/json")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        fields = zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True)
+        is_sparse = value.__struct_config__.omit_defaults
+        return {name: _plain(item) for name, item in fields if item is not None or not is_sparse}
+    if type(value) is list and value and isinstance(value[0], msgspec.Struct):
+        return [_plain(item) for item in value]
+    return json_form(value)
 
 
 def status_of(error: CallboardError) -> int:
@@ -46,6 +65,8 @@ def status_of(error: CallboardError) -> int:
         return error.status
     if isinstance(error, WorkflowError):
         code = error.error_detail.get("code") if isinstance(error.error_detail, dict) else None
+        if error.error_type == "EventDeliveryError" and code == 500:  # The run had failed before the event came.
+            return 409
         return code if type(code) is int and 400 <= code < 600 else 409
     return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 

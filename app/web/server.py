@@ -1,5 +1,6 @@
 """The HTTP server of a node."""
 
+import asyncio
 import errno
 import logging
 import os
@@ -10,15 +11,29 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
+from callboard.activities.secret_store import SecretStore
+from callboard.activities.steps.documents import Documents
 from callboard.hosting import Hosted
 from callboard.sources import PathLike
 from callboard.spec.errors import Refused
 from callboard.spec.limits import VALUE_SIZE
-from callboard.web import dashboard
+from callboard.web import api, dashboard
 from callboard.web.address import HttpAddress, url_file
 from callboard.web.credentials import Credentials, token_of
+from callboard.web.document_news import DocumentNews
 from callboard.web.gate import HOME, gate
-from callboard.web.keys import BOARD, NODE
+from callboard.web.keys import (
+    BOARD,
+    DOCUMENT_NEWS,
+    DOCUMENTS,
+    NODE,
+    PUBLISHING,
+    RESPONSES,
+    SECRETS,
+    WORKFLOW_LABELS,
+    Responses,
+)
+from callboard.web.webhooks import Webhooks
 
 _DRAIN_SEC = 1
 _BACKLOG = 2048
@@ -36,12 +51,25 @@ class Site(Struct, frozen=True):
 
 
 def application(hosted: Hosted, credentials: Credentials) -> web.Application:
-    app = web.Application(middlewares=[gate(credentials)], client_max_size=VALUE_SIZE.value)
-    app[BOARD], app[NODE] = hosted.board, hosted.node
+    board, responses = hosted.board, Responses()
+    app = web.Application(middlewares=[gate(credentials, responses)], client_max_size=VALUE_SIZE.value)
+    app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
+    app[SECRETS], app[DOCUMENTS] = hosted.node.executor.facilities[SecretStore], Documents(board.store, board.clock)
+    app[DOCUMENT_NEWS] = DocumentNews(board, app[DOCUMENTS])
+    app[PUBLISHING], app[WORKFLOW_LABELS] = asyncio.Lock(), set()
+    app.cleanup_ctx.append(_chores)
+    api.add_routes(app, board)
     app.router.add_get("/", _go_home)
     app.router.add_get(HOME.rstrip("/"), _go_home)
     app.add_subapp(HOME, dashboard.application())
     return app
+
+
+async def _chores(app: web.Application) -> AsyncIterator[None]:
+    await Webhooks(app[BOARD], app[SECRETS]).mend()
+    telling = asyncio.create_task(app[DOCUMENT_NEWS].keep_telling())
+    yield
+    telling.cancel()
 
 
 async def _go_home(_: web.Request) -> web.Response:
@@ -74,7 +102,7 @@ async def _listen(runner: web.AppRunner, address: HttpAddress) -> None:
         await web.TCPSite(runner, address.host, address.port, backlog=_BACKLOG).start()
     except OSError as error:
         if error.errno != errno.EADDRINUSE or not address.may_move:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise Refused(f"cannot listen on {address.host}:{address.port}: {cause}; change --http") from None
         _log.warning("port %d is in use, so HTTP is served on another; --http chooses one", address.port)
         await _listen(runner, HttpAddress(address.host, 0))

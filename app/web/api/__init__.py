@@ -1,0 +1,61 @@
+"""The REST routes: a thin layer on the Python client."""
+
+from functools import cache
+
+from aiohttp import web
+
+from callboard.client import Board
+from callboard.web.api import (
+    agents,
+    definitions,
+    documents,
+    events,
+    fleet,
+    health,
+    metrics,
+    people,
+    runs,
+    schedules,
+    secrets,
+    starting,
+    tables,
+    webhooks,
+)
+from callboard.web.api.declaring import Object, Routes
+from callboard.web.api.openapi import document_of
+
+route = Routes("health")
+
+
+@route("GET /openapi.json")
+async def get_openapi() -> Object:
+    """This document."""
+    return _document()
+
+
+# `starting` is first because routes with the same beginning are tried in order.
+_FAMILIES = (
+    starting,
+    definitions,
+    runs,
+    events,
+    people,
+    agents,
+    tables,
+    documents,
+    secrets,
+    webhooks,
+    schedules,
+    fleet,
+)
+ROUTES = [declared for family in (*_FAMILIES, health, metrics) for declared in family.route] + route
+
+
+@cache
+def _document() -> Object:
+    return document_of(ROUTES)
+
+
+def add_routes(app: web.Application, board: Board) -> None:
+    for declared in ROUTES:
+        app.router.add_route(declared.method, declared.pattern, declared.handler(board))

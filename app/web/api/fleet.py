@@ -1,0 +1,54 @@
+"""Triggers, and the events that went nowhere."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+from callboard.client import Board
+from callboard.dead_letters import DeadLetter
+from callboard.trigger_lag import TriggerStatus
+from callboard.web.api.declaring import Paging, Routes
+
+route = Routes("triggers")
+
+
+class Letters(Struct, forbid_unknown_fields=True):
+    ids: list[str] | None
+    """Null for all of them."""
+
+
+class Resending(Letters):
+    data: Any | UnsetType = UNSET
+
+
+class Purged(Struct):
+    purged: int
+
+
+@route("GET /triggers")
+async def list_triggers(board: Board) -> list[TriggerStatus]:
+    """The live triggers, and how far behind each one is."""
+    return await board.triggers()
+
+
+@route("GET /dead-letters")
+async def list_dead_letters(board: Board, query: Paging) -> list[DeadLetter]:
+    """Oldest first."""
+    letters: list[DeadLetter] = []
+    async for letter in board.dead_letters:
+        if len(letters) == query.span.stop:
+            break
+        letters.append(letter)
+    return letters[query.offset :]
+
+
+@route("POST /dead-letters/resend", sets_own_deadline=True)
+async def resend_dead_letters(board: Board, body: Resending) -> dict[str, str | None]:
+    """Send them again, with other `data` if given. Gives for each id null, or why it stays a dead letter."""
+    return await board.dead_letters.resend(body.ids, data=body.data)
+
+
+@route("POST /dead-letters/purge", sets_own_deadline=True)
+async def purge_dead_letters(board: Board, body: Letters) -> Purged:
+    """Delete them."""
+    return Purged(await board.dead_letters.purge(body.ids))

@@ -1,0 +1,127 @@
+"""Looking at runs, and stopping or resuming them."""
+
+import asyncio
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct, structs
+
+from callboard.actors.runtime.mail import Watch
+from callboard.actors.runtime.records import RunState
+from callboard.actors.runtime.status import RunStatus, RunSummary
+from callboard.client import Board
+from callboard.history import HistoryItem
+from callboard.listing import RunFilter
+from callboard.web.api.declaring import Count, Routes, Seconds
+from callboard.web.api.progress import (
+    Progress,
+    Result,
+    Standing,
+    ended_result,
+    progress_of,
+    standing_of,
+    unfinished_result,
+)
+from callboard.web.replies import reply
+
+route = Routes("runs")
+
+_PageSize = Annotated[int, Meta(ge=0, le=10_000)]
+
+
+class RunQuery(Struct):
+    workflow: str | None = None
+    state: RunState | None = None
+    in_state: str | None = None
+    waiting_over: Annotated[float, Meta(ge=0, le=1e10)] | None = None
+    id_contains: str | None = None
+    limit: _PageSize = 100
+    offset: Count = 0
+
+
+class StatusQuery(Struct):
+    variables: bool = False
+
+
+class HistoryQuery(Struct):
+    before: Annotated[int, Meta(ge=0)] | None = None
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+
+
+class ResultQuery(Struct):
+    timeout: Seconds = 60
+
+
+class Termination(Struct, forbid_unknown_fields=True):
+    reason: str = "the run was terminated"
+    force: bool = False
+
+
+@route("GET /runs", gives=list[RunSummary])
+async def list_runs(board: Board, request: web.Request, query: RunQuery) -> web.Response:
+    """Newest first. The header `X-Total-Count` says how many there are, and `Link` leads to the next page."""
+    wanted = {name: value for name, value in structs.asdict(query).items() if name not in ("limit", "offset")}
+    page = await board.listing.page(RunFilter(**wanted), limit=query.limit, offset=query.offset)
+    end = query.offset + len(page.runs)
+    response = _page(request, page.runs, {"offset": end} if page.runs and end < page.total else None)
+    response.headers["X-Total-Count"] = str(page.total)
+    return response
+
+
+@route("GET /runs/{run_id}")
+async def get_run(board: Board, run_id: str, query: StatusQuery) -> RunStatus:
+    """What `callboard status` shows: what the run waits for, and since when."""
+    return await board.run(run_id).status(variables=query.variables)
+
+
+@route("GET /runs/{run_id}/status")
+async def get_run_status(board: Board, run_id: str) -> Progress:
+    """Its status and context and, once it has ended, its output or error."""
+    return await progress_of(board, board.run(run_id))
+
+
+@route("GET /runs/{run_id}/result", gives=Result, sets_own_deadline=True)
+async def get_run_result(board: Board, run_id: str, query: ResultQuery) -> web.Response:
+    """Wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
+    run = board.run(run_id)
+    try:
+        async with asyncio.timeout(query.timeout):
+            answer = await run.ask(Watch(or_parked=True))
+    except TimeoutError:
+        return await unfinished_result(run)
+    return await ended_result(run, answer)
+
+
+@route("GET /runs/{run_id}/history", gives=list[HistoryItem])
+async def get_run_history(board: Board, request: web.Request, run_id: str, query: HistoryQuery) -> web.Response:
+    """About `limit` of the latest items, oldest first. The header `Link` leads to those before them."""
+    page = await board.run(run_id).history_page(before=query.before, limit=query.limit)
+    return _page(request, page.items, None if page.before is None else {"before": page.before})
+
+
+@route("POST /runs/{run_id}/cancel")
+async def cancel_run(board: Board, run_id: str) -> Standing:
+    """Ask it to stop. Its `on_cancel` function runs first."""
+    await (run := board.run(run_id)).cancel()
+    return await standing_of(run)
+
+
+@route("POST /runs/{run_id}/terminate")
+async def terminate_run(board: Board, run_id: str, body: Termination) -> Standing:
+    """Stop it at once. With `force` it also gives up a run that has failed."""
+    await (run := board.run(run_id)).terminate(body.reason, force=body.force)
+    return await standing_of(run)
+
+
+@route("POST /runs/{run_id}/retry")
+async def retry_run(board: Board, run_id: str) -> Standing:
+    """Resume a failed or parked run at the task that failed."""
+    await (run := board.run(run_id)).retry()
+    return await standing_of(run)
+
+
+def _page(request: web.Request, items: object, following: dict[str, int] | None) -> web.Response:
+    response = reply(items)
+    if following is not None:
+        response.headers["Link"] = f'<{request.rel_url.update_query(following)}>; rel="next"'
+    return response

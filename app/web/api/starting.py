@@ -1,0 +1,88 @@
+"""Starting runs."""
+
+import asyncio
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct
+
+from callboard.actors.runtime.mail import Answer, Watch
+from callboard.calls import value_of
+from callboard.client import Board
+from callboard.handle import Run
+from callboard.spec import codec
+from callboard.spec.codec import EMPTY_MAPPING
+from callboard.spec.errors import Refused
+from callboard.spec.trace_context import joined_trace
+from callboard.web.api.declaring import Routes, Seconds, in_time
+from callboard.web.api.definitions import find_workflow
+from callboard.web.api.progress import Result, Standing, ended_result, unfinished_result
+
+route = Routes("runs")
+
+_TRACED = codec.encode({"enable_otel_trace": True})
+_UNTIL_IT_STOPS = Watch(or_parked=True)
+
+
+class Launch(Struct, forbid_unknown_fields=True):
+    input: Any = None
+    id: str | None = None
+    trace: bool = False
+
+
+class LaunchAndWait(Launch):
+    timeout: Seconds = 60
+
+
+@route("POST /workflows/{workflow}/execute", 202)
+async def start_run(board: Board, request: web.Request, workflow: str, body: Launch) -> Standing:
+    """Start a run. Answers once it is stored; 409 if its `id` is in use."""
+    try:
+        run, started = await launch(board, request, workflow, body)
+        value_of(await started)
+    except Refused:
+        await find_workflow(board, workflow)
+        raise
+    return Standing(run.id, "running")
+
+
+@route("POST /workflows/{workflow}/run", gives=Result, sets_own_deadline=True)
+async def run_to_its_end(board: Board, request: web.Request, workflow: str, body: LaunchAndWait) -> web.Response:
+    """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
+    try:
+        run, started = await launch(board, request, workflow, body)
+        ended = board.line.call(run.id, _UNTIL_IT_STOPS)
+        # A partition answers in order, so the end says that the start was answered too. That spares a wake-up.
+        started.add_done_callback(lambda _: _stop_if_refused(started, ended))
+        timer = asyncio.get_running_loop().call_later(body.timeout, _stop_waiting, ended)
+        try:
+            answer = await ended
+        finally:
+            timer.cancel()
+        value_of(started.result() if started.done() else await in_time(started))
+    except Refused:
+        await find_workflow(board, workflow)
+        raise
+    return await (unfinished_result(run) if answer is _NO_END else ended_result(run, answer))
+
+
+_NO_END = Answer(0)
+
+
+def _stop_waiting(ended: asyncio.Future[Answer]) -> None:
+    if not ended.done():
+        ended.set_result(_NO_END)
+
+
+def _stop_if_refused(started: asyncio.Future[Answer], ended: asyncio.Future[Answer]) -> None:
+    if started.cancelled() or started.exception() or started.result().failure:
+        _stop_waiting(ended)
+
+
+async def launch(board: Board, request: web.Request, workflow: str, body: Launch) -> tuple[Run, asyncio.Future[Answer]]:
+    traceparent = request.headers.get("traceparent")
+    if traceparent is None or (joined := joined_trace(traceparent)) is None:
+        return await board.launch(workflow, body.input, body.id, _TRACED if body.trace else EMPTY_MAPPING)
+    trace_id, info = joined
+    info["enable_otel_trace"] |= body.trace
+    return await board.launch(workflow, body.input, body.id, codec.encode(info), trace_id)

@@ -1,0 +1,76 @@
+"""Ends the documents whose time is up, and tells webhooks what has happened to documents.
+
+The news is read from the documents' audit trails, so it covers changes from any client and survives a crash. A count
+of the entries told is kept for each document. An entry told twice, by two nodes or across a crash, has one event id.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from callboard.activities.entries import Entries
+from callboard.activities.steps.documents import Documents
+from callboard.actors.behaviours.messages import as_datetime
+from callboard.actors.runtime.lifecycle import TOPIC
+from callboard.actors.runtime.mail import ROUTER, Route
+from callboard.client import Board
+from callboard.handle import new_event
+
+EVENTS = ("document.uploaded", "document.version_created", "document.deleted", "document.expired")
+
+_LOOK_EVERY_SEC = 2
+_EXPIRE_EVERY_SEC = 60
+
+_log = logging.getLogger("callboard.web")
+
+
+class _Told(Struct):
+    entries: int
+
+
+class DocumentNews:
+    def __init__(self, board: Board, documents: Documents) -> None:
+        self.changed = asyncio.Event()
+        """Set it to have the news told without delay."""
+        self._board = board
+        self._documents = documents
+        self._told = Entries(board.store, _Told)
+        self._cursor = 0
+
+    async def keep_telling(self) -> None:
+        loop, expire_at = asyncio.get_running_loop(), 0.0
+        while True:
+            self.changed.clear()
+            try:
+                is_wanted = any(self._board.library.triggers.on_topic(TOPIC, name) for name in EVENTS)
+                if is_wanted or loop.time() >= expire_at:
+                    expire_at = loop.time() + _EXPIRE_EVERY_SEC
+                    await self._documents.expire()
+                if is_wanted:
+                    await self._tell()
+            except Exception:
+                _log.exception("documents could not be expired or reported; this is tried again")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_EVERY_SEC):
+                    await self.changed.wait()
+
+    async def _tell(self) -> None:
+        changed, cursor = await self._documents.changed_after(self._cursor)
+        for document, audit in changed:
+            key = f"documents-told.{document['id']}"
+            told = 0 if (found := await self._told.get(key)) is None else found.record.entries
+            for number, entry in enumerate(audit[told:], told):
+                if (name := f"document.{entry['action']}") in EVENTS:
+                    await self._emit(name, document, entry, f"{document['id']}:{number}")
+            if told < len(audit):
+                await self._told.put(key, _Told(len(audit)))
+        self._cursor = cursor
+
+    async def _emit(self, name: str, document: dict[str, Any], entry: dict[str, Any], event_id: str) -> None:
+        at_us = (datetime.fromisoformat(entry["timestamp"]) - as_datetime(0)) // timedelta(microseconds=1)
+        payload = document | {"document_id": document["id"], "version": entry["version"]}
+        await self._board.line.call_partition(ROUTER, Route(new_event(TOPIC, name, payload, None, event_id, at_us)))

@@ -1,0 +1,160 @@
+"""Traces as a real collector receives them, and log lines as a real process writes them."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+WORK = """
+    import logging
+    import os
+    import callboard
+
+    @callboard.activity
+    def double(x: int) -> int:
+        logging.getLogger("shop").warning("doubling %d\\nforged", x, extra={"sku": "A-1"})
+        return 2 * x
+
+    @callboard.activity
+    async def crash_once(marker: str) -> None:
+        if not os.path.exists(marker):
+            open(marker, "w").close()
+            os.kill(os.getpid(), 9)
+
+    @callboard.activity
+    async def refuse() -> None:
+        raise callboard.PermanentError("the password is hunter2", "Declined")
+"""
+CHILD = "main: {activity: {type: double, input: {x: 1}}}\n"
+
+
+@pytest.fixture
+def collector():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            for scope in (scope for resource in sent.resource_spans for scope in resource.scope_spans):
+                server.spans += scope.spans
+            self.do_GET()
+
+        def do_GET(self):
+            server.traceparents.append(self.headers["traceparent"])
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.spans, server.traceparents = [], []
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def family(spans):
+    """Each span's name, with its parent's."""
+    names = {span.span_id: span.name for span in spans}
+    return sorted((span.name, names.get(span.parent_span_id, "")) for span in spans)
+
+
+def test_a_trace_follows_a_run_through_its_child_its_activities_and_an_http_call(cli, collector):
+    cli.workflow(CHILD, "child")
+    flow = cli.workflow(f"""
+        main:
+          tasks:
+            - workflow: {{ref: child, mode: sync}}
+            - activity: {{type: http.request, input: {{method: GET, url: "{collector.url}/ping"}}}}
+    """)
+
+    done = cli("run", flow, "--with", cli.write("work.py", WORK), "--trace", **collector.settings)
+
+    assert done.code == 0, done.err
+    assert family(collector.spans) == [
+        ("activity double", "workflow child"),
+        ("activity http.request", "workflow flow"),
+        ("workflow child", "workflow flow"),
+        ("workflow flow", ""),
+    ]
+    assert len({span.trace_id for span in collector.spans}) == 1
+    call = next(span for span in collector.spans if span.name == "activity http.request")
+    assert collector.traceparents[0] == f"00-{call.trace_id.hex()}-{call.span_id.hex()}-01"
+
+
+@pytest.mark.parametrize(
+    ("child", "expected"),
+    [
+        ("{ref: child, mode: sync}", []),
+        ("{ref: child, mode: sync, options: {enable_otel_trace: true}}", ["activity double", "workflow child"]),
+        ("{ref: child, mode: inline, options: {enable_otel_trace: true}}", ["activity double", "workflow flow"]),
+    ],
+)
+def test_only_what_asks_for_a_trace_gets_one(cli, collector, child, expected):
+    cli.workflow(CHILD, "child")
+
+    done = cli(
+        "run", cli.workflow(f"main: {{workflow: {child}}}"), "--with", cli.write("work.py", WORK), **collector.settings
+    )
+
+    assert done.code == 0, done.err
+    assert sorted(span.name for span in collector.spans) == expected
+
+
+def test_a_replay_after_a_crash_sends_no_span_again(cli, collector):
+    flow = cli.workflow("""
+        main:
+          tasks:
+            - activity: {type: double, input: {x: 1}}
+            - activity: {type: crash_once, input: {marker: crashed}}
+    """)
+    command = ("run", flow, "--with", cli.write("work.py", WORK), "--trace", "--data", "data", "--id", "r")
+    assert cli(*command, **collector.settings).code == -9
+    collector.spans.clear()
+
+    done = cli(*command, **collector.settings)
+
+    assert done.code == 0, done.err
+    assert family(collector.spans) == [("activity crash_once", "workflow flow"), ("workflow flow", "")]
+
+
+def test_a_failed_attempt_gives_its_span_the_type_of_its_error_and_not_the_message(cli, collector):
+    flow = cli.workflow("main: {activity: {type: refuse}}")
+
+    assert cli("run", flow, "--with", cli.write("work.py", WORK), "--trace", **collector.settings).code == 1
+
+    attempt, run = sorted(collector.spans, key=lambda span: span.name)
+    assert (attempt.status.code, attempt.status.message) == (attempt.status.STATUS_CODE_ERROR, "Declined")
+    assert b"hunter2" not in attempt.SerializeToString()
+    assert run.status.code == run.status.STATUS_CODE_ERROR
+
+
+def test_json_logs_carry_the_run_id_also_from_an_activity_in_a_thread(cli):
+    arguments = ("run", cli.workflow(CHILD), "--with", cli.write("work.py", WORK), "--id", "order-7")
+
+    done = cli(*arguments, CALLBOARD_LOG_FORMAT="json", CALLBOARD_LOG_LEVEL="info")
+
+    lines = [json.loads(line) for line in done.err.splitlines()]
+    assert [(line["run_id"], line["level"], line["message"]) for line in lines] == [
+        ("order-7", "info", "run started"),
+        ("order-7", "warning", "doubling 1\nforged"),
+        ("order-7", "info", "run completed"),
+    ]
+    assert (lines[1]["logger"], lines[1]["attempt"], lines[1]["sku"]) == ("shop", 1, "A-1")
+
+
+def test_a_text_log_names_the_run_and_keeps_a_message_on_one_line(cli):
+    done = cli("run", cli.workflow(CHILD), "--with", cli.write("work.py", WORK), "--id", "order-7")
+
+    assert done.err == "[order-7] doubling 1\\nforged\n"
+
+
+def test_an_unknown_log_format_is_refused(cli):
+    done = cli("run", cli.workflow("main: {set: [{x: 1}]}"), CALLBOARD_LOG_FORMAT="xml")
+
+    assert done.refusal == "CALLBOARD_LOG_FORMAT must be one of text, json, not 'xml'\n"
