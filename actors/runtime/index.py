@@ -45,17 +45,6 @@ def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
             into[row.id] = row
 
 
-async def read_index(store: Store, *, with_ended: bool) -> list[Row]:
-    live: dict[str, Row] = {}
-    async for _, _, page in index_pages(store, LIVE):
-        merge_rows(live, page.rows)
-    rows = {run_id: row for run_id, row in live.items() if not row.has_ended}
-    if with_ended:
-        async for _, _, page in index_pages(store, ENDED):
-            merge_rows(rows, page.rows)
-    return [row for row in rows.values() if row.state is not None and (row.about is None or row.about.workflow)]
-
-
 class Index:
     """One partition's. Only its checkpointer writes to it."""
 
