@@ -5,6 +5,7 @@ from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.library import Functions, Library
 from callboard.actors.runtime.mail import partition_of
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.store_format import read_store_format
 from callboard.bus.store import Store
@@ -13,9 +14,11 @@ from callboard.spec.errors import NoSuchRun, Refused
 
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
     """Why that code would park the run; None if it fits."""
-    journal = await Journal.read(store, partition_of(run_id, (await read_store_format(store)).partitions))
+    partition = partition_of(run_id, (await read_store_format(store)).partitions)
+    journal, registry = await Journal.read(store, partition), Registry(store, partition)
+    await registry.read(journal.fold.state)
     tail = journal.fold.tails.get(run_id)
-    library, archive = Library(store, {}, functions), Archive(store)
+    library, archive = Library(store, {}, functions), Archive(store, registry)
     await library.refresh()
     slot = await archive.load(run_id, tail, library)
     if not slot.exists:

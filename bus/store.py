@@ -132,6 +132,12 @@ class Store:
         content = data if self._fits(data) else await self._spill(None, address, None, data)
         await self._persist(self._broker.notify, address, frame(content))
 
+    async def notify_once(self, address: str, data: bytes) -> None:
+        """For what will be sent another way if it is lost. It is lost, too, if it is large or the server is away."""
+        if self._fits(data) and not self._closed:
+            with suppress(NoAnswer):
+                await self._broker.notify(address, frame(data))
+
     async def listen(self, address: str, receive: Callable[[bytes], None]) -> Subscription:
         """Hand over the notices sent to the address. Damaged and empty ones are dropped."""
 

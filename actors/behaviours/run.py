@@ -1,6 +1,7 @@
 """One run: `step` takes a message, changes the run in place, and gives what should happen."""
 
 from copy import copy
+from functools import cache
 from typing import Any, Self, assert_never
 
 from msgspec import msgpack, structs
@@ -78,6 +79,11 @@ _KINDS: dict[type, type[Behaviour]] = {
     StoredRoster: Roster,
 }
 _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {ERRAND: Script, GATE: Gate, SCHEDULE: Schedule, ROSTER: Roster}
+
+
+@cache
+def _slots_of(classes: tuple[type, ...]) -> list[str]:
+    return [name for base in classes for name in vars(base).get("__slots__", ())]
 
 
 def _kind_for(start: Start, world: World) -> type[Behaviour]:
@@ -195,7 +201,13 @@ class Run:
 
     def take_apart(self) -> None:
         """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""
-        del self.core.mailbox, self.core.requests
+        if self.outcome is None and self.script is not None:
+            return  # Its coroutine has yet to be closed.
+        if self.interpreter is not None and self.interpreter.main.frames:
+            for frame in [frame for _, fiber in self.interpreter.main.family() for frame in fiber.frames]:
+                for name in _slots_of(type(frame).__mro__):
+                    setattr(frame, name, None)
+        del self.core.mailbox, self.core.requests, self.core.timers
 
     def takes_after_its_end(self, message: Message) -> bool:
         """Asked only of a run that can be retried."""

@@ -11,10 +11,12 @@ from contextlib import suppress
 from msgspec import structs
 
 from callboard.actors.behaviours.messages import Start
+from callboard.actors.runtime.directory import OWN_KEY
 from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import key_of
 from callboard.actors.runtime.records import Early, Entry, Forgotten, LogChunk, RunRecord, load_chunk, load_run
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.slot import Filing, Slot
 from callboard.bus.broker import Conflict, Damaged, Shelf
 from callboard.bus.store import Store
@@ -23,12 +25,14 @@ CHUNK_COST = 1024
 """What reading one more chunk is reckoned to cost, in bytes of snapshot."""
 
 _MILESTONES = 8
-_RIDING_BYTES = 16 * 1024
+RIDING_BYTES = 16 * 1024
 _REPLAY_COST_PER_PAUSE = 64 * 1024
 
 
 class Archive:
-    def __init__(self, store: Store, keep_history_sec: float = math.inf) -> None:
+    def __init__(self, store: Store, registry: Registry | None = None, keep_history_sec: float = math.inf) -> None:
+        """Without the partition's registry, it does not see packed runs."""
+        self._registry = registry
         self._store = store
         self._keep_history_us = keep_history_sec * 1e6
 
@@ -40,12 +44,13 @@ class Archive:
         slot = Slot(run_id, library)
         slot.broken = broken_by
         try:
-            record, filing = await self._read_record(run_id)
+            record, filing = await self._find_record(run_id)
             if record is not None:
                 slot = Slot(run_id, library, structs.replace(record, snapshot=None) if broken_by else record)
                 slot.broken = slot.broken or broken_by
                 slot.filing = filing
                 await _replay(slot, LogChunk(0, record.first_entries))
+            if record is not None and filing.packed is None:
                 async for sequence, size, chunk in self._chunks(run_id, record.log_sequence):
                     filing.log_sequence, filing.logged_serial = sequence, chunk.entries[-1].serial
                     slot.replay_cost += size + CHUNK_COST
@@ -71,7 +76,7 @@ class Archive:
     ) -> AsyncIterator[tuple[int, list[Entry]]]:
         """A run's history, a chunk at a time with its sequence, and last `tail`. Entries may be repeated."""
         with suppress(Damaged, Unreadable):
-            record, _ = await self._read_record(run_id)
+            record, _ = await self._find_record(run_id)
             if record is not None and record.first_entries:
                 yield after_sequence, record.first_entries
         async for _, item in self._store.scan(Shelf.LOG, key_of(run_id), after_sequence):
@@ -82,7 +87,7 @@ class Archive:
 
     async def forget(self, run_id: str, filing: Filing) -> Filing:
         """Up to known sequences only, so that a deposed owner cannot remove a later run of that id."""
-        if filing.is_damaged or not filing.revision:
+        if filing.is_damaged or not (filing.revision or filing.packed):
             filing = await self._read_filing(run_id)
         if filing.log_sequence:
             await self._store.trim(Shelf.LOG, key_of(run_id), filing.log_sequence + 1)
@@ -103,6 +108,8 @@ class Archive:
         """Make `tail` durable, and `record` too if it is given and nobody has stored a later one."""
         if filing.is_damaged:
             filing = await self._read_filing(run_id)
+        elif filing.packed is not None:
+            filing = await self._give_own_key(run_id, filing.packed)
         while True:
             try:
                 await self._write(run_id, filing, tail, encoded_tail, record, now_us)
@@ -115,11 +122,20 @@ class Archive:
             else:
                 return filing
 
+    async def _give_own_key(self, run_id: str, packed: RunRecord) -> Filing:
+        filing = Filing()
+        while filing.snapshot_serial < packed.serial:
+            try:
+                await self._write_record(key_of(run_id), filing, packed)
+            except Conflict:
+                filing = await self._read_filing(run_id)
+        return filing
+
     async def _write(
         self, run_id: str, filing: Filing, tail: LogChunk, encoded_tail: bytes, record: RunRecord | None, now_us: int
     ) -> None:
         key = key_of(run_id)
-        if filing.revision == 0 == filing.log_sequence and len(encoded_tail) <= _RIDING_BYTES:
+        if filing.revision == 0 == filing.log_sequence and len(encoded_tail) <= RIDING_BYTES:
             await self._write_record(
                 key, filing, structs.replace(record or RunRecord(run_id), first_entries=tail.entries)
             )
@@ -158,6 +174,15 @@ class Archive:
         filing.revision = await self._store.append(Shelf.RUNS, key, encoded, after=filing.revision)
         filing.snapshot_serial, filing.snapshot_bytes = record.serial, len(encoded)
         filing.first_entries, filing.milestones, filing.is_damaged = record.first_entries, record.milestones, False
+
+    async def _find_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
+        place = OWN_KEY if self._registry is None else self._registry.place_of(run_id)
+        if place is None:
+            return None, Filing()
+        if place == OWN_KEY or self._registry is None:
+            return await self._read_record(run_id)
+        record = load_run(await self._registry.unpack(run_id, place))
+        return record, Filing(packed=record)
 
     async def _read_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
         item = await self._store.read_last(Shelf.RUNS, key_of(run_id))

@@ -35,7 +35,7 @@ from callboard.bus.outside import Incoming
 from callboard.bus.store import Store
 from callboard.spec.errors import Unavailable
 
-# A run's record before its log, and a table's snapshot before its rows: the first of each may be the older.
+# The directory before the runs, a run's record before its log, a table's snapshot before its rows: each points on.
 COPIED = (Shelf.META, Shelf.LEDGER, Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
 
 _PASSES_AHEAD = 3

@@ -13,9 +13,8 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.formats import loader
-from callboard.actors.runtime.mail import key_of
 from callboard.actors.runtime.records import DeadLetter, LogChunk, PartitionState
-from callboard.bus.broker import Item, Shelf
+from callboard.bus.broker import Item
 from callboard.spec.errors import Refused
 
 PARTITIONS, EVENTS, MANIFEST = "partitions", "events", "manifest"
@@ -85,16 +84,6 @@ class BackupFile:
     def count(self, section: str | None = None) -> int:
         where, values = ("", ()) if section is None else (" WHERE section = ?", (section,))
         return int(self._database.execute(f"SELECT count(*) FROM items{where}", values).fetchone()[0])
-
-    def count_runs(self) -> int:
-        """Finished ones and the engine's own included."""
-        tails = (run_id for _, item in self.items(PARTITIONS) for run_id in load_partition(item.data).tails)
-        return self.count(Shelf.RUNS.value) + sum(not self.has(Shelf.RUNS.value, key_of(run_id)) for run_id in tails)
-
-    def has(self, section: str, key: str) -> bool:
-        return bool(
-            self._database.execute("SELECT 1 FROM items WHERE section = ? AND key = ?", (section, key)).fetchone()
-        )
 
     def items(self, section: str, sequence: int | None = None) -> Iterator[tuple[str, Item]]:
         """In order; or just the one with that sequence."""

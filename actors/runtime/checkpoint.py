@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from callboard.actors.runtime.archive import CHUNK_COST, Archive
+from callboard.actors.runtime.archive import CHUNK_COST, RIDING_BYTES, Archive
+from callboard.actors.runtime.directory import OWN_KEY
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
@@ -26,6 +27,7 @@ DEAD_LETTERS = "dead"
 
 _WRITES_AT_ONCE = 2
 """The server makes them one by one anyway, and the loads of runs queue behind them."""
+_FEWEST_TO_PACK = 8
 _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
 
@@ -33,9 +35,11 @@ _COSTLY_REPLAY = 256 * CHUNK_COST
 class _Errand(Struct):
     slot: Slot
     tail: LogChunk
-    encoded_tail: bytes
+    encoded_tail: bytes = b""
     record: RunRecord | None = None
     forgets: bool = False
+    packed: bytes | None = None
+    """The record with its entries, if it goes in a pack."""
 
 
 class Checkpoint(Struct):
@@ -48,6 +52,10 @@ class Checkpoint(Struct):
     distant_timers: dict[int, dict[str, int]]
     dead_letters: list[DeadLetter]
     state: bytes
+    is_first: bool
+    """Of this owner. A deposed one may have written to the directory about the same runs."""
+    position: int
+    """For the directory's page; 0 if it needs none."""
     journal_sequence: int
     mail_cursor: int
     sources: dict[str, Source]
@@ -60,6 +68,7 @@ class Checkpointer:
         self.buckets = TimerBuckets(store, partition.index, partition.fold)
         self._store = store
         self._archive = archive
+        self._registry = partition.residents.registry
         self._journal = journal
         self._partition = partition
         self._index = index
@@ -89,7 +98,8 @@ class Checkpointer:
         """Only while no record is on its way: runs in memory must be exactly as the journal has them."""
         partition, fold = self._partition, self._partition.fold
         slots, state = partition.residents.slots, fold.state
-        errands = [self._errand(slots[run_id], tail, is_last) for run_id, tail in fold.tails.items()]
+        packs = sum(_was_short_lived(slots[run_id]) for run_id in fold.tails) >= _FEWEST_TO_PACK
+        errands = [self._errand(slots[run_id], tail, is_last, packs) for run_id, tail in fold.tails.items()]
         live, ended = [], []
         for errand in errands:
             if not errand.forgets and not errand.slot.early:
@@ -100,29 +110,35 @@ class Checkpointer:
                 # was another owner's and was cut short.
                 if not row.has_ended or errand.tail.previous or errand.slot.filing.is_damaged or self._is_first:
                     live.append(row)
-        self._is_first, state.takeovers = False, 0
+        is_first, self._is_first, state.takeovers = self._is_first, False, 0
         self._index.count(live)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)
         dead_letters, fold.dead_letters, fold.is_unsaved = fold.dead_letters, [], False
+        position = state.position if errands or self._registry.must_be_saved else 0
+        state.directory_position = position or state.directory_position or 0
         encoded = dump(state)
         self._last_at, self._stretch = time.monotonic(), max(1.0, len(encoded) / self._pace.journal_bytes)
         self._journal.bytes_since_checkpoint = 0
-        cursors = state.journal_sequence, state.mail_cursor, dict(state.sources)
+        cursors = is_first, position, state.journal_sequence, state.mail_cursor, dict(state.sources)
         return Checkpoint(now_us, errands, live, ended, distant, dead_letters, encoded, *cursors)
 
     async def write(self, checkpoint: Checkpoint) -> None:
         writes: list[Callable[[], Awaitable[object]]] = [
             partial(self._index.add, checkpoint.live_rows, checkpoint.ended_rows, checkpoint.now_us),
-            *(partial(self._save, errand, checkpoint.now_us) for errand in checkpoint.errands),
+            partial(self._pack, [errand for errand in checkpoint.errands if errand.packed]),
+            *(partial(self._save, errand, checkpoint) for errand in checkpoint.errands if not errand.packed),
             *(partial(self.buckets.file, *bucket) for bucket in checkpoint.distant_timers.items()),
             *(partial(self._file_dead_letter, letter) for letter in checkpoint.dead_letters),
         ]
         remaining = (write() for write in writes)
         await asyncio.gather(*(work_through(remaining) for _ in range(min(_WRITES_AT_ONCE, len(writes)))))
+        if checkpoint.position:
+            await self._registry.save(checkpoint.position)
         await self._journal.save_state(checkpoint.state)
         await self._journal.trim(checkpoint.journal_sequence, checkpoint.mail_cursor)
         await self.buckets.trim()
+        await self._registry.trim()
 
     def drop_idle_runs(self, now_us: int) -> None:
         fold, slots = self._partition.fold, self._partition.residents.slots
@@ -134,12 +150,18 @@ class Checkpointer:
             resting.sort(key=lambda slot: slot.used_at_us)
         for rank, slot in enumerate(resting):
             if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
-                del slots[slot.id]
+                slots.pop(slot.id).discard()
         self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
 
-    def _errand(self, slot: Slot, tail: LogChunk, is_last: bool) -> _Errand:
+    def _errand(self, slot: Slot, tail: LogChunk, is_last: bool, packs: bool) -> _Errand:
         tail = LogChunk(tail.previous, tail.entries.copy())
-        errand = _Errand(slot, tail, dump(tail), forgets=slot.is_forgotten)
+        errand = _Errand(slot, tail, forgets=slot.is_forgotten)
+        if packs and _was_short_lived(slot):
+            errand.record = structs.replace(slot.record_at(slot.serial), first_entries=tail.entries)
+            if len(packed := dump(errand.record)) <= RIDING_BYTES:
+                errand.packed = packed
+                return errand
+        errand.encoded_tail, errand.record = dump(tail), None
         if slot.is_forgotten or slot.parked is not None or slot.broken is not None:
             return errand
         slot.replay_cost += len(errand.encoded_tail) + CHUNK_COST
@@ -150,17 +172,29 @@ class Checkpointer:
                 self._partition.prompt(Delivery(slot.id, Parked(reason_for(error, slot.id))))
         return errand
 
-    async def _save(self, errand: _Errand, now_us: int) -> None:
-        slot, slots = errand.slot, self._partition.residents.slots
+    async def _pack(self, errands: list[_Errand]) -> None:
+        await self._registry.pack((errand.slot.id, errand.packed) for errand in errands if errand.packed)
+        for errand in errands:
+            errand.slot.filing.packed = errand.record
+            self._filed(errand)
+
+    async def _save(self, errand: _Errand, checkpoint: Checkpoint) -> None:
+        slot, place = errand.slot, None if errand.forgets else OWN_KEY
         if errand.forgets:
             slot.filing = await self._archive.forget(slot.id, slot.filing)
         else:
             slot.filing = await self._archive.save(
-                slot.id, slot.filing, errand.tail, errand.encoded_tail, errand.record, now_us
+                slot.id, slot.filing, errand.tail, errand.encoded_tail, errand.record, checkpoint.now_us
             )
+        if checkpoint.is_first or self._registry.place_of(slot.id) != place:
+            self._registry.note(slot.id, place)
+        self._filed(errand)
+
+    def _filed(self, errand: _Errand) -> None:
+        slot, slots = errand.slot, self._partition.residents.slots
         self._partition.fold.tail_filed(slot.id, len(errand.tail.entries))
         if slots.get(slot.id) is slot and (slot.filing.was_misread or self._is_done_with(slot)):
-            del slots[slot.id]
+            slots.pop(slot.id).discard()
 
     async def _file_dead_letter(self, letter: DeadLetter) -> None:
         with suppress(Conflict):  # A checkpoint that was cut short has filed it.
@@ -172,6 +206,15 @@ class Checkpointer:
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
             return False
         return slot.parked is None and (slot.run is None or (slot.steps == 1 and bool(slot.filing.first_entries)))
+
+
+def _was_short_lived(slot: Slot) -> bool:
+    """It has ended for good, and nothing of it has been filed."""
+    filing = slot.filing
+    is_filed = filing.revision or filing.log_sequence or filing.packed or filing.is_damaged
+    return (
+        slot.outcome is not None and slot.actor is None and not (is_filed or slot.parked or slot.broken or slot.early)
+    )
 
 
 def _is_costly(slot: Slot) -> bool:

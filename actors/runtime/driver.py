@@ -22,21 +22,31 @@ from callboard.actors.runtime.housekeeper import Housekeeper
 from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.loader import Loader
-from callboard.actors.runtime.mail import NEW_OWNER_ADDRESS, PARTITION_SENDER, ROUTER, AnswerBatch, MailBatch, load_mail
+from callboard.actors.runtime.mail import (
+    NEW_OWNER_ADDRESS,
+    PARTITION_SENDER,
+    ROUTER,
+    AnswerBatch,
+    MailBatch,
+    address_of_owner,
+    load_mail,
+)
 from callboard.actors.runtime.partition import Arrival, Partition
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.residents import Residents
 from callboard.actors.runtime.router import Router
 from callboard.actors.runtime.services import Services
 from callboard.actors.runtime.stream_reader import StreamReader
 from callboard.actors.runtime.timekeeper import Timekeeper
 from callboard.actors.runtime.wariness import Wariness
-from callboard.bus.broker import Feed, Item, Shelf
+from callboard.bus.broker import Feed, Item, Shelf, Subscription
 
 _HEAVY_BACKLOG = 4
+_HANDED_WAITING = 256
 
 
 class Driver:
-    def __init__(self, services: Services, index: int, journal: Journal) -> None:
+    def __init__(self, services: Services, index: int, journal: Journal, registry: Registry) -> None:
         store, library, settings, clock = services.store, services.library, services.settings, services.clock
         fold, outside = journal.fold, services.store.outside
         self._services = services
@@ -44,15 +54,17 @@ class Driver:
         self._woken = asyncio.Event()
         wake = self._woken.set
         router = Router(fold.state, library, outside.events_stream if outside else None) if index == ROUTER else None
-        residents = Residents(fold, library, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec)
+        residents = Residents(
+            fold, library, registry, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
+        )
         residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
             for receiver in range(services.partitions)
         ]
-        archive = Archive(store, settings.keep_finished_sec)
-        run_index = Index(store, index, fold.state, settings.keep_finished_sec)
+        archive = Archive(store, registry, settings.keep_finished_sec)
+        run_index = Index(store, index, journal, settings.keep_finished_sec)
         checkpointer = Checkpointer(store, archive, journal, partition, run_index, settings.pace)
         self._housekeeper = Housekeeper(partition, checkpointer, run_index, settings.pace, self._checkpointed)
         self._loader = Loader(partition, archive, library, clock, self._spawn, wake)
@@ -65,6 +77,8 @@ class Driver:
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
         self._feed: Feed | None = None
+        self._counter: Subscription | None = None
+        """Where clients hand mail in."""
         self._unconsumed: deque[Item] = deque()
         self._catalog_needed = 0
         self._tasks: set[asyncio.Task[None]] = set()
@@ -104,6 +118,8 @@ class Driver:
             if partition.router is not None:
                 # Until this comes back, there may be older events in its mail than any in its streams.
                 self.couriers[ROUTER].signal(tick_us=1)
+            if self._services.beat_sec is not None:
+                self._counter = await store.listen(address_of_owner(partition.index), self._take_by_hand)
             await store.notify(NEW_OWNER_ADDRESS, str(partition.index).encode())
             while not self._may_finish:
                 await self._go_round()
@@ -116,7 +132,9 @@ class Driver:
             for courier in self.couriers:
                 courier.abandon()
             self._timekeeper.stop()
-            await asyncio.gather(*(part.stop() for part in (self._feed, self._reader) if part is not None))
+            await asyncio.gather(
+                *(part.stop() for part in (self._feed, self._counter, self._reader) if part is not None)
+            )
 
     def wake(self) -> None:
         self._woken.set()
@@ -245,10 +263,15 @@ class Driver:
             stored_at_us = mail.stored_at_us or stored_at_us
         except Unreadable as error:
             mail = str(error)
-        self._unconsumed.append(item)
+        if item.sequence:
+            self._unconsumed.append(item)
         self.partition.receive(Arrival(item.sequence, stored_at_us, len(item.data), mail))
         self._loader.start()
         self._woken.set()
+
+    def _take_by_hand(self, data: bytes) -> None:
+        if len(self.partition.inbox) < _HANDED_WAITING:
+            self._receive(Item(0, data, self._services.clock.now_us()))
 
     def _consumed(self) -> None:
         assert self._feed is not None

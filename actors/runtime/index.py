@@ -10,11 +10,13 @@ also rewritten when it has many pages, and the ended list's pages are moved, mer
 
 import logging
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from itertools import islice
 
 from callboard.actors.runtime.formats import Unreadable, dump
-from callboard.actors.runtime.records import IndexPage, PartitionState, Row, load_index_page
-from callboard.bus.broker import Damaged, Item, Shelf
+from callboard.actors.runtime.journal import Journal
+from callboard.actors.runtime.records import IndexPage, Row, load_index_page
+from callboard.bus.broker import Conflict, Damaged, Item, Shelf
 from callboard.bus.store import Store
 
 LIVE, ENDED, PACKED = "live", "ended", "ended.packed"
@@ -48,10 +50,12 @@ def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
 class Index:
     """One partition's. Only its checkpointer writes to it."""
 
-    def __init__(self, store: Store, partition: int, state: PartitionState, keep_finished_sec: float) -> None:
+    def __init__(self, store: Store, partition: int, journal: Journal, keep_finished_sec: float) -> None:
         self._store = store
+        self._journal = journal
+        self._last_pages: dict[str, int] = {}
         self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
-        self._state = state
+        self._state = journal.fold.state
         self._keep_us = round(keep_finished_sec * 1e6)
         self.next_expiry_us: int | None = 0
         """Not later than the first page of ended runs expires. None if there is none."""
@@ -88,6 +92,8 @@ class Index:
             ended.update((row.id, last) for row in page.rows if row.has_ended and rows[row.id] is row)
         live = [row for row in rows.values() if not row.has_ended]
         await self._append(self._live, live, now_us)
+        if not live:  # An empty list would take a deposed owner's first page.
+            await self._append_page(self._live, dump(IndexPage(now_us, [])))
         await self._store.trim(Shelf.LEDGER, self._live, last + 1)
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = len(live), 0, 0
         self._state.live_pages = 0
@@ -140,4 +146,20 @@ class Index:
     async def _append(self, key: str, rows: list[Row], now_us: int) -> None:
         remaining = iter(rows)
         while page := list(islice(remaining, _PAGE_ROWS)):
-            await self._store.append(Shelf.LEDGER, key, dump(IndexPage(now_us, page)))
+            await self._append_page(key, dump(IndexPage(now_us, page)))
+
+    async def _append_page(self, key: str, page: bytes) -> None:
+        """Conditionally: a page that landed late, after a compaction, would list an ended run as running for ever."""
+        while True:
+            if key not in self._last_pages:
+                try:
+                    last = await self._store.read_last(Shelf.LEDGER, key)
+                    self._last_pages[key] = 0 if last is None else last.sequence
+                except Damaged as damage:
+                    self._last_pages[key] = damage.sequence
+                await self._journal.confirm_checkpoints()
+            with suppress(Conflict):
+                self._last_pages[key] = await self._store.append(
+                    Shelf.LEDGER, key, page, after=self._last_pages.pop(key)
+                )
+                return

@@ -58,19 +58,23 @@ class Journal:
                 Shelf.JOURNAL, self._key, data, after=state.journal_sequence
             )
         except Conflict:
-            raise Deposed(f"another node has taken over partition {self._key}") from None
+            raise self._deposed() from None
         self.bytes_since_checkpoint += len(data)
 
     async def confirm(self) -> None:
         """Raises Deposed. For an owner that has had nothing to append."""
         if await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
-            raise Deposed(f"another node has taken over partition {self._key}")
+            raise self._deposed()
+
+    async def confirm_checkpoints(self) -> None:
+        """Raises Deposed. For a checkpoint, which cannot tell whether a record is on its way."""
+        if await self._saved_revision() != self._state_revision:
+            raise self._deposed()
 
     async def has_moved(self) -> bool:
         """Whether its owner has committed or checkpointed since this was read."""
-        saved = await self._store.read_last(Shelf.META, f"partition.{self._key}")
         following = await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence)
-        return following is not None or (0 if saved is None else saved.sequence) != self._state_revision
+        return following is not None or await self._saved_revision() != self._state_revision
 
     async def save_state(self, encoded: bytes) -> None:
         try:
@@ -78,12 +82,19 @@ class Journal:
                 Shelf.META, f"partition.{self._key}", encoded, after=self._state_revision
             )
         except Conflict:
-            raise Deposed(f"another node has taken over partition {self._key}") from None
+            raise self._deposed() from None
 
     async def trim(self, journal_sequence: int, mail_cursor: int) -> None:
         """The journal's newest record always stays: an empty subject would let a stalled first owner back in."""
         await self._store.trim(Shelf.JOURNAL, self._key, journal_sequence)
         await self._store.trim(Shelf.MAIL, self._key, mail_cursor + 1)
+
+    def _deposed(self) -> Deposed:
+        return Deposed(f"another node has taken over partition {self._key}")
+
+    async def _saved_revision(self) -> int:
+        saved = await self._store.read_last(Shelf.META, f"partition.{self._key}")
+        return 0 if saved is None else saved.sequence
 
     async def _fence_checkpoints(self) -> bool:
         """Write the saved state back as it is. After that, the last owner can finish no checkpoint, and so trims

@@ -41,6 +41,10 @@ class _Call(Struct, gc=False):
     patience_sec: float = _FIRST_REPEAT_SEC
 
 
+def _are_few_queries(calls: dict[int, _Call]) -> bool:
+    return not calls or (len(calls) < 8 and all(isinstance(call.envelope.content, QUERIES) for call in calls.values()))
+
+
 class Line:
     def __init__(self, store: Store, partitions: int, catalog: Callable[[], int]) -> None:
         self.name = os.urandom(8).hex()
@@ -49,6 +53,7 @@ class Line:
         self.has_heard = False
         """Whether any node has answered."""
         self._store = store
+        self._hands_in = False
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
@@ -59,7 +64,7 @@ class Line:
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""
-        store = self._store
+        store, self._hands_in = self._store, True
         await asyncio.gather(
             store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
         )
@@ -84,6 +89,9 @@ class Line:
             raise self._failure
         number = self._numbers[partition] = self._numbers[partition] + 1
         now, calls = time.time(), self._calls[partition]
+        # Not with others on their way, when the stream's batches serve better. Nor a query, which should see what
+        # other runs have already mailed.
+        by_hand = self._hands_in and not isinstance(content, QUERIES) and _are_few_queries(calls)
         if not calls:
             self._in_touch_at[partition] = now
         call = calls[number] = _Call(
@@ -91,7 +99,7 @@ class Line:
         )
         if type(content) is Route:
             self._emitted.append(number)
-        self.couriers[partition].send((call.envelope,))
+        self.couriers[partition].send((call.envelope,), by_hand=by_hand)
         return call.answer
 
     def is_delivering_to(self, run_id: str) -> bool:
@@ -103,8 +111,9 @@ class Line:
             self.receive(load_answers(data))
 
     def receive(self, batch: AnswerBatch) -> None:
-        calls, confirmed = self._calls[batch.partition], self.couriers[batch.partition].confirmed
-        self.has_heard = True
+        calls, courier = self._calls[batch.partition], self.couriers[batch.partition]
+        self.has_heard, confirmed = True, courier.confirmed
+        courier.answered(max((answer.number for answer in batch.answers), default=0))
         for answer in batch.answers:
             confirmed.append(answer.number)
             call = calls.pop(answer.number, None)

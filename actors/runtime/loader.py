@@ -32,7 +32,7 @@ class Loader:
         self._clock = clock
         self._spawn = spawn
         self._wake = wake
-        self._loading: set[str] = set()
+        self._loading = partition.residents.loading
         self._done: asyncio.Future[None] | None = None
 
     def start(self) -> None:

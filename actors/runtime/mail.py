@@ -47,6 +47,10 @@ def partition_of(run_id: str, partitions: int) -> int:
     return crc32(run_id.encode()) % partitions
 
 
+def address_of_owner(partition: int) -> str:
+    return f"owner.{partition}"
+
+
 def key_of(run_id: str) -> str:
     """Any text can be an id, and little of it can be in a subject."""
     return blake2b(run_id.encode(), digest_size=16).hexdigest()

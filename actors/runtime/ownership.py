@@ -8,6 +8,7 @@ from itertools import count
 from callboard.actors.runtime.driver import Driver
 from callboard.actors.runtime.journal import Deposed, Journal
 from callboard.actors.runtime.mail import Enquiry, Holding
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.roll import Beat
 from callboard.actors.runtime.services import Services
 from callboard.actors.runtime.shares import fair_shares
@@ -97,9 +98,11 @@ class Ownership:
         services = self._services
         self._on_change()
         journal = await Journal.take_over(services.store, index, self.claimed[index])
-        await services.library.refresh()  # After the takeover, so that it holds all that the last owner used.
+        registry = Registry(services.store, index)
+        # After the takeover, so that they hold all that the last owner used.
+        await asyncio.gather(services.library.refresh(), registry.read(journal.fold.state))
         services.counters.takeovers += 1
-        driver = self.drivers[index] = Driver(services, index, journal)
+        driver = self.drivers[index] = Driver(services, index, journal, registry)
         driver.partition.is_paused = self.is_paused
         services.stirred.set()
         await driver.run()

@@ -48,6 +48,7 @@ class Arrival(Struct):
     """A batch of mail, from when it is read until all of it is applied."""
 
     sequence: int
+    """0 if it was handed in, and so is stored nowhere."""
     stored_at_us: int
     size: int
     mail: MailBatch | str
@@ -100,12 +101,15 @@ class Partition:
     def receive(self, arrival: Arrival) -> None:
         self.inbox.append(arrival)
         if isinstance(arrival.mail, MailBatch):
-            slots, generated = self.residents.slots, {""}
+            residents, slots, new = self.residents, self.residents.slots, {""}
             for envelope in arrival.mail.envelopes:
-                if type(envelope.content) is Open and envelope.content.rule == "generated":
-                    generated.add(envelope.run)
-                elif envelope.run not in slots and envelope.run not in generated:
-                    self.wanted[envelope.run] = None
+                if envelope.run not in slots and envelope.run not in new:
+                    # Whether a start's id is in use is found out in its turn, since it hardly ever is.
+                    is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
+                    if is_start or residents.is_unused(envelope.run):
+                        new.add(envelope.run)
+                    else:
+                        self.wanted[envelope.run] = None
 
     def prompt(self, delivery: Delivery) -> None:
         """Something from this node itself, which a successor would work out again."""
@@ -255,6 +259,10 @@ class Partition:
     def _take_mail(self, batch: Batch, consumed: Callable[[], None]) -> None:
         while self.inbox:
             arrival = self.inbox[0]
+            if not arrival.sequence:
+                if not self._take_handed(batch, arrival):
+                    return
+                continue
             if isinstance(arrival.mail, str):
                 batch.dead_letter(f"unreadable mail at sequence {arrival.sequence}: {arrival.mail}", None, None)
             elif self._take_envelopes(batch, arrival, arrival.mail):
@@ -268,13 +276,28 @@ class Partition:
             if batch.room <= 0:
                 return
 
+    def _take_handed(self, batch: Batch, arrival: Arrival) -> bool:
+        """False if the batch is full. Mail that would leave a gap is dropped, and comes again by the stream."""
+        mail = arrival.mail
+        if isinstance(mail, MailBatch) and mail.envelopes and not mail.sender.startswith(PARTITION_SENDER):
+            highest = self._highest_from(mail.sender, batch)
+            is_next = arrival.applied or mail.envelopes[0].number == highest + 1
+            if is_next and not self._take_envelopes(batch, arrival, mail):
+                return False
+        self.inbox.popleft()
+        return batch.room > 0
+
+    def _highest_from(self, name: str, batch: Batch) -> int:
+        in_batch = batch.record.senders.get(name)
+        return self.fold.state.senders.get(name, _NOBODY).highest if in_batch is None else in_batch[0]
+
     def _take_envelopes(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> bool:
         """False if the batch filled up first."""
         name, stored_at_us = mail.sender, arrival.stored_at_us
         sender = self.fold.state.senders.get(name, _NOBODY)
         for number in mail.confirmed:
             sender.answers.pop(number, None)
-        highest = batch.record.senders.get(name, (sender.highest, 0))[0]
+        highest = self._highest_from(name, batch)
         is_client = not name.startswith(PARTITION_SENDER)
         for envelope in mail.envelopes[arrival.applied :]:
             arrival.applied += 1

@@ -295,6 +295,8 @@ class PartitionState(Struct, array_like=True):
     """How often in a row the suspect was named, with nothing committed after."""
     restored_events: int = 0
     """Up to this sequence, the events stream was filled from a backup."""
+    directory_position: int | None = None
+    """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
 
 
 class TimerPage(Fact, frozen=True):

@@ -32,6 +32,7 @@ from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
 from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked, Reconsider
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.run_actor import RunActor, Step
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import status_of
@@ -44,22 +45,29 @@ class Residents:
         self,
         fold: Fold,
         library: Library,
+        registry: Registry,
         random_bytes: Callable[[int], bytes],
         observer_of: Callable[[str], Observer],
         queue_of: QueueOf,
         dedupe_sec: float,
     ) -> None:
         self.slots: dict[str, Slot] = {}
+        self.loading: set[str] = set()
+        self.registry = registry
         self.attempts = Attempts(fold, queue_of)
         self.stepper = Stepper(observer_of, self.attempts)
         self._fold = fold
         self._library = library
         self._admission = Admission(self.stepper, library, random_bytes, dedupe_sec)
 
+    def is_unused(self, run_id: str) -> bool:
+        """Whether nothing is stored under the id."""
+        return run_id not in self._fold.tails and run_id not in self.loading and self.registry.place_of(run_id) is None
+
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""
         slot, content = self.slots.get(delivery.run), delivery.content
-        if slot is None and type(content) is Open and content.rule == "generated":
+        if slot is None and ((type(content) is Open and content.rule == "generated") or self.is_unused(delivery.run)):
             slot = self.slots[delivery.run] = Slot(delivery.run, self._library)
         elif slot is not None and slot.lost_its_state and isinstance(content, (Retry, Terminate, Reconsider)):
             del self.slots[delivery.run]
@@ -132,7 +140,10 @@ class Residents:
             batch.tell(call.client, Answer(call.number, codec.encode(status)))
         else:
             parts = (self._fold.tails.get(slot.id), batch.record.touches.get(slot.id))
-            entries = [entry for part in parts if part for entry in part.entries if entry.serial > query.after]
+            lists = [part.entries for part in parts if part]
+            if slot.filing.packed is not None:  # A client cannot tell which pack it is in.
+                lists.insert(0, slot.filing.packed.first_entries)
+            entries = [entry for some in lists for entry in some if entry.serial > query.after]
             batch.tell(call.client, Answer(call.number, dump(LogChunk(0, entries))))
 
     def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:

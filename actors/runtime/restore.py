@@ -16,15 +16,14 @@ from msgspec import structs
 from callboard.actors.runtime.backup import COPIED
 from callboard.actors.runtime.backup_file import (
     EVENTS,
-    PARTITIONS,
     BackupFile,
     Manifest,
     SavedPartition,
     load_event,
-    load_partition,
 )
 from callboard.actors.runtime.checkpoint import work_through
 from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.directory import OWN_KEY
 from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.index import ENDED, LIVE, Index, merge_rows
@@ -53,7 +52,9 @@ from callboard.actors.runtime.records import (
     load_store_format,
     load_timer_page,
 )
+from callboard.actors.runtime.registry import DIRECTORY, Registry
 from callboard.actors.runtime.roll import last_beats
+from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.store_format import STORE_KEY
 from callboard.actors.runtime.stream_reader import FIRST_STORED_AT
 from callboard.actors.runtime.timer_buckets import TIMERS, TimerBuckets
@@ -73,17 +74,24 @@ class Restore:
         self._store = store
         self._file = file
         self._manifest = manifest
-        self._old = [load_partition(item.data) for _, item in file.items(PARTITIONS)]
+        self._runs = SavedRuns(file)
+        self._old = self._runs.partitions
         # Past every old one, since entries are told apart by their serials, and dead letters by their positions.
         position = max(saved.state.position for saved in self._old)
         serial = max(saved.state.serial for saved in self._old)
-        self._states = [PartitionState(position, serial=serial, owner=_OWNER) for _ in range(partitions)]
+        self._states = [
+            PartitionState(position, serial=serial, owner=_OWNER, directory_position=position)
+            for _ in range(partitions)
+        ]
+        self._journals = [Journal(store, index, Fold(state), 0) for index, state in enumerate(self._states)]
+        self._registries = [Registry(store, index) for index in range(partitions)]
         self._numbers = [0] * partitions
 
     async def run(self, *, is_paused: bool) -> None:
         store, partitions = self._store, len(self._states)
         await self._claim_the_store()
         await self._copy_runs()
+        await self._copy_packs()
         await self._copy_the_rest()
         await self._write_index()
         await self._write_events()
@@ -116,32 +124,47 @@ class Restore:
     async def _copy_runs(self) -> None:
         old, new, last = array("q", [0]), array("q", [0]), dict[str, int]()
         for key, item in self._file.items(Shelf.LOG.value):
-            if self._file.has(Shelf.RUNS.value, key):  # Otherwise a checkpoint was under way, and the journal has it.
+            if self._runs.has_own_key(key):
                 old.append(item.sequence)
                 new.append(await self._append_once(Shelf.LOG, key, item.data, last))
 
         def moved(sequence: int) -> int:
             return new[bisect_right(old, sequence) - 1]
 
-        def renumbered(data: bytes) -> bytes:
+        def renumbered(key: str, data: bytes) -> bytes:
             try:
                 record = load_run(data)
-            except Unreadable:
-                return data  # The run is parked there, and will be here.
+            except Unreadable:  # The run is parked there, and will be here, in whichever partition.
+                for registry in self._registries:
+                    registry.note_key(key, OWN_KEY)
+                return data
+            self._registries[partition_of(record.run, len(self._states))].note_key(key, OWN_KEY)
             milestones = [(at_us, moved(sequence)) for at_us, sequence in record.milestones]
             return dump(structs.replace(record, log_sequence=moved(record.log_sequence), milestones=milestones))
 
         writes = (
-            self._store.append(Shelf.RUNS, key, renumbered(item.data), after=0)
+            self._store.append(Shelf.RUNS, key, renumbered(key, item.data), after=0)
             for key, item in self._file.items(Shelf.RUNS.value)
+            if self._runs.has_own_key(key)
         )
         await asyncio.gather(*(work_through(writes) for _ in range(_WRITES_AT_ONCE)))
+
+    async def _copy_packs(self) -> None:
+        waiting: list[list[tuple[str, bytes]]] = [[] for _ in self._registries]
+        for run_id, record in self._runs.packed():
+            index = partition_of(run_id, len(waiting))
+            waiting[index].append((run_id, record))
+            if len(waiting[index]) == _RUNS_PER_RECORD:
+                await self._registries[index].pack(waiting[index])
+                waiting[index] = []
+        for registry, records in zip(self._registries, waiting, strict=True):
+            await registry.pack(records)
 
     async def _copy_the_rest(self) -> None:
         """But for what depends on the number of partitions."""
         for shelf, left_out in (
             (Shelf.META, (STORE_KEY, "partition")),
-            (Shelf.LEDGER, (LIVE, ENDED, TIMERS)),
+            (Shelf.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
             (Shelf.RECORDS, ()),
             (Shelf.STATE, ()),
         ):
@@ -156,7 +179,7 @@ class Restore:
                 yield item.sequence, item.data
 
     async def _write_index(self) -> None:
-        indexes = [Index(self._store, index, state, 0) for index, state in enumerate(self._states)]
+        indexes = [Index(self._store, index, journal, 0) for index, journal in enumerate(self._journals)]
         ended = sorted((load_index_page(data).written_at_us, sequence) for sequence, data in self._ledger(ENDED))
         for written_at_us, sequence in ended:
             for _, item in self._file.items(Shelf.LEDGER.value, sequence):
@@ -223,8 +246,8 @@ class Restore:
                 self._state_of(address.run).custody[address] = keeping
 
     async def _write_partition(self, index: int) -> None:
-        state = self._states[index]
-        journal = Journal(self._store, index, Fold(state), 0)
+        state, journal = self._states[index], self._journals[index]
+        await self._registries[index].save(state.position)
         buckets = TimerBuckets(self._store, index, journal.fold)
         for start_us, timers in buckets.take_distant(Clock().now_us()).items():
             await buckets.file(start_us, timers)

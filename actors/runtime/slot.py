@@ -43,6 +43,8 @@ class Filing(Struct, gc=False):
     logged_serial: int = 0
     milestones: list[tuple[int, int]] = []
     is_damaged: bool = False
+    packed: RunRecord | None = None
+    """Its record, if that is in a pack. Then it has no key."""
     was_misread: bool = False
     """If so, the run in memory is wrong, and has to be loaded again."""
 
@@ -160,7 +162,7 @@ class Slot:
         elif type(message) is Settled and self.outcome is not None:
             self.run = None
         elif run.script is not None and run.can_be_stored and self.outweighs_its_snapshot:
-            self.base, self.replay_cost = self._record(step.serial), 0
+            self.base, self.replay_cost = self.record_at(step.serial), 0
         return None
 
     def note(self, entry: Entry) -> None:
@@ -205,6 +207,11 @@ class Slot:
         elif self.broken is None:
             self.broken = self.take(Step(entry.message, entry.time_us, entry.serial, entry), observer)
 
+    def discard(self) -> None:
+        """As it leaves memory."""
+        if self.actor is not None and self.actor.run is not None:
+            self.actor.run.take_apart()
+
     def break_down(self, reason: str) -> None:
         self.actor, self.run, self.broken = None, None, self.broken or reason
 
@@ -227,9 +234,9 @@ class Slot:
         if self.run is not None and not self.run.can_be_stored:
             return base
         self.replay_cost = 0
-        return self._record(self.serial)
+        return self.record_at(self.serial)
 
-    def _record(self, serial: int) -> RunRecord:
+    def record_at(self, serial: int) -> RunRecord:
         run = None if self.actor is None else self.actor.run
         snapshot = None if run is None else run.snapshot()
         seen_ids = dict(self.seen_ids) if self.seen_ids else {}

@@ -14,6 +14,7 @@ from callboard.actors.runtime.backup_file import BackupFile, Manifest, reading, 
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.records import StoreFormat
 from callboard.actors.runtime.restore import Restore
+from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.settings import Settings
 from callboard.actors.runtime.store_format import STORE_KEY, read_store_format
 from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
@@ -64,7 +65,7 @@ def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> N
             return await Backup(store, copy).take(settings_of().lease_sec or 0)
 
     with writing(file) as copy:
-        manifest, runs = run_until_stopped(take(copy)), copy.count_runs()
+        manifest, runs = run_until_stopped(take(copy)), len(SavedRuns(copy))
     _show(file, manifest, runs=runs, bytes=file.stat().st_size)
 
 
@@ -94,7 +95,7 @@ def restore(
     with reading(file) as (copy, manifest):
         count = partitions or manifest.partitions
         run_until_stopped(fill(copy, manifest, count))
-        _show(file, manifest, partitions=count, runs=copy.count_runs(), paused=paused)
+        _show(file, manifest, partitions=count, runs=len(SavedRuns(copy)), paused=paused)
 
 
 @click.command()

@@ -5,6 +5,7 @@ main:
     initial_state: alive
     states: [{name: alive, timeout_sec: 86400}, {name: silent, is_terminal: true}]
     transitions:
+      - {to_state: silent, trigger: {event_type: sys.timer}}
       - trigger:
           event_type: beat
           action:

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from callboard import listing
+from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.index import Index
+from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.mail import partition_of
 from callboard.actors.runtime.records import About, PartitionState, Row
 from callboard.bus.broker import Shelf
@@ -26,7 +28,10 @@ class Ledger:
 
     def __init__(self):
         self.store, self.now_us, self.serial, self.truth = Store(MemoryBroker()), SECOND, 0, {}
-        self.indexes = [Index(self.store, number, PartitionState(), KEEP_SEC) for number in range(PARTITIONS)]
+        self.indexes = [
+            Index(self.store, number, Journal(self.store, number, Fold(PartitionState()), 0), KEEP_SEC)
+            for number in range(PARTITIONS)
+        ]
         self.listing = self.new_listing()
 
     def new_listing(self):

@@ -96,9 +96,9 @@ class Rig:
         await self.line.listen()
         self.board = Board(self.store, self.line, library, self.clock, None)
 
-    async def deploy(self, name, body):
+    async def deploy(self, name, body, header=""):
         path = self._folder / f"{name}.yaml"
-        path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}}}\n{textwrap.dedent(body)}")
+        path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}, {header}}}\n{textwrap.dedent(body)}")
         await self.board.deploy(path)
 
     async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None):

@@ -27,7 +27,7 @@ async def test_a_run_is_a_pykka_actor_that_stays_out_of_the_global_registry(rig)
     assert pykka.ActorRegistry.get_all() == []
 
 
-async def test_a_short_run_costs_one_write_and_a_generated_id_no_read(rig):
+async def test_a_short_run_costs_one_write_and_no_read(rig):
     await rig.deploy("flow", "main: {activity: {type: note, input: {what: x}}}")
     node = await rig.start_node()
     asked = []
@@ -38,7 +38,7 @@ async def test_a_short_run_costs_one_write_and_a_generated_id_no_read(rig):
         return call()
 
     node.link.meddle = count
-    await rig.board.execute("flow")
+    await rig.board.execute("flow", id="chosen")
     await node.stop()
 
     assert asked == [("append", Shelf.RUNS)]
@@ -107,7 +107,7 @@ async def test_after_an_outage_an_event_and_a_deadline_keep_their_real_order(rig
     await node.stop()
     rig.clock.ahead_sec = sent_after_sec
     run.post("approve", "yes", "default", None, None)
-    await until(lambda: all(courier.is_idle for courier in rig.line.couriers))
+    await asyncio.gather(*(courier.drain() for courier in rig.line.couriers))
 
     rig.clock.ahead_sec = 500
     await rig.start_node()
@@ -284,7 +284,7 @@ async def test_an_endless_loop_and_a_runaway_expression_stop_no_neighbour(rig, m
 async def test_a_checkpoint_that_was_cut_short_leaves_no_ended_run_listed_as_running(rig):
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node()
-    node.link.meddle = lambda _, shelf, call: asyncio.Event().wait() if shelf is Shelf.META else call()
+    node.link.meddle = lambda *what: asyncio.Event().wait() if what[:2] == ("append", Shelf.META) else what[2]()
     run = await rig.board.start("counter", id="a")
     rig.line.call_partition(node.partition_of("a").index, Flush()).cancel()
     await until(lambda: rig.items(Shelf.LEDGER, "live"))

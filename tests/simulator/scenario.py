@@ -17,7 +17,7 @@ from simulator.cluster import SKEW_SEC, Cluster
 from simulator.havoc import Havoc
 from simulator.loop import simulated
 
-from callboard.actors.runtime import backup_file, timer_buckets
+from callboard.actors.runtime import backup_file, checkpoint, registry, timer_buckets
 from callboard.actors.runtime.backup import Backup
 from callboard.actors.runtime.restore import Restore
 from callboard.bus.store import Store
@@ -150,7 +150,9 @@ class Scenario:
         for name in ("relay-1", "relay-2"):
             for number, report in enumerate(reports[name]):
                 assert cluster.calls[f"{name}/{number}/errand/safe"] >= 1
-                for result, what in zip(report["charged"], (f"{name}/{number}", f"{name}/{number}/errand"), strict=True):
+                for result, what in zip(
+                    report["charged"], (f"{name}/{number}", f"{name}/{number}/errand"), strict=True
+                ):
                     assert (result == what and cluster.calls[what]) or (result is None and not self.is_gentle), report
         assert reports["approval"][0]["approved"] or not self.in_time, "an approval that came in time has expired"
 
@@ -215,8 +217,13 @@ async def _end_all(scenario):
 def simulate(seed, faults=None):
     """Raises Violation, or gives a fingerprint of the course that the seed took."""
     dice = random.Random(seed)
-    # So that timers of a few seconds go through the stored buckets.
-    with mock.patch.multiple(timer_buckets, DISTANT_US=2_000_000, _LEAD_US=500_000), simulated(dice) as loop:
+    # So that a few runs, and timers of a few seconds, take the ways of many and of distant ones.
+    with (
+        mock.patch.multiple(timer_buckets, DISTANT_US=2_000_000, _LEAD_US=500_000),
+        mock.patch.object(checkpoint, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
+        mock.patch.object(registry, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
+        simulated(dice) as loop,
+    ):
         cause, course = loop.run_until_complete(_judge(dice, Counter() if faults is None else faults))
     if cause is not None:
         told = "".join(traceback.format_exception(cause)) if isinstance(cause, BaseException) else cause
