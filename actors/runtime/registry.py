@@ -122,7 +122,7 @@ class Registry:
         changes, self._changes = self._changes, {}
         pages: Iterable[DirectoryPage] = [DirectoryPage(position, changes)]
         self._changes_stored += len(changes) + _PAGE_COST_IN_CHANGES
-        if self._changes_stored > _FEWEST_CHANGES and self._changes_stored > len(self.directory) // 4:
+        if not (runs := len(self.directory)) or self._changes_stored > max(_FEWEST_CHANGES, runs // 4):
             pages, self._changes_stored, self._superseded = self.directory.pages(position), 0, self._last_page
         for page in pages:
             self._last_page = await self._store.append(Shelf.LEDGER, self._pages, dump(page))

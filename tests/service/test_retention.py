@@ -44,8 +44,10 @@ main:
     states: [{name: counting, timeout_sec: 31536000}]
     transitions: [{to_state: counting, trigger: {event_type: tick, action: {set: [{count: '{{ count + 1 }}'}]}}}]
 """
-_FIXED_STATE = re.compile(r"\$KV\.callboard_meta\.partition\.\d+|callboard\.journal\.\d+")
-"""A partition always keeps its checkpoint, and its journal's last record."""
+_FIXED_STATE = re.compile(
+    r"\$KV\.callboard_meta\.partition\.\d+|callboard\.(journal|ledger\.live|ledger\.directory)\.\d+"
+)
+"""A partition always keeps its checkpoint, and the last item of its journal, index and directory."""
 _FIXED_BYTES = 8 * 1024
 
 
@@ -53,6 +55,8 @@ async def stored(client):
     """The number of messages on each subject but the partitions' own, and the bytes of all streams."""
     jetstream, subjects, size = client.jetstream(), {}, 0
     for stream in await jetstream.streams_info():
+        if stream.config.name == "callboard_roll":  # It keeps the last minute.
+            continue
         state = (await jetstream.stream_info(stream.config.name, subjects_filter=">")).state
         subjects |= {name: count for name, count in (state.subjects or {}).items() if not _FIXED_STATE.fullmatch(name)}
         size += state.bytes
