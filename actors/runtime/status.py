@@ -148,7 +148,9 @@ def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
     if (what := frame.waits_for()) is None:
         return None
     wait = _wait(frame.task, what, frame.since_us, *frame.timers())
-    wait.asks = frame.asks()
+    if (asks := frame.asks()) is not None:
+        wait.asks, wait.topic, wait.event_types = asks, asks["topic"], [asks["event_type"]]
+        return wait
     match frame.state, frame.task:
         case MachineState(topic=topic, state=state), StateMachine(states=states):
             wait.topic = topic

@@ -1,7 +1,15 @@
 import asyncio
 import inspect
+from contextlib import asynccontextmanager
 
 import pytest
+
+from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.settings import Pace, Settings
+from callboard.hosting import hosting
+from callboard.sources import Sources
+from callboard.web.address import HttpAddress
+from callboard.web.server import serving_http
 
 
 @pytest.hookimpl(wrapper=True)
@@ -9,3 +17,21 @@ def pytest_pyfunc_call(pyfuncitem):
     if inspect.iscoroutinefunction(test := pyfuncitem.obj):
         pyfuncitem.obj = lambda **arguments: asyncio.run(test(**arguments))
     return (yield)
+
+
+@pytest.fixture
+def site(cli):
+    """`async with site(*files) as (board, site)`: a node in memory, with its HTTP server."""
+
+    @asynccontextmanager
+    async def site(*files, checkpoint_sec=0.1):
+        sources = Sources.of([cli.folder / name for name in files])
+        sources.check()
+        settings = Settings(stop_grace_sec=None, pace=Pace(interval_sec=checkpoint_sec))
+        async with (
+            hosting(sources, Clock(), settings) as hosted,
+            serving_http(hosted, cli.folder, HttpAddress(port=0)) as served,
+        ):
+            yield hosted.board, served
+
+    return site

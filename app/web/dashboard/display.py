@@ -1,0 +1,88 @@
+"""Times, numbers and values in words. These give plain text, which the templates escape."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from callboard.spec.durations import span
+from callboard.spec.json_form import json_form
+from callboard.spec.wording import brief
+
+_ITEMS_SHOWN = 200
+_TEXT_SHOWN = 2000
+_ITEM_COST = 10
+_DEEPEST = 20
+_LARGEST_NUMBER = 10**100
+
+
+def clipped(text: str, length: int = _TEXT_SHOWN) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+class _Excerpt:
+    """The beginning of a value, in JSON's types. A value may have 64 MB, and a page has hundreds."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+
+    def of(self, value: Any, depth: int = 0) -> Any:
+        self._room -= _ITEM_COST
+        if isinstance(value, dict):
+            pairs = {}
+            for key, item in islice(value.items(), _ITEMS_SHOWN if depth < _DEEPEST else 0):
+                if self._room > 0:
+                    pairs[self.of(key if isinstance(key, str) else brief(key))] = self.of(item, depth + 1)
+            return pairs | ({"…": f"{len(value) - len(pairs):,} more"} if len(value) > len(pairs) else {})
+        if isinstance(value, list | tuple | set | frozenset):
+            first = islice(value, _ITEMS_SHOWN if depth < _DEEPEST else 0)
+            items = [self.of(item, depth + 1) for item in first if self._room > 0]
+            return items + ([f"… {len(value) - len(items):,} more"] if len(value) > len(items) else [])
+        if isinstance(value, range) or (isinstance(value, int) and abs(value) > _LARGEST_NUMBER):
+            return brief(value)
+        value = json_form(value[:_TEXT_SHOWN] if isinstance(value, bytes) else value)
+        if isinstance(value, str):
+            value = clipped(value)
+            self._room -= len(value)
+        return value
+
+
+def pretty(value: Any) -> str:
+    return json.dumps(_Excerpt(8000).of(value), ensure_ascii=False, indent=2)
+
+
+def inline(value: Any, length: int = 120) -> str:
+    return clipped(json.dumps(_Excerpt(8 * length).of(value), ensure_ascii=False), length)
+
+
+def lasting(since: datetime, until: datetime | None = None) -> str:
+    seconds = max(0, ((until or datetime.now(UTC)) - since).total_seconds())
+    if until is None or seconds >= 60:
+        return span(seconds)
+    if seconds >= 1:
+        return f"{seconds:.1f}s"
+    return f"{seconds * 1000:.0f}ms" if seconds >= 0.001 else "<1ms"
+
+
+def relative(moment: datetime) -> str:
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    if abs(seconds) < 1:
+        return "just now"
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(seconds)} ago"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    "clipped": clipped,
+    "inline": inline,
+    "lasting": lasting,
+    "moment": datetime.fromisoformat,
+    "number": "{:,}".format,
+    "plural": plural,
+    "pretty": pretty,
+    "relative": relative,
+}

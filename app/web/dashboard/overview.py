@@ -1,0 +1,72 @@
+"""The first page: how things stand."""
+
+import asyncio
+from collections import Counter, defaultdict
+
+from aiohttp import web
+
+from callboard.index_copy import Kind
+from callboard.listing import RunFilter
+from callboard.web.dashboard.inbox import ASKING
+from callboard.web.dashboard.pages import board_of, render
+from callboard.web.replies import reply
+
+MOST_DEAD_LETTERS = 100
+
+_MINUTES = 60
+_RATE_MINUTES = 5
+_TROUBLES_LISTED = 5
+
+routes = web.RouteTableDef()
+
+
+def by_workflow(kinds: Counter[Kind]) -> dict[str | None, Counter[str]]:
+    """Runs by state, with the most runs first."""
+    workflows: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for kind, count in kinds.items():
+        workflows[kind.workflow][kind.state] += count
+    return dict(sorted(workflows.items(), key=lambda pair: (-pair[1].total(), pair[0] or "")))
+
+
+@routes.get("/")
+async def overview(request: web.Request) -> web.Response:
+    board = board_of(request)
+    census, dead_letters, triggers, nodes = await asyncio.gather(
+        board.listing.census(minutes=_MINUTES, fresh=False),
+        board.dead_letters.count(most=MOST_DEAD_LETTERS),
+        board.triggers(),
+        board.nodes(),
+    )
+    parked, failed = [
+        await board.listing.page(wanted, limit=_TROUBLES_LISTED, fresh=False)
+        for wanted in (RunFilter(state="parked"), RunFilter(state="failed"))
+    ]
+    workflows = by_workflow(census.kinds)
+    # The present minute has only begun, so the rate is over what has passed of it and the whole ones before.
+    minutes_passed = _RATE_MINUTES - 1 + board.clock.now_us() / 60e6 % 1
+    recent = sum(census.minutes[-_RATE_MINUTES:], Counter[str]())
+    return render(
+        request,
+        "overview.html",
+        states=sum(workflows.values(), Counter[str]()),
+        workflows=workflows,
+        asking=sum(count for kind, count in census.kinds.items() if ASKING.admits(kind)),
+        dead_letters=dead_letters,
+        most_dead_letters=MOST_DEAD_LETTERS,
+        minutes=census.minutes,
+        rates={what: recent[what] / minutes_passed for what in ("started", "completed", "failed")},
+        troubles=parked.runs + failed.runs,
+        triggers=triggers,
+        nodes=nodes,
+        partitions=len(board.line.couriers),
+        has_workflows=bool(board.library.publications),
+    )
+
+
+@routes.get("/badges")
+async def badges(request: web.Request) -> web.Response:
+    """The counts beside the menu's entries. They come apart, so that no page waits for them."""
+    board = board_of(request)
+    asking = await board.listing.page(ASKING, limit=0, fresh=False)
+    dead_letters = await board.dead_letters.count(most=MOST_DEAD_LETTERS)
+    return reply({"inbox": asking.total, "dead-letters": dead_letters})

@@ -1,0 +1,153 @@
+"""What all pages share: templates, links, forms, and errors as pages."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
+from zlib import crc32
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from multidict import MultiDict
+
+from callboard.calls import flush
+from callboard.client import Board
+from callboard.spec.errors import CallboardError, Refused
+from callboard.web.api.declaring import checked, in_time, parsed
+from callboard.web.dashboard.display import FILTERS
+from callboard.web.gate import HOME
+from callboard.web.keys import BOARD
+from callboard.web.replies import status_of
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+STATIC = Path(__file__).with_name("static")
+PAGE_SIZE = 50
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+_PATIENCE_SEC = 2
+_NOTICES = {
+    "started": "The run has started.",
+    "sent": "The run has the event.",
+    "cancel": "The run has been asked to stop.",
+    "terminate": "The run has been terminated.",
+    "retry": "The run has been resumed.",
+    "answered": "The run has your answer.",
+    "resent": "Sent again.",
+    "purged": "Deleted.",
+    "pause": "The schedule is paused.",
+    "resume": "The schedule has been resumed.",
+    "trigger": "The schedule has started this run.",
+    "overlap": "No run has started: the last one is still going, so this one was queued or skipped.",
+    "delete": "The schedule has been deleted.",
+}
+"""A link names one by its key, so that nobody else's link can put words on the page."""
+
+_T = TypeVar("_T")
+_log = logging.getLogger("callboard.web")
+
+
+def link(page: str, **query: object) -> str:
+    """Ids go in the query: in a path, a browser would read `..` as a step up."""
+    given = {name: value for name, value in query.items() if value not in (None, "", 0)}
+    return f"{HOME}{page}?{urlencode(given, errors='backslashreplace')}" if given else HOME + page
+
+
+@cache
+def _asset(name: str) -> str:
+    return link(f"static/{name}", v=crc32((STATIC / name).read_bytes()))
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        extensions=["jinja2.ext.loopcontrols"],
+        lstrip_blocks=True,
+    )
+    environment.filters.update(FILTERS)
+    environment.globals.update(link=link, asset=_asset)
+    return environment
+
+
+def render(request: web.Request, template: str, http_status: int = 200, **values: Any) -> web.Response:
+    text = _templates().get_template(template).render(values, notice=_NOTICES.get(request.query.get("done", "")))
+    body = text.encode(errors="backslashreplace")
+    return web.Response(body=body, status=http_status, content_type="text/html", charset="utf-8")
+
+
+def board_of(request: web.Request) -> Board:
+    return request.config_dict[BOARD]
+
+
+def query_of(request: web.Request, shape: type[_T]) -> _T:
+    """A field that was left empty counts as not given."""
+    given = {name: value for name, value in request.query.items() if value}
+    query: _T = checked(given, shape, "the address", strict=False)
+    return query
+
+
+async def form_of(request: web.Request) -> MultiDict[str]:
+    try:
+        fields = await request.post()
+    except (ValueError, LookupError, web.RequestPayloadError):
+        raise Refused("the form cannot be read") from None
+    # A browser sends each line break as CR LF, whatever was typed.
+    return MultiDict((name, text.replace("\r\n", "\n")) for name, text in fields.items() if isinstance(text, str))
+
+
+def json_in(text: str, what: str) -> Any:
+    return parsed(text.encode(errors="backslashreplace"), msgspec.json.decode, what) if text.strip() else None
+
+
+async def unless_slow(call: Awaitable[_T]) -> _T | None:
+    """For a part that needs every partition, on a page that matters most when one of them is down."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SEC):
+            return await call
+    return None
+
+
+async def see(request: web.Request, page: str, **query: object) -> web.Response:
+    """After a change. Pages read the index as it is, so this is where it is brought up to date."""
+    await unless_slow(flush(board_of(request).line))
+    return web.Response(status=303, headers={"Location": link(page, **query)})
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    response: web.StreamResponse
+    try:
+        # Going through all dead letters takes as long as it takes.
+        response = await (handler(request) if "all" in request.query else in_time(handler(request)))
+    except CallboardError as error:
+        response = _error_page(request, status_of(error), str(error))
+    except web.HTTPError as error:
+        response = _error_page(request, error.status, "there is no such page" if error.status == 404 else error.reason)
+    except ConnectionError:
+        raise
+    except Exception:
+        _log.exception("an internal error in %s %r", request.method, request.path)
+        response = _error_page(request, 500, "an internal error; the node's log has the details")
+    response.headers["Content-Security-Policy"] = _POLICY
+    if isinstance(response, web.FileResponse):
+        response.headers["Cache-Control"] = "private, max-age=31536000"  # Its link changes with its content.
+    return response
+
+
+def _error_page(request: web.Request, status: int, message: str) -> web.Response:
+    return render(request, "error.html", status, status=status, message=message)

@@ -1,0 +1,117 @@
+"""One run, and what an operator can do to it."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+from msgspec import UNSET, Struct
+
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.behaviours.world import Definition, Fault
+from callboard.actors.runtime.library import Library
+from callboard.actors.runtime.status import RunStatus
+from callboard.handle import Run
+from callboard.history import Beginning
+from callboard.spec.errors import CallboardError
+from callboard.spec.program import StateMachine
+from callboard.web.dashboard.diagram import figures_of, state_mark
+from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see, unless_slow
+from callboard.web.dashboard.timeline import TaskKey, moments_of
+
+_HISTORY_ITEMS = 200
+
+routes = web.RouteTableDef()
+
+
+class _Query(Struct):
+    id: str
+    before: int | None = None
+
+
+def run_of(request: web.Request) -> Run:
+    return board_of(request).run(query_of(request, _Query).id)
+
+
+@routes.get("/run")
+async def show(request: web.Request) -> web.Response:
+    library, run, before = board_of(request).library, run_of(request), query_of(request, _Query).before
+    status, history = await asyncio.gather(
+        run.status(variables=True), run.history_page(before=before, limit=_HISTORY_ITEMS)
+    )
+    beginning = None if status.started_at is None else await run.beginning(status.started_at)
+    definition = _definition(library, status, beginning)
+    tasks = {} if definition is None or definition.is_code else definition.document.tasks
+    places: dict[TaskKey, str] = {(task.label, task.position.line): place for place, task in tasks.items()}
+    is_drawn = definition is not None and not definition.is_code
+    return render(
+        request,
+        "run.html",
+        status=status,
+        beginning=beginning,
+        output=await _output(run) if status.state == "completed" else UNSET,
+        unset=UNSET,
+        moments=moments_of(history.items, places, is_running=before is None and status.ended_at is None),
+        earlier=history.before,
+        is_latest=before is None,
+        publication=definition and library.publication(definition.ref),
+        figures=await asyncio.to_thread(figures_of, definition.program) if definition and is_drawn else None,
+        marks=_marks(status, definition) if definition and is_drawn else {},
+    )
+
+
+def _definition(library: Library, status: RunStatus, beginning: Beginning | None) -> Definition | None:
+    """The one that it started with, unless it has been upgraded, or its start is no longer in its history."""
+    with suppress(Fault, CallboardError):
+        first = None if beginning is None else library.definition(beginning.program)
+        if first is not None and first.version == status.version:
+            return first
+        package = first and library.publication(first.ref).package
+        named = [
+            found
+            for found in library.publications
+            if (found.name, found.version) == (status.workflow, status.version) and package in (None, found.package)
+        ]
+        if len(named) == 1:
+            return library.definition(named[0].program)
+    return None
+
+
+async def _output(run: Run) -> Any:
+    with suppress(CallboardError):  # Its id may have been taken by another run just now.
+        return await unless_slow(run.result())
+    return UNSET
+
+
+def _marks(status: RunStatus, definition: Definition) -> dict[str, str]:
+    """The parts of its diagram where the run is, each with a state to colour it by."""
+    marks: dict[str, str] = {wait.position: "running" for wait in status.waiting}
+    if status.failed_at is not None:
+        positions = (str(task.position) for task in definition.document.tasks.values())
+        marks |= {position: "failed" for position in positions if status.failed_at.endswith(f" at {position}")}
+    machines = [
+        task
+        for task in definition.document.tasks.values()
+        if isinstance(task, StateMachine) and status.machine_state in task.states
+    ]
+    for machine in [machine for machine in machines if str(machine.position) in marks] or machines[:1]:
+        marks[state_mark(machine, status.machine_state or "")] = status.state
+    return marks
+
+
+@routes.post("/run/send")
+async def send(request: web.Request) -> web.Response:
+    run, form = run_of(request), await form_of(request)
+    data, topic = json_in(form.get("data", ""), "the data"), form.get("topic", "").strip() or DEFAULT_TOPIC
+    await run.send(form.get("type", "").strip() or None, data, topic=topic)
+    return await see(request, "run", id=run.id, done="sent")
+
+
+@routes.post("/run/{verb:cancel|terminate|retry}")
+async def steer(request: web.Request) -> web.Response:
+    run, verb = run_of(request), request.match_info["verb"]
+    if verb == "terminate":
+        await run.terminate("the run was terminated from the dashboard", force="force" in request.query)
+    else:
+        await (run.cancel() if verb == "cancel" else run.retry())
+    return await see(request, "run", id=run.id, done=verb)

@@ -1,0 +1,145 @@
+"""A page of history with each task's start, attempts and end on one line."""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from callboard.history import HistoryItem
+
+_FAILED_ATTEMPT = re.compile(r"attempt (\d+) of (.*?) failed with (.*)", re.DOTALL)
+_TONES = {
+    "dead_letter": "failed",
+    "parked": "parked",
+    "unconsumed": "parked",
+    "cancel_requested": "cancelled",
+    "termination_requested": "terminated",
+}
+
+TaskKey = tuple[str | None, int | None]
+"""A task's label and line, which is all that history has of it."""
+
+
+class Moment(Struct, eq=False):
+    key: str
+    at: datetime
+    kind: str
+    """`task`, or a kind of history item."""
+    tone: str
+    """A run's state, `cut` for a task that was given up, `open` if its end is on another page, or else `plain`."""
+    name: str | None
+    line: int | None = None
+    activity: str | None = None
+    detail: str | None = None
+    value: Any = None
+    """An input or a result."""
+    event: dict[str, Any] | None = None
+    ended_at: datetime | None = None
+    attempts: list[str] = []
+    """What became of those that failed."""
+    depth: int = 0
+    is_rough: bool = False
+    """Its task ran several times at once, and history does not say which end belongs to which start."""
+
+
+def moments_of(items: list[HistoryItem], places: Mapping[TaskKey, str], *, is_running: bool) -> list[Moment]:
+    """`places` says which tasks lie within which."""
+    teller = _Teller(places)
+    sizes = Counter(item.step for item in items)
+    for item in items:
+        if item.kind != "timer_fired" or sizes[item.step] > 1:  # Alone, it only ended the pause before an attempt.
+            teller.tell(item)
+    for moment in teller.unfinished():
+        moment.tone = "running" if is_running else "open"
+    return [moment for moment in teller.moments if not _is_mere_container(moment)]
+
+
+def _is_mere_container(moment: Moment) -> bool:
+    return moment.kind == "task" and moment.name == "tasks" and moment.detail is None
+
+
+class _Teller:
+    def __init__(self, places: Mapping[TaskKey, str]) -> None:
+        self.moments: list[Moment] = []
+        self._places = places
+        self._open: dict[TaskKey, deque[Moment]] = defaultdict(deque)
+        self._step = self._number = 0
+        self._result: Moment | None = None
+        self._error: str | None = None
+
+    def unfinished(self) -> list[Moment]:
+        return [moment for moments in self._open.values() for moment in moments]
+
+    def tell(self, item: HistoryItem) -> None:
+        if item.step != self._step:
+            self._step, self._number, self._result, self._error = item.step, 0, None, None
+        self._number += 1
+        match item.kind:
+            case "task_started":
+                moment = self._add_task(item)
+                moment.activity = item.detail
+                self._open[item.name, item.line].append(moment)
+            case "task_completed" | "task_failed":
+                self._end_task(item)
+            case "warning":
+                self._warn(item)
+            case "ended":
+                self._cut(list(self._open), item.at)
+                self._add(item, item.name or "plain").detail = None if item.detail == self._error else item.detail
+            case "result_received":
+                self._result = self._add(item, "plain")
+            case _:
+                self._add(item, _TONES.get(item.kind, "plain"))
+
+    def _add(self, item: HistoryItem, tone: str) -> Moment:
+        value = item.result if item.input is None else item.input
+        key = f"{item.step}-{self._number}"
+        moment = Moment(key, item.at, item.kind, tone, item.name, item.line, None, item.detail, value, item.event)
+        self.moments.append(moment)
+        return moment
+
+    def _add_task(self, item: HistoryItem) -> Moment:
+        moment = self._add(item, "open")
+        moment.kind, moment.detail = "task", None
+        around = (moments[0] for key, moments in self._open.items() if self._is_within((item.name, item.line), key))
+        moment.depth = sum(not _is_mere_container(outer) for outer in around)
+        return moment
+
+    def _end_task(self, item: HistoryItem) -> None:
+        key = item.name, item.line
+        if begun := self._open.get(key):
+            moment = begun.popleft()
+            moment.ended_at = item.at
+            if begun:
+                moment.is_rough = begun[0].is_rough = True
+            else:
+                del self._open[key]
+                self._cut([inner for inner in self._open if self._is_within(inner, key)], item.at)
+        else:
+            moment = self._add_task(item)
+        moment.tone = "failed" if item.kind == "task_failed" else "completed"
+        if item.detail != self._error:  # An error fails each task on its way out, and is shown on the first.
+            moment.detail, self._error = item.detail, item.detail or self._error
+        if self._result is not None:
+            self.moments.remove(self._result)
+            moment.value, self._result = self._result.value, None
+
+    def _warn(self, item: HistoryItem) -> None:
+        """One about a failed attempt goes to its task, if only one task can be meant."""
+        found = _FAILED_ATTEMPT.match(item.detail or "")
+        suspects = [moment for moment in self.unfinished() if found and moment.activity == found[2]]
+        if found and len(suspects) == 1:
+            suspects[0].attempts.append(f"Attempt {found[1]}: {found[3]}")
+        else:
+            self._add(item, "parked")
+
+    def _cut(self, keys: list[TaskKey], at: datetime) -> None:
+        for key in keys:
+            for moment in self._open.pop(key):
+                moment.tone, moment.ended_at = "cut", at
+
+    def _is_within(self, inner: TaskKey, outer: TaskKey) -> bool:
+        return outer in self._places and self._places.get(inner, "").startswith(f"{self._places[outer]}/")
