@@ -152,6 +152,16 @@ async def test_a_run_shows_the_version_that_it_runs_and_links_to_its_family(cli,
         assert "Python function" in await visit(visit.links(r"workflow\?")[0])
 
 
+async def test_a_parked_run_says_why_and_can_be_terminated(cli, visiting):
+    async with visiting(cli.write("nap.py", CODE)) as (board, visit):
+        board.library.functions.clear()
+        await board.start("nap", id="n")
+
+        assert "is not loaded on this node" in await visit("run?id=n")
+        assert visit.links("run/[rt]") == ["run/retry?id=n", "run/terminate?id=n"]
+        assert "n terminated" in await visit("run/terminate?id=n", {})
+
+
 async def test_dead_letters_are_paged_resent_with_other_data_and_purged(cli, visiting):
     async with visiting(cli.write("picky.yaml", PICKY)) as (board, visit):
         for number in range(53):

@@ -9,9 +9,11 @@ from aiohttp import web
 from msgspec import Struct
 
 from callboard.actors.runtime.library import Library, Publication
+from callboard.actors.runtime.lifecycle import OWN_NAMESPACE
 from callboard.spec.errors import CallboardError
 from callboard.spec.json_form import json_form
 from callboard.spec.refs import version_order
+from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of
 from callboard.web.dashboard.display import clipped
 from callboard.web.dashboard.overview import by_workflow
@@ -41,6 +43,15 @@ async def _catalog(library: Library) -> list[list[Publication]]:
     ]
 
 
+def _users_own(catalog: list[list[Publication]]) -> list[list[Publication]]:
+    """Without those behind webhooks and the agent routes, which are reached only from their runs."""
+    return [
+        versions
+        for versions in catalog
+        if versions[0].namespace != OWN_NAMESPACE and versions[0].name != AGENT_WORKFLOW
+    ]
+
+
 def _chosen(catalog: list[list[Publication]], digest: str | None) -> tuple[Publication, list[Publication]]:
     for versions in catalog:
         for found in versions:
@@ -53,7 +64,7 @@ def _chosen(catalog: list[list[Publication]], digest: str | None) -> tuple[Publi
 async def workflows(request: web.Request) -> web.Response:
     board = board_of(request)
     counts = defaultdict(Counter, by_workflow((await board.listing.census(fresh=False)).kinds))
-    return render(request, "workflows.html", catalog=await _catalog(board.library), counts=counts)
+    return render(request, "workflows.html", catalog=_users_own(await _catalog(board.library)), counts=counts)
 
 
 @routes.get("/workflow")
@@ -81,10 +92,11 @@ async def workflow(request: web.Request) -> web.Response:
 @routes.get("/start")
 async def start_form(request: web.Request) -> web.Response:
     board, query = board_of(request), query_of(request, _Query)
-    catalog = await _catalog(board.library)
-    if not catalog:
+    everything = await _catalog(board.library)
+    if not (catalog := _users_own(everything)) and query.digest is None:
         return render(request, "start.html", catalog=catalog)
-    chosen, _ = _chosen(catalog, query.digest or catalog[0][0].digest)
+    chosen, versions = _chosen(everything, query.digest or catalog[0][0].digest)
+    catalog += [] if versions in catalog else [versions]
     values = chosen.document.entry.body.defaults
     if chosen.is_code:
         values = dict.fromkeys(chosen.input_fields or ())
