@@ -158,3 +158,18 @@ def test_an_unknown_log_format_is_refused(cli):
     done = cli("run", cli.workflow("main: {set: [{x: 1}]}"), CALLBOARD_LOG_FORMAT="xml")
 
     assert done.refusal == "CALLBOARD_LOG_FORMAT must be one of text, json, not 'xml'\n"
+
+
+def test_an_event_with_a_traceparent_and_what_it_sets_off_join_the_senders_trace(cli, collector):
+    flow = cli.workflow(
+        "main: {tasks: [{wait_for: {event: {event_type: go}}}, {activity: {type: double, input: {x: 1}}}]}"
+    )
+    event = {"at": 0, "event_type": "go", "metadata": {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}}
+    events = cli.write("events.jsonl", json.dumps(event))
+
+    done = cli("run", flow, "--with", cli.write("work.py", WORK), "--events", events, **collector.settings)
+
+    assert done.code == 0, done.err
+    assert family(collector.spans) == [("activity double", "event go"), ("event go", "")]
+    assert {span.trace_id.hex() for span in collector.spans} == {"ab" * 16}
+    assert "cd" * 8 in {span.parent_span_id.hex() for span in collector.spans}

@@ -10,6 +10,7 @@ from callboard.activities.steps.documents import Documents
 from callboard.actors.runtime.node import Node
 from callboard.client import Board
 from callboard.web.document_news import DocumentNews
+from callboard.web.waits import Waits
 
 Responses = Counter[tuple[AbstractResource | None, int]]
 """By route and status."""
@@ -20,6 +21,7 @@ NODE = AppKey("node", Node)
 SECRETS = AppKey("secrets", SecretStore)
 DOCUMENTS = AppKey("documents", Documents)
 DOCUMENT_NEWS = AppKey("document_news", DocumentNews)
+WAITS = AppKey("waits", Waits)
 PUBLISHING = AppKey("publishing", asyncio.Lock)
 """Held from seeing that a name is free until it is published."""
 RESPONSES: AppKey[Responses] = AppKey("responses")

@@ -30,12 +30,14 @@ from callboard.web.keys import (
     PUBLISHING,
     RESPONSES,
     SECRETS,
+    WAITS,
     WORKFLOW_LABELS,
     Responses,
 )
+from callboard.web.waits import Waits
 from callboard.web.webhooks import Webhooks
 
-_DRAIN_SEC = 1
+_DRAIN_SEC = 2
 _BACKLOG = 2048
 
 _log = logging.getLogger("callboard.web")
@@ -56,7 +58,7 @@ def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
     app[SECRETS], app[DOCUMENTS] = hosted.node.executor.facilities[SecretStore], Documents(board.store, board.clock)
     app[DOCUMENT_NEWS] = DocumentNews(board, app[DOCUMENTS])
-    app[PUBLISHING], app[WORKFLOW_LABELS] = asyncio.Lock(), set()
+    app[PUBLISHING], app[WORKFLOW_LABELS], app[WAITS] = asyncio.Lock(), set(), Waits()
     app.cleanup_ctx.append(_chores)
     api.add_routes(app, board)
     app.router.add_get("/", _go_home)
@@ -94,6 +96,7 @@ async def serving_http(hosted: Hosted, data: PathLike, address: HttpAddress) -> 
             url_file(data).write_text(url)
         yield Site(url, credentials.link_to(url))
     finally:
+        asyncio.get_running_loop().call_later(_DRAIN_SEC / 2, runner.app[WAITS].stop_all)
         await runner.cleanup()
 
 

@@ -3,11 +3,14 @@
 import asyncio
 import gzip
 import re
+import shutil
 import socket
 import stat
 import time
 
 import pytest
+from aiohttp import web
+from playwright.async_api import async_playwright
 from yarl import URL
 
 from callboard.spec.errors import Refused
@@ -16,6 +19,7 @@ from callboard.web import credentials
 from callboard.web.address import HttpAddress, parse_http_address
 from callboard.web.api import ROUTES
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NO_TOKEN = {"Authorization": None}
 
 
@@ -175,3 +179,26 @@ def test_an_address_is_loopback_unless_it_names_a_host():
     for text in ("localhost", "http://localhost:80", "localhost:65536"):
         with pytest.raises(Refused, match="HOST:PORT"):
             parse_http_address(text)
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
+async def test_in_a_real_browser_a_page_on_another_port_cannot_act_though_its_requests_carry_the_cookie(api, receiver):
+    await api.wfspec("w", "main: {set: []}")
+    target = f"{api.url}/workflows/w/execute"
+    receiver.script = [web.Response(text=f'<form method="post" action="{target}"><button>', content_type="text/html")]
+    post = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'}).then(() => 0, () => 0)"
+
+    async with async_playwright() as playwright:
+        offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
+        page = await browser.new_page()
+        await page.goto(api.link)
+        await page.evaluate(post, target)
+        await page.goto(receiver.url)
+        await page.evaluate(post, target)
+        async with page.expect_response(target) as submitted:
+            await page.click("button")
+        assert (await submitted.value).status == 403
+        await browser.close()
+
+    assert len(await api("GET /runs")) == 1

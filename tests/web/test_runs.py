@@ -1,12 +1,18 @@
 """Publishing, starting, watching and steering runs of each language."""
 
+import asyncio
+import re
+import textwrap
 from urllib.parse import quote
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
 
 import callboard
-from callboard.web.api import metrics
+from callboard.bus.broker import NoAnswer
+from callboard.bus.memory import MemoryBroker
+from callboard.web.api import ROUTES, metrics
 
 DOUBLE = "input: {x: 0}\noutput: '{{ x * 2 }}'\nmain: {set: [{y: 1}]}"
 WAITER = """
@@ -279,3 +285,65 @@ async def test_metrics_count_runs_and_keep_their_labels_bounded(api, monkeypatch
     assert found["callboard_runs", "running", "other"] == found["callboard_runs_asking", "approval"] == 1
     assert found["callboard_http_responses_total", "/workflows/{workflow}/run", "200"] == 3
     assert found["callboard_http_responses_total", "unknown", "404"] == found["callboard_store_up",] == 1
+
+
+async def test_a_caller_who_waits_while_the_node_stops_is_given_the_runs_id(served, until):
+    api = await served()
+    await api.wfspec("waiter", WAITER)
+    waiting = asyncio.create_task(api("POST /workflows/waiter/run", status=202))
+    [run] = await until(lambda: api("GET /runs"))
+
+    api.command.process.terminate()
+
+    assert (await waiting)["run_id"] == run["id"]
+    assert api.command.code == 0
+
+
+async def test_without_its_store_the_node_is_alive_but_not_ready_and_calls_end(api, monkeypatch):
+    await api.wfspec("double", DOUBLE)
+    for patience in ("declaring.PATIENCE_SEC", "health._STORE_PATIENCE_SEC", "metrics._STORE_PATIENCE_SEC"):
+        monkeypatch.setattr(f"callboard.web.api.{patience}", 0.05)
+
+    async def no_answer(*_):
+        raise NoAnswer
+
+    for call in ("append", "read_last", "read_next", "last_sequence"):
+        monkeypatch.setattr(MemoryBroker, call, no_answer)
+
+    await api("GET /health")
+    await api("GET /health/ready", status=503)
+    await api("POST /workflows/double/execute", status=503)
+    await api("POST /workflows/double/run", {"timeout": 0}, 503)
+    assert "callboard_store_up 0.0" in await (await api.raw("GET /metrics")).text()
+
+
+@pytest.mark.parametrize("odd", ["%FF", "%ED%A0%80", "%00", "%0D%0A", "%2F", "*", "%C2%B2", "9" * 5000])
+async def test_odd_text_in_a_path_or_a_query_is_no_server_error(api, odd):
+    await api("POST /custom-tables", {"name": "t", "fields": [{"name": "x", "type": "json"}]}, 201)
+    failures = []
+    for route in ROUTES:
+        path = re.sub(r"{.*?}", odd[: 5000 // max(len(route.parts), 1)], route.path.replace("s/{name}/", "s/t/"))
+        query = "".join(f"&{name}={odd[:400]}" for name in ("topic", "workflow", "tag", "namespace", "id_contains"))
+        url = URL(f"{api.url}{path}?{query}", encoded=True)
+        async with api.session.request(route.method, url, headers={"Authorization": f"Bearer {api.token}"}) as response:
+            failures += [(route.path, await response.text())] if response.status >= 500 else []
+
+    assert failures == []
+
+
+async def test_a_routes_process_is_published_started_and_given_its_external_result(api):
+    text = """
+        name: sign-off
+        input_schema: {type: object, properties: {copies: {type: integer}}, required: [copies]}
+        tasks:
+          - {id: ask, action: {type: external}, switch: end}
+        output: "$: input.copies"
+    """
+    assert (await api("POST /workflows", textwrap.dedent(text), 201))["language"] == "routes"
+    assert "copies" in (await api("POST /workflows/sign-off/execute", {"input": {}}, 400))["error"]
+    run_id = await api.start("sign-off", {"copies": 2})
+    assert (await api(f"GET /runs/{run_id}/status"))["status"] == "running"
+
+    await api(f"POST /runs/{run_id}/events/ask?topic=external", {}, 202)
+
+    assert (await api.reaches(run_id, "completed"))["output"] == 2

@@ -28,7 +28,7 @@ async def get_health() -> Health:
     return Health("ok")
 
 
-@route("GET /health/ready", gives=Health)
+@route("GET /health/ready", gives=Health, sets_own_deadline=True)
 async def get_readiness(board: Board, request: web.Request) -> web.Response:
     """Whether the node is serving and its store answers; 503 if not."""
     with suppress(TimeoutError, CallboardError):

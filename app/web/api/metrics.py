@@ -37,7 +37,7 @@ class _Collected(Collector):
         return self._metrics
 
 
-@route("GET /metrics")
+@route("GET /metrics", sets_own_deadline=True)
 async def get_metrics(board: Board, request: web.Request) -> web.Response:
     """In Prometheus's text format."""
     node = request.app[NODE]

@@ -16,6 +16,7 @@ from callboard.handle import Run
 from callboard.spec import codec
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
+from callboard.web.waits import NO_END
 
 Status = Literal["running", "paused", "parked", "completed", "condition_not_met", "failed", "cancelled", "terminated"]
 
@@ -68,12 +69,9 @@ async def standing_of(run: Run) -> Standing:
     return Standing(run.id, (await result_of(run, await run.status())).status)
 
 
-async def ended_result(run: Run, answer: Answer) -> web.Response:
-    """Only its status tells the ways apart in which a run may not have completed."""
-    return reply(_completed(run, answer)) if answer.failure is None else await unfinished_result(run)
-
-
-async def unfinished_result(run: Run) -> web.Response:
+async def reply_after_wait(run: Run, answer: Answer) -> web.Response:
+    if answer.failure is None and answer is not NO_END:
+        return reply(_completed(run, answer))
     status = await in_time(run.status())
     return reply(await in_time(result_of(run, status)), 202 if status.state in ("running", "parked") else 200)
 

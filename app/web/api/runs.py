@@ -1,6 +1,5 @@
 """Looking at runs, and stopping or resuming them."""
 
-import asyncio
 from typing import Annotated
 
 from aiohttp import web
@@ -12,16 +11,16 @@ from callboard.actors.runtime.status import RunStatus, RunSummary
 from callboard.client import Board
 from callboard.history import HistoryItem
 from callboard.listing import RunFilter
-from callboard.web.api.declaring import Count, Routes, Seconds
+from callboard.web.api.declaring import Count, Routes, Seconds, in_time
 from callboard.web.api.progress import (
     Progress,
     Result,
     Standing,
-    ended_result,
     progress_of,
+    reply_after_wait,
     standing_of,
-    unfinished_result,
 )
+from callboard.web.keys import WAITS
 from callboard.web.replies import reply
 
 route = Routes("runs")
@@ -81,15 +80,12 @@ async def get_run_status(board: Board, run_id: str) -> Progress:
 
 
 @route("GET /runs/{run_id}/result", gives=Result, sets_own_deadline=True)
-async def get_run_result(board: Board, run_id: str, query: ResultQuery) -> web.Response:
+async def get_run_result(board: Board, request: web.Request, run_id: str, query: ResultQuery) -> web.Response:
     """Wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     run = board.run(run_id)
-    try:
-        async with asyncio.timeout(query.timeout):
-            answer = await run.ask(Watch(or_parked=True))
-    except TimeoutError:
-        return await unfinished_result(run)
-    return await ended_result(run, answer)
+    await in_time(run.status())  # This gives an event that is about to start the run the time to do so.
+    ended = board.line.call(run.id, Watch(or_parked=True))
+    return await reply_after_wait(run, await request.app[WAITS].for_end(ended, query.timeout))
 
 
 @route("GET /runs/{run_id}/history", gives=list[HistoryItem])

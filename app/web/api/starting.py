@@ -16,7 +16,9 @@ from callboard.spec.errors import Refused
 from callboard.spec.trace_context import joined_trace
 from callboard.web.api.declaring import Routes, Seconds, in_time
 from callboard.web.api.definitions import find_workflow
-from callboard.web.api.progress import Result, Standing, ended_result, unfinished_result
+from callboard.web.api.progress import Result, Standing, reply_after_wait
+from callboard.web.keys import WAITS
+from callboard.web.waits import stop_waiting
 
 route = Routes("runs")
 
@@ -52,31 +54,19 @@ async def run_to_its_end(board: Board, request: web.Request, workflow: str, body
     try:
         run, started = await launch(board, request, workflow, body)
         ended = board.line.call(run.id, _UNTIL_IT_STOPS)
-        # A partition answers in order, so the end says that the start was answered too. That spares a wake-up.
+        # Not awaited in turn, which would cost each call a second wake-up.
         started.add_done_callback(lambda _: _stop_if_refused(started, ended))
-        timer = asyncio.get_running_loop().call_later(body.timeout, _stop_waiting, ended)
-        try:
-            answer = await ended
-        finally:
-            timer.cancel()
+        answer = await request.app[WAITS].for_end(ended, body.timeout)
         value_of(started.result() if started.done() else await in_time(started))
     except Refused:
-        await find_workflow(board, workflow)
+        await in_time(find_workflow(board, workflow))
         raise
-    return await (unfinished_result(run) if answer is _NO_END else ended_result(run, answer))
-
-
-_NO_END = Answer(0)
-
-
-def _stop_waiting(ended: asyncio.Future[Answer]) -> None:
-    if not ended.done():
-        ended.set_result(_NO_END)
+    return await reply_after_wait(run, answer)
 
 
 def _stop_if_refused(started: asyncio.Future[Answer], ended: asyncio.Future[Answer]) -> None:
     if started.cancelled() or started.exception() or started.result().failure:
-        _stop_waiting(ended)
+        stop_waiting(ended)
 
 
 async def launch(board: Board, request: web.Request, workflow: str, body: Launch) -> tuple[Run, asyncio.Future[Answer]]:
