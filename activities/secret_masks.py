@@ -136,9 +136,13 @@ class _LogMasks:
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
 
+    @property
+    def masks(self) -> Masks:
+        self._masks = self._masks or Masks(list(self._recent))
+        return self._masks
+
     def _masked_record(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
-        record = self._make_record(*arguments, **keywords)
-        masks = self._masks = self._masks or Masks(list(self._recent))
+        record, masks = self._make_record(*arguments, **keywords), self.masks
         try:
             message = record.getMessage()
         except Exception:  # The handler would report the mistake, with the arguments as they are.

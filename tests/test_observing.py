@@ -24,6 +24,13 @@ WORK = """
             os.kill(os.getpid(), 9)
 
     @callboard.activity
+    def leak() -> None:
+        try:
+            raise ValueError(key := callboard.activity.secret("KEY"))
+        except ValueError:
+            logging.exception("with %s", key, extra={"sent": {"key": key}})
+
+    @callboard.activity
     async def refuse() -> None:
         raise callboard.PermanentError("the password is hunter2", "Declined")
 """
@@ -146,6 +153,16 @@ def test_json_logs_carry_the_run_id_also_from_an_activity_in_a_thread(cli):
         ("order-7", "info", "run completed"),
     ]
     assert (lines[1]["logger"], lines[1]["attempt"], lines[1]["sku"]) == ("shop", 1, "A-1")
+
+
+def test_a_json_log_masks_a_secret_in_its_message_its_fields_and_its_exception(cli):
+    arguments = ("run", cli.workflow("main: {activity: {type: leak}}"), "--with", cli.write("work.py", WORK))
+
+    done = cli(*arguments, CALLBOARD_LOG_FORMAT="json", CALLBOARD_SECRET_KEY="opensesame")
+
+    line = json.loads(done.err)
+    assert (line["message"], line["sent"]) == ("with ***", "{'key': '***'}")
+    assert line["exception"].endswith("ValueError: ***")
 
 
 def test_a_text_log_names_the_run_and_keeps_a_message_on_one_line(cli):

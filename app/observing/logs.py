@@ -79,10 +79,18 @@ class _Json(logging.Formatter):
         }
         for name, value in vars(record).items():
             if name not in _STANDARD_FIELDS and value is not None:
-                line.setdefault(name, value)
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
+                line.setdefault(name, _without_secrets(value))
+        if record.exc_info or record.exc_text:
+            line["exception"] = self.formatException(record.exc_info) if record.exc_info else record.exc_text
         return json.dumps(line, default=str)
+
+
+def _without_secrets(value: Any) -> Any:
+    """A record's message is masked when it is made, but the fields of `extra` are added after that."""
+    from callboard.activities.secret_masks import log_masks
+
+    text = str(value)
+    return value if (masked := log_masks().masks.in_text(text)) == text else masked
 
 
 def log_step(slot: Slot, step: Step) -> Callable[[], None]:

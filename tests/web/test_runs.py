@@ -1,6 +1,7 @@
 """Publishing, starting, watching and steering runs of each language."""
 
 import asyncio
+import json
 import re
 import textwrap
 from urllib.parse import quote
@@ -61,6 +62,13 @@ async def test_a_workflow_is_created_listed_replaced_and_withdrawn(api):
     await api("POST /workflows/empty/execute", {}, 404)
     assert (await api(f"POST /approvals/{waiting}/0", {"approved": True}))["status"] == "completed"
     assert (await api("POST /workflows", file, 201))["version"] == "3"
+
+
+async def test_a_json_file_comes_back_as_it_was_saved(api):
+    definition = {"actions": [{"type": "PbotApproval", "properties": {"comment": "😀", "request_payload": 1e22}}]}
+    saved = "\ufeff" + json.dumps({"name": "w", "definition": definition}, indent="\t").replace("\n", "\r\n")
+
+    assert (await api("POST /workflows", saved.encode(), 201))["definition"] == definition
 
 
 async def test_withdrawing_a_workflow_ends_its_own_schedule(api):

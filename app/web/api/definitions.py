@@ -11,10 +11,11 @@ from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.library import Publication
 from callboard.client import Board
 from callboard.sources import Sources
-from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
+from callboard.spec.json_source import read_json
 from callboard.spec.limits import DOCUMENT_SIZE
 from callboard.spec.refs import Ref, parse_ref
-from callboard.spec.yaml_source import read_data
+from callboard.spec.yaml_source import read_source
 from callboard.upgrades import UpgradeReport
 from callboard.web.api.declaring import Object, Routes, Seconds, in_time, read_body
 from callboard.web.keys import PUBLISHING
@@ -193,4 +194,7 @@ def _action(found: Publication) -> Object:
 
 
 def _value_of(found: Publication) -> Any:
-    return read_data(found.text, found.file)
+    try:  # Not all JSON is YAML that means the same.
+        return read_json(found.text, found.file).data
+    except InvalidDocument:
+        return read_source(found.text, found.file, json_only=True).data
