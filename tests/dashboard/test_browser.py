@@ -97,7 +97,8 @@ async def test_approvals_and_forms_are_answered_from_the_inbox(cli, site):
         await card.get_by_label("Comment").press_sequentially("ten metres")
         await card.get_by_label("Comment").press("Enter")  # It decides nothing.
         await board.start("buy", {"thing": "gold"}, id="gold")
-        await expect(page.locator("section", has_text="Buy gold?")).to_be_visible()
+        other_comment = page.locator("section", has_text="Buy gold?").get_by_label("Comment")
+        await other_comment.fill("half typed")
         await button(card, "Approve").click()
 
         await page.get_by_label("postcode", exact=True).fill("0150")
@@ -108,6 +109,7 @@ async def test_approvals_and_forms_are_answered_from_the_inbox(cli, site):
         [decision, _] = [item.event["data"] async for item in rope.history() if item.kind == "event_received"]
         assert decision == {"approved": True, "comment": "ten metres"}
 
+        await expect(other_comment).to_have_value("half typed")
         await page.goto("run?id=gold")
         await button(page, "Reject").click()
         await expect(button(page, "Submit")).to_be_visible()

@@ -66,15 +66,21 @@ function setPulse(text, tone) {
   if (pulse.textContent !== text) Object.assign(pulse, { textContent: text, className: `state ${tone}` });
 }
 
+function show(page) {
+  localise(page);
+  document.title = page.title;
+  morph(main, page.querySelector("main"));
+}
+
+let actionsDone = 0;
+
 async function refresh() {
+  const actionsBefore = actionsDone;
   const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.status === 401) return location.reload();
   const page = await pageIn(response);
   if (response.status >= 500) throw new Error(response.statusText);
-  if (!getSelection().isCollapsed) return;
-  localise(page);
-  document.title = page.title;
-  morph(main, page.querySelector("main"));
+  if (getSelection().isCollapsed && actionsDone === actionsBefore) show(page);
 }
 
 async function refreshBadges() {
@@ -104,6 +110,32 @@ function showError(text) {
   main.before(notice);
 }
 
+function withoutNotice(url) {
+  const address = new URL(url);
+  address.searchParams.delete("done");
+  address.searchParams.sort();
+  address.hash = "";
+  return address.href;
+}
+
+function fadeNotice() {
+  const notice = document.querySelector(".notice");
+  setTimeout(() => notice?.remove(), 5000);
+}
+
+// On the same page, what is typed in its other forms stays.
+async function goOn(form, response) {
+  if (withoutNotice(response.url) !== withoutNotice(location)) return location.assign(response.url);
+  const page = await pageIn(response);
+  actionsDone += 1;
+  form.reset();
+  document.querySelector(".notice")?.remove();
+  main.before(page.querySelector(".notice"));
+  fadeNotice();
+  show(page);
+  pending.delete(form);
+}
+
 // A refused form stays as it was typed.
 const pending = new WeakSet();
 document.addEventListener("submit", async (event) => {
@@ -115,7 +147,7 @@ document.addEventListener("submit", async (event) => {
   try {
     const body = new URLSearchParams(new FormData(form, event.submitter));
     const response = await fetch(form.getAttribute("action"), { method: "POST", body });
-    if (response.ok) return location.assign(response.url);
+    if (response.ok) return await goOn(form, response);
     showError((await pageIn(response)).querySelector("#error")?.textContent ?? `Refused: ${response.statusText}`);
   } catch {
     showError("The node is out of reach. This may or may not have taken effect.");
@@ -143,12 +175,9 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-const address = new URL(location);
-if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
-  const notice = document.querySelector(".notice");
-  setTimeout(() => notice?.remove(), 5000);
+if (document.querySelector(".notice")) {
+  history.replaceState(null, "", withoutNotice(location));
+  fadeNotice();
 }
 const here = main.querySelector(".diagram .here:not(.group)");
 if (here) {
