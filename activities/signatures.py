@@ -38,20 +38,20 @@ class Signature:
         self.required = frozenset(required)
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        plain = {str(field): value for field, value in given.items()}
         arguments = {}
-        for field, value in plain.items():
+        for key, value in given.items():
+            field = str(key)
             parameter = self._named.get(field, self._others)
             if parameter is None:
-                raise self._misfit(unknown_field(plain, frozenset(self._named)))
+                raise self._misfit(unknown_field(dict.fromkeys(map(str, given)), frozenset(self._named)))
             if value is None and parameter.null_means_default:
                 continue
             try:
                 arguments[field] = inward(value, parameter.annotation)
             except msgspec.ValidationError as error:
                 raise self._misfit(f"the field {field!r} does not fit: {error}") from None
-        if problem := missing_field(arguments, self.required):
-            raise self._misfit(problem)
+        if not arguments.keys() >= self.required:
+            raise self._misfit(missing_field(arguments, self.required))
         return arguments
 
     def result(self, returned: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Runs the six workloads on Callboard and on each peer, and prints Callboard's ratio to each. Above 1 is better."""
+"""Runs the six workloads on Callboard and on each peer, and prints Callboard's ratio to the best of them."""
 
 import argparse
 import json
@@ -15,17 +15,17 @@ VARIANTS = {
     "dbos": ["dbos_peer.py"],
     "dbos-sqlite": ["dbos_peer.py", "--variant", "sqlite"],
 }
-# Workload, metric, label, and whether more is better.
+# Workload, metric, label, whether more is better, and the ratio to the best peer that is aimed at.
 ROWS = (
-    ("steps", "throughput", "steps, workflows/s", True),
-    ("latency", "p50", "one workflow at a time, p50 ms", False),
-    ("latency", "p99", "one workflow at a time, p99 ms", False),
-    ("events", "throughput", "events/s", True),
-    ("request", "throughput", "requests/s", True),
-    ("request", "p50", "one request at a time, p50 ms", False),
-    ("request", "p99", "one request at a time, p99 ms", False),
-    ("fanout", "duration", "1,000 parallel activities, s", False),
-    ("idle", "rss_per_run", "memory per waiting run, KiB", False),
+    ("steps", "throughput", "steps, workflows/s", True, 3),
+    ("latency", "p50", "one workflow at a time, p50 ms", False, 2),
+    ("latency", "p99", "one workflow at a time, p99 ms", False, 1),
+    ("events", "throughput", "events/s", True, 6),
+    ("request", "throughput", "requests/s", True, 6),
+    ("request", "p50", "one request at a time, p50 ms", False, 3),
+    ("request", "p99", "one request at a time, p99 ms", False, 1),
+    ("fanout", "duration", "1,000 parallel activities, s", False, 5),
+    ("idle", "rss_per_run", "memory per waiting run, KiB", False, 2),
 )
 
 Figures = dict[tuple[str, str], list[float]]
@@ -39,15 +39,19 @@ def measure(command: list[str], workloads: list[str], figures: Figures) -> None:
             figures[line["workload"], metric["metric"]].append(metric["value"])
 
 
-def cell(theirs: list[float], ours: list[float], more_is_better: bool) -> str:
-    if not theirs:
+def cell(values: list[float]) -> str:
+    if not values:
         return "failed"
-    figure = statistics.median(theirs)
-    text = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
-    if theirs is ours or not ours or min(figure, statistics.median(ours)) <= 0:
-        return text
-    ratio = statistics.median(ours) / figure
-    return f"{text} ({ratio if more_is_better else 1 / ratio:.1f}x)"
+    figure = statistics.median(values)
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
+def verdict(ours: list[float], peers: list[list[float]], more_is_better: bool, target: float) -> str:
+    theirs = [statistics.median(values) for values in peers if values]
+    if not ours or not theirs or (figure := statistics.median(ours)) <= 0:
+        return f" | {target}x"
+    ratio = figure / max(theirs) if more_is_better else min(theirs) / figure
+    return f"{ratio:.2f}x | {target}x, {'held' if ratio >= target else 'missed'}"
 
 
 def main() -> None:
@@ -71,12 +75,13 @@ def main() -> None:
             print(f"run {run + 1} of {options.runs}: {name}", file=sys.stderr)
             measure(command, options.workloads, figures[name])
 
-    print(f"| | {' | '.join(commands)} |\n|{'---|' * (len(commands) + 1)}")
-    for workload, metric, label, more_is_better in ROWS:
+    print(f"| | {' | '.join(commands)} | To the best peer | Target |\n|{'---|' * (len(commands) + 3)}")
+    for workload, metric, label, more_is_better, target in ROWS:
         if workload in options.workloads:
             ours = figures["callboard"][workload, metric]
-            cells = (cell(figures[name][workload, metric], ours, more_is_better) for name in commands)
-            print(f"| {label} | {' | '.join(cells)} |")
+            cells = [cell(figures[name][workload, metric]) for name in commands]
+            peers = [figures[name][workload, metric] for name in options.peers]
+            print(f"| {label} | {' | '.join(cells)} | {verdict(ours, peers, more_is_better, target)} |")
 
 
 if __name__ == "__main__":

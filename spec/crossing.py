@@ -31,6 +31,8 @@ def outward(value: Any) -> Any:
 
 def inward(value: Any, annotation: Any) -> Any:
     """Raises msgspec.ValidationError."""
+    if type(value) in _SCALARS and type(value) is annotation:
+        return value
     if annotation is Any:
         return json_form(value)
     return msgspec.convert(json_form(value), annotation, strict=_is_strict(annotation), str_keys=True)

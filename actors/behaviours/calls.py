@@ -122,14 +122,13 @@ def _pause_sec(policy: RetryPolicy, failures: int) -> float:
 
 
 class Calls:
-    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late", "suspended")
+    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late")
 
-    def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = (), suspended: bool = False):
+    def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = ()) -> None:
         self._core = core
         self._calls = {call.operation: call for call in calls}
         self._queue = OrderedDict.fromkeys(queue)
         self._receivers: dict[int, Receiver] = {}
-        self.suspended = suspended
         self.in_flight = 0
         self.late: dict[int, Payload | None] = {}
         """While a retry may want them: the results that came just after a failure, and None for refused mail."""
@@ -138,8 +137,8 @@ class Calls:
             core.timers.set(call.deadline, partial(self._deadline_passed, call))
             self.in_flight += call.phase == "running" and isinstance(call.work, Execute)
 
-    def stored(self) -> tuple[list[Call], list[int], bool]:
-        return list(self._calls.values()), list(self._queue), self.suspended
+    def stored(self) -> tuple[list[Call], list[int]]:
+        return list(self._calls.values()), list(self._queue)
 
     def get(self, operation: int) -> Call | None:
         return self._calls.get(operation)
@@ -215,7 +214,6 @@ class Calls:
             self._end_attempt(call, settled.value, settled.failure)
 
     def recover(self, alive: Container[Address]) -> None:
-        self.suspended = False
         for call in list(self._calls.values()):
             if not isinstance(work := call.work, Execute):
                 continue
@@ -226,7 +224,7 @@ class Calls:
 
     def dispatch(self) -> None:
         """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
-        while self._queue and self.in_flight < ATTEMPTS_IN_FLIGHT and not self.suspended:
+        while self._queue and self.in_flight < ATTEMPTS_IN_FLIGHT:
             call = self._calls[self._queue.popitem(last=False)[0]]
             work, policy = call.work, call.policy
             assert isinstance(work, Execute)

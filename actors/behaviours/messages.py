@@ -178,10 +178,6 @@ class Continue(Fact, frozen=True, tag="continue"):
     """Another turn for a run that used up its last one."""
 
 
-class Suspend(Fact, frozen=True, tag="suspend"):
-    """The node is stopping: start no more attempts, so that none is cut off."""
-
-
 class Recovered(Fact, frozen=True, tag="recovered"):
     """The partition has a new owner, or the run was parked: attempts in flight that are not listed are lost."""
 
@@ -219,6 +215,4 @@ class Upgrade(Fact, frozen=True, tag="upgrade"):
     """Old names of a machine's states, and their new ones."""
 
 
-Message = (
-    Start | Deliver | Reply | Settled | Wake | Continue | Suspend | Recovered | Cancel | Terminate | Retry | Upgrade
-)
+Message = Start | Deliver | Reply | Settled | Wake | Continue | Recovered | Cancel | Terminate | Retry | Upgrade

@@ -33,7 +33,6 @@ from callboard.actors.behaviours.messages import (
     Retry,
     Settled,
     Start,
-    Suspend,
     Terminate,
     Upgrade,
     Wake,
@@ -61,7 +60,6 @@ class StoredRun(codec.Packed, array_like=True):
     children: dict[int, str]
     calls: list[Call]
     queue: list[int]
-    suspended: bool
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
@@ -139,7 +137,7 @@ class Run:
         old = _decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
         core.now_us, core.counter = old.now_us, old.counter
-        calls, post = Calls(core, old.calls, old.queue, old.suspended), Post(core, old.children)
+        calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
         calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
         run.behaviour.restore(old.behaviour)
@@ -184,7 +182,7 @@ class Run:
     @property
     def is_busy(self) -> bool:
         """Whether a new owner of its partition must tell it so: otherwise it would wait for ever."""
-        return self.calls.in_flight > 0 or self.calls.suspended or self.behaviour.has_work
+        return self.calls.in_flight > 0 or self.behaviour.has_work
 
     @property
     def can_be_stored(self) -> bool:
@@ -254,8 +252,6 @@ class Run:
                 self.post.take_reply(message)
             case Continue():
                 pass
-            case Suspend():
-                self.calls.suspended = True
             case Recovered():
                 self.calls.recover(set(message.alive))
             case Cancel():
@@ -315,7 +311,6 @@ class Run:
     def _retry(self) -> None:
         assert self.interpreter is not None
         mailbox = self.core.mailbox
-        self.calls.suspended = False
         self.post.resume_children()
         self.interpreter.retry()
         self._is_dismissed &= self.interpreter.main.frames[0].state.is_winding_down

@@ -141,6 +141,12 @@ class Archive:
             )
             return
         entries = _after(filing.logged_serial, (*filing.first_entries, *tail.entries))
+        may_ride = not (
+            filing.log_sequence or filing.is_damaged or filing.snapshot_bytes + len(encoded_tail) > RIDING_BYTES
+        )
+        if may_ride and record is not None and record.outcome is not None and filing.last_serial < record.serial:
+            await self._write_record(key, filing, structs.replace(record, first_entries=entries))  # It needs no log.
+            return
         earlier_sequence, earlier_serial = filing.log_sequence, filing.logged_serial
         if entries:
             if filing.first_entries or len(entries) != len(tail.entries):

@@ -100,7 +100,7 @@ class Checkpointer:
         slots, state = partition.residents.slots, fold.state
         packs = sum(_was_short_lived(slots[run_id]) for run_id in fold.tails) >= _FEWEST_TO_PACK
         errands = [self._errand(slots[run_id], tail, is_last, packs) for run_id, tail in fold.tails.items()]
-        live, ended = [], []
+        live, ended, newcomers = [], [], 0
         for errand in errands:
             if not errand.forgets and not errand.slot.early:
                 row = row_of(errand.slot)
@@ -110,8 +110,9 @@ class Checkpointer:
                 # was another owner's and was cut short.
                 if not row.has_ended or errand.tail.previous or errand.slot.filing.is_damaged or self._is_first:
                     live.append(row)
+                    newcomers += not (row.has_ended or errand.tail.previous)
         is_first, self._is_first, state.takeovers = self._is_first, False, 0
-        self._index.count(live)
+        self._index.count(live, newcomers)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)
         dead_letters, fold.dead_letters, fold.is_unsaved = fold.dead_letters, [], False

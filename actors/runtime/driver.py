@@ -66,7 +66,9 @@ class Driver:
         archive = Archive(store, registry, settings.keep_finished_sec)
         run_index = Index(store, index, journal, settings.keep_finished_sec)
         checkpointer = Checkpointer(store, archive, journal, partition, run_index, settings.pace)
-        self._housekeeper = Housekeeper(partition, checkpointer, run_index, settings.pace, self._checkpointed)
+        self._housekeeper = Housekeeper(
+            partition, checkpointer, run_index, settings.pace, services.compacting, self._checkpointed
+        )
         self._loader = Loader(partition, archive, library, clock, self._spawn, wake)
         self._timekeeper = Timekeeper(
             partition, clock, couriers[ROUTER], couriers[index], settings.timer_grace_sec, wake

@@ -20,12 +20,15 @@ class Housekeeper:
         checkpointer: Checkpointer,
         index: Index,
         pace: Pace,
+        compacting: set[int],
         after_checkpoint: Callable[[Checkpoint], Awaitable[None]],
     ) -> None:
         self.checkpointer = checkpointer
         self._partition = partition
         self._index = index
         self._pace = pace
+        self._compacting = compacting
+        """The node's partitions that are at it: one at most, for the memory that it takes."""
         self._after_checkpoint = after_checkpoint
         self._is_urgent = False
         """Timers or expired runs were fetched, and the next lot must wait until these are put away."""
@@ -55,7 +58,8 @@ class Housekeeper:
             return checkpointer.buckets.fetch(now_us, partition.residents.slots)
         if not may_prune:
             return None
-        if index.should_compact(is_idle=time.monotonic() - self._active_at > self._pace.interval_sec):
+        is_idle = time.monotonic() - self._active_at > self._pace.interval_sec
+        if not self._compacting and index.should_compact(is_idle=is_idle):
             return self._compact(now_us)
         if index.should_pack:
             return index.pack()
@@ -76,9 +80,14 @@ class Housekeeper:
 
     async def _compact(self, now_us: int) -> None:
         """The buckets gain a timer no more often than the index gains a row, so they are due together."""
-        ended = await self._index.compact(now_us)
-        if await self.checkpointer.buckets.weed(ended):
-            self._is_urgent = True
+        if self._compacting:
+            return
+        self._compacting.add(self._partition.index)
+        try:
+            if await self.checkpointer.buckets.weed(await self._index.compact(now_us)):
+                self._is_urgent = True
+        finally:
+            self._compacting.clear()
 
     async def _expire(self, now_us: int) -> None:
         for row in await self._index.next_expired(now_us):

@@ -8,6 +8,7 @@ Runs that trickle in make a page each, and reading a page costs as much as readi
 also rewritten when it has many pages, and the ended list's pages are moved, merged, to a packed list in front of it.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -61,8 +62,10 @@ class Index:
         """Not later than the first page of ended runs expires. None if there is none."""
         self._expired_page: tuple[str, int] | None = None
 
-    def count(self, live: list[Row]) -> None:
-        self._state.rows_added += len(live)
+    def count(self, live: list[Row], newcomers: int = 0) -> None:
+        """A run's first row makes no other out of date."""
+        self._state.rows_compacted += newcomers
+        self._state.rows_added += len(live) - newcomers
         self._state.rows_ended += sum(row.has_ended for row in live)
 
     async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
@@ -83,21 +86,34 @@ class Index:
 
     async def compact(self, now_us: int) -> dict[str, int]:
         """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
-        rows: dict[str, Row] = {}
-        ended: dict[str, int] = {}
-        last = 0
+        newest: dict[str, int] = {}
+        last = kept = 0
+        # Twice, a page at a time: the rows of a million runs would not fit in memory.
         async for _, item, page in index_pages(self._store, self._live):
             last = item.sequence
-            merge_rows(rows, page.rows)
-            ended.update((row.id, last) for row in page.rows if row.has_ended and rows[row.id] is row)
-        live = [row for row in rows.values() if not row.has_ended]
-        await self._append(self._live, live, now_us)
-        if not live:  # An empty list would take a deposed owner's first page.
-            await self._append_page(self._live, dump(IndexPage(now_us, [])))
+            for row in page.rows:
+                if row.serial > newest.get(row.id, -1):
+                    newest[row.id] = row.serial
+            await asyncio.sleep(0)
+        ended: dict[str, int] = {}
+        live: list[Row] = []
+        async for _, item, page in index_pages(self._store, self._live):
+            for row in page.rows:
+                if newest.get(row.id) == row.serial:
+                    del newest[row.id]
+                    if row.has_ended:
+                        ended[row.id] = item.sequence
+                    else:
+                        live.append(row)
+            if len(live) >= _PAGE_ROWS:
+                await self._append(self._live, live[:_PAGE_ROWS], now_us)
+                live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
+        # Even if it is empty: a list with no page would take a deposed owner's first.
+        await self._append_page(self._live, dump(IndexPage(now_us, live)))
         await self._store.trim(Shelf.LEDGER, self._live, last + 1)
-        self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = len(live), 0, 0
+        self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
         self._state.live_pages = 0
-        return {run_id: sequence for run_id, sequence in ended.items() if rows[run_id].has_ended}
+        return ended
 
     @property
     def should_pack(self) -> bool:

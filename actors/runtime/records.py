@@ -14,7 +14,6 @@ from callboard.actors.behaviours.messages import (
     Message,
     Outcome,
     Recovered,
-    Suspend,
     Wake,
 )
 from callboard.actors.behaviours.world import Lookup
@@ -173,7 +172,7 @@ class Reconsider(Fact, frozen=True, tag="reconsider"):
 
 class Delivery(Fact, frozen=True):
     run: str
-    content: RunContent | Wake | Continue | Suspend | Recovered | Parked | Forgotten | Gone | Reconsider
+    content: RunContent | Wake | Continue | Recovered | Parked | Forgotten | Gone | Reconsider
     caller: Caller = None
     stored_at_us: int = 0
     """For mail whose place among the run's timers matters."""
@@ -279,7 +278,7 @@ class PartitionState(Struct, array_like=True):
     rows_compacted: int = 0
     rows_added: int = 0
     rows_ended: int = 0
-    """Of the index of live runs: its size when it was last compacted, and what has been added since."""
+    """Of the index of live runs: its size when it was last compacted plus new runs, and what else has been added."""
     live_pages: int = 0
     ended_pages: int = 0
     """Added to each list of the index since its small pages were last merged."""

@@ -17,7 +17,6 @@ from callboard.actors.behaviours.messages import (
     Reply,
     Retry,
     Settled,
-    Suspend,
     Terminate,
     Upgrade,
     Wake,
@@ -80,12 +79,12 @@ class Residents:
         if slot.broken is not None and slot.parked is None:
             stepper.park(batch, slot, slot.broken)
         match content:
-            case Deliver():
-                self._admission.deliver(batch, slot, content, caller)
             case Settled():
                 address = Address(slot.id, content.incarnation, content.operation, content.attempt)
                 self.attempts.ended(batch, address, caller)
                 stepper.step(batch, slot, content)
+            case Deliver():
+                self._admission.deliver(batch, slot, content, caller)
             case Open():
                 self._admission.open(batch, slot, content, caller)
             case Watch() | Inspect() | ReadTail():
@@ -96,7 +95,7 @@ class Residents:
                 stepper.fire_timers(batch, slot, content.until_us)
             case Reply():
                 self._admission.reply(batch, slot, content)
-            case Continue() | Suspend() | Recovered():
+            case Continue() | Recovered():
                 batch.touch(slot)
                 stepper.step(batch, slot, content)
             case Cancel() | Terminate():

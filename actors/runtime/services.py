@@ -73,6 +73,7 @@ class Services(Struct, frozen=True):
     counters: Counters
     witnesses: list[Witness] = []
     backup: BackupWatch = field(default_factory=BackupWatch)
+    compacting: set[int] = set()
     wary_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property

@@ -12,7 +12,6 @@ from callboard.actors.behaviours.messages import (
     Reply,
     Settled,
     Start,
-    Suspend,
     Terminate,
     Wake,
 )
@@ -27,7 +26,7 @@ from callboard.actors.runtime.slot import Slot
 
 POISON = "node after node has died or hung while working on it"
 
-_PROMPTS = (Wake, Continue, Suspend, Recovered)
+_PROMPTS = (Wake, Continue, Recovered)
 """The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
 
 
