@@ -9,7 +9,8 @@ from msgspec import Struct
 from callboard.activities.declaring import declare
 from callboard.activities.steps.refusals import failing_the_step
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
-from callboard.spec.errors import Refused
+from callboard.spec.errors import PermanentError, Refused
+from callboard.spec.limits import Overrun
 from callboard.spec.wording import brief
 
 # With no time limit: a write that timed out while the store was away might still land, and a match is only work.
@@ -65,7 +66,10 @@ async def _match(step: Match, context: ActivityContext) -> list[int | None]:
 
     def rule(a: dict[str, Any], b: dict[str, Any]) -> bool:
         scope["a"], scope["b"] = a, b
-        return holds(scope)
+        try:
+            return holds(scope)
+        except Overrun as overrun:  # An activity's result is recorded, so here it can be an error like any other.
+            raise PermanentError(str(overrun), "ValueError") from None
 
     work = partial(
         pair,

@@ -21,7 +21,10 @@ CLIENT_CORRELATION = "client:"
 
 
 def as_datetime(time_us: int) -> datetime:
-    return _EPOCH + timedelta(0, 0, time_us)
+    try:
+        return _EPOCH + timedelta(0, 0, time_us)
+    except OverflowError:  # Only in a damaged run, and describing that must not stop the node.
+        return datetime.max.replace(tzinfo=UTC)
 
 
 class Fact(Struct, frozen=True, array_like=True, gc=False):

@@ -6,7 +6,10 @@ number that it has applied, so mail can be sent again at will and still counts o
 
 import math
 from hashlib import blake2b
+from typing import Annotated
 from zlib import crc32
+
+from msgspec import Meta
 
 from callboard.actors.behaviours.effects import Open, StartAttempt
 from callboard.actors.behaviours.messages import (
@@ -177,7 +180,8 @@ class Envelope(Fact, frozen=True):
 
 
 class MailBatch(Fact, frozen=True):
-    sender: str
+    sender: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\Z", max_length=1024)]
+    """Answers go to this name, so one that is no key would stop the node."""
     envelopes: tuple[Envelope, ...]
     catalog: int = 0
     """How much of the catalog the sender had read. The partition reads as far before it applies the batch."""

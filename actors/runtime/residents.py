@@ -32,7 +32,7 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
 from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked, Reconsider
 from callboard.actors.runtime.registry import Registry
-from callboard.actors.runtime.run_actor import RunActor, Step
+from callboard.actors.runtime.run_actor import RunActor, Step, reason_for
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import status_of
 from callboard.actors.runtime.stepper import Stepper
@@ -135,7 +135,11 @@ class Residents:
         elif isinstance(query, Watch):
             self.stepper.watch(batch, slot, call, query)
         elif isinstance(query, Inspect):
-            status = status_of(slot, with_variables=query.with_variables)
+            try:
+                status = status_of(slot, with_variables=query.with_variables)
+            except Exception as error:  # It reads parts of the run that no step has yet found to be damaged.
+                self.stepper.park(batch, slot, reason_for(error, slot.id))
+                status = status_of(slot)
             batch.tell(call.client, Answer(call.number, codec.encode(status)))
         else:
             parts = (self._fold.tails.get(slot.id), batch.record.touches.get(slot.id))

@@ -32,8 +32,8 @@ def topic_and_type(subject: str) -> tuple[str, str | None]:
 def event_of(incoming: Incoming, topic: str, event_type: str | None, now_us: int) -> tuple[Event, str | None]:
     """The event, and the run that it names, if any. Raises UnreadableEvent."""
     inbound = read_event(incoming, topic, event_type)
-    if inbound.target is not None and not 0 < len(inbound.target) <= RUN_ID_LENGTH.value:
-        raise UnreadableEvent(f"Callboard-Target must be a run's id, of 1 to {RUN_ID_LENGTH.value} characters")
+    if inbound.target is not None and len(inbound.target) > RUN_ID_LENGTH.value:
+        raise UnreadableEvent(RUN_ID_LENGTH.exceeded_by("the run's id in Callboard-Target"))
     try:
         data, metadata = codec.to_payload(inbound.data), codec.to_payload(inbound.metadata)
     except WorkflowError as error:

@@ -17,7 +17,7 @@ from callboard.spec import plain
 from callboard.spec.limits import STATE_SIZE
 
 _ITEM_BYTES = 8
-_CONTAINER_BYTES = 56
+_CONTAINER_BYTES = 32
 _STRUCT_BYTES = 128
 """For a frame, a call, an event and their like, each of which stands for several objects in memory."""
 _BYTES_PER_SEC = 64 * 1024 * 1024

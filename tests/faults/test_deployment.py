@@ -5,18 +5,20 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
+import sys
 
 import nats
 import pytest
-from faults.nats_cluster import CONFIG, NatsCluster
+from faults.nats_cluster import CONFIG, NatsCluster, wait_until
 
 ROOT = CONFIG.parents[1]
 SECRETS = {
     "NATS_TOKEN": "12e4",
     "NATS_ROUTE_PASSWORD": "7k",
-    "CALLBOARD_HTTP_TOKEN": "for-http",
-    "CALLBOARD_SECRETS_KEY": "for-secrets",
+    "CALLBOARD_HTTP_TOKEN": "h" * 32,
+    "CALLBOARD_SECRETS_KEY": "s" * 32,
 }
 
 
@@ -88,3 +90,21 @@ def test_the_cluster_syncs_each_write_wants_its_token_and_keeps_a_stream_whose_l
 
         successor = cluster.servers.index(cluster.leader("notes"))
         assert asyncio.run(publish(cluster.urls[successor], create=False)) == 2
+
+
+def test_a_nodes_command_serves_on_the_cluster_and_passes_its_health_check(services, cli, tmp_path):
+    node = services["node-1"]
+    with NatsCluster(tmp_path) as cluster, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        here = {"/flows": node["volumes"][0]["source"], "0.0.0.0:8470": "127.0.0.1:0"}
+        environment = node["environment"] | {"CALLBOARD_NATS": cluster.url}
+        serving = cli.start(*(here.get(word, word) for word in node["command"]), **environment)
+        wait_until(lambda: "ready on" in serving.out or serving.process.poll() is not None, "the node")
+        assert "ready on" in serving.out, serving.err
+
+        def is_healthy(port):
+            check = [sys.executable, "-c", node["healthcheck"]["test"][-1].replace("8470", str(port))]
+            return subprocess.run(check, env=os.environ | environment, capture_output=True).returncode == 0
+
+        wait_until(lambda: is_healthy(re.search(r"http://127.0.0.1:(\d+)", serving.out)[1]), "the node's health")
+        assert not is_healthy(unused.getsockname()[1])

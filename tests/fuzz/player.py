@@ -6,7 +6,17 @@ from functools import cache
 from fuzz.mutation import ODD_TEXTS, ODD_VALUES
 
 from callboard.actors.behaviours.effects import Send, StartAttempt
-from callboard.actors.behaviours.messages import Continue, Deliver, Event, Failure, Lineage, ProgramRef, Settled, Start, Wake
+from callboard.actors.behaviours.messages import (
+    Continue,
+    Deliver,
+    Event,
+    Failure,
+    Lineage,
+    ProgramRef,
+    Settled,
+    Start,
+    Wake,
+)
 from callboard.actors.runtime.library import Library, Publication
 from callboard.actors.runtime.run_actor import RunActor, Step
 from callboard.bus.memory import MemoryBroker
@@ -32,15 +42,17 @@ def library_with(text, name):
     return asyncio.run(publish())
 
 
-def play(random, library, given=None):
+def play(random, library):
     """Gives the run events, results and timers, and reloads it in between. Yields each snapshot."""
-    start = Start(ProgramRef(library.publications[0].digest), codec.encode(given), Lineage("0" * 32))
+    start = Start(ProgramRef(library.publications[0].digest), codec.EMPTY_MAPPING, Lineage("0" * 32))
+    if library.check_input(start.program, start.input) is not None:
+        return
     actor, mail, now_us = RunActor.spawn("run", library, None), [start], _BEGAN_US
     for serial in range(_STEPS):
         step = Step(mail.pop(0), now_us, serial)
         actor.take(step)
         if actor.run is None:
-            assert "internal error" not in actor.fault
+            assert "internal error" not in actor.fault, actor.fault
             return
         if actor.run.outcome is not None:
             return
@@ -67,5 +79,7 @@ def _answer(random, effect):
         return effect.content
     if not isinstance(effect, StartAttempt):
         return None
-    address, failure = effect.address, random.choice((None, None, Failure("Outage", "down")))
+    # The steps language relies on the shape of what its own activities give.
+    fails = effect.activity_type.startswith("steps.") or random.random() < 0.3
+    address, failure = effect.address, Failure("Outage", "down") if fails else None
     return Settled(address.incarnation, address.operation, address.attempt, _odd_payload(random), failure)

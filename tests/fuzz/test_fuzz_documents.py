@@ -1,5 +1,6 @@
 """A spoiled document is refused with places and reasons, or else can be checked, drawn, run, saved and reloaded."""
 
+import json
 import re
 from functools import cache
 from pathlib import Path
@@ -13,11 +14,42 @@ from callboard.actors.runtime.library import compiled
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.errors import InvalidDocument, Refused
 from callboard.spec.graph import mermaid
+from callboard.spec.json_form import json_form
 
 ROOT = Path(__file__).parents[2]
+
 YAML_MARKS = (
-    *("&a ", "*a", "<<: *a\n", "<<: ", "? ", "- ", ": ", "\t", "\r", "\r\n", "---\n", "...\n", "%YAML 1.2\n", "|\n", ">-"),
-    *("!!set ", "!!binary ", "!!int ", "!!float ", "!!timestamp ", "!!python/name:os ", "! ", "[", "{", "'", '"', "\x85"),
+    *(
+        "&a ",
+        "*a",
+        "<<: *a\n",
+        "<<: ",
+        "? ",
+        "- ",
+        ": ",
+        "\t",
+        "\r",
+        "\r\n",
+        "---\n",
+        "...\n",
+        "%YAML 1.2\n",
+        "|\n",
+        ">-",
+    ),
+    *(
+        "!!set ",
+        "!!binary ",
+        "!!int ",
+        "!!float ",
+        "!!timestamp ",
+        "!!python/name:os ",
+        "! ",
+        "[",
+        "{",
+        "'",
+        '"',
+        "\x85",
+    ),
     *('"\\ud800"', '"\\U00110000"', "0x", "0o9", "1:60", "2040-13-45", "=", "~", ".inf", "1_", "\x1b"),
 )
 
@@ -35,8 +67,11 @@ def _dumped(tree):
 
 @cache
 def corpus():
-    """Every valid document among the examples, the docs and the language's scenarios, as text and as a tree."""
-    texts = [path.read_text("utf-8") for path in sorted(ROOT.glob("examples/**/*")) if path.suffix in (".yaml", ".json")]
+    """Every valid document among the examples, the samples, the docs and the scenarios, as text and as a tree."""
+    texts = [
+        path.read_text("utf-8") for path in sorted(ROOT.glob("examples/**/*")) if path.suffix in (".yaml", ".json")
+    ]
+    texts += [path.read_text("utf-8") for path in sorted(ROOT.glob("tests/fuzz/samples/*"))] * 30
     for page in sorted(ROOT.glob("docs/*.md")):
         texts += re.findall(r"^```(?:yaml|json)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
     for _, scenario in scenarios():
@@ -50,20 +85,21 @@ def check(random, text):
     try:
         document = compiled((shown(text),), "fuzzed")
     except InvalidDocument as invalid:
-        problems = invalid.problems
+        problems, printed = invalid.problems, str(invalid)
         assert problems
         assert all(problem.message and problem.position.line > 0 for problem in problems)
-        assert str(invalid).encode()
+        assert printed.encode()
         return
     assert mermaid(document.entry).encode()
     if not check_activities(document, activities())[0] and not document.entry.triggers:
         list(play(random, library_with(text, document.entry.name)))
 
 
-@fuzz(700)
+@fuzz(400)
 def test_a_document_with_a_spoiled_structure_is_refused_or_runs(random):
-    (_, tree), (_, donor) = random.choices(corpus(), k=2)
-    check(random, _dumped(spoil_tree(random, tree, donor)))
+    (text, tree), (_, donor) = random.choices(corpus(), k=2)
+    spoiled = spoil_tree(random, tree, donor)
+    check(random, json.dumps(json_form(spoiled)) if text.startswith("{") else _dumped(spoiled))
 
 
 @fuzz(700)

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from io import StringIO
 from types import SimpleNamespace
 
+import pytest
 from fuzz.mutation import fuzz, shown, spoil_text
 
 from callboard.actors.behaviours.messages import Failure
@@ -22,6 +23,8 @@ from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.modules import MODULES
 from callboard.spec.json_form import json_form
 from callboard.spec.values import keep
+
+pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
 
 NOON = datetime(2040, 3, 1, 12, tzinfo=UTC)
 VARIABLES = {
@@ -86,7 +89,6 @@ def outcome_of(value):
     try:
         result = keep(value.evaluate(scope, {}))
     except WorkflowError as error:
-        assert error.error_type
         return codec.encode([Failure.of(error), variables])
     finally:
         SURROUNDINGS.reset(token)

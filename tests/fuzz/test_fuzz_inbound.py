@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 
+import pytest
 from fuzz.mutation import ODD_TEXTS, fuzz, shown, spoil_bytes, spoil_text, spoil_tree
 from msgspec import msgpack
 
@@ -22,7 +23,10 @@ def valid_message(random):
     in_headers = {f"ce-{name}": value for name, value in ATTRIBUTES.items()}
     return random.choice(
         (
-            ({"Nats-Msg-Id": "m-1", "Callboard-Target": "order-17", "traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}, DATA),
+            (
+                {"Nats-Msg-Id": "m-1", "Callboard-Target": "order-17", "traceparent": f"00-{'1' * 32}-{'2' * 16}-01"},
+                DATA,
+            ),
             ({"Content-Type": "application/cloudevents+json"}, ATTRIBUTES | {"data": DATA}),
             ({}, ATTRIBUTES | encoded),
             (in_headers | {"content-type": random.choice(("application/json", text_type, "image/png"))}, DATA),
@@ -30,12 +34,13 @@ def valid_message(random):
     )
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape")
 @fuzz(1500)
 def test_a_spoiled_message_is_an_event_or_is_unreadable(random):
     headers, value = valid_message(random)
     if headers and random.random() < 0.4:
         name = random.choice(list(headers))
-        headers[name] = random.choice((spoil_text(random, headers[name], "%;=\"+/"), *ODD_TEXTS[:9], "%ed%a0%80"))
+        headers[name] = random.choice((spoil_text(random, headers[name], '%;="+/'), *ODD_TEXTS[:9], "%ed%a0%80"))
     body = json.dumps(spoil_tree(random, value) if random.random() < 0.7 else value, default=repr).encode()
     if random.random() < 0.4:
         body = random.choice((spoil_bytes(random, body), spoil_text(random, body.decode()).encode()))

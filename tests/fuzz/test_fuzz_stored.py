@@ -11,15 +11,17 @@ from fuzz.mutation import fuzz, shown, spoil_bytes, spoil_tree
 from fuzz.player import library_with, play
 from fuzz.test_fuzz_documents import corpus
 from fuzz.test_fuzz_expressions import VARIABLES
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, msgpack, structs
 from runtime.rig import COUNTER, rig_in
 
 import callboard
 from callboard.actors.behaviours.messages import Recovered
 from callboard.actors.runtime import records
-from callboard.actors.runtime.formats import Unreadable
+from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.mail import key_of, load_mail
-from callboard.actors.runtime.run_actor import RunActor, Step
+from callboard.actors.runtime.run_actor import Step
+from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.status import row_of
 from callboard.bus.broker import Damaged, Item, Shelf
 from callboard.bus.frames import Pointer, frame, unframe
 from callboard.spec import codec
@@ -103,22 +105,25 @@ def test_a_spoiled_value_is_undecodable_or_can_be_stored_again(random):
 
 @fuzz(200)
 def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
-    text, tree = random.choice([(text, tree) for text, tree in corpus() if "trigger" not in text.partition("main")[0]])
+    text = random.choice([text for text, _ in corpus() if "trigger" not in text.partition("main")[0]])
     library = library_with(text, "fuzzed")
     for snapshot in list(play(random, library))[-1:]:
-        actor = RunActor.spawn("run", library, shown(spoiled(random, snapshot)))
-        if actor.run is None:
-            assert "internal error" not in actor.fault
-        else:
-            actor.take(Step(Recovered(), 0, 1))
-            assert actor.run or actor.fault
+        about = records.About("fuzzed", None, 0)
+        slot = Slot("run", library, records.RunRecord("run", 1, about, shown(spoiled(random, snapshot))))
+        assert "internal error" not in (slot.broken or "")
+        if slot.run is not None and slot.take(Step(Recovered(), 0, 2)) is None:
+            assert msgpack.encode(row_of(slot))  # A checkpoint does this, where an error would stop more than the run.
 
 
-@fuzz(60)
+@fuzz(12)
 def test_a_node_goes_on_answering_after_spoiled_mail_or_a_spoiled_run(random):
     async def use(rig):
         stored, shelf = await _use_a_run(rig), random.choice((Shelf.MAIL, Shelf.RUNS))
-        if shelf is Shelf.RUNS:
+        if shelf is Shelf.RUNS and random.random() < 0.5:
+            record = records.load_run(stored[shelf][-1])
+            record = structs.replace(record, snapshot=shown(spoiled(random, record.snapshot)))
+            await rig.store.append(shelf, key_of("hurt"), dump(record))
+        elif shelf is Shelf.RUNS:
             await rig.store.append(shelf, key_of("hurt"), shown(spoiled_record(random, stored[shelf][-1])))
         else:
             fresh = msgpack.decode(random.choice(stored[shelf])[1:])

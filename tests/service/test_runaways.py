@@ -98,7 +98,9 @@ async def test_code_that_never_returns_parks_its_run_whatever_it_catches(cli, se
     limits(**LIMITS)
     names = ("backtracking", "quadratic_search", "quadratic_key", "endless_python")
     async with capped_with_neighbours(serve(RUNAWAYS, cli.workflow(RECORDER, "log"))) as board:
-        await check_endings(board, until, dict.fromkeys(names, ("parked", "400 milliseconds (CALLBOARD_MAX_COMPUTE_MS)")))
+        await check_endings(
+            board, until, dict.fromkeys(names, ("parked", "400 milliseconds (CALLBOARD_MAX_COMPUTE_MS)"))
+        )
 
 
 async def test_events_that_make_a_trigger_backtrack_become_dead_letters_one_at_a_time(cli, serve, until, limits):
