@@ -89,8 +89,7 @@ class Store:
         end = await self.last_sequence(shelf)
         async for page in merged_pages(read_page, after, end):
             for key, item in page:
-                whole = await self._unpack_or_blank(shelf, key, item)
-                if whole and (whole.data or keeps_damaged):
+                if whole := await self._unpack_unless_damaged(shelf, key, item, keeps_damaged):
                     yield key, whole
 
     async def scan_shelf(self, shelf: Shelf, after: int, end: int) -> AsyncIterator[tuple[str, Item]]:
@@ -98,7 +97,7 @@ class Store:
         while after < end and (page := await self._read_page(shelf, "", True, after, end, PAGE_ITEMS)):
             after = page[-1][1].sequence
             for key, item in page:
-                if whole := await self._unpack_or_blank(shelf, key, item):
+                if whole := await self._unpack_unless_damaged(shelf, key, item, True):
                     yield key, whole
 
     async def last_sequence(self, shelf: Shelf) -> int:
@@ -269,12 +268,12 @@ class Store:
         data = content if isinstance(content, bytes) else await self._fetch(shelf, key, item, content)
         return None if data is None else Item(item.sequence, data)
 
-    async def _unpack_or_blank(self, shelf: Shelf, key: str, item: Item) -> Item | None:
+    async def _unpack_unless_damaged(self, shelf: Shelf, key: str, item: Item, gives_blank: bool) -> Item | None:
         try:
             return await self._unpack(shelf, key, item)
         except Damaged as damage:
             _log.warning("%s %s: %s", shelf.value, key, damage)
-            return Item(item.sequence, b"")
+            return Item(item.sequence, b"") if gives_blank else None
 
     async def _fetch(self, shelf: Shelf, key: str, item: Item, pointer: Pointer) -> bytes | None:
         """None if the item has been trimmed or overwritten since it was read."""
