@@ -1,6 +1,6 @@
 """What a document that is about to be published can refer to: what comes with it, and what is published already."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.library import Library, Publication
@@ -35,13 +35,16 @@ class _Catalog:
         return found.message if isinstance(found, Failure) else self._library.publication(found).document
 
 
-def link_problems(drafts: Sequence[Publication], library: Library, activities: Activities) -> list[Problem]:
-    if not any(draft.document.check_links for draft in drafts):
+def link_problems(
+    checked: Collection[Publication], drafts: Sequence[Publication], library: Library, activities: Activities
+) -> list[Problem]:
+    """Of those that are `checked`, among all the `drafts` that are published together."""
+    if not any(draft.document.check_links for draft in checked):
         return []
     trial, published = library.trial(drafts)
     return [
         problem
         for draft, publication in zip(drafts, published, strict=True)
-        if (check := draft.document.check_links) is not None
+        if draft in checked and (check := draft.document.check_links) is not None
         for problem in check(_Catalog(trial, publication, activities))
     ]

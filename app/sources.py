@@ -143,7 +143,8 @@ class Sources:
 
     def check_links(self, library: Library) -> None:
         """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the library."""
-        if problems := link_problems(list(self.publications.values()), library, self.activities):
+        read = {publication for key, publication in self.publications.items() if key in self.documents}
+        if problems := link_problems(read, list(self.publications.values()), library, self.activities):
             raise InvalidDocument(problems)
 
     async def publish(self, library: Library, *, dry_run: bool = False) -> list[Publication]:

@@ -93,12 +93,11 @@ def _detail(task: Task) -> str:
             return f"{written['operation']} {written['table']}" if task.kind == "custom-table" else ""
         case routes.Visit():
             called = [task.action.activity_type] if isinstance(task.action, tree.Activity) else []
-            called = [*(called if task.kind == "activity" else ()), *(_detail(spawn.task) for spawn in task.spawns)]
+            called = [
+                *(called if task.kind == "activity" else ()),
+                *(_shown(spawn.source.ref) for spawn in task.spawns),
+            ]
             return " ".join((task.kind, *called)) if task.action else ""
-        case tree.Child(source=tree.ByRef(ref=named), is_quiet=True):
-            return _shown(named)
-        case tree.Branches(is_quiet=True):
-            return "filter"
         case tree.Activity():
             return task.activity_type
         case tree.CallFunction():

@@ -6,13 +6,16 @@ The YAML reader will not do: it takes `1e3` for text, refuses an escaped emoji, 
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.limits import DOCUMENT_SIZE, NESTING
-from callboard.spec.yaml_source import Spot, YamlSource
+from callboard.spec.yaml_source import Spot, YamlSource, read_source
 
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}]|\r\n?|\n|[^][{}\s,:"]+')
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_json(text: str, file: str) -> YamlSource:
@@ -34,13 +37,25 @@ def read_json(text: str, file: str) -> YamlSource:
     return YamlSource(file, data, _spots(text, file, problems), problems)
 
 
+def read_json_or_yaml(text: str, file: str) -> YamlSource:
+    """Raises InvalidDocument."""
+    if text.lstrip("\ufeff \t\r\n").startswith("{"):
+        with suppress(InvalidDocument):
+            return read_json(text, file)
+    return read_source(text, file)
+
+
 def _hint(text: str, offset: int) -> str | None:
     found = text[offset : offset + 1]
     if found in ("}", "]") and text[:offset].rstrip().endswith(","):
         return "remove the comma before it"
+    if not found:
+        return "the file ends too soon" if text.strip() else "the file is empty"
+    if found == "`":
+        return "remove the Markdown fence around it"
     if found in ("/", "#"):
         return "JSON has no comments"
-    return 'JSON takes only straight double quotes (")' if found and found in "'\u201c\u201d\u2018\u2019" else None
+    return 'JSON takes only straight double quotes (")' if found in "'\u201c\u201d\u2018\u2019" else None
 
 
 def _spots(text: str, file: str, problems: list[Problem]) -> Spot:
@@ -58,6 +73,8 @@ def _spots(text: str, file: str, problems: list[Problem]) -> Spot:
         spot, (parent, is_object) = Spot(line, found.start() - line_start + 1), stack[-1]
         position = Position(file, spot.line, spot.column)
         assert parent.inside is not None
+        if _ESCAPED_SURROGATE.search(token) and _SURROGATE.search(json.loads(token)):
+            raise InvalidDocument([Problem(position, "this text has half of a surrogate pair, which is no character")])
         if is_object and key is None:
             key = json.loads(token), spot
             if key[0] in parent.inside:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from callboard.spec.errors import InvalidDocument
@@ -64,19 +65,16 @@ def _form_of(data: Any) -> Form:
 
 
 def _read(text: str, file: str) -> YamlSource:
-    if not _STARTS_AS_JSON.match(text):
-        source = read_source(text, file, json_only=True)
-        if file.lower().endswith(".json") and _form_of(source.data) != "wfspec":
-            return read_json(text, file)
-        return source
+    """wfspec is YAML under any name. So may a process be, even if it begins like JSON."""
+    is_named_json = file.lower().endswith(".json")
+    if not is_named_json and not _STARTS_AS_JSON.match(text):
+        return read_source(text, file, json_only=True)
     try:
         return read_json(text, file)
-    except InvalidDocument as not_json:
-        try:  # YAML may begin like that too.
+    except InvalidDocument:
+        with suppress(InvalidDocument):
             source = read_source(text, file, json_only=True)
-        except InvalidDocument:
-            raise not_json from None
-        form = _form_of(source.data)
-        if form == "wfspec" or (form == "routes" and not file.lower().endswith(".json")):
-            return source
+            form = _form_of(source.data)
+            if form == "wfspec" or (form == "routes" and not is_named_json):
+                return source
         raise

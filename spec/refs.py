@@ -8,6 +8,7 @@ from msgspec import Struct
 from callboard.spec.errors import WorkflowError
 from callboard.spec.wording import brief
 
+_NAME = re.compile(r"[^/\x00-\x1f]+")
 _VERSION_PATTERN = re.compile(r"([0-9]{1,18}|\*)(\.([0-9]{1,18}|\*)){0,2}")
 
 ACTIONS, TABLES = "(actions)", "(tables)"
@@ -30,6 +31,13 @@ class Ref(Struct, frozen=True, array_like=True, gc=False):
         """Parts that the pattern leaves out match anything: `2` and `2.*` both admit 2.4.1."""
         wanted = self.version.split(".") if self.version else []
         return all(part == "*" or int(part) == have for part, have in zip(wanted, version_order(version), strict=False))
+
+
+def name_problem(name: str) -> str | None:
+    """Why a definition could not be referred to by it."""
+    if _NAME.fullmatch(name):
+        return None
+    return f"{name!r} cannot be a name: it is empty, or holds a '/' or a control character"
 
 
 def action_ref(name: str) -> Ref:

@@ -387,7 +387,11 @@ class _Reader:
         line = "".join(_LINE_BREAK.split(self.text)[spot.line - 1 : spot.line])
         if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
             return self.refusal(spot, "YAML does not allow a tab in indentation", "indent with spaces")
+        if line.startswith("```"):
+            return self.refusal(spot, "this line is Markdown, and not YAML", "remove the fence around the document")
         message = f"not valid YAML: {error.problem}"
+        if "\xa0" in "".join(_LINE_BREAK.split(self.text)[max(0, spot.line - 2) : spot.line]):
+            return self.refusal(spot, message, "this line or the one before has a no-break space; use ordinary spaces")
         if error.context and error.context_mark:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
         if "{{" in _QUOTED.sub("", line):

@@ -1,6 +1,7 @@
 """Runs every whole workflow in the documentation.
 
-A YAML block with a `header:` is a whole workflow. Comments in it say what to check; with none, it must validate.
+A YAML block with `header:` or `name:` and `tasks:` is a whole workflow, and so is a JSON block of the steps language.
+Comments in it say what to check; with none, it must validate.
 
     # input: JSON     # event: JSON (any number, as for --events)     # gives: JSON     # fails: ErrorType
 """
@@ -21,8 +22,10 @@ MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("
 
 def workflows():
     for path, text in PAGES.items():
-        for block in re.finditer(r"^```ya?ml\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-            if re.search(r"^header:", block[1], re.MULTILINE):
+        for block in re.finditer(r"^```(?:ya?ml|json)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            if re.search(
+                r'^header:|^name:.*^tasks:|^  "(definition|action_name)":', block[1], re.MULTILINE | re.DOTALL
+            ):
                 line = text.count("\n", 0, block.start()) + 1
                 yield pytest.param(block[1], id=f"{path.name}:{line}")
 

@@ -27,7 +27,7 @@ from callboard.testing.stepped import SteppedNode
 __tracebackhide__ = True
 
 DEFAULT_TIMEOUT_SEC = 30
-_FILE_SUFFIXES = (".yaml", ".yml", ".py")
+_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 _LONGEST_ADVANCE = timedelta(days=100 * 365)
 
 

@@ -20,7 +20,7 @@ from callboard.spec.refs import parse_ref
 from callboard.spec.yaml_source import YamlSource, read_data
 from callboard.testing import models
 
-_SUFFIXES = (".yaml", ".yml")
+_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Subject(Struct, frozen=True):

@@ -269,7 +269,9 @@ class ActionReader:
             policy={},
             info={},
         )
-        spawn = Spawn(key=key, task=task, inputs=inputs, schema=self.schemas.optional(written, path, "result_schema"))
+        spawn = Spawn(
+            key=key, source=task.source, inputs=inputs, schema=self.schemas.optional(written, path, "result_schema")
+        )
         self.action.uses.append(Use(name, version, path, node, spawn))
         return task
 

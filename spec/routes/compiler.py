@@ -6,6 +6,7 @@ from typing import Any
 
 from callboard.spec.errors import InvalidDocument, Problem, WorkflowError
 from callboard.spec.program import Activity, ActivityUse, Catalog, Document, Intake, Program, Routine, Task
+from callboard.spec.refs import name_problem
 from callboard.spec.routes.actions import CHILD_KINDS, ActionReader, Use, outgoing, value_of
 from callboard.spec.routes.checks import Checks, Draft
 from callboard.spec.routes.config import Setting, configuration, read_settings
@@ -26,8 +27,8 @@ def compile_process(source: YamlSource) -> Document:
     reader = Reader(source)
     written = reader.mapping(source.data, (), "the document", _KEYS, "name", "tasks")
     name = reader.field(written, (), "name", str)
-    if name is not None and (not name or "/" in name or not name.isprintable()):
-        reader.report(("name",), f"{name!r} cannot be a name: it is empty, or holds a '/' or a control character")
+    if name is not None and (problem := name_problem(name)):
+        reader.report(("name",), problem)
     schemas = SchemaReader(reader)
     input_schema, config_schema = (schemas.optional(written, (), key) for key in ("input_schema", "config_schema"))
     schemas.finish()
@@ -90,7 +91,7 @@ def _read_tasks(reader: Reader, schemas: SchemaReader, settings: list[Setting]) 
     routing, drafts, seen = Routing(reader, [name or "" for name in ids]), [], set()
     for index, (name, task) in enumerate(zip(ids, tasks, strict=True)):
         path = ("tasks", index)
-        if name is not None and (name in ("", "end", "next") or not name.isprintable()):
+        if name is not None and name in ("", "end", "next"):
             reader.report((*path, "id"), f"{name!r} cannot be an id")
         elif name is not None and name in seen:
             reader.report((*path, "id"), "an earlier task has this id too")

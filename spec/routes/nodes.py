@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from callboard.spec.program import Child, Task, Value, WaitFor
+from callboard.spec.program import ByRef, Task, Value, WaitFor
 from callboard.spec.routes.evaluation import Evaluate
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.types import Type
@@ -64,7 +64,7 @@ class Spawn(Struct, frozen=True, kw_only=True):
 
     key: str | None
     """In a `child_map`."""
-    task: Child
+    source: ByRef
     inputs: Value
     """Gives a list, with one for each child."""
     schema: Schema | None

@@ -70,7 +70,7 @@ def read_settings(given: dict[str, Any]) -> Settings:
         stated["on_stuck"] = {name: value for name, value in on_stuck.items() if value is not None}
     try:
         return msgspec.convert(stated, Settings)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise WorkflowError(f"in the properties of the react loop: {error}", "ValidationError") from None
 
 

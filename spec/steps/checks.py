@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from callboard.spec.refs import name_problem
 from callboard.spec.steps.actions import MATCHER, MATCHER_OUTPUTS, TABLE
 from callboard.spec.steps.conditions import OPERATORS, BadCondition, Test, compile_condition
 from callboard.spec.steps.properties import is_reserved
@@ -29,7 +30,6 @@ _KINDS: dict[type | tuple[type, ...], str] = {
 NUMBER = (int, float)
 _EVERY = re.compile(r"0*[1-9][0-9]{0,5}[mhd]")
 _AT = re.compile(r"([01][0-9]|2[0-3]):[0-5][0-9]")
-_NAME = re.compile(r"[^/\x00-\x1f\ud800-\udfff]+")
 
 
 def is_computed(written: Any) -> bool:
@@ -62,8 +62,8 @@ class Checker:
 
     def name(self, holder: dict[str, Any], key: str) -> str:
         name: str | None = self.field(holder, (), key, str, required=True)
-        if name is not None and not _NAME.fullmatch(name):
-            self.source.report((key,), f"{name!r} cannot be a name: it is empty, or holds a '/' or a control character")
+        if name is not None and (problem := name_problem(name)):
+            self.source.report((key,), problem)
         return name or ""
 
     def choice(self, holder: dict[str, Any], path: Path, name: str, known: Collection[str]) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.expressions import compile_value
+from callboard.spec.json_source import read_json_or_yaml
 from callboard.spec.program import Document, Program, Routine, Task, Write, is_reserved
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
@@ -13,7 +14,7 @@ from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
 from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
 from callboard.spec.wfspec.writes import compile_context
-from callboard.spec.yaml_source import YamlSource, read_source
+from callboard.spec.yaml_source import YamlSource
 
 _Written = tuple[Reader, models.Document]
 
@@ -60,7 +61,7 @@ class _DocumentCompiler:
         problems = [] if texts else [Problem(Position(file, 1, 1), "there is no document to compile")]
         for number, text in enumerate(texts):
             try:
-                source = read_source(text, f"{file}[{number}]" if number else file)
+                source = read_json_or_yaml(text, f"{file}[{number}]" if number else file)
                 _refuse_version_1(source)
             except InvalidDocument as refusal:
                 problems += refusal.problems

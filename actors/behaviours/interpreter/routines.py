@@ -14,6 +14,7 @@ from callboard.spec import codec
 from callboard.spec.codec import Payload
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.json_payload import json_of
+from callboard.spec.plain import packed
 from callboard.spec.program import CallFunction, Child, Intake, Routine, Task, is_reserved
 from callboard.spec.values import keep
 from callboard.spec.wording import brief
@@ -44,11 +45,12 @@ def take_in(intake: Intake, given: Payload, scope: Scope, world: World) -> None:
         context["config"] = codec.decode(found.values)
 
 
-def _output(routine: Routine, scope: Scope, terminated: Signal | None = None) -> Any:
+def _output(routine: Routine, scope: Scope, terminated: Signal | None, *, to_encode: bool = False) -> Any:
     scope.activation.root.clear()
     written = routine.output if terminated is None else routine.output_after_terminate
     try:
-        output = {} if written is None else keep(written.evaluate(scope, {}))
+        value = {} if written is None else written.evaluate(scope, {})
+        output = keep(packed(value) if to_encode else value)
     except WorkflowError as error:
         error.origin = Origin("output", routine.position)
         raise
@@ -114,7 +116,7 @@ class MainFrame(Frame[Task, MainState]):
 
     def _complete(self, terminated: Signal | None) -> Step:
         try:
-            output = codec.checked_payload(_output(self.routine, self.scope, terminated))
+            output = codec.checked_payload(_output(self.routine, self.scope, terminated, to_encode=True))
         except WorkflowError as error:
             return self.recover(self.run.trail.dead_end(error))
         self.run.stop(Outcome("completed", output))

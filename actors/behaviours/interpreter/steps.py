@@ -8,6 +8,7 @@ from callboard.actors.behaviours.interpreter.frame import Step as Next
 from callboard.actors.behaviours.interpreter.stored import StepState
 from callboard.actors.behaviours.messages import ProgramRef, as_datetime
 from callboard.spec.expressions import constant
+from callboard.spec.plain import packed
 from callboard.spec.program import Activity, Arguments, Task, Value
 from callboard.spec.refs import action_ref
 from callboard.spec.steps import nodes
@@ -82,7 +83,7 @@ class StepFrame(Frame[StepT, StateT]):
             name=task.name,
             is_quiet=True,
             activity_type=activity_type,
-            arguments=Arguments(Value(lambda *_: arguments())),
+            arguments=Arguments(Value(lambda *_: packed(arguments()))),
             policy=_ONE_ATTEMPT,
         )
 

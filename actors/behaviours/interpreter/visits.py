@@ -132,7 +132,7 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
         if rule.route.code is not None:
             raise self._stopping(error, rule.route)
         self.scope.context[0]["error"] = {"code": code, "message": message, "task": task.name, **child}
-        core.observer.value_logged("error", f"{code}: {message}")
+        core.observer.value_logged("caught", f"{code}: {message}")
         return rule.route.goto
 
     def _pause(self, seconds: float) -> Task:
@@ -148,7 +148,7 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
         if not inputs:
             return True
         try:
-            definition = world.definition(children.find(spawn.task.source, self.scope, world))
+            definition = world.definition(children.find(spawn.source, self.scope, world))
         except WorkflowError as error:
             raise _as(error, _UNSTARTABLE[error.error_type], error.error_message) from None
         for given in inputs:
