@@ -55,7 +55,9 @@ def _matches(text: Any, pattern: Any) -> bool:
         return False
     if problem := _pattern_problem(pattern):
         raise WorkflowError(problem, "ValueError")
-    return re.search(pattern, text) is not None
+    from callboard.spec.steps.searching import is_found
+
+    return is_found(pattern, text)
 
 
 def _pattern_problem(pattern: str) -> str | None:

@@ -44,6 +44,7 @@ async def test_a_slow_turn_is_cut_short_and_its_replay_is_cut_at_the_same_task(r
 
 async def test_slow_steps_do_not_all_go_into_one_batch(rig, monkeypatch):
     monkeypatch.setattr(watchdog, "_TASKS_PER_SEC", 10**8)
+    monkeypatch.setattr(watchdog.Watch, "slowness", 0)  # As for steps that each end within one sample.
     await rig.deploy("slow", COUNTER.replace("{set: [{_x: '{{ seen.append(event[\"data\"]) }}'}]}", SLOW))
     await rig.start_node()
     run = await rig.board.start("slow", id="slow")

@@ -1,5 +1,6 @@
 """`re` in expressions gives what Python's gives, and no call is out of the watchdog's reach."""
 
+import json
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from msgspec import structs
 from callboard.spec.expressions import re_library
 from callboard.spec.expressions.budget import IS_REPLAY
 from callboard.spec.limits import Overrun
+from callboard.spec.steps.searching import is_found
 
 GUARDED = type("Module", (), {name: staticmethod(member) for name, member in re_library.MEMBERS.items()})
 LETTERS = "a" * 2_000_000
@@ -56,3 +58,18 @@ def test_a_long_text_of_ordinary_lines_needs_no_trial_and_nor_does_a_replay(monk
         assert GUARDED.match(r"\w+", LETTERS).end() == len(LETTERS)
     finally:
         IS_REPLAY.reset(replaying)
+
+
+@pytest.mark.parametrize("pattern", ["x{e}", "^/a/{id}$", "{i<=", r"\{a{2}\N{SPACE}", "a{,2}b{}", r"(?i)\bA[{]"])
+def test_matches_reads_braces_as_re_does(pattern):
+    texts = ("", "x{e}", "/a/{id}", "{i<=", "{aa ", "ab{}", "a{")
+    assert [is_found(pattern, text) for text in texts] == [bool(re.search(pattern, text)) for text in texts]
+
+
+def test_a_matchers_rule_that_backtracks_fails_its_step_even_in_a_thread(cli):
+    records = [{"k": 1, "note": "a" * 60 + "b"}] * 300
+    rules = [{"matches": ["@a.note", "(a|aa)+$"]}]
+    step = {"type": "matcher", "properties": {"left": records, "right": records, "matchOn": ["k"], "rules": rules}}
+    flow = cli.write("flow.json", json.dumps({"name": "flow", "definition": {"actions": [step]}}))
+
+    assert "CALLBOARD_MAX_COMPUTE_MS" in cli("run", flow, CALLBOARD_MAX_COMPUTE_MS="200").failure["error_message"]
