@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGE_TREE := build/lint
 
-.PHONY: demo test lint format simulate faults bench bench-peers clean
+.PHONY: compiled demo test lint format simulate faults bench bench-peers clean
 
 demo: .venv/installed
 	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
 
-test: .venv/installed-dev
+test: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto $(ARGS)
 
 # The source folders are one package only once installed, so mypy and import-linter get a tree of links to them.
@@ -30,11 +30,15 @@ simulate: .venv/installed-dev
 faults: .venv/installed-dev
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server PYTHONPATH=tests "$(BIN)/python" -m faults $(ARGS)
 
-bench: .venv/installed-dev
+bench: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/python" bench/scale.py $(ARGS)
 
-bench-peers: .venv/installed-dev
+bench-peers: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/python" bench/compare.py $(ARGS)
+
+# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the source again.
+compiled: .venv/installed-dev
+	"$(BIN)/python" -m compileall -q activities actors app bus spec
 
 clean:
 	rm -rf .venv .tools build dist *.egg-info
