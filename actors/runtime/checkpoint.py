@@ -17,7 +17,8 @@ from callboard.actors.runtime.partition import Partition
 from callboard.actors.runtime.records import DeadLetter, Delivery, LogChunk, Parked, Row, RunRecord, Source
 from callboard.actors.runtime.run_actor import reason_for
 from callboard.actors.runtime.settings import Pace
-from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.sleepers import Sleepers
+from callboard.actors.runtime.slot import Filing, Slot
 from callboard.actors.runtime.status import row_of
 from callboard.actors.runtime.timer_buckets import TimerBuckets
 from callboard.bus.broker import Conflict, Shelf
@@ -33,8 +34,11 @@ _COSTLY_REPLAY = 256 * CHUNK_COST
 
 
 class _Errand(Struct):
-    slot: Slot
+    run: str
+    slot: Slot | None
+    filing: Filing
     tail: LogChunk
+    row: Row | None
     encoded_tail: bytes = b""
     record: RunRecord | None = None
     forgets: bool = False
@@ -66,6 +70,7 @@ class Checkpointer:
         self, store: Store, archive: Archive, journal: Journal, partition: Partition, index: Index, pace: Pace
     ) -> None:
         self.buckets = TimerBuckets(store, partition.index, partition.fold)
+        self.sleepers = Sleepers(partition)
         self._store = store
         self._archive = archive
         self._registry = partition.residents.registry
@@ -92,25 +97,28 @@ class Checkpointer:
     def missing_runs(self) -> list[str]:
         """Those to load before a capture: after a takeover, the ones that the last owner touched."""
         slots = self._partition.residents.slots
-        return [run_id for run_id in self._partition.fold.tails if run_id not in slots]
+        return [
+            run_id for run_id in self._partition.fold.tails if run_id not in slots and not self.sleepers.get(run_id)
+        ]
 
     def capture(self, now_us: int, *, is_last: bool = False) -> Checkpoint:
         """Only while no record is on its way: runs in memory must be exactly as the journal has them."""
         partition, fold = self._partition, self._partition.fold
         slots, state = partition.residents.slots, fold.state
-        packs = sum(_was_short_lived(slots[run_id]) for run_id in fold.tails) >= _FEWEST_TO_PACK
-        errands = [self._errand(slots[run_id], tail, is_last, packs) for run_id, tail in fold.tails.items()]
+        packs = sum(_was_short_lived(slots.get(run_id), tail) for run_id, tail in fold.tails.items()) >= _FEWEST_TO_PACK
+        errands = [self._errand(run_id, tail, is_last, packs) for run_id, tail in fold.tails.items()]
+        self.sleepers.clear()
         live, ended, newcomers = [], [], 0
         for errand in errands:
-            if not errand.forgets and not errand.slot.early:
-                row = row_of(errand.slot)
-                if row.has_ended:
-                    ended.append(row)
-                # A run that began and ended since the last checkpoint was never listed as live, unless that one
-                # was another owner's and was cut short.
-                if not row.has_ended or errand.tail.previous or errand.slot.filing.is_damaged or self._is_first:
-                    live.append(row)
-                    newcomers += not (row.has_ended or errand.tail.previous)
+            if (row := errand.row) is None:
+                continue
+            if row.has_ended:
+                ended.append(row)
+            # A run that began and ended since the last checkpoint was never listed as live, unless that one was
+            # another owner's and was cut short.
+            if not row.has_ended or errand.tail.previous or errand.filing.is_damaged or self._is_first:
+                live.append(row)
+                newcomers += not (row.has_ended or errand.tail.previous)
         is_first, self._is_first, state.takeovers = self._is_first, False, 0
         self._index.count(live, newcomers)
         fold.forget_silent_clients(partition.mail_time_us)
@@ -154,10 +162,14 @@ class Checkpointer:
                 slots.pop(slot.id).discard()
         self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
 
-    def _errand(self, slot: Slot, tail: LogChunk, is_last: bool, packs: bool) -> _Errand:
+    def _errand(self, run_id: str, tail: LogChunk, is_last: bool, packs: bool) -> _Errand:
         tail = LogChunk(tail.previous, tail.entries.copy())
-        errand = _Errand(slot, tail, forgets=slot.is_forgotten)
-        if packs and _was_short_lived(slot):
+        if (sleeper := self.sleepers.get(run_id)) is not None:
+            return _Errand(run_id, None, Filing(), tail, sleeper.row, dump(tail), sleeper.record)
+        slot = self._partition.residents.slots[run_id]
+        row = None if slot.is_forgotten or slot.early else row_of(slot)
+        errand = _Errand(run_id, slot, slot.filing, tail, row, forgets=slot.is_forgotten)
+        if packs and _was_short_lived(slot, tail):
             errand.record = structs.replace(slot.record_at(slot.serial), first_entries=tail.entries)
             if len(packed := dump(errand.record)) <= RIDING_BYTES:
                 errand.packed = packed
@@ -174,28 +186,30 @@ class Checkpointer:
         return errand
 
     async def _pack(self, errands: list[_Errand]) -> None:
-        await self._registry.pack((errand.slot.id, errand.packed) for errand in errands if errand.packed)
+        await self._registry.pack((errand.run, errand.packed) for errand in errands if errand.packed)
         for errand in errands:
-            errand.slot.filing.packed = errand.record
-            self._filed(errand)
+            self._filed(errand, Filing(packed=errand.record))
 
     async def _save(self, errand: _Errand, checkpoint: Checkpoint) -> None:
-        slot, place = errand.slot, None if errand.forgets else OWN_KEY
+        run_id, place = errand.run, None if errand.forgets else OWN_KEY
         if errand.forgets:
-            slot.filing = await self._archive.forget(slot.id, slot.filing)
+            filing = await self._archive.forget(run_id, errand.filing)
         else:
-            slot.filing = await self._archive.save(
-                slot.id, slot.filing, errand.tail, errand.encoded_tail, errand.record, checkpoint.now_us
+            filing = await self._archive.save(
+                run_id, errand.filing, errand.tail, errand.encoded_tail, errand.record, checkpoint.now_us
             )
-        if checkpoint.is_first or self._registry.place_of(slot.id) != place:
-            self._registry.note(slot.id, place)
-        self._filed(errand)
+        if checkpoint.is_first or self._registry.place_of(run_id) != place:
+            self._registry.note(run_id, place)
+        self._filed(errand, filing)
 
-    def _filed(self, errand: _Errand) -> None:
+    def _filed(self, errand: _Errand, filing: Filing) -> None:
+        """A run that was loaded anew meanwhile has an older filing, which its next write finds out."""
         slot, slots = errand.slot, self._partition.residents.slots
-        self._partition.fold.tail_filed(slot.id, len(errand.tail.entries))
-        if slots.get(slot.id) is slot and (slot.filing.was_misread or self._is_done_with(slot)):
-            slots.pop(slot.id).discard()
+        self._partition.fold.tail_filed(errand.run, len(errand.tail.entries))
+        if slot is not None and slots.get(slot.id) is slot:
+            slot.filing = filing
+            if filing.was_misread or self._is_done_with(slot):
+                slots.pop(slot.id).discard()
 
     async def _file_dead_letter(self, letter: DeadLetter) -> None:
         with suppress(Conflict):  # A checkpoint that was cut short has filed it.
@@ -209,8 +223,10 @@ class Checkpointer:
         return slot.parked is None and (slot.run is None or (slot.steps == 1 and bool(slot.filing.first_entries)))
 
 
-def _was_short_lived(slot: Slot) -> bool:
+def _was_short_lived(slot: Slot | None, tail: LogChunk) -> bool:
     """It has ended for good, and nothing of it has been filed."""
+    if slot is None or tail.previous:
+        return False
     filing = slot.filing
     is_filed = filing.revision or filing.log_sequence or filing.packed or filing.is_damaged
     return (

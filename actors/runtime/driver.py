@@ -201,6 +201,8 @@ class Driver:
             await asyncio.sleep(0)
         self._handover.committed(results)
         await self._release(batch)
+        if batch.started:
+            self._housekeeper.checkpointer.sleepers.note(batch.record, batch.now_us)
         if reader is not None and batch.record.catalog is not None:
             await reader.follow_readings()
 

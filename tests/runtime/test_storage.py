@@ -294,3 +294,19 @@ async def test_a_checkpoint_that_was_cut_short_leaves_no_ended_run_listed_as_run
     await run.send("shut")
 
     assert await rig.board.list(state="running") == []
+
+
+@pytest.mark.parametrize("is_filed_first", [False, True])
+async def test_a_flood_of_new_waiting_runs_leaves_memory_before_it_is_filed(rig, is_filed_first):
+    await rig.deploy("counter", COUNTER)
+    node = await rig.start_node()
+    runs = await asyncio.gather(*(rig.board.start("counter") for _ in range(400)))
+    await rig.board.run(runs[-1].id).status()
+
+    assert sum(node.has_in_memory(run.id) for run in runs) <= 2 * 64
+    if is_filed_first:
+        assert len(await rig.board.list(in_state="open")) == 400
+    await asyncio.gather(*(run.send("add", run.id) for run in runs[::2]))
+    await node.stop()
+    await rig.start_node()
+    assert [await run.request("tell") for run in runs] == [seen for run in runs[::2] for seen in ([run.id], [])]

@@ -17,7 +17,7 @@ from simulator.cluster import SKEW_SEC, Cluster
 from simulator.havoc import Havoc
 from simulator.loop import simulated
 
-from callboard.actors.runtime import backup_file, checkpoint, registry, timer_buckets
+from callboard.actors.runtime import backup_file, checkpoint, registry, sleepers, timer_buckets
 from callboard.actors.runtime.backup import Backup
 from callboard.actors.runtime.restore import Restore
 from callboard.bus.store import Store
@@ -221,6 +221,7 @@ def simulate(seed, faults=None):
     with (
         mock.patch.multiple(timer_buckets, DISTANT_US=2_000_000, _LEAD_US=500_000),
         mock.patch.object(checkpoint, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
+        mock.patch.object(sleepers, "_KEPT_AWAKE", dice.choice((0, 64))),
         mock.patch.object(registry, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
         simulated(dice) as loop,
     ):
