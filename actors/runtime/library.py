@@ -142,12 +142,8 @@ class Library:
 
     def trial(self, drafts: Sequence[Publication]) -> tuple["Library", list[Publication]]:
         """The catalog as publishing those would leave it, and them as they would stand in it. Nothing is stored."""
-        trial = Library(self.store, self._activities)
-        trial.inherit(self)
         published = self._versioned(drafts)
-        for publication in published:
-            trial._enter(publication)
-        return trial, published
+        return self._with(published), published
 
     async def refresh(self) -> None:
         while (item := await self.store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
@@ -366,16 +362,19 @@ class Library:
             return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"
         return _newest(fitting)
 
+    def _with(self, publications: Sequence[Publication]) -> "Library":
+        copy = Library(self.store, self._activities)
+        copy.inherit(self)
+        for publication in publications:
+            copy._enter(publication)
+        return copy
+
     def _versioned(self, drafts: Sequence[Publication]) -> list[Publication]:
         """A draft whose children have new versions gets one too, and so on up through its parents."""
         published = [self._numbered(draft, is_stale=False) for draft in drafts]
         is_settled = not any(draft.document.pinned for draft in drafts)
         while not is_settled:
-            trial = Library(self.store, self._activities)
-            trial.inherit(self)
-            for publication in published:
-                trial._enter(publication)
-            is_settled = True
+            trial, is_settled = self._with(published), True
             for index, (draft, numbered) in enumerate(zip(drafts, published, strict=True)):
                 unpinned = structs.replace(numbered, pins=())
                 found = (

@@ -149,3 +149,15 @@ def test_validate_and_graph_speak_of_steps_and_tasks(cli):
     ask = task("ask", fetch("u"), [{"case": "true", "goto": "end"}, stop("raise", "odd")], on_error=[{"goto": "$ask"}])
     drawn = cli("graph", cli.write("r.json", json.dumps(process(ask)))).out
     assert all(text in drawn for text in ('n2["ask<br>fetch"]', "raise odd", 'n2 -.->|"on any error"| n2'))
+
+
+@pytest.mark.parametrize("language", ["steps", "routes"])
+def test_a_suite_takes_either_dialect_and_ignores_a_broken_neighbour(cli, language):
+    case = "input: {n: 7}, expect: {output: [{noted: [{n: 7}]}]}"
+    cli.write("child.json", json.dumps(CHILDREN[language]))
+    cli.write("broken.json", json.dumps(workflow(step("unheard_of"))))
+    cli.write(
+        "child.test.yaml", f"test_type: integration-test\nwfspec: {{name: child}}\ntest_cases: [{{id: a, {case}}}]"
+    )
+    done = cli("test", "child.test.yaml")
+    assert done.code == 0, done.out + done.err

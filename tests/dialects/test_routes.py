@@ -310,3 +310,18 @@ def test_yaml_keeps_dates_clock_times_and_keys_as_text_and_follows_anchors(theat
         output: '$: outputs.b'
     """
     assert json.dumps(theatre.output(document)) == '{"day": "2031-03-04", "at": "17:15", "on": 1, "404": "gone"}'
+
+
+def test_a_child_that_cannot_start_passes_every_rule(theatre):
+    parent = acting({"type": "child", "name": "child", "result_schema": {}})
+    child = process(task("t"), name="child", config_schema=required(region="string"))
+    assert theatre.failure(child, parent).error_type == "engine.config"
+    library = theatre.board.library
+    theatre.on_board(lambda _: library.withdraw(library.current()[0]))
+    assert theatre.failure().error_type == "engine.definition"
+
+
+def test_a_reply_over_the_value_limit_can_be_caught(cli, service):
+    service.replies["/"] = [(200, ["x" * 5000])]
+    flow = cli.write("main.json", json.dumps(acting(fetch(service.url))))
+    assert cli("run", flow, CALLBOARD_MAX_VALUE_BYTES="2000").output["code"] == "output.too_large"
