@@ -53,7 +53,8 @@ class Line:
         self.has_heard = False
         """Whether any node has answered."""
         self._store = store
-        self._hands_in = False
+        self.hands_in = False
+        """Whether a lone call goes straight to its partition's owner."""
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
@@ -64,7 +65,7 @@ class Line:
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""
-        store, self._hands_in = self._store, True
+        store, self.hands_in = self._store, True
         await asyncio.gather(
             store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
         )
@@ -91,7 +92,7 @@ class Line:
         now, calls = time.time(), self._calls[partition]
         # Not with others on their way, when the stream's batches serve better. Nor a query, which should see what
         # other runs have already mailed.
-        by_hand = self._hands_in and not isinstance(content, QUERIES) and _are_few_queries(calls)
+        by_hand = self.hands_in and not isinstance(content, QUERIES) and _are_few_queries(calls)
         if not calls:
             self._in_touch_at[partition] = now
         call = calls[number] = _Call(

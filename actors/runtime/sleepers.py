@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from callboard.actors.behaviours.world import Fault
 from callboard.actors.runtime.partition import Partition
 from callboard.actors.runtime.records import JournalRecord, Row, RunRecord
 from callboard.actors.runtime.slot import Slot
@@ -61,6 +60,6 @@ class Sleepers:
 
     def _put_aside(self, slot: Slot) -> None:
         if slot.id not in self._fold.state.held:
-            with suppress(Fault):  # The checkpoint will park it.
+            with suppress(Exception):  # The checkpoint will park it.
                 self._set_aside[slot.id] = Sleeper(slot.record(), row_of(slot))
                 self._slots.pop(slot.id).discard()
