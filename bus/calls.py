@@ -77,7 +77,7 @@ class Calls:
         if not confirmed.done():
             confirmed.set_result(None)
 
-    async def _take_reply(self, message: Message) -> None:
+    def _take_reply(self, message: Message) -> None:
         reply = self._replies.get(message.subject)
         if reply is not None and not reply.done():
             reply.set_result(message)

@@ -3,18 +3,17 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
 import nats.errors
-from nats.aio.client import Client
 from nats.aio.subscription import Subscription as ClientSubscription
 
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import NoAnswer
 from callboard.bus.dial import RECONNECT_PAUSE_SEC, dial, hang_up
-from callboard.bus.wire import Message
+from callboard.bus.wire import Message, SturdyClient
 from callboard.spec.errors import CallboardError
 
 TICK_SEC = 1.0
@@ -32,7 +31,7 @@ class Listener:
     """A subscription that moves to a new client when the old one closes for good."""
 
     def __init__(
-        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Message], Awaitable[None]]
+        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Message], None]
     ) -> None:
         self._listeners = listeners
         self._subject = subject
@@ -42,9 +41,9 @@ class Listener:
         """Whether what the server has already sent it is still taken when it stops."""
         self._subscription: ClientSubscription | None = None
 
-    async def subscribe_on(self, client: Client) -> None:
+    async def subscribe_on(self, client: SturdyClient) -> None:
         with suppress(nats.errors.ConnectionClosedError):  # The next client will subscribe.
-            self._subscription = await client.subscribe(self._subject, self._queue, cb=self._receive)  # type: ignore[arg-type]
+            self._subscription = await client.receive(self._subject, self._queue, self._receive)
 
     async def stop(self) -> None:
         self._listeners.discard(self)
@@ -56,7 +55,7 @@ class Listener:
 
 
 class Connection:
-    client: Client
+    client: SturdyClient
     """It is replaced after a fatal protocol error, so do not keep it."""
 
     def __init__(self, address: ServerAddress) -> None:
@@ -111,13 +110,13 @@ class Connection:
         except (nats.errors.MaxPayloadError, OSError) as error:
             raise NoAnswer(f"cannot send to {self.address.redacted_url}: {error}") from None
 
-    async def subscribe(self, subject: str, receive: Callable[[Message], Awaitable[None]], queue: str = "") -> Listener:
+    async def subscribe(self, subject: str, receive: Callable[[Message], None], queue: str = "") -> Listener:
         listener = Listener(self._listeners, subject, queue, receive)
         self._listeners.add(listener)
         await listener.subscribe_on(self.client)
         return listener
 
-    async def listen(self, subject: str, receive: Callable[[Message], Awaitable[None]], queue: str = "") -> Listener:
+    async def listen(self, subject: str, receive: Callable[[Message], None], queue: str = "") -> Listener:
         """Subscribe, and wait briefly until the server knows of it, so that other connections can reach it."""
         listener = await self.subscribe(subject, receive, queue)
         try:
@@ -139,7 +138,7 @@ class Connection:
         await hang_up(self.client)
         self._tell_of_change()
 
-    async def _take_reply(self, message: Message) -> None:
+    def _take_reply(self, message: Message) -> None:
         reply = self._replies.get(message.subject)
         if reply is not None and not reply.done():
             reply.set_result(message)

@@ -78,10 +78,7 @@ async def open_consumer(
     }
     operation, request = f"CONSUMER.CREATE.{path}.{pattern}", {"stream_name": stream, "config": config}
 
-    async def receive(message: Message) -> None:
-        take(message)
-
-    listener = await connection.subscribe(f"{inbox}.*", receive)
+    listener = await connection.subscribe(f"{inbox}.*", take)
     try:
         try:
             created = await api.call(operation, request, _Created)

@@ -24,7 +24,7 @@ async def dial(
     address: ServerAddress,
     on_error: Callable[[Exception], None],
     on_change: Callable[[], None],
-) -> Client:
+) -> SturdyClient:
     """Try each URL once. From then on the client reconnects by itself, calling `on_change` as its state changes."""
     client = SturdyClient()
     tries_left = len(address.urls)

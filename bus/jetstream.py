@@ -143,10 +143,9 @@ class JetStreamBroker:
         await self.connection.publish(self._notice_prefix + checked_key(address), data)
 
     async def listen(self, address: str, receive: Callable[[bytes], None]) -> Subscription:
-        async def take(message: Message) -> None:
-            receive(message.data)
-
-        return await self.connection.listen(self._notice_prefix + checked_key(address), take)
+        return await self.connection.listen(
+            self._notice_prefix + checked_key(address), lambda message: receive(message.data)
+        )
 
     async def close(self) -> None:
         await self._feeds.stop()

@@ -129,7 +129,7 @@ class JetStreamOutside:
                 await asyncio.sleep(0.1)
 
     async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
-        async def take(message: Message) -> None:
+        def take(message: Message) -> None:
             incoming = Incoming(message.subject, message.headers or {}, message.data)
             try:
                 receive(incoming, partial(self._respond, message.reply))

@@ -134,7 +134,7 @@ class _Surveyor:
         """The server checks a permission before it reads the message, so these are all made to be refused later."""
         connection, prefix = self._connection, self._connection.address.prefix
 
-        async def ignore(_: Message) -> None:
+        def ignore(_: Message) -> None:
             return
 
         def note(denial: str) -> None:
@@ -192,7 +192,7 @@ class _Surveyor:
         reports: list[ServerReport] = []
         inbox, asked_at = self._connection.client.new_inbox(), datetime.now(UTC)
 
-        async def take(message: Message) -> None:
+        def take(message: Message) -> None:
             with suppress(msgspec.DecodeError):
                 reports.append(msgspec.json.decode(message.data, type=ServerReport))
                 self._note_clock(asked_at, reports[-1].server.time)

@@ -6,15 +6,20 @@ the connection each time that a feed reached it. So messages are taken apart her
 """
 
 import asyncio
+import logging
 import re
+from collections.abc import Callable
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.protocol.parser import Parser
 
 _CRLF = b"\r\n"
 _VERSION = b"NATS/1.0"
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+
+_log = logging.getLogger("callboard.bus")
 
 
 class Message(Msg):
@@ -22,12 +27,6 @@ class Message(Msg):
     """What it counts for against the `max_bytes` of a pull."""
     status: str | None
     """From the header block's first line, where the server puts it. A header that is merely named Status is not it."""
-
-
-class _Headers(dict[str, str]):
-    __slots__ = ("size", "status")
-    size: int
-    status: str | None
 
 
 def is_header_name(text: str) -> bool:
@@ -64,37 +63,44 @@ class _Reader(Parser):
             body_start = start + int(rest.pop()) if verb == b"HMSG" else start
             headers, body = bytes(unread[start:body_start]), bytes(unread[body_start:end])
             del unread[: end + 2]
-            await self.nc._process_msg(int(sid), subject, rest[0] if rest else b"", body, headers)
+            parts = int(sid), subject, rest[0] if rest else b"", body, headers
+            if not self.nc.hand_over(*parts):
+                await self.nc._process_msg(*parts)
 
 
 class SturdyClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._ps = _Reader(self)
+        self._receivers: dict[int, Callable[[Message], None]] = {}
 
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        if not headers:
-            return None
-        first_line, _, lines = headers.partition(_CRLF)
-        parsed = _Headers(self._parse_header_lines(lines))
-        status, _, description = first_line[len(_VERSION) :].decode(errors="replace").strip().partition(" ")
-        parsed.size = len(headers)
-        parsed.status = status if status.isdecimal() else None
-        if parsed.status:
-            parsed.update(Status=status, Description=description)
-        return parsed
-
-    def _build_message(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
-    ) -> Message:
+    def hand_over(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> bool:
+        """At once, without the library's queue and task, which cost a turn of the loop and drop what does not fit."""
+        if (receiver := self._receivers.get(sid)) is None:
+            return False
         message = Message(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, _sid=sid)
-        message.size = len(subject) + len(reply) + len(data)
-        message.status = None
-        if isinstance(headers, _Headers):
-            message.headers = dict(headers)
-            message.size += headers.size
-            message.status = headers.status
-        return message
+        message.size, message.status = len(subject) + len(reply) + len(data) + len(headers), None
+        if headers:
+            first_line, _, lines = headers.partition(_CRLF)
+            message.headers = self._parse_header_lines(lines)
+            status, _, description = first_line[len(_VERSION) :].decode(errors="replace").strip().partition(" ")
+            if status.isdecimal():
+                message.status = status
+                message.headers.update(Status=status, Description=description)
+        try:
+            receiver(message)
+        except Exception:
+            _log.exception("the receiver of %s failed", message.subject)
+        return True
+
+    async def receive(self, subject: str, queue: str, receiver: Callable[[Message], None]) -> Subscription:
+        # The library numbers its subscriptions in turn, and a message may come before `subscribe` returns.
+        self._receivers[self._sid + 1] = receiver
+        return await self.subscribe(subject, queue)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        super()._remove_sub(sid, max_msgs)
+        self._receivers.pop(sid, None)
 
     async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
         """The library's ping overtakes what is waiting to be written, and then `flush` proves nothing about that."""

@@ -73,7 +73,12 @@ def _mark(value: Any) -> Any:
     if cls in _NATIVE:
         return value
     if cls is dict:
-        return {_mark(key): _mark(item) for key, item in value.items()}
+        for key, item in value.items():  # Most mappings hold nothing that needs a mark, or a copy.
+            kind = type(item)
+            is_native = item.isascii() if kind is str else -(2**63) <= item < 2**64 if kind is int else kind in _NATIVE
+            if not (is_native and type(key) is str and key.isascii()):
+                return {_mark(key): _mark(item) for key, item in value.items()}
+        return value
     if cls is list:
         if len(value) >= plain.MANY and (whole := plain.encoded(value)):
             return Raw(whole)
@@ -111,7 +116,7 @@ def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
 
 def to_payload(value: Any) -> Payload:
     """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
-    return checked_payload(keep(plain.packed(value)))
+    return checked_payload(keep(plain.packed(value) if type(value) is dict else value))
 
 
 def checked_payload(kept: Any) -> Payload:

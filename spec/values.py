@@ -23,6 +23,7 @@ _TEXTS = (str, bytes)
 _CONTAINERS = (list, dict, tuple, set, frozenset)
 _Timed = TypeVar("_Timed", datetime, time)
 _SHORT_TEXT = 64
+_FEW_ENTRIES = 32
 _LOOK_AHEAD_ITEMS = 20_000
 _LOOK_AHEAD_AT = max(0, VALUE_SIZE.value - 10 * _LOOK_AHEAD_ITEMS)
 
@@ -43,6 +44,9 @@ def keep(value: Any) -> Any:
     if cls is str and len(value) <= VALUE_SIZE.value:
         KEPT.size += len(value)
         return value
+    if cls is dict and len(value) <= _FEW_ENTRIES and (size := _flat_size(value)) <= VALUE_SIZE.value:
+        KEPT.size += size
+        return value.copy()
     copier = _Copier(value)
     try:
         kept = copier.copy(value, 0)
@@ -52,6 +56,17 @@ def keep(value: Any) -> Any:
         raise WorkflowError.of(error) from None
     KEPT.size += VALUE_SIZE.value - copier.room
     return kept
+
+
+def _flat_size(mapping: dict[Any, Any]) -> Any:
+    """As a copier counts it. Infinite unless it is a mapping of names to scalars, as most inputs and events are."""
+    size = 0
+    for key, item in mapping.items():
+        cls = type(item)
+        if type(key) is not str or not (cls in _ATOMS or cls is str):
+            return inf
+        size += 2 + len(key) + (len(item) if cls is str else 0)
+    return size
 
 
 def written_size(value: Any, effort: float = inf) -> int:

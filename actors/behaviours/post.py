@@ -94,12 +94,13 @@ class Post:
     def reply(self, request: Any, event_type: str | None, data: Payload, metadata: dict[Any, Any]) -> None:
         """`request` is a request's event, or its metadata."""
         core = self._core
-        if isinstance(request, Mapping) and "correlation_id" not in request:
+        if isinstance(request, (dict, Mapping)) and "correlation_id" not in request:
             request = request.get("metadata")
-        if not isinstance(request, Mapping) or not all(isinstance(request.get(key), str) for key in _RETURN_ADDRESS):
+        address = list(map(request.get, _RETURN_ADDRESS)) if isinstance(request, (dict, Mapping)) else [None]
+        if not all(map(isinstance, address, (str, str, str))):
             message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
             raise WorkflowError(message, "ReplyError")
-        correlation_id, to, topic = (printable(request[key]) for key in _RETURN_ADDRESS)
+        correlation_id, to, topic = map(printable, address)
         metadata["correlation_id"] = correlation_id
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
         if correlation_id.startswith(CLIENT_CORRELATION):

@@ -40,7 +40,7 @@ class CooperativeActor(pykka.Actor):
 
     def work(self) -> None:
         inbox = self.actor_inbox
-        while not inbox.empty():
+        while inbox:
             try:
                 self.on_receive(inbox.get().message)
             except Exception as error:

@@ -169,9 +169,10 @@ class RunActor(CooperativeActor):
         digest = 0
         notes: tuple[Note, ...] = ()
         if effects:
-            notes = tuple([effect for effect in effects if type(effect) is Note])
-            # A note's wording may change between releases, and nothing acts on it.
-            acted_on = [effect for effect in effects if type(effect) is not Note] if notes else effects
+            acted_on = effects
+            if Note in map(type, effects):  # A note's wording may change between releases, and nothing acts on it.
+                notes = tuple([effect for effect in effects if type(effect) is Note])
+                acted_on = [effect for effect in effects if type(effect) is not Note]
             digest = crc32(_encode(acted_on)) if acted_on else 0
         if recorded is None:
             self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch)

@@ -191,7 +191,7 @@ async def test_an_answer_that_decides_nothing_is_neither_success_nor_conflict(se
     async def respond(message):
         await message.respond(answer)
 
-    await broker.connection.subscribe("callboard.journal.a", respond)
+    await broker.connection.client.subscribe("callboard.journal.a", cb=respond)
     with pytest.raises(NoAnswer, match=r"callboard\.journal\.a"):
         await broker.append(Shelf.JOURNAL, "a", b"x", 0)
 

@@ -71,7 +71,7 @@ def run_id(value: Value | None, scope: Scope) -> str | None:
 
 def mapping(field: str, value: Any) -> dict[Any, Any]:
     """A copy; null counts as empty."""
-    if value is not None and not isinstance(value, Mapping):
+    if value is not None and not isinstance(value, (dict, Mapping)):
         raise misfit(field, "a mapping", value)
     copy: dict[Any, Any] = keep(value) if value else {}
     return copy

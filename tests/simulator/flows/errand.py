@@ -4,8 +4,8 @@ look_up, pay = activity.named("look_up"), activity.named("pay")
 
 
 @workflow
-async def errand(ctx: Context, input: dict) -> str | None:
-    what = await ctx.call(look_up, what=f"{input['what']}/safe")
+async def errand(ctx: Context, given: dict) -> str | None:
+    what = await ctx.call(look_up, what=f"{given['what']}/safe")
     try:
         return await ctx.call(pay, what=what.removesuffix("/safe"))
     except ActivityError:
