@@ -140,15 +140,14 @@ class JetStreamOutside:
         listener.drains = True
         return listener
 
-    async def announce(self, subject: str, data: bytes) -> None:
-        subject = f"{self.prefix}.{subject}"
-        try:
-            self._check_message(subject, data, {})
-            await self._connection.publish(subject, data)
-        except ValueError as error:
-            _log.warning("an announcement was left out: %s", error)
-        except NoAnswer as cause:
-            _log.debug("an announcement was lost: %s", cause)
+    async def announce(self, subject: str, *bodies: bytes) -> None:
+        subject, client = f"{self.prefix}.{subject}", self._connection.client
+        limit = client.max_payload if is_subject(subject) else -1
+        fitting = [body for body in bodies if len(body) <= limit]
+        if len(fitting) < len(bodies):
+            _log.warning("an announcement was left out: it is too large, or %r is not a subject", subject[:80])
+        if fitting and client.is_connected:
+            await client.publish_all(subject, fitting)
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
         self._check_message(subject, data, headers)

@@ -75,5 +75,5 @@ class Outside(NatsAccess, Protocol):
         Responding never raises. A response too large for the server becomes a service error with the code 413.
         """
 
-    async def announce(self, subject: str, data: bytes) -> None:
-        """A core message on `<prefix>.<subject>`, lost if it cannot be sent now."""
+    async def announce(self, subject: str, *bodies: bytes) -> None:
+        """Core messages on `<prefix>.<subject>`, lost if they cannot be sent now."""

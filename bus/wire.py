@@ -13,6 +13,7 @@ from collections.abc import Callable
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.protocol.command import pub_cmd
 from nats.protocol.parser import Parser
 
 _CRLF = b"\r\n"
@@ -101,6 +102,11 @@ class SturdyClient(Client):
     def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
         super()._remove_sub(sid, max_msgs)
         self._receivers.pop(sid, None)
+
+    async def publish_all(self, subject: str, bodies: list[bytes]) -> None:
+        """The caller has checked the subject and the sizes."""
+        await self._send_command(b"".join([pub_cmd(subject, "", body) for body in bodies]))
+        await self._flush_pending()
 
     async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
         """The library's ping overtakes what is waiting to be written, and then `flush` proves nothing about that."""

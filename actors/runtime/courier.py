@@ -1,8 +1,8 @@
 """Takes one sender's mail to one partition, in order, packing whatever is waiting into one message.
 
-A client that waits for the answer anyway may hand a batch straight to the owner, which saves a write: the journal makes
-it durable. The owner takes it only if no number is missing before it. Until it is answered it may have been lost, so it
-goes through the stream too if that takes long, and in any case before later mail does.
+A client that waits for the answer anyway may hand its batches straight to the owner, which saves a write: the journal
+makes them durable. The owner takes one only if no number is missing before it. Until it is answered it may have been
+lost, so it goes through the stream too if answers stop coming, and in any case before later mail does.
 """
 
 import asyncio
@@ -17,7 +17,8 @@ from callboard.bus.broker import Shelf
 from callboard.bus.store import Store
 
 _BATCH_BYTES = 256 * 1024
-_HANDED_BYTES = 32 * 1024
+_HANDED_BYTES = 64 * 1024
+_HANDED_ENVELOPES = 1000
 _HANDED_PATIENCE_SEC = 0.025
 _encode = msgpack.Encoder().encode
 
@@ -35,15 +36,19 @@ class Courier:
         self.partition = partition
         self.confirmed: list[int] = []
         self.last_sequence = 0
+        self.hands_in = False
         self._store = store
         self._sender = sender
         self._catalog = catalog
         self._on_stored = on_stored
         self._queue: deque[Envelope | tuple[int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
-        self._handed: list[Envelope] = []
-        self._handed_confirmations: tuple[int, ...] = ()
+        self._last_sent = self._last_streamed = self._last_answered = 0
+        self._handed: deque[Envelope] = deque()
+        """Not yet known to have been applied."""
+        self._handed_confirmations: list[int] = []
         self._patience: asyncio.TimerHandle | None = None
+        self._answered_at_last_look = 0
 
     @property
     def is_idle(self) -> bool:
@@ -54,41 +59,59 @@ class Courier:
         self._queue.append((probe_us, tick_us))
         self.send()
 
-    def send(self, envelopes: Iterable[Envelope] = (), *, by_hand: bool = False) -> None:
-        if self._handed:
-            self._queue.extend(self._handed)
-            self.confirmed += self._handed_confirmations
-            self._forget_handed()
-            by_hand = False
+    def send(self, envelopes: Iterable[Envelope] = ()) -> None:
         self._queue.extend(envelopes)
         if self._task is None:
-            self._task = asyncio.create_task(self._carry(by_hand))
+            self._task = asyncio.create_task(self._carry())
 
     def answered(self, number: int) -> None:
         """All up to it has been applied. Queries need no proof, since they are asked again in any case."""
-        handed = self._handed
-        if handed and all(sent.number <= number or isinstance(sent.content, QUERIES) for sent in handed):
-            self._forget_handed()
+        self._last_answered, handed = max(self._last_answered, number), self._handed
+        while handed and (handed[0].number <= number or isinstance(handed[0].content, QUERIES)):
+            handed.popleft()
+            self._handed_confirmations.clear()
 
     async def drain(self) -> None:
+        """Until all is applied or stored."""
         while self._handed or (self._task is not None and not self._task.done()):
-            if self._task is None:
-                self.send()
+            self._take_back()
             await asyncio.wait(filter(None, [self._task]))
 
     def abandon(self) -> None:
         self._queue.clear()
-        self._forget_handed()
+        self._handed.clear()
         if self._task is not None:
             self._task.cancel()
             self._task = None
 
-    def _forget_handed(self) -> None:
-        self._handed = []
-        if self._patience is not None:
-            self._patience.cancel()
+    def _may_hand_in(self, envelopes: list[Envelope], size: int) -> bool:
+        """Not a lone query, which should see what other runs have already mailed."""
+        if not (self.hands_in and envelopes and size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES):
+            return False
+        is_next = self._last_answered >= self._last_streamed and envelopes[0].number == self._last_sent + 1
+        return is_next and not isinstance(envelopes[0].content, QUERIES) and Route not in map(_kind, envelopes)
 
-    async def _carry(self, by_hand: bool) -> None:
+    def _look_at_handed(self) -> None:
+        self._patience = None
+        if self._handed and self._last_answered == self._answered_at_last_look:
+            self._take_back()
+        elif self._handed:
+            self._be_patient()
+
+    def _be_patient(self) -> None:
+        if self._patience is None:
+            self._answered_at_last_look = self._last_answered
+            self._patience = asyncio.get_running_loop().call_later(_HANDED_PATIENCE_SEC, self._look_at_handed)
+
+    def _take_back(self) -> None:
+        if self._handed:
+            self._queue.extendleft(reversed(self._handed))
+            self.confirmed += self._handed_confirmations
+            self._handed.clear()
+            self._handed_confirmations.clear()
+            self.send()
+
+    async def _carry(self) -> None:
         while True:
             envelopes: list[Envelope] = []
             encoded: list[Raw] = []
@@ -101,18 +124,30 @@ class Courier:
                     envelopes.append(envelope)
                     encoded.append(Raw(_encode(envelope)))
                     size, number = size + len(encoded[-1]), max(number, envelope.number)
+            by_hand = self._may_hand_in(envelopes, size)
+            if self._handed and not by_hand:
+                self._queue.extendleft(reversed(envelopes))
+                self._take_back()
+                continue
             # Raw stands for the envelopes, which had to be encoded one by one to be measured.
             batch = MailBatch(self._sender, encoded, self._catalog(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
-            self.confirmed = []
-            if by_hand and size < _HANDED_BYTES and not any(type(sent.content) is Route for sent in envelopes):
-                self._handed, self._handed_confirmations, self._task = envelopes, batch.confirmed, None
-                self._patience = asyncio.get_running_loop().call_later(_HANDED_PATIENCE_SEC, self.send)
+            self.confirmed, self._last_sent = [], max(self._last_sent, number)
+            if by_hand:
+                self._handed.extend(envelopes)
+                self._handed_confirmations += batch.confirmed
+                self._be_patient()
                 await self._store.notify_once(address_of_owner(self.partition), dump(batch))
-                return
-            self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
-            by_hand, is_last = False, not self._queue
+            else:
+                self._last_streamed = max(self._last_streamed, number)
+                self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
+            is_last = not self._queue
             if is_last:
                 self._task = None
-            self._on_stored(self.partition, number)
+            if not by_hand:
+                self._on_stored(self.partition, number)
             if is_last:
                 return
+
+
+def _kind(envelope: Envelope) -> type:
+    return type(envelope.content)

@@ -8,10 +8,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from msgspec import json
-
 from callboard.actors.behaviours.effects import StartAttempt
-from callboard.actors.behaviours.messages import as_datetime
+from callboard.actors.runtime.announcing import announce
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.checkpoint import Checkpoint, Checkpointer
@@ -162,9 +160,7 @@ class Driver:
         self._tend_time()
         await self._handover.tend()
         if services.beat_sec is not None and time.monotonic() - self._confirmed_at > services.beat_sec:
-            await (
-                self._confirm()
-            )  # Or an idle owner would not learn that it is deposed, and keep the partition from all.
+            await self._confirm()  # An idle owner has no other way to learn that it is deposed.
         services.stirred.set()
         if partition.is_wary and await self._wariness.step_one(self._take_turn):
             return
@@ -226,11 +222,7 @@ class Driver:
         if batch.offers or batch.revoked:
             await self._handover.notify(batch)
         if batch.stopped and (outside := services.store.outside) is not None:
-            at = as_datetime(batch.now_us)
-            for run_id, state, about, reason in batch.stopped:
-                news = {"id": run_id, "state": state, "workflow": about.workflow, "version": about.version, "at": at}
-                name = ".".join(word or "_" for word in str(about.workflow)[:256].split("."))
-                await outside.announce(f"runs.{state}.{name}", json.encode(news | {"reason": reason}))
+            await announce(outside, batch)
 
     def _tend_time(self) -> None:
         router = self.partition.router

@@ -32,6 +32,7 @@ class Executor:
     def __init__(self, activities: Activities, nats: NatsAccess | None, threads: int = 0) -> None:
         self.nats = nats
         self.activities = activities
+        self.loop = asyncio.get_running_loop()
         self.facilities: dict[type, Any] = {}
         self.perform: Perform = _execute
         self.attempts: dict[Address, Attempt] = {}
@@ -88,7 +89,7 @@ class Attempt:
         self.report = report
         self._began: float | None = time.monotonic()
         """None while it waits for a thread, which does not count against its time limit."""
-        loop = asyncio.get_running_loop()
+        loop = executor.loop
         self._task = loop.create_task(self._make(declared))
         self._timer = None if order.timeout_sec is None else loop.call_later(order.timeout_sec, self._check_time)
 

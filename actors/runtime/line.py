@@ -41,10 +41,6 @@ class _Call(Struct, gc=False):
     patience_sec: float = _FIRST_REPEAT_SEC
 
 
-def _are_few_queries(calls: dict[int, _Call]) -> bool:
-    return not calls or (len(calls) < 8 and all(isinstance(call.envelope.content, QUERIES) for call in calls.values()))
-
-
 class Line:
     def __init__(self, store: Store, partitions: int, catalog: Callable[[], int]) -> None:
         self.name = os.urandom(8).hex()
@@ -53,8 +49,6 @@ class Line:
         self.has_heard = False
         """Whether any node has answered."""
         self._store = store
-        self.hands_in = False
-        """Whether a lone call goes straight to its partition's owner."""
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
@@ -65,7 +59,9 @@ class Line:
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""
-        store, self.hands_in = self._store, True
+        store = self._store
+        for courier in self.couriers:
+            courier.hands_in = True
         await asyncio.gather(
             store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
         )
@@ -90,9 +86,6 @@ class Line:
             raise self._failure
         number = self._numbers[partition] = self._numbers[partition] + 1
         now, calls = time.time(), self._calls[partition]
-        # Not with others on their way, when the stream's batches serve better. Nor a query, which should see what
-        # other runs have already mailed.
-        by_hand = self.hands_in and not isinstance(content, QUERIES) and _are_few_queries(calls)
         if not calls:
             self._in_touch_at[partition] = now
         call = calls[number] = _Call(
@@ -100,7 +93,7 @@ class Line:
         )
         if type(content) is Route:
             self._emitted.append(number)
-        self.couriers[partition].send((call.envelope,), by_hand=by_hand)
+        self.couriers[partition].send((call.envelope,))
         return call.answer
 
     def is_delivering_to(self, run_id: str) -> bool:
@@ -113,7 +106,7 @@ class Line:
 
     def receive(self, batch: AnswerBatch) -> None:
         calls, courier = self._calls[batch.partition], self.couriers[batch.partition]
-        self.has_heard, confirmed = True, courier.confirmed
+        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, courier.confirmed, time.time()
         courier.answered(max((answer.number for answer in batch.answers), default=0))
         for answer in batch.answers:
             confirmed.append(answer.number)

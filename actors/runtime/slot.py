@@ -144,7 +144,8 @@ class Slot:
             return actor.fault
         self.steps += 1
         self.replay_cost += step.tasks_run * _BYTES_PER_TASK
-        self._note_events(message, step.time_us)
+        if type(message) is not Settled:
+            self._note_events(message, step.time_us)
         if type(message) is Start:
             self._set_early([])
             self._describe(message, step.time_us)
@@ -152,8 +153,8 @@ class Slot:
         if run.interpreter is not None and (program := run.interpreter.upgraded_to) is not None:
             run.interpreter.upgraded_to = None
             self.about = self.library.about(program, self.about.started_at_us)
-        if run.outcome is not None:
-            self._end(run.outcome, step.time_us)
+        if (outcome := run.behaviour.outcome) is not None:
+            self._end(outcome, step.time_us)
             if not run.can_retry:
                 self.actor = None
                 run.take_apart()

@@ -94,8 +94,13 @@ class Rig:
         library = Library(self.store, {})
         self.line = Line(self.store, self.partitions, lambda: library.sequence)
         await self.line.listen()
-        self.line.hands_in = False  # A node that is on its own takes mail only from the stream.
+        self.hand_in(False)
         self.board = Board(self.store, self.line, library, self.clock, None)
+
+    def hand_in(self, whether):
+        """A node that is on its own takes mail only from the stream."""
+        for courier in self.line.couriers:
+            courier.hands_in = whether
 
     async def deploy(self, name, body, header=""):
         path = self._folder / f"{name}.yaml"
@@ -103,7 +108,7 @@ class Rig:
         await self.board.deploy(path)
 
     async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None):
-        self.line.hands_in = lease_sec is not None
+        self.hand_in(lease_sec is not None)
         link, exits = Link(self.broker), AsyncExitStack()
         link.meddle = meddle or link.meddle
         store = Store(link)
