@@ -120,13 +120,20 @@ async def rules(_: float) -> None:
             }
             for n in range(count)
         ]
+        written.append(
+            {
+                "id": "end",
+                "if": {"with_facts": ["stop"], "expression": "{{ stop }}"},
+                "then": {"set_facts": [{"over": True}]},
+            }
+        )
         main = {"rules_engine": {"input": {"keep_alive": True, "terminate_facts": ["over"]}, "rules": written}}
         async with serving("watch", context={"count": 0}, output="{{ count }}", main=main) as (_, board):
             run = await board.start("watch")
             rate = await closed_loop(
                 lambda n, run=run, count=count: run.send("set_facts", {f"f{n % count}": n + 1}), 30_000
             )
-            await run.send("set_facts", {"over": True})
+            await run.send("set_facts", {"stop": True})
             assert await run.result() == 30_000
             print(f"{count:,} rules, one of which each fact concerns: {rate:,.0f} facts a second")
 

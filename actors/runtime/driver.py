@@ -73,7 +73,7 @@ class Driver:
         )
         self._reader = StreamReader(outside, router, fold.state, library, clock, wake) if router and outside else None
         self._handover = Handover(services, partition, wake)
-        self._wariness = Wariness(partition, journal, self._loader, services.wary_lock, settings.pace.wary_sec)
+        self._wariness = Wariness(partition, journal, self._loader, services)
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
         self._feed: Feed | None = None

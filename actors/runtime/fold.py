@@ -26,7 +26,7 @@ class Fold:
             self._change_owner(record.owner)
         elif record.suspect is not None or state.suspect is not None:
             state.marks = state.marks + 1 if record.suspect == state.suspect else int(record.suspect is not None)
-            state.suspect = record.suspect
+            state.suspect, state.marked_by = record.suspect, record.owner
         for holder in record.accounted_for:
             state.awaited.pop(holder, None)
         for address, keeping in record.custody.items():

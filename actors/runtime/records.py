@@ -292,6 +292,7 @@ class PartitionState(Struct, array_like=True):
     suspect: str | None = None
     marks: int = 0
     """How often in a row the suspect was named, with nothing committed after."""
+    marked_by: str = ""
     restored_events: int = 0
     """Up to this sequence, the events stream was filled from a backup."""
     directory_position: int | None = None

@@ -25,6 +25,9 @@ from callboard.spec.trace_context import joined_trace, traceparent_in
 
 TO_BE_LOOKED_UP = ProgramRef("")
 
+_FEW_TRIGGERS = 4
+_NOTHING = frozenset[str]()
+
 AsRequest = Callable[[Event, str, bool], Event]
 """Adds the return address, given the run that is asked and whether the event is only that run's input."""
 
@@ -62,7 +65,7 @@ def dispatches(
     """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
     request's return address depends on the mail sent before it."""
     moment, watchdog = _Moment(now_us), THREAD.watchdog
-    for live in triggers:
+    for live in _sifted(triggers, event, moment) if len(triggers) > _FEW_TRIGGERS else triggers:
         trigger, named = live.trigger, event
         if trigger.stream is not None:
             named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
@@ -79,6 +82,28 @@ def dispatches(
             SURROUNDINGS.reset(token)
         if outcome is not None:
             yield live, named, outcome
+
+
+def _sifted(triggers: list[LiveTrigger], event: Event, moment: _Moment) -> list[LiveTrigger]:
+    """Without those whose condition is plainly false. They share one copy of the event, and one watch."""
+    local, watchdog, left = {"event": event.as_mapping()}, THREAD.watchdog, []
+    token, watchdog.watch, index = SURROUNDINGS.set(moment), Watch(), 0
+    try:
+        for index, live in enumerate(triggers):  # noqa: B007
+            condition = live.trigger.condition
+            if (
+                condition is None
+                or condition.mutated != _NOTHING
+                or live.trigger.stream
+                or condition.evaluate(moment, local)
+            ):
+                left.append(live)
+    except (WorkflowError, Overrun, MemoryError):
+        left += triggers[index:]  # Each on its own, so that the error is laid at the right door.
+    finally:
+        watchdog.watch = None
+        SURROUNDINGS.reset(token)
+    return left
 
 
 def _failure(live: LiveTrigger, cause: str) -> Failure:

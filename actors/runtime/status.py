@@ -105,8 +105,8 @@ def state_of(slot: Slot) -> RunState | None:
 
 def row_of(slot: Slot) -> Row:
     if slot.run is None:
-        frames = main_frames(slot.actor.run) if slot.actor and slot.actor.run else []
-        return Row(slot.id, slot.serial, state_of(slot), slot.about, _machine_state(frames))
+        machine_state = _machine_state(main_frames(slot.actor.run)) if slot.actor and slot.actor.run else None
+        return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state)
     waits = list(_waiting_frames(slot.run))
     since_us = min((frame.since_us for frame in waits), default=None)
     asks = tuple(sorted({asked["kind"] for frame in waits if (asked := frame.asks())}))

@@ -10,10 +10,12 @@ A node can also be killed from outside at just that moment, so it takes two unfi
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from callboard.actors.runtime.custody import member_of
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.loader import Loader
 from callboard.actors.runtime.partition import Partition
 from callboard.actors.runtime.records import JournalRecord
+from callboard.actors.runtime.services import Services
 from callboard.actors.runtime.stepper import POISON
 
 _TAKEOVERS = 2
@@ -24,11 +26,12 @@ Turn = Callable[[], Awaitable[None]]
 
 
 class Wariness:
-    def __init__(self, partition: Partition, journal: Journal, loader: Loader, lock: asyncio.Lock, spell_sec: float):
+    def __init__(self, partition: Partition, journal: Journal, loader: Loader, services: Services) -> None:
         self._partition = partition
         self._journal = journal
         self._loader = loader
-        self._lock = lock
+        self._services = services
+        self._lock, spell_sec = services.wary_lock, services.settings.pace.wary_sec
         excess = partition.fold.state.takeovers - _TAKEOVERS
         # Longer each time, since the last spell may have ended before it got to the culprit.
         self._spell_sec = spell_sec * min(1 + excess, _LONGEST_SPELL)
@@ -41,8 +44,14 @@ class Wariness:
             self._partition.release_all()
 
     async def retry_suspect(self, turn: Turn) -> None:
-        if (suspect := self._partition.fold.state.suspect) is not None:
-            await self._step(suspect, turn)
+        """A node that left a mark and is still there was only deposed, which says nothing against the run."""
+        state, services = self._partition.fold.state, self._services
+        if state.suspect is None:
+            return
+        if services.silence_sec(member_of(state.marked_by)) >= (services.settings.lease_sec or 0):
+            await self._step(state.suspect, turn)
+        else:
+            await turn()
 
     async def step_one(self, turn: Turn) -> bool:
         """False if no run has anything waiting."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -167,3 +168,20 @@ async def test_a_partition_forgets_a_client_only_after_it_can_no_longer_retry(ri
     await until(lambda: not node.has_in_memory("a"))
 
     assert (first.name in node.partition_of("a").fold.state.senders) == is_known
+
+
+async def test_among_many_triggers_each_sees_the_event_as_it_came_and_an_error_is_laid_at_its_own_door(rig):
+    conditions = [f'event["data"]["n"] == {n}' for n in range(6)]
+    conditions[1], conditions[3] = 'event["data"].pop("n") is None', '1 / event["data"]["n"] > 1'
+    triggers = [
+        {"topic": "t", "match_expression": f"{{{{ {text} }}}}", "workflow_id": f"by-{n}"}
+        for n, text in enumerate(conditions)
+    ]
+    await rig.deploy("flow", "main: {set: []}", f"metadata: {json.dumps({'triggers': triggers})}")
+    await rig.start_node()
+
+    for n in (0, 2, 5):
+        await rig.board.emit("t", "e", {"n": n})
+
+    assert sorted(run.id for run in await rig.board.list()) == ["by-0", "by-2", "by-5"]
+    assert ["ZeroDivisionError" in letter.reason async for letter in rig.board.dead_letters] == [True]
