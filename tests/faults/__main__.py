@@ -1,4 +1,4 @@
-"""`make faults ARGS="[SEED [ROUNDS]]"`: the long campaign, on one server and then on three, with default settings."""
+"""`make faults ARGS=SEED`: the long campaign, on one server and then on three, with default settings."""
 
 import sys
 import tempfile
@@ -6,8 +6,8 @@ import tempfile
 import uvloop
 from faults.campaign import campaign
 
-seed, rounds = (int(word) for word in [*sys.argv[1:], *("1", "8")[len(sys.argv) - 1 :]])
-for is_clustered in (False, True):
+seed = int(sys.argv[1]) if sys.argv[1:] else 1
+for is_clustered, rounds in ((False, 11), (True, 5)):
     with tempfile.TemporaryDirectory() as folder:
         terms = {"is_clustered": is_clustered, "rounds": rounds, "burst": 40, "lease_sec": 5}
         load, done = uvloop.run(campaign(folder, seed, **terms, report=lambda line: print(line, flush=True)))
