@@ -1,17 +1,63 @@
-"""Finds the checkout's nats-server, and runs the command line as real processes."""
+"""Finds the checkout's nats-server, lets a test be a coroutine, and runs the command line as real processes."""
 
+import asyncio
+import inspect
 import json
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
+from own_server import NatsServer
+from waiting import eventually
 
 _FETCHED_SERVER = Path(__file__).parent.parent / ".tools" / "nats-server"
 if _FETCHED_SERVER.is_file():
     os.environ.setdefault("CALLBOARD_NATS_SERVER", str(_FETCHED_SERVER))
+
+
+@pytest.fixture
+def runner():
+    """The event loop that a test shares with its fixtures."""
+    with asyncio.Runner() as runner:
+        yield runner
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    run = pyfuncitem.funcargs["runner"].run if "runner" in pyfuncitem.funcargs else asyncio.run
+    run(test(**arguments))
+    return True
+
+
+@pytest.fixture
+def cleanup(runner):
+    stack = AsyncExitStack()
+    yield stack
+    runner.run(stack.aclose())
+
+
+@pytest.fixture
+def until():
+    return eventually
+
+
+@pytest.fixture
+def server_with(cleanup, tmp_path):
+    """Starts a nats-server with settings of the test's own, and gives its host and port."""
+
+    def server_with(settings, jetstream=""):
+        server = NatsServer(tmp_path, settings, jetstream).start()
+        cleanup.callback(server.kill)
+        return f"127.0.0.1:{server.port}"
+
+    return server_with
 
 
 class Command:

@@ -14,8 +14,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from aiohttp import web
-
-PATIENCE_SEC = 60
+from waiting import PATIENCE_SEC
 
 
 def free_port():

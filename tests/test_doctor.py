@@ -1,9 +1,5 @@
 import asyncio
-import os
 import re
-import subprocess
-import time
-from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 import pytest
@@ -15,24 +11,6 @@ from callboard.bus.broker import Shelf
 from callboard.bus.jetstream import connect
 from callboard.bus.local_server import local_server
 from callboard.doctor import diagnose
-
-
-@pytest.fixture
-def server_with(tmp_path):
-    def start(settings, jetstream=""):
-        config, log = tmp_path / "own.conf", tmp_path / "own.log"
-        storage = "" if jetstream is None else f'jetstream {{ store_dir: "{tmp_path}"\n{jetstream} }}'
-        config.write_text(f'listen: "127.0.0.1:-1"\nlog_file: "{log}"\n{storage}\n{settings}\n')
-        log.touch()
-        binary = os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server"
-        process = stack.enter_context(subprocess.Popen([binary, "-c", config]))
-        stack.callback(process.kill)
-        while "Server is ready" not in log.read_text() and process.poll() is None:
-            time.sleep(0.005)
-        return re.search(r"client connections on (\S+)", log.read_text())[1]
-
-    with ExitStack() as stack:
-        yield start
 
 
 def examine(url, prepare=None, local_config=None):
@@ -86,7 +64,8 @@ def test_fsync_is_read_from_the_local_file_or_through_the_system_account(
     accounts = "accounts { A: {jetstream: on, users: [{user: a, password: p}]}, S: {users: [{user: s, password: p}]} }"
     host = server_with(f"{accounts}\nsystem_account: S", jetstream=setting)
     assert examine(f"nats://s:p@{host}")["fsync"].status == status
-    assert examine(f"nats://a:p@{host}", local_config=tmp_path / "own.conf")["fsync"].status == status
+    monkeypatch.setattr(survey, "ROLL_CALL_SEC", 0)  # Nothing answers an ordinary account.
+    assert examine(f"nats://a:p@{host}", local_config=tmp_path / "server.conf")["fsync"].status == status
 
 
 def test_a_server_without_jetstream_and_with_tiny_messages_has_two_problems(server_with):

@@ -45,12 +45,6 @@ class FakeContext(AsyncExitStack):
 
 
 @pytest.fixture
-def runner():
-    with asyncio.Runner() as runner:
-        yield runner
-
-
-@pytest.fixture
 def context(runner):
     context = FakeContext()
     yield context

@@ -1,11 +1,8 @@
-"""Runs this folder's async tests, and gives them servers, brokers and a link that can misbehave."""
+"""Gives this folder's tests servers, brokers and a link that can misbehave."""
 
 import asyncio
-import inspect
-import os
 import re
-import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -14,40 +11,6 @@ from callboard.bus.jetstream import connect
 from callboard.bus.local_server import local_server
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
-
-PATIENCE_SEC = 60
-
-
-@pytest.fixture(autouse=True)
-def runner():
-    with asyncio.Runner() as runner:
-        yield runner
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    test = pyfuncitem.obj
-    if not inspect.iscoroutinefunction(test):
-        return None
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-    pyfuncitem.funcargs["runner"].run(asyncio.wait_for(test(**arguments), PATIENCE_SEC))
-    return True
-
-
-@pytest.fixture
-def cleanup(runner):
-    stack = AsyncExitStack()
-    yield stack
-    runner.run(stack.aclose())
-
-
-@pytest.fixture
-def until():
-    async def until(condition):
-        while not condition():  # noqa: ASYNC110 (what is awaited may happen in another process)
-            await asyncio.sleep(0.002)
-
-    return until
 
 
 @pytest.fixture
@@ -91,24 +54,6 @@ def store(cleanup, broker):
     store = Store(broker)
     cleanup.push_async_callback(store.close)
     return store
-
-
-@pytest.fixture
-def server_with(cleanup, tmp_path, until):
-    """Starts a server with settings of the test's own, and gives its host and port."""
-
-    async def server_with(settings, jetstream=""):
-        config, log = tmp_path / "own.conf", tmp_path / "own.log"
-        storage = "" if jetstream is None else f'jetstream {{ store_dir: "{tmp_path}"\n{jetstream} }}'
-        config.write_text(f'listen: "127.0.0.1:-1"\nlog_file: "{log}"\n{storage}\n{settings}\n')
-        log.touch()
-        binary = os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server"
-        process = cleanup.enter_context(subprocess.Popen([binary, "-c", config]))  # noqa: ASYNC220
-        cleanup.callback(process.kill)
-        await until(lambda: "Server is ready" in log.read_text() or process.poll() is not None)
-        return re.search(r"client connections on (\S+)", log.read_text())[1]
-
-    return server_with
 
 
 class Link:

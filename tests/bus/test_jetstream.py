@@ -85,7 +85,7 @@ async def test_tls_is_used_when_asked_for_and_never_dropped(server, server_with,
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     await asyncio.to_thread(subprocess.run, [*request.split(), "-out", cert, "-keyout", key], capture_output=True)
-    url = await server_with(f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}')
+    url = server_with(f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}')
 
     assert await (await open_broker(url, tls_ca=cert, tls_cert=cert, tls_key=key)).is_provisioned()
     with pytest.raises(Refused, match="--tls-ca"):
@@ -104,17 +104,17 @@ async def test_an_old_server_is_refused_with_the_way_to_upgrade(link):
 
 async def test_a_server_without_jetstream_is_refused(server_with, open_broker):
     with pytest.raises(Refused, match=r"(?i)jetstream"):
-        await open_broker(await server_with("", jetstream=None))
+        await open_broker(server_with("", jetstream=None))
 
 
 async def test_missing_permissions_are_named(server_with, open_broker, short_timeouts):
-    host = await server_with('authorization { users: [{user: u, password: p, permissions: {publish: "other"}}] }')
+    host = server_with('authorization { users: [{user: u, password: p, permissions: {publish: "other"}}] }')
     with pytest.raises(Refused, match=r"permissions violation for publish to .\$js\.api"):
         await open_broker(f"nats://u:p@{host}")
 
 
 async def test_a_store_works_through_a_domain_and_with_small_messages(server_with, open_broker, until):
-    url = await server_with("max_payload: 16384", jetstream="domain: hub")
+    url = server_with("max_payload: 16384", jetstream="domain: hub")
     store, received = Store(await open_broker(url, js_domain="hub")), []
     await store.follow(Shelf.RUNS, "a", 0, received.append)
     await store.append(Shelf.RUNS, "a", bytes(50_000), after=0)

@@ -150,7 +150,7 @@ async def test_a_feed_waits_for_its_stream_which_may_copy_another(outside, js, o
 
 
 async def test_a_feed_keeps_within_the_limits_on_consumers(server_with, open_broker, until):
-    broker = await open_broker(await server_with("", jetstream="limits { max_request_batch: 2 }"), provision=False)
+    broker = await open_broker(server_with("", jetstream="limits { max_request_batch: 2 }"), provision=False)
     client, received = broker.connection.client, []
     await client.request("$JS.API.STREAM.CREATE.S", b'{"name":"S","consumer_limits":{"inactive_threshold":5000000000}}')
     for _ in range(5):
@@ -239,7 +239,7 @@ async def test_closing_the_broker_stops_its_outside_feeds_and_subscriptions(serv
 
 
 async def test_a_denied_subject_fails_its_own_call_at_once_and_no_other(server_with, open_broker):
-    host = await server_with('authorization { users: [{user: u, password: p, permissions: {publish: "open"}}] }')
+    host = server_with('authorization { users: [{user: u, password: p, permissions: {publish: "open"}}] }')
     outside = (await open_broker(f"nats://u:p@{host}", provision=False)).outside
     calls = [call(subject, b"", {}) for call in (outside.publish, outside.request) for subject in ("Shut", "open")]
     outcomes = await asyncio.gather(*calls, return_exceptions=True)

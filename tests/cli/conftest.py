@@ -3,25 +3,18 @@
 import json
 import socket
 import threading
-import time
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-PATIENCE_SEC = 90
-
-
-def _until(condition):
-    deadline = time.monotonic() + PATIENCE_SEC
-    while not condition():
-        assert time.monotonic() < deadline, "what the test waits for never happened"
-        time.sleep(0.002)
+from waiting import wait_until
 
 
 @pytest.fixture
 def until():
-    return _until
+    """Blocks, and looks often: these tests kill a process as soon as it has got somewhere."""
+    return partial(wait_until, longest_pause_sec=0.002)
 
 
 class Service(ThreadingHTTPServer):
@@ -48,7 +41,7 @@ class Service(ThreadingHTTPServer):
         with socket.create_connection(self.server_address) as last:
             last.shutdown(socket.SHUT_WR)
             last.recv(1)
-        _until(lambda: not self._connections)
+        wait_until(lambda: not self._connections)
 
 
 class _Handler(BaseHTTPRequestHandler):

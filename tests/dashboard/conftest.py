@@ -1,5 +1,3 @@
-import asyncio
-import inspect
 from contextlib import asynccontextmanager
 
 import pytest
@@ -10,13 +8,6 @@ from callboard.hosting import hosting
 from callboard.sources import Sources
 from callboard.web.address import HttpAddress
 from callboard.web.server import serving_http
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_pyfunc_call(pyfuncitem):
-    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
-        pyfuncitem.obj = lambda **arguments: asyncio.run(test(**arguments))
-    return (yield)
 
 
 @pytest.fixture

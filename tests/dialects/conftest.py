@@ -1,10 +1,8 @@
 """A stage on which every run is saved and reloaded after each message, and a scripted service on loopback."""
 
-import asyncio
 import json
 import textwrap
 import threading
-import time
 from collections import namedtuple
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +11,7 @@ import pytest
 from cli.conftest import until  # noqa: F401
 from language.conftest import replayer  # noqa: F401
 from language.determinism import recording
+from waiting import eventually
 
 import callboard
 from callboard.testing.blocking import Stage
@@ -145,11 +144,8 @@ class Theatre:
         """Starts `main`, and kills the node while that run's call is under way."""
 
         async def begin(board):
-
-            run, deadline = await board.start("main"), time.monotonic() + 60
-            while not condition():
-                assert time.monotonic() < deadline
-                await asyncio.sleep(0.002)
+            run = await board.start("main")
+            await eventually(condition)
             return run.id
 
         run_id = self.on_board(begin)

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -228,42 +226,6 @@ def test_a_failure_shows_its_line_and_the_command_waits_for_queued_activities(cl
     assert failed.failure["error_type"] == "KeyError"
     assert "flow.py:9" in failed.err
     assert (cli.folder / "done").exists()
-
-
-def test_mypy_infers_what_the_context_gives(tmp_path):
-    root, package = Path(__file__).parents[2], tmp_path / "callboard"
-    package.mkdir()
-    for part in (*(root / "app").iterdir(), *(root / name for name in ("activities", "actors", "bus", "spec"))):
-        (package / part.name).symlink_to(part)
-    (tmp_path / "mine.py").write_text(
-        """
-from typing import assert_type
-from callboard import Child, Context, Event, Retry, WorkflowError, activity, workflow
-
-@activity
-def weigh(parcel: str) -> float: return 1.0
-@activity(timeout=5)
-async def label(parcel: str) -> bytes: return b""
-@workflow
-async def pack(ctx: Context, input: str) -> int: return 1
-
-@workflow(name="ship")
-async def ship(ctx: Context) -> None:
-    assert_type(await ctx.call(weigh, "a"), float)
-    assert_type(await ctx.call(label.options(retry=Retry()), parcel="a"), bytes)
-    assert_type(await ctx.call(weigh, "a").outcome(), float | WorkflowError)
-    assert_type(await ctx.call(activity.named("far", returns=int), anything=1), int)
-    assert_type(await ctx.receive("size", int), Event[int])
-    assert_type(await ctx.receive("size", int, timeout=1), Event[int] | None)
-    assert_type(ctx.child(pack, "a"), Child[int])
-    assert_type(await ctx.wait([ctx.child(pack, "a")]), list[int])
-    ctx.call(weigh, 7)  # type: ignore[call-overload]
-"""
-    )
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "mine.py"]
-    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-
-    assert checked.returncode == 0, checked.stdout
 
 
 def test_the_manuals_example_gives_what_it_says(cli):

@@ -27,14 +27,6 @@ async def staged(text, folder):
         yield board
 
 
-def in_a_loop(test):
-    def run(tmp_path):
-        asyncio.run(asyncio.wait_for(test(tmp_path), 120))
-
-    run.__name__ = test.__name__
-    return run
-
-
 async def pause(board, seconds):
     await skip_to(board, board.clock.now_us() + seconds * 10**6)
 
@@ -43,7 +35,6 @@ async def kinds(run):
     return [item.kind async for item in run.history()]
 
 
-@in_a_loop
 async def test_a_parked_run_keeps_its_mail_and_takes_it_in_order_when_resumed(tmp_path):
     async with staged(RELAY.replace("!timed", "!note"), tmp_path) as board:
         run = await board.start("scene")
@@ -62,7 +53,6 @@ async def test_a_parked_run_keeps_its_mail_and_takes_it_in_order_when_resumed(tm
         assert FINISHED == ["a"]
 
 
-@in_a_loop
 async def test_a_run_that_is_parked_at_its_start_is_listed_under_its_workflow(tmp_path):
     async with staged("main: !work a", tmp_path) as board:
         with broken():
@@ -74,7 +64,6 @@ async def test_a_run_that_is_parked_at_its_start_is_listed_under_its_workflow(tm
         assert await run.result() == []
 
 
-@in_a_loop
 async def test_timers_and_mail_keep_their_order_while_a_run_is_parked(tmp_path):
     text = """
     main:
@@ -98,7 +87,6 @@ async def test_timers_and_mail_keep_their_order_while_a_run_is_parked(tmp_path):
         assert await run.result() == [True, False]
 
 
-@in_a_loop
 async def test_a_cancel_waits_until_the_parked_run_is_resumed(tmp_path):
     async with staged(RELAY, tmp_path) as board:
         run = await board.start("scene")
@@ -112,7 +100,6 @@ async def test_a_cancel_waits_until_the_parked_run_is_resumed(tmp_path):
         assert (await run.status()).state == "cancelled"
 
 
-@in_a_loop
 async def test_terminating_a_parked_run_makes_dead_letters_of_its_mail_and_answers_its_requests(tmp_path):
     async with staged(RELAY, tmp_path) as board:
         run = await board.start("scene")
@@ -131,7 +118,6 @@ async def test_terminating_a_parked_run_makes_dead_letters_of_its_mail_and_answe
         assert (await kinds(run))[-1] == "ended"
 
 
-@in_a_loop
 async def test_a_parent_hears_when_a_child_that_was_parked_at_its_start_is_terminated(tmp_path):
     text = "main: {workflow: {mode: sync, contents: [{header: !header c, main: !work a}]}}"
     async with staged(text, tmp_path) as board:
@@ -148,7 +134,6 @@ async def test_a_parent_hears_when_a_child_that_was_parked_at_its_start_is_termi
         assert (await kinds(board.run(child.id)))[-1] == "ended"
 
 
-@in_a_loop
 async def test_a_parked_child_goes_on_for_a_parent_that_has_failed_and_been_retried_meanwhile(tmp_path):
     text = """
     main:
@@ -171,7 +156,6 @@ async def test_a_parked_child_goes_on_for_a_parent_that_has_failed_and_been_retr
         assert sorted(FINISHED) == ["a", "b", "c"]
 
 
-@in_a_loop
 async def test_a_retry_that_faults_parks_the_run_and_loses_nothing(tmp_path):
     async with staged("main: {tasks: [!work a, !down b]}", tmp_path) as board:
         run = await board.start("scene")

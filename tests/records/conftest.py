@@ -1,11 +1,11 @@
-"""Gives this folder's tests a loop, stores that share their data, and a way to make a step's attempt."""
+"""Gives this folder's tests stores that share their data, and a way to make a step's attempt."""
 
 import asyncio
 from contextlib import AsyncExitStack
 from itertools import count
 
 import pytest
-from bus.conftest import cleanup, new_broker, open_broker, pytest_pyfunc_call, runner, server  # noqa: F401
+from bus.conftest import new_broker, open_broker, server  # noqa: F401
 
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.secret_access import masking
@@ -48,7 +48,7 @@ def store():
 
 
 @pytest.fixture
-def attempt(store, cleanup):  # noqa: F811
+def attempt(store, cleanup):
     return cleanup.push_async_exit(Attempts(store))
 
 

@@ -1,7 +1,5 @@
-"""Gives a test a `desk`: a stage whose clock starts at a known time. A test may be a coroutine."""
+"""Gives a test a `desk`: a stage whose clock starts at a known time."""
 
-import asyncio
-import inspect
 from datetime import UTC, datetime
 
 import pytest
@@ -62,22 +60,8 @@ class Desk(AsyncStage):
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    test = pyfuncitem.obj
-    if not inspect.iscoroutinefunction(test):
-        return None
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-
-    async def on_the_stage():
-        async with arguments["desk"] as desk:
-            await desk.publish(JOB)
-            await test(**arguments)
-
-    with frozen_clock():
-        asyncio.run(on_the_stage())
-    return True
+def desk(runner, cleanup, tmp_path):
+    cleanup.enter_context(frozen_clock())
+    desk = runner.run(cleanup.enter_async_context(Desk(tmp_path)))
+    runner.run(desk.publish(JOB))
+    return desk

@@ -1,66 +1,17 @@
-"""Gives this folder's tests real `callboard serve` processes, on their own local server or on one that outlives them.
-
-A test may be a coroutine, so that it can use the Python client and nats-py beside the command line.
-"""
+"""Real `callboard serve` processes, on their own local server or on one that outlives them."""
 
 import asyncio
-import inspect
 import itertools
-import os
-import re
 import signal
-import subprocess
-import time
 from contextlib import AsyncExitStack
 
 import nats
 import pytest
+from own_server import NatsServer
+from waiting import PATIENCE_SEC, wait_until
 
 import callboard
 from callboard.bus.local_server import running_url
-
-PATIENCE_SEC = 60
-_POLL_SEC = 0.02
-
-
-def wait_until(condition):
-    """Gives the first true value of `condition()`."""
-    deadline = time.monotonic() + PATIENCE_SEC
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(_POLL_SEC)
-    return value
-
-
-class NatsServer:
-    """A server that is not the node's. It comes back on the same port, with the same files."""
-
-    def __init__(self, folder, settings, jetstream):
-        self._folder = folder
-        self._settings = f'{settings}\njetstream {{ store_dir: "{folder}"\n{jetstream} }}\n'
-        self.port = -1
-
-    @property
-    def url(self):
-        return f"nats://127.0.0.1:{self.port}"
-
-    def start(self):
-        config, log = self._folder / "server.conf", self._folder / "server.log"
-        config.write_text(f'listen: "127.0.0.1:{self.port}"\nlog_file: "{log}"\n{self._settings}')
-        log.write_text("")
-        self.process = subprocess.Popen([os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server", "-c", config])
-        wait_until(lambda: "Server is ready" in log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, log.read_text()
-        self.port = int(re.search(r"client connections on \S+:(\d+)", log.read_text())[1])
-        return self
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def restart(self):
-        self.kill()
-        self.start()
 
 
 class Node:
@@ -122,38 +73,6 @@ async def _close(client):
 
 async def _ignore(_error):
     """nats-py would log each failed try to reconnect."""
-
-
-@pytest.fixture(autouse=True)
-def runner():
-    with asyncio.Runner() as runner:
-        yield runner
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    test = pyfuncitem.obj
-    if not inspect.iscoroutinefunction(test):
-        return None
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-    pyfuncitem.funcargs["runner"].run(asyncio.wait_for(test(**arguments), 3 * PATIENCE_SEC))
-    return True
-
-
-@pytest.fixture
-def until():
-    """`await until(condition)` gives the condition's first true value. The condition may be a coroutine function."""
-
-    async def until(condition):
-        deadline = time.monotonic() + PATIENCE_SEC
-        while True:
-            value = condition()
-            if value := (await value if inspect.isawaitable(value) else value):
-                return value
-            assert time.monotonic() < deadline, "the condition never held"
-            await asyncio.sleep(_POLL_SEC)
-
-    return until
 
 
 @pytest.fixture

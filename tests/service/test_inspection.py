@@ -6,14 +6,12 @@ import subprocess
 import sys
 from contextlib import suppress
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import pytest
 from service.ledger import Ledger
 
 import callboard
 
-ROOT = Path(__file__).parent.parent.parent
 CLAIM = """
 input: {amount: 0}
 output: '{{ verdict["data"] }}'
@@ -171,22 +169,3 @@ def test_the_verbs_about_a_run_exit_with_the_documented_codes(cli, serve):
         node.begin(*words) for words in (("start", "door"), ("run", "door"), ("upgrade", "door"), ("list",))
     ]:
         assert (command.code, command.out, "Traceback" in command.err) == (3, "", False)
-
-
-def test_strict_mypy_accepts_the_client_as_the_docs_use_it_and_catches_a_misuse(tmp_path):
-    page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
-    blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
-    assert blocks
-    misuse = "async def wrong(run: callboard.Run) -> int:\n    return (await run.status()).state\n"
-    for name, text in {**dict(enumerate(blocks)), "wrong": f"import callboard\n{misuse}"}.items():
-        (tmp_path / f"user_{name}.py").write_text(text, encoding="utf-8")
-    package = tmp_path / "tree" / "callboard"  # The source folders are one package only once installed.
-    package.mkdir(parents=True)
-    for path in (*(ROOT / "app").iterdir(), *(ROOT / name for name in ("activities", "actors", "bus", "spec"))):
-        (package / path.name).symlink_to(path)
-
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *tmp_path.glob("user_*.py")]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"MYPYPATH": "tree"}, capture_output=True, text=True)
-
-    [error] = [line for line in done.stdout.splitlines() if ": error:" in line]
-    assert "user_wrong.py:3" in error

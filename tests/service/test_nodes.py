@@ -4,7 +4,8 @@ import os
 import signal
 
 import psutil
-from service.conftest import Node, wait_until
+from service.conftest import Node
+from waiting import wait_until
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {set: []}"
 POISON = """

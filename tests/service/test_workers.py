@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 import pytest
-from service.conftest import wait_until
+from waiting import wait_until
 
 import callboard
 

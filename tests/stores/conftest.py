@@ -1,20 +1,10 @@
-"""Lets a test be a coroutine, and runs single tasks on a board."""
+"""Runs single tasks on a board."""
 
-import asyncio
-import inspect
 import itertools
 import json
 import os
 
 import pytest
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    if not inspect.iscoroutinefunction(pyfuncitem.obj):
-        return None
-    asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
-    return True
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,13 @@
 """Serves the API of a node in memory, or of real `serve` processes, and receives what they send out."""
 
-import asyncio
-import inspect
 import json
 import re
 import textwrap
-import time
-from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
 from aiohttp import web
+from waiting import eventually
 
 from callboard.actors.runtime.clock import Clock
 from callboard.hosting import IN_MEMORY, hosting
@@ -18,19 +15,6 @@ from callboard.sources import Sources
 from callboard.web.address import HttpAddress
 from callboard.web.credentials import token_of
 from callboard.web.server import serving_http
-
-PATIENCE_SEC = 60
-
-
-async def eventually(condition):
-    """Gives the first true value of the condition, which may be a coroutine function."""
-    deadline = time.monotonic() + PATIENCE_SEC
-    while True:
-        value = condition()
-        if value := (await value if inspect.isawaitable(value) else value):
-            return value
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.02)
 
 
 class Api:
@@ -94,32 +78,10 @@ class Receiver:
 
 
 @pytest.fixture
-def runner():
-    with asyncio.Runner() as runner:
-        yield runner
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
-        return None
-    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-    pyfuncitem.funcargs["runner"].run(test(**arguments))
-    return True
-
-
-@pytest.fixture
-def stack(runner, monkeypatch):
+def stack(monkeypatch, cleanup):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("CALLBOARD_HTTP_TOKEN", raising=False)
-    stack = AsyncExitStack()
-    yield stack
-    runner.run(stack.aclose())
-
-
-@pytest.fixture
-def until():
-    return eventually
+    return cleanup
 
 
 async def new_session(stack):
