@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from msgspec import Struct, structs
 
@@ -29,6 +30,10 @@ DEAD_LETTERS = "dead"
 _WRITES_AT_ONCE = 2
 """The server makes them one by one anyway, and the loads of runs queue behind them."""
 _FEWEST_TO_PACK = 8
+_MOST_YOUNG = 200
+_YOUNG_US = 500_000
+_YOUNG_ENTRIES = 16
+_YOUNG_BYTES = 2048
 _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
 
@@ -101,12 +106,13 @@ class Checkpointer:
             run_id for run_id in self._partition.fold.tails if run_id not in slots and not self.sleepers.get(run_id)
         ]
 
-    def capture(self, now_us: int, *, is_last: bool = False) -> Checkpoint:
+    def capture(self, now_us: int, *, is_last: bool = False, files_all: bool = True) -> Checkpoint:
         """Only while no record is on its way: runs in memory must be exactly as the journal has them."""
         partition, fold = self._partition, self._partition.fold
         slots, state = partition.residents.slots, fold.state
         packs = sum(_was_short_lived(slots.get(run_id), tail) for run_id, tail in fold.tails.items()) >= _FEWEST_TO_PACK
-        errands = [self._errand(run_id, tail, is_last, packs) for run_id, tail in fold.tails.items()]
+        young = {} if files_all or self._is_first else self._young_runs(now_us)
+        errands = [self._errand(*filed, is_last, packs) for filed in fold.tails.items() if filed[0] not in young]
         self.sleepers.clear()
         live, ended, newcomers = [], [], 0
         for errand in errands:
@@ -123,10 +129,10 @@ class Checkpointer:
         self._index.count(live, newcomers)
         fold.forget_silent_clients(partition.mail_time_us)
         distant = self.buckets.take_distant(now_us)
-        dead_letters, fold.dead_letters, fold.is_unsaved = fold.dead_letters, [], False
+        dead_letters, fold.dead_letters, fold.is_unsaved = fold.dead_letters, [], bool(young)
         position = state.position if errands or self._registry.must_be_saved else 0
         state.directory_position = position or state.directory_position or 0
-        encoded = dump(state)
+        encoded = dump(structs.replace(state, carried=young))
         self._last_at, self._stretch = time.monotonic(), max(1.0, len(encoded) / self._pace.journal_bytes)
         self._journal.bytes_since_checkpoint = 0
         cursors = is_first, position, state.journal_sequence, state.mail_cursor, dict(state.sources)
@@ -161,6 +167,18 @@ class Checkpointer:
             if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
                 slots.pop(slot.id).discard()
         self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
+
+    def _young_runs(self, now_us: int) -> dict[str, LogChunk]:
+        """Those that have just started and are at work. Most will have ended by the next checkpoint, and be packed."""
+        fold, slots = self._partition.fold, self._partition.residents.slots
+        young: dict[str, LogChunk] = {}
+        for run_id in islice(reversed(fold.state.busy), _MOST_YOUNG):
+            tail = fold.tails.get(run_id)
+            if tail is None or tail.previous or slots[run_id].filing.revision or len(tail.entries) > _YOUNG_ENTRIES:
+                continue
+            if tail.entries[0].time_us > now_us - _YOUNG_US and len(dump(tail)) <= _YOUNG_BYTES:
+                young[run_id] = tail
+        return young
 
     def _errand(self, run_id: str, tail: LogChunk, is_last: bool, packs: bool) -> _Errand:
         tail = LogChunk(tail.previous, tail.entries.copy())

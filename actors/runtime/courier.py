@@ -6,6 +6,7 @@ lost, so it goes through the stream too if answers stop coming, and in any case 
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -20,6 +21,7 @@ _BATCH_BYTES = 256 * 1024
 _HANDED_BYTES = 64 * 1024
 _HANDED_ENVELOPES = 1000
 _HANDED_PATIENCE_SEC = 0.025
+_LONGEST_PATIENCE_SEC = 0.25
 _encode = msgpack.Encoder().encode
 
 
@@ -49,6 +51,9 @@ class Courier:
         self._handed_confirmations: list[int] = []
         self._patience: asyncio.TimerHandle | None = None
         self._answered_at_last_look = 0
+        self._timed: tuple[int, float] | None = None
+        self._lag_sec = 0.0
+        """How long an answer has lately taken. On a slow disk, giving up early would only add writes."""
 
     @property
     def is_idle(self) -> bool:
@@ -67,6 +72,8 @@ class Courier:
     def answered(self, number: int) -> None:
         """All up to it has been applied. Queries need no proof, since they are asked again in any case."""
         self._last_answered, handed = max(self._last_answered, number), self._handed
+        if self._timed is not None and number >= self._timed[0]:
+            self._lag_sec, self._timed = time.monotonic() - self._timed[1], None
         while handed and (handed[0].number <= number or isinstance(handed[0].content, QUERIES)):
             handed.popleft()
             self._handed_confirmations.clear()
@@ -101,7 +108,8 @@ class Courier:
     def _be_patient(self) -> None:
         if self._patience is None:
             self._answered_at_last_look = self._last_answered
-            self._patience = asyncio.get_running_loop().call_later(_HANDED_PATIENCE_SEC, self._look_at_handed)
+            patience_sec = max(_HANDED_PATIENCE_SEC, min(3 * self._lag_sec, _LONGEST_PATIENCE_SEC))
+            self._patience = asyncio.get_running_loop().call_later(patience_sec, self._look_at_handed)
 
     def _take_back(self) -> None:
         if self._handed:
@@ -135,6 +143,7 @@ class Courier:
             if by_hand:
                 self._handed.extend(envelopes)
                 self._handed_confirmations += batch.confirmed
+                self._timed = self._timed or (envelopes[0].number, time.monotonic())
                 self._be_patient()
                 await self._store.notify_once(address_of_owner(self.partition), dump(batch))
             else:

@@ -199,6 +199,10 @@ class Driver:
         await self._release(batch)
         if batch.started:
             self._housekeeper.checkpointer.sleepers.note(batch.record, batch.now_us)
+        if batch.attempts and partition.has_work:
+            await asyncio.sleep(
+                0
+            )  # So that the results of quick ones share the next commit, and do not need their own.
         if reader is not None and batch.record.catalog is not None:
             await reader.follow_readings()
 

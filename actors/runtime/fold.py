@@ -10,8 +10,9 @@ from callboard.actors.runtime.records import DeadLetter, JournalRecord, LogChunk
 class Fold:
     def __init__(self, state: PartitionState) -> None:
         self.state = state
-        self.tails: dict[str, LogChunk] = {}
+        self.tails: dict[str, LogChunk] = state.carried
         """Each run's entries that are so far only in the journal."""
+        state.carried = {}
         self.dead_letters: list[DeadLetter] = []
         self.is_unsaved = False
         self.custody = Custody(state)

@@ -52,7 +52,9 @@ class Housekeeper:
                 partition.wanted.update(dict.fromkeys(missing))
                 return None
             self._is_urgent, self._active_at = self._is_urgent and partition.is_forgetting, time.monotonic()
-            return self._checkpoint(checkpointer.capture(now_us), partition.take_flushes())
+            return self._checkpoint(
+                checkpointer.capture(now_us, files_all=bool(partition.flushes)), partition.take_flushes()
+            )
         if (fetch_us := checkpointer.buckets.next_fetch_us) is not None and fetch_us <= now_us:
             self._is_urgent = True
             return checkpointer.buckets.fetch(now_us, partition.residents.slots)

@@ -295,6 +295,8 @@ class PartitionState(Struct, array_like=True):
     marked_by: str = ""
     restored_events: int = 0
     """Up to this sequence, the events stream was filled from a backup."""
+    carried: dict[str, LogChunk] = {}
+    """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
     directory_position: int | None = None
     """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
 
