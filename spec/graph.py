@@ -1,6 +1,5 @@
-"""A program as a diagram: a model for whoever draws it, and Mermaid text."""
+"""A program as a diagram: nodes and edges, for whoever draws it."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -13,23 +12,11 @@ from callboard.spec.program import Join, Program, StateMachine, Task, Transition
 from callboard.spec.routes import nodes as routes
 from callboard.spec.steps import nodes as steps
 
-# Mermaid reads labels as Markdown and HTML, and finds `direction LR` anywhere in a line. So everything is written as
-# a character code, but for letters, digits, and the punctuation that is inert between them.
-_ACTIVE = re.compile(r"(?<=direction) |(?<![^\W_])[_.-]|[_.-](?![^\W_])|[^\w ,./-]", re.IGNORECASE)
 _JOINS = {Join.IN_ORDER: "in order", Join.ALL: "all in parallel", Join.ANY: "first to succeed"}
 
 _Ends = list[tuple[str, str]]
 """The nodes that lead to whatever comes next, each with the label of that edge."""
 
-_BRACKETS = {
-    "box": ("[", "]"),
-    "rounded": ("([", "])"),
-    "choice": ("{", "}"),
-    "fork": ("{{", "}}"),
-    "join": ("((", "))"),
-    "signal": ("[/", "/]"),
-    "call": ("[[", "]]"),
-}
 Shape = Literal["box", "rounded", "choice", "fork", "join", "signal", "call", "group"]
 
 
@@ -51,31 +38,9 @@ class Edge(Struct, frozen=True):
 
 
 def flowchart(program: Program) -> tuple[list[Node], list[Edge]]:
-    chart = _Flowchart("flowchart TD")
+    chart = _Flowchart()
     chart.program(program)
     return chart.nodes, chart.edges
-
-
-def mermaid(program: Program) -> str:
-    """A state diagram if `main` is a state machine, and otherwise a flowchart."""
-    main = program.body.main
-    if isinstance(main, StateMachine):
-        states = _StateDiagram("stateDiagram-v2")
-        states.machine(main)
-        return states.text()
-    chart = _Flowchart("flowchart TD")
-    chart.program(program)
-    chart.write_nodes(chart.nodes)
-    # Edges come last, because Mermaid moves a node into the first subgraph that mentions it.
-    for edge in chart.edges:
-        label = f'|"{_escaped(edge.label)}"|' if edge.label else ""
-        chart.write(f"{edge.source} {'-.->' if edge.is_dashed else '-->'}{label} {edge.target}")
-    return chart.text()
-
-
-def _escaped(*lines: str) -> str:
-    parts = (part.strip() for line in lines for part in line.splitlines())
-    return "<br>".join(_ACTIVE.sub(lambda found: f"#{ord(found[0])};", part) for part in parts if part) or "#32;"
 
 
 def _shown(value: Value | None, otherwise: str = "") -> str:
@@ -157,85 +122,39 @@ def _machines_in(*tasks: Task | None) -> Iterator[StateMachine]:
         yield from _machines_in(*_children(task), task.on_error.do if task.on_error else None)
 
 
-class _Diagram:
+def draw_states(machine: StateMachine, draw: Callable[..., str]) -> tuple[dict[str, str], list[tuple[str, str, str]]]:
+    """Draws a node for each state. Gives their ids, and the transitions as edges with labels."""
+    ids = {}
+    for name, state in machine.states.items():
+        callbacks = (("on enter", state.on_enter), ("on exit", state.on_exit))
+        ids[name] = draw(name, *(f"{when} {task.label}" for when, task in callbacks if task))
+    anywhere = [draw("any state")] if any(not transition.from_states for transition in machine.transitions) else []
+    edges = [
+        (source, source if transition.to_state is None else ids[transition.to_state], _trigger(transition))
+        for transition in machine.transitions
+        for source in [ids[name] for name in transition.from_states] or anywhere
+    ]
+    return ids, edges
+
+
+def nested_machines(machine: StateMachine) -> Iterator[tuple[str, str, StateMachine]]:
+    """Each with the state that it belongs to, and the callback that runs it."""
+    for name, state in machine.states.items():
+        for when, task in (("on enter", state.on_enter), ("on exit", state.on_exit)):
+            yield from ((name, when, inner) for inner in _machines_in(task))
+    for transition in machine.transitions:
+        name = next(iter(transition.from_states), transition.to_state or machine.initial_state)
+        yield from ((name, _trigger(transition), inner) for inner in _machines_in(transition.action))
+
+
+def new_ids() -> Iterator[str]:
     """Ids are numbered and never made from users' names, one of which could be a Mermaid keyword such as `end`."""
-
-    def __init__(self, heading: str) -> None:
-        self.lines = [heading]
-        self.depth = 1
-        self.numbers = count(1)
-
-    def new_id(self) -> str:
-        return f"n{next(self.numbers)}"
-
-    def write(self, line: str) -> None:
-        self.lines.append("    " * self.depth + line)
-
-    @contextmanager
-    def block(self, opening: str, closing: str) -> Iterator[None]:
-        self.write(opening)
-        self.depth += 1
-        yield
-        self.depth -= 1
-        self.write(closing)
-
-    def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
-
-    def states(
-        self, machine: StateMachine, draw: Callable[..., str]
-    ) -> tuple[dict[str, str], list[tuple[str, str, str]]]:
-        """Draws a node for each state. Gives their ids, and the transitions as edges with labels."""
-        ids = {}
-        for name, state in machine.states.items():
-            callbacks = (("on enter", state.on_enter), ("on exit", state.on_exit))
-            ids[name] = draw(name, *(f"{when} {task.label}" for when, task in callbacks if task))
-        anywhere = [draw("any state")] if any(not transition.from_states for transition in machine.transitions) else []
-        edges = [
-            (source, source if transition.to_state is None else ids[transition.to_state], _trigger(transition))
-            for transition in machine.transitions
-            for source in [ids[name] for name in transition.from_states] or anywhere
-        ]
-        return ids, edges
-
-    @staticmethod
-    def nested_machines(machine: StateMachine) -> Iterator[tuple[str, str, StateMachine]]:
-        """Each with the state that it belongs to, and the callback that runs it."""
-        for name, state in machine.states.items():
-            for when, task in (("on enter", state.on_enter), ("on exit", state.on_exit)):
-                yield from ((name, when, inner) for inner in _machines_in(task))
-        for transition in machine.transitions:
-            name = next(iter(transition.from_states), transition.to_state or machine.initial_state)
-            yield from ((name, _trigger(transition), inner) for inner in _machines_in(transition.action))
+    return (f"n{number}" for number in count(1))
 
 
-class _StateDiagram(_Diagram):
-    def state(self, *lines: str) -> str:
-        state = self.new_id()
-        self.write(f'state "{_escaped(*lines)}" as {state}')
-        return state
-
-    def edge(self, source: str, target: str, label: str = "") -> None:
-        self.write(f"{source} --> {target}" + (f" : {_escaped(label)}" if label else ""))
-
-    def machine(self, machine: StateMachine) -> None:
-        ids, edges = self.states(machine, self.state)
-        self.edge("[*]", ids[machine.initial_state])
-        for edge in edges:
-            self.edge(*edge)
-        for name, state in machine.states.items():
-            if state.is_terminal:
-                self.edge(ids[name], "[*]")
-        for name, when, inner in self.nested_machines(machine):
-            composite = self.state(inner.label)
-            with self.block(f"state {composite} {{", "}"):
-                self.machine(inner)
-            self.edge(ids[name], composite, when)
-
-
-class _Flowchart(_Diagram):
-    def __init__(self, heading: str) -> None:
-        super().__init__(heading)
+class _Flowchart:
+    def __init__(self) -> None:
+        self.ids = new_ids()
         self.nodes: list[Node] = []
         """Those of the group that is being drawn."""
         self.edges: list[Edge] = []
@@ -244,20 +163,11 @@ class _Flowchart(_Diagram):
         """For each signal, the ends that lead to where it lands."""
 
     def program(self, program: Program) -> None:
-        self.functions = {name: self.new_id() for name in program.functions}
+        self.functions = {name: next(self.ids) for name in program.functions}
         self.routine(program.name, program.body.main)
         for name, function in program.functions.items():
             with self.subgraph(f"function {name}", self.functions[name]):
                 self.routine(name, function.main)
-
-    def write_nodes(self, nodes: list[Node]) -> None:
-        for node in nodes:
-            if node.shape == "group":
-                with self.block(f'subgraph {node.id} ["{_escaped(*node.lines)}"]', "end"):
-                    self.write_nodes(node.members)
-            else:
-                opening, closing = _BRACKETS[node.shape]
-                self.write(f'{node.id}{opening}"{_escaped(*node.lines)}"{closing}')
 
     def routine(self, name: str, main: Task) -> None:
         terminated: _Ends = []
@@ -267,7 +177,7 @@ class _Flowchart(_Diagram):
             self.link(ends + terminated, self.rounded("done"))
 
     def node(self, *lines: str, shape: Shape = "box", task: Task | None = None) -> str:
-        self.nodes.append(Node(self.new_id(), lines, shape, task))
+        self.nodes.append(Node(next(self.ids), lines, shape, task))
         return self.nodes[-1].id
 
     def rounded(self, *lines: str) -> str:
@@ -283,7 +193,7 @@ class _Flowchart(_Diagram):
 
     @contextmanager
     def subgraph(self, title: str, group_id: str | None = None, task: Task | None = None) -> Iterator[str]:
-        outer, group = self.nodes, Node(group_id or self.new_id(), (title,), "group", task)
+        outer, group = self.nodes, Node(group_id or next(self.ids), (title,), "group", task)
         outer.append(group)
         self.nodes = group.members
         yield group.id
@@ -416,8 +326,8 @@ class _Flowchart(_Diagram):
 
     def machine(self, machine: StateMachine, ends: _Ends) -> _Ends:
         with self.subgraph(machine.label, task=machine):
-            ids, edges = self.states(machine, self.rounded)
-            for name, when, inner in self.nested_machines(machine):
+            ids, edges = draw_states(machine, self.rounded)
+            for name, when, inner in nested_machines(machine):
                 self.machine(inner, [(ids[name], when)])
         self.link(ends, ids[machine.initial_state])
         for source, target, label in edges:

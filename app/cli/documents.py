@@ -48,7 +48,7 @@ def validate(files: tuple[Path, ...], extras: tuple[Path, ...]) -> None:
 @click.argument("file", type=Path)
 def graph(file: Path) -> None:
     """Print a workflow as a Mermaid diagram."""
-    from callboard.spec.graph import mermaid
+    from callboard.spec.mermaid import mermaid
 
     sources = Sources.of([file])
     sources.check(against_activities=False)

@@ -15,7 +15,7 @@ from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.sources import Sources
 from callboard.spec.errors import InvalidDocument
-from callboard.spec.graph import mermaid
+from callboard.spec.mermaid import mermaid
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ODDITIES = [

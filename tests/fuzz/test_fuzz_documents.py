@@ -13,8 +13,8 @@ from language.stage import header, scenarios
 from callboard.actors.runtime.library import compiled
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.errors import InvalidDocument, Refused
-from callboard.spec.graph import mermaid
 from callboard.spec.json_form import json_form
+from callboard.spec.mermaid import mermaid
 
 ROOT = Path(__file__).parents[2]
 

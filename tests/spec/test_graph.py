@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from callboard.spec.graph import mermaid
+from callboard.spec.mermaid import mermaid
 from callboard.spec.wfspec import compile_texts
 
 

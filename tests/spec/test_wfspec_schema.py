@@ -6,7 +6,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from callboard.spec.errors import InvalidDocument
-from callboard.spec.graph import mermaid
+from callboard.spec.mermaid import mermaid
 from callboard.spec.wfspec import compile_texts, json_schema
 
 EVERY_KIND = """
