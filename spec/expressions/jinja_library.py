@@ -17,6 +17,7 @@ from callboard.spec.expressions.growth import charge_replacement
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.operators import in_order, modulo, multiply, power
 from callboard.spec.expressions.surroundings import uuid4
+from callboard.spec.expressions.syntax import silence_compiler
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "*": multiply,
@@ -92,6 +93,7 @@ _ENVIRONMENT.filters.update(random=_random, join=_join)
 
 
 def renderer(text: str) -> Callable[[dict[str, Any]], str]:
+    silence_compiler()
     template = _ENVIRONMENT.from_string(text)
 
     def render(variables: dict[str, Any]) -> str:

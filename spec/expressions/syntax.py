@@ -17,9 +17,6 @@ FILE_NAME = "<expression>"
 _LONGEST_QUOTE = 200
 _SUBSCRIPT = re.compile(r"\[[^\]]*\]")
 
-# Python would print its remarks on an author's "\d" or `is 1` to standard error.
-warnings.filterwarnings("ignore", module=f"{FILE_NAME}|<template>")
-
 
 class BadExpression(Exception):
     """Carries a message and a hint for each of an expression's problems."""
@@ -60,9 +57,19 @@ def split_template(text: str) -> list[str]:
     return [*parts, text[position:]]
 
 
+def silence_compiler() -> None:
+    """Python would print its remarks on an author's `is 1` or unknown escape, or raise them under `-W error`.
+
+    This is called before each compilation, since a host such as pytest replaces the filters as it goes. It keeps a
+    single entry, and unlike `catch_warnings` undoes nothing that another thread has set.
+    """
+    warnings.filterwarnings("ignore", module=f"{FILE_NAME}|<template>")
+
+
 @contextmanager
 def refusing_bad_syntax(source: str) -> Iterator[None]:
     """Python finds some faults while parsing and others only while compiling."""
+    silence_compiler()
     try:
         yield
     except (SyntaxError, ValueError) as error:

@@ -269,3 +269,9 @@ class TestChangeInPlace:
 
         assert error_of(result_of, source, tray=tray, seen=seen).error_type == "TypeError"
         assert (tray, seen) == ([], set())
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_compilers_remarks_stay_silent_whatever_filters_the_host_has_set():
+    assert result_of(r"'\d' if n is 1 else 2(3)", n=1) == r"\d"
+    assert value_of("{{ 1 if n else 2(3) }}", "jinja", n=1) == "1"
