@@ -1,7 +1,8 @@
 """Callboard: a durable, event-driven workflow engine on NATS JetStream."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from callboard.lazy_names import importing_on_use
 
 if TYPE_CHECKING:
     from callboard.activities.functions import Activity as Activity
@@ -87,9 +88,4 @@ _HOMES = {
 
 if not TYPE_CHECKING:
     __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'callboard' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"callboard.{_HOMES[name]}"), name)
-        return value
+    __getattr__ = importing_on_use(__name__, _HOMES)

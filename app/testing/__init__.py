@@ -1,7 +1,8 @@
 """Testing workflows with no server and no waiting: the stage for Python tests, and the suites of `callboard test`."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from callboard.lazy_names import importing_on_use
 
 if TYPE_CHECKING:
     from callboard.testing.blocking import Stage as Stage
@@ -23,8 +24,4 @@ _HOMES = {
 
 if not TYPE_CHECKING:
     __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'callboard.testing' has no attribute {name!r}")
-        return getattr(import_module(f"callboard.testing.{_HOMES[name]}"), name)
+    __getattr__ = importing_on_use(__name__, _HOMES)

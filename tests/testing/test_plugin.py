@@ -23,7 +23,7 @@ def test_a_project_that_does_not_use_the_stage_loads_no_engine_and_keeps_its_own
         def test_it(stage):
             assert stage == "mine"
             loaded = {name for name in sys.modules if name.startswith("callboard")}
-            assert loaded == {"callboard", "callboard.testing", "callboard.testing.plugin"}
+            assert loaded == {"callboard", "callboard.lazy_names", "callboard.testing", "callboard.testing.plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, Step, Unwinding
+from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, Step, TaskT, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
 from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, Remains, SequenceState
 from callboard.spec.errors import WorkflowError
@@ -36,16 +36,22 @@ def bind_item(loop: Loop, items: Any, index: int, variables: Layer) -> None:
         variables[loop.index_name] = index
 
 
-class TasksFrame(Frame[Tasks, SequenceState]):
+class _SequenceFrame(Frame[TaskT, SequenceState]):
+    """Each kind writes out its own `resume`: a shared part would be one more call in every step."""
+
+    __slots__ = ()
+
+    def rejoin(self) -> None:
+        self.inner = self.scope.nested(self.state.variables)
+
+
+class TasksFrame(_SequenceFrame[Tasks]):
     __slots__ = ()
     opens_scope = True
 
     def start(self) -> Step:
         self.rejoin()
         return self.resume(None)
-
-    def rejoin(self) -> None:
-        self.inner = self.scope.nested(self.state.variables)
 
     def resume(self, value: Any) -> Step:
         state, task = self.state, self.task
@@ -63,16 +69,13 @@ class TasksFrame(Frame[Tasks, SequenceState]):
         raise unwinding
 
 
-class LoopFrame(Frame[Loop, SequenceState]):
+class LoopFrame(_SequenceFrame[Loop]):
     __slots__ = ()
 
     def start(self) -> Step:
         self.state.items = loop_items(self.task, self.scope)
         self.rejoin()
         return self.resume(None)
-
-    def rejoin(self) -> None:
-        self.inner = self.scope.nested(self.state.variables)
 
     def resume(self, value: Any) -> Step:
         state, task = self.state, self.task
