@@ -22,8 +22,8 @@ _type_option = click.option("--content-type", metavar="TYPE", help="If the file'
 _tag_option = click.option("--tag", "tags", multiple=True, help="May be repeated.")
 _metadata_option = click.option("--metadata", metavar="JSON", help="An object, or @FILE.")
 _ttl_option = click.option("--ttl-days", type=float, metavar="DAYS", help="Remove it after that long.")
-_limit_option = click.option("--limit", type=click.IntRange(0), metavar="N")
-_offset_option = click.option("--offset", type=click.IntRange(0), default=0, metavar="N")
+_limit_option = click.option("--limit", type=click.IntRange(0), metavar="N", help="Show at most this many.")
+_offset_option = click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Skip this many.")
 
 
 def _documents(board: Board) -> Documents:
@@ -88,7 +88,7 @@ async def add_version(board: Board, reference: str, file: Path, content_type: st
 
 
 @doc.command("list")
-@click.option("--tag")
+@click.option("--tag", help="Only documents with this tag.")
 @with_board()
 async def list_documents(board: Board, tag: str | None) -> None:
     """List the documents, oldest first."""
@@ -127,7 +127,7 @@ async def download(board: Board, reference: str, output: Path | None) -> None:
 
 @doc.command()
 @_id_argument
-@click.option("--name")
+@click.option("--name", help="The new name.")
 @_tag_option
 @_metadata_option
 @_ttl_option

@@ -13,7 +13,7 @@ from callboard.spec.errors import Refused, WorkflowError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_topic_option = click.option("--topic", default=DEFAULT_TOPIC, show_default=True)
+_topic_option = click.option("--topic", default=DEFAULT_TOPIC, show_default=True, help="The event's topic.")
 
 
 def _event_options(command: _F) -> _F:

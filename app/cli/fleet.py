@@ -19,7 +19,7 @@ from callboard.sources import Sources
 from callboard.spec.errors import Refused
 
 namespace_option = click.option(
-    "--namespace", default=DEFAULT_NAMESPACE, envvar="CALLBOARD_NAMESPACE", show_default=True
+    "--namespace", default=DEFAULT_NAMESPACE, envvar="CALLBOARD_NAMESPACE", show_default=True, help="Where to publish."
 )
 
 
@@ -41,7 +41,7 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
 
 @click.command(name="list")
 @click.option("--workflow", metavar="NAME", help="Runs of this workflow, in any version.")
-@click.option("--state", type=click.Choice(get_args(RunState)))
+@click.option("--state", type=click.Choice(get_args(RunState)), help="Only runs in this state.")
 @click.option("--in-state", metavar="NAME", help="Runs whose state machine is in this state.")
 @click.option("--waiting-over", type=Duration(), help="Runs that have waited longer than this, such as 90 or 2h.")
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
@@ -149,7 +149,7 @@ def _chosen(ids: tuple[str, ...], every: bool) -> tuple[str, ...] | None:
 
 @dead_letters.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--all", "every", is_flag=True)
+@click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
 @click.option("--with-data", metavar="JSON", help="Replaces the event's data, as an unreadable one needs.")
 @with_board(waits=True)
 async def resend(board: Board, ids: tuple[str, ...], every: bool, with_data: str | None) -> None:
@@ -164,7 +164,7 @@ async def resend(board: Board, ids: tuple[str, ...], every: bool, with_data: str
 
 @dead_letters.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--all", "every", is_flag=True)
+@click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
 @with_board(waits=True)
 async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
     """Delete them for good."""

@@ -31,7 +31,7 @@ _PLAN_OPTIONS = (
         "--catchup", "catchup_window_sec", type=Duration(), help="How late a missed fire still runs.  [default: 5m]"
     ),
     click.option("--paused/--no-paused", default=None, help="Fire only when triggered, until it is resumed."),
-    click.option("--note", metavar="TEXT"),
+    click.option("--note", metavar="TEXT", help="Free text, for readers."),
     click.option("-i", "--input", "written_input", metavar="JSON", help="Of each run: JSON, or @file in JSON or YAML."),
     click.option("--input-file", type=Path, metavar="FILE", help="The same as --input @FILE."),
     click.option("--declared", metavar="KEY", help="Start from this template in the workflow. NS/NAME is optional."),
@@ -87,7 +87,13 @@ def schedule() -> None:
 
 @schedule.command()
 @_plan_options
-@click.option("--if-exists", type=click.Choice(get_args(IfExists)), default="replace", show_default=True)
+@click.option(
+    "--if-exists",
+    type=click.Choice(get_args(IfExists)),
+    default="replace",
+    show_default=True,
+    help="What to do if the id is taken.",
+)
 @with_board()
 async def create(board: Board, /, if_exists: str, **options: Any) -> None:
     """Schedule a published workflow. With no version, each fire takes the newest."""

@@ -17,7 +17,10 @@ def observe(node: Node) -> None:
     try:
         from callboard.observing.traces import Traces
     except ImportError:
-        _log.warning("no traces are sent, as they need OpenTelemetry: pip install 'callboard[otel]'")
+        _log.warning(
+            "no traces are sent, as they need OpenTelemetry; "
+            "install it with `pip install '.[otel]'` in a clone of Callboard"
+        )
     else:
         traces = Traces(node.executor.perform)
         node.witnesses.append(traces.witness)
