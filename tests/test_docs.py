@@ -1,4 +1,4 @@
-"""Runs every whole workflow in the documentation.
+"""Runs the examples in the documentation, and checks its links, commands and names against the product.
 
 A YAML block with `header:` or `name:` and `tasks:` is a whole workflow, and so is a JSON block of the steps language.
 Comments in it say what to check; with none, it must validate.
@@ -6,18 +6,28 @@ Comments in it say what to check; with none, it must validate.
     # input: JSON     # event: JSON (any number, as for --events)     # gives: JSON     # fails: ErrorType
 """
 
+import ast
+import asyncio
 import json
 import re
 from pathlib import Path
 
+import click
 import pytest
 
+import callboard
+from callboard.cli import callboard as verbs
 from callboard.spec import limits
 from callboard.spec.wfspec import json_schema
+from callboard.testing import AsyncStage
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("language", "triggers")))
+README = ROOT / "README.md"
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("language", "triggers", "schedules")))
 
 
 def workflows():
@@ -60,8 +70,87 @@ def test_every_limit_is_documented():
     assert [setting for setting in settings if not any(setting in text for text in PAGES.values())] == []
 
 
-def test_links_to_sections_lead_to_headings():
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[ROOT / "docs" / page], re.MULTILINE | re.DOTALL)
+
+
+def execute(source, **names):
+    """Runs a block that may await at its top level, and gives the names that it defines."""
+    if awaited := eval(compile(source, "<docs>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        asyncio.run(awaited)
+    return names
+
+
+def test_the_activity_in_the_docs_can_be_called(cli):
+    (source,) = blocks("activities.md", "python")
+    parcel = json.dumps({"parcel": {"grams": 30}, "zone": "abroad"})
+    assert cli("activity", "run", "postage", "--with", cli.write("post.py", source), "-i", parcel).output == 150
+
+
+def test_the_suite_in_the_docs_passes(cli):
+    (suite,) = blocks("testing.md", "yaml")
+    examples = ROOT / "examples"
+    files = "--with", examples / "order.yaml", "--with", examples / "shop.py"
+    assert cli("test", cli.write("docs.test.yaml", suite), *files).output["passed"] == 1
+
+
+def test_the_stage_examples_in_the_docs_pass(stage, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    restart, _, asynchronous = blocks("testing.md", "python")
+    execute(restart)["test_a_restart_does_not_put_off_a_reminder"](stage)
+    execute(asynchronous, AsyncStage=AsyncStage)
+
+
+def test_the_paging_example_in_the_docs_finds_a_run(capsys):
+    async def look_at_one_run():
+        async with callboard.memory(ROOT / "examples" / "approval.yaml", skip_time=True) as board:
+            await board.execute("approval", id="order-17")
+            await look(board)
+
+    look = execute(blocks("python.md", "python")[-1])["look"]
+    asyncio.run(look_at_one_run())
+    assert capsys.readouterr().out == "1 ['order-17']\n"
+
+
+def commands():
+    """Each `callboard ...` in a code span or on a line of a block, without what it quotes."""
     for path, text in PAGES.items():
-        for file, section in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", text):
-            headings = re.findall(r"^#+ (.+)", (path.parent / (file or path.name)).read_text("utf-8"), re.MULTILINE)
-            assert section in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], path
+        for command in re.findall(r"(?:`|^|^\$ |\$\()callboard ([a-z][^`)#&\n]*)", text, re.MULTILINE):
+            yield path.name, re.sub(r"'[^']*'", "", command).split()
+
+
+def test_every_command_in_the_docs_has_the_verb_and_the_options_that_it_is_given():
+    assert len(list(commands())) > 100
+    for page, words in commands():
+        command = verbs
+        while isinstance(command, click.Group) and words:
+            verb = words.pop(0)
+            command = command.get_command(click.Context(command), verb)
+            assert command, (page, verb)
+        options = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
+        assert {word for word in words if word.startswith("-")} <= options, (page, command.name)
+
+
+def test_the_page_of_the_command_line_names_every_verb():
+    named = re.findall(r"`([a-z-]+)[ `]", PAGES[ROOT / "docs" / "cli.md"])
+    assert set(verbs.list_commands(click.Context(verbs))) - set(named) == set()
+
+
+def links(text):
+    """The file and the section of each link that stays in the project."""
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_to_files_and_their_headings(page):
+    for file, section in links(PAGES[page]):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if section:
+            headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], file
+
+
+def test_the_table_in_the_readme_lists_every_page():
+    table = "\n".join(re.findall(r"^\|.*", PAGES[README].partition("## Documentation")[2], re.MULTILINE))
+    assert set(PAGES) - {README} - {ROOT / file for file, _ in links(table)} == set()

@@ -1,4 +1,4 @@
-"""Runs the commands at the end of each guide, and compares what they print with what it shows."""
+"""Runs the commands of the README and of each guide, and compares what they print with what it shows."""
 
 import json
 import re
@@ -12,10 +12,15 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def commands(text):
+    """Each command after a prompt, with the lines that are shown below it."""
+    return re.findall(r"^\$ (.+)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
+
+
 @pytest.mark.parametrize("guide", ["guide-events.md", "guide-requests.md"])
 def test_a_guide_prints_what_it_shows(serve, guide):
     text = (ROOT / "docs" / guide).read_text(encoding="utf-8")
-    (first, _), *steps = re.findall(r"^\$ (.+)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
+    (first, _), *steps = commands(text)
     node = serve(ROOT / first.removeprefix("callboard serve "))
     assert steps
 
@@ -27,3 +32,14 @@ def test_a_guide_prints_what_it_shows(serve, guide):
         else:
             assert node(*arguments).output == json.loads(shown)
     assert node.command.err == ""
+
+
+def test_the_service_in_the_readme_prints_what_it_shows(serve, cli):
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    (first, _), *steps = commands(text)
+    node = serve(cli.write(first.removeprefix("callboard serve "), re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1]))
+    assert steps
+
+    for command, shown in steps:
+        done = node(*shlex.split(command)[1:])
+        assert (done.code, done.out) == (0, shown), done.err
