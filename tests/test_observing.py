@@ -190,3 +190,10 @@ def test_an_event_with_a_traceparent_and_what_it_sets_off_join_the_senders_trace
     assert family(collector.spans) == [("activity double", "event go"), ("event go", "")]
     assert {span.trace_id.hex() for span in collector.spans} == {"ab" * 16}
     assert "cd" * 8 in {span.parent_span_id.hex() for span in collector.spans}
+
+
+def test_without_opentelemetry_a_traced_run_completes_and_names_the_extra(cli):
+    cli.write("opentelemetry.py", "raise ImportError")  # The working folder comes first under `python -m`.
+    done = cli("run", cli.workflow("main: {set: []}"), "--trace", OTEL_TRACES_EXPORTER="console")
+    assert done.output == {}
+    assert "`pip install '.[otel]'` in a clone of Callboard" in done.err

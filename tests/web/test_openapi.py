@@ -67,7 +67,7 @@ async def test_generated_requests_meet_no_server_error_and_get_replies_that_fit_
 
 
 @pytest.mark.skipif(shutil.which("curl") is None, reason="the example uses curl")
-async def test_the_manuals_example_publishes_and_starts_a_workflow(api, tmp_path):
+async def test_the_manuals_example_publishes_a_workflow_and_runs_it_to_its_end(api, tmp_path):
     script = (
         f'callboard() {{ "{sys.executable}" -m callboard "$@"; }}\n' + re.search(r"```sh\n(.*?)```", MANUAL, re.S)[1]
     )
@@ -77,4 +77,4 @@ async def test_the_manuals_example_publishes_and_starts_a_workflow(api, tmp_path
 
     printed = (await process.communicate())[0].decode()
     status = json.loads(printed[printed.rindex('{"run_id"') :])
-    assert (status["run_id"], status["workflow_id"], status["status"]) == ("launch-1", "countdown", "running")
+    assert (status["run_id"], status["status"], status["output"]["decision"]) == ("leave-1", "completed", "granted")
