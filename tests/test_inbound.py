@@ -116,6 +116,7 @@ def test_data_may_nest_as_deep_as_a_stored_value_whatever_its_envelope():
         ({**ATTRIBUTES, "data_base64": "", "data": 1}, {}, "both"),
         (b"\xff", {**BINARY, "Content-Type": "text/plain"}, "utf-8"),
         (b"a", {**BINARY, "Content-Type": "text/plain; charset=zlib"}, "zlib"),
+        (rb"\q", {**BINARY, "Content-Type": "text/plain; charset=unicode_escape"}, "unicode_escape"),
         (b"1", {"Callboard-Target": ""}, "Callboard-Target"),
     ],
     ids=lambda value: str(value)[:20],

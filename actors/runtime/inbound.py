@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, lookup
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,6 +15,7 @@ from callboard.spec.limits import NESTING
 _TARGET = "callboard-target"
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
 _CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
+_NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape")  # They read Python literals.
 _decode_json = msgspec.json.Decoder().decode
 
 _Attributes = dict[str, Any]
@@ -133,6 +134,8 @@ def _read_data(content: bytes, content_type: str) -> Any:
         return content
     charset = stated[1] if stated else "utf-8"
     try:
+        if lookup(charset).name in _NOT_CHARSETS:
+            raise LookupError(charset)
         return content.decode(charset)
     except (LookupError, ValueError):
         raise UnreadableEvent(f"the CloudEvent's data is not text in the charset {charset[:40]}") from None
