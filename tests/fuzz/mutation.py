@@ -1,18 +1,16 @@
 """What the fuzz tests share: a seeded runner with a deadline, and ways to spoil a valid input a little.
 
-CALLBOARD_FUZZ=50 runs fifty times as many cases, on new seeds. Hypothesis prints the seed of a case that fails.
+CALLBOARD_FUZZ=50 runs fifty times as many cases, on new seeds. A case that fails prints its seed.
 """
 
 import os
 import signal
 from copy import deepcopy
-from random import Random
-
-from hypothesis import HealthCheck, Phase, given, note, settings
-from hypothesis import strategies as st
+from random import Random, randrange
 
 _TIMES = int(os.environ.get("CALLBOARD_FUZZ", "1"))
 _HANG_SEC = 10
+_SHOWN = []
 
 ODD_TEXTS = (
     *("", " ", "\n", "\0", "é", "İ", "²", "\ufeff", "\u2028", "😀", "a.b", "*", ">", "-1", "1e999", "nan", "9" * 5000),
@@ -35,25 +33,26 @@ def _give_up(*_):
 
 
 def fuzz(cases):
-    """Turns `test(random)` into a test. A seed is drawn, and not each choice, so there is nothing to shrink."""
+    """Turns `test(random)` into a test.
+
+    Hypothesis does not draw the seeds: it mixes in constants from whatever modules are imported, so that the cases
+    would change with unrelated edits and with the order of the tests.
+    """
 
     def decorate(test):
-        @settings(
-            max_examples=cases * _TIMES,
-            derandomize=_TIMES == 1,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        )
-        @given(seed=st.integers(0, 2**64))
-        def seeded(seed):
+        def seeded():
+            first = 0 if _TIMES == 1 else randrange(2**64)
             signal.signal(signal.SIGVTALRM, _give_up)
-            signal.setitimer(signal.ITIMER_VIRTUAL, _HANG_SEC)
-            try:
-                test(Random(seed))
-            finally:
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            for seed in range(first, first + cases * _TIMES):
+                _SHOWN.clear()
+                signal.setitimer(signal.ITIMER_VIRTUAL, _HANG_SEC)
+                try:
+                    test(Random(seed))
+                except BaseException as error:
+                    error.add_note("\n".join((f"To repeat it: {test.__name__}.case(Random({seed}))", *_SHOWN)))
+                    raise
+                finally:
+                    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
         seeded.case = test
         return seeded
@@ -63,7 +62,7 @@ def fuzz(cases):
 
 def shown(case):
     """Has it printed if the test fails."""
-    note(ascii(case)[:4000])
+    _SHOWN.append(ascii(case)[:4000])
     return case
 
 

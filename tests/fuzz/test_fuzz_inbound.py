@@ -3,7 +3,6 @@
 import json
 from base64 import b64encode
 
-import pytest
 from fuzz.mutation import ODD_TEXTS, fuzz, shown, spoil_bytes, spoil_text, spoil_tree
 from msgspec import msgpack
 
@@ -34,7 +33,6 @@ def valid_message(random):
     )
 
 
-@pytest.mark.filterwarnings("ignore:invalid escape")
 @fuzz(1500)
 def test_a_spoiled_message_is_an_event_or_is_unreadable(random):
     headers, value = valid_message(random)

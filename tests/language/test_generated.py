@@ -3,21 +3,19 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 from language.determinism import recording
 from language.errands import Planner
 from language.programs import Author
 from language.stage import play, write_files
 
 EXAMPLES = int(os.environ.get("CALLBOARD_TEST_PROGRAMS", "100"))
+BUDGETS = 1, 3, 4000
 
 
-# A seed, and not a strategy for each choice: a whole program takes more choices than hypothesis will draw.
-@settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
-@given(seed=st.integers(0, 2**32), budget=st.integers(1, 5))
-def test_a_generated_workflow_ends_the_same_when_reloaded_mid_work_or_replayed_elsewhere(replayer, seed, budget):
-    author = Author(Random(seed))
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+def test_a_generated_workflow_ends_the_same_when_reloaded_mid_work_or_replayed_elsewhere(replayer, seed):
+    author, budget = Author(Random(seed)), 1 + seed % 5
     scenario = author.scenario()
     endings = []
     with TemporaryDirectory() as folder:
@@ -38,10 +36,9 @@ def _play_checked(scenario, replayer, **way):
     return ending
 
 
-@settings(max_examples=EXAMPLES // 2, derandomize=True, database=None, deadline=None)
-@given(seed=st.integers(0, 2**32), budget=st.sampled_from((1, 3, 4000)))
-def test_a_generated_workflow_can_be_retried_or_cancelled_anywhere_and_never_parks(replayer, seed, budget):
-    random = Random(seed)
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+def test_a_generated_workflow_can_be_retried_or_cancelled_anywhere_and_never_parks(replayer, seed):
+    random, budget = Random(seed), BUDGETS[seed % 3]
     scenario = Author(random, has_outages=True).scenario() | {"retries": 4}
     if random.random() < 0.5:
         scenario["metadata"] = {"on_cancel": "helper", "on_event_error": "dead_letter"}
@@ -50,9 +47,9 @@ def test_a_generated_workflow_can_be_retried_or_cancelled_anywhere_and_never_par
     assert "refused" not in _play_checked(scenario, replayer, reload=True, budget=budget)
 
 
-@settings(max_examples=EXAMPLES // 2, derandomize=True, database=None, deadline=None)
-@given(seed=st.integers(0, 2**32), budget=st.sampled_from((1, 3, 4000)), reload=st.booleans())
-def test_outages_and_retries_change_no_result_and_repeat_no_finished_activity(replayer, seed, budget, reload):
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+def test_outages_and_retries_change_no_result_and_repeat_no_finished_activity(replayer, seed):
+    budget, reload = BUDGETS[seed % 3], bool(seed % 2)
     calm, stormy = (Planner(Random(seed), has_outages=has_outages).scenario() for has_outages in (False, True))
 
     expected = _play_checked(calm, replayer)
