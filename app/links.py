@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.library import Library, Publication
 from callboard.spec.activities import Activities, ActivityType
+from callboard.spec.document import Document
 from callboard.spec.errors import Problem
-from callboard.spec.program import Document
 from callboard.spec.refs import Ref, action_ref
 
 

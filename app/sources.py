@@ -19,10 +19,10 @@ from callboard.links import link_problems
 from callboard.spec.activities import Activities, ActivityType
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.code import Workflow
+from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
 from callboard.spec.languages import is_definition
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
-from callboard.spec.program import Document
 from callboard.spec.refs import ACTIONS, TABLES, parse_ref
 
 PathLike = str | os.PathLike[str]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from callboard.spec.activities import Activities, ActivityType
+from callboard.spec.document import ActivityUse, Document
 from callboard.spec.errors import Problem
-from callboard.spec.program import ActivityUse, Document
 
 _SHELL = "shell.run"
 _SQL_TEXT = {"sql.query": "query", "sql.execute": "statement"}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument
 from callboard.spec.json_source import read_json
-from callboard.spec.program import Document
 from callboard.spec.yaml_source import YamlSource, read_source
 
 Form = Literal["wfspec", "steps", "routes", "action", "table"]

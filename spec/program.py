@@ -4,14 +4,13 @@ A task is named by its `place`, its path in the source document (`main/tasks/2/l
 never tasks, so they outlive changes to the compiler.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
-from callboard.spec.activities import ActivityType
-from callboard.spec.errors import Position, Problem
+from callboard.spec.errors import Position
 
 if TYPE_CHECKING:
     from callboard.spec.triggers import Trigger
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 Locals = dict[str, Any]
 """The task-locals under their written names (`_total`), and the raw result under `_`. They hide all else."""
 
-Kind = Literal["workflow", "action", "table"]
-"""What can be published."""
 
 COMPUTED_NAMES = frozenset({"__context__", "__sys_info__", "__user_info__"})
 
@@ -384,54 +381,3 @@ class Program(Struct, kw_only=True, eq=False):
     """Whether an error in handling an event makes that event a dead letter, and leaves its machine as it was."""
     schedule: dict[str, str] | None = None
     """`every`, `at` and `timezone` of a schedule that is live from publication on."""
-
-
-class ActivityUse(Struct, frozen=True, kw_only=True):
-    """What is needed to check an activity task against the catalog, which the compiler does not know."""
-
-    activity_type: str
-    position: Position
-    fields: dict[str, Position] | None
-    """None if the input is one expression."""
-    constants: dict[str, Any]
-    attempts_from_header: bool = False
-    """Whether the document's default policy, and not the task, allows more than one attempt."""
-    computed: dict[str, Any] = {}
-    """The fields that are not constant, as they are written."""
-
-
-class Catalog(Protocol):
-    """What is published, or about to be, as one document sees it."""
-
-    def workflow(self, name: str, version: str | None) -> "Document | str":
-        """Or else why there is none."""
-
-    def action(self, name: str) -> "Document | None": ...
-
-    def activity(self, name: str) -> ActivityType | None: ...
-
-    @property
-    def callables(self) -> Iterable[str]:
-        """The names of all actions and activities."""
-
-
-class Document(Struct, frozen=True, kw_only=True):
-    """Everything compiled from one text, or from one list of texts."""
-
-    programs: dict[str, Program]
-    """By place, the entry point first, under the place ''."""
-    tasks: dict[str, Task]
-    activity_uses: tuple[ActivityUse, ...] = ()
-    constant_refs: tuple[Any, ...] = ()
-    """Each `ref` that is known without running anything."""
-    warnings: tuple[Problem, ...] = ()
-    language: Literal["wfspec", "steps", "routes"] = "wfspec"
-    kind: Kind = "workflow"
-    pinned: tuple[str, ...] = ()
-    """The workflows that it calls in the versions that were newest when it was published."""
-    check_links: Callable[[Catalog], Iterable[Problem]] | None = None
-    """Finds what is wrong with its use of other definitions."""
-
-    @property
-    def entry(self) -> Program:
-        return self.programs[""]

@@ -10,8 +10,9 @@ from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.spec.activities import Terms
 from callboard.spec.code import Workflow
 from callboard.spec.codec import Payload
+from callboard.spec.document import Document
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Document, Program, Task
+from callboard.spec.program import Program, Task
 from callboard.spec.refs import Ref
 
 

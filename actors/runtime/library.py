@@ -22,10 +22,10 @@ from callboard.spec.activities import Activities, Terms
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.code import Workflow
 from callboard.spec.codec import Payload
+from callboard.spec.document import Document, Kind
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.json_payload import json_of
 from callboard.spec.languages import compile_document
-from callboard.spec.program import Document, Kind
 from callboard.spec.refs import ACTIONS, TABLES, Ref, version_order
 from callboard.spec.triggers import Trigger
 

@@ -15,9 +15,9 @@ from callboard.cli.script import Script
 from callboard.handle import Run
 from callboard.sources import Sources
 from callboard.spec import codec
+from callboard.spec.document import Document
 from callboard.spec.errors import CallboardError
 from callboard.spec.expressions import SURROUNDINGS
-from callboard.spec.program import Document
 from callboard.testing.checks import Ending, Mismatch
 from callboard.testing.rewriting import Call, named_tasks, under_test, with_mocks
 from callboard.testing.stepped import SteppedNode, Unfinished

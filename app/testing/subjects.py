@@ -14,8 +14,8 @@ from callboard.actors.runtime.library import Functions, Library, Publication, co
 from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.activity_checks import check_activities
+from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable, WorkflowError
-from callboard.spec.program import Document
 from callboard.spec.refs import parse_ref
 from callboard.spec.yaml_source import YamlSource, read_data
 from callboard.testing import models

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from callboard.spec.document import ActivityUse, Catalog, Document
 from callboard.spec.errors import InvalidDocument, Problem, WorkflowError
-from callboard.spec.program import Activity, ActivityUse, Catalog, Document, Intake, Program, Routine, Task
+from callboard.spec.program import Activity, Intake, Program, Routine, Task
 from callboard.spec.refs import name_problem
 from callboard.spec.routes.actions import CHILD_KINDS, ActionReader, Use, outgoing, value_of
 from callboard.spec.routes.checks import Checks, Draft

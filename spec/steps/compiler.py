@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypedDict
 
+from callboard.spec.document import Catalog, Document
 from callboard.spec.errors import InvalidDocument, Position, Problem, WorkflowError
 from callboard.spec.program import (
     Branches,
-    Catalog,
-    Document,
     Handler,
     Intake,
     Join,

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from callboard.spec.document import Document, Kind
 from callboard.spec.errors import InvalidDocument, Refused
-from callboard.spec.program import Document, Kind, Program, Routine
+from callboard.spec.program import Program, Routine
 from callboard.spec.steps.actions import MATCHER, TABLE
 from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker, is_computed
 from callboard.spec.steps.nodes import Registered

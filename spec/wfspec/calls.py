@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.spec import program
+from callboard.spec.document import ActivityUse
 from callboard.spec.expressions import constant
 from callboard.spec.program import PolicyOverrides, Value
 from callboard.spec.wfspec import models
@@ -17,7 +18,7 @@ from callboard.spec.wfspec.writes import compile_input
 class Needs(Struct):
     """What a document needs of the world around it."""
 
-    activity_uses: list[program.ActivityUse] = []
+    activity_uses: list[ActivityUse] = []
     constant_refs: list[Any] = []
 
 
@@ -62,7 +63,7 @@ class CallCompiler:
         written: Any = call.input
         positions = {name: source.position(field.path, of_key=True) for name, field in fields.items()}
         self.needs.activity_uses.append(
-            program.ActivityUse(
+            ActivityUse(
                 activity_type=call.type,
                 position=source.position((*call.at, "type")),
                 fields=None if named is None else positions,

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.expressions import compile_value
 from callboard.spec.json_source import read_json_or_yaml
-from callboard.spec.program import Document, Program, Routine, Task, Write, is_reserved
+from callboard.spec.program import Program, Routine, Task, Write, is_reserved
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
 from callboard.spec.wfspec.reader import Reader
