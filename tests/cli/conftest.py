@@ -3,11 +3,10 @@
 import json
 import socket
 import threading
-from contextlib import suppress
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from threaded_http import JsonHandler, LoopbackServer
 from waiting import wait_until
 
 
@@ -17,12 +16,11 @@ def until():
     return partial(wait_until, longest_pause_sec=0.002)
 
 
-class Service(ThreadingHTTPServer):
+class Service(LoopbackServer):
     """Answers `/N` with the square of N, once `may_answer` is set."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.calls = []
         self.may_answer = threading.Event()
         self.may_answer.set()
@@ -44,32 +42,18 @@ class Service(ThreadingHTTPServer):
         wait_until(lambda: not self._connections)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def handle(self):
-        with suppress(ConnectionError):  # Tests kill the client.
-            super().handle()
-
-    def do_GET(self):
+class _Handler(JsonHandler):
+    def answer(self):
         number = int(self.path[1:])
         self.server.calls.append(number)
         self.server.may_answer.wait()
-        body = json.dumps(number * number).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.reply(200, json.dumps(number * number))
 
-    def do_POST(self):
-        self.do_GET()
-
-    def log_message(self, *_):
-        pass
+    do_GET = do_POST = answer  # noqa: N815
 
 
 @pytest.fixture
 def service():
-    with Service() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with Service().serving() as server:
         yield server
         server.may_answer.set()
-        server.shutdown()

@@ -4,13 +4,12 @@ import json
 import textwrap
 import threading
 from collections import namedtuple
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from cli.conftest import until  # noqa: F401
 from language.conftest import replayer  # noqa: F401
 from language.determinism import recording
+from threaded_http import JsonHandler, LoopbackServer
 from waiting import eventually
 
 import callboard
@@ -19,15 +18,14 @@ from callboard.testing.blocking import Stage
 Call = namedtuple("Call", "method path headers body")
 
 
-class Service(ThreadingHTTPServer):
+class Service(LoopbackServer):
     """`replies` has a list for each path, whose last entry repeats.
 
     An entry is a status, a status and a body, a function of the call that gives one of those, or "hang up".
     """
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.replies, self.calls = {}, []
         self.is_over = threading.Event()
 
@@ -57,7 +55,7 @@ class Service(ThreadingHTTPServer):
         return ["\n".join(message["content"] for message in json.loads(call.body)["messages"]) for call in calls]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(JsonHandler):
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length") or 0)).decode()
         call, path = Call(self.command, self.path, self.headers, body), self.path.partition("?")[0]
@@ -67,30 +65,19 @@ class _Handler(BaseHTTPRequestHandler):
         if (reply := reply(call) if callable(reply) else reply) == "hang up":
             return
         status, content = reply if isinstance(reply, tuple) else (reply, "")
-        content = (content if isinstance(content, str) else json.dumps(content)).encode()
-        with suppress(ConnectionError):  # Tests kill the client.
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content)
+        self.reply(status, content if isinstance(content, str) else json.dumps(content))
 
     do_GET = do_POST = do_PUT = answer  # noqa: N815
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def service(monkeypatch):
-    with Service() as server:
-        threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
+    with Service().serving() as server:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("CALLBOARD_OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("CALLBOARD_OPENAI_MODEL", "scripted")
         yield server
         server.is_over.set()
-        server.shutdown()
 
 
 class Theatre:

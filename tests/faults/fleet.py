@@ -12,7 +12,7 @@ from pathlib import Path
 
 import nats.errors
 from faults.nats_cluster import NatsCluster
-from service.conftest import NatsServer
+from own_server import NatsServer
 
 FLOWS = Path(__file__).parent / "flows"
 STORE_BYTES = 256 * 2**20

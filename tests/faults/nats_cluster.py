@@ -8,11 +8,11 @@ import secrets
 import signal
 import socket
 import subprocess
-import time
 from pathlib import Path
 
+from waiting import wait_until
+
 CONFIG = Path(__file__).parents[2] / "deploy" / "nats.conf"
-PATIENCE_SEC = 60
 _POLL_SEC = 0.05
 
 
@@ -37,7 +37,7 @@ class Server:
         binary = os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server"
         with self.log.open("wb") as log:
             self.process = subprocess.Popen([binary, "-c", CONFIG], env=os.environ | self.environment, stderr=log)
-        wait_until(lambda: "Server is ready" in self.log.read_text() or not self.is_up, f"{self.name} to start")
+        wait_until(lambda: "Server is ready" in self.log.read_text() or not self.is_up)
         assert self.is_up, self.log.read_text()
 
     def kill(self):
@@ -128,7 +128,7 @@ class NatsCluster:
             current = {peer["name"] for peer in peers if peer["current"] and not peer.get("offline")}
             return len(current) >= len(up) - 1 and all(server.report("/healthz").get("status") == "ok" for server in up)
 
-        wait_until(is_healthy, "the cluster to be healthy")
+        wait_until(is_healthy, _POLL_SEC)
 
     def leader(self, stream=None):
         """The server that leads that stream (KV_name for a bucket), or else JetStream. Waits out an election."""
@@ -148,15 +148,7 @@ class NatsCluster:
             claimants = [server for server in self.servers if server.is_up and leads(server)]
             return claimants[0] if len(claimants) == 1 else None
 
-        return wait_until(sole_leader, f"a leader of {stream or 'JetStream'}")
-
-
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SEC
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(_POLL_SEC)
-    return value
+        return wait_until(sole_leader, _POLL_SEC)
 
 
 def _free_ports(count):

@@ -11,7 +11,8 @@ import sys
 
 import nats
 import pytest
-from faults.nats_cluster import CONFIG, NatsCluster, wait_until
+from faults.nats_cluster import CONFIG, NatsCluster
+from waiting import wait_until
 
 ROOT = CONFIG.parents[1]
 SECRETS = {
@@ -99,12 +100,12 @@ def test_a_nodes_command_serves_on_the_cluster_and_passes_its_health_check(servi
         here = {"/flows": node["volumes"][0]["source"], "0.0.0.0:8470": "127.0.0.1:0"}
         environment = node["environment"] | {"CALLBOARD_NATS": cluster.url}
         serving = cli.start(*(here.get(word, word) for word in node["command"]), **environment)
-        wait_until(lambda: "ready on" in serving.out or serving.process.poll() is not None, "the node")
+        wait_until(lambda: "ready on" in serving.out or serving.process.poll() is not None)
         assert "ready on" in serving.out, serving.err
 
         def is_healthy(port):
             check = [sys.executable, "-c", node["healthcheck"]["test"][-1].replace("8470", str(port))]
             return subprocess.run(check, env=os.environ | environment, capture_output=True).returncode == 0
 
-        wait_until(lambda: is_healthy(re.search(r"http://127.0.0.1:(\d+)", serving.out)[1]), "the node's health")
+        wait_until(lambda: is_healthy(re.search(r"http://127.0.0.1:(\d+)", serving.out)[1]))
         assert not is_healthy(unused.getsockname()[1])

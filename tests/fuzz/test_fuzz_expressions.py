@@ -24,7 +24,7 @@ from callboard.spec.expressions.modules import MODULES
 from callboard.spec.json_form import json_form
 from callboard.spec.values import keep
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:The re.template")  # From `re` itself.
 
 NOON = datetime(2040, 3, 1, 12, tzinfo=UTC)
 VARIABLES = {

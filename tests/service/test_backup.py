@@ -5,7 +5,7 @@ import json
 import sqlite3
 
 import pytest
-from service.conftest import Node
+from service.nodes import Node
 
 MONITOR = """
     header:

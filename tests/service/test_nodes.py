@@ -4,7 +4,7 @@ import os
 import signal
 
 import psutil
-from service.conftest import Node
+from service.nodes import Node
 from waiting import wait_until
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {set: []}"
