@@ -100,10 +100,17 @@ class Backup:
         for shelf in COPIED:
             await self._copy(shelf, to_the_end)
             # The nodes prune no runs during a backup. Elsewhere, a deletion shows only in the number of items.
-            if shelf not in (Shelf.RUNS, Shelf.LOG) and await self._store.count(shelf) < self._file.count(shelf.value):
+            if shelf not in (Shelf.RUNS, Shelf.LOG) and await self._may_have_lost_items(shelf):
                 self._file.clear(shelf.value)
                 self._cursors[shelf] = 0
                 await self._copy(shelf, to_the_end)
+
+    async def _may_have_lost_items(self, shelf: Shelf) -> bool:
+        """Each item that was added after the copy could hide one that went."""
+        count = await self._store.count(shelf)
+        if self._phase == "holding_still":
+            count -= await self._store.last_sequence(shelf) - self._cursors[shelf]
+        return count < self._file.count(shelf.value)
 
     async def _copy(self, shelf: Shelf, to_the_end: bool) -> None:
         """A bucket's key that is overwritten meanwhile moves past the end, and is met only by the next pass."""
