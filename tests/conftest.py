@@ -1,6 +1,7 @@
 """Finds the checkout's nats-server, lets a test be a coroutine, and runs the command line as real processes."""
 
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -24,6 +25,12 @@ def runner():
     """The event loop that a test shares with its fixtures."""
     with asyncio.Runner() as runner:
         yield runner
+
+
+def pytest_collection_finish():
+    """Or else each full garbage collection would walk all the tests and every library that they import."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_pyfunc_call(pyfuncitem):
