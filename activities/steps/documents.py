@@ -17,6 +17,7 @@ from uuid import uuid4
 from msgspec import Struct
 
 from callboard.activities.steps.contents import (
+    CSV,
     check_contents,
     content_type_of,
     is_readable,
@@ -238,6 +239,12 @@ class Documents:
             )
         handle = {"id": record.id, "version": number, "name": record.name}
         return handle | {"content_type": chosen.content_type, "size_bytes": chosen.size}
+
+    async def csv_name(self, reference: str) -> str | None:
+        """The name of the document, if that version of it is CSV."""
+        document_id, version = split_reference(reference)
+        record = await self._live(document_id)
+        return record.name if record.versions[_number(record, version) - 1].content_type == CSV else None
 
     async def _upload_again(self, document_id: str, version: _Version, expires_at_us: int | None) -> Described:
         def keep_long_enough(record: _Record, now_us: int) -> None:

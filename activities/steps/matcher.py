@@ -47,7 +47,7 @@ def pair(
         return [None] * len(left)
     records, split = left + right, len(left)
     exact = [field for field in match_on if field != "amount" or tolerance is None]
-    keys = [keys_of(_column(records, field)) for field in exact]
+    keys = [keys_of(column_of(records, field)) for field in exact]
     for field, values in zip(exact, keys, strict=True):
         for side, own in (("left", values[:split]), ("right", values[split:])):
             if own[0] is None and own.count(None) == len(own):
@@ -59,13 +59,13 @@ def pair(
         ("date", "2030-01-31", _days, window_days),
     ):
         if reach is not None:
-            given = _column(records, field)
+            given = column_of(records, field)
             values, reach = read(given, reach)
             _warn_of_unreadable(field, form, given, values)
             values = _readable(given, values, 0, keys)
             measures.append(Measure(values[:split], values[split:], reach))
     if similarity is not None:
-        given = _column(records, similarity[0])
+        given = column_of(records, similarity[0])
         texts = [" ".join(text.lower().split()) if isinstance(text, str) else None for text in given]
         texts = _readable(given, texts, "", keys)
         if similarity[1] == 100:
@@ -85,7 +85,7 @@ def pair(
     return _in_turn(groups[:split], groups[split:], count)
 
 
-def _column(records: Records, field: str) -> list[Any]:
+def column_of(records: Records, field: str) -> list[Any]:
     path = field.split(".")
     values = list(map(dict.get, records, repeat(field)))
     if None not in values:

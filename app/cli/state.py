@@ -31,6 +31,16 @@ async def _store(board: Board, namespace: str, key: str, value: object, topic: s
     print_json({"namespace": namespace, "key": key, "topic": topic})
 
 
+def _rows_of(text: str, file: Path) -> list[dict[str, str]]:
+    from callboard.activities.steps.sheets import rows_that_are_no_records
+
+    rows = read_csv(text, str(file))
+    for index, held in rows_that_are_no_records(rows).items():
+        said = f"row {index + 1} below the header seems to hold {held}, and is stored like any other"
+        click.echo(f"warning: {file}: {said}; delete it from the file if it is no record", err=True)
+    return rows
+
+
 @state.command()
 @click.argument("file", type=Path)
 @click.option("-k", "--key", help="[default: the file's name without its ending]")
@@ -43,7 +53,7 @@ async def upload(board: Board, file: Path, key: str | None, namespace: str, topi
     text, ending = read_text(file, VALUE_SIZE), file.suffix.lower()
     if ending not in (".json", ".csv", ".tsv"):
         raise Refused(f"{file}: the name must end in .json, .csv or .tsv, to say what the file holds")
-    value = parse_json(text, str(file)) if ending == ".json" else read_csv(text, str(file))
+    value = parse_json(text, str(file)) if ending == ".json" else _rows_of(text, file)
     await _store(board, namespace, file.stem if key is None else key, value, topic, shared)
 
 

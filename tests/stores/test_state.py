@@ -121,3 +121,10 @@ def test_an_uploaded_file_is_there_for_a_later_run(cli, flows):
     (listed,) = json.loads(cli("state", "list", "--data", "d").out)
     assert (listed["key"], listed["topic"]) == ("Stock", "daily")
     assert "reserved" in cli("state", "get", "k", "--namespace", "secret", "--data", "d").refusal
+
+
+def test_a_row_of_totals_is_uploaded_with_a_warning(cli):
+    uploading = cli("state", "upload", cli.write("stock.csv", "item,left\nnail,7\nbolt,2\nTotal,9\n"), "--data", "d")
+
+    assert uploading.code == 0
+    assert "stock.csv: row 3 below the header seems to hold totals" in uploading.err
