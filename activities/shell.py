@@ -3,13 +3,14 @@
 import asyncio
 import os
 import shlex
-import signal
-from collections.abc import Mapping
-from contextlib import suppress
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
+from callboard.activities import orphans
 from callboard.activities.declaring import AT_MOST_ONCE, checking_input, declare
 from callboard.activities.headers import scalar_text
 from callboard.activities.secret_access import masked, reveal_all
@@ -89,7 +90,7 @@ async def _run(command: Command, context: ActivityContext) -> dict[str, Any]:
         arguments, environment = command.arguments(), await command.environment(context)
         if any("\0" in text for text in (*arguments, *environment, *environment.values(), command.cwd or "")):
             raise ValueError("a NUL character cannot be passed to a command")
-        code, output = await _outcome(command, arguments, environment)
+        code, output = await _outcome(command, arguments, environment, await context.shared(_orphan_watcher))
     stdout, stderr = (
         (stream.decode(command.encoding, "replace") if command.text else bytes(stream))
         if command.capture_output
@@ -105,7 +106,27 @@ async def _run(command: Command, context: ActivityContext) -> dict[str, Any]:
     return result
 
 
-async def _outcome(command: Command, arguments: list[str], environment: dict[str, str]) -> tuple[int, _Output]:
+@asynccontextmanager
+async def _orphan_watcher() -> AsyncIterator[asyncio.StreamWriter]:
+    """In a session of its own, so that what kills the node's process group spares it."""
+    watcher = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", orphans.__file__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    assert watcher.stdin is not None
+    try:
+        yield watcher.stdin
+    finally:
+        watcher.stdin.close()
+        await watcher.wait()
+
+
+async def _outcome(
+    command: Command, arguments: list[str], environment: dict[str, str], watcher: asyncio.StreamWriter
+) -> tuple[int, _Output]:
     stream = asyncio.subprocess.PIPE if command.capture_output else asyncio.subprocess.DEVNULL
     try:
         process, output = await asyncio.get_running_loop().subprocess_exec(
@@ -121,8 +142,9 @@ async def _outcome(command: Command, arguments: list[str], environment: dict[str
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         place = f" in {command.cwd!r}" if command.cwd else ""
         raise PermanentError(f"{arguments[0]!r} cannot be run{place}: {error.strerror}", type(error).__name__) from None
-    code = None
+    code, group = None, process.get_pid()
     try:
+        watcher.write(b"%d\n" % group)
         async with asyncio.timeout(command.timeout):
             await output.ended.wait()
         if output.is_too_long:
@@ -132,9 +154,10 @@ async def _outcome(command: Command, arguments: list[str], environment: dict[str
         raise WorkflowError(f"the command did not end within {command.timeout:g} s", "TimeoutError") from None
     finally:
         if code is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.get_pid(), signal.SIGKILL)
+            orphans.kill_group(group)
         process.close()
+        if not watcher.is_closing():
+            watcher.write(b"%d\n" % -group)
     assert code is not None
     return code, output
 

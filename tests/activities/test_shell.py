@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 from msgspec import structs
+from waiting import wait_until
 
 from callboard.activities import shell
 from callboard.activities.catalog import builtin_activities
@@ -118,3 +119,15 @@ def test_the_default_time_limit_gives_way_to_a_longer_timeout():
     terms = builtin_activities()["shell.run"].terms
 
     assert [terms({"timeout": timeout}).policy.timeout_sec for timeout in (None, 5, 300, "x")] == [60, 60, 301, 60]
+
+
+def test_a_command_and_its_children_end_with_a_node_that_is_killed(cli):
+    # It can write that much only once the node is waiting for it.
+    script = "head -c 2000000 /dev/zero; sleep 60 & echo $$ $! > pids.tmp; mv pids.tmp pids; wait"
+    given = json.dumps({"command": script})
+    node = cli.start("activity", "run", "shell.run", "--in-memory", "-i", given, CALLBOARD_ALLOW_SHELL="1")
+    wait_until((cli.folder / "pids").exists)
+
+    node.kill()
+
+    assert all(has_ended(int(pid)) for pid in (cli.folder / "pids").read_text().split())
