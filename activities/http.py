@@ -1,7 +1,7 @@
 """`http.request`: its input, how that is written on the wire, and which calls may be repeated."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -78,13 +78,15 @@ def _terms(given: Mapping[str, Any]) -> Terms:
     return REPEATABLE if has_key else AT_MOST_ONCE
 
 
-async def send(request: Request, context: ActivityContext) -> dict[str, Any]:
+async def send(
+    request: Request, context: ActivityContext, on_heard: Callable[[], None] | None = None
+) -> dict[str, Any]:
     from callboard.activities.http_client import open_client
 
     if request.secret_headers or request.encrypted_auth_token is not None:
         request = structs.replace(request, headers=await request.all_headers(context, request.encrypted_auth_token))
     client = await context.shared(open_client)
-    return await client.send(request)
+    return await client.send(request, on_heard=on_heard)
 
 
 ACTIVITIES = (declare(NAME, Request, _terms, send),)

@@ -31,6 +31,7 @@ _KEEPALIVE_SEC = 1.0
 
 _T = TypeVar("_T")
 _on_connected: ContextVar[Callable[[], None] | None] = ContextVar("callboard_on_connected", default=None)
+_on_heard: ContextVar[Callable[[], None] | None] = ContextVar("callboard_on_heard", default=None)
 
 
 class GuardedResolver(AbstractResolver):
@@ -61,8 +62,10 @@ class _BoundedResponse(aiohttp.ClientResponse):
     """aiohttp has no limit on a body's size. This one counts bytes after decompression."""
 
     async def read(self) -> bytes:
-        chunks, size = [], 0
+        chunks, size, note_heard = [], 0, _on_heard.get() or (lambda: None)
+        note_heard()
         async for chunk in self.content.iter_any():
+            note_heard()
             size += len(chunk)
             if size > VALUE_SIZE.value:
                 subject = f"the response to {self.method} {self.url.with_query(None)}"
@@ -99,14 +102,23 @@ class Client:
         # aiohttp's `trust_env` would also send the logins in ~/.netrc.
         self._proxies = getproxies()
 
-    async def send(self, request: Request, on_connected: Callable[[], None] | None = None) -> dict[str, Any]:
-        """`on_connected` is called when there is a connection, and the request is about to leave on it."""
-        token = _on_connected.set(on_connected)
+    async def send(
+        self,
+        request: Request,
+        on_connected: Callable[[], None] | None = None,
+        on_heard: Callable[[], None] | None = None,
+    ) -> dict[str, Any]:
+        """`on_connected` is called when there is a connection, and the request is about to leave on it.
+
+        `on_heard` is called for the response's head, and for each piece of its body.
+        """
+        connected, heard = _on_connected.set(on_connected), _on_heard.set(on_heard)
         try:
             with checking_input(NAME):
                 return await self._follow(request, _result)
         finally:
-            _on_connected.reset(token)
+            _on_connected.reset(connected)
+            _on_heard.reset(heard)
 
     async def download(self, url: str) -> tuple[bytes, str]:
         """The body and the content type of a GET, after redirects. A status of 400 or more is an error."""

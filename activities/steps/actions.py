@@ -1,5 +1,6 @@
 """Registered actions that call the outside: `steps.http` and `steps.db`."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -14,10 +15,12 @@ from callboard.activities.declaring import checking_input, declare
 from callboard.activities.secret_access import masked
 from callboard.activities.steps.secret_texts import Path, Text, fill_in, filled
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
-from callboard.spec.errors import PermanentError
+from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.json_form import json_form
 
-ONE_CALL = RetryPolicy(max_attempts=1, timeout_sec=30.0)
+ONE_CALL = RetryPolicy(max_attempts=1, timeout_sec=None)
+"""What limits it is the silence of the server."""
+SILENCE_SEC = 30.0
 
 _ONE_QUERY = RetryPolicy(max_attempts=1)
 _FORM = "application/x-www-form-urlencoded"
@@ -38,7 +41,17 @@ class HttpAction(Struct, frozen=True, kw_only=True):
 
 async def body_of_reply(name: str, request: http.Request, context: ActivityContext) -> Any:
     """Parsed if it is JSON, and None if it is empty. A status outside 200 to 299 fails."""
-    reply = await http.send(request, context)
+    now = asyncio.get_running_loop().time
+    try:
+        async with asyncio.timeout(SILENCE_SEC) as silence:
+
+            def note_heard() -> None:
+                if not silence.expired():
+                    silence.reschedule(now() + SILENCE_SEC)
+
+            reply = await http.send(request, context, note_heard)
+    except TimeoutError:
+        raise WorkflowError(f"{name} heard nothing from its server for {SILENCE_SEC:g} s", "TimeoutError") from None
     text, status = reply["text"].removeprefix("\ufeff"), reply["status_code"]
     if not reply["is_success"]:
         said = " ".join(masked(context, text)[:_QUOTED_REPLY].split())

@@ -1,5 +1,6 @@
 """Actions, model turns and the OAuth tools, against a stand-in on loopback."""
 
+import asyncio
 import email
 import email.policy
 import json
@@ -14,6 +15,7 @@ from aiohttp.test_utils import RawTestServer
 
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.secret_store import SecretStore
+from callboard.activities.steps import actions
 from callboard.spec.errors import PermanentError, WorkflowError
 
 TOKEN = {"parts": ["Token ", {"secret": "api:erp"}]}
@@ -184,3 +186,28 @@ async def test_slack_gets_text_that_stays_text_and_its_refusal_fails_the_step(at
         await attempt("steps.slack_post", channel="#none", text="x")
     with pytest.raises(WorkflowError, match="oauth:slack:other"):
         await attempt("steps.slack_post", account="other", channel="#ops", text="x")
+
+
+async def test_a_reply_may_take_longer_than_the_silence_that_fails_a_call(attempt, monkeypatch):
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    real_time, skipped = loop.time, []
+    monkeypatch.setattr(loop, "time", lambda: real_time() + sum(skipped))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    async def drip(request):
+        await (response := web.StreamResponse()).prepare(request)
+        for gap_sec in map(int, request.query.getall("gaps")):
+            await response.write(b"x")
+            await asyncio.sleep(0.05)
+            skipped.append(gap_sec)
+            if gap_sec > actions.SILENCE_SEC:
+                await over.wait()
+        return response
+
+    async with RawTestServer(drip) as server:
+        call = {"method": "GET", "url": str(server.make_url("/"))}
+        assert await attempt("steps.http", **call, properties={"gaps": [12, 12, 12, 12]}) == "xxxx"
+        with pytest.raises(WorkflowError, match="heard nothing from its server for 30 s"):
+            await attempt("steps.http", **call, properties={"gaps": [12, 31]})
+        over.set()
+    assert builtin_activities()["steps.http"].terms(call).policy.timeout_sec is None
