@@ -15,6 +15,7 @@ from callboard.activities.secret_envelopes import Contents, seal
 from callboard.activities.secret_keys import SecretKeyError
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.state_store import StateStore
+from callboard.activities.steps.secret_texts import fill_in
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.world import Sealed
 from callboard.actors.runtime.clock import Clock
@@ -23,7 +24,14 @@ from callboard.bus.store import Store
 from callboard.client import Board
 from callboard.embedding import NodeInMemory
 from callboard.sources import PathLike
-from callboard.spec.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, ActivityContext, ActivityType, Perform
+from callboard.spec.activities import (
+    ENVELOPE_DATA,
+    ENVELOPE_KEY_NAME,
+    SECRET_PATHS,
+    ActivityContext,
+    ActivityType,
+    Perform,
+)
 
 
 def equip(executor: Executor, board: Board, data: PathLike | None) -> None:
@@ -56,7 +64,13 @@ def _masked_and_cached(perform: Perform, cache: ResultCache) -> Perform:
     async def deferred(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
         return await perform(declared, with_secrets(given, context), context)
 
-    def around(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Awaitable[Any]:
+    async def filled_in(declared: ActivityType, given: dict[Any, Any], context: ActivityContext) -> Any:
+        await fill_in(given, given.pop(SECRET_PATHS), context)
+        return await perform(declared, given, context)
+
+    def around(declared: ActivityType, given: dict[Any, Any], context: ActivityContext) -> Awaitable[Any]:
+        if SECRET_PATHS in given:
+            return masking(filled_in(declared, given, context), context)
         if (occasion := context.occasion) is not None and occasion.is_deferred:
             return masking(deferred(declared, given, context), context)
         if occasion is None or occasion.cache_for_sec is None:

@@ -14,6 +14,8 @@ DELAY = "builtin.delay"
 NOW = "builtin.now"
 
 # These are told the run's `__sys_info__`.
+SECRET_PATHS = ("secret_paths",)
+"""In any activity's input, the key of the places at which secrets are to be filled in. No JSON can spell it."""
 EXECUTE_WORKFLOW = "builtin.execute_workflow"
 DEBUG_EVENT = "builtin.event.emit_debug_event"
 METRIC_EVENT = "builtin.event.emit_metric_event"

@@ -6,10 +6,12 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from callboard.spec.activities import SECRET_PATHS
 from callboard.spec.errors import WorkflowError
 from callboard.spec.steps.conditions import paths_tested
 from callboard.spec.steps.mending import Mending
 from callboard.spec.steps.nodes import Act, Registered
+from callboard.spec.steps.presets import within
 from callboard.spec.steps.properties import (
     Part,
     Properties,
@@ -49,21 +51,25 @@ def plan_for(step: Act, action: Registered | None, visible: Visible) -> Plan:
     kind = step.kind if action is None else action.kind
     if kind in (MATCHER, TABLE):
         presets = _NO_PRESETS if action is None else action.presets
-        # A tool that was declared to read one table must not let the model write to another.
-        fixed = {"table", "operation"} & presets.written.keys() if step.is_tool else ()
-        given = step.properties.resolve(visible, but=("rules", *fixed))
-        given = presets.resolve(visible.given(given), but=("rules", *given)) | given
+        given = step.properties.resolve(visible, but=("rules",))
+        unset = [name for name, written in presets.written.items() if written is None]
+        replaced = unset if step.is_tool else given
+        preset = presets.resolve(visible.given(given, is_from_model=step.is_tool), but=("rules", *replaced))
+        given = within(preset, given) if step.is_tool else preset | given
         rules = step.properties.rules()
         if kind == TABLE:
             return _table(given, visible)
         return _matcher(given, presets.rules() if rules is MISSING else rules, visible)
     if action is not None:
-        return _remote(action, step.properties.resolve(visible, with_secrets=True), visible)
-    given = step.properties.resolve(visible)
+        return _remote(action, step.properties.resolve(visible, with_secrets=True), visible, step.is_tool)
+    given = step.properties.resolve(visible, with_secrets=True)
     key = output_name(given.pop("outputKey", None))
     if kind in OAUTH_TOOLS:
-        return Plan(f"steps.{kind}", _picked(given, OAUTH_TOOLS[kind]) | {"account": given.get(ACCOUNT)}, key)
-    return Plan(kind, given, key)
+        kind, given = f"steps.{kind}", _picked(given, OAUTH_TOOLS[kind]) | {"account": given.get(ACCOUNT)}
+    arguments: dict[Any, Any] = given
+    if step.properties.may_name_secrets and (paths := list(secret_paths(given))):
+        arguments[SECRET_PATHS] = paths
+    return Plan(kind, arguments, key)
 
 
 def _picked(given: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -107,11 +113,11 @@ def _matcher(given: dict[str, Any], rules: Any, visible: Visible) -> Plan:
     return Plan("steps.match", arguments, output_name(given.get("outputKey")), outputs)
 
 
-def _remote(action: Registered, given: dict[str, Any], visible: Visible) -> Plan:
+def _remote(action: Registered, given: dict[str, Any], visible: Visible, is_tool: bool) -> Plan:
     written, own_key = action.written, given.pop("outputKey", None)
     is_always_kept = action.kind == "llm" or written.get("passthrough")
     key = output_name(own_key, written.get("outputKey"), written["action_name"] if is_always_kept else None)
-    visible = visible.given(given)
+    visible = visible.given(given, is_from_model=is_tool)
     preset = action.presets.resolve(visible, with_secrets=True, but=("url",))
     if action.kind == "llm":
         prompt = joined(parts_of(preset["template"]))
@@ -119,6 +125,8 @@ def _remote(action: Registered, given: dict[str, Any], visible: Visible) -> Plan
     if action.kind == "db":
         # The query is taken as it is written: data reaches it only as parameters.
         arguments = {"datasource": joined(parts_of(preset["datasource"])), "query": written["query"]}
+        if is_tool and written.get("params") is not None:
+            given = within(_picked(preset, ("params",)), _picked(given, ("params",)))
         loose = {"params": given.get("params", preset.get("params"))}
     else:
         used: set[str] = set()

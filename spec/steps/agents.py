@@ -79,9 +79,10 @@ def describe(name: str, action: Registered | None) -> dict[str, Any]:
     kind, written = (name, {}) if action is None else (action.kind, action.written)
     fields = OAUTH_TOOLS.get(kind) or {MATCHER: MATCHER_FIELDS, TABLE: TABLE_FIELDS}.get(kind, ())
     parameters = [field for field in fields if field not in written]
-    parameters += [path[0] for path in paths_in([written.get("url"), written.get("template")]) if len(path) == 1]
+    filled_in = [written.get(field) for field in ("url", "template", "params", *fields)]
+    parameters += [path[0] for path in paths_in(filled_in) if len(path) == 1 and not path[0].startswith("__")]
     described = {"description": written.get("description") or _DESCRIPTIONS.get(kind, "")}
-    if kind == "db":
+    if kind == "db" and written.get("params") is None:
         return described | {"parameters": {"params": "the values of $1, $2 and so on in: " + written["query"]}}
     return described | ({"parameters": list(dict.fromkeys(parameters))} if parameters else {})
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from callboard.spec.errors import WorkflowError
@@ -59,7 +59,7 @@ class NeedsDocument(Exception):
 class Visible:
     """The context as one step sees it."""
 
-    __slots__ = ("documents", "moment", "passed", "step", "variables")
+    __slots__ = ("documents", "is_from_model", "moment", "passed", "step", "variables")
 
     def __init__(
         self,
@@ -68,6 +68,7 @@ class Visible:
         moment: Callable[[], datetime] = now,
         documents: Mapping[str, Any] | None = None,
         passed: Mapping[str, Any] | None = None,
+        is_from_model: bool = False,
     ) -> None:
         self.variables = variables
         self.step = step
@@ -75,9 +76,10 @@ class Visible:
         self.documents = documents or {}
         self.passed = passed or {}
         """For the file of a registered action: the properties of the step that calls it."""
+        self.is_from_model = is_from_model
 
-    def given(self, passed: Mapping[str, Any]) -> "Visible":
-        return Visible(self.variables, self.step, self.moment, self.documents, passed)
+    def given(self, passed: Mapping[str, Any], *, is_from_model: bool) -> "Visible":
+        return Visible(self.variables, self.step, self.moment, self.documents, passed, is_from_model)
 
     def get(self, name: str, default: Any, /) -> Any:
         for layer in self.variables.layers:
@@ -92,7 +94,10 @@ class Visible:
         return self.passed.get(name, default)
 
     def for_template(self, path: Path) -> Any:
-        return find(self.passed[path[0]], path[1:]) if path[0] in self.passed else look_up(self, path)
+        # A model fills in `{{name}}`, but must not pass an `input` of its own for `{{input.customer}}` to read.
+        if path[0] not in self.passed or (self.is_from_model and len(path) > 1):
+            return look_up(self, path)
+        return find(self.passed[path[0]], path[1:])
 
     def opened(self, value: Any) -> Any:
         """The content, if the value is a `doc:` reference. Raises NeedsDocument."""
@@ -169,6 +174,10 @@ class Properties:
             text = partial(_compile_text, with_secrets=with_secrets)
             self._compiled[with_secrets] = {name: compile_value(item, text) for name, item in self.written.items()}
         return {name: resolve(visible) for name, resolve in self._compiled[with_secrets].items() if name not in but}
+
+    @cached_property
+    def may_name_secrets(self) -> bool:
+        return not self._is_data and _SECRET.search(repr(self.written)) is not None
 
     def rules(self) -> Any:
         """As written. Data is never evaluated, so it has none."""

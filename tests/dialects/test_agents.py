@@ -133,3 +133,29 @@ def test_a_retry_after_the_models_outage_repeats_no_turn(theatre, service):
     run.retry()
     assert trace_of(run.result()) == [("post", True), ("__complete__", True)]
     assert len(service.calls_to("/post")) == 1
+
+
+def test_a_model_can_narrow_the_rows_that_an_action_selects_but_not_reach_others(theatre, service):
+    action = {"action_name": "mine", "kind": "custom-table", "table": "t", "where": {"owner": "{{input.user}}"}}
+    rows = [{"owner": owner, "n": n} for owner, n in (("ada", 1), ("ada", 2), ("bo", 2))]
+    writes = [step("custom-table", table="t", operation="write", fields=row) for row in rows]
+    calls = {"where": {"n": 2}}, {"where": {}, "input": {"user": "bo"}}, {"where": {"owner": "bo"}}
+    theirs = {"operation": "upsert", "keys": ["owner"], "values": ["bo"]}
+    service.model_says(*(("mine", {"operation": "read"} | call) for call in (*calls, theirs)), DONE)
+    files = table("t", owner="text", n="integer"), action, workflow(*writes, react("mine", include_trace=True))
+    trace = theatre.output(*files, given={"user": "ada"})["agent_result"]["trace"]
+    assert [turn["observation"] for turn in trace[:2]] == [rows[1:2], rows[:2]]
+    assert "sets 'where.owner' itself" in trace[2]["observation"]
+    assert "sets 'where' itself" in trace[3]["observation"]
+
+
+def test_a_model_gives_only_those_parameters_of_a_query_that_its_file_leaves_open(theatre, service, tmp_path):
+    query = {"kind": "db", "datasource": f"sqlite:///{tmp_path}/d.db", "query": "SELECT $1 AS who, $2 AS year"}
+    actions = query | {"action_name": "own", "params": ["@input.user", "@year"]}, query | {"action_name": "any"}
+    other = {"params": ["bo", 1]}
+    service.model_says(("own", {"year": 2030}), ("own", other), ("any", other), DONE)
+    output = theatre.output(*actions, workflow(react("own", "any", include_trace=True)), given={"user": "ada"})
+    own, refused, free, _ = (turn["observation"] for turn in output["agent_result"]["trace"])
+    assert (own, free) == ([{"who": "ada", "year": 2030}], [{"who": "bo", "year": 1}])
+    assert "sets 'params' itself" in refused
+    assert '["year"]' in service.prompts[0]

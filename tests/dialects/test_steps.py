@@ -232,6 +232,20 @@ def test_only_the_authors_own_text_names_a_secret_and_none_is_stored(theatre, se
     assert "hunter" not in repr(run.history())
 
 
+def test_an_activity_that_is_a_step_gets_the_secrets_that_its_author_names(theatre):
+    theatre.on_board(lambda board: board.secrets.put("erp:key", "hunter-two"))
+    (code := theatre.write("").with_suffix(".py")).write_text(
+        "from callboard import activity\n"
+        "@activity\n"
+        "def sign(headers: dict[str, str], data: str) -> list:\n"
+        "    return [headers['key'] == 'Token hunter' + '-two', headers['key'], data]\n"
+    )
+    signing = step("sign", headers={"key": "Token orgconfig:erp:key"}, data="@input.text", outputKey="signed")
+    run = theatre.start(code, workflow(signing), given={"text": "orgconfig:erp:key"})
+    assert run.result() == {"signed": [True, "Token ***", "orgconfig:erp:key"]}
+    assert "hunter" not in repr(run.history())
+
+
 def test_an_llm_action_fills_its_template_from_the_properties_and_then_the_context(theatre, service):
     service.model_says("a short poem")
     action = {"action_name": "poem", "kind": "llm", "template": "On {{topic}}, for {{input.who}}"}
