@@ -3,7 +3,6 @@
 import asyncio
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -76,9 +75,12 @@ async def dial(
 
 async def hang_up(client: Client) -> None:
     # Closing writes out what is buffered, which fails on a dead socket and stalls on a frozen server.
-    with suppress(OSError, RuntimeError, nats.errors.Error):
-        async with asyncio.timeout(_CLOSE_SEC):
-            await client.close()
+    # While it is reconnecting it also lets a cancellation of its own escape, hence a task.
+    closing = asyncio.gather(client.close(), return_exceptions=True)
+    try:
+        await asyncio.wait([closing], timeout=_CLOSE_SEC)
+    finally:
+        closing.cancel()
 
 
 def _explain(address: ServerAddress, error: Exception) -> CallboardError:

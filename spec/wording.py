@@ -21,6 +21,10 @@ class _Brief(reprlib.Repr):
         except ValueError:  # Python will not write out a number with thousands of digits.
             return f"<a huge {type(x).__name__}>"
 
+    def repr_int(self, x: int, level: int) -> str:
+        repr(x)  # From Python 3.13, reprlib would catch the error itself, and give the number's address.
+        return super().repr_int(x, level)
+
     def repr_instance(self, x: Any, level: int) -> str:
         text = without_addresses(repr(x))
         return text if len(text) <= self.maxother else f"<{type(x).__name__}>"

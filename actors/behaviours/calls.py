@@ -180,6 +180,7 @@ class Calls:
     def adopt(self, call: Call, receiver: Receiver | None) -> None:
         """On a retry, take up a call that the failure cancelled, or a child that was the failure."""
         core, work = self._core, call.work
+        self._check_it_is_loaded(call)
         self._calls[call.operation] = call
         if receiver is not None:
             self._receivers[call.operation] = receiver
@@ -215,11 +216,9 @@ class Calls:
 
     def recover(self, alive: Container[Address]) -> None:
         for call in list(self._calls.values()):
-            if not isinstance(work := call.work, Execute):
-                continue
-            # Parks the run if this node lacks the activity, where executing it would fail the task.
-            self._core.world.terms(work.activity_type, {})
-            if call.phase == "running" and self._core.address(call.operation, call.attempt) not in alive:
+            self._check_it_is_loaded(call)
+            is_running = call.phase == "running" and isinstance(call.work, Execute)
+            if is_running and self._core.address(call.operation, call.attempt) not in alive:
                 self._attempt_lost(call, "a crash")
 
     def dispatch(self) -> None:
@@ -239,6 +238,11 @@ class Calls:
             self._core.effects.append(StartAttempt(address, work.activity_type, work.input, *terms))
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
                 call.timer = self._core.set_timer(policy.timeout_sec, partial(self._timer_fired, call))
+
+    def _check_it_is_loaded(self, call: Call) -> None:
+        """Parks the run if it has come to a node that lacks the activity, before any attempt counts as begun."""
+        if isinstance(call.work, Execute):
+            self._core.world.terms(call.work.activity_type, {})
 
     def _attempt_lost(self, call: Call, cause: str) -> None:
         assert isinstance(call.work, Execute)
@@ -272,6 +276,7 @@ class Calls:
         call.timer = None
         limit_sec = call.policy.timeout_sec
         if call.phase == "pausing":
+            self._check_it_is_loaded(call)
             self._launch(call)
         elif isinstance(call.work, Delay) and (limit_sec is None or call.work.seconds <= limit_sec):
             self._end_attempt(call, _TRUE, None)

@@ -72,6 +72,9 @@ class Attempts:
                 size += len(order.input)
                 patience_sec = None if order.heartbeat is None else order.heartbeat[1]
                 self._custody.change(batch.record, order.address, Keeping(claim.holder, None, patience_sec))
+        if revoked := batch.revoked.get(member_of(claim.holder)):  # It was given up, and gets the same ones back.
+            granted = {order.address for order in orders}
+            revoked[:] = [address for address in revoked if address not in granted]
         batch.spend(tasks=len(orders), size=size)
         batch.answer(caller, dump(Grant(orders, claim.queue in self._custody.queues)))
 

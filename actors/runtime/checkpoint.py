@@ -111,6 +111,7 @@ class Checkpointer:
         partition, fold = self._partition, self._partition.fold
         slots, state = partition.residents.slots, fold.state
         packs = sum(_was_short_lived(slots.get(run_id), tail) for run_id, tail in fold.tails.items()) >= _FEWEST_TO_PACK
+        packs &= not self._is_first  # The last owner may have given some of these a key, which would be left behind.
         young = {} if files_all or self._is_first else self._young_runs(now_us)
         errands = [self._errand(*filed, is_last, packs) for filed in fold.tails.items() if filed[0] not in young]
         self.sleepers.clear()
@@ -122,7 +123,13 @@ class Checkpointer:
                 ended.append(row)
             # A run that began and ended since the last checkpoint was never listed as live, unless that one was
             # another owner's and was cut short.
-            if not row.has_ended or errand.tail.previous or errand.filing.is_damaged or self._is_first:
+            if (
+                not row.has_ended
+                or errand.tail.previous
+                or errand.filing.revision
+                or errand.filing.is_damaged
+                or self._is_first
+            ):
                 live.append(row)
                 newcomers += not (row.has_ended or errand.tail.previous)
         is_first, self._is_first, state.takeovers = self._is_first, False, 0
@@ -166,7 +173,7 @@ class Checkpointer:
         for rank, slot in enumerate(resting):
             if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
                 slots.pop(slot.id).discard()
-        self._partition.residents.stepper.forget_watchers(fold.state.senders.__contains__)
+        self._partition.residents.stepper.forget_watchers()
 
     def _young_runs(self, now_us: int) -> dict[str, LogChunk]:
         """Those that have just started and are at work. Most will have ended by the next checkpoint, and be packed."""

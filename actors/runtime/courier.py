@@ -39,6 +39,7 @@ class Courier:
         self.confirmed: list[int] = []
         self.last_sequence = 0
         self.hands_in = False
+        self.before_repeating: Callable[[], None] = lambda: None
         self._store = store
         self._sender = sender
         self._catalog = catalog
@@ -100,6 +101,7 @@ class Courier:
 
     def _look_at_handed(self) -> None:
         self._patience = None
+        self.before_repeating()
         if self._handed and self._last_answered == self._answered_at_last_look:
             self._take_back()
         elif self._handed:

@@ -152,9 +152,10 @@ class Driver:
             await self._woken.wait()
             return
         if self._housekeeping is None:
-            if job := self._housekeeper.next_job(services.clock.now_us(), may_prune=not services.backup.is_running):
+            may_prune = not (services.backup.is_running or partition.is_paused)
+            if job := self._housekeeper.next_job(services.clock.now_us(), may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
-        elif self._housekeeper.checkpointer.backlog > _HEAVY_BACKLOG:
+        elif not partition.is_wary and self._housekeeper.checkpointer.backlog > _HEAVY_BACKLOG:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
         self._tend_time()
@@ -200,9 +201,8 @@ class Driver:
         if batch.started:
             self._housekeeper.checkpointer.sleepers.note(batch.record, batch.now_us)
         if batch.attempts and partition.has_work:
-            await asyncio.sleep(
-                0
-            )  # So that the results of quick ones share the next commit, and do not need their own.
+            # So that the results of quick ones share the next commit, and do not need their own.
+            await asyncio.sleep(0)
         if reader is not None and batch.record.catalog is not None:
             await reader.follow_readings()
 
@@ -235,7 +235,7 @@ class Driver:
                 self.couriers[partition].signal(tick_us=tick_us)
             if self._reader is not None and self._surveying is None and self._reader.should_survey:
                 self._surveying = self._spawn(self._reader.survey())
-        is_free = self._housekeeping is None
+        is_free = self._housekeeping is None and not self.partition.is_forgetting
         self._timekeeper.tend(self._housekeeper.checkpointer.buckets.next_fetch_us if is_free else None)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

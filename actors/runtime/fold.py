@@ -84,6 +84,10 @@ class Fold:
         for name, (highest, heard_at_us) in record.senders.items():
             sender = state.senders.get(name) or state.senders.setdefault(name, Sender())
             sender.highest, sender.heard_at_us = highest, heard_at_us
+        for name, numbers in record.confirmed:
+            if (client := state.senders.get(name)) is not None:
+                for number in numbers:
+                    client.answers.pop(number, None)
 
     def mail_stored(self, receiver: int, number: int) -> None:
         outbox = self.state.outbox[receiver]

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct, structs
 
@@ -62,6 +63,7 @@ class Line:
         store = self._store
         for courier in self.couriers:
             courier.hands_in = True
+            courier.before_repeating = partial(self._give_up_if_cut_off, courier.partition)
         await asyncio.gather(
             store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
         )
@@ -105,6 +107,7 @@ class Line:
             self.receive(load_answers(data))
 
     def receive(self, batch: AnswerBatch) -> None:
+        self._give_up_if_cut_off(batch.partition)
         calls, courier = self._calls[batch.partition], self.couriers[batch.partition]
         self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, courier.confirmed, time.time()
         courier.answered(max((answer.number for answer in batch.answers), default=0))
@@ -146,6 +149,7 @@ class Line:
             call = self._calls[ROUTER].pop(self._emitted.popleft(), None)
             if call is not None and not call.answer.done():
                 call.answer.set_result(Answer(call.envelope.number))
+        self._give_up_if_cut_off(partition)
         self._in_touch_at[partition] = time.time()
         self.on_stored()
 
@@ -164,16 +168,20 @@ class Line:
             for partition, calls in enumerate(self._calls):
                 for number in [number for number, call in calls.items() if call.answer.done()]:
                     del calls[number]
-                is_cut_off = now - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6
-                if is_cut_off and not all(isinstance(call.envelope.content, QUERIES) for call in calls.values()):
-                    # The partition may soon forget this client, and would then take a repeat for a new call.
-                    self._give_up(
-                        partition, Unavailable("the server has been out of reach; the call may have taken effect")
-                    )
-                elif self.couriers[partition].is_idle:
+                self._give_up_if_cut_off(partition)
+                if self.couriers[partition].is_idle:
                     self._repeat(partition, now)
 
+    def _give_up_if_cut_off(self, partition: int) -> None:
+        """The partition may have forgotten this client, and would then take a repeat for a new call. A process that
+        wakes from a long sleep has to ask this before it sends anything again."""
+        if time.time() - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6 and not all(
+            isinstance(call.envelope.content, QUERIES) for call in self._calls[partition].values()
+        ):
+            self._give_up(partition, Unavailable("the server has been out of reach; the call may have taken effect"))
+
     def _repeat(self, partition: int, now: float) -> None:
+        self._give_up_if_cut_off(partition)
         overdue = [call for call in self._calls[partition].values() if call.repeat_at <= now]
         for call in overdue:
             call.patience_sec = min(2 * call.patience_sec, _LONGEST_REPEAT_SEC)

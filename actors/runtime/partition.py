@@ -212,7 +212,7 @@ class Partition:
         if self.is_wary and run_id != self.suspect:
             is_queued = True
         slot = None if is_queued else self.residents.slot_for(delivery)
-        if slot is None or (delivery.stored_at_us and not self._catch_up(batch, slot, delivery)):
+        if slot is None or (delivery.stored_at_us and not self.is_paused and not self._catch_up(batch, slot, delivery)):
             self._hold(batch, delivery)
             return
         if type(delivery.content) is Forgotten:
@@ -233,7 +233,8 @@ class Partition:
         return False
 
     def _hold(self, batch: Batch, delivery: Delivery) -> None:
-        if type(delivery.content) is Deliver and len(self.fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value:
+        is_full = len(self.fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value
+        if is_full and type(delivery.content) is Deliver and delivery.run not in batch.record.released:
             failure = Failure(
                 "EventDeliveryError", UNTAKEN_EVENTS.exceeded_by("the mail waiting for the run"), code=429
             )
@@ -295,8 +296,8 @@ class Partition:
         """False if the batch filled up first."""
         name, stored_at_us = mail.sender, arrival.stored_at_us
         sender = self.fold.state.senders.get(name, _NOBODY)
-        for number in mail.confirmed:
-            sender.answers.pop(number, None)
+        if mail.confirmed:
+            batch.record.confirmed.append((name, mail.confirmed))
         highest = self._highest_from(name, batch)
         is_client = not name.startswith(PARTITION_SENDER)
         for envelope in mail.envelopes[arrival.applied :]:

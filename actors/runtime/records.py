@@ -248,6 +248,8 @@ class JournalRecord(Struct, array_like=True):
     """Earlier owners that have said what they hold, or are gone."""
     suspect: str | None = None
     """The run that is about to be loaded and stepped, if the owner is wary."""
+    confirmed: list[tuple[str, tuple[int, ...]]] = []
+    """Clients, and the answers that they have received."""
 
 
 class Sender(Struct, array_like=True):

@@ -97,6 +97,7 @@ class Roll:
     def __init__(self, store: Store, lease_sec: float, describe: Callable[[], Beat], on_change: Callable[[], None]):
         self.me = describe().member
         self._store = store
+        self._lease_sec = lease_sec
         self._interval_sec = lease_sec / BEATS_PER_LEASE
         self._describe = describe
         self._on_change = on_change
@@ -146,7 +147,7 @@ class Roll:
         if member.has_died or (member.beat is None and member.missed >= _BEATS_TO_BE_SURE):
             return math.inf
         # The first may have come just after its own.
-        return 0.0 if member.missed < _BEATS_TO_BE_SURE else member.missed * self._interval_sec
+        return 0.0 if member.missed < _BEATS_TO_BE_SURE else member.missed / BEATS_PER_LEASE * self._lease_sec
 
     async def _keep_beating(self) -> None:
         loop = asyncio.get_running_loop()

@@ -197,6 +197,7 @@ class Slot:
                 self.kept.append(entry)
                 self._note_events(message, entry.time_us)
                 if type(message) is Start:
+                    self._set_early([])
                     with suppress(Fault):
                         self._describe(message, entry.time_us)
 

@@ -1,5 +1,6 @@
 """Gives runs their messages, and sees to what follows: attempts to track, watchers to tell, parking and resuming."""
 
+import time
 from collections.abc import Callable
 
 from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
@@ -26,6 +27,7 @@ from callboard.actors.runtime.slot import Slot
 
 POISON = "node after node has died or hung while working on it"
 
+_WATCH_SEC = 300
 _PROMPTS = (Wake, Continue, Recovered)
 """The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
 
@@ -37,7 +39,7 @@ class Stepper:
         """A run whose step has brought nodes down. It is parked instead of being stepped."""
         self._observer_of = observer_of
         self._attempts = attempts
-        self._watchers: dict[str, dict[ClientCall, Watch]] = {}
+        self._watchers: dict[str, dict[ClientCall, tuple[Watch, float]]] = {}
 
     def step(self, batch: Batch, slot: Slot, message: Message) -> bool:
         """False if there is no run to take the message."""
@@ -136,7 +138,7 @@ class Stepper:
         self.stopped(batch, slot)
 
     def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
-        self._watchers.setdefault(slot.id, {})[call] = watch
+        self._watchers.setdefault(slot.id, {})[call] = watch, time.monotonic()
         if slot.run is None:
             self._tell_watchers(batch, slot)
 
@@ -152,14 +154,16 @@ class Stepper:
         if slot.id in self._watchers:
             self._tell_watchers(batch, slot)
 
-    def forget_watchers(self, is_known: Callable[[str], bool]) -> None:
+    def forget_watchers(self) -> None:
+        """A client that still waits keeps asking."""
+        since = time.monotonic() - _WATCH_SEC
         for run_id, watchers in list(self._watchers.items()):
-            self._watchers[run_id] = {call: watch for call, watch in watchers.items() if is_known(call.client)}
+            self._watchers[run_id] = {call: asked for call, asked in watchers.items() if asked[1] > since}
             if not self._watchers[run_id]:
                 del self._watchers[run_id]
 
     def _tell_watchers(self, batch: Batch, slot: Slot) -> None:
-        for call, watch in self._watchers.pop(slot.id).items():
+        for call, (watch, asked_at) in self._watchers.pop(slot.id).items():
             if slot.parked is None:
                 assert slot.outcome is not None
                 batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
@@ -174,4 +178,4 @@ class Stepper:
                     ),
                 )
             else:
-                self._watchers.setdefault(slot.id, {})[call] = watch
+                self._watchers.setdefault(slot.id, {})[call] = watch, asked_at

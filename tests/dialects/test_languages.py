@@ -110,7 +110,7 @@ def test_definitions_are_published_from_text_listed_by_kind_and_withdrawn(theatr
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"name": "a",\r\n "definition": {"actions": [],}}', "a.json:2:31: not valid JSON"),
+        ('{"name": "a",\r\n "definition": {"actions": [] x}}', "a.json:2:31: not valid JSON"),
         ('{"name": "a", // why\n "definition": {"actions": []}}', "JSON has no comments"),
         ('{"name": "a",\n\t"name": "b", "definition": {"actions": []}}', "a.json:2:2: duplicate key 'name'"),
         ('{"name": "a", "definition": {"actions": [], "x": NaN}}', "NaN is not a finite number"),

@@ -88,7 +88,7 @@
   retries: 1
   main:
     props: {execute_mode: parallel}
-    tasks: [!down a, !work b, {activity: {type: work, input: {name: c, hangs: 1}}}]
+    tasks: [{activity: {type: work, input: {name: a, hangs: 1}}}, !down b, !work c]
     output: {as: log}
   finished: [a, b, c]
   gives: [a, b, c]
