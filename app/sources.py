@@ -74,19 +74,23 @@ async def _define_table(draft: Publication, library: Library) -> None:
         raise Refused(f"{draft.file}: {refusal}") from None
 
 
+def checked_namespace(namespace: str) -> str:
+    if not _NAME.fullmatch(namespace):
+        raise Refused(f"the namespace {namespace!r} may hold only letters, digits, '.', '_' and '-'")
+    return namespace
+
+
 class Sources:
     """Collects the problems of all files, so that they can be reported together."""
 
     def __init__(self, namespace: str = DEFAULT_NAMESPACE) -> None:
-        if not _NAME.fullmatch(namespace):
-            raise Refused(f"the namespace {namespace!r} may hold only letters, digits, '.', '_' and '-'")
         self.activities: dict[str, ActivityType] = builtin_activities()
         self.workflows: dict[str, Workflow[Any]] = {}
         self.publications: dict[Path | Workflow[Any], Publication] = {}
         self.documents: dict[Path, Document] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
-        self.namespace = namespace
+        self.namespace = checked_namespace(namespace)
         self._seen: set[Path] = set()
         self._entries: dict[Path, Publication] = {}
         """What running a package's folder, or a Python file, means."""

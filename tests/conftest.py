@@ -18,6 +18,9 @@ from waiting import eventually
 _FETCHED_SERVER = Path(__file__).parent.parent / ".tools" / "nats-server"
 if _FETCHED_SERVER.is_file():
     os.environ.setdefault("CALLBOARD_NATS_SERVER", str(_FETCHED_SERVER))
+# The developer's own profile may point at a real server.
+os.environ["CALLBOARD_CONFIG"] = f"{os.devnull}/config.json"
+os.environ.pop("CALLBOARD_PROFILE", None)
 
 
 @pytest.fixture

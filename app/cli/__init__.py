@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from callboard.cli.profiles import ProfileOption, offer_profiles
 from callboard.spec.errors import CallboardError, Refused, WorkflowError
 
 # Each module is imported only when one of its verbs is used, to keep start-up short.
@@ -26,6 +27,7 @@ _MODULES = {
     "schedules": ("schedule",),
     "secrets": ("secret",),
     "server": ("doctor", "nodes", "serve", "url", "worker"),
+    "settings": ("config", "namespace", "profile"),
     "state": ("state",),
     "test": ("test",),
     "token": ("token",),
@@ -41,10 +43,16 @@ class _Verbs(click.Group):
         if cmd_name not in _VERBS:
             return None
         commands: dict[str, click.Command] = import_module(f"callboard.cli.{_VERBS[cmd_name]}").COMMANDS
+        # The verbs that change profiles must work also when the chosen one is unusable.
+        offer_profiles(commands[cmd_name], applies=_VERBS[cmd_name] != "settings")
         return commands[cmd_name]
 
 
-@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Verbs,
+    params=[ProfileOption(applies=False)],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="callboard")
 def callboard() -> None:
     """A durable, event-driven workflow engine on NATS JetStream."""

@@ -33,8 +33,10 @@ from callboard.handle import Run
 from callboard.hosting import IN_MEMORY, hosting
 from callboard.sources import Sources
 from callboard.spec import codec
+from callboard.spec.activities import EXECUTE_WORKFLOW
 from callboard.spec.activity_checks import did_you_mean
-from callboard.spec.errors import Refused, Unavailable
+from callboard.spec.errors import Refused, Unavailable, WorkflowError
+from callboard.spec.refs import Ref, parse_ref
 
 _Amount = Annotated[float, Meta(ge=0)]
 _LISTING_SEC = 15
@@ -135,6 +137,21 @@ async def start(board: Board, name: str, written_input: str | None, written_poli
     click.echo(as_json(started.id) if click.get_current_context().meta["json"] else started.id)
 
 
+def run_published_as_activity(
+    name: str, values: Any, options: dict[str, Any], output: Path | None, timeout_sec: float, server: dict[str, Any]
+) -> None:
+    async def call(board: Board) -> None:
+        await expect_node(board)
+        try:
+            workflow = parse_ref(name)
+        except WorkflowError as error:
+            raise Refused(error.error_message) from None
+        await runs.report_result(await start_as_activity(board, workflow, values, options), output)
+
+    url, data = server["nats"], server["data"]
+    run_until_stopped(call_with_board(call, url, data, take_access(server), timeout_sec or None, {}))
+
+
 def _is_local(extras: tuple[Path, ...], in_memory: bool, server: dict[str, Any]) -> bool:
     if (extras or in_memory) and (server["nats"] or server["data"]):
         raise Refused("--in-memory and --with use no server, so they exclude --nats and --data")
@@ -189,6 +206,14 @@ async def _start(board: Board, name: str, given: dict[str, Any], policy: dict[st
     started = board.run(f"{name[:128]}:{lineage.trace_id}")
     value_of(await board.line.call(started.id, Open(call, "generated")))
     return started
+
+
+async def start_as_activity(board: Board, workflow: Ref, values: Any, options: dict[str, Any]) -> Run:
+    if not isinstance(values, dict | None):
+        raise Refused("with --activity, --input must be a mapping")
+    name = str(msgspec.structs.replace(workflow, namespace=workflow.namespace or board.namespace))
+    given = {"wfspec": {"name": name}, "input_data": values, "options": options}
+    return await _start(board, EXECUTE_WORKFLOW, given, {})
 
 
 def _show(manifests: list[dict[str, Any]]) -> None:

@@ -33,6 +33,7 @@ from callboard.node_settings import settings_of
 from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec import codec
 from callboard.spec.errors import Refused, Unavailable
+from callboard.spec.refs import Ref
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 _STUCK_CHECK_SEC = 0.05
@@ -49,6 +50,7 @@ class _Job(Struct, kw_only=True):
     timeout_sec: float | None
     tier: str | None
     trace: bool
+    as_activity: bool
 
 
 @click.command()
@@ -62,6 +64,7 @@ class _Job(Struct, kw_only=True):
 @click.option("--skip-time", is_flag=True, help="Jump over waits, so that a day's sleep takes no time.")
 @click.option("--data", type=Path, metavar="DIR", help="Run durably, on a local NATS server that keeps its files here.")
 @click.option("--in-memory", is_flag=True, help="Run with no server. This is the default.")
+@click.option("--activity", "as_activity", is_flag=True, help="Run it as one activity, with no history of its tasks.")
 @output_option
 @click.option(
     "-t", "--timeout", type=click.FloatRange(min=0), default=0, metavar="SEC", help="Give up waiting; exit 3."
@@ -79,6 +82,7 @@ def run(
     skip_time: bool,
     data: Path | None,
     in_memory: bool,
+    as_activity: bool,
     output: Path | None,
     timeout: float,
     tier: str | None,
@@ -93,13 +97,21 @@ def run(
     """
     if in_memory and data is not None:
         raise Refused("--in-memory and --data exclude each other")
+    if as_activity and (run_id is not None or events is not None):
+        raise Refused("--activity excludes --id and --events: such a run can be neither picked up nor sent an event")
     if _is_name(file):
         if extras or events or skip_time or in_memory:
             raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
-        from callboard.cli.runs import run_published
+        info = {"debug_mode": debug, "tier": tier, "enable_otel_trace": trace}
+        if as_activity:
+            from callboard.cli.activities import run_published_as_activity
 
-        info = codec.to_payload({"debug_mode": debug, "tier": tier, "enable_otel_trace": trace})
-        run_published(str(file), written_input, run_id, info, output, nats, data, timeout, access)
+            values, server = read_value(written_input, "--input"), access | {"nats": nats, "data": data}
+            run_published_as_activity(str(file), values, info, output, timeout, server)
+        else:
+            from callboard.cli.runs import run_published
+
+            run_published(str(file), written_input, run_id, codec.to_payload(info), output, nats, data, timeout, access)
         return
     if nats is not None:
         raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
@@ -119,6 +131,7 @@ def run(
         timeout_sec=timeout or None,
         tier=tier,
         trace=trace,
+        as_activity=as_activity,
     )
     report(run_until_stopped(_run(job)), output)
 
@@ -152,7 +165,7 @@ async def _run(job: _Job) -> Answer:
         try:
             return await _wait_for_end(job, node, board, handle, script)
         except (asyncio.CancelledError, Unavailable):
-            if job.data is not None:
+            if job.data is not None and not job.as_activity:
                 progress.say(f"The run is kept. To go on with it, run this again with --id {shlex.quote(handle.id)}")
             raise
 
@@ -160,8 +173,14 @@ async def _run(job: _Job) -> Answer:
 async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> Run:
     drafts = list(job.sources.publications.values())
     entry = (await board.library.publish(drafts))[drafts.index(job.entry)]
-    info = codec.to_payload({"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace})
-    handle, started = await board.launch(entry.ref, job.values, job.run_id, info)
+    info = {"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace}
+    if job.as_activity:
+        from callboard.cli.activities import start_as_activity
+
+        return await start_as_activity(
+            board, Ref(entry.name, entry.namespace, entry.package, entry.version), job.values, info
+        )
+    handle, started = await board.launch(entry.ref, job.values, job.run_id, codec.to_payload(info))
     if (refusal := (await started).failure) is None:
         if job.data is not None and job.run_id is None:
             progress.say(f"Started {handle.id}")

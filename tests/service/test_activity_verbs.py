@@ -1,3 +1,7 @@
+import json
+
+from waiting import wait_until
+
 TOOLS = '''
     from callboard import activity
 
@@ -75,3 +79,18 @@ def test_a_package_may_not_replace_a_built_in_type(cli):
     refusal = cli("activity", "list", **install(cli, "http.request")).refusal
 
     assert "of the package 'greeter' offers the activity 'http.request', but that name is taken" in refusal
+
+
+def test_a_workflow_runs_as_one_activity_from_its_file_or_by_its_name(cli):
+    step = {"type": "weigh", "properties": {"grams": "@input.grams", "outputKey": "weight"}}
+    flow = cli.write("scale.json", json.dumps({"name": "scale", "definition": {"actions": [step]}}))
+    call = ("--activity", "--data", "d", "-i", '{"grams": 500}')
+    assert cli("run", flow, "--with", cli.write("tools.py", TOOLS), *call).output == {"weight": "0.5 kg"}
+
+    node = cli.start("serve", "tools.py", "--data", "d", "--nats-port", "0")
+    wait_until(lambda: "ready" in node.out)
+    assert cli("run", "scale", *call).output == {"weight": "0.5 kg"}
+    assert cli("list", "--workflow", "scale", "--data", "d").output == []
+    assert "--activity excludes" in cli("run", flow, "--activity", "--id", "a").refusal
+    node.process.terminate()
+    assert node.code == 0
