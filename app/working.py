@@ -12,6 +12,7 @@ from callboard.actors.runtime.worker import running_worker
 from callboard.addressing import Access, data_folder, find_server, from_environment
 from callboard.facilities import equip
 from callboard.hosting import board_on, store_on
+from callboard.observing import observe_worker
 from callboard.sources import PathLike, Sources
 
 
@@ -34,6 +35,7 @@ async def working(
         await offer_as_worker(store, {name: own[name] for name in own if own[name].queue in (None, *queues)}, queues[0])
         executable = {name: declared for name, declared in sources.activities.items() if declared.execute is not None}
         executor = Executor(executable, store.outside, concurrency)
+        observe_worker(executor, board)
         equip(executor, board, data)
         async with running_worker(store, board.line, executor, queues, concurrency, settings):
             yield {name: declared.queue or queues[0] for name, declared in own.items()}

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from waiting import wait_until
 
 WORK = """
     import logging
@@ -128,6 +129,25 @@ def test_a_replay_after_a_crash_sends_no_span_again(cli, collector):
 
     assert done.code == 0, done.err
     assert family(collector.spans) == [("activity crash_once", "workflow flow"), ("workflow flow", "")]
+
+
+def test_an_attempt_on_a_worker_has_a_span_under_its_runs_if_that_is_traced(cli, collector):
+    def ready(*arguments):
+        command = cli.start(*arguments, "--data", "d", **collector.settings)
+        wait_until(lambda: "ready" in command.out)
+        return command
+
+    node = ready("serve", "--nats-port", "0")
+    worker = ready("worker", cli.write("work.py", WORK), "--queue", "sums")
+    assert cli("deploy", cli.workflow(CHILD), "--data", "d").code == 0
+
+    assert [cli("run", "flow", *asked, "--data", "d").code for asked in (["--trace"], [])] == [0, 0]
+
+    for command in (worker, node):
+        command.process.terminate()
+        assert command.code == 0
+    assert family(collector.spans) == [("activity double", "workflow flow"), ("workflow flow", "")]
+    assert len({span.trace_id for span in collector.spans}) == 1
 
 
 def test_a_failed_attempt_gives_its_span_the_type_of_its_error_and_not_the_message(cli, collector):

@@ -2,9 +2,16 @@
 
 import logging
 import os
+from functools import partial
+from typing import TYPE_CHECKING
 
+from callboard.actors.runtime.executor import Executor
 from callboard.actors.runtime.node import Node
 from callboard.observing.logs import RUN_LOG, log_step
+
+if TYPE_CHECKING:
+    from callboard.client import Board
+    from callboard.observing.traces import Traces
 
 _log = logging.getLogger("callboard")
 
@@ -12,8 +19,19 @@ _log = logging.getLogger("callboard")
 def observe(node: Node) -> None:
     if RUN_LOG.isEnabledFor(logging.INFO):
         node.witnesses.append(log_step)
+    if (traces := _traces_around(node.executor)) is not None:
+        node.witnesses.append(traces.witness)
+        node.executor.perform = traces.perform
+
+
+def observe_worker(executor: Executor, board: "Board") -> None:
+    if (traces := _traces_around(executor)) is not None:
+        executor.perform = partial(traces.perform_as_worker, board)
+
+
+def _traces_around(executor: Executor) -> "Traces | None":
     if not _exports_traces():
-        return
+        return None
     try:
         from callboard.observing.traces import Traces
     except ImportError:
@@ -21,10 +39,8 @@ def observe(node: Node) -> None:
             "no traces are sent, as they need OpenTelemetry; "
             "install it with `pip install '.[otel]'` in a clone of Callboard"
         )
-    else:
-        traces = Traces(node.executor.perform)
-        node.witnesses.append(traces.witness)
-        node.executor.perform = traces.perform
+        return None
+    return Traces(executor.perform)
 
 
 def _exports_traces() -> bool:

@@ -4,11 +4,14 @@ Spans are made from stored steps, so a replay makes none. A run's span is made w
 from the run's own: whichever node has a part of the trace can name its parent, and no span is held open for days.
 """
 
+import asyncio
 import atexit
 import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
 from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
@@ -26,18 +29,24 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from callboard.activities.http import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.interpreter.stored import MainState
-from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start
+from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start, as_datetime
 from callboard.actors.behaviours.run import Run
+from callboard.actors.runtime.mail import ReadTail
+from callboard.actors.runtime.records import load_chunk
 from callboard.actors.runtime.run_actor import Step
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import main_frames
+from callboard.calls import value_of
+from callboard.client import Board
+from callboard.log_reader import LogReader
 from callboard.spec import codec
 from callboard.spec.activities import ActivityContext, ActivityType, Perform
-from callboard.spec.errors import WorkflowError
+from callboard.spec.errors import CallboardError, WorkflowError
 from callboard.spec.trace_context import parse_traceparent, traceparent_in
 
 _REMEMBERED = 100_000
 _QUEUED_SPANS = 50_000
+_LOOK_UP_SEC = 2
 
 
 class _ChosenIds(RandomIdGenerator):
@@ -124,6 +133,32 @@ class Traces:
         """Of attempts that are about to be made."""
         self._enabled_inline: dict[bytes, None] = {}
         """Runs that are traced only because a child that they ran inline is."""
+        self._runs: dict[bytes, asyncio.Task[SpanContext | None]] = {}
+        """On a worker, by incarnation."""
+
+    async def perform_as_worker(
+        self, board: Board, declared: ActivityType, given: dict[str, Any], context: ActivityContext
+    ) -> Any:
+        """A worker sees no steps, so it asks once for each run how that was started."""
+        incarnation = bytes.fromhex(context.key.partition("-")[0])
+        if incarnation not in self._runs:
+            _remember(
+                self._runs, incarnation, asyncio.create_task(self._look_up(board, context.workflow_id, incarnation))
+            )
+        if (parent := await asyncio.shield(self._runs[incarnation])) is not None:
+            self._parents[context.key, context.attempt] = parent
+        return await self.perform(declared, given, context)
+
+    async def _look_up(self, board: Board, run_id: str, incarnation: bytes) -> SpanContext | None:
+        run, start = board.run(run_id), None
+        with suppress(CallboardError, TimeoutError):  # The work matters more than its span.
+            async with asyncio.timeout(_LOOK_UP_SEC):
+                if (started_at := (await run.status()).started_at) is not None:
+                    reader = LogReader(board.store, run_id, load_chunk(value_of(await run.ask(ReadTail(0)))).entries)
+                    start = await reader.start((started_at - as_datetime(0)) // timedelta(microseconds=1))
+        if start is None or not (self._traces_all or codec.decode(start.lineage.info).get("enable_otel_trace")):
+            return None
+        return _run_context(start.lineage, incarnation)
 
     def witness(self, slot: Slot, step: Step) -> Callable[[], None] | None:
         if isinstance(start := step.message, Start):
