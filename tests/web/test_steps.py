@@ -39,8 +39,20 @@ async def test_an_approval_pauses_a_run_and_is_decided_once(api):
     assert sorted(response.status for response in await asyncio.gather(*both)) == [200, 409]
     done = await api.reaches(run_id, "completed")
     assert done["output"] == {"decision": {"approved": False, "comment": "no"}}
-    assert done["context"].items() >= ({"input": {"n": 5}} | done["output"]).items()
+    assert done["context"] == {"input": {"n": 5}, "__approved": False, "__comment": "no"} | done["output"]
     assert await api("GET /approvals") == []
+
+
+async def test_a_completed_runs_context_has_the_last_decision_outside_its_loops(api):
+    each = {"type": "loop", "properties": {"mode": "foreach", "items_path": [1], "actions_to_execute": [APPROVAL]}}
+    await api.steps("thrice", APPROVAL, APPROVAL, each)
+    run_id = await api.start("thrice", {"n": 5})
+    for step_id, approved in (("0", False), ("1", True), ("2.0.0", False)):
+        await api.reaches(run_id, "paused")
+        await api(f"POST /approvals/{run_id}/{step_id}", {"approved": approved, "comment": step_id})
+
+    context = (await api.reaches(run_id, "completed"))["context"]
+    assert context == {"input": {"n": 5}, "__approved": True, "__comment": "1"}
 
 
 async def test_in_a_loop_each_item_is_approved_by_its_dotted_step_id(api):

@@ -16,6 +16,7 @@ from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
 from callboard.spec.json_payload import json_of
 from callboard.spec.steps import nodes
+from callboard.spec.steps.decisions import note_decision
 from callboard.spec.steps.properties import is_reserved, misfit, output_name, timestamp
 from callboard.spec.steps.references import as_text
 
@@ -98,11 +99,7 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
             self.written.update(result)
             core.observer.happened("external_form_submitted", {"step_id": step_id, "data": result})
         else:
-            comment = data.get("comments") if data.get("comment") is None else data["comment"]
-            result = {"approved": data["approved"], "comment": comment}
-            self.written.update({"__approved": data["approved"], "__comment": comment})
-            if "data" in data or "__approval_data" in self.written:
-                self.written["__approval_data"] = data.get("data")
+            result = note_decision(data, self.written)
             core.observer.happened("pbot_approval_decided", {"step_id": step_id, **result})
         if self.state.output_key is not None:
             self.written[self.state.output_key] = result

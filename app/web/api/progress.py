@@ -14,6 +14,9 @@ from callboard.calls import value_of
 from callboard.client import Board
 from callboard.handle import Run
 from callboard.spec import codec
+from callboard.spec.json_form import json_form
+from callboard.spec.steps.decisions import note_decision
+from callboard.spec.steps.nodes import Question
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
 from callboard.web.waits import NO_END
@@ -84,16 +87,40 @@ async def progress_of(board: Board, run: Run) -> Progress:
     index = _STEP_INDEX.match(task)
     progress.current_step = int(index[0]) if index else status.machine_state or task or None
     if not progress.context and status.ended_at and status.started_at:
-        # An ended run keeps no variables. In the steps language they were its input and its output.
+        # An ended run keeps no variables. In the steps language they were its input, its output and its decisions.
         beginning = await run.beginning(status.started_at)
         progress.context = {} if beginning is None else {"input": beginning.input or {}}
         if beginning is not None and result.status == "completed" and _is_in_steps(board, beginning.program):
-            progress.context |= result.output
+            progress.context |= result.output | await _decisions(board, run, beginning.program)
     return progress
 
 
 def _is_in_steps(board: Board, program: ProgramRef) -> bool:
     return program not in OWN_PROGRAMS and board.library.definition(program).document.language == "steps"
+
+
+async def _decisions(board: Board, run: Run, program: ProgramRef) -> dict[str, Any]:
+    """Those in a loop stay with their item. The decision that a step took is the last that was not left unconsumed."""
+    tasks = board.library.definition(program).document.tasks.values()
+    approvals = {t.name for t in tasks if isinstance(t, Question) and t.topic == "approval" and not t.is_in_loop}
+    context: dict[str, Any] = {}
+    if not approvals:
+        return context
+    received: dict[str, Any] = {}
+    by_step: list[dict[str, Any]] = []
+    async for item in run.history():
+        if item.event is not None and (item.event["topic"], item.event["event_type"]) == ("approval", "decision"):
+            if item.kind == "event_received":
+                received[item.event["event_id"]] = item.event["data"]
+            elif item.kind == "unconsumed":
+                for decisions in (received, *by_step[-1:]):
+                    decisions.pop(item.event["event_id"], None)
+        elif item.kind == "task_completed" and item.name in approvals:
+            by_step.append(received)
+            received = {}
+    for decisions in filter(None, by_step):
+        note_decision(json_form(decisions.popitem()[1]), context)
+    return context
 
 
 def _completed(run: Run, answer: Answer) -> Result:
