@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 
 from callboard.spec.steps.conditions import number_of
 from callboard.spec.tables import moment_of
@@ -114,7 +115,8 @@ def _date_readings(cell: str) -> _Readings:
     return {order: f"{day.date()}{clock}" for order, day in days.items()}
 
 
-def _parsed(text: str, forms: Iterable[str]) -> datetime | None:
+@lru_cache(maxsize=16384)  # Days and times repeat, and each form that does not fit is slow to try.
+def _parsed(text: str, forms: tuple[str, ...]) -> datetime | None:
     for form in forms:
         with suppress(ValueError):
             return datetime.strptime(text, form)  # noqa: DTZ007
