@@ -24,9 +24,9 @@ from callboard.actors.runtime.backup_file import (
     SavedPartition,
 )
 from callboard.actors.runtime.clock import Clock
-from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.journal import Journal
-from callboard.actors.runtime.mail import ROUTER
+from callboard.actors.runtime.mail import PARTITION_SENDER, ROUTER, load_mail
 from callboard.actors.runtime.records import Source
 from callboard.actors.runtime.roll import Phase, Roll, first_beat
 from callboard.actors.runtime.store_format import read_store_format
@@ -94,7 +94,23 @@ class Backup:
             self._file.add(PARTITIONS, "", Item(index, dump(SavedPartition(fold.state, fold.tails, fold.dead_letters))))
         await asyncio.gather(*(self._copy_mail(index, journal) for index, journal in enumerate(journals)))
         await self._copy_events(journals[ROUTER])
-        return not await _any_has_moved(journals)
+        return not await _any_has_moved(journals) and not self._holds_unsent_mail(journals)
+
+    def _holds_unsent_mail(self, journals: list[Journal]) -> bool:
+        """A server that has just become leader can answer from behind, and a journal then only seems to stand still.
+        If the copy held mail from the records that it missed, the restored partition would send that mail again."""
+        states = [journal.fold.state for journal in journals]
+        received = [
+            (name, receiver, sender.highest)
+            for receiver, state in enumerate(states)
+            for name, sender in state.senders.items()
+        ]
+        for key, item in self._file.items(Shelf.MAIL.value):
+            with suppress(Unreadable):
+                mail = load_mail(item.data)
+                received += [(mail.sender, int(key), envelope.number) for envelope in mail.envelopes[-1:]]
+        sent = {f"{PARTITION_SENDER}{index}": state.last_sent for index, state in enumerate(states)}
+        return any(name in sent and number > sent[name].get(receiver, 0) for name, receiver, number in received)
 
     async def _catch_up(self, *, to_the_end: bool = False) -> None:
         for shelf in COPIED:
