@@ -1,8 +1,9 @@
 """Where two of a partition's rarer states meet: paused, wary, parked, lacking, broken, or held for a run to come."""
 
 import asyncio
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -14,11 +15,14 @@ from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Deliver
 from callboard.actors.runtime import line as line_module
 from callboard.actors.runtime.attempts import Attempts
+from callboard.actors.runtime.backup import Backup
+from callboard.actors.runtime.backup_file import BackupFile
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.mail import Claim, Gone, partition_of
 from callboard.actors.runtime.records import PartitionState, StoreFormat
+from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.settings import Pace, Settings
 from callboard.actors.runtime.slot import Slot
 from callboard.bus.broker import Shelf
@@ -181,3 +185,28 @@ def test_an_attempt_that_goes_back_to_the_worker_that_had_it_is_not_revoked_ther
     attempts.grant(batch, claim, None)
 
     assert batch.revoked == {"worker": []}
+
+
+async def test_a_backup_tries_again_if_journals_only_seemed_to_stand_still(rig):
+    run_id = next(name for name in "abcdefgh" if partition_of(name, 2) == 1)
+    await rig.deploy(
+        "counter", COUNTER, f"metadata: {{triggers: [{{topic: default, action: deliver, workflow_id: {run_id}}}]}}"
+    )
+    node = await rig.start_node()
+    await rig.board.start("counter", id=run_id)
+    known, link, hidden = await rig.store.last_sequence(Shelf.JOURNAL), Link(rig.broker), []
+    await rig.board.emit("default", "add", 1)
+    await until(lambda: "partition-0" in node.partition_of(run_id).fold.state.senders)
+
+    async def answer_the_first_try_from_behind(name, shelf, call):
+        item = await call()
+        if (name, shelf) == ("read_next", Shelf.JOURNAL) and item and item.sequence > known and len(hidden) < 6:
+            return hidden.append(item)
+        return item
+
+    link.meddle = answer_the_first_try_from_behind
+    with closing(sqlite3.connect(":memory:")) as database:
+        await Backup(Store(link), file := BackupFile.new(database)).take(5)
+
+        assert len(hidden) == 6
+        assert SavedRuns(file).partitions[0].state.last_sent == {1: 1}
