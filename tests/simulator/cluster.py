@@ -58,6 +58,8 @@ class Cluster:
         self.members = []
         self.processes = []
         self.calls = Counter()
+        self.struck_at_a_mark = 0
+        """How many nodes were lost just while they tried out a run as poison."""
         self.has_workers = dice.random() < 0.5
         self.keep_finished_sec = dice.choice((1e6, 1e6, 15))
         self._complain = complain

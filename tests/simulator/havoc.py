@@ -34,6 +34,10 @@ class Havoc:
         frozen = asyncio.Event()
         member.process.fuse = self._dice.randrange(200), lambda: (member.process.freeze(), frozen.set())
         await frozen.wait()
+        self._note_if_at_a_mark(member)
+
+    def _note_if_at_a_mark(self, member):
+        self._cluster.struck_at_a_mark += member.node is not None and member.node._services.wary_lock.locked()
 
     async def _crash(self, member):
         self._cluster.members.remove(member)
@@ -66,6 +70,7 @@ class Havoc:
     async def _cut_off(self, member):
         member.link.is_cut = True
         await asyncio.sleep(self._dice.choice((1, 8)))
+        self._note_if_at_a_mark(member)
         member.link.is_cut = False
 
     async def _outage(self, _):

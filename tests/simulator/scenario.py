@@ -20,6 +20,7 @@ from simulator.loop import simulated
 from callboard.actors.runtime import backup_file, checkpoint, registry, sleepers, timer_buckets
 from callboard.actors.runtime.backup import Backup
 from callboard.actors.runtime.restore import Restore
+from callboard.actors.runtime.stepper import POISON
 from callboard.bus.store import Store
 
 TALLIES = ("tally-a", "tally-b")
@@ -123,6 +124,13 @@ class Scenario:
         """Each sender's, once only the tallies run and the partitions are shared out."""
         while True:
             runs = await board.list()
+            # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
+            if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
+                assert (await board.run(parked[0]).status()).reason == POISON
+                await board.run(parked[0]).retry()
+                cluster.struck_at_a_mark -= 2
+                self.faults["retry of a run that was taken for poison"] += 1
+                continue
             assert all(run.state in ("running", "completed") for run in runs), [
                 await board.run(run.id).status() for run in runs
             ]
