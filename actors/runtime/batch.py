@@ -35,6 +35,7 @@ class Batch:
         "afterwards",
         "attempts",
         "first_serial",
+        "mail_stored_at_us",
         "must_be_stored",
         "now_us",
         "offers",
@@ -50,6 +51,8 @@ class Batch:
     def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
         self.record = JournalRecord(state.position + 1, owner, state.mail_cursor)
         self.now_us = now_us
+        self.mail_stored_at_us = 0
+        """Of the mail that is being applied, if any."""
         self.serial = self.first_serial = state.serial
         self.room = _ROOM
         self.must_be_stored = False

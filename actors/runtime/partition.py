@@ -217,7 +217,9 @@ class Partition:
             return
         if type(delivery.content) is Forgotten:
             self._forgetting.discard(run_id)
+        batch.mail_stored_at_us = delivery.stored_at_us
         self.residents.deliver(batch, slot, delivery)
+        batch.mail_stored_at_us = 0
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""

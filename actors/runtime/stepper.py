@@ -45,7 +45,7 @@ class Stepper:
         """False if there is no run to take the message."""
         if slot.parked is not None:
             if not isinstance(message, _PROMPTS):
-                self.note(batch, slot, message)
+                self.note(batch, slot, message, batch.mail_stored_at_us)
             return True
         if not slot.takes(message):
             return False
@@ -73,8 +73,8 @@ class Stepper:
             self.stopped(batch, slot)
         return True
 
-    def note(self, batch: Batch, slot: Slot, message: Message | Happening) -> None:
-        entry = Entry(batch.next_serial(), batch.now_us, message)
+    def note(self, batch: Batch, slot: Slot, message: Message | Happening, stored_at_us: int = 0) -> None:
+        entry = Entry(batch.next_serial(), batch.now_us, message, stored_at_us=stored_at_us)
         batch.log(slot, entry)
         slot.note(entry)
 
@@ -105,15 +105,17 @@ class Stepper:
 
     def resume(self, batch: Batch, slot: Slot, first: Message | None = None) -> None:
         """Give a parked run that has been loaded again the mail that was kept for it."""
-        kept = slot.kept
+        kept, own_mail_stored_at_us = slot.kept, batch.mail_stored_at_us
         self.note(batch, slot, Resumed())
         if first is not None:
             self.step(batch, slot, first)
         for entry in kept:
             assert not isinstance(entry.message, Happening)
-            self.catch_up(batch, slot, entry.time_us - 1)
+            batch.mail_stored_at_us = entry.stored_at_us or entry.time_us
+            self.catch_up(batch, slot, batch.mail_stored_at_us - 1)
             if not self.step(batch, slot, entry.message):
                 self.discard(batch, slot, entry)
+        batch.mail_stored_at_us = own_mail_stored_at_us
         self.step(batch, slot, Recovered())
 
     def discard(self, batch: Batch, slot: Slot, kept: Entry) -> None:

@@ -210,3 +210,29 @@ async def test_a_backup_tries_again_if_journals_only_seemed_to_stand_still(rig):
 
         assert len(hidden) == 6
         assert SavedRuns(file).partitions[0].state.last_sent == {1: 1}
+
+
+@pytest.mark.parametrize(("sent_after_sec", "verdict"), [(10, "yes"), (70, None)])
+async def test_an_event_keeps_its_place_among_timers_through_an_outage_and_two_parkings(
+    rig, monkeypatch, sent_after_sec, verdict
+):
+    wait = "{wait_for: {event: {}, timeout_sec: 60}, output: {as: got}, on_error: {catch: true}}"
+    body = f"context: {{got: null}}\noutput: '{{{{ got and got[\"data\"] }}}}'\nmain: {{tasks: [{wait}]}}"
+    await rig.deploy("flow", body, "metadata: {triggers: [{topic: default, action: deliver, workflow_id: a}]}")
+    node = await rig.start_node()
+    run = await rig.board.start("flow", id="a")
+    await node.stop()
+    rig.clock.ahead_sec = sent_after_sec
+    await rig.board.emit("default", "verdict", "yes")
+    rig.clock.ahead_sec, take = 100, Slot.take
+    with monkeypatch.context() as patch:
+        patch.setattr(Slot, "take", lambda slot, step, *rest: take(slot, step, *rest) if step.recorded else "a fault")
+        await rig.start_node()
+        await rig.board.list()
+        assert (await run.status()).kept_event_count == 1
+        with pytest.raises(callboard.Refused, match="parked again"):
+            await run.retry()
+
+    await run.retry()
+
+    assert await run.result() == verdict
