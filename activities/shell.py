@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
@@ -128,8 +128,8 @@ async def _outcome(
     command: Command, arguments: list[str], environment: dict[str, str], watcher: asyncio.StreamWriter
 ) -> tuple[int, _Output]:
     stream = asyncio.subprocess.PIPE if command.capture_output else asyncio.subprocess.DEVNULL
-    try:
-        process, output = await asyncio.get_running_loop().subprocess_exec(
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
             _Output,
             *arguments,
             stdin=asyncio.subprocess.DEVNULL,
@@ -139,6 +139,16 @@ async def _outcome(
             env=environment,
             start_new_session=True,  # So that its children can be killed with it.
         )
+    )
+    try:
+        process, output = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        # Cut off while it starts, asyncio would kill the command alone, and then wait for its children.
+        with suppress(OSError):
+            process, _ = await starting
+            orphans.kill_group(process.get_pid())
+            process.close()
+        raise
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         place = f" in {command.cwd!r}" if command.cwd else ""
         raise PermanentError(f"{arguments[0]!r} cannot be run{place}: {error.strerror}", type(error).__name__) from None

@@ -91,6 +91,27 @@ def test_a_cancelled_command_is_killed_with_its_children(runner, run, tmp_path):
     assert all(map(has_ended, json.loads((tmp_path / "pids").read_text())))
 
 
+def test_a_command_that_is_cancelled_while_it_starts_is_killed_with_its_children(runner, run, tmp_path, monkeypatch):
+    loop, pids = runner.get_loop(), tmp_path / "pids"
+    connect, attempts = loop.connect_read_pipe, []
+
+    def cancel_before_connecting(*arguments):
+        while not pids.exists():
+            time.sleep(0.01)
+        if attempts:
+            attempts.pop().cancel()
+        return connect(*arguments)
+
+    async def start():
+        attempts.append(asyncio.ensure_future(run.attempt(command="sleep 60 & echo [$$,$!] > new; mv new pids; wait")))
+        return (await asyncio.wait(attempts.copy(), timeout=30))[0]
+
+    monkeypatch.setattr(loop, "connect_read_pipe", cancel_before_connecting)
+
+    assert [attempt.cancelled() for attempt in runner.run(start())] == [True]
+    assert all(map(has_ended, json.loads(pids.read_text())))
+
+
 def test_endless_output_is_refused(run, monkeypatch):
     monkeypatch.setattr(shell, "VALUE_SIZE", structs.replace(shell.VALUE_SIZE, value=5000))
 
