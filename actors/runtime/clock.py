@@ -20,6 +20,8 @@ class Alarm(Protocol):
 
 
 class Clock:
+    skips = False
+
     def now_us(self) -> int:
         return time.time_ns() // 1000
 
@@ -76,6 +78,8 @@ class _SkippedAlarm(Struct, order=True):
 class SkippingClock(Clock):
     """Stands still, but for two things. It flows while work is under way, so that time limits hold. And when nothing
     else can move and somebody waits for an answer, it jumps to the next alarm."""
+
+    skips = True
 
     def __init__(self) -> None:
         self._now_us = super().now_us()

@@ -57,6 +57,7 @@ class Driver:
         )
         residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
+        partition.clock_skips = services.clock.skips
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
             for receiver in range(services.partitions)

@@ -75,6 +75,8 @@ class Partition:
         self.flushes: list[ClientCall] = []
         self.results: deque[Delivery] = deque()
         """Of the attempts on this node."""
+        self.clock_skips = False
+        """If so, the broker's timestamps lag behind the runs' time, and say nothing of mail's place among timers."""
         self.is_paused = False
         """Runs can be looked at and terminated, and all else waits."""
         self.is_wary = False
@@ -217,7 +219,7 @@ class Partition:
             return
         if type(delivery.content) is Forgotten:
             self._forgetting.discard(run_id)
-        batch.mail_stored_at_us = delivery.stored_at_us
+        batch.mail_stored_at_us = 0 if self.clock_skips else delivery.stored_at_us
         self.residents.deliver(batch, slot, delivery)
         batch.mail_stored_at_us = 0
 
