@@ -12,9 +12,9 @@ def parse_traceparent(text: object) -> tuple[str, str, bool] | None:
     return parts and (parts[1], parts[2], bool(int(parts[3], 16) & 1))
 
 
-def traceparent_in(metadata: dict[str, Any]) -> object:
+def traceparent_in(metadata: object) -> object:
     """Of an event: given outright, as a CloudEvent's attribute, or as a header of its NATS message."""
-    if not metadata:
+    if not metadata or not isinstance(metadata, dict):  # A workflow may send any value as metadata.
         return None
     nats = metadata.get("nats")
     for holder in (metadata, metadata.get("cloudevent"), nats.get("headers") if isinstance(nats, dict) else None):

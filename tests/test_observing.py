@@ -212,6 +212,18 @@ def test_an_event_with_a_traceparent_and_what_it_sets_off_join_the_senders_trace
     assert "cd" * 8 in {span.parent_span_id.hex() for span in collector.spans}
 
 
+def test_an_event_whose_metadata_is_no_mapping_reaches_a_traced_run(cli, collector):
+    cli.workflow("main: {wait_for: {event: {}}}", "listener")
+    flow = cli.workflow("""
+        main:
+          tasks:
+            - {workflow: {ref: listener, mode: async}, output: {as: listener}}
+            - emit_event: {target_workflow_id: '{{ listener }}', metadata: [urgent]}
+    """)
+
+    assert cli("run", flow, "--trace", **collector.settings).output == {}
+
+
 def test_without_opentelemetry_a_traced_run_completes_and_names_the_extra(cli):
     cli.write("opentelemetry.py", "raise ImportError")  # The working folder comes first under `python -m`.
     done = cli("run", cli.workflow("main: {set: []}"), "--trace", OTEL_TRACES_EXPORTER="console")
