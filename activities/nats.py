@@ -2,30 +2,30 @@
 
 import json
 import re
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.declaring import AT_MOST_ONCE, REPEATABLE, bad_input, declare
-from callboard.activities.headers import TOKEN
-from callboard.spec.activities import ActivityContext, NatsAccess
+from callboard.activities.declaring import AT_MOST_ONCE, REPEATABLE, checking_input, declare
+from callboard.activities.headers import TOKEN, scalar_text
+from callboard.bus.broker import Shelf
+from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.json_form import json_form
+from callboard.spec.subjects import MAX_SUBJECT_BYTES
 
 PUBLISH = "nats.publish"
 REQUEST = "nats.request"
 
 _DEFAULT_PREFIX = "callboard"
-_ENGINE_WORDS = ("mail", "journal", "log", "ledger", "notice")
-_MAX_SUBJECT_BYTES = 2048
+_ENGINE_WORDS = frozenset({"notice", *(shelf.value for shelf in Shelf if not shelf.keeps_last_only)})
 _NOT_IN_A_SUBJECT = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _MESSAGE_ID = "Nats-Msg-Id"
 _BAD_REQUEST = 400
-
-_T = TypeVar("_T")
 
 
 class Message(Struct, frozen=True, kw_only=True):
@@ -63,8 +63,8 @@ def _subject_fault(subject: str, prefix: str) -> str | None:
         return "holds a wildcard"
     if "" in tokens:
         return "has an empty part"
-    if len(subject.encode()) > _MAX_SUBJECT_BYTES:
-        return f"is longer than {_MAX_SUBJECT_BYTES:,} bytes"
+    if len(subject.encode()) > MAX_SUBJECT_BYTES:
+        return f"is longer than {MAX_SUBJECT_BYTES:,} bytes"
     if subject.startswith("$"):
         return "is one of the server's own"
     if len(tokens) > 1 and tokens[0] == prefix and tokens[1] in _ENGINE_WORDS:
@@ -72,57 +72,57 @@ def _subject_fault(subject: str, prefix: str) -> str | None:
     return None
 
 
-def _header_text(activity: str, name: str, value: Any) -> str:
-    """An error never quotes the value: it may be a credential."""
+def _header_text(name: str, value: Any) -> str:
+    """Raises ValueError, which never quotes the value: it may be a credential."""
     if not TOKEN.fullmatch(name):
-        raise bad_input(activity, f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
-    plain = json_form(value)
-    if isinstance(plain, dict | list):
-        raise bad_input(activity, f"{name!r} in 'headers' must be text, a number or a boolean")
-    text = plain if isinstance(plain, str) else json.dumps(plain)
-    if _NOT_IN_A_HEADER.search(text):
-        raise bad_input(activity, f"{name!r} in 'headers' holds a line break or another control character")
+        raise ValueError(f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
+    if _NOT_IN_A_HEADER.search(text := scalar_text(value, name, "headers")):
+        raise ValueError(f"{name!r} in 'headers' holds a line break or another control character")
     return text
 
 
-def _prepare(activity: str, message: Message, context: ActivityContext) -> tuple[str, bytes, dict[str, str]]:
+def _prepare(message: Message, context: ActivityContext) -> tuple[str, bytes, dict[str, str]]:
+    """Raises ValueError."""
     if fault := _subject_fault(message.subject, context.nats.prefix if context.nats else _DEFAULT_PREFIX):
-        raise bad_input(activity, f"the subject {message.subject[:80]!r} {fault}")
+        raise ValueError(f"the subject {message.subject[:80]!r} {fault}")
     headers = {_MESSAGE_ID: context.key}
     for name, value in message.headers.items():
         if value is not None:
             # The server knows the id under one spelling only.
-            headers[_MESSAGE_ID if name.lower() == "nats-msg-id" else name] = _header_text(activity, name, value)
+            headers[_MESSAGE_ID if name.lower() == "nats-msg-id" else name] = _header_text(name, value)
     text = json.dumps(json_form(message.data), separators=(",", ":"), ensure_ascii=False)
     # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
     return message.subject, text.encode(errors="backslashreplace"), headers
 
 
-async def _sent(activity: str, sending: Awaitable[_T]) -> _T:
+@contextmanager
+def _sending(activity: str) -> Iterator[None]:
+    """Another attempt cannot mend bad input, or a subject that the server denies."""
     try:
-        return await sending
-    except ValueError as error:
-        raise bad_input(activity, str(error)) from None
+        with checking_input(activity):
+            yield
     except PermissionError as error:
         raise PermanentError(str(error), "PermissionError") from None
 
 
-async def _ask(
-    activity: str, nats: NatsAccess | None, subject: str, body: bytes, headers: dict[str, str]
-) -> tuple[bytes, dict[str, str]]:
-    if nats and (response := await _sent(activity, nats.request(subject, body, headers))):
-        return response
+async def _ask(activity: str, message: Message, context: ActivityContext) -> tuple[bytes, dict[str, str]]:
+    with _sending(activity):
+        prepared = _prepare(message, context)
+        if context.nats and (response := await context.nats.request(*prepared)):
+            return response
     missing = "no stream takes" if activity == PUBLISH else "nothing answers on"
-    raise WorkflowError(f"{missing} {subject}" + ("" if nats else ": this run has no server"), "NoRespondersError")
+    cause = "" if context.nats else ": this run has no server"
+    raise WorkflowError(f"{missing} {message.subject}{cause}", "NoRespondersError")
 
 
 async def _publish(publication: Publication, context: ActivityContext) -> dict[str, Any] | None:
-    prepared = _prepare(PUBLISH, publication, context)
     if publication.jetstream:
-        body, _ = await _ask(PUBLISH, context.nats, *prepared)
+        body, _ = await _ask(PUBLISH, publication, context)
         return _receipt(publication.subject, body)
-    if context.nats:
-        await _sent(PUBLISH, context.nats.publish(*prepared))
+    with _sending(PUBLISH):
+        prepared = _prepare(publication, context)
+        if context.nats:
+            await context.nats.publish(*prepared)
     return None
 
 
@@ -142,7 +142,7 @@ def _receipt(subject: str, body: bytes) -> dict[str, Any]:
 
 
 async def _request(request: Message, context: ActivityContext) -> Any:
-    body, given = await _ask(REQUEST, context.nats, *_prepare(REQUEST, request, context))
+    body, given = await _ask(REQUEST, request, context)
     headers = {name.lower(): value for name, value in given.items()}
     problem, code = headers.get("nats-service-error"), headers.get("nats-service-error-code")
     if problem is None and code is None:

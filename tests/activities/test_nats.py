@@ -133,7 +133,7 @@ def test_a_request_outwaits_the_stores_own_timeout_and_ends_with_the_connection(
         *(({"subject": subject}, "empty part") for subject in ("", "a..b", "a.")),
         ({"subject": "ü" * 1025}, "longer than"),
         ({"subject": "$JS.API.INFO"}, "server's own"),
-        ({"subject": "callboard.journal.0"}, "Callboard's own"),
+        *(({"subject": f"callboard.{word}.0"}, "Callboard's own") for word in ("journal", "roll", "records", "notice")),
         ({"subject": "a", "headers": {"A": "x\r\nB: y"}}, "line break"),
         ({"subject": "a", "headers": {"A\nB": "x"}}, "header's name"),
         ({"subject": "a", "headers": {"A": [1]}}, "must be text"),
