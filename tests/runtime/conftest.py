@@ -6,17 +6,17 @@ from runtime.rig import rig_in
 
 
 @pytest.fixture
-def rig():
+def rig(tmp_path):
     """Stands for the rig, which has to be made on the test's own event loop."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     test = pyfuncitem.obj
-    if not inspect.iscoroutinefunction(test):
+    if "rig" not in pyfuncitem.funcargs:
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
-    folder = pyfuncitem._request.getfixturevalue("tmp_path")
+    folder = pyfuncitem.funcargs["tmp_path"]
 
     async def with_rig():
         async with rig_in(folder) as rig:

@@ -1,7 +1,7 @@
-"""What a finished run leaves behind."""
+"""What runs leave behind in memory."""
 
-import asyncio
 import gc
+from contextlib import contextmanager
 from pathlib import Path
 
 import callboard
@@ -10,38 +10,50 @@ from callboard.actors.behaviours.core import Core
 FLOWS = Path(__file__).parent.parent.parent / "bench" / "flows"
 
 
-def test_a_completed_run_is_freed_without_the_cycle_collector():
-    assert asyncio.run(runs_left_behind()) == 0
+def count(kind):
+    return sum(issubclass(type(item), kind) for item in gc.get_objects())
 
 
-def cores():
-    return sum(type(item) is Core for item in gc.get_objects())
+@contextmanager
+def leaving_no_run_to_the_cycle_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        before = count(Core)
+        yield
+        assert count(Core) == before
+    finally:
+        gc.enable()
 
 
-async def runs_left_behind():
+async def test_a_completed_run_is_freed_without_the_cycle_collector():
     async with callboard.memory(FLOWS) as board:
-        gc.collect()
-        gc.disable()
-        try:
-            before = cores()
+        with leaving_no_run_to_the_cycle_collector():
             assert [await board.execute("steps", {"x": x}) for x in range(5)] == [3, 4, 5, 6, 7]
-            return cores() - before
-        finally:
-            gc.enable()
 
 
-def test_a_waiting_run_that_leaves_memory_is_freed_without_the_cycle_collector():
-    async def cores_left():
-        async with callboard.memory(FLOWS) as board:
-            gc.collect()
-            gc.disable()
-            try:
-                before = cores()
-                for workflow in ("monitor", "waiter", "counter"):
-                    await board.start(workflow)
-                await board.list()
-                return cores() - before
-            finally:
-                gc.enable()
+async def test_a_waiting_run_that_leaves_memory_is_freed_without_the_cycle_collector():
+    async with callboard.memory(FLOWS) as board:
+        with leaving_no_run_to_the_cycle_collector():
+            for workflow in ("monitor", "waiter", "counter"):
+                await board.start(workflow)
+            await board.list()
 
-    assert asyncio.run(cores_left()) == 0
+
+@callboard.workflow
+async def doorman(ctx):
+    closing_time = ctx.sleep(3600)
+    while True:
+        await ctx.wait([ctx.receive("guest"), ctx.receive("alarm"), closing_time], 1)
+
+
+def test_a_python_run_that_races_in_a_loop_keeps_nothing_of_its_earlier_races(stage):
+    def futures_after(guests):
+        for _ in range(guests):
+            run.send("guest")
+        gc.collect()
+        return count(callboard.Future)
+
+    run = stage.start(doorman)
+
+    assert futures_after(2) == futures_after(20)

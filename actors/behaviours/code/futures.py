@@ -20,7 +20,6 @@ from callboard.spec.program import Task
 if TYPE_CHECKING:
     from callboard.actors.behaviours.code.script import Script
 
-T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 Stamp = tuple[int, int]
@@ -204,6 +203,13 @@ class Wait(Future[list[Any]]):
     def time_out(self) -> None:
         if not self._poll():
             self._settle(TimeoutError(f"only {len(self._succeeded)} of the {self._count} needed finished in time"))
+
+    def _settle(self, outcome: Any, stamp: Stamp | None = None) -> None:
+        if self._stamp is None:
+            for future in self._positions:
+                if not future.done:  # One that loses race after race would otherwise keep them all.
+                    future._watchers.remove(self._member_settled)
+        super()._settle(outcome, stamp)
 
     def _member_settled(self, future: Future[Any]) -> None:
         assert future._stamp is not None

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.commands import Commands
 from callboard.actors.behaviours.code.context import ERRAND, Context, ContinueAsNew, errand, payload_of
-from callboard.actors.behaviours.code.futures import Future, Stamp
+from callboard.actors.behaviours.code.futures import Future, Receive, Stamp, Wait
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
 from callboard.actors.behaviours.post import Post
@@ -83,7 +83,16 @@ class Script:
         self._deadline = self.core.set_timer(timeout_sec, self._out_of_time)
 
     def advance(self) -> None:
-        self._drive()
+        self.has_work = False
+        if self._coroutine is None and self.outcome is None:
+            self._begin()
+        while self._coroutine is not None:
+            if self.budget <= 0:
+                self.has_work = True
+                return
+            if self._interruption is None and self._awaited is not None and not self._awaited._poll():
+                return
+            self._resume(self._coroutine)
 
     def end_step(self) -> None:
         if self.core.world.recorded:
@@ -153,7 +162,9 @@ class Script:
         return self.guarded(self.commands.issue, at, kind, target, data, seconds)
 
     def open(self, future: _F) -> _F:
-        self._open[future] = None
+        # These two have nothing to give up but a time limit, and one that has lost a race is never settled.
+        if not isinstance(future, (Receive, Wait)):
+            self._open[future] = None
         if self.core.observer.follows_tasks:
             self.core.observer.task_started(future._task)
         return future
@@ -176,18 +187,6 @@ class Script:
             )
 
     # The coroutine
-
-    def _drive(self) -> None:
-        self.has_work = False
-        if self._coroutine is None and self.outcome is None:
-            self._begin()
-        while self._coroutine is not None:
-            if self.budget <= 0:
-                self.has_work = True
-                return
-            if self._interruption is None and self._awaited is not None and not self._awaited._poll():
-                return
-            self._resume(self._coroutine)
 
     def _begin(self) -> None:
         workflow = self._workflow()
