@@ -18,7 +18,7 @@ def check_activities(document: Document, activities: Activities) -> tuple[list[P
     for use in document.activity_uses:
         activity = activities.get(use.activity_type)
         if activity is None:
-            hint = did_you_mean(use.activity_type, activities) or "if it is one of yours, load it with --with FILE.py"
+            hint = _hint_for_unknown(use.activity_type, activities)
             errors.append(Problem(use.position, f"unknown activity type {use.activity_type!r}", hint))
             continue
         errors += _field_problems(use, activity)
@@ -75,6 +75,15 @@ def _pasting_warnings(use: ActivityUse) -> Iterator[Problem]:
     elif (field := _SQL_TEXT.get(use.activity_type)) and _is_computed_text(use, field):
         message = "a value is pasted into this SQL text, where it could run as SQL"
         yield Problem(use.fields[field], message, "write :name in its place, and give the value in 'parameters'")
+
+
+def _hint_for_unknown(activity_type: str, known: Collection[str]) -> str:
+    if close := did_you_mean(activity_type, known):
+        return close
+    family, dot, _ = activity_type.rpartition(".")
+    if dot and (kin := sorted(name for name in known if name.rpartition(".")[0] == family)):
+        return f"that family has {', '.join(kin)}"
+    return "if it is your own @activity, give its file to `callboard serve`, or to `run` or `validate` with --with"
 
 
 def did_you_mean(word: str, known: Collection[str]) -> str | None:

@@ -41,7 +41,7 @@ def compile_tree(tree: ast.expr, source: str, *, lazy_range: bool = False) -> Va
         try:
             return eval(code, bind(variables, local, {"__builtins__": _BUILTINS}))
         except Exception as error:
-            raise failure(error) from None
+            raise failure(error, (local, *variables.layers)) from None
 
     if isinstance(tree, ast.Name) and names - COMPUTED_NAMES:
         return Value(_reader(tree.id, otherwise=evaluate), names)

@@ -41,6 +41,14 @@ def _refuse_version_1(source: YamlSource) -> None:
             raise InvalidDocument(source.problems)
 
 
+def _refuse_stranger(source: YamlSource) -> None:
+    """Such as a Compose file in a folder of workflows."""
+    if isinstance(source.data, dict) and not any(source.closest(str(key), ("header", "main")) for key in source.data):
+        hint = f"a workflow has a 'header', such as {models.Header.example}, and one task under 'main'"
+        source.report((), "this is not a workflow", hint, of_key=True)
+        raise InvalidDocument(source.problems)
+
+
 def _by_name(written: Sequence[_Written]) -> dict[str, str]:
     places: dict[str, str] = {}
     for reader, document in written:
@@ -64,6 +72,7 @@ class _DocumentCompiler:
             try:
                 source = read_json_or_yaml(text, f"{file}[{number}]" if number else file)
                 _refuse_version_1(source)
+                _refuse_stranger(source)
             except InvalidDocument as refusal:
                 problems += refusal.problems
             else:

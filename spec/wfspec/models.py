@@ -26,6 +26,9 @@ KINDS = (
 )
 SHARED_KEYS = ("task_name", "skip_if", "props", "output", "on_error")
 VERSION_1_KEYS = ("wfspec_name", "wfspec_imports", "body")
+_BESIDE_THE_KIND = dict.fromkeys(
+    ("task_name", "skip_if", "output", "on_error"), "it is a key of the task, so indent it one level less"
+)
 
 
 def about(description: str) -> Meta:
@@ -101,6 +104,9 @@ class ActivityOptions(Model):
 
 
 class Activity(Model):
+    hints = _BESIDE_THE_KIND
+    example = "{type: http.request, input: {method: GET, url: ...}}"
+
     type: Annotated[str, about("Its name in the catalog, such as `http.request`.")]
     input: Annotated[Mapping | None, about("The fields that this type takes.")] = None
     options: Annotated[ActivityOptions | None, about("Retries, time limits and asynchronous calls.")] = None
@@ -136,6 +142,7 @@ class WorkflowOptions(Model):
 
 class Workflow(ChildSource):
     one_of = ("ref", "function", "contents", "contents_yaml")
+    hints = _BESIDE_THE_KIND
 
     function: Annotated[str | None, about("One of this document's `functions`.")] = None
     mode: Annotated[
@@ -176,12 +183,16 @@ class EmitEvent(Message):
 
 
 class Request(Message):
+    hints = _BESIDE_THE_KIND
+
     target_workflow_id: Annotated[str, about("The run to ask.")]
     reply_topic: Annotated[str | None, about("The topic that the reply comes on.")] = None
     timeout_sec: Annotated[Seconds | None, about("Fail with `RequestTimeoutError` after this long.")] = None
 
 
 class EventFilter(Model):
+    example = "{event_type: approve}"
+
     topic: Topic = None
     event_type: Annotated[str | None, about("Take only events of this type.")] = None
     match_expression: Annotated[Condition, about("Take only an `event` for which this holds.")] = None
@@ -189,6 +200,8 @@ class EventFilter(Model):
 
 class WaitFor(Model):
     some_of = ("event", "timeout_sec")
+    hints = _BESIDE_THE_KIND
+    example = "{timeout_sec: 5}"
 
     event: Annotated[EventFilter | None, about("What to wait for. Without it the task sleeps.")] = None
     timeout_sec: Annotated[Seconds | None, about("Give null after this long.")] = None
@@ -286,6 +299,8 @@ class RulesEngine(Model):
 
 
 class Loop(Model):
+    hints = _BESIDE_THE_KIND
+
     in_: Annotated[Any, about("Anything that Python can iterate over.")]
     do: Annotated["Task", about("Runs once for each item.")]
     foreach: Annotated[str, about("The variable that holds the item.")] = "item"
@@ -323,6 +338,7 @@ class Props(Model):
 
 class Output(Model):
     hints = {"name": "a result is stored with 'as'"}
+    example = "{as: answer}"
 
     set: Annotated[Writes, about("Writes that can read the raw result, `_`.")] = []
     data: Annotated[Any, about("The task's result; `_` if left out.")] = UNSET
@@ -342,6 +358,15 @@ class Task(Model):
         "if": "guard a task with 'skip_if', or choose between tasks with 'branches'",
         "input": "it belongs inside 'activity', 'workflow' or 'rules_engine'",
         "as": "it belongs inside 'output'",
+        **dict.fromkeys(("sleep", "delay", "wait"), "to sleep, write wait_for: {timeout_sec: 5}"),
+        **dict.fromkeys(("log", "print"), "to log a value, end its name with '#', as in set: [{_note#: hello}]"),
+        "steps": "a list of tasks goes under 'tasks'",
+        "parallel": "give 'tasks' the key props: {execute_mode: parallel}",
+    }
+    stand_ins = {
+        **dict.fromkeys(("sleep", "delay", "wait"), "wait_for"),
+        **dict.fromkeys(("log", "print"), "set"),
+        **dict.fromkeys(("steps", "parallel"), "tasks"),
     }
 
     task_name: Annotated[str | None, about("Names it in histories and tests. Unique in the document.")] = None
@@ -439,6 +464,8 @@ class Metadata(Model):
 
 
 class Header(Model):
+    example = "{schema_version: 2.0.0, workflow_name: hello}"
+
     schema_version: Annotated[Version, about("The version of the language.")]
     workflow_name: Annotated[WorkflowName, about("The name that it is started and referred to by.")]
     tags: Annotated[list[str], about("For readers; they have no effect.")] = []
@@ -454,8 +481,11 @@ class Routine(Model):
 class Document(Routine, kw_only=True):
     hints = {
         **dict.fromkeys(VERSION_1_KEYS, "it belongs to wfspec v1, and only v2 is supported"),
+        **dict.fromkeys(("tasks", "steps"), "a list of tasks goes under 'tasks' inside 'main'"),
+        "triggers": "it belongs inside the header's 'metadata'",
         "imports": "there are no imports, so take shared values from a child workflow's output",
     }
+    stand_ins = {"tasks": "main", "steps": "main"}
 
     header: Annotated[Header, about("What the document is.")]
     context: Annotated[dict[str, Any], about("Starting variables, evaluated in order before the input is added.")] = {}

@@ -30,6 +30,10 @@ class Model(Struct, kw_only=True, rename=lambda name: name.rstrip("_")):
     """Whether a key may carry the marks of a write target, as in `facts#literal`."""
     hints: ClassVar[dict[str, str]] = {}
     """For keys that authors are likely to try."""
+    stand_ins: ClassVar[dict[str, str]] = {}
+    """The field that such a key takes the place of, so that its absence is not a second fault."""
+    example: ClassVar[str | None] = None
+    """Shown to an author who left it out, or wrote something that is no mapping."""
 
     @classmethod
     def unmarked(cls, key: Any) -> Any:
@@ -119,6 +123,24 @@ def _subject(path: Path) -> str:
     return repr(path[-1])
 
 
+def _model_in(shape: inspect.Type) -> inspect.StructType | None:
+    match shape:
+        case inspect.Metadata():
+            return _model_in(shape.type)
+        case inspect.UnionType():
+            return next(filter(None, map(_model_in, shape.types)), None)
+    return shape if isinstance(shape, inspect.StructType) else None
+
+
+def _keys_of(shape: inspect.Type) -> Iterable[str]:
+    return () if (model := _model_in(shape)) is None else fields_of(model)
+
+
+def _example_of(shape: inspect.Type) -> str | None:
+    example = None if (model := _model_in(shape)) is None else cast(type[Model], model.cls).example
+    return example and f"for example, {example}"
+
+
 def _within_bounds(shape: inspect.IntType | inspect.FloatType, number: float) -> bool:
     is_finite = math.isfinite(number) if isinstance(number, float) else int(number).bit_length() < 64
     return is_finite and (shape.ge is None or number >= shape.ge) and (shape.gt is None or number > shape.gt)
@@ -160,9 +182,11 @@ class ShapeChecker:
 
     def report_misfit(self, shape: inspect.Type, raw: Any, path: Path) -> None:
         self.blanked.add(path)
-        hint = None
+        hint = _example_of(shape)
         if not isinstance(raw, dict | list | str | None) and self.takes_any_text(shape):
             hint = self.source.boolean_hint(path) or "put it in quotes"
+        elif isinstance(raw, list) and "tasks" in _keys_of(shape):
+            hint = "a list of tasks goes under 'tasks'"
         message = f"{_subject(path)} must be {_expected(shape)}, not {_described(raw)}"
         self.source.report(path, message, hint, of_key=raw is None)
 
@@ -251,7 +275,7 @@ class ShapeChecker:
             self.report_key(key, "the name of a field", path)
             return None
         hint = model.hints.get(key) or self.source.suggestion(key, fields)
-        meant = None if key in model.hints else self.source.closest(key, fields)
+        meant = model.stand_ins.get(key) if key in model.hints else self.source.closest(key, fields)
         self.source.report((*path, key), f"unknown field {key!r} in {_subject(path)}", hint, of_key=True)
         return meant
 
@@ -261,7 +285,8 @@ class ShapeChecker:
         intended = {*present, *meant}
         for key, field in fields.items():
             if field.required and key not in intended:
-                self.source.report(path, f"{_subject(path)} lacks the required field {key!r}", of_key=True)
+                message = f"{_subject(path)} lacks the required field {key!r}"
+                self.source.report(path, message, _example_of(field.type), of_key=True)
         for group in (model.one_of, model.some_of):
             if group and intended.isdisjoint(group):
                 message = f"{_subject(path)} needs one of {_listed(map(repr, group), 'or')}"

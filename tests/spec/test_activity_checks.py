@@ -32,8 +32,12 @@ def checked(activity, policy="{}"):
         ("{type: oven.sett}", ["k.yaml:3:20: unknown activity type 'oven.sett'; did you mean 'oven.set'?"]),
         (
             "{type: mine}",
-            ["k.yaml:3:20: unknown activity type 'mine'; if it is one of yours, load it with --with FILE.py"],
+            [
+                "k.yaml:3:20: unknown activity type 'mine'; if it is your own @activity, "
+                "give its file to `callboard serve`, or to `run` or `validate` with --with"
+            ],
         ),
+        ("{type: oven.preheating}", ["k.yaml:3:20: unknown activity type 'oven.preheating'; that family has oven.set"]),
         (
             "{type: oven.set, input: {celcius: 900}}",
             [

@@ -47,7 +47,12 @@ functions:
     [
         ("[1]", "the document must be a mapping, not a list"),
         (HEADER, "lacks the required field 'main'"),
-        (f"main: {IDLE}", "lacks the required field 'header'"),
+        (f"main: {IDLE}", "lacks the required field 'header'; for example, {schema_version: 2.0.0, workflow_name"),
+        ("services: {}\nvolumes: {}", "1:1: this is not a workflow; a workflow has a 'header'"),
+        (HEADER + f"main: [{IDLE}]", "not a list; a list of tasks goes under 'tasks'"),
+        (HEADER + "main: {sleep: 5}", "to sleep, write wait_for: {timeout_sec: 5}"),
+        (HEADER + "main: {wait_for: {event: go}}", "not 'go'; for example, {event_type: approve}"),
+        (HEADER + "main: {wait_for: {timeout_sec: 1, output: {}}}", "indent it one level less"),
         (HEADER + f"mian: {IDLE}", "did you mean 'main'?"),
         ("wfspec_name: kiln\nbody: {}", "wfspec v1 document"),
         (HEADER.replace("2.0.0", "2.0") + f"main: {IDLE}", "of the form 2.x.y"),
