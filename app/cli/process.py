@@ -30,9 +30,7 @@ def run_until_stopped(work: Coroutine[Any, Any, _T], exit_code_if_stopped: int |
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard)
         )
-    # Runs are many small objects that live long. By default the collector walks them all again and again.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.freeze()  # What has been loaded stays, so the collector need not walk it.
     received: list[int] = []
 
     async def supervise() -> _T:

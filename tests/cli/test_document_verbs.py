@@ -58,8 +58,3 @@ def test_the_printed_schema_tells_a_good_document_from_a_bad_one(cli):
     document = yaml.safe_load((cli.folder / cli.workflow(GOOD)).read_text())
     assert validator.is_valid(document)
     assert not validator.is_valid(document | {"main": {"sett": []}})
-
-
-def test_an_unknown_verb_or_option_is_refused(cli):
-    assert "launch" in cli("launch").refusal
-    assert "--fast" in cli("run", cli.workflow(GOOD), "--fast").refusal

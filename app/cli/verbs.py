@@ -1,0 +1,90 @@
+"""The verbs: where each is defined, how the help lists them, and what to say of a word that is none."""
+
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from callboard.cli.profiles import offer_profiles
+
+# Each module is imported only when one of its verbs is used, to keep start-up short.
+_MODULES = {
+    "activities": ("activity",),
+    "backups": ("backup", "restore", "resume"),
+    "docs": ("doc", "table"),
+    "documents": ("graph", "schema", "validate"),
+    "events": ("emit", "request", "send"),
+    "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
+    "replay": ("replay",),
+    "run": ("run",),
+    "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
+    "schedules": ("schedule",),
+    "secrets": ("secret",),
+    "server": ("doctor", "nodes", "serve", "url", "worker"),
+    "settings": ("config", "namespace", "profile"),
+    "state": ("state",),
+    "test": ("test",),
+    "token": ("token",),
+}
+_HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
+_SECTIONS = {
+    "Without a server": "run validate test graph schema",
+    "A node": "serve deploy publish worker nodes doctor url token backup restore resume",
+    "Runs": "start result status history list cancel terminate retry upgrade replay",
+    "Events": "send request emit trigger dead-letters",
+    "What outlives runs": "schedule secret state doc table activity",
+    "Saved settings": "profile config namespace",
+}
+_LIKELY_GUESSES = {
+    "describe": "status",
+    "help": "--help",
+    "kill": "terminate",
+    "log": "history",
+    "logs": "history",
+    "ls": "list",
+    "runs": "list",
+    "show": "status",
+    "signal": "send",
+    "stop": "cancel",
+    "version": "--version",
+}
+
+
+class Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _command(cmd_name) if cmd_name in _HOMES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _HOMES and not ctx.resilient_parsing and (meant := _meant_by(args[0])):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean `callboard {meant}`?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _HOMES))
+        for title, verbs in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(verb.ljust(width), _command(verb).get_short_help_str(limit=200)) for verb in verbs.split()]
+                )
+
+
+def _command(verb: str) -> click.Command:
+    command: click.Command = import_module(f"callboard.cli.{_HOMES[verb]}").COMMANDS[verb]
+    # The verbs that change profiles must work also when the chosen one is unusable.
+    offer_profiles(command, applies=_HOMES[verb] != "settings")
+    return command
+
+
+def _meant_by(word: str) -> str | None:
+    from difflib import get_close_matches
+
+    if word in _LIKELY_GUESSES:
+        return _LIKELY_GUESSES[word]
+    if Path(word).suffix in (".yaml", ".yml", ".json", ".py"):
+        return f"run {word}"
+    return next(iter(get_close_matches(word, _HOMES, n=1, cutoff=0.7)), None)
