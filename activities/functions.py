@@ -5,11 +5,13 @@ The decorator only marks a function. Whoever holds a module finds the marks, so 
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache, partial, wraps
+from traceback import walk_tb
 from types import MethodType, ModuleType
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
@@ -21,13 +23,14 @@ from callboard.spec.activities import QUEUE_NAME, ActivityContext, ActivityInfo,
 from callboard.spec.code import CALL_PLAN, CallPlan, in_workflow_code
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 
-__all__ = ["ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
+__all__ = ["ERROR_LOG", "ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _MARK = "__callboard_activity__"
 
+ERROR_LOG = logging.getLogger("callboard.activities")
 
 _attempt: ContextVar[tuple[ActivityContext, asyncio.AbstractEventLoop]] = ContextVar("callboard_attempt")
 
@@ -264,12 +267,24 @@ async def _execute(
         if task is None or task.cancelling():
             raise
         raise WorkflowError("the activity awaited something that was cancelled", "CancelledError") from error
-    except (Exception, KeyboardInterrupt, GeneratorExit):
+    except (WorkflowError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except Exception as error:
+        if ERROR_LOG.isEnabledFor(logging.INFO):
+            _log_place(function, error)
         raise
     except BaseException as error:  # SystemExit would end the event loop, and with it every run on the node.
         raise WorkflowError.of(error) from error
     finally:
         _attempt.reset(token)
+
+
+def _log_place(function: Callable[..., Any], error: Exception) -> None:
+    """The run keeps only an error's type and message. The place is the last in the activity's own file."""
+    file = inspect.unwrap(function).__code__.co_filename
+    if lines := [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]:
+        trace = error if ERROR_LOG.isEnabledFor(logging.DEBUG) else None
+        ERROR_LOG.info("%s:%d: %s raised %s", file, lines[-1], function.__name__, type(error).__name__, exc_info=trace)
 
 
 def _contained(call: Callable[[], Any]) -> Any:

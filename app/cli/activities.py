@@ -23,7 +23,7 @@ from callboard.calls import payload_of, value_of
 from callboard.cli import runs
 from callboard.cli.display import print_table, wants_json
 from callboard.cli.documents import with_option
-from callboard.cli.options import Duration, data_option, json_option, server_options
+from callboard.cli.options import data_option, json_option, server_options, timeout_option
 from callboard.cli.outcome import output_option
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
@@ -96,7 +96,7 @@ def list_types(include: tuple[str, ...], extras: tuple[Path, ...], in_memory: bo
 @with_option
 @_in_memory_option
 @output_option
-@click.option("-t", "--timeout", type=Duration(), default=0, metavar="SEC", help="Give up waiting; exit 3.")
+@timeout_option(0)
 @server_options
 @data_option
 @json_option

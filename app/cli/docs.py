@@ -211,7 +211,9 @@ async def audit_table(board: Board, name: str, limit: int | None, offset: int) -
 
 @table.command()
 @click.argument("name")
-@click.confirmation_option("--force", prompt="Remove the table, its rows and its audit trail?", help="Do not ask.")
+@click.confirmation_option(
+    "-f", "--force", prompt="Remove the table, its rows and its audit trail?", help="Do not ask first."
+)
 @with_board()
 async def drop(board: Board, name: str) -> None:
     """Remove a table, its rows and its audit trail."""

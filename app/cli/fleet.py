@@ -35,6 +35,8 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
         raise Refused(f"no workflow found in {', '.join(map(str, paths or '.'))}")
     published = await board.publish(sources, dry_run=dry_run)
     show_warnings(sources)
+    for file in dict.fromkeys(found.file for found in published if found.is_code):
+        click.echo(f"{file}: its code is not published; a node runs it once `callboard serve` has the file", err=True)
     columns = ("name", "version", "package", "namespace", "file")
     show_rows([{name: getattr(found, name) for name in columns} for found in published], columns, "")
 

@@ -40,6 +40,13 @@ class Duration(click.ParamType[float]):
             self.fail(str(error), param, ctx)
 
 
+def timeout_option(default_sec: float) -> Callable[[_F], _F]:
+    words = "Give up waiting, with exit code 3. 0 is never."
+    return click.option(
+        "-t", "--timeout", type=Duration(), default=default_sec, show_default=True, metavar="SEC", help=words
+    )
+
+
 data_option = click.option("--data", type=Path, metavar="DIR", help=_DATA_HELP)
 data_dir_option = click.option("--data-dir", "data", type=Path, metavar="DIR", help=_DATA_HELP)
 """For the verbs whose --data is an event's."""

@@ -1,11 +1,13 @@
 """What `run` shows on standard error: logged values and warnings, and why a run failed."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from callboard.activities.functions import ERROR_LOG
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.world import Observer
 from callboard.cli.values import as_json
@@ -30,6 +32,26 @@ class PlainProgress(Observer):
     def say(self, line: str) -> None:
         with suppress(OSError):  # A closed pipe must not change what the run does.
             click.echo(harmless(line).encode(errors="backslashreplace"), err=True)
+
+
+class _SaidOnce(logging.Handler):
+    def __init__(self, progress: PlainProgress) -> None:
+        super().__init__()
+        self._progress = progress
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (line := record.getMessage()) not in self._said:
+            self._said.add(line)
+            self._progress.say(line)
+
+
+def follow_activity_errors(progress: PlainProgress) -> None:
+    """Says where the user's own activities raised, unless the log does."""
+    if not ERROR_LOG.isEnabledFor(logging.INFO):
+        ERROR_LOG.setLevel(logging.INFO)
+        ERROR_LOG.propagate = False
+        ERROR_LOG.addHandler(_SaidOnce(progress))
 
 
 def _shown(value: Any) -> str:

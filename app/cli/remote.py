@@ -3,14 +3,14 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, cast
 
-import click
-
 from callboard.actors.runtime.mail import ROUTER, ReadCursors
 from callboard.addressing import Access
-from callboard.cli.options import Duration, data_dir_option, data_option, json_option, server_options
+from callboard.cli.nats_client import import_nats_client
+from callboard.cli.options import data_dir_option, data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
 from callboard.client import Board
 from callboard.hosting import connect
@@ -46,17 +46,8 @@ def with_board(
                 data, options["event_data"] = _tell_apart(data, options["event_data"])
             run_until_stopped(call_with_board(verb, nats, data, take_access(options), timeout or None, options))
 
-        timeout_option = click.option(
-            "-t",
-            "--timeout",
-            type=Duration(),
-            default=0 if waits else _ANSWER_SEC,
-            show_default=True,
-            metavar="SEC",
-            help="Give up waiting, with exit code 3. 0 is never.",
-        )
         folder_option = data_dir_option if data_is_taken else data_option
-        return server_options(folder_option(json_option(timeout_option(command))))
+        return server_options(folder_option(json_option(timeout_option(0 if waits else _ANSWER_SEC)(command))))
 
     return decorate
 
@@ -82,12 +73,27 @@ async def call_with_board(
     timeout_sec: float | None,
     options: dict[str, Any],
 ) -> None:
+    import_nats_client()
     async with connect(url, data=data, **access) as board:
+        # A node that is there is silent too while a run goes on, so it is asked something that it answers at once.
+        probing = asyncio.create_task(_probe(board, timeout_sec / 2)) if timeout_sec else None
         try:
             async with asyncio.timeout(timeout_sec):
                 await verb(board, **options)
         except TimeoutError:
             advice = (
-                "" if board.line.has_heard else "; is `callboard serve` running? What was sent will still be applied"
+                ", though a node is running; for longer, give --timeout"
+                if board.line.has_heard
+                else "; is `callboard serve` running? What was sent will still be applied"
             )
             raise Unavailable(f"no answer within {timeout_sec:g} s{advice}") from None
+        finally:
+            if probing is not None:
+                probing.cancel()
+
+
+async def _probe(board: Board, after_sec: float) -> None:
+    await asyncio.sleep(after_sec)
+    if not board.line.has_heard:
+        with suppress(Unavailable):  # The verb's own call reports that.
+            await board.line.call_partition(ROUTER, ReadCursors())

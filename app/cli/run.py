@@ -18,11 +18,13 @@ from callboard.actors.runtime.library import Publication
 from callboard.actors.runtime.mail import Answer, Watch, partition_of
 from callboard.actors.runtime.node import Node
 from callboard.actors.runtime.status import RunStatus, status_of
+from callboard.addressing import find_server
 from callboard.cli.documents import show_warnings, with_option
-from callboard.cli.options import server_options
+from callboard.cli.nats_client import import_nats_client
+from callboard.cli.options import server_options, timeout_option
 from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
-from callboard.cli.progress import PlainProgress
+from callboard.cli.progress import PlainProgress, follow_activity_errors
 from callboard.cli.script import Script, ScriptedEvent, read_script
 from callboard.cli.treadmill import Treadmill
 from callboard.cli.values import read_value
@@ -32,6 +34,7 @@ from callboard.hosting import IN_MEMORY, hosting
 from callboard.node_settings import settings_of
 from callboard.sources import PACKAGE_FILE, Sources
 from callboard.spec import codec
+from callboard.spec.activity_checks import did_you_mean
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.refs import Ref
 
@@ -66,9 +69,7 @@ class _Job(Struct, kw_only=True):
 @click.option("--in-memory", is_flag=True, help="Run with no server. This is the default.")
 @click.option("--activity", "as_activity", is_flag=True, help="Run it as one activity, with no history of its tasks.")
 @output_option
-@click.option(
-    "-t", "--timeout", type=click.FloatRange(min=0), default=0, metavar="SEC", help="Give up waiting; exit 3."
-)
+@timeout_option(0)
 @click.option("--tier", help='The value of __sys_info__["tier"].')
 @click.option("--debug", is_flag=True, help='Set __sys_info__["debug_mode"]. This is the default for a file.')
 @click.option("--trace", is_flag=True, help="Send OpenTelemetry traces of the run and its children.")
@@ -102,6 +103,7 @@ def run(
     if _is_name(file):
         if extras or events or skip_time or in_memory:
             raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
+        _expect_server(file, nats, data)
         info = {"debug_mode": debug, "tier": tier, "enable_otel_trace": trace}
         if as_activity:
             from callboard.cli.activities import run_published_as_activity
@@ -117,6 +119,8 @@ def run(
         raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
     if trace:
         os.environ.setdefault("OTEL_TRACES_EXPORTER", "otlp")  # Which is what makes a node export them.
+    if data is not None:
+        import_nats_client()
     sources = Sources.of((*extras, file))
     sources.check()
     show_warnings(sources)
@@ -133,7 +137,28 @@ def run(
         trace=trace,
         as_activity=as_activity,
     )
+    _warn_of_misspelt_input(job)
     report(run_until_stopped(_run(job)), output)
+
+
+def _expect_server(name: Path, url: str | None, data: Path | None) -> None:
+    try:
+        find_server(url, data, {})
+    except Unavailable as error:
+        files = [f"{name}{suffix}" for suffix in _FILE_SUFFIXES if Path(f"{name}{suffix}").is_file()]
+        hint = f". Did you mean the file {files[0]}?" if files else ""
+        raise Unavailable(f"{name} is no file, so it is taken for a published workflow, but {error}{hint}") from None
+
+
+def _warn_of_misspelt_input(job: _Job) -> None:
+    """A caller may pass names that are not declared, so only one that is close to an omitted one is suspect."""
+    if job.entry.is_code or not isinstance(job.values, dict):
+        return
+    declared = job.entry.document.entry.body.defaults
+    omitted = [name for name in declared if name not in job.values]
+    for name in job.values if omitted else ():
+        if isinstance(name, str) and name not in declared and (hint := did_you_mean(name, omitted)):
+            click.echo(f"warning: {job.entry.name} declares no input {name!r}; {hint}", err=True)
 
 
 def _is_name(path: Path) -> bool:
@@ -152,6 +177,7 @@ async def _run(job: _Job) -> Answer:
             from callboard.cli.live import LiveProgress
 
             progress = LiveProgress()
+        follow_activity_errors(progress)
         hosted = await stack.enter_async_context(hosting(job.sources, clock, settings, data=job.data))
         node, board = hosted.node, hosted.board
         node.observer_of = lambda _: progress

@@ -6,11 +6,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-import click
-
 from callboard.addressing import Access, data_folder, from_environment
 from callboard.bus.local_server import is_data_folder, local_server, running_url
-from callboard.cli.options import Duration, data_option, json_option, server_options
+from callboard.cli.options import data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import call_with_board, take_access
 from callboard.client import Board
@@ -26,8 +24,7 @@ def with_store(verb: _Verb) -> Callable[..., None]:
     def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
         run_until_stopped(_call(verb, nats, data, take_access(options), timeout or None, options))
 
-    wait = click.option("-t", "--timeout", type=Duration(), default=0, metavar="SEC", help="Give up, with exit code 3.")
-    return server_options(data_option(json_option(wait(command))))
+    return server_options(data_option(json_option(timeout_option(0)(command))))
 
 
 async def _call(

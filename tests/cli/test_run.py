@@ -41,6 +41,50 @@ def test_a_failure_shows_its_task_line_and_cause(cli):
 
 
 @pytest.mark.parametrize(
+    ("expression", "hint"), [("vlaue + 1", "did you mean 'value'?"), ("input.value", "so write only its name")]
+)
+def test_an_unknown_name_in_an_expression_gets_a_likely_fix(cli, expression, hint):
+    flow = cli.workflow(ECHO.replace("{{ value", "{{ " + expression))
+    assert cli("run", flow).failure["error_message"].endswith(hint)
+
+
+def test_an_exception_in_an_activity_is_shown_once_with_its_own_line(cli):
+    code = """\
+        import json
+        from callboard import Retry, activity
+
+        @activity(retry=Retry(max_attempts=3))
+        def weigh():
+            return json.loads("heavy")
+    """
+    arguments = "run", cli.workflow("main: {activity: {type: weigh}}"), "--with", cli.write("scales.py", code)
+    done = cli(*arguments, "--skip-time")
+    assert done.failure["error_type"] == "JSONDecodeError"
+    assert done.err.count("scales.py:6: weigh raised JSONDecodeError\n") == 1
+    assert 'return json.loads("heavy")' in cli(*arguments, "--skip-time", CALLBOARD_LOG_LEVEL="debug").err
+
+
+@pytest.mark.parametrize(
+    ("given", "warning"),
+    [
+        ({"valeu": 1}, "warning: flow declares no input 'valeu'; did you mean 'value'?\n"),
+        ({"value": 1, "values": 2}, ""),
+        ({"colour": 1}, ""),
+    ],
+)
+def test_only_an_input_that_looks_like_an_omitted_one_is_warned_of(cli, given, warning):
+    done = cli("run", cli.workflow(ECHO), "-i", json.dumps(given))
+    assert (done.output, done.err) == (given.get("value"), warning)
+
+
+def test_a_file_named_without_its_ending_is_suggested(cli):
+    cli.workflow(ECHO)
+    done = cli("run", "flow")
+    assert done.code == 3
+    assert done.err.endswith("Did you mean the file flow.yaml?\n")
+
+
+@pytest.mark.parametrize(
     ("name", "text", "value"),
     [
         ("in.json", '{"value": 1e3}', 1000),
@@ -109,7 +153,7 @@ def test_a_bad_event_is_refused_with_its_line(cli, line, message):
 
 
 def test_a_run_that_outlasts_its_timeout_exits_with_3(cli):
-    done = cli("run", cli.workflow("main: {wait_for: {timeout_sec: 3600}}"), "-t", "0.1")
+    done = cli("run", cli.workflow("main: {wait_for: {timeout_sec: 3600}}"), "-t", "100ms")
     assert (done.code, done.out) == (3, "")
     assert "has not ended after 0.1 s" in done.err
 

@@ -140,3 +140,19 @@ async def test_a_node_inside_a_program_serves_other_processes_too(cli):
         assert await board.run("job").result() == 4
     async with callboard.serve(data=data) as board:
         assert await board.run("job").result() == 4
+
+
+def test_a_wait_that_times_out_doubts_the_node_only_if_there_is_none(cli, serve, nats_server):
+    node = serve(cli.workflow("main: {wait_for: {timeout_sec: 3600}}"), on=nats_server())
+    assert node("start", "flow", "--id", "slow").code == 0
+    assert "though a node is running" in node("result", "slow", "-t", "2").err
+
+    node.stop()
+    assert "is `callboard serve` running?" in node("result", "slow", "-t", "0.2").err
+
+
+def test_deploy_says_that_a_python_workflow_stays_behind(cli, serve):
+    code = cli.write("idle.py", "import callboard\n@callboard.workflow\nasync def idle(ctx): ...")
+    done = serve()("deploy", code)
+    assert done.output[0]["name"] == "idle"
+    assert "idle.py: its code is not published" in done.err
