@@ -14,9 +14,10 @@ _PERCENT_FIELD = re.compile(r"%(?:\([^()]*\))?[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?[hl
 _PLAIN = frozenset({str, int, float, bool, type(None), list, dict})
 
 
-def printable(value: Any) -> Any:
-    """The value, or for a function or iterator, as when a call's brackets were forgotten, a steady text."""
-    if type(value) not in _PLAIN and (callable(value) or isinstance(value, Iterator)):
+def steadied(value: Any) -> Any:
+    """The value or, if its text would hold its address, that text without it. Forgetting to call a method does that."""
+    cls: Any = type(value)
+    if cls not in _PLAIN and (callable(value) or isinstance(value, Iterator) or cls.__repr__ is object.__repr__):
         return without_addresses(str(value))
     return value
 
@@ -26,7 +27,7 @@ def steady(convert: Callable[..., str]) -> Callable[..., str]:
 
     def converted(*arguments: Any, **keywords: Any) -> str:
         text = convert(*arguments, **keywords)
-        if " at 0x" in text and arguments and printable(arguments[0]) is not arguments[0]:
+        if " at 0x" in text and arguments and steadied(arguments[0]) is not arguments[0]:
             return without_addresses(text)
         return text
 
@@ -39,7 +40,7 @@ def format_value(value: Any, spec: str = "", /) -> str:
             return strftime(value, spec)
         for digits in _LONG_NUMBER.findall(spec):
             charge_text(int(digits))
-    return format(printable(value), spec)
+    return format(steadied(value), spec)
 
 
 def check_percent_widths(template: str | bytes, operand: Any) -> None:
@@ -81,7 +82,7 @@ class _Field:
         return format_value(_held_by(self), spec)
 
     def __str__(self) -> str:
-        return _Converted(printable(_held_by(self)))
+        return _Converted(steadied(_held_by(self)))
 
     def __repr__(self) -> str:
         return _Converted(steady(repr)(_held_by(self)))

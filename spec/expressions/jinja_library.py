@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from callboard.spec.expressions.attributes import guarded_method
 from callboard.spec.expressions.budget import charge, charge_text, check_size
-from callboard.spec.expressions.formatting import check_percent_widths, printable
+from callboard.spec.expressions.formatting import check_percent_widths, steadied
 from callboard.spec.expressions.growth import charge_replacement
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.operators import in_order, modulo, multiply, power
@@ -81,7 +81,7 @@ def _measured(original: Callable[..., Any], measure: Callable[..., None]) -> Cal
 
 
 def _finalize(value: Any) -> Any:
-    return value if isinstance(value, Undefined) else printable(value)
+    return value if isinstance(value, Undefined) else steadied(value)
 
 
 _ENVIRONMENT = _Environment(finalize=_finalize)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from callboard.spec.expressions.attributes import GUARDED_NAMES, get_attribute
 from callboard.spec.expressions.budget import charge, interruptible, length, paid_as_taken, paid_in_full
-from callboard.spec.expressions.formatting import format_value, printable, steady
+from callboard.spec.expressions.formatting import format_value, steadied, steady
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.operators import in_order, modulo, multiply, power, shift_left
 from callboard.spec.sets import SortedSet
@@ -55,7 +55,7 @@ def _undefined(name: str) -> NoReturn:
 
 _GUARDS: tuple[Any, ...] = (
     *_ARITHMETIC.values(),
-    *(in_order, SortedSet, get_attribute, format_value, printable, paid_as_taken, paid_in_full, interruptible),
+    *(in_order, SortedSet, get_attribute, format_value, steadied, paid_as_taken, paid_in_full, interruptible),
     *(_unpaid_range, _bounds_only, _steady_str, _undefined),
 )
 GUARDS: dict[str, Any] = {f"${guard.__name__}": guard for guard in _GUARDS}
@@ -123,7 +123,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         self.generic_visit(node)
-        value = _call(printable, node.value)
+        value = _call(steadied, node.value)
         if node.format_spec is None:
             return ast.FormattedValue(value, node.conversion, None)
         if node.conversion != -1:

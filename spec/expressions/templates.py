@@ -7,7 +7,7 @@ from callboard.spec.expressions.binding import binder, unless_any
 from callboard.spec.expressions.budget import BUDGET
 from callboard.spec.expressions.expression import compile_expression
 from callboard.spec.expressions.failures import failure
-from callboard.spec.expressions.formatting import printable
+from callboard.spec.expressions.formatting import steadied
 from callboard.spec.expressions.mutation import MUTATORS
 from callboard.spec.expressions.structures import constant, made_of
 from callboard.spec.expressions.syntax import BadExpression, split_template, whole_expression
@@ -33,7 +33,7 @@ def compile_template(text: str, *, lazy_range: bool = False) -> Value:
         pieces = [opening]
         try:
             for step, following in steps:
-                pieces += str(printable(step(variables, local))), following
+                pieces += str(steadied(step(variables, local))), following
         except Exception as error:  # `str` fails too, on a number with too many digits.
             raise failure(error) from None
         return "".join(pieces)

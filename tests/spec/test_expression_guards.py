@@ -146,9 +146,10 @@ class TestReplay:
             ("<{{ tin.keys }}",),
             ("{{ f'{map(str, tin)}' + str(k for k in tin) + repr(tin.get) + '{!r}'.format(tin.get) }}",),
             ("{{ tin.items }}", "jinja"),
+            ("<{{ json.JSONDecoder() }} {{ format(dt.tzinfo()) }}",),
         ],
     )
-    def test_a_function_or_iterator_prints_without_its_address(self, arguments):
+    def test_a_function_an_iterator_or_a_bare_object_prints_without_its_address(self, arguments):
         text = value_of(*arguments, tin={})
 
         assert "object" in text
