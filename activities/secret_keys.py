@@ -5,12 +5,12 @@ that it could not read back. The private half is derived from text that the serv
 """
 
 import os
-from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from callboard.activities.key_files import write_once
 from callboard.spec.errors import PermanentError
 
 if TYPE_CHECKING:
@@ -105,20 +105,9 @@ def find_key(folder: Path | None) -> PrivateKey | None:
 
 
 def make_key(folder: Path) -> PrivateKey:
-    """The file appears whole or not at all, is on the disk before anything is encrypted, and a rival's is kept."""
-    from tempfile import NamedTemporaryFile
-
+    """Gives the key of another process if that was quicker."""
     try:
-        with NamedTemporaryFile("w", dir=folder, prefix=f".{KEY_FILE}.") as draft:  # Its mode is 0600.
-            print(new_key_text(), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):
-                os.link(draft.name, folder / KEY_FILE)
-        directory = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        write_once(folder / KEY_FILE, new_key_text())
     except OSError as error:
         raise SecretKeyError(f"cannot write the secrets key {folder / KEY_FILE}: {error.strerror}") from None
     return PrivateKey.read(folder / KEY_FILE)

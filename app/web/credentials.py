@@ -1,14 +1,12 @@
 """The token, and the passes made from it. A pass expires, so a link or a cookie never gives the token away."""
 
 import hmac
-import os
 import re
 import secrets
 import time
-from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
+from callboard.activities.key_files import write_once
 from callboard.addressing import from_environment
 from callboard.sources import PathLike, read_text
 from callboard.spec.errors import Refused
@@ -37,12 +35,7 @@ def token_of(data: PathLike) -> str:
 def _make_token(path: Path) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile("w", dir=path.parent) as draft:  # Its mode is 0600.
-            draft.write(secrets.token_hex(24) + "\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):  # Of two nodes that start together, both use the first one's.
-                path.hardlink_to(draft.name)
+        write_once(path, secrets.token_hex(24))
     except OSError as error:
         raise Refused(f"cannot keep the HTTP token in {path}: {error.strerror}; set CALLBOARD_HTTP_TOKEN") from None
 
