@@ -17,7 +17,7 @@ from callboard.spec.errors import Unavailable, WorkflowError
 
 _RESULTS = "cache.default"
 _EXPIRIES = "cache-expiry.default"
-"""A small twin of each entry that expires, so that a sweep need not read results."""
+"""When each result expires, kept apart so that a sweep need not read the results themselves."""
 _SWEEP_INTERVAL_SEC = 600
 
 _log = logging.getLogger("callboard")
@@ -89,7 +89,7 @@ class ResultCache:
         found = await self._stored(expiry.key.rpartition(".")[2])
         expired = found is not None and found.record.expires_at_us <= now_us
         if found is not None and not expired and found.record.expires_at_us < float("inf"):
-            return False  # Two tasks stored it at once, and the twin is the other's.
+            return False  # Two tasks stored it at once: the result is one's, and this earlier expiry the other's.
         if found is not None and expired and not await self._results.remove(found.key, found.sequence):
             return False
         await self._expiries.remove(expiry.key, expiry.sequence)

@@ -5,10 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.activities.declaring import declare
-from callboard.spec.activities import DELAY, NOW, ActivityContext, RetryPolicy, Terms
-
-_ONCE_WITHOUT_TIMEOUT = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
+from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
+from callboard.spec.activities import DELAY, NOW, ActivityContext
 
 
 class Delay(Struct, frozen=True):
@@ -28,6 +26,6 @@ async def _began_at(_: Now, context: ActivityContext) -> datetime:
 
 
 ACTIVITIES = (
-    declare(DELAY, Delay, lambda _: _ONCE_WITHOUT_TIMEOUT),
-    declare(NOW, Now, lambda _: _ONCE_WITHOUT_TIMEOUT, _began_at),
+    declare(DELAY, Delay, lambda _: ONCE_WITHOUT_TIMEOUT),
+    declare(NOW, Now, lambda _: ONCE_WITHOUT_TIMEOUT, _began_at),
 )

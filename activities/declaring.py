@@ -16,6 +16,7 @@ _Input = TypeVar("_Input", bound=msgspec.Struct)
 
 REPEATABLE = Terms()
 AT_MOST_ONCE = Terms(RetryPolicy(max_attempts=1), unsafe_to_repeat=True)
+ONCE_WITHOUT_TIMEOUT = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
 
 _imported: set[str] = set()
 """`sys.modules` also holds those that another thread is still importing."""

@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 
 
 def word_for(text: str | bytes) -> str:
-    """Stands for any text in a key."""
+    """A hash that can be part of a key, whatever the text holds."""
     return blake2b(text.encode(errors="surrogatepass") if isinstance(text, str) else text, digest_size=20).hexdigest()
 
 
@@ -30,7 +30,7 @@ def owner_word(shared: bool) -> str:
 
 
 async def in_portions(calls: Iterable[Awaitable[_T]]) -> list[_T]:
-    """`calls` should be lazy, so that only a few exist at a time."""
+    """Await them a few at a time. Give a generator, so that they are also made a few at a time."""
     results: list[_T] = []
     remaining = iter(calls)
     while portion := list(islice(remaining, _AT_ONCE)):
@@ -57,7 +57,7 @@ class Entries(Generic[_Record]):
         await self._store.append(Shelf.STATE, key, _FORMAT + msgpack.encode(record), after=after)
 
     async def remove(self, key: str, sequence: int) -> bool:
-        """Unless it has been written again since."""
+        """Whether it was removed, which it is not if it has been written again since that sequence."""
         try:
             # Servers before 2.10.28 may bring back what was only purged. What comes back then is this mark.
             mark = await self._store.append(Shelf.STATE, key, _REMOVED, after=sequence)

@@ -175,7 +175,7 @@ def open_client() -> AbstractAsyncContextManager[Client]:
 
 @asynccontextmanager
 async def opened_client(most_connections: int, *middlewares: aiohttp.ClientMiddlewareType) -> AsyncIterator[Client]:
-    """0 is no limit, for calls that hold their connection so long that none may wait for another's."""
+    """Give `most_connections` 0, which is no limit, for streams: a call could wait for ever for one to end."""
     resolver = GuardedResolver(aiohttp.ThreadedResolver())
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=most_connections, keepalive_timeout=_KEEPALIVE_SEC, resolver=resolver),

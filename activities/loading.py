@@ -17,16 +17,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from callboard.activities.functions import activities_in
-from callboard.spec.activities import ActivityType
 from callboard.spec.errors import Refused
 
 _NEVER_SIBLINGS = sys.stdlib_module_names | {"callboard", "__main__"}
-
-
-def load_activities(path: Path) -> dict[str, ActivityType]:
-    """The activities that a file defines or imports, by name. Raises Refused."""
-    return activities_in(load_module(path))
 
 
 def load_module(path: Path) -> ModuleType:

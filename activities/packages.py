@@ -25,7 +25,7 @@ def installed_activities(taken: Collection[str]) -> dict[str, ActivityType]:
         subject = f"the entry point {point.name!r} of the package {point.dist.name if point.dist else point.module!r}"
         try:
             offered = _activities_of(point)
-        except Exception as error:  # It is another's code.
+        except Exception as error:  # The package's code may raise anything.
             raise Refused(f"{subject} cannot be loaded: {type(error).__name__}: {error}") from error
         for name, declared in offered.items():
             if name in taken or found.setdefault(name, declared) is not declared:

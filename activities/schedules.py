@@ -22,7 +22,7 @@ _DESCRIBED = (*_LISTED, "input_data", "recent_runs")
 
 
 class _Schedules(Protocol):
-    """The client's, which raises Refused."""
+    """The part of `board.schedules` that is used here. Its calls raise Refused."""
 
     @property
     def create(self) -> Callable[..., Awaitable[Struct]]: ...

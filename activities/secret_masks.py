@@ -130,8 +130,9 @@ class _LogMasks:
         logging.setLogRecordFactory(self._masked_record)
 
     def add(self, secret: str) -> None:
-        if self._recent.pop(secret, True):
+        if secret not in self._recent:
             self._masks = None
+        self._recent.pop(secret, None)  # So that it becomes the newest.
         self._recent[secret] = None
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]

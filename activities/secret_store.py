@@ -8,8 +8,14 @@ from msgspec import Struct
 
 from callboard.activities import secret_keys
 from callboard.activities.entries import Entries, owner_word, word_for
-from callboard.activities.secret_keys import KEY_FILE, KEY_FILE_SETTING, KEY_SETTING, PrivateKey, PublicKey
-from callboard.activities.secret_keys import SecretKeyError as SecretKeyError
+from callboard.activities.secret_keys import (
+    KEY_FILE,
+    KEY_FILE_SETTING,
+    KEY_SETTING,
+    PrivateKey,
+    PublicKey,
+    SecretKeyError,
+)
 from callboard.bus.broker import Conflict
 from callboard.bus.store import Store
 from callboard.spec.errors import PermanentError, Refused

@@ -135,7 +135,7 @@ class _Table:
         self._columns: list[str] = []
         self._rows: list[dict[str, Any]] = []
         self._size = 0
-        """No more than the result will take."""
+        """A lower bound on the bytes that the result will take."""
 
     def name(self, columns: Iterable[str]) -> None:
         """A name that comes again, as `id` does in a join, is numbered so that no value is lost."""

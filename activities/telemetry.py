@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from callboard.activities.declaring import bad_input, declare
+from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, bad_input, declare
 from callboard.activities.secret_access import occasion_of
 from callboard.spec import codec
-from callboard.spec.activities import DEBUG_EVENT, METRIC_EVENT, ActivityContext, RetryPolicy, Terms
+from callboard.spec.activities import DEBUG_EVENT, METRIC_EVENT, ActivityContext
 from callboard.spec.json_form import json_form
 
-_ONCE_WITHOUT_TIMEOUT = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
 _LONGEST_NAME = 200
 
 _log = logging.getLogger("callboard")
@@ -94,6 +93,6 @@ async def _emit_metric(metric: Metric, context: ActivityContext) -> None:
 
 
 ACTIVITIES = (
-    declare(DEBUG_EVENT, DebugEvent, lambda _: _ONCE_WITHOUT_TIMEOUT, _emit_debug_event),
-    declare(METRIC_EVENT, Metric, lambda _: _ONCE_WITHOUT_TIMEOUT, _emit_metric),
+    declare(DEBUG_EVENT, DebugEvent, lambda _: ONCE_WITHOUT_TIMEOUT, _emit_debug_event),
+    declare(METRIC_EVENT, Metric, lambda _: ONCE_WITHOUT_TIMEOUT, _emit_metric),
 )

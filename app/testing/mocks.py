@@ -41,15 +41,17 @@ class Mock:
 def _declared(name: str, answer: Any) -> ActivityType:
     """Each kind of answer becomes an activity, so that its input and result are treated as a real one's are."""
 
+    is_error = issubclass(answer if isinstance(answer, type) else type(answer), BaseException)
+
     async def give(**_: Any) -> Any:
-        if isinstance(answer, BaseException) or (isinstance(answer, type) and issubclass(answer, BaseException)):
+        if is_error:
             raise answer
         return answer
 
     def call(**fields: Any) -> Any:
         return answer(**fields)
 
-    if not callable(answer) or (isinstance(answer, type) and issubclass(answer, BaseException)):
+    if is_error or not callable(answer):
         return declaration(activity(name=name)(give))
     return declaration(activity(name=name)(answer if inspect.isfunction(answer) or inspect.ismethod(answer) else call))
 

@@ -93,7 +93,8 @@ class _SuiteReader:
     def cases(self) -> Iterator[Case]:
         suite = self.suite
         if suite.test_type is not None:
-            own, other = ("test_groups", "test_cases")[:: 1 if suite.test_type == "unit-test" else -1]
+            is_unit = suite.test_type == "unit-test"
+            own, other = ("test_groups", "test_cases") if is_unit else ("test_cases", "test_groups")
             if suite.has(other):
                 message = f"a suite of the type {suite.test_type!r} has {own!r}, not {other!r}"
                 self.reader.report((other,), message, of_key=True)

@@ -36,14 +36,16 @@ class Webhooks:
 
     async def add(self, webhook_id: str, fields: dict[str, Any]) -> Webhook:
         now = await self._new_millisecond()
-        webhook = Webhook(id=webhook_id, created_at=now, listening_since=now, **await self._sealed(webhook_id, fields))
+        webhook = Webhook(
+            id=webhook_id, created_at=now, listening_since=now, **await self._with_secret_stored(webhook_id, fields)
+        )
         await self._put(webhook, 0)
         await self._follow(webhook_id)
         return webhook
 
     async def change(self, webhook_id: str, fields: dict[str, Any]) -> Webhook:
         found = await self._find(webhook_id)
-        fields = await self._sealed(webhook_id, fields)
+        fields = await self._with_secret_stored(webhook_id, fields)
         while True:
             old, new = found.record, structs.replace(found.record, **fields)
             if (old.event, old.active) != (new.event, new.active):
@@ -88,14 +90,13 @@ class Webhooks:
             raise Refused(f"'filter' cannot be used: {invalid.problems[0].message}") from None
         await self._records.put(key_of(webhook.id), webhook, after=after)
 
-    async def _sealed(self, webhook_id: str, fields: dict[str, Any]) -> dict[str, Any]:
+    async def _with_secret_stored(self, webhook_id: str, fields: dict[str, Any]) -> dict[str, Any]:
         if "secret" not in fields:
             return fields
         if fields["secret"]:
             await self._secrets.put(SECRET_PREFIX + webhook_id, fields["secret"])
-        return {name: value for name, value in fields.items() if name != "secret"} | {
-            "has_secret": bool(fields["secret"])
-        }
+        others = {name: value for name, value in fields.items() if name != "secret"}
+        return others | {"has_secret": bool(fields["secret"])}
 
     async def _follow(self, webhook_id: str) -> None:
         """Bring the workflow into line with the record, again if another node changes that meanwhile."""

@@ -6,10 +6,14 @@ from textwrap import dedent
 import pytest
 
 from callboard.activities.functions import activities_in
-from callboard.activities.loading import load_activities, load_module
+from callboard.activities.loading import load_module
 from callboard.spec.errors import Refused
 
 IMPORTS = "from callboard.activities.functions import Retry, activity\n"
+
+
+def load_activities(path):
+    return activities_in(load_module(path))
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ class Future(Generic[T_co]):
         return _Outcome(self)
 
     def _poll(self) -> bool:
-        """Whether the code that awaits it can go on. That it will is what lets a receive take its event."""
+        """Whether the code that awaits it can go on. Ask only if it then will: a receive takes its event here."""
         return self._stamp is not None
 
     def _settle(self, outcome: Any, stamp: Stamp | None = None) -> None:
@@ -145,12 +145,15 @@ class Receive(Future[Any]):
         self._cutoff: Stamp | None = None
 
     def time_out(self) -> None:
-        """An event that came in time is still its to take."""
+        """It may still take an event that came before now."""
         self._cutoff = self._script.stamp()
         self.find(set())
 
     def find(self, claimed: set[int]) -> tuple[Letter, Event[Any]] | None:
-        """What it would take. It fails here on an event that does not fit, which would otherwise block the others."""
+        """The event that it would take. One whose data does not fit it takes at once, and fails with.
+
+        Left in the mailbox, that event would stand before all later ones.
+        """
         mailbox = self._script.core.mailbox
         for letter in mailbox.kept(self._topic, self._event_type):
             if self._cutoff is not None and letter.number > self._cutoff[0]:

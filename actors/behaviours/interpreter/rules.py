@@ -295,11 +295,8 @@ class RulesFrame(Frame[Rules, RulesState]):
         fired_ids = {self.task.rules[index].id for index in state.fired}
         self.task = task
         state.fired = {index: None for index, rule in enumerate(task.rules) if rule.id in fired_ids}
-        state.terminate_facts, state.max_cycles, state.goals = (
-            settings.terminate_facts,
-            settings.max_iterations,
-            _goals(settings),
-        )
+        state.terminate_facts, state.max_cycles = settings.terminate_facts, settings.max_iterations
+        state.goals = _goals(settings)
         state.topic, state.cycles, state.goals_tried = settings.fact_source_topic, 0, 0
         if state.goals is None:
             state.next_cycle = [index for index, rule in enumerate(task.rules) if rule.id not in old_ids]

@@ -10,7 +10,6 @@ from callboard.web.api import (
     definitions,
     documents,
     events,
-    fleet,
     health,
     metrics,
     people,
@@ -19,6 +18,7 @@ from callboard.web.api import (
     secrets,
     starting,
     tables,
+    triggers,
     webhooks,
 )
 from callboard.web.api.declaring import Object, Routes
@@ -46,7 +46,7 @@ _FAMILIES = (
     secrets,
     webhooks,
     schedules,
-    fleet,
+    triggers,
 )
 ROUTES = [declared for family in (*_FAMILIES, health, metrics) for declared in family.route] + route
 

@@ -144,5 +144,5 @@ def _changed(request: web.Request, document: Object) -> Object:
 
 
 def _described(document: Object) -> Object:
-    """Its fields stand both under `document`, as Hyphen gives an upload, and beside it, as in a list."""
+    """Its fields stand both under `document`, where clients look after an upload, and beside it, as in a list."""
     return {"document": document, **document}
