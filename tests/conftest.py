@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from own_server import NatsServer
-from waiting import eventually
+from waiting import eventually, wait_until
 
 _FETCHED_SERVER = Path(__file__).parent.parent / ".tools" / "nats-server"
 if _FETCHED_SERVER.is_file():
@@ -115,6 +115,12 @@ class Command:
         assert self.out == ""
         assert "Traceback" not in self.err
         return self.err
+
+    def ready(self):
+        """Waits until a node or a worker says that it is."""
+        wait_until(lambda: "ready" in self.out or self.process.poll() is not None)
+        assert "ready" in self.out, self.err
+        return self
 
     def kill(self):
         self.process.kill()

@@ -63,14 +63,19 @@ def postgres(password):
                 server.send_signal(signal.SIGQUIT)
 
 
-def self_signed(folder):
-    """A server's TLS context for 127.0.0.1. A client trusts it if SSL_CERT_FILE is `folder / "cert"`."""
+def certificate(folder):
+    """The paths of a self-signed certificate for 127.0.0.1, and of its key."""
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
     subprocess.run(
         [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True
     )
+    return folder / "cert", folder / "key"
+
+
+def self_signed(folder):
+    """A server's TLS context for 127.0.0.1. A client trusts it if SSL_CERT_FILE is `folder / "cert"`."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "cert", folder / "key")
+    tls.load_cert_chain(*certificate(folder))
     return tls
 
 

@@ -1,12 +1,10 @@
 """Traces as a real collector receives them, and log lines as a real process writes them."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from waiting import wait_until
+from threaded_http import JsonHandler, LoopbackServer
 
 WORK = """
     import logging
@@ -40,30 +38,21 @@ CHILD = "main: {activity: {type: double, input: {x: 1}}}\n"
 
 @pytest.fixture
 def collector():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
+    class Handler(JsonHandler):
+        def do_POST(self):  # noqa: N802
             sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
             for scope in (scope for resource in sent.resource_spans for scope in resource.scope_spans):
                 server.spans += scope.spans
             self.do_GET()
 
-        def do_GET(self):
+        def do_GET(self):  # noqa: N802
             server.traceparents.append(self.headers["traceparent"])
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
+            self.reply(200, "")
 
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.spans, server.traceparents = [], []
-    server.url = f"http://127.0.0.1:{server.server_port}"
-    server.settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with LoopbackServer(Handler).serving() as server:
+        server.spans, server.traceparents = [], []
+        server.settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
+        yield server
 
 
 def family(spans):
@@ -132,13 +121,9 @@ def test_a_replay_after_a_crash_sends_no_span_again(cli, collector):
 
 
 def test_an_attempt_on_a_worker_has_a_span_under_its_runs_if_that_is_traced(cli, collector):
-    def ready(*arguments):
-        command = cli.start(*arguments, "--data", "d", **collector.settings)
-        wait_until(lambda: "ready" in command.out)
-        return command
-
-    node = ready("serve", "--nats-port", "0")
-    worker = ready("worker", cli.write("work.py", WORK), "--queue", "sums")
+    node = cli.start("serve", "--nats-port", "0", "--data", "d", **collector.settings).ready()
+    work = cli.write("work.py", WORK)
+    worker = cli.start("worker", work, "--queue", "sums", "--data", "d", **collector.settings).ready()
     assert cli("deploy", cli.workflow(CHILD), "--data", "d").code == 0
 
     assert [cli("run", "flow", *asked, "--data", "d").code for asked in (["--trace"], [])] == [0, 0]

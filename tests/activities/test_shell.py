@@ -1,12 +1,11 @@
 import asyncio
 import json
 import sys
-import time
 
 import psutil
 import pytest
 from msgspec import structs
-from waiting import wait_until
+from waiting import eventually, wait_until
 
 from callboard.activities import shell
 from callboard.activities.catalog import builtin_activities
@@ -21,15 +20,10 @@ def run(caller, monkeypatch, tmp_path):
 
 
 def has_ended(pid):
-    deadline = time.monotonic() + 30
     try:
-        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.01)
+        return wait_until(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
-        pass
-    return True
+        return True
 
 
 def test_it_is_off_until_the_operator_allows_it(caller, tmp_path):
@@ -81,8 +75,7 @@ def test_a_command_past_its_timeout_fails(run):
 def test_a_cancelled_command_is_killed_with_its_children(runner, run, tmp_path):
     async def cancel_once_started():
         attempt = asyncio.ensure_future(run.attempt(command="sleep 600 & echo [$$,$!] > new; mv new pids; wait"))
-        while not (tmp_path / "pids").exists():
-            await asyncio.wait([attempt], timeout=0.01)
+        await eventually((tmp_path / "pids").exists)
         attempt.cancel()
         await asyncio.wait([attempt])
 
@@ -96,8 +89,7 @@ def test_a_command_that_is_cancelled_while_it_starts_is_killed_with_its_children
     connect, attempts = loop.connect_read_pipe, []
 
     def cancel_before_connecting(*arguments):
-        while not pids.exists():
-            time.sleep(0.01)
+        wait_until(pids.exists)
         if attempts:
             attempts.pop().cancel()
         return connect(*arguments)

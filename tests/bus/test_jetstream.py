@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import pytest
+from counterparts import certificate
 
 from callboard.bus import connection, feed
 from callboard.bus.address import ServerAddress, redact
@@ -82,9 +83,7 @@ async def test_an_unusable_credentials_or_certificate_file_is_named(server, tmp_
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 async def test_tls_is_used_when_asked_for_and_never_dropped(server, server_with, open_broker, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    await asyncio.to_thread(subprocess.run, [*request.split(), "-out", cert, "-keyout", key], capture_output=True)
+    cert, key = certificate(tmp_path)
     url = server_with(f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}')
 
     assert await (await open_broker(url, tls_ca=cert, tls_cert=cert, tls_key=key)).is_provisioned()
@@ -204,11 +203,13 @@ async def test_an_append_whose_ack_is_lost_on_the_wire_is_stored_once(link, open
     assert await store.read_last(Shelf.JOURNAL, "a") == Item(1, b"x")
 
 
-async def test_an_interrupted_upload_is_absent_but_listed_for_the_sweep(link, open_broker, short_timeouts):
+async def test_an_interrupted_upload_is_absent_but_listed_for_the_sweep(link, open_broker, monkeypatch):
     broker = await open_broker(link.url)
     link.drop_first(rb'"seq": ?1}')
-    with pytest.raises(NoAnswer):
-        await broker.put_object("partial", bytes(2_000_000))
+    with monkeypatch.context() as impatient:  # Not for the calls below, which get one try each.
+        impatient.setattr(connection, "TICK_SEC", 0.2)
+        with pytest.raises(NoAnswer):
+            await broker.put_object("partial", bytes(2_000_000))
     assert await broker.get_object("partial") is None
     assert await broker.list_objects() == ["partial"]
 

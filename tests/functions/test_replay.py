@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import time
 from pathlib import Path
 
 import pytest
+from waiting import wait_until
 
 import callboard
 
@@ -54,13 +54,16 @@ def calls(cli):
     return (cli.folder / "calls").read_text().split()
 
 
+def kill_once_it_waits_for(cli, what):
+    running = cli.start(*RUN)
+    wait_until(lambda: what in cli("status", "order-17", "--data", "data").out or running.process.poll() is not None)
+    assert running.process.poll() is None, running.err
+    running.kill()
+
+
 def test_after_a_kill_no_finished_activity_runs_again_and_a_sleep_keeps_its_deadline(cli):
     shop(cli, nap=3600)
-    running = cli.start(*RUN)
-    deadline = time.monotonic() + 60
-    while "a timer" not in cli("status", "order-17", "--data", "data").out:
-        assert time.monotonic() < deadline, running.err
-    running.kill()
+    kill_once_it_waits_for(cli, "a timer")
 
     shop(cli, nap=5)  # The recorded duration holds.
 
@@ -71,7 +74,7 @@ def test_after_a_kill_no_finished_activity_runs_again_and_a_sleep_keeps_its_dead
 @pytest.mark.parametrize("mend", ["pass", PATCHED], ids=["restored", "patched"])
 def test_changed_code_parks_the_run_and_code_that_fits_resumes_it_with_its_events(cli, mend):
     shop(cli)
-    assert cli(*RUN, "-t", "2").code == 3
+    kill_once_it_waits_for(cli, "the event 'ship'")
     shop(cli, before="await ctx.call(reserve)")
 
     check = cli("replay", "order-17", "shop.py", "--data", "data")
@@ -96,7 +99,7 @@ def test_changed_code_parks_the_run_and_code_that_fits_resumes_it_with_its_event
 
 def test_a_new_run_takes_the_patched_branch_and_the_check_can_then_be_deleted(cli):
     shop(cli, before=PATCHED)
-    assert cli(*RUN, "-t", "2").code == 3
+    kill_once_it_waits_for(cli, "the event 'ship'")
     shop(cli, before="done.append(await ctx.call(reserve))")
 
     assert cli(*RUN, *events(cli, 1, 2)).output == ["reserve", "charge", 0, 1, 2]

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec import structs
+from waiting import PATIENCE_SEC
 
 from callboard import activity
 from callboard.activities.functions import declaration
@@ -130,7 +131,7 @@ async def rig_in(folder):
     rig = Rig(folder)
     await rig.connect()
     try:
-        async with asyncio.timeout(25):
+        async with asyncio.timeout(PATIENCE_SEC):
             yield rig
     finally:
         for node in rig.nodes:

@@ -3,6 +3,8 @@ from collections import Counter
 from datetime import UTC
 from functools import partial
 
+from waiting import eventually
+
 from callboard.spec import schedules
 
 NIGHTLY = {"cron": ["0 3 * * *"], "timezone": "Asia/Tokyo"}
@@ -26,9 +28,7 @@ async def test_ten_thousand_waiting_schedules_cause_no_store_traffic_and_leave_m
     await asyncio.gather(*(desk.schedules.create(f"s{number}", "job", NIGHTLY) for number in range(10_000)))
     assert await desk.board.list() == []
     await desk.advance(60)
-    async with asyncio.timeout(60):
-        while desk.residents:  # noqa: ASYNC110 - idle runs are swept by real time.
-            await asyncio.sleep(0.05)
+    await eventually(lambda: not desk.residents)  # Idle runs are swept by real time.
     await desk.board.list()
     await desk.advance()
     calls = counting_calls(desk.broker, monkeypatch)

@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 import nats
-from waiting import PATIENCE_SEC, wait_until
+from waiting import PATIENCE_SEC
 
 import callboard
 from callboard.bus.local_server import running_url
@@ -28,8 +28,7 @@ class Node:
         """Returns once it is ready. Arguments, if given, replace those of the last start."""
         self.arguments = arguments or self.arguments
         self.command = self.begin("serve", *self.arguments, *(() if self._server_url else ("--nats-port", 0)))
-        wait_until(lambda: "ready" in self.command.out or self.command.process.poll() is not None)
-        assert "ready" in self.command.out, self.command.err
+        self.command.ready()
         return self
 
     def kill(self):

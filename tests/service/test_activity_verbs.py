@@ -1,7 +1,5 @@
 import json
 
-from waiting import wait_until
-
 TOOLS = '''
     from callboard import activity
 
@@ -88,7 +86,7 @@ def test_a_workflow_runs_as_one_activity_from_its_file_or_by_its_name(cli):
     assert cli("run", flow, "--with", cli.write("tools.py", TOOLS), *call).output == {"weight": "0.5 kg"}
 
     node = cli.start("serve", "tools.py", "--data", "d", "--nats-port", "0")
-    wait_until(lambda: "ready" in node.out)
+    node.ready()
     assert cli("run", "scale", *call).output == {"weight": "0.5 kg"}
     assert cli("list", "--workflow", "scale", "--data", "d").output == []
     assert "--activity excludes" in cli("run", flow, "--activity", "--id", "a").refusal

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 from service.nodes import Node
-from waiting import wait_until
+from waiting import PATIENCE_SEC, wait_until
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {set: []}"
 POISON = """
@@ -77,6 +77,7 @@ async def test_a_run_that_kills_node_after_node_is_parked_and_can_be_retried(cli
     board = await node.board()
     run = await board.start("poison", id="culprit")
     assert node("send", "culprit", "go", "-t", 1).code == 3
+    node.command.process.wait(PATIENCE_SEC)
 
     deaths = 0
     while node.command.process.poll() is not None:

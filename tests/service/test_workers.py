@@ -4,7 +4,6 @@ import asyncio
 import signal
 
 import pytest
-from waiting import wait_until
 
 import callboard
 
@@ -43,10 +42,7 @@ HOLD = """
 
 
 def worker_of(node, *arguments):
-    worker = node.begin("worker", *arguments)
-    wait_until(lambda: "ready" in worker.out or worker.process.poll() is not None)
-    assert "ready" in worker.out, worker.err
-    return worker
+    return node.begin("worker", *arguments).ready()
 
 
 def begun(cli):

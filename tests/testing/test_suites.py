@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-import time
 from pathlib import Path
 
 import pytest
@@ -353,10 +352,7 @@ def test_a_workflow_with_no_file_is_the_published_one(cli):
     case = "test_cases: [{id: %s, input: {}, expect: {output: [{number: %d}]}}]"
     suite(cli, case % ("newest", 2), "tests/newest.test.yaml")
     suite(cli, case % ("first", 1), "tests/first.test.yaml", wfspec="{name: flow, version: 1}")
-    node = cli.start("serve", "--data", "data", "--nats-port", "0")
-    while "ready" not in node.out + node.err:
-        assert node.process.poll() is None, node.err
-        time.sleep(0.01)
+    cli.start("serve", "--data", "data", "--nats-port", "0").ready()
 
     assert results(cli("test", "--data", "data")) == {"first": "passed", "newest": "passed"}
 
