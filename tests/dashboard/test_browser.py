@@ -137,6 +137,31 @@ async def test_a_failed_run_is_found_from_the_overview_and_retried(cli, site):
         await expect(page.locator("#output")).to_have_text('"open"')
 
 
+async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its_words(cli, site):
+    name = "quarterly_supplier_invoice_reconciliation_and_approval"
+    lines_of_each_word = """link => [...link.querySelectorAll("wbr")].map(gap => {
+        const word = new Range();
+        word.selectNode(gap.previousSibling);
+        return word.getClientRects().length;
+    })"""
+    hidden_width = "tables => Math.max(...tables.map(table => table.scrollWidth - table.clientWidth))"
+    async with site(cli.workflow(DOOR, name)) as (board, served), signed_in(served) as page:
+        await board.start(name)
+        await flush(board.line)
+        await page.set_viewport_size({"width": 360, "height": 640})
+
+        for path in ("", "workflows"):
+            await page.goto(path)
+            link = page.locator(".counts a").first
+            await expect(link).to_have_text(name)
+            assert await link.evaluate(lines_of_each_word) == [1] * 5, path
+            await expect(page.locator(".counts a.running")).to_be_visible()
+            assert await page.locator(".scroll").evaluate_all(hidden_width) == 0, path
+        await link.click()
+        await expect(page.locator(".source")).to_be_visible()
+        assert await page.locator(".scroll").evaluate_all(hidden_width) == 0
+
+
 async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_phone(cli, site):
     waiting = {"task_name": MARKUP, "wait_for": {"event": {"event_type": "go"}}}
     document = {

@@ -1,6 +1,7 @@
 """Times, numbers and values in words. These give plain text, which the templates escape."""
 
 import json
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
@@ -19,6 +20,11 @@ _LARGEST_NUMBER = 10**100
 
 def clipped(text: str, length: int = _TEXT_SHOWN) -> str:
     return text if len(text) <= length else f"{text[:length]}…"
+
+
+def pieces(name: str) -> list[str]:
+    """Between these a line may break. Left to itself, a browser breaks a name only at a hyphen, or inside a word."""
+    return re.split(r"(?<=[^_./:][_./:])(?=[^_./:])", name)
 
 
 class _Excerpt:
@@ -82,6 +88,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     "lasting": lasting,
     "moment": datetime.fromisoformat,
     "number": "{:,}".format,
+    "pieces": pieces,
     "plural": plural,
     "pretty": pretty,
     "relative": relative,
