@@ -84,7 +84,9 @@ class Connection:
         await connection.subscribe(connection._reply_prefix + "*", connection._take_reply)
         return connection
 
-    async def request(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Message:
+    async def request(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None, *, at_once: bool = False
+    ) -> Message:
         self._requests_made += 1
         reply_to = f"{self._reply_prefix}{self._requests_made}"
         reply: asyncio.Future[Message] = self._loop.create_future()
@@ -92,7 +94,8 @@ class Connection:
         if self._ticker is None:
             self._ticker = self._loop.call_later(TICK_SEC, self._tick)
         try:
-            await self.publish(subject, data, reply_to, headers)
+            if not (at_once and self.client.publish_now(subject, data, reply_to, headers)):
+                await self.publish(subject, data, reply_to, headers)
             message = await reply
         finally:
             del self._replies[reply_to]

@@ -140,7 +140,9 @@ class JetStreamBroker:
 
     async def notify(self, address: str, data: bytes) -> None:
         self._check_size(data)
-        await self.connection.publish(self._notice_prefix + checked_key(address), data)
+        subject = self._notice_prefix + checked_key(address)
+        if not self.connection.client.publish_now(subject, data):
+            await self.connection.publish(subject, data)
 
     async def listen(self, address: str, receive: Callable[[bytes], None]) -> Subscription:
         return await self.connection.listen(

@@ -100,7 +100,7 @@ class JetStreamApi:
         # No Nats-Msg-Id: with one, some replicated servers acknowledge the repeat of a write that they refused.
         headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
         async with self._write_slots:
-            message = await self.connection.request(subject, data, headers)
+            message = await self.connection.request(subject, data, headers, at_once=True)
         ack = _decode(subject, message.data, _Ack)
         if ack.error is None and ack.seq:
             return ack.seq

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.protocol.command import pub_cmd
+from nats.aio.transport import TcpTransport
+from nats.protocol.command import hpub_cmd, pub_cmd
 from nats.protocol.parser import Parser
 
 _CRLF = b"\r\n"
@@ -36,10 +37,12 @@ def is_header_name(text: str) -> bool:
 
 def size_on_the_wire(data: bytes, headers: dict[str, str] | None) -> int:
     """What the server holds against its `max_payload`. The library counts only the body."""
-    if not headers:
-        return len(data)
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return len(_VERSION) + 2 * len(_CRLF) + len(lines.encode()) + len(data)
+    return len(data) + (len(_header_block(headers)) if headers else 0)
+
+
+def _header_block(headers: dict[str, str]) -> bytes:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return b"%b\r\n%b\r\n" % (_VERSION, lines.encode())
 
 
 class _Reader(Parser):
@@ -103,10 +106,31 @@ class SturdyClient(Client):
         super()._remove_sub(sid, max_msgs)
         self._receivers.pop(sid, None)
 
+    def publish_now(self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None) -> bool:
+        """Straight to the socket, or False if it has to go the usual way. The caller has checked all that it gives.
+
+        The library writes only when every other ready task has had its turn. The partitions' commits would then leave
+        together, and the node would stand idle while the server syncs them.
+        """
+        return self._write_now(
+            hpub_cmd(subject, reply, _header_block(headers), data) if headers else pub_cmd(subject, reply, data)
+        )
+
     async def publish_all(self, subject: str, bodies: list[bytes]) -> None:
         """The caller has checked the subject and the sizes."""
-        await self._send_command(b"".join([pub_cmd(subject, "", body) for body in bodies]))
-        await self._flush_pending()
+        commands = b"".join([pub_cmd(subject, "", body) for body in bodies])
+        if not self._write_now(commands):
+            await self._send_command(commands)
+            await self._flush_pending()
+
+    def _write_now(self, commands: bytes) -> bool:
+        if self._pending or not self.is_connected or type(self._transport) is not TcpTransport:
+            return False
+        try:
+            self._transport.write(commands)  # type: ignore[no-untyped-call]
+        except RuntimeError:  # uvloop's word for a socket that has closed, which the reader is about to notice.
+            return False
+        return True
 
     async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
         """The library's ping overtakes what is waiting to be written, and then `flush` proves nothing about that."""

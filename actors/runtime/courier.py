@@ -20,7 +20,8 @@ from callboard.bus.store import Store
 _BATCH_BYTES = 256 * 1024
 _HANDED_BYTES = 64 * 1024
 _HANDED_ENVELOPES = 1000
-_HANDED_PATIENCE_SEC = 0.025
+_HANDED_PATIENCE_SEC = 0.1
+"""Longer than a busy owner's pauses: under steady load, mail that has once gone through the stream stays there."""
 _LONGEST_PATIENCE_SEC = 0.25
 _encode = msgpack.Encoder().encode
 
@@ -75,7 +76,7 @@ class Courier:
         self._last_answered, handed = max(self._last_answered, number), self._handed
         if self._timed is not None and number >= self._timed[0]:
             self._lag_sec, self._timed = time.monotonic() - self._timed[1], None
-        while handed and (handed[0].number <= number or isinstance(handed[0].content, QUERIES)):
+        while handed and (handed[0].number <= number or type(handed[0].content) in QUERIES):
             handed.popleft()
             self._handed_confirmations.clear()
 
@@ -97,7 +98,7 @@ class Courier:
         if not (self.hands_in and envelopes and size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES):
             return False
         is_next = self._last_answered >= self._last_streamed and envelopes[0].number == self._last_sent + 1
-        return is_next and not isinstance(envelopes[0].content, QUERIES) and Route not in map(_kind, envelopes)
+        return is_next and type(envelopes[0].content) not in QUERIES and Route not in map(_kind, envelopes)
 
     def _look_at_handed(self) -> None:
         self._patience = None
