@@ -21,8 +21,9 @@ Payload = bytes
 
 _T = TypeVar("_T")
 _NATIVE = frozenset({type(None), bool, float, bytes})
+_SCALARS = _NATIVE | {int, str}
 
-# type: (extension code, to simpler values, and back)
+# For each type: its extension code, the way to simpler values, and the way back.
 _EXTENSIONS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     tuple: (1, list, tuple),
     SortedSet: (2, list, SortedSet),
@@ -107,7 +108,17 @@ decode: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_restore)
 
 def encode(value: Any) -> bytes:
     """Encode what `keep` gave, or a `Packed` struct of such values."""
-    return _encode(_mark(value))
+    cls = type(value)
+    if cls is dict:
+        for key, item in value.items():
+            if type(item) not in _SCALARS or type(key) is not str:
+                return _encode(_mark(value))
+    elif cls not in _SCALARS:
+        return _encode(_mark(value))
+    try:  # Most values are flat, and hardly any of those holds a huge number or a lone surrogate.
+        return _encode(value)
+    except (OverflowError, UnicodeEncodeError):
+        return _encode(_mark(value))
 
 
 def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
@@ -116,7 +127,8 @@ def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
 
 def to_payload(value: Any) -> Payload:
     """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
-    return checked_payload(keep(plain.packed(value) if type(value) is dict else value))
+    cls = type(value)
+    return checked_payload(value if cls is int else keep(plain.packed(value) if cls is dict else value))
 
 
 def checked_payload(kept: Any) -> Payload:

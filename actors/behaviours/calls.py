@@ -126,13 +126,14 @@ class Calls:
 
     def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = ()) -> None:
         self._core = core
-        self._calls = {call.operation: call for call in calls}
+        self._calls: dict[int, Call] = {}
         self._queue = OrderedDict.fromkeys(queue)
         self._receivers: dict[int, Receiver] = {}
         self.in_flight = 0
         self.late: dict[int, Payload | None] = {}
         """While a retry may want them: the results that came just after a failure, and None for refused mail."""
-        for call in self._calls.values():
+        for call in calls:
+            self._calls[call.operation] = call
             core.timers.set(call.timer, partial(self._timer_fired, call))
             core.timers.set(call.deadline, partial(self._deadline_passed, call))
             self.in_flight += call.phase == "running" and isinstance(call.work, Execute)
@@ -145,10 +146,10 @@ class Calls:
 
     def start(self, work: Work, policy: RetryPolicy, report_to: Receiver | Announcement) -> Call:
         call = Call(self._core.next_number(), work, policy, None)
-        if isinstance(report_to, Announcement):
+        if type(report_to) is Announcement:
             call.announcement = report_to
         else:
-            self._receivers[call.operation] = report_to
+            self._receivers[call.operation] = report_to  # type: ignore[assignment]
         self._calls[call.operation] = call
         if policy.schedule_to_close_timeout_sec is not None:
             on_deadline = partial(self._deadline_passed, call)
@@ -200,14 +201,14 @@ class Calls:
             self._launch(call)
 
     def cancel_announced(self) -> None:
-        for call in self.announced():
+        for call in self.announced() if self._calls else ():
             self.cancel(call.operation)
 
     def settle(self, settled: Settled) -> None:
         call = self._calls.get(settled.operation)
         if call is None or call.phase != "running" or call.attempt != settled.attempt:
             return
-        if isinstance(call.work, RunChild) and settled.failure == CANNOT_RESUME:
+        if settled.failure is not None and settled.failure == CANNOT_RESUME and isinstance(call.work, RunChild):
             self._core.timers.cancel(call.timer)
             call.attempt += 1
             self._launch(call)
@@ -234,8 +235,17 @@ class Calls:
             # A whole number comes back from the store as a float, and a replay's effects must have the same bytes.
             heartbeat = (float(interval_sec), float(silence_sec)) if interval_sec and silence_sec else None
             timeout_sec = None if policy.timeout_sec is None else float(policy.timeout_sec)
-            terms = timeout_sec, work.occasion, work.unsafe_to_repeat, heartbeat
-            self._core.effects.append(StartAttempt(address, work.activity_type, work.input, *terms))
+            self._core.effects.append(
+                StartAttempt(
+                    address,
+                    work.activity_type,
+                    work.input,
+                    timeout_sec,
+                    work.occasion,
+                    work.unsafe_to_repeat,
+                    heartbeat,
+                )
+            )
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
                 call.timer = self._core.set_timer(policy.timeout_sec, partial(self._timer_fired, call))
 
@@ -324,8 +334,9 @@ class Calls:
 
     def _forget(self, call: Call) -> Receiver | None:
         del self._calls[call.operation]
-        self._core.timers.cancel(call.timer)
-        self._core.timers.cancel(call.deadline)
+        if call.timer is not None or call.deadline is not None:
+            self._core.timers.cancel(call.timer)
+            self._core.timers.cancel(call.deadline)
         return self._receivers.pop(call.operation, None)
 
     def _finish(self, call: Call, value: Payload, failure: Failure | None) -> None:

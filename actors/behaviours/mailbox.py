@@ -40,6 +40,8 @@ class Verdict(Enum):
     """Nobody is to have the event. Go on listening."""
 
 
+_TAKE, _LEAVE, _DISCARD = Verdict.TAKE, Verdict.LEAVE, Verdict.DISCARD
+
 Listener = Callable[[Letter], Verdict]
 _Key = tuple[str, str | None]
 
@@ -99,7 +101,7 @@ class Mailbox:
         return len(self._letters)
 
     def letters(self) -> list[Letter]:
-        return [self._letters[number] for number in sorted(self._letters)]
+        return [self._letters[number] for number in sorted(self._letters)] if self._letters else []
 
     def post(self, event: Event) -> None:
         self.last_number += 1
@@ -108,16 +110,16 @@ class Mailbox:
     def offer(self, letter: Letter) -> None:
         """Also gives back, in its old place, a letter whose taker was cancelled before it could act on it."""
         leaving: list[tuple[int, _Key]] = []
-        verdict = Verdict.PASS
+        is_gone = False
         for since, key, listener in self._audience(letter.event):
             verdict = listener(letter)
-            if verdict is Verdict.TAKE or verdict is Verdict.LEAVE:
+            if verdict is _TAKE or verdict is _LEAVE:
                 leaving.append((since, key))
-            if verdict is Verdict.TAKE or verdict is Verdict.DISCARD:
+            if is_gone := verdict is _TAKE or verdict is _DISCARD:
                 break
         for since, key in leaving:
             self._remove_listener(key, since)
-        if verdict is Verdict.TAKE or verdict is Verdict.DISCARD:
+        if is_gone:
             return
         if self._all_readers_passed(letter):
             self._drop(letter.event)
@@ -173,6 +175,12 @@ class Mailbox:
             del self._readers[topic]
 
     def _audience(self, event: Event) -> Iterable[tuple[int, _Key, Listener]]:
+        if len(self._listeners) == 1:  # As for a lone machine or wait, and quicker than any generator.
+            ((key, listeners),) = self._listeners.items()
+            if len(listeners) == 1:
+                ((since, listener),) = listeners.items()
+                is_wanted = key[0] == event.topic and key[1] in (None, event.event_type)
+                return ((since, key, listener),) if is_wanted else ()
         groups = [self._listening_to(key) for key in _keys(event) if key in self._listeners]
         return groups[0] if len(groups) == 1 else merge(*groups)
 

@@ -4,6 +4,7 @@ Times are microseconds since the Unix epoch.
 """
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -25,6 +26,17 @@ def as_datetime(time_us: int) -> datetime:
         return _EPOCH + timedelta(0, 0, time_us)
     except OverflowError:  # Only in a damaged run, and describing that must not stop the node.
         return datetime.max.replace(tzinfo=UTC)
+
+
+@lru_cache(maxsize=16)
+def _second(seconds: int) -> str:
+    return as_datetime(seconds * 10**6).isoformat(timespec="seconds").removesuffix("+00:00")
+
+
+def _timestamp(time_us: int) -> str:
+    """As `isoformat` gives it, in a fifth of the time: events that come together share their second."""
+    seconds, fraction = divmod(time_us, 10**6)
+    return f"{_second(seconds)}.{fraction:06}+00:00" if fraction else f"{_second(seconds)}+00:00"
 
 
 class Fact(Struct, frozen=True, array_like=True, gc=False):
@@ -76,6 +88,8 @@ class Failure(Fact, frozen=True, tag="failure"):
 
 def printable(text: object) -> str:
     """Text that can be encoded: Python allows lone surrogates in a string, and MessagePack does not."""
+    if type(text) is str and text.isascii():
+        return text
     return str(text).encode(errors="backslashreplace").decode()
 
 
@@ -112,7 +126,7 @@ class Event(Fact, frozen=True):
             "metadata": codec.decode(self.metadata),
             "event_id": self.event_id,
             "source": self.source,
-            "timestamp": as_datetime(self.sent_at_us).isoformat(),
+            "timestamp": _timestamp(self.sent_at_us),
         }
 
 

@@ -96,16 +96,18 @@ class Post:
         core = self._core
         if isinstance(request, (dict, Mapping)) and "correlation_id" not in request:
             request = request.get("metadata")
-        address = list(map(request.get, _RETURN_ADDRESS)) if isinstance(request, (dict, Mapping)) else [None]
-        if not all(map(isinstance, address, (str, str, str))):
+        address = request if isinstance(request, (dict, Mapping)) else {}
+        correlation_id, to, topic = address.get("correlation_id"), address.get("reply_to"), address.get("reply_topic")
+        if not (isinstance(correlation_id, str) and isinstance(to, str) and isinstance(topic, str)):
             message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
             raise WorkflowError(message, "ReplyError")
-        correlation_id, to, topic = map(printable, address)
+        correlation_id, to, topic = printable(correlation_id), printable(to), printable(topic)
         metadata["correlation_id"] = correlation_id
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
         if correlation_id.startswith(CLIENT_CORRELATION):
             core.requests.answered(correlation_id)
-            core.effects.append(Send(to, Reply(correlation_id, event, _service_error(metadata.get("error")))))
+            failure = _service_error(metadata["error"]) if "error" in metadata else None
+            core.effects.append(Send(to, Reply(correlation_id, event, failure)))
         elif to == core.id:
             self.take_reply(Reply(correlation_id, event))
         else:

@@ -17,7 +17,9 @@ class OpenRequests:
 
     def __init__(self, respond: Respond, askers: Iterable[tuple[Asker, int]] = ()) -> None:
         self._respond = respond
-        self._askers = OrderedDict((asker.correlation_id, (asker, since_us)) for asker, since_us in askers)
+        self._askers: OrderedDict[str, tuple[Asker, int]] = OrderedDict()
+        for asker, since_us in askers:
+            self._askers[asker.correlation_id] = asker, since_us
 
     def stored(self) -> list[tuple[Asker, int]]:
         return list(self._askers.values())

@@ -96,18 +96,8 @@ def _matters_to_a_retry(settled: Settled) -> bool:
 
 class Run:
     __slots__ = (
-        *(
-            "_cut_off",
-            "_is_dismissed",
-            "_parent_waits",
-            "behaviour",
-            "calls",
-            "core",
-            "interpreter",
-            "parent",
-            "post",
-            "script",
-        ),
+        *("_cut_off", "_is_dismissed", "_parent_waits"),
+        *("behaviour", "calls", "core", "interpreter", "parent", "post", "script"),
     )
 
     def __init__(
@@ -216,12 +206,19 @@ class Run:
     def step(self, message: Message, now_us: int, budget: int) -> list[Effect]:
         """Apply a message, then work until there is nothing left to do or `budget` tasks have been run."""
         core, behaviour = self.core, self.behaviour
-        core.now_us = max(core.now_us, now_us)
+        if now_us > core.now_us:  # `max` takes five times as long.
+            core.now_us = now_us
         core.effects = []
         behaviour.budget = budget
         token = SURROUNDINGS.set(core)
         try:
-            self._apply(message)
+            # The commonest go by their exact type, which takes a fraction of the time of a `match`.
+            if type(message) is Settled:
+                self._settle(message)
+            elif type(message) is Deliver:
+                self._take_in(message.event)
+            else:
+                self._apply(message)
             behaviour.advance()
             if self.script is not None:
                 self.script.end_step()
@@ -237,10 +234,6 @@ class Run:
 
     def _apply(self, message: Message) -> None:
         match message:
-            case Settled():
-                self._settle(message)
-            case Deliver():
-                self._take_in(message.event)
             case Start():
                 for event in message.events:
                     asker = event.asker and structs.replace(event.asker, started_the_run=True)
@@ -263,11 +256,13 @@ class Run:
             case Upgrade():
                 assert self.interpreter is not None
                 upgrading.ask(self.interpreter, message)
+            case Settled() | Deliver():
+                raise AssertionError(message)
             case _:
                 assert_never(message)
 
     def _take_in(self, event: Event) -> None:
-        if event.asker is not None and not isinstance(self.behaviour, Gate):
+        if event.asker is not None and type(self.behaviour) is not Gate:
             self.core.requests.arrived(event.asker, self.core.now_us)
         self.core.mailbox.post(event)
 
@@ -324,10 +319,10 @@ class Run:
 
     def _end(self, outcome: Outcome) -> None:
         core = self.core
-        if self.can_retry:
+        if can_retry := self.can_retry:
             self._cut_off = [copy(call) for call in self.calls.announced()]
         self.calls.cancel_announced()
-        self.post.cancel_children(may_resume=self.can_retry)
+        self.post.cancel_children(may_resume=can_retry)
         core.requests.run_ended(outcome)
         remains = None if self.interpreter is None else self.interpreter.trail.remains
         are_dead = isinstance(self.behaviour, Gate) or (remains is not None and remains.from_machine)

@@ -37,7 +37,7 @@ class Attempts:
 
     def order(self, batch: Batch, order: StartAttempt | CancelAttempt) -> None:
         address = order.address
-        if isinstance(order, CancelAttempt):
+        if type(order) is not StartAttempt:
             self.ended(batch, address)
         elif (queue := self._queue_of(order.activity_type)) is None:
             self._here.setdefault(address.run, {})[address] = None

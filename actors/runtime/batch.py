@@ -105,7 +105,9 @@ class Batch:
 
     def carry_out(self, run_id: str, effects: list[Effect], order: "Order") -> None:
         for effect in effects:
-            if isinstance(effect, Send):
+            if type(effect) is StartAttempt:
+                order(self, effect)
+            elif isinstance(effect, Send):
                 self.send(effect.to, effect.content, effect.answer_to)
             elif not isinstance(effect, Note):
                 order(self, effect)
@@ -162,8 +164,10 @@ class Batch:
         """Note where each touched run stands, and give those runs."""
         for run_id, slot in self._touched.items():
             touch = self.record.touches[run_id]
-            touch.wake_at_us, touch.is_busy = slot.wake_at_us, slot.run is not None and slot.run.is_busy
-            touch.is_lacking = slot.parked is not None and slot.is_lacking
+            if (run := slot.run) is not None:
+                touch.wake_at_us, touch.is_busy = run.core.timers.next_due_us(), run.is_busy
+            else:
+                touch.wake_at_us, touch.is_lacking = slot.early_due_us, slot.parked is not None and slot.is_lacking
         self.must_be_stored = self._changes_anything()
         THREAD.watchdog.batch = None
         return list(self._touched.values())

@@ -1,6 +1,7 @@
 """The I/O around one partition: read mail, store each batch, and then let its effects out."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import deque
@@ -41,6 +42,8 @@ from callboard.bus.broker import Feed, Item, Shelf, Subscription
 
 _HEAVY_BACKLOG = 4
 _HANDED_WAITING = 256
+
+_log = logging.getLogger("callboard")
 
 
 class Driver:
@@ -214,7 +217,10 @@ class Driver:
     async def _release(self, batch: Batch) -> None:
         services = self._services
         for once_stored in batch.afterwards:
-            once_stored()
+            try:
+                once_stored()
+            except Exception:  # A log or a trace must not cost the batch its effects.
+                _log.exception("a witness of a step failed")
         for attempt in batch.attempts:
             if type(attempt) is StartAttempt:
                 services.executor.start(attempt, self._handover.report)

@@ -18,6 +18,8 @@ from callboard.spec.codec import NULL, Payload
 from callboard.spec.errors import PermanentError, WorkflowError
 
 _THREADS = 128
+_UNTIMED_SEC = 0.1
+"""Most attempts end sooner than this, and setting a timer for each would cost as much as a quick one does."""
 
 _T = TypeVar("_T")
 Report = Callable[[Delivery], None]
@@ -39,6 +41,8 @@ class Executor:
         self.waiting: list[Callable[[], bool]] = []
         """One for each attempt that may be only waiting on the workflow clock, which says whether it is."""
         self.threads = ThreadPoolExecutor(max(threads, _THREADS), thread_name_prefix="callboard-activity")
+        self.untimed: dict[Attempt, None] = {}
+        self._timing: asyncio.TimerHandle | None = None
         self._resources: dict[object, Any] = {}
         self._opening = asyncio.Lock()
         self._exits = AsyncExitStack()
@@ -54,7 +58,20 @@ class Executor:
         elif (running := self.attempts.get(order.address)) is not None:
             running.report = report  # It was given up for lost while this process was silent.
         else:
-            self.attempts[order.address] = Attempt(self, order, declared, report)
+            attempt = self.attempts[order.address] = Attempt(self, order, declared, report)
+            if order.timeout_sec is None:
+                return
+            if order.timeout_sec <= _UNTIMED_SEC:
+                attempt.check_time_in(order.timeout_sec)
+                return
+            self.untimed[attempt] = None
+            if self._timing is None:
+                self._timing = self.loop.call_later(_UNTIMED_SEC, self._time_the_rest)
+
+    def _time_the_rest(self) -> None:
+        untimed, self.untimed, self._timing = self.untimed, {}, None
+        for attempt in untimed:
+            attempt.check_time()
 
     def cancel(self, address: Address) -> None:
         if (attempt := self.attempts.get(address)) is not None:
@@ -89,9 +106,8 @@ class Attempt:
         self.report = report
         self._began: float | None = time.monotonic()
         """None while it waits for a thread, which does not count against its time limit."""
-        loop = executor.loop
-        self._task = loop.create_task(self._make(declared))
-        self._timer = None if order.timeout_sec is None else loop.call_later(order.timeout_sec, self._check_time)
+        self._task = executor.loop.create_task(self._make(declared))
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def key(self) -> str:
@@ -147,11 +163,14 @@ class Attempt:
             self._leave()
             self._settle(value, failure)
 
-    def _check_time(self) -> None:
+    def check_time_in(self, seconds: float) -> None:
+        self._timer = self._executor.loop.call_later(seconds, self.check_time)
+
+    def check_time(self) -> None:
         limit_sec, began = self.order.timeout_sec or 0.0, self._began
         left_sec = max(limit_sec, 0.01) if began is None else began + limit_sec - time.monotonic()
         if left_sec > 0:
-            self._timer = asyncio.get_running_loop().call_later(left_sec, self._check_time)
+            self.check_time_in(left_sec)
         else:
             self.cancel()
             self._settle(
@@ -160,7 +179,9 @@ class Attempt:
 
     def _leave(self) -> None:
         del self._executor.attempts[self.order.address]
-        if self._timer is not None:
+        if self._timer is None:
+            self._executor.untimed.pop(self, None)
+        else:
             self._timer.cancel()
 
     def _settle(self, value: Payload, failure: Failure | None) -> None:

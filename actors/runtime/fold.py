@@ -33,13 +33,15 @@ class Fold:
         for address, keeping in record.custody.items():
             self.custody.apply(address, keeping)
         for run_id, touch in record.touches.items():
-            if touch.entries:
-                tail = self.tails.get(run_id)
-                if tail is None:
-                    tail = self.tails[run_id] = LogChunk(touch.previous, [])
-                tail.entries.extend(touch.entries)
-                state.serial = max(state.serial, touch.entries[-1].serial)
-            self.set_timer(run_id, touch.wake_at_us)
+            if entries := touch.entries:
+                if (tail := self.tails.get(run_id)) is None:
+                    self.tails[run_id] = LogChunk(touch.previous, entries.copy())
+                else:
+                    tail.entries.extend(entries)
+                if entries[-1].serial > state.serial:  # `max` takes five times as long.
+                    state.serial = entries[-1].serial
+            if touch.wake_at_us is not None or run_id in state.timers:
+                self.set_timer(run_id, touch.wake_at_us)
             if touch.is_busy:
                 state.busy[run_id] = None
             else:

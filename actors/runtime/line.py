@@ -176,7 +176,7 @@ class Line:
         """The partition may have forgotten this client, and would then take a repeat for a new call. A process that
         wakes from a long sleep has to ask this before it sends anything again."""
         if time.time() - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6 and not all(
-            isinstance(call.envelope.content, QUERIES) for call in self._calls[partition].values()
+            type(call.envelope.content) in QUERIES for call in self._calls[partition].values()
         ):
             self._give_up(partition, Unavailable("the server has been out of reach; the call may have taken effect"))
 

@@ -140,7 +140,7 @@ class Gone(Fact, frozen=True, tag="gone"):
 
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
 Content = RunContent | Route | CatchUp | Flush | ReadCursors | Claim | Holding | Gone
-QUERIES = (Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors)
+QUERIES = frozenset({Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors})
 """They change nothing, so their answers are worked out afresh and never stored."""
 
 
@@ -152,7 +152,7 @@ def events_in(content: object) -> tuple[Event, ...]:
 
 def may_be_repeated(content: Content) -> bool:
     """Whether a repeat is delivered again, which tells a new owner that its sender still waits."""
-    return isinstance(content, QUERIES) or any(
+    return type(content) in QUERIES or any(
         event.asker is not None and event.dedupe_key is not None for event in events_in(content)
     )
 

@@ -11,6 +11,7 @@ got, which for this purpose is as good as a tick.
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import accumulate
+from typing import get_args
 
 from msgspec import Struct, msgpack, structs
 
@@ -24,14 +25,15 @@ from callboard.actors.runtime.mail import (
     Answer,
     CatchUp,
     Claim,
+    Content,
     Envelope,
     Flush,
     Gone,
     Holding,
     MailBatch,
-    ReadCursors,
     Route,
     Routed,
+    RunContent,
     may_be_repeated,
 )
 from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, Reconsider, RunCall, Sender
@@ -42,6 +44,9 @@ from callboard.spec.limits import UNTAKEN_EVENTS
 
 _OUTBOX_ROOM = 10_000
 _NOBODY = Sender()
+_TAKEN_WHILE_PAUSED = QUERIES | {Terminate}
+_FOR_A_RUN = frozenset(get_args(RunContent))
+"""Looking a type up is several times quicker than `isinstance`, which msgspec's metaclass has a say in."""
 
 
 class Arrival(Struct):
@@ -189,7 +194,7 @@ class Partition:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))
         for slot in batch.seal():
-            if slot.run is not None and slot.run.has_work:
+            if slot.run is not None and slot.run.behaviour.has_work:
                 self._restless[slot.id] = None
             elif self._restless:
                 self._restless.pop(slot.id, None)
@@ -210,7 +215,7 @@ class Partition:
         run_id = delivery.run
         is_queued = run_id in self._holding and not _overtakes(delivery, self._deferred.get(run_id))
         if self.is_paused:
-            is_queued = not isinstance(delivery.content, (*QUERIES, Terminate))
+            is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
         if self.is_wary and run_id != self.suspect:
             is_queued = True
         slot = None if is_queued else self.residents.slot_for(delivery)
@@ -314,23 +319,27 @@ class Partition:
                 batch.tell(name, answer)
             elif is_new or (is_client and may_be_repeated(envelope.content)):
                 caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
-                self._take_envelope(batch, envelope, caller, stored_at_us)
+                if type(envelope.content) in _FOR_A_RUN:
+                    self._take_for_run(batch, envelope, caller, stored_at_us)
+                else:
+                    self._take_for_partition(batch, envelope.content, caller, stored_at_us)
             if batch.room <= 0 and arrival.applied < len(mail.envelopes):
                 return False
         return True
 
-    def _take_envelope(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
-        content = envelope.content
-        if not isinstance(content, (Route, CatchUp, Flush, ReadCursors, Claim, Holding, Gone)):
-            if envelope.routed is not None:
-                stored_at_us = envelope.routed.stored_at_us
-                self._routed_until_us = max(self._routed_until_us, envelope.routed.complete_until_us)
-                if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
-                    self._releasable.append(envelope.run)
-            # A holder's result counts from when it arrives, as one from this node does.
-            is_timeless = isinstance(content, QUERIES) or (type(content) is Settled and type(caller) is ClientCall)
-            self._deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
-        elif isinstance(content, Route):
+    def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
+        content: RunContent = envelope.content  # type: ignore[assignment]
+        if envelope.routed is not None:
+            stored_at_us = envelope.routed.stored_at_us
+            self._routed_until_us = max(self._routed_until_us, envelope.routed.complete_until_us)
+            if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
+                self._releasable.append(envelope.run)
+        # A holder's result counts from when it arrives, as one from this node does.
+        is_timeless = type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall)
+        self._deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
+
+    def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
+        if isinstance(content, Route):
             if self.router is not None:
                 self.router.route_mail(batch, content, stored_at_us)
         elif isinstance(content, Claim):

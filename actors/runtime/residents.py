@@ -78,15 +78,21 @@ class Residents:
         slot.used_at_us = batch.now_us
         if slot.broken is not None and slot.parked is None:
             stepper.park(batch, slot, slot.broken)
+        # The commonest go by their exact type, which takes a fraction of the time of a `match`.
+        if type(content) is Settled:
+            address = Address(slot.id, content.incarnation, content.operation, content.attempt)
+            self.attempts.ended(batch, address, caller)
+            stepper.step(batch, slot, content)
+        elif type(content) is Deliver:
+            self._admission.deliver(batch, slot, content, caller)
+        elif type(content) is Open:
+            self._admission.open(batch, slot, content, caller)
+        else:
+            self._deliver_rarer(batch, slot, delivery)
+
+    def _deliver_rarer(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
+        stepper, content, caller = self.stepper, delivery.content, delivery.caller
         match content:
-            case Settled():
-                address = Address(slot.id, content.incarnation, content.operation, content.attempt)
-                self.attempts.ended(batch, address, caller)
-                stepper.step(batch, slot, content)
-            case Deliver():
-                self._admission.deliver(batch, slot, content, caller)
-            case Open():
-                self._admission.open(batch, slot, content, caller)
             case Watch() | Inspect() | ReadTail():
                 if isinstance(caller, ClientCall):
                     self._query(batch, slot, content, caller)
@@ -115,6 +121,8 @@ class Residents:
             case Forgotten():
                 if slot.serial == content.serial and slot.run is None and slot.parked is None and not slot.early:
                     stepper.note(batch, slot, content)
+            case Settled() | Deliver() | Open():
+                raise AssertionError(content)
             case _:
                 assert_never(content)
 

@@ -110,6 +110,24 @@ class RunActor(CooperativeActor):
         self._snapshot = snapshot
         self._headroom: float = STATE_SIZE.value - len(snapshot or b"")
 
+    @classmethod
+    def for_new_run(cls, run_id: str, world: Library) -> "RunActor":
+        """One that has retired, if there is any: making a pykka actor takes longer than a step does."""
+        try:
+            actor = _RETIRED.pop()
+        except IndexError:
+            return cls.spawn(run_id, world, None)
+        actor.run_id, actor._world, actor._headroom = run_id, _RecordingWorld(world), STATE_SIZE.value
+        return actor
+
+    def retire(self) -> None:
+        """Its run has ended for good, or is leaving memory."""
+        run, self.run, self.observer = self.run, None, NOBODY
+        if run is not None:
+            run.take_apart()
+            del self._world
+            _RETIRED.append(self)
+
     def on_start(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot is None:
@@ -161,23 +179,26 @@ class RunActor(CooperativeActor):
         if recorded is not None:
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
-        run.behaviour.budget, watch.behaviour = 0, run.behaviour
+        behaviour = run.behaviour
+        behaviour.budget, watch.behaviour = 0, behaviour
         effects = step.effects = run.step(step.message, step.time_us, budget)
         watch.behaviour = None
         budget -= watch.tasks_withdrawn
-        step.tasks_run = budget - run.behaviour.budget + (watch.slowness if watch.seconds else 0)
+        step.tasks_run = budget - behaviour.budget + (watch.slowness if watch.seconds else 0)
         digest = 0
         notes: tuple[Note, ...] = ()
         if effects:
             acted_on = effects
-            if Note in map(type, effects):  # A note's wording may change between releases, and nothing acts on it.
-                notes = tuple([effect for effect in effects if type(effect) is Note])
-                acted_on = [effect for effect in effects if type(effect) is not Note]
+            for effect in effects:
+                if type(effect) is Note:  # Its wording may change between releases, and nothing acts on it.
+                    notes = tuple([effect for effect in effects if type(effect) is Note])
+                    acted_on = [effect for effect in effects if type(effect) is not Note]
+                    break
             digest = crc32(_encode(acted_on)) if acted_on else 0
         if recorded is None:
             self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch)
-            yielded_after = budget if run.has_work else None
-            if (outcome := run.outcome) is not None:
+            yielded_after = budget if behaviour.has_work else None
+            if (outcome := behaviour.outcome) is not None:
                 tracer.ended(outcome)
             marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
             step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
@@ -185,6 +206,9 @@ class RunActor(CooperativeActor):
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
+
+
+_RETIRED = deque[RunActor](maxlen=256)
 
 
 def reason_for(error: BaseException | None, run_id: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
-from callboard.actors.behaviours.messages import Event, Message, Outcome, Retry, Settled, Start, Terminate
+from callboard.actors.behaviours.messages import Deliver, Event, Message, Outcome, Retry, Settled, Start, Terminate
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.library import NOT_LOADED, Library
@@ -56,18 +56,8 @@ class Filing(Struct, gc=False):
 class Slot:
     __slots__ = (
         *("about", "actor", "broken", "early", "early_due_us", "filing", "id", "is_forgotten", "kept", "library"),
-        *(
-            "lost_its_state",
-            "outcome",
-            "parked",
-            "replay_cost",
-            "run",
-            "seen_ids",
-            "base",
-            "serial",
-            "steps",
-            "used_at_us",
-        ),
+        *("base", "lost_its_state", "outcome", "parked", "replay_cost", "run", "seen_ids", "serial", "steps"),
+        "used_at_us",
     )
 
     def _clear(self) -> None:
@@ -132,7 +122,7 @@ class Slot:
         message = step.message
         if type(message) is Start:
             self.outcome, self.is_forgotten, self.base = None, False, None
-            self.actor = RunActor.spawn(self.id, self.library, None)
+            self.actor = RunActor.for_new_run(self.id, self.library)
         actor = self.actor
         if actor is None:
             return "its log does not begin with its start"
@@ -144,9 +134,10 @@ class Slot:
             return actor.fault
         self.steps += 1
         self.replay_cost += step.tasks_run * _BYTES_PER_TASK
-        if type(message) is not Settled:
+        if type(message) is Deliver and message.event.dedupe_key is not None:
+            self._remember(message.event, step.time_us)
+        elif type(message) is Start:
             self._note_events(message, step.time_us)
-        if type(message) is Start:
             self._set_early([])
             self._describe(message, step.time_us)
         assert self.about is not None
@@ -157,7 +148,7 @@ class Slot:
             self._end(outcome, step.time_us)
             if not run.can_retry:
                 self.actor = None
-                run.take_apart()
+                actor.retire()
         elif type(message) is Retry:
             self.outcome, self.about = None, structs.replace(self.about, ended_at_us=None)
         elif type(message) is Settled and self.outcome is not None:
@@ -211,8 +202,9 @@ class Slot:
 
     def discard(self) -> None:
         """As it leaves memory."""
-        if self.actor is not None and self.actor.run is not None:
-            self.actor.run.take_apart()
+        if (actor := self.actor) is not None:
+            self.actor = None
+            actor.retire()
 
     def break_down(self, reason: str) -> None:
         self.actor, self.run, self.broken = None, None, self.broken or reason

@@ -11,6 +11,7 @@ from callboard.actors.behaviours.messages import (
     Message,
     Recovered,
     Reply,
+    Retry,
     Settled,
     Start,
     Terminate,
@@ -47,14 +48,14 @@ class Stepper:
             if not isinstance(message, _PROMPTS):
                 self.note(batch, slot, message, batch.mail_stored_at_us)
             return True
-        if not slot.takes(message):
+        was_running = slot.run is not None
+        if (not was_running or type(message) is Retry) and not slot.takes(message):
             return False
         if type(message) is Recovered:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message = Recovered(alive)
         step = Step(message, batch.now_us, batch.next_serial())
-        was_running = slot.run is not None
         for witness in self.witnesses:
             if (once_stored := witness(slot, step)) is not None:
                 batch.afterwards.append(once_stored)

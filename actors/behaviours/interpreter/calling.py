@@ -44,14 +44,13 @@ def _cache_for_sec(task: Activity, scope: Scope) -> float | None:
 class CallFrame(Frame[Activity | Child, CallState]):
     __slots__ = ("call",)
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.call: Call | None = None
+    call: Call | None
 
     def start(self) -> Step:
         task, scope, core = self.task, self.scope, self.run.core
+        self.call = None
         work: Work
-        if isinstance(task, Child):
+        if not isinstance(task, Activity):
             events = children.first_events(task, scope, core)
             start = children.prepare_start(task.source, task.arguments, task.info, events, scope, core)
             work = RunChild(core.world.definition(start.program).name, start)
@@ -61,7 +60,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
             terms = core.world.terms(task.activity_type, given)
             if task.unsafe_to_repeat is not None:
                 terms = Terms(terms.policy, task.unsafe_to_repeat)
-            policy = fields.policy(terms.policy, task.policy, scope)
+            policy = fields.policy(terms.policy, task.policy, scope) if task.policy else terms.policy
             is_async = task.async_topic is not None and fields.flag(task.async_if, scope, True)
             cache_for_sec = _cache_for_sec(task, scope) if task.cache and not is_async else None
             sys_info = None

@@ -37,7 +37,7 @@ def _content(message: Message, scope: Scope) -> tuple[str | None, Payload, Any]:
 def _correlated_content(message: Message, scope: Scope) -> tuple[str | None, Payload, dict[Any, Any]]:
     """The metadata of a request or a reply gains keys, so it has to be a mapping."""
     event_type, data, metadata = _content(message, scope)
-    return event_type, data, fields.mapping("metadata", metadata)
+    return event_type, data, {} if metadata is None else fields.mapping("metadata", metadata)
 
 
 class PostFrame(Frame[Emit | Request | Child, PostState]):
@@ -73,9 +73,10 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         raise unwinding
 
     def release(self) -> None:
-        self.run.post.abandon(self.state.operation)
-        self.run.core.timers.cancel(self.state.timer)
-        self.state.timer = None
+        if self.state.operation:
+            self.run.post.abandon(self.state.operation)
+            self.run.core.timers.cancel(self.state.timer)
+            self.state.timer = None
 
     def begins_again(self, *, has_failed: bool) -> bool:
         return has_failed or (isinstance(self.task, Request) and not self.fiber.is_ready)

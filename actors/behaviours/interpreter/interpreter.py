@@ -115,7 +115,7 @@ class Interpreter:
                 letters.append(fiber.letter)
                 fiber.letter = None
         # Only now, so that no wait or machine that is about to go looks at one.
-        for letter in sorted(letters, key=lambda letter: letter.number):
+        for letter in letters and sorted(letters, key=lambda letter: letter.number):
             self.core.mailbox.offer(letter)
 
     def interrupt(self, frame: Frame[Any, Any], error: WorkflowError) -> None:
@@ -127,7 +127,7 @@ class Interpreter:
         """False if the budget ran out first."""
         frames, outcome = fiber.frames, fiber.pending
         fiber.is_ready, fiber.pending = False, None
-        if isinstance(outcome, Task):
+        if outcome is not None and isinstance(outcome, Task):
             outcome = self._begin(fiber, outcome, frames[-1].inner)
         while True:
             frame = frames[-1]

@@ -36,6 +36,7 @@ _CHILD_KINDS: dict[str, _Kind] = {
     "async": (PostFrame, stored.PostState),
     "detached": (PostFrame, stored.PostState),
 }
+_IN_ORDER = Join.IN_ORDER
 _DIALECTS = {
     "callboard.spec.routes.nodes": "callboard.actors.behaviours.interpreter.visits",
     "callboard.spec.steps.nodes": "callboard.actors.behaviours.interpreter.step_kinds",
@@ -45,7 +46,7 @@ _DIALECTS = {
 def kind_of(task: Task) -> _Kind:
     if type(task) is Child:
         return _CHILD_KINDS[task.mode]
-    if isinstance(task, (Tasks, Loop)) and task.join is not Join.IN_ORDER:
+    if (type(task) is Tasks or type(task) is Loop) and task.join is not _IN_ORDER:
         return ParallelFrame, stored.ParallelState
     if type(task) not in _KINDS:  # A dialect's frames are imported when a run first needs them.
         _KINDS.update(import_module(_DIALECTS[type(task).__module__]).KINDS)

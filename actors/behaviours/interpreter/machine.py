@@ -91,7 +91,8 @@ class MachineFrame(Frame[StateMachine, MachineState]):
             return transition.action or AGAIN
         if transition.to_state is not None:
             return self._enter(transition.to_state)
-        state_timers.event_handled(self)
+        if state.handling_timer is not None:
+            state_timers.event_handled(self)
         return self._rest()
 
     def recover(self, unwinding: Unwinding) -> Step:
@@ -278,7 +279,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         current = self.current
         chosen, matched = None, False
         for transition in () if event_type is None else current.by_event_type.get(event_type, current.computed):
-            if isinstance(transition.event_type, Value) and not self._names(transition.event_type, event_type):
+            if type(transition.event_type) is Value and not self._names(transition.event_type, event_type):
                 continue
             matched = True
             if transition.condition is None or transition.condition.evaluate(self.inner, {}):
