@@ -33,7 +33,8 @@ def _exit_code(error: CallboardError) -> int:
 
 def main() -> NoReturn:
     # Modules and runs are many small objects that live long. By default the collector walks them again and again.
-    gc.set_threshold(50_000, 20, 100)
+    # This is more than a busy node makes between two checkpoints, which free them without the collector's help.
+    gc.set_threshold(200_000, 2, 2)
     code: object = 0
     try:
         callboard.main(prog_name="callboard")
