@@ -120,7 +120,7 @@ class Board:
         try:
             value_of(await started)
             self.clock.hurry(ended)
-            return codec.decode(value_of(await ended))
+            return codec.decode_exactly(value_of(await ended))
         finally:
             ended.cancel()
 

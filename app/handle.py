@@ -115,7 +115,7 @@ class Run:
     async def result(self, timeout: float | None = None) -> Any:
         """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
         async with asyncio.timeout(timeout):
-            return codec.decode(value_of(await self.ask(Watch())))
+            return codec.decode_exactly(value_of(await self.ask(Watch())))
 
     async def status(self, *, variables: bool = False) -> RunStatus:
         """With `variables`, also its context, facts and kept events."""

@@ -6,6 +6,7 @@ The extension codes are part of the stored format.
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, msgpack, structs
@@ -13,6 +14,7 @@ from msgspec import DecodeError, Raw, Struct, msgpack, structs
 from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import VALUE_SIZE
+from callboard.spec.long_numbers import LongNumber
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 from callboard.spec.values import KEPT, keep
 
@@ -36,6 +38,7 @@ _EXTENSIONS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] 
     Decimal: (9, str, Decimal),
     int: (10, hex, lambda digits: int(digits, 16)),
     str: (11, lambda text: text.encode(errors="surrogatepass"), lambda raw: raw.decode(errors="surrogatepass")),
+    LongNumber: (12, str, float),
 }
 _RESTORERS = {code: restore for code, _, restore in _EXTENSIONS.values()}
 
@@ -95,15 +98,26 @@ def _mark(value: Any) -> Any:
     raise TypeError(f"a value of type {cls.__name__!r} cannot be stored")
 
 
-def _restore(code: int, data: memoryview) -> Any:
+def _restore(code: int, data: memoryview, restorers: dict[int, Callable[[Any], Any]] = _RESTORERS) -> Any:
     try:
-        return _RESTORERS[code](decode(data))
+        return restorers[code](decode(data))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DecodeError(f"a damaged value of extension {code}: {error}") from None
 
 
 _encode = msgpack.Encoder(enc_hook=_Extended.extension).encode
 decode: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_restore).decode
+
+
+def _decode_with(long_number: Callable[[str], Any]) -> Callable[[bytes], Any]:
+    restorers = _RESTORERS | {_EXTENSIONS[LongNumber][0]: long_number}
+    return msgpack.Decoder(ext_hook=partial(_restore, restorers=restorers)).decode
+
+
+decode_exactly = _decode_with(Decimal)
+"""Gives a Decimal for a long number, where `decode` gives the nearest float."""
+decode_to_pass_on = _decode_with(LongNumber)
+"""Leaves a long number what it is, for a value that is only to be written out again."""
 
 
 def encode(value: Any) -> bytes:

@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 from callboard.spec import plain
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import EXPRESSION_WORK, NESTING, VALUE_SIZE
+from callboard.spec.long_numbers import LongNumber
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 
-_ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal, plain.Encoded})
+_ATOMS = frozenset({type(None), bool, int, float, date, timedelta, range, Decimal, LongNumber, plain.Encoded})
 _SCALARS: tuple[tuple[type, type], ...] = ((int, int), (float, float), (bytes, bytes), (bytearray, bytes))
 _TEXTS = (str, bytes)
 _CONTAINERS = (list, dict, tuple, set, frozenset)

@@ -55,6 +55,8 @@ class RunChild(Fact, frozen=True, tag="run_child"):
     start: Start
     chosen_id: str | None = None
     detached: bool = False
+    is_exact: bool = False
+    """Whether long numbers in its output keep their digits."""
 
 
 Work = Execute | Delay | Known | RunChild
@@ -344,7 +346,8 @@ class Calls:
         if call.announcement is not None:
             self._announce(call.announcement, value, failure)
         elif receiver is not None:
-            receiver(codec.decode(value) if failure is None else failure.error())
+            decode = codec.decode_exactly if type(call.work) is RunChild and call.work.is_exact else codec.decode
+            receiver(decode(value) if failure is None else failure.error())
 
     def _announce(self, announcement: Announcement, value: Payload, failure: Failure | None) -> None:
         core = self._core

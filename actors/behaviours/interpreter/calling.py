@@ -53,7 +53,8 @@ class CallFrame(Frame[Activity | Child, CallState]):
         if not isinstance(task, Activity):
             events = children.first_events(task, scope, core)
             start = children.prepare_start(task.source, task.arguments, task.info, events, scope, core)
-            work = RunChild(core.world.definition(start.program).name, start)
+            is_exact = scope.activation.definition.document.language == "routes"
+            work = RunChild(core.world.definition(start.program).name, start, is_exact=is_exact)
             policy = fields.policy(_CHILD_POLICY, task.policy, scope)
         else:
             given = fields.arguments(task.arguments, scope, core.observer)
