@@ -73,11 +73,11 @@ class Run:
         event_id: str | None = None,
     ) -> None:
         """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
-        value_of(
-            await self._deliveries.once_it_exists(
-                self.id, lambda: self.post(event_type, data, topic, metadata, event_id)
-            )
-        )
+        await self.deliver(new_event(topic, event_type, data, metadata, event_id, self._clock.now_us()))
+
+    async def deliver(self, event: Event) -> None:
+        """`send`, for an event that is made already."""
+        value_of(await self._deliveries.once_it_exists(self.id, lambda: self._line.call(self.id, Deliver(event))))
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
@@ -101,6 +101,10 @@ class Run:
         Raises WorkflowError, with a code in its `error_detail`, if the request is refused or the reply is an error.
         """
         event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
+        return await self.request_with(event, timeout)
+
+    async def request_with(self, event: Event, timeout: float | None = None) -> Any:
+        """`request`, for an event that is made already."""
 
         def ask() -> asyncio.Future[Answer]:
             reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))

@@ -221,6 +221,19 @@ async def test_an_event_fires_a_trigger_once_however_often_it_is_posted(api, pat
     assert [trigger["workflow"] for trigger in await api("GET /triggers")] == ["w"]
 
 
+@pytest.mark.parametrize(
+    "headers", [{}, {"Idempotency-Key": "k"}, {"ce-specversion": "1.0", "ce-id": "7", "ce-source": "s", "ce-type": "t"}]
+)
+async def test_a_run_sees_an_event_under_the_id_that_its_sender_was_given(api, headers):
+    await api.wfspec("waiter", WAITER)
+    await api.start("waiter", id="r")
+
+    accepted = await api("POST /runs/r/events/wake", {}, 202, headers=headers)
+
+    assert (await api("GET /runs/r/result"))["output"]["event_id"] == accepted["event_id"]
+    assert accepted["event_id"] == headers.get("ce-id", accepted["event_id"])
+
+
 async def test_a_run_joins_its_callers_trace_whether_it_is_started_directly_or_by_a_trigger(api):
     body = """output: '{{ [__sys_info__["trace_id"], __sys_info__["enable_otel_trace"]] }}'\nmain: {set: [{x: 1}]}"""
     await api.wfspec("w", body, "{triggers: [{topic: t}]}")

@@ -71,9 +71,8 @@ async def send_event(
 ) -> Accepted:
     """Send an event to one run. Answers once the run has it durably."""
     event = _event(board, request, query.topic, event_type, body)
-    event_id = event.dedupe_key or event.event_id
-    await board.run(run_id).send(event_type, **_contents(event), event_id=event.dedupe_key)
-    return Accepted(event_id)
+    await board.run(run_id).deliver(event)
+    return Accepted(event.event_id)
 
 
 @route("POST /runs/{run_id}/requests/{event_type}", takes=_DATA, sets_own_deadline=True)
@@ -82,13 +81,7 @@ async def request_of_run(
 ) -> Any:
     """Send an event to one run, and give the data of its reply."""
     event = _event(board, request, query.topic, event_type, body)
-    return await _within(
-        query.timeout, board.run(run_id).request(event_type, **_contents(event), event_id=event.dedupe_key)
-    )
-
-
-def _contents(event: Event) -> dict[str, Any]:
-    return {"topic": event.topic, "data": codec.decode(event.data), "metadata": codec.decode(event.metadata)}
+    return await _within(query.timeout, board.run(run_id).request_with(event))
 
 
 async def _emit(board: Board, event: Event) -> Accepted:
