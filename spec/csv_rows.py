@@ -1,15 +1,16 @@
-"""CSV as spreadsheets save it: the separator and the header are found, and cells stay the text that they are."""
+"""CSV as spreadsheets save it: the separator and the header are found, and the rows are those of a clean file."""
 
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import StringIO
-from itertools import chain, islice, repeat
+from itertools import islice
 
 from msgspec import Struct
 
+from callboard.spec.csv_cleaning import NO_USE, ColumnUse, cleaned
 from callboard.spec.errors import Refused
 from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.wording import brief
@@ -30,18 +31,26 @@ class _Layout(Struct, frozen=True):
     """The share of the rows that are as wide as the header, and that width. Zeros for a single column."""
 
 
-def read_csv(text: str, file: str) -> list[dict[str, str]]:
-    """An object for each row that is not empty, keyed by the header. Raises Refused, naming the line."""
-    rows = _table(text, file)
-    names, records, size = next(rows), [], 0
+def read_csv(
+    text: str, file: str, use: ColumnUse = NO_USE, note: Callable[[str], None] = lambda _: None
+) -> list[dict[str, str]]:
+    """An object for each record, keyed by the header. Raises Refused, naming the line or the row.
+
+    `note` is told of each row that is left out, and of each column that stays as written because it is in doubt.
+    """
+    table = _table(text, file)
+    names, rows, size = next(table), [], 0
     names_size = sum(len(name) + 2 for name in names)
-    for row in rows:
+    for row in table:
         size += names_size + sum(map(len, row))
         if size > VALUE_SIZE.value:
             raise Refused(VALUE_SIZE.exceeded_by(f"{file}, with the column names in every row,"))
-        records.append(record := dict(zip(names, chain(row, repeat("")), strict=False)))
-        record.pop("", None)
-    return records
+        rows.append(row if len(row) >= len(names) else row + [""] * (len(names) - len(row)))
+    if not rows:
+        return []
+    written = {name: [row[place].strip() for row in rows] for place, name in enumerate(names) if name}
+    columns = cleaned(written, file, use, note)
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def check_csv(text: str, file: str) -> None:
@@ -52,6 +61,8 @@ def check_csv(text: str, file: str) -> None:
 def _table(text: str, file: str) -> Iterator[list[str]]:
     """The column names, and then the rows."""
     text, separators = text.removeprefix("\ufeff"), _SEPARATORS
+    if text.startswith("```"):
+        raise Refused(f"{file}:1: this line is Markdown, and not CSV; remove the fence around the table")
     if stated := _STATED_SEPARATOR.match(text):
         text, separators = text[stated.end() :], stated[1]
     layout = max((_layout(text[:_SAMPLE_CHARACTERS], each) for each in separators), key=lambda found: found.fit)
@@ -88,7 +99,7 @@ def _checked(rows: Iterator[list[str]]) -> Iterator[list[str]]:
         if len(row) > width and (extent := _extent(row)) > width:
             raise ValueError(
                 f"this row has {extent} cells but the header has {width}, so {brief(row[extent - 1])} has no column; "
-                "name it, or put quotation marks around a cell that holds the separator"
+                "name it, put quotation marks around a cell that holds the separator, or delete what is above the header"
             )
         if has_gaps:
             for number, (name, cell) in enumerate(zip(names, row, strict=False), 1):

@@ -1,15 +1,18 @@
 """The kinds of document that can be uploaded, and the value that a step gets for each."""
 
+import logging
 from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
+from callboard.spec.csv_cleaning import NO_USE, ColumnUse
 from callboard.spec.csv_rows import check_csv, read_csv
 from callboard.spec.errors import Refused
 
 CSV, JSON, TEXT = "text/csv", "application/json", "text/plain"
 
+_log = logging.getLogger("callboard.documents")
 _BY_ENDING = {
     ".csv": CSV,
     ".tsv": CSV,
@@ -80,13 +83,13 @@ def _text(data: bytes, content_type: str, name: str) -> str:
     return text
 
 
-def value_of(data: bytes, content_type: str, name: str) -> Any:
+def value_of(data: bytes, content_type: str, name: str, use: ColumnUse = NO_USE) -> Any:
     """Of a readable type. Raises Refused."""
     text = _text(data, content_type, name)
     if content_type == TEXT:
         return text
     if content_type == CSV:
-        return read_csv(text, name)
+        return read_csv(text, name, use, _log.warning)
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -1,20 +1,16 @@
 """The steps that work on records: `steps.match`, `steps.table` and `steps.document`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from callboard.activities.declaring import declare
-from callboard.activities.steps.refusals import Unknown, failing_the_step
+from callboard.activities.steps.refusals import failing_the_step
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
 from callboard.spec.errors import PermanentError, Refused
 from callboard.spec.limits import Overrun
-from callboard.spec.steps.mending import Mending
 from callboard.spec.wording import brief
 
 # With no time limit: a write that timed out while the store was away might still land, and a match is only work.
@@ -23,10 +19,7 @@ _FEW_RECORDS = 200
 
 
 class Match(Struct, frozen=True, kw_only=True, rename="camel"):
-    """Pairs records. Gives, for each left one, the index of its partner on the right, or null.
-
-    If a CSV document had to be mended, it gives those as `partners`, and the mendings as `left` and `right`.
-    """
+    """Pairs records. Gives, for each left one, the index of its partner on the right, or null."""
 
     left: Any = None
     right: Any = None
@@ -38,8 +31,6 @@ class Match(Struct, frozen=True, kw_only=True, rename="camel"):
     rules: list[Any] = []
     context: dict[str, Any] = {}
     """What the rules read besides the two candidates."""
-    documents: dict[str, str] = {}
-    """For `left` and `right`, the `doc:` reference that it was read from, if any."""
 
 
 def _records(side: str, given: Any) -> list[dict[str, Any]]:
@@ -62,33 +53,6 @@ def _bound(name: str, given: Any, most: int | None = None) -> Decimal | None:
     return number
 
 
-async def _csv_name(reference: str | None, records: list[dict[str, Any]], context: ActivityContext) -> str | None:
-    if reference is None or not records:
-        return None
-    from callboard.activities.steps.documents import Documents
-    from callboard.bus.store import Store
-
-    name: str | None = reference  # If it was deleted since the run read it, its rows must tell.
-    with suppress(Unknown):
-        name = await Documents(context.given(Store)).csv_name(reference)
-    is_table = name is not None and all(record.keys() == records[0].keys() for record in records)
-    return name if is_table and {str}.issuperset(map(type, chain.from_iterable(map(dict.values, records)))) else None
-
-
-def _mendings(step: Match, files: Sequence[str | None]) -> tuple[Mending, Mending]:
-    from callboard.activities.steps.sheets import Side, mend
-    from callboard.spec.steps.conditions import paths_tested
-
-    text_field = None if step.fuzzy_threshold is None else step.description_key
-    bounds = {"amount": step.tolerance, "date": step.date_window_days}
-    near = [field for field, bound in bounds.items() if bound is not None] + ([text_field] if text_field else [])
-    in_rules = [path[1] for path in paths_tested(step.rules) if len(path) > 1 and path[0] in ("a", "b")]
-    left, right = Side(step.left, files[0]), Side(step.right, files[1])
-    with failing_the_step():
-        mend(left, right, equal=step.match_on, near=near, in_rules=in_rules)
-    return left.mending, right.mending
-
-
 async def _match(step: Match, context: ActivityContext) -> Any:
     from callboard.activities.steps.matcher import pair
     from callboard.spec.steps.conditions import compile_condition
@@ -109,24 +73,17 @@ async def _match(step: Match, context: ActivityContext) -> Any:
 
     paired = partial(
         pair,
-        match_on=step.match_on,
+        left,
+        right,
+        step.match_on,
         tolerance=tolerance,
         window_days=window_days,
         similarity=similarity,
         rule=rule if step.rules else None,
         is_wanted=lambda: not context.cancelled,
     )
-    files = [await _csv_name(step.documents.get(side), getattr(step, side), context) for side in ("left", "right")]
-
-    def work() -> Any:
-        of_left, of_right = _mendings(step, files) if any(files) else (Mending(), Mending())
-        if of_left == of_right == Mending():
-            return paired(left, right)
-        partners = paired(of_left.applied_to(left), of_right.applied_to(right))
-        return {"partners": partners, "left": structs.asdict(of_left), "right": structs.asdict(of_right)}
-
     is_quick = len(left) + len(right) <= _FEW_RECORDS and not step.rules and similarity is None
-    return work() if is_quick else await context.in_thread(work)
+    return paired() if is_quick else await context.in_thread(paired)
 
 
 class TableStep(Struct, frozen=True, kw_only=True):
@@ -171,14 +128,17 @@ class DocumentStep(Struct, frozen=True):
     """Gives the value of `doc:ID` or `doc:ID@VERSION`."""
 
     reference: str
+    columns: dict[str, list[str]] = {}
+    """What the workflow does with a CSV document's columns: the names under `read`, `keys` and `measured`."""
 
 
 async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:
     from callboard.activities.steps.documents import Documents
     from callboard.bus.store import Store
+    from callboard.spec.csv_cleaning import ColumnUse
 
     with failing_the_step():
-        return await Documents(context.given(Store)).resolve(step.reference)
+        return await Documents(context.given(Store)).resolve(step.reference, ColumnUse(**step.columns))
 
 
 ACTIVITIES = (

@@ -17,7 +17,6 @@ from uuid import uuid4
 from msgspec import Struct
 
 from callboard.activities.steps.contents import (
-    CSV,
     check_contents,
     content_type_of,
     is_readable,
@@ -28,6 +27,7 @@ from callboard.activities.steps.refusals import Unknown
 from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, load, time_text
 from callboard.bus.broker import Conflict, Shelf
 from callboard.bus.store import Store
+from callboard.spec.csv_cleaning import NO_USE, ColumnUse
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
 from callboard.spec.wording import brief
@@ -228,23 +228,17 @@ class Documents:
         chosen = record.versions[_number(record, version) - 1]
         return await self._bytes(record, chosen), chosen.content_type, record.name
 
-    async def resolve(self, reference: str) -> Any:
+    async def resolve(self, reference: str, use: ColumnUse = NO_USE) -> Any:
         """What `doc:ID` or `doc:ID@N` stands for in a step."""
         document_id, version = split_reference(reference)
         record = await self._live(document_id)
         chosen = record.versions[(number := _number(record, version)) - 1]
         if is_readable(chosen.content_type):
             return await asyncio.to_thread(
-                value_of, await self._bytes(record, chosen), chosen.content_type, record.name
+                value_of, await self._bytes(record, chosen), chosen.content_type, record.name, use
             )
         handle = {"id": record.id, "version": number, "name": record.name}
         return handle | {"content_type": chosen.content_type, "size_bytes": chosen.size}
-
-    async def csv_name(self, reference: str) -> str | None:
-        """The name of the document, if that version of it is CSV."""
-        document_id, version = split_reference(reference)
-        record = await self._live(document_id)
-        return record.name if record.versions[_number(record, version) - 1].content_type == CSV else None
 
     async def _upload_again(self, document_id: str, version: _Version, expires_at_us: int | None) -> Described:
         def keep_long_enough(record: _Record, now_us: int) -> None:

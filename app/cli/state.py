@@ -32,13 +32,7 @@ async def _store(board: Board, namespace: str, key: str, value: object, topic: s
 
 
 def _rows_of(text: str, file: Path) -> list[dict[str, str]]:
-    from callboard.activities.steps.sheets import rows_that_are_no_records
-
-    rows = read_csv(text, str(file))
-    for index, held in rows_that_are_no_records(rows).items():
-        said = f"row {index + 1} below the header seems to hold {held}, and is stored like any other"
-        click.echo(f"warning: {file}: {said}; delete it from the file if it is no record", err=True)
-    return rows
+    return read_csv(text, str(file), note=lambda said: click.echo(f"warning: {said}", err=True))
 
 
 @state.command()

@@ -9,7 +9,6 @@ from msgspec import Struct
 from callboard.spec.activities import SECRET_PATHS
 from callboard.spec.errors import WorkflowError
 from callboard.spec.steps.conditions import paths_tested
-from callboard.spec.steps.mending import Mending
 from callboard.spec.steps.nodes import Act, Registered
 from callboard.spec.steps.presets import within
 from callboard.spec.steps.properties import (
@@ -85,19 +84,13 @@ def _table(given: dict[str, Any], visible: Visible) -> Plan:
 def _matcher(given: dict[str, Any], rules: Any, visible: Visible) -> Plan:
     sides = {side: visible.opened(given.get(side)) for side in ("left", "right")}
     arguments = _picked(given, MATCHER_FIELDS) | sides
-    opened = visible.documents.items()
-    if documents := {side: name for side, records in sides.items() for name, value in opened if value is records}:
-        arguments["documents"] = documents
     if rules is not MISSING:
         read = (path for path in paths_tested(rules) if path[0] not in ("a", "b"))
         arguments |= {"rules": rules, "context": excerpt(visible, read)}
     names = [output_name(given.get(field)) or default for field, default in MATCHER_OUTPUTS.items()]
 
-    def outputs(found: Any) -> dict[str, Any]:
-        partners, (left, right) = found, sides.values()
-        if isinstance(found, dict):
-            partners = found["partners"]
-            left, right = (Mending(**found[side]).applied_to(records) for side, records in sides.items())
+    def outputs(partners: list[int | None]) -> dict[str, Any]:
+        left, right = sides.values()
         taken = set(partners)
         groups = (
             [

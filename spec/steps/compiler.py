@@ -25,6 +25,7 @@ from callboard.spec.program import (
 from callboard.spec.steps import agents, nodes
 from callboard.spec.steps.actions import MATCHER, OAUTH_TOOLS, TABLE
 from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker
+from callboard.spec.steps.columns import fields_measured, fields_read
 from callboard.spec.steps.properties import Properties, Visible, is_reserved
 from callboard.spec.steps.references import paths_in
 from callboard.spec.wording import brief
@@ -102,6 +103,8 @@ class _Compiler:
             place="definition",
             position=source.position((*path, "condition"), of_key=True),
             kind="condition",
+            fields_read=fields_read(definition),
+            fields_measured=fields_measured(definition),
             gate=self.test(definition, path, 0),
             children=self.steps(check.field(definition, path, "actions", list, required=True), (*path, "actions")),
             is_quiet=True,

@@ -13,6 +13,9 @@ GATE_WAS_FALSE = "condition_not_met"
 
 class Workflow(Tasks, kw_only=True):
     gate: Value | None
+    fields_read: list[str]
+    """The names by which any of its steps reads a field of a record."""
+    fields_measured: list[str]
 
 
 class Step(Task, kw_only=True):

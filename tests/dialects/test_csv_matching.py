@@ -1,11 +1,10 @@
-"""The matcher on CSV documents, as spreadsheets save them."""
+"""Steps on CSV documents, as spreadsheets save them."""
 
 import json
 
 import pytest
-from dialects.writing import step, workflow
+from dialects.writing import foreach, note, step, workflow
 
-from callboard.activities.steps import spellings
 from callboard.activities.steps.documents import Documents
 
 CLEAN = "ref;amount;date\nA;1250.50;2031-03-01\nB;-8.25;2031-03-28\nC;3.00;2031-04-02\n"
@@ -32,6 +31,7 @@ def matching(left, right=BOOKS, **changes):
     "text",
     [
         CLEAN,
+        CLEAN.upper(),
         "ref;amount;date\nA;1.250,50;01.03.2031\nB;-8,25;28.03.2031\nC;3,00;02.04.2031\n",
         "ref;amount;date\n A ;$1,250.50;3/1/2031\nB;($8.25);3/28/2031\nC;$3.00;4/2/2031\n",
         CLEAN.replace("date\n", "date\n;EUR;(day)\n") + "Total;1245.25;\n",
@@ -42,10 +42,32 @@ def test_a_csv_document_gives_the_result_of_the_clean_one_however_it_is_spelled(
     assert theatre.output(matching("@input.file"), given={"file": uploaded(theatre, text)}) == EXPECTED
 
 
-def test_a_column_in_another_letter_case_is_found_and_can_be_read_by_both_names(theatre):
-    output = theatre.output(matching(BOOKS, uploaded(theatre, CLEAN.upper())))
-    assert len(output["matched"]) == 2
-    assert output["unmatchedRight"] == [ROWS[2] | {name.upper(): cell for name, cell in ROWS[2].items()}]
+LOCAL = "REF;Amount;Date;Bank Fee;Memo\nA;1.250,50;01.03.2031;0,75;rent\nB;-8,25;28.03.2031;1.200;\nTotal;1.242,25;;;\n"
+
+
+def test_a_loop_gets_the_rows_of_the_clean_file_under_the_names_that_it_reads(theatre):
+    body = note(fee="@row.bank_fee", on="{{row.date}}", all="@row")
+    loop = foreach(uploaded(theatre, LOCAL), body, item_variable_name="row", collect_results=True)
+    first, second = (entry["result"]["noted"][0] for entry in theatre.output(workflow(loop))["results"])
+    assert (first["fee"], second["fee"], second["on"]) == ("0.75", "1200", "2031-03-28")
+    assert first["all"] == {"REF": "A", "Amount": "1250.50", "date": "2031-03-01", "bank_fee": "0.75", "Memo": "rent"}
+
+
+def test_a_second_matcher_can_compare_what_the_first_did_not(theatre):
+    first = step("matcher", left=uploaded(theatre, LOCAL), right=[], matchOn=["ref"])
+    second = step("matcher", left="@unmatchedLeft", right=BOOKS, matchOn=[], tolerance=0, dateWindowDays=0)
+    [pair] = theatre.output(workflow(first, second))["matched"]
+    assert (pair["a"]["ref"], pair["a"]["amount"], pair["b"]) == ("B", "-8.25", BOOKS[1])
+
+    first["properties"]["left"] = uploaded(theatre, "ref;date\nA;47908\n")
+    assert "'47908' cannot be read as a date" in theatre.failure(workflow(first, second)).error_message
+
+
+def test_a_registered_matcher_and_computed_keys_name_their_columns_too(theatre):
+    sides = {"left": "@input.file", "right": BOOKS}
+    action = {"action_name": "pair", "kind": "matcher", **sides, "matchOn": "@input.keys", "tolerance": 0}
+    output = theatre.output(action, workflow(step("pair")), given={"file": uploaded(theatre, LOCAL), "keys": ["ref"]})
+    assert [(pair["a"]["ref"], pair["a"]["amount"]) for pair in output["matched"]] == [("A", "1250.50"), ("B", "-8.25")]
 
 
 def test_rows_that_only_resemble_totals_or_units_stay_records_and_one_without_an_amount_is_unmatched(theatre):
@@ -62,9 +84,8 @@ def test_rows_that_only_resemble_totals_or_units_stay_records_and_one_without_an
         ),
         ("ref;amount;date\nA;1,250;2031-03-01\n", "the amount '1,250' could be 1.250 or 1250"),
         ("ref;amount;date\nA;5;47908\n", "the date '47908' cannot be read as a date; write it like 2030-01-31"),
-        ("ref;amount;date\nA;$5;2031-03-01\nB;€5;2031-03-01\n", "more than one currency"),
+        ("ref;amount;date\nA;$5;2031-03-01\nB;€5;2031-03-01\n", "the amount '€5' is not in $ as those above are"),
         ("id;amount;date\nA;5;2031-03-01\n", "bank.csv has no column 'ref', which the matcher compares"),
-        ("ref;sum;date\nA;5;2031-03-01\n", "no column 'amount'"),
         ("Ref;REF;amount\nA;B;5\n", "could be the column 'Ref' or 'REF'"),
     ],
 )
@@ -72,31 +93,7 @@ def test_a_csv_document_that_could_be_misread_fails_the_run_and_says_why(theatre
     assert said in theatre.failure(matching(uploaded(theatre, text))).error_message
 
 
-def test_dates_that_must_only_be_equal_need_no_reading_if_both_sides_spell_them_alike(theatre):
-    left, right = uploaded(theatre, "date,n\n01/03/2031,1\n"), uploaded(theatre, "date,n\n01/03/2031,2\n")
-    [pair] = theatre.output(matching(left, right, matchOn=["date"], tolerance=None, dateWindowDays=None))["matched"]
-    assert pair["a"]["date"] == "01/03/2031"
-
-
 def test_json_is_compared_as_it_is_whether_inline_or_a_document(theatre):
     rows = [ROWS[0] | {"amount": "1250,50"}]
     for left in (rows, uploaded(theatre, json.dumps(rows), "bank.json")):
         assert theatre.output(matching(left))["unmatchedLeft"] == rows
-
-
-@pytest.mark.parametrize(
-    ("respell", "cells", "meant"),
-    [
-        (spellings.amounts, ["1.250", "2,5", "7"], ["1250", "2.5", "7"]),
-        (spellings.amounts, ["1,250", "2.50", "1,23,456.00"], ["1250", "2.50", "123456.00"]),
-        (spellings.amounts, ["1.250", "7"], ["1.250", "7"]),
-        (spellings.amounts, ["0,125", "1\xa0234,5 €", "\u22123", "4-"], ["0.125", "1234.5", "-3", "-4"]),
-        (spellings.amounts, ["CHF 1'234.50", "1.25E3", "\uff11\uff12", "-$5"], ["1234.50", "1250", "12", "-5"]),
-        (spellings.dates, ["01/02/2030", "31/01/2030"], ["2030-02-01", "2030-01-31"]),
-        (spellings.dates, ["1/2/30", "1/31/2030 2:30 PM"], ["2030-01-02", "2030-01-31T14:30:00"]),
-        (spellings.dates, ["2030/1/2", "2-Jan-30", "January 2, 2030", "2030-01-02"], ["2030-01-02"] * 4),
-    ],
-)
-def test_a_cell_is_read_as_the_rest_of_its_column_must_be(respell, cells, meant):
-    respelled = respell(cells)
-    assert [respelled.get(cell, cell) for cell in cells] == meant

@@ -3,7 +3,7 @@ import pytest
 from callboard.spec.csv_rows import check_csv, read_csv
 from callboard.spec.errors import Refused
 
-ROWS = [{"sku": "007", "price": "1,50"}, {"sku": "a;b", "price": ""}]
+ROWS = [{"sku": "007", "price": "1.50"}, {"sku": "a;b", "price": ""}]
 
 
 @pytest.mark.parametrize(
@@ -32,11 +32,11 @@ def test_a_table_is_the_same_however_it_was_saved(text):
         ("a,b\n", []),
         ("tags\nx;y\nz;w\n", [{"tags": "x;y"}, {"tags": "z;w"}]),
         ("Full name\nAda\nx|y\nBo\n", [{"Full name": "Ada"}, {"Full name": "x|y"}, {"Full name": "Bo"}]),
-        ('a,b\n"x\r\n""y""", z \n', [{"a": 'x\r\n"y"', "b": " z "}]),
+        ('a,b\n"x\r\n""y""", z \n', [{"a": 'x\r\n"y"', "b": "z"}]),
         ("By:,me,\n,,\na,b,c\n1,2,3\n", [{"a": "1", "b": "2", "c": "3"}]),
     ],
 )
-def test_cells_stay_as_they_are_and_a_single_column_is_not_split(text, rows):
+def test_a_text_keeps_its_separators_and_a_single_column_is_not_split(text, rows):
     assert read_csv(text, "a.csv") == rows
 
 
@@ -46,6 +46,7 @@ def test_cells_stay_as_they_are_and_a_single_column_is_not_split(text, rows):
         ("a,b\n1,2\n\nx,y,z\n3,4\n", "a.csv:4: this row has 3 cells but the header has 2"),
         ("Net amount\n1,5\n2,5\n", "a.csv:2: this row has 2 cells"),
         ('a,b\n1,2\n3,"x\n4,5\n', "a.csv:3: .*quotation marks"),
+        ("```csv\na,b\n1,2\n```\n", "a.csv:1: this line is Markdown"),
         ("a,b,a\n1,2,3\n", "a.csv:1: the header names the column 'a' twice"),
         ("a,,c\nx,y,z\n", "a.csv:2: 'y' is in column 2, which has no name"),
         (",b\nx,y\nz,w\n", "'x' is in column 1, which has no name"),

@@ -123,8 +123,8 @@ def test_an_uploaded_file_is_there_for_a_later_run(cli, flows):
     assert "reserved" in cli("state", "get", "k", "--namespace", "secret", "--data", "d").refusal
 
 
-def test_a_row_of_totals_is_uploaded_with_a_warning(cli):
+def test_a_row_of_totals_is_left_out_with_a_warning(cli):
     uploading = cli("state", "upload", cli.write("stock.csv", "item,left\nnail,7\nbolt,2\nTotal,9\n"), "--data", "d")
 
     assert uploading.code == 0
-    assert "stock.csv: row 3 below the header seems to hold totals" in uploading.err
+    assert "stock.csv, row 3 below the header: it holds totals, and is left out" in uploading.err

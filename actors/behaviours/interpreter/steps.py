@@ -13,6 +13,7 @@ from callboard.spec.program import Activity, Arguments, Task, Value
 from callboard.spec.refs import action_ref
 from callboard.spec.steps import nodes
 from callboard.spec.steps.actions import MATCHER, TABLE, Plan, plan_for
+from callboard.spec.steps.columns import fields_measured, fields_read, keys_in
 from callboard.spec.steps.properties import NeedsDocument, Visible, misfit, output_name
 
 StepT = TypeVar("StepT", bound=nodes.Step)
@@ -72,7 +73,12 @@ class StepFrame(Frame[StepT, StateT]):
     def task_at(self, place: str) -> Task:
         if self.state.loading is None:
             return self.running(place)
-        return self.call("steps.document", lambda: {"reference": self.state.loading})
+        return self.call("steps.document", lambda: {"reference": self.state.loading, "columns": self.column_use()})
+
+    def column_use(self) -> dict[str, list[str]]:
+        workflow = self.scope.activation.definition.program.body.main
+        assert isinstance(workflow, nodes.Workflow)
+        return {"read": workflow.fields_read, "measured": workflow.fields_measured}
 
     def call(self, activity_type: str, arguments: Callable[[], dict[str, Any]]) -> Task:
         task = self.task
@@ -111,6 +117,17 @@ class ActFrame(StepFrame[nodes.Act, StepState]):
         if self._plan is None:
             self._plan = plan_for(self.task, self.action_at(self.state.action), self.visible)
         return self._plan
+
+    def column_use(self) -> dict[str, list[str]]:
+        use, action = super().column_use(), self.action_at(self.state.action)
+        if (action or self.task).kind != MATCHER:
+            return use
+        written = (action.written if action else {}) | self.task.properties.written
+        return {
+            "read": use["read"] + fields_read(written),
+            "measured": use["measured"] + fields_measured(written),
+            "keys": keys_in(self.state.loading, written, self.visible),
+        }
 
     def start(self) -> Next:
         self.state.action = self.find_action(self.task.kind)

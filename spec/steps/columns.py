@@ -1,0 +1,50 @@
+"""Which fields of its records a workflow reads. The reader of a CSV document needs to know."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from callboard.spec.steps.references import Context, compile_value, path_of, paths_in
+
+_MEASURES = {"tolerance": "amount", "dateWindowDays": "date"}
+_SIDES = ("a", "b")
+
+
+def fields_read(written: Any) -> list[str]:
+    """What matchers pair by, and what paths take from a loop's item, a rule's candidate or an array's element."""
+    objects = list(_objects_in(written))
+    records = {"item", *_SIDES, *_texts([each.get("item_variable_name") for each in objects])}
+    paths = list(paths_in(written))
+    names: set[str] = set()
+    for each in objects:
+        paths += map(path_of, _texts(each.get("hasKey")))
+        names.update(_texts(each.get("matchOn")), _texts(each.get("descriptionKey")))
+    for path in paths:
+        for place, (holder, name) in enumerate(pairwise(path)):
+            if holder in (records if place == 0 else _SIDES) or holder.isdecimal():
+                names.add(name)
+    return sorted(names)
+
+
+def fields_measured(written: Any) -> list[str]:
+    """What matchers take for a number or a day."""
+    objects = list(_objects_in(written))
+    return [field for bound, field in _MEASURES.items() if any(each.get(bound) is not None for each in objects)]
+
+
+def keys_in(reference: str | None, matcher: dict[str, Any], context: Context) -> list[str]:
+    """The fields that a matcher, as it is written, pairs the records of that document by."""
+    left, right, keys = (compile_value(matcher.get(name))(context) for name in ("left", "right", "matchOn"))
+    return _texts(keys) if reference in (left, right) else []
+
+
+def _texts(written: Any) -> list[str]:
+    return [each for each in (written if isinstance(written, list) else [written]) if isinstance(each, str)]
+
+
+def _objects_in(written: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(written, dict):
+        yield written
+    if isinstance(written, dict | list):
+        for item in written.values() if isinstance(written, dict) else written:
+            yield from _objects_in(item)
