@@ -99,7 +99,7 @@ def _checked(rows: Iterator[list[str]]) -> Iterator[list[str]]:
         if len(row) > width and (extent := _extent(row)) > width:
             raise ValueError(
                 f"this row has {extent} cells but the header has {width}, so {brief(row[extent - 1])} has no column; "
-                "name it, put quotation marks around a cell that holds the separator, or delete what is above the header"
+                "name it, put quotation marks around a cell that holds the separator, or delete rows above the header"
             )
         if has_gaps:
             for number, (name, cell) in enumerate(zip(names, row, strict=False), 1):

@@ -9,8 +9,7 @@ from msgspec import Struct
 from callboard.activities.declaring import declare
 from callboard.activities.steps.refusals import failing_the_step
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
-from callboard.spec.errors import PermanentError, Refused
-from callboard.spec.limits import Overrun
+from callboard.spec.errors import Refused
 from callboard.spec.wording import brief
 
 # With no time limit: a write that timed out while the store was away might still land, and a match is only work.
@@ -55,22 +54,12 @@ def _bound(name: str, given: Any, most: int | None = None) -> Decimal | None:
 
 async def _match(step: Match, context: ActivityContext) -> Any:
     from callboard.activities.steps.matcher import pair
-    from callboard.spec.steps.conditions import compile_condition
 
     with failing_the_step():
         left, right = _records("left", step.left), _records("right", step.right)
         tolerance, window_days = _bound("tolerance", step.tolerance), _bound("dateWindowDays", step.date_window_days)
         threshold = _bound("fuzzyThreshold", step.fuzzy_threshold, 100)
     similarity = None if threshold is None or step.description_key is None else (step.description_key, threshold)
-    holds, scope = compile_condition({"and": step.rules}), dict(step.context)
-
-    def rule(a: dict[str, Any], b: dict[str, Any]) -> bool:
-        scope["a"], scope["b"] = a, b
-        try:
-            return holds(scope)
-        except Overrun as overrun:  # An activity's result is recorded, so here it can be an error like any other.
-            raise PermanentError(str(overrun), "ValueError") from None
-
     paired = partial(
         pair,
         left,
@@ -79,7 +68,8 @@ async def _match(step: Match, context: ActivityContext) -> Any:
         tolerance=tolerance,
         window_days=window_days,
         similarity=similarity,
-        rule=rule if step.rules else None,
+        rules=step.rules,
+        context=step.context,
         is_wanted=lambda: not context.cancelled,
     )
     is_quick = len(left) + len(right) <= _FEW_RECORDS and not step.rules and similarity is None

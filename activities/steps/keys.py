@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
+from callboard.activities.steps.portions import mapped, types_in
+
 _OWN_KEYS = frozenset({str, int, float, type(None)})
 
 
@@ -18,4 +20,4 @@ def key_of(value: Any) -> Hashable:
 
 
 def keys_of(values: list[Any]) -> list[Any]:
-    return values if _OWN_KEYS.issuperset(map(type, values)) else list(map(key_of, values))
+    return values if types_in(values) <= _OWN_KEYS else mapped(key_of, values)

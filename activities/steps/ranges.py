@@ -7,76 +7,100 @@ operations on integers, however many records in it are taken or do not fit.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from heapq import merge
 from itertools import accumulate, islice, repeat
 from math import isqrt
-from operator import add, or_, sub
+from operator import or_
 from typing import Any
 
-from msgspec import Struct
+from callboard.activities.steps.groups import NO_GROUP, Groups
+from callboard.activities.steps.measures import Measure
+from callboard.activities.steps.portions import mapped, portions, sorted_by
 
 _SMALLEST_CHUNK = 64
 _LARGEST_CHUNK = 2048
-_SAMPLE = 200
+_SAMPLE = 500
+_SHORT_STRETCH = 16
+"""Up to this, going through a stretch costs less than the chunks would."""
 
 
-class Measure(Struct):
-    """A number for each record, and how far apart two may be."""
+def _share_within(measure: Measure) -> float:
+    """About how many of all pairs it lets through."""
+    values, every = sorted(measure.right[:: len(measure.right) // _SAMPLE + 1]), len(measure.lows) // _SAMPLE + 1
+    intervals = list(zip(measure.lows[::every], measure.highs[::every], strict=True))
+    return sum(bisect_right(values, high) - bisect_left(values, low) for low, high in intervals) / len(values)
 
-    left: list[Any]
-    right: list[Any]
-    reach: Any
+
+def _in_order(measure: Measure, groups: Groups, sizes: Counter[int]) -> list[int]:
+    """The right records that have a group, by that and then by the measure."""
+    usable = [index for index, group in enumerate(groups.right) if group != NO_GROUP]
+    records = sorted_by(measure.right, usable)
+    return records if len(sizes) == 1 else sorted_by(groups.right, records)
 
 
-class _Order:
-    """Right records by group and then by one measure."""
+def _ends(measure: Measure, records: list[int], groups: Groups, sizes: Counter[int]) -> tuple[list[int], list[int]]:
+    """Where in that order the candidates of each left record begin and end."""
+    values, numbers = repeat(mapped(measure.right.__getitem__, records)), sorted(sizes)
+    edges = list(accumulate(map(sizes.__getitem__, numbers), initial=0))
+    starts, ends = (
+        mapped(dict(zip(numbers, places, strict=False)).get, groups.left, repeat(0)) for places in (edges, edges[1:])
+    )
+    lows: list[int] = []
+    highs: list[int] = []
+    for part in portions(len(starts), 2048):
+        lows += map(bisect_left, values, measure.lows[part], starts[part], ends[part])
+        highs += map(bisect_right, values, measure.highs[part], lows[part], ends[part])
+    return lows, highs
 
-    def __init__(self, measure: Measure, usable: list[int], groups: Sequence[int]) -> None:
-        self.measure = measure
-        self.records = sorted(usable, key=measure.right.__getitem__)
-        self.records.sort(key=groups.__getitem__)
-        self._values = list(map(measure.right.__getitem__, self.records))
 
-    def stretches(self, bounds: tuple[list[int], list[int]], every: int = 1) -> tuple[list[int], list[int]]:
-        """Where the candidates of each left record begin and end, given where its group does."""
-        left, reach = self.measure.left[::every], repeat(self.measure.reach)
-        starts, ends = bounds[0][::every], bounds[1][::every]
-        lows = list(map(bisect_left, repeat(self._values), map(sub, left, reach), starts, ends))
-        return lows, list(map(bisect_right, repeat(self._values), map(add, left, reach), lows, ends))
+class Stretches:
+    """The order by the measure that lets the fewest pairs through, and each left record's stretch of it."""
 
-    def usual_length(self, bounds: tuple[list[int], list[int]]) -> int:
-        lows, highs = self.stretches(bounds, len(self.measure.left) // _SAMPLE + 1)
-        return (sum(highs) - sum(lows)) // len(lows)
+    def __init__(self, groups: Groups, sizes: Counter[int], measures: list[Measure]) -> None:
+        first, *self.other_measures = sorted(measures, key=_share_within)
+        self.right_count = len(groups.right)
+        self.records = _in_order(first, groups, sizes)
+        self.lows, self.highs = _ends(first, self.records, groups, sizes)
+        self.usual_length = (sum(self.highs) - sum(self.lows)) // len(self.lows)
+
+    def paired_in_turn(self) -> list[int | None]:
+        """For at most two measures."""
+        if self.other_measures or self.usual_length > _SHORT_STRETCH:
+            return RangePool(self).paired_in_turn()
+        free, taken = list(self.records), self.right_count
+        partners: list[int | None] = []
+        for part in portions(len(self.lows), 1024):
+            for low, high in zip(self.lows[part], self.highs[part], strict=True):
+                if low < high and (partner := min(free[low:high])) != taken:
+                    free[free.index(partner, low)] = taken
+                    partners.append(partner)
+                else:
+                    partners.append(None)
+        return partners
 
 
 class RangePool:
-    def __init__(self, left_groups: list[int], right_groups: list[int], count: int, measures: list[Measure]) -> None:
-        """Groups are numbered from 0 to below `count`. A record whose group is -1 can pair with none."""
-        usable = [index for index, group in enumerate(right_groups) if group >= 0]
-        sizes = [0] * count
-        for index in usable:
-            sizes[right_groups[index]] += 1
-        edges = list(accumulate(sizes, initial=0))
-        starts, ends = [*edges[:-1], 0], [*edges[1:], 0]
-        bounds = list(map(starts.__getitem__, left_groups)), list(map(ends.__getitem__, left_groups))
-        orders = [_Order(measure, usable, right_groups) for measure in measures]
-        length, _, order = min((order.usual_length(bounds), rank, order) for rank, order in enumerate(orders))
-        self._lows, self._highs = order.stretches(bounds)
-        self._other = next((measure for measure in measures if measure is not order.measure), None)
+    """It goes by the order's measure and by the first of the others."""
+
+    def __init__(self, stretches: Stretches) -> None:
+        records, self._lows, self._highs = stretches.records, stretches.lows, stretches.highs
+        self._other = next(iter(stretches.other_measures), None)
         # Larger chunks make each operation slower, and smaller ones make a long stretch take more of them.
-        self._size = size = min(max(16 * isqrt(length), isqrt(len(usable)), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+        fitting = (16 if self._other is None else 64) * isqrt(stretches.usual_length)
+        self._size = size = min(max(fitting, isqrt(len(records)), _SMALLEST_CHUNK), _LARGEST_CHUNK)
         self._members: list[list[int]] = []
         self._before: list[list[int]] = []
         self._other_values: list[list[Any]] = []
         self._other_before: list[list[int]] = []
         self._free: list[int] = []
-        self._chunk_of = [0] * len(right_groups)
-        self._bit_of = [0] * len(right_groups)
+        self._chunk_of = [0] * stretches.right_count
+        self._bit_of = [0] * stretches.right_count
         # The earliest record gets the highest bit, which is the cheapest to find.
         bits = [1 << place for place in range(size)]
-        for start in range(0, len(usable), size):
-            self._add_chunk(order.records[start : start + size], bits)
+        for chunk in portions(len(records), size):
+            self._add_chunk(records[chunk], bits)
 
     def _add_chunk(self, records: list[int], bits: list[int]) -> None:
         chunk, members = len(self._members), sorted(records, reverse=True)
@@ -93,7 +117,19 @@ class RangePool:
             self._other_values.append(values := sorted(having))
             self._other_before.append(list(accumulate(map(having.__getitem__, values), or_, initial=0)))
 
-    def first(self, left: int) -> int | None:
+    def paired_in_turn(self) -> list[int | None]:
+        partners = []
+        for portion in portions(len(self._lows), 1024):
+            for left in range(portion.start, portion.stop):
+                partners.append(partner := self._first(left))
+                if partner is not None:
+                    self._free[self._chunk_of[partner]] ^= self._bit_of[partner]
+        return partners
+
+    def at_most(self, left: int) -> int:
+        return self._highs[left] - self._lows[left]
+
+    def _first(self, left: int) -> int | None:
         best = none = len(self._chunk_of)
         low, high, size, free = self._lows[left], self._highs[left], self._size, self._free
         if low == high:
@@ -107,7 +143,7 @@ class RangePool:
         return None if best == none else best
 
     def candidates(self, left: int) -> Iterator[int]:
-        if (first := self.first(left)) is None:
+        if (first := self._first(left)) is None:
             return
         yield first  # It is often the only one that is asked for.
         low, high = self._lows[left], self._highs[left]
@@ -125,8 +161,8 @@ class RangePool:
         if low > start:
             fits ^= fits & before[low - start]
         if fits and (other := self._other) is not None:
-            value, values, before = other.left[left], self._other_values[chunk], self._other_before[chunk]
-            fits &= before[bisect_right(values, value + other.reach)] ^ before[bisect_left(values, value - other.reach)]
+            values, before = self._other_values[chunk], self._other_before[chunk]
+            fits &= before[bisect_right(values, other.highs[left])] ^ before[bisect_left(values, other.lows[left])]
         return fits
 
     def _records(self, chunk: int, bits: int) -> Iterator[int]:

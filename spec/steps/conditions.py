@@ -122,7 +122,7 @@ def _compile_binary(name: str, operands: Any, place: Place) -> Test:
     if not isinstance(operands, list) or len(operands) != 2:
         given = len(operands) if isinstance(operands, list) else brief(operands)
         raise BadCondition(place, f"{name!r} takes an array of 2 operands, not {given}")
-    holds, left, right = _BINARY[name], _compile_operand(operands[0]), _compile_operand(operands[1])
+    holds, left, right = _BINARY[name], compile_operand(operands[0]), compile_operand(operands[1])
     if name == "matches" and not any(paths_in(operands[1])):
         pattern = right({})
         if (
@@ -134,7 +134,7 @@ def _compile_binary(name: str, operands: Any, place: Place) -> Test:
     return lambda context: holds(left(context), right(context))
 
 
-def _compile_operand(written: Any) -> Resolver:
+def compile_operand(written: Any) -> Resolver:
     if not isinstance(written, dict) or written.keys() != {"length"}:
         return compile_value(written)
     measured = compile_value(written["length"])

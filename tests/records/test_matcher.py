@@ -6,7 +6,23 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from callboard.spec.errors import PermanentError
-from callboard.spec.steps.conditions import equal, number_of
+from callboard.spec.steps.conditions import compile_condition, equal, number_of
+
+RULES = [
+    {"lessOrEqual": ["@a.rank", "@b.rank"]},
+    {"lessThan": ["@b.amount", "@a.amount"]},
+    {"greaterThan": ["@a.rank", {"length": "@b.who"}]},
+    {"greaterOrEqual": ["@b.serial", "@a.serial"]},
+    {"equal": ["@b.k", "@a.k"]},
+    {"eq": ["n{{a.rank}}", "n{{b.serial}}"]},
+    {"notEqual": ["@a.rank", "@b.rank"]},
+    {"in": ["@a.serial", "@b.serials"]},
+    {"in": ["@b.serial", "@a.serials"]},
+    {"greaterThan": ["@b.rank", "@input"]},
+    {"and": [{"matches": ["@a.who", "a"]}, {"not": {"hasKey": "b.none"}}, {}]},
+    {"or": [{"equal": ["@a.serial", "@b.serial"]}, {"and": [{"hasKey": "a.k"}, {"in": ["@a.rank", "@b.serials"]}]}]},
+    {"or": [{"equal": ["@a.serial", "@b.serial"]}, {"equal": ["@a.rank", 0]}]},
+]
 
 
 def by_the_rules(left, right, settings):
@@ -34,11 +50,13 @@ def by_the_rules(left, right, settings):
     exact = [field for field in settings["matchOn"] if field != "amount" or "tolerance" not in settings]
     chosen = [check for name, check in checks.items() if name in settings]
 
+    obeys = compile_condition({"and": settings.get("rules", [])})
+
     def fits(a, b):
         return (
             all(a.get(field) is not None and equal(a[field], b.get(field)) for field in exact)
             and all(near(a.get(field), b.get(field), read, holds) for field, read, holds in chosen)
-            and ("rules" not in settings or a["rank"] <= b["rank"])
+            and obeys({"a": a, "b": b, "input": 4})
         )
 
     free, partners = list(range(len(right))), []
@@ -62,6 +80,8 @@ async def test_the_matcher_pairs_as_trying_every_pair_in_turn_would(attempt, see
             "date": str(date(2031, 1, 1) + timedelta(chance.randrange(60))),
             "who": "".join(chance.choices("aB ", k=chance.randrange(7))),
             "rank": chance.randrange(9),
+            "serial": chance.randrange(200),
+            "serials": chance.sample(range(200), chance.randrange(3)),
         }
         if is_messy and chance.random() < 0.2:
             made[chance.choice(["date", "who"])] = chance.choice([None, "soon"])
@@ -71,7 +91,7 @@ async def test_the_matcher_pairs_as_trying_every_pair_in_turn_would(attempt, see
         (0.7, {"tolerance": chance.choice([0, 0.02, 0.3, 20])}),
         (0.6, {"dateWindowDays": chance.choice([0, 2, 25])}),
         (0.3, {"fuzzyThreshold": chance.choice([0, 60, 80, 100]), "descriptionKey": "who"}),
-        (0.3, {"rules": [{"lessOrEqual": ["@a.rank", "@b.rank"]}]}),
+        (0.6, {"rules": chance.sample(RULES, chance.choice([1, 1, 3])), "context": {"input": 4}}),
     ]
     settings = {"matchOn": chance.choice([[], [], ["k"], ["k", "amount"]])}
     for odds, option in options:
@@ -79,6 +99,45 @@ async def test_the_matcher_pairs_as_trying_every_pair_in_turn_would(attempt, see
     left, right = ([record() for _ in range(chance.choice([3, 128, 260]))] for _ in range(2))
 
     assert await attempt("steps.match", left=left, right=right, **settings) == by_the_rules(left, right, settings)
+
+
+@pytest.mark.parametrize("rule", RULES)
+async def test_a_rule_that_is_looked_up_pairs_as_if_it_were_tried(attempt, rule):
+    chance = random.Random(7)
+
+    def record():
+        serials = chance.sample(range(150), chance.randrange(4))
+        either = {"k": chance.choice([None, 1, True, "1"]), "amount": chance.choice([None, "2.5", 2.5, 3, "x", -1e300])}
+        return either | {"rank": chance.randrange(9), "serial": chance.randrange(150), "serials": serials, "who": "ab"}
+
+    left, right = ([record() for _ in range(150)] for _ in range(2))
+    settings = {"matchOn": [], "rules": [rule], "context": {"input": 4}}
+
+    assert await attempt("steps.match", left=left, right=right, **settings) == by_the_rules(left, right, settings)
+
+
+@pytest.mark.parametrize("threshold", [55, 75, 80, 90])
+@pytest.mark.parametrize("more", [{}, {"matchOn": ["k"], "tolerance": 8}])
+async def test_no_text_that_is_just_similar_enough_is_missed(attempt, threshold, more):
+    chance = random.Random(threshold)
+
+    def letters(count):
+        return "".join(chance.choices("abcdefghijklmnopé鼻", k=count))
+
+    def edited(text):
+        for _ in range(len(text) * (100 - threshold) // threshold + chance.choice([-1, 0, 0])):
+            place = chance.randrange(len(text) + 1)
+            text = text[:place] + letters(chance.random() < 0.9) + text[place + (chance.random() < 0.3) :]
+        return text
+
+    left = [{"who": letters(chance.randrange(40)), "k": n % 2, "amount": chance.randrange(12)} for n in range(260)]
+    right = chance.sample([record | {"who": edited(record["who"])} for record in left], len(left))
+    settings = {"matchOn": [], "fuzzyThreshold": threshold, "descriptionKey": "who"} | more
+
+    partners = await attempt("steps.match", left=left, right=right, **settings)
+
+    assert partners == by_the_rules(left, right, settings)
+    assert partners.count(None) < 100
 
 
 @pytest.mark.parametrize(
