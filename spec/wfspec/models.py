@@ -1,11 +1,10 @@
 """The shape of a wfspec document. Both the shape check and the JSON Schema are derived from these models."""
 
-# msgspec gives each instance its own copy of an empty default.
-
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
+from callboard.spec.schedules import Overlap
 from callboard.spec.wfspec.shape import Model
 
 KINDS = (
@@ -441,10 +440,7 @@ class Schedule(Model):
     every_sec: Annotated[PositiveCount | None, about("Fire at the multiples of this since the Unix epoch.")] = None
     timezone: Annotated[str | None, about("An IANA name, for `cron`; UTC if left out.")] = None
     jitter_sec: Annotated[_Span | None, about("Each fire is late by a random time up to this.")] = None
-    overlap: Annotated[
-        Literal["skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"],
-        about("What a fire does while the last run is still going."),
-    ] = "skip"
+    overlap: Annotated[Overlap, about("What a fire does while the last run is still going.")] = "skip"
     catchup_window_sec: Annotated[_Span | None, about("How late a missed fire may still run; 300 if left out.")] = None
     paused: Annotated[bool, about("Start paused.")] = False
     input: Annotated[dict[str, Any], about("The input of each run, which is not evaluated.")] = {}

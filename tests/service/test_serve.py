@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 
 import pytest
+from counterparts import certificate
 from service.outsider import ECHO, Outsider, triggered
 
 import callboard
@@ -77,10 +77,7 @@ def test_a_token_or_password_goes_in_the_url_and_is_never_printed(cli, serve, na
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 async def test_tls_is_set_by_flags_by_variables_or_by_arguments(cli, serve, nats_server, monkeypatch):
-    cert, key = cli.folder / "cert.pem", cli.folder / "key.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    make += f" -addext subjectAltName=IP:127.0.0.1 -out {cert.name} -keyout {key.name}"
-    await asyncio.to_thread(subprocess.run, make.split(), cwd=cli.folder, check=True, capture_output=True)
+    cert, key = certificate(cli.folder)
     server = nats_server(f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}')
     node = serve(triggered(cli, "echo", ECHO), "--tls-ca", cert, "--tls-cert", cert, "--tls-key", key, on=server)
 
