@@ -1,6 +1,6 @@
 # Slow on purpose, so that there is time to kill it and watch it carry on.
 header: {schema_version: 2.0.0, workflow_name: countdown}
-input: {seconds: 10}
+input: {seconds: 6}
 context: {counted: []}
 output: '{{ counted }}'
 

@@ -101,6 +101,11 @@ def test_the_stage_examples_in_the_docs_pass(stage, monkeypatch):
     execute(asynchronous, AsyncStage=AsyncStage)
 
 
+def test_the_test_in_the_page_on_python_passes(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    asyncio.run(execute(blocks("python.md", "python")[0])["test_an_unanswered_request_lapses"]())
+
+
 def test_the_paging_example_in_the_docs_finds_a_run(capsys):
     async def look_at_one_run():
         async with callboard.memory(ROOT / "examples" / "approval.yaml", skip_time=True) as board:

@@ -24,4 +24,6 @@ async def main(url):
     print(f"published {len(EVENTS)} events")
 
 
+if len(sys.argv) != 2:
+    sys.exit(f'usage: python {sys.argv[0]} "$(callboard url)"')
 asyncio.run(main(sys.argv[1]))

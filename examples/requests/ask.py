@@ -30,4 +30,6 @@ async def main(url):
     await client.close()
 
 
+if len(sys.argv) != 2:
+    sys.exit(f'usage: python {sys.argv[0]} "$(callboard url)"')
 asyncio.run(main(sys.argv[1]))

@@ -34,10 +34,12 @@ def test_a_guide_prints_what_it_shows(serve, guide):
     assert node.command.err == ""
 
 
-def test_the_service_in_the_readme_prints_what_it_shows(serve, cli):
+def test_the_workflow_in_the_readme_prints_what_it_shows(serve, cli):
     text = (ROOT / "README.md").read_text(encoding="utf-8")
-    (first, _), *steps = commands(text)
-    node = serve(cli.write(first.removeprefix("callboard serve "), re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1]))
+    (in_memory, result), (first, _), *steps = commands(text)
+    file = cli.write(first.removeprefix("callboard serve "), re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
+    assert cli(*shlex.split(in_memory)[1:]).out == result
+    node = serve(file)
     assert steps
 
     for command, shown in steps:
