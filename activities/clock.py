@@ -1,12 +1,13 @@
 """`builtin.delay` and `builtin.now`. They are only declared here: the run carries them out on the workflow clock."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
 from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.spec.activities import DELAY, NOW, ActivityContext
+from callboard.spec.moments import as_datetime
 
 
 class Delay(Struct, frozen=True):
@@ -22,7 +23,7 @@ class Now(Struct, frozen=True):
 async def _began_at(_: Now, context: ActivityContext) -> datetime:
     """Only a call that uses the result cache gets here."""
     assert context.occasion is not None
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=context.occasion.began_at_us)
+    return as_datetime(context.occasion.began_at_us)
 
 
 ACTIVITIES = (

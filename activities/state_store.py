@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -12,6 +12,7 @@ from callboard.bus.broker import Conflict
 from callboard.bus.store import Store
 from callboard.spec import codec
 from callboard.spec.errors import PermanentError, Refused
+from callboard.spec.moments import as_datetime
 from callboard.spec.wording import brief
 
 Order = Literal["key", "last_update_time", "topic"]
@@ -57,7 +58,7 @@ def matches(pattern: str | None, text: str | None) -> bool:
 
 def _listed(entry: _Entry) -> Listed:
     _, key, topic = codec.decode(entry.names)
-    return Listed(key, topic, datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=entry.updated_at_us))
+    return Listed(key, topic, as_datetime(entry.updated_at_us))
 
 
 def _prefix(namespace: str, shared: bool) -> str:

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -13,6 +12,7 @@ from callboard.activities.secret_access import occasion_of
 from callboard.spec import codec
 from callboard.spec.activities import DEBUG_EVENT, METRIC_EVENT, ActivityContext
 from callboard.spec.json_form import json_form
+from callboard.spec.moments import as_datetime
 
 _LONGEST_NAME = 200
 
@@ -58,7 +58,7 @@ def _facts(context: ActivityContext) -> dict[str, Any]:
     info = codec.decode(occasion.sys_info or codec.EMPTY_MAPPING)
     return {
         "workflow_id": context.workflow_id,
-        "timestamp": datetime.fromtimestamp(occasion.began_at_us / 1e6, UTC),
+        "timestamp": as_datetime(occasion.began_at_us),
         "trace_id": info.get("trace_id", occasion.family),
         "user_id": "default",
         "debug_mode": bool(info.get("debug_mode")),

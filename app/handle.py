@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from callboard.actors.behaviours.messages import (
@@ -13,7 +13,6 @@ from callboard.actors.behaviours.messages import (
     Event,
     Retry,
     Terminate,
-    as_datetime,
     printable,
 )
 from callboard.actors.runtime.archive import Archive
@@ -29,6 +28,7 @@ from callboard.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.log_reader import LogReader
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
+from callboard.spec.moments import as_microseconds
 
 _FOLLOW_SEC = 0.2
 
@@ -166,7 +166,7 @@ class Run:
     async def beginning(self, started_at: datetime) -> Beginning | None:
         """How the run that started then began. None if that is past the time for which history is kept."""
         reader = LogReader(self._store, self.id, await self._tail(0))
-        start = await reader.start((started_at - as_datetime(0)) // timedelta(microseconds=1))
+        start = await reader.start(as_microseconds(started_at))
         if start is None:
             return None
         return Beginning(start.program, codec.decode(start.input), start.parent.run if start.parent else None)

@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from callboard.bus.broker import NoAnswer, Subscription
@@ -18,15 +18,14 @@ from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi
 from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
 from callboard.bus.streams import check_replicas, events_stream, set_up
 from callboard.bus.wire import Message, is_header_name, size_on_the_wire
+from callboard.spec.moments import as_microseconds
 from callboard.spec.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 _log = logging.getLogger("callboard.bus")
 
 
 def _time_us(stamp: str) -> int:
-    return max(0, (datetime.fromisoformat(stamp) - _EPOCH) // timedelta(microseconds=1))
+    return max(0, as_microseconds(datetime.fromisoformat(stamp)))
 
 
 def _check_names(stream: str, subjects: Sequence[str] = ()) -> None:

@@ -13,12 +13,13 @@ _T = TypeVar("_T")
 DELAY = "builtin.delay"
 NOW = "builtin.now"
 
-# These are told the run's `__sys_info__`.
-SECRET_PATHS = ("secret_paths",)
-"""In any activity's input, the key of the places at which secrets are to be filled in. No JSON can spell it."""
+# These three are told the run's `__sys_info__`.
 EXECUTE_WORKFLOW = "builtin.execute_workflow"
 DEBUG_EVENT = "builtin.event.emit_debug_event"
 METRIC_EVENT = "builtin.event.emit_metric_event"
+
+SECRET_PATHS = ("secret_paths",)
+"""In any activity's input, the key of the places at which secrets are to be filled in. No JSON can spell it."""
 
 QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

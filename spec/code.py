@@ -112,8 +112,10 @@ class Workflow(WorkflowRef[_T_co]):
     @property
     def input_fields(self) -> tuple[str, ...] | None:
         """None if its input is not a class with named fields."""
+        if not self.takes_input:
+            return ()
         fields = getattr(msgspec.inspect.type_info(self.input_type), "fields", None)
-        return () if not self.takes_input else None if fields is None else tuple(field.encode_name for field in fields)
+        return None if fields is None else tuple(field.encode_name for field in fields)
 
     def arguments(self, given: Any) -> tuple[Any, ...]:
         """What follows `ctx`. Raises WorkflowError if the input does not fit."""

@@ -11,7 +11,6 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
@@ -29,7 +28,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from callboard.activities.http import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.interpreter.stored import MainState
-from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start, as_datetime
+from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start
 from callboard.actors.behaviours.run import Run
 from callboard.actors.runtime.mail import ReadTail
 from callboard.actors.runtime.records import load_chunk
@@ -42,6 +41,7 @@ from callboard.log_reader import LogReader
 from callboard.spec import codec
 from callboard.spec.activities import ActivityContext, ActivityType, Perform
 from callboard.spec.errors import CallboardError, WorkflowError
+from callboard.spec.moments import as_microseconds
 from callboard.spec.trace_context import parse_traceparent, traceparent_in
 
 _REMEMBERED = 100_000
@@ -155,7 +155,7 @@ class Traces:
             async with asyncio.timeout(_LOOK_UP_SEC):
                 if (started_at := (await run.status()).started_at) is not None:
                     reader = LogReader(board.store, run_id, load_chunk(value_of(await run.ask(ReadTail(0)))).entries)
-                    start = await reader.start((started_at - as_datetime(0)) // timedelta(microseconds=1))
+                    start = await reader.start(as_microseconds(started_at))
         if start is None or not (self._traces_all or codec.decode(start.lineage.info).get("enable_otel_trace")):
             return None
         return _run_context(start.lineage, incarnation)

@@ -7,18 +7,18 @@ of the entries told is kept for each document. An entry told twice, by two nodes
 import asyncio
 import logging
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
 from callboard.activities.entries import Entries
 from callboard.activities.steps.documents import Documents
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.lifecycle import TOPIC
 from callboard.actors.runtime.mail import ROUTER, Route
 from callboard.client import Board
 from callboard.handle import new_event
+from callboard.spec.moments import as_microseconds
 
 EVENTS = ("document.uploaded", "document.version_created", "document.deleted", "document.expired")
 
@@ -71,6 +71,6 @@ class DocumentNews:
         self._cursor = cursor
 
     async def _emit(self, name: str, document: dict[str, Any], entry: dict[str, Any], event_id: str) -> None:
-        at_us = (datetime.fromisoformat(entry["timestamp"]) - as_datetime(0)) // timedelta(microseconds=1)
+        at_us = as_microseconds(datetime.fromisoformat(entry["timestamp"]))
         payload = document | {"document_id": document["id"], "version": entry["version"]}
         await self._board.line.call_partition(ROUTER, Route(new_event(TOPIC, name, payload, None, event_id, at_us)))

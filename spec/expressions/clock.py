@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from callboard.spec.expressions.surroundings import now
+from callboard.spec.moments import EPOCH
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIRECTIVE = re.compile("%.")
 
 
@@ -32,7 +32,7 @@ def _epoch_seconds(moment: date | time) -> int:
         moment = datetime.combine(date(1900, 1, 1), moment)  # The day that strftime gives a bare time.
     elif not isinstance(moment, datetime):
         moment = datetime.combine(moment, time())
-    return (_aware(moment) - _EPOCH) // timedelta(seconds=1)
+    return (_aware(moment) - EPOCH) // timedelta(seconds=1)
 
 
 def strftime(moment: date | time, format: str) -> str:  # noqa: A002 (Python's own name for the keyword)
