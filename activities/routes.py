@@ -10,14 +10,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.declaring import declare
+from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.activities.http import Request
 from callboard.activities.secret_access import conceal, masked
-from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import WorkflowError
 from callboard.spec.values import keep
 
-_TERMS = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
 _MESSAGE_BYTES = 512
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -45,7 +44,7 @@ def with_secrets(given: dict[str, Any], context: ActivityContext) -> dict[str, A
         if secret.kind != "boolean" and (text := secret.text_in(os.environ) or secret.default):
             conceal(context, str(text))
     filled = as_arguments(deferred.evaluate(os.environ))
-    return (filled if deferred.known else portable(filled)) | deferred.known
+    return (filled if deferred.known else portable(filled, float)) | deferred.known
 
 
 def _are_texts(values: Any) -> bool:
@@ -115,4 +114,4 @@ async def _perform(fetch: Fetch, context: ActivityContext) -> Any:
         raise WorkflowError(f"the reply cannot be read as JSON: {error}", "output.parse") from None
 
 
-ACTIVITIES = (declare("routes.fetch", Fetch, lambda _: _TERMS, _perform),)
+ACTIVITIES = (declare("routes.fetch", Fetch, lambda _: ONCE_WITHOUT_TIMEOUT, _perform),)

@@ -21,3 +21,13 @@ def json_of(payload: codec.Payload) -> Any:
         return _decode_plain(payload)
     except NotImplementedError:
         return json_form(codec.decode(payload))
+
+
+def exact_json_of(payload: codec.Payload) -> Any:
+    """The same, but a long number and a Decimal are numbers with all their digits. Raises WorkflowError."""
+    try:
+        return _decode_plain(payload)
+    except NotImplementedError:
+        from callboard.spec.routes.numbers import from_decimal
+
+        return json_form(codec.decode_exactly(payload), from_decimal)

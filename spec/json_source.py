@@ -6,6 +6,7 @@ The YAML reader will not do: it takes `1e3` for text, refuses an escaped emoji, 
 import json
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,14 +19,14 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_json(text: str, file: str) -> YamlSource:
+def read_json(text: str, file: str, fraction: Callable[[str], Any] = float) -> YamlSource:
     """Raises InvalidDocument if the text is not JSON. Lesser faults are left in `problems`."""
     text = text.removeprefix("\ufeff")
     start = Position(file, 1, 1)
     if len(text) > DOCUMENT_SIZE.value:
         raise InvalidDocument([Problem(start, DOCUMENT_SIZE.exceeded_by("the file"))])
     try:
-        data = json.loads(text)
+        data = json.loads(text, parse_float=fraction)
     except json.JSONDecodeError as error:
         position = Position(file, error.lineno, error.colno)
         raise InvalidDocument([Problem(position, f"not valid JSON: {error.msg}", _hint(text, error.pos))]) from None

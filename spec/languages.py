@@ -1,13 +1,15 @@
 """Tells a text's language from its content, and compiles it. A compiler is imported when it is first needed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Literal
 
 from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument
 from callboard.spec.json_source import read_json
+from callboard.spec.long_numbers import read_fraction
 from callboard.spec.yaml_source import YamlSource, read_source
 
 Form = Literal["wfspec", "steps", "routes", "action", "table"]
@@ -38,7 +40,7 @@ def compile_document(texts: Sequence[str], file: str) -> Document:
     if form == "routes":
         from callboard.spec.routes.compiler import compile_process
 
-        return compile_process(source)
+        return compile_process(_read(texts[0], file, _exact_fraction))
     from callboard.spec.steps import compiler, files
 
     return {"steps": compiler.compile_workflow, "action": files.compile_action, "table": files.compile_table}[form](
@@ -64,16 +66,21 @@ def _form_of(data: Any) -> Form:
     return next((form for key, form in _TELLING_KEYS.items() if key in keys), "wfspec")
 
 
-def _read(text: str, file: str) -> YamlSource:
+def _exact_fraction(digits: str) -> float | Decimal:
+    number = read_fraction(digits)
+    return number if isinstance(number, float) else Decimal(number)
+
+
+def _read(text: str, file: str, fraction: Callable[[str], Any] = float) -> YamlSource:
     """wfspec is YAML under any name. So may a process be, even if it begins like JSON."""
     is_named_json = file.lower().endswith(".json")
     if not is_named_json and not _STARTS_AS_JSON.match(text):
-        return read_source(text, file, json_only=True)
+        return read_source(text, file, json_only=True, fraction=fraction)
     try:
-        return read_json(text, file)
+        return read_json(text, file, fraction)
     except InvalidDocument:
         with suppress(InvalidDocument):
-            source = read_source(text, file, json_only=True)
+            source = read_source(text, file, json_only=True, fraction=fraction)
             form = _form_of(source.data)
             if form == "wfspec" or (form == "routes" and not is_named_json):
                 return source

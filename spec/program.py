@@ -348,7 +348,7 @@ class Intake(Struct, frozen=True):
     configuration: Callable[[Mapping[str, str]], dict[str, Any]] | None = None
     """Given the environment, it gives the variable `config`."""
     is_typed: bool = False
-    """Whether `context` decides what may be the input. If not, any mapping may."""
+    """Whether `context` decides what may be the input, and gets its numbers exactly. If not, any mapping may."""
 
 
 class Routine(Struct, frozen=True, kw_only=True):
@@ -362,6 +362,9 @@ class Routine(Struct, frozen=True, kw_only=True):
     output_after_terminate: Value | None = None
     """The same, but a string that reads an unset variable gives null."""
     position: Position
+    context_position: Position | None = None
+    output_position: Position | None = None
+    """Of those keys, in a language that has them."""
 
 
 class Program(Struct, kw_only=True, eq=False):

@@ -6,7 +6,8 @@ nesting would crash it before any limit could be applied, and its constructor le
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from decimal import Decimal
 from typing import Any
 
 import yaml
@@ -90,17 +91,18 @@ class YamlSource:
         return spot, True
 
 
-def read_source(text: str, file: str, *, json_only: bool = False) -> YamlSource:
+def read_source(text: str, file: str, *, json_only: bool = False, fraction: Callable[[str], Any] = float) -> YamlSource:
     """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`.
 
     With `json_only`, keys, dates and clock times stay text, and what else JSON has no type for is a fault.
+    `fraction` reads a number with a point.
     """
-    return _Reader(text, file, DOCUMENT_SIZE, with_positions=True, json_only=json_only).read()
+    return _Reader(text, file, DOCUMENT_SIZE, fraction, with_positions=True, json_only=json_only).read()
 
 
-def read_data(text: str, file: str) -> Any:
+def read_data(text: str, file: str, fraction: Callable[[str], Any] = float) -> Any:
     """The value in a file of input, which may be as large as any other value. Raises InvalidDocument."""
-    source = _Reader(text, file, VALUE_SIZE, with_positions=False).read()
+    source = _Reader(text, file, VALUE_SIZE, fraction, with_positions=False).read()
     if source.problems:
         raise InvalidDocument(source.problems)
     return source.data
@@ -143,7 +145,17 @@ def _spot_of(mark: Any) -> Spot:
 
 
 class _Reader:
-    def __init__(self, text: str, file: str, limit: Limit, *, with_positions: bool, json_only: bool = False) -> None:
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        limit: Limit,
+        fraction: Callable[[str], Any],
+        *,
+        with_positions: bool,
+        json_only: bool = False,
+    ) -> None:
+        self.fraction = fraction
         self.json_only = json_only
         self.text = text.removeprefix("\ufeff")
         self.file = file
@@ -312,7 +324,7 @@ class _Reader:
 
     def as_json(self, value: Any, text: str, spot: Spot) -> Any:
         is_key = bool(self.stack) and self.wants_key(self.stack[-1])
-        if is_key or ":" in text or not isinstance(value, int | float | None):
+        if is_key or ":" in text or not isinstance(value, int | float | Decimal | None):
             return text
         if type(value) is float and not math.isfinite(value):
             self.report(spot, f"{text} is not a finite number", "if it is text, put it in quotes")
@@ -328,7 +340,9 @@ class _Reader:
 
     def construct(self, tag: str, text: str, spot: Spot) -> Any:
         try:
-            return self.loader.yaml_constructors[tag](self.loader, yaml.ScalarNode(tag, text))
+            value = self.loader.yaml_constructors[tag](self.loader, yaml.ScalarNode(tag, text))
+            is_decimal = type(value) is float and math.isfinite(value) and ":" not in text
+            return self.fraction(text.replace("_", "")) if is_decimal else value
         except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError):
             # The constructors do not check their input, and fail in whichever way it leads them to.
             message = f"{text[:60]!r} is not a valid YAML {tag.removeprefix(_STANDARD)}"

@@ -6,14 +6,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from callboard.activities.declaring import declare
+from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.activities.steps.refusals import failing_the_step
-from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import Refused
 from callboard.spec.wording import brief
 
-# With no time limit: a write that timed out while the store was away might still land, and a match is only work.
-_TERMS = Terms(RetryPolicy(max_attempts=1, timeout_sec=None))
 _FEW_RECORDS = 200
 
 
@@ -131,8 +129,9 @@ async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:
         return await Documents(context.given(Store)).resolve(step.reference, ColumnUse(**step.columns))
 
 
+# With no time limit: a write that timed out while the store was away might still land, and a match is only work.
 ACTIVITIES = (
-    declare("steps.document", DocumentStep, lambda _: _TERMS, _read_document),
-    declare("steps.match", Match, lambda _: _TERMS, _match),
-    declare("steps.table", TableStep, lambda _: _TERMS, _use_table),
+    declare("steps.document", DocumentStep, lambda _: ONCE_WITHOUT_TIMEOUT, _read_document),
+    declare("steps.match", Match, lambda _: ONCE_WITHOUT_TIMEOUT, _match),
+    declare("steps.table", TableStep, lambda _: ONCE_WITHOUT_TIMEOUT, _use_table),
 )

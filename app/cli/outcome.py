@@ -25,6 +25,6 @@ def report(ended: Answer, output: Path | None = None) -> None:
         print_json(error if detail is None else error | {"error_detail": detail})
         raise click.exceptions.Exit(1)
     if output is None:
-        print_json(codec.decode(ended.value))
+        print_json(codec.decode_to_pass_on(ended.value))
     else:
-        write_result(codec.decode(ended.value), output)
+        write_result(codec.decode_to_pass_on(ended.value), output)

@@ -10,8 +10,9 @@ import click
 
 from callboard.sources import read_text
 from callboard.spec.errors import Refused
-from callboard.spec.json_form import json_form
+from callboard.spec.json_form import json_form, json_text
 from callboard.spec.limits import NESTING, VALUE_SIZE
+from callboard.spec.long_numbers import LongNumber, read_fraction
 from callboard.spec.yaml_source import read_data
 
 
@@ -21,7 +22,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-_decode_json = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+_decode_json = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=read_fraction).decode
 
 
 def parse_json(text: str, file: str, line: int | None = None, hint: str = "") -> Any:
@@ -53,24 +54,33 @@ def read_value(argument: str | None, option: str) -> Any:
     except Refused:
         if path.suffix.lower() == ".json":
             raise
-    return read_data(text, str(path))
+    return read_data(text, str(path), read_fraction)
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
     # A lone surrogate cannot be written as UTF-8, and its escape is what JSON would have for it.
-    return json.dumps(json_form(value), ensure_ascii=False, indent=indent).encode(errors="backslashreplace").decode()
+    return json_text(value, indent).encode(errors="backslashreplace").decode()
 
 
 def print_json(value: Any, indent: int | None = None) -> None:
     click.echo(as_json(value, indent or (2 if sys.stdout.isatty() else None)).encode())
 
 
+def _as_yaml(value: Any) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    Dumper.add_representer(LongNumber, lambda dumper, n: dumper.represent_scalar("tag:yaml.org,2002:float", f"{n:f}"))
+    plain = json_form(value, lambda number: number if type(number) is LongNumber else str(number))
+    return yaml.dump(plain, Dumper=Dumper, allow_unicode=True, sort_keys=False)
+
+
 def write_result(value: Any, path: Path) -> None:
     """As JSON or YAML by the file's ending; under any other, text is written as it is."""
     if path.suffix.lower() in (".yaml", ".yml"):
-        import yaml
-
-        text = yaml.safe_dump(json_form(value), allow_unicode=True, sort_keys=False)
+        text = _as_yaml(value)
     elif isinstance(value, str) and path.suffix.lower() != ".json":
         text = value
     else:

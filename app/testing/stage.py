@@ -146,7 +146,7 @@ class AsyncStage:
 
     async def _value_of(self, answering: Awaitable[Answer]) -> Any:
         try:
-            return codec.decode(value_of(await answering))
+            return codec.decode_exactly(value_of(await answering))
         except WorkflowError as error:
             place = f", in {error.origin.task} at {error.origin.position}" if error.origin else ""
             error.add_note(f"Its error_type is {error.error_type}{place}.")

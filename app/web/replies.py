@@ -10,7 +10,7 @@ from aiohttp import web
 from callboard.activities.steps.refusals import Taken, Unknown
 from callboard.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import AlreadyStarted, CallboardError, InvalidDocument, NoSuchRun, Refused, WorkflowError
-from callboard.spec.json_form import json_form
+from callboard.spec.json_form import digits_or_text, json_form
 
 _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("callboard.web")
@@ -44,7 +44,7 @@ def reply(value: Any, status: int = 200) -> web.Response:
         try:
             body = _encode(plain)
         except UnicodeEncodeError:  # A lone surrogate, which only the standard library writes as an escape.
-            body = json.dumps(plain).encode()
+            body = json.dumps(plain, default=lambda digits: float(bytes(digits))).encode()
     except (WorkflowError, ValueError) as error:
         raise Rejected(406, f"the reply has no JSON form: {error}") from None
     return web.Response(body=body, status=status, content_type="application/json")
@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
         return {name: _plain(item) for name, item in fields if item is not None or not is_sparse}
     if type(value) is list and value and isinstance(value[0], msgspec.Struct):
         return [_plain(item) for item in value]
-    return json_form(value)
+    return json_form(value, digits_or_text)
 
 
 def status_of(error: CallboardError) -> int:

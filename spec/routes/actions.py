@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, tzinfo
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec import Struct
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.structures import constant
 from callboard.spec.expressions.surroundings import now
+from callboard.spec.long_numbers import LongNumber
 from callboard.spec.program import (
     Activity,
     Arguments,
@@ -40,7 +42,7 @@ STATUS = re.compile(r"[1-5](?:[0-9]{2}|xx)", re.IGNORECASE)
 CHILD_KINDS = ("child", "child_map", "child_list")
 
 _CHILD_KEYS = ("name", "version", "input", "result_schema")
-# type: its keys, and how many of the first are required
+# For each type of action its keys, and how many of the first are required
 _KEYS: dict[str, tuple[tuple[str, ...], int]] = {
     "fetch": (("url", "method", "headers", "body", "accepted_status", "result_schema"), 1),
     "delay": (("for", "until", "tz"), 0),
@@ -86,9 +88,9 @@ def storable(value: Any) -> Any:
         raise numbers.failure(error.error_message) from None
 
 
-def outgoing(evaluate: Evaluate) -> Evaluate:
+def outgoing(evaluate: Evaluate, long_form: Callable[[Decimal], Any] = LongNumber) -> Evaluate:
     """For a value that leaves the run."""
-    return lambda names: numbers.portable(storable(evaluate(names)))
+    return lambda names: numbers.portable(storable(evaluate(names)), long_form)
 
 
 def as_arguments(value: Any) -> dict[str, Any]:
@@ -205,7 +207,9 @@ class ActionReader:
         if (timeout := self.timeout()) is not None:
             policy["timeout_sec"] = value_of(_positive(timeout))
         name = self.reader.field(written, self.path, "name", str) or ""
-        return self.call(name, written.get("input"), node, outgoing(evaluator(node)), lambda _: {}, policy=policy)
+        return self.call(
+            name, written.get("input"), node, outgoing(evaluator(node), float), lambda _: {}, policy=policy
+        )
 
     def delay(self, written: dict[str, Any]) -> Any:
         return self.part(WaitFor, "action", timeout_sec=value_of(self.wait(written, self.path)))
@@ -223,10 +227,9 @@ class ActionReader:
 
     def child(self, written: dict[str, Any], path: Path | None = None, key: str | None = None) -> Any:
         node = self.slot(written, path or self.path, "input", {})
-        given = outgoing(evaluator(node))
-        return self.spawn(
-            written, path or self.path, key, node, value_of(given), value_of(lambda names: [given(names)])
-        )
+        given = evaluator(node)
+        inputs = value_of(lambda names: [storable(given(names))])
+        return self.spawn(written, path or self.path, key, node, value_of(outgoing(given)), inputs)
 
     def child_map(self, written: dict[str, Any]) -> Any:
         children, entries = [], self.reader.field(written, self.path, "children", dict)
@@ -241,11 +244,10 @@ class ActionReader:
 
     def child_list(self, written: dict[str, Any]) -> Any:
         node = self.slot(written, self.path, "over", [])
-        over = outgoing(evaluator(node))
-        items = value_of(lambda names: as_list(over(names)))
-        child = self.spawn(
-            written, self.path, None, node, Value(lambda variables, _: variables.layers[0][_ITEM]), items
-        )
+        over = evaluator(node)
+        items = value_of(lambda names: as_list(storable(over(names))))
+        given = Value(lambda variables, _: numbers.portable(variables.layers[0][_ITEM], LongNumber))
+        child = self.spawn(written, self.path, None, node, given, items)
         return self.part(Loop, "action", items=items, item_name=_ITEM, join=Join.SETTLED, do=child)
 
     def spawn(

@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.routes import numbers
 from callboard.spec.routes.evaluation import Names, evaluator
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.schemas import NO_DEFAULT, Misfit, Schema
@@ -42,9 +44,9 @@ class Setting(Struct, frozen=True):
                 return _BOOLEANS[text.strip().lower()]
             if self.kind == "integer" or text.strip().lstrip("+-").isdecimal():
                 return int(text)
-            if math.isfinite(number := float(text)):
-                return number
-        except (KeyError, ValueError):
+            if math.isfinite(float(text)):
+                return numbers.from_json(text.strip())
+        except (KeyError, ValueError, WorkflowError):
             pass
         variable = next(filter(environment.get, self.variables))
         raise self.refusal(f"must be {self.kind}, which the value of {variable} is not")
@@ -110,7 +112,7 @@ class Deferred(Struct, frozen=True):
     """Further fields of the input."""
 
     def stored(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self) | {"secrets": msgspec.to_builtins(self.secrets)}
+        return msgspec.structs.asdict(self) | {"secrets": msgspec.to_builtins(self.secrets, builtin_types=(Decimal,))}
 
     def evaluate(self, environment: Mapping[str, str]) -> Any:
         config = self.names.get("config", {}) | {secret.name: secret.value_in(environment) for secret in self.secrets}

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from callboard.spec.expressions.budget import BUDGET
@@ -16,6 +17,8 @@ Evaluate = Callable[[Names], Any]
 
 
 def shown(value: Any) -> str:
+    if type(value) is Decimal:
+        return f"{value:.40g}"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else brief(value)
 
 

@@ -26,7 +26,11 @@ def is_number(value: Any) -> bool:
 
 
 def is_whole(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and value.is_integer())
+    return (
+        type(value) is int
+        or (type(value) is float and value.is_integer())
+        or (type(value) is Decimal and value == value.to_integral_value())
+    )
 
 
 def exact(value: Any) -> Decimal:
@@ -122,10 +126,15 @@ def from_json(digits: str) -> Number:
         raise _too_long() from None
 
 
-def portable(value: Any) -> Any:
-    """For those who know only JSON's types: a number with more digits than a float holds becomes the nearest one."""
+def from_decimal(number: Decimal) -> Number | None:
+    """Null if it is not finite, as for a float. Raises WorkflowError."""
+    return settled(Decimal(number)) if number.is_finite() else None
+
+
+def portable(value: Any, long_form: Callable[[Decimal], Any]) -> Any:
+    """For a value that leaves the run, where a Decimal would be taken for text."""
     if type(value) is dict:
-        return {key: portable(item) for key, item in value.items()}
+        return {key: portable(item, long_form) for key, item in value.items()}
     if type(value) is list:
-        return [portable(item) for item in value]
-    return float(value) if type(value) is Decimal else value
+        return [portable(item, long_form) for item in value]
+    return long_form(value) if type(value) is Decimal else value

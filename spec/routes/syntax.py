@@ -99,7 +99,7 @@ def parse_shape(written: Any, at: tuple[Any, ...], report: Callable[[tuple[Any, 
         parts = tuple(parse_shape(item, (*at, index), report) for index, item in enumerate(written))
         return Node("list", None, parts, "the list", at)
     if not isinstance(written, str):
-        return Node("constant", written, (), json.dumps(written), at)
+        return Node("constant", written, (), str(written) if type(written) is Decimal else json.dumps(written), at)
     try:
         node = parse_string(written)
     except BadSyntax as bad:

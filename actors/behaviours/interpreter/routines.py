@@ -13,7 +13,7 @@ from callboard.actors.behaviours.world import Definition, Observer, World
 from callboard.spec import codec
 from callboard.spec.codec import Payload
 from callboard.spec.errors import Origin, WorkflowError
-from callboard.spec.json_payload import json_of
+from callboard.spec.json_payload import exact_json_of, json_of
 from callboard.spec.plain import packed
 from callboard.spec.program import CallFunction, Child, Intake, Routine, Task, is_reserved
 from callboard.spec.values import keep
@@ -25,7 +25,7 @@ def fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, obser
     try:
         perform(routine.context, scope, {}, observer)
     except WorkflowError as error:
-        error.origin = Origin("context", routine.position)
+        error.origin = Origin("context", routine.context_position or routine.position)
         raise
     for name, default in routine.defaults.items():
         if name not in given:
@@ -37,7 +37,7 @@ def fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, obser
 
 def take_in(intake: Intake, given: Payload, scope: Scope, world: World) -> None:
     context = scope.context[0]
-    context.update(intake.context(json_of(given)))
+    context.update(intake.context(exact_json_of(given) if intake.is_typed else json_of(given)))
     if intake.configuration is not None:
         found = world.configuration(scope.activation.definition.ref)
         if isinstance(found, Failure):
@@ -52,7 +52,7 @@ def _output(routine: Routine, scope: Scope, terminated: Signal | None, *, to_enc
         value = {} if written is None else written.evaluate(scope, {})
         output = keep(packed(value) if to_encode else value)
     except WorkflowError as error:
-        error.origin = Origin("output", routine.position)
+        error.origin = Origin("output", routine.output_position or routine.position)
         raise
     if terminated is None:
         return output
@@ -199,6 +199,10 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
 
     def _complete(self, terminated: Signal | None) -> Step:
         try:
-            return _output(self.routine, self.inner, terminated)
+            output = _output(self.routine, self.inner, terminated)
+            # A process's long numbers must reach its caller as they would from a run of its own.
+            return (
+                codec.decode(codec.encode(output)) if self.routine.intake and self.routine.intake.is_typed else output
+            )
         except WorkflowError as error:
             raise self.run.trail.dead_end(error) from None

@@ -10,7 +10,7 @@ from callboard.actors.behaviours.world import Definition
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.expressions.structures import constant
 from callboard.spec.json_form import json_form
-from callboard.spec.json_payload import json_of
+from callboard.spec.json_payload import exact_json_of
 from callboard.spec.program import Task, WaitFor
 from callboard.spec.routes.actions import storable
 from callboard.spec.routes.evaluation import as_boolean
@@ -74,7 +74,7 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
                 if value is None:
                     raise WorkflowError("nothing came in time", "external.timeout")
                 value = value["data"]
-            value = value if task.kind == "fetch" else json_form(value)
+            value = json_form(value) if task.kind == "activity" else value
             result = _conformed(task.schema, value, "result", "output.invalid")
         except WorkflowError as error:
             return self._handle(error, {})
@@ -223,12 +223,16 @@ class ExternalFrame(WaitFrame):
             "result_schema": task.schema and task.schema.written,
         }
 
+    def _if_wanted(self, letter: Letter) -> dict[str, Any] | None:
+        event = super()._if_wanted(letter)
+        return event and event | {"data": exact_json_of(letter.event.data)}
+
     def _offered(self, letter: Letter) -> Verdict:
         return Verdict.DISCARD if self._drops(letter) else super()._offered(letter)
 
     def _drops(self, letter: Letter) -> bool:
         try:
-            _conformed(self.task.schema, json_of(letter.event.data), "data", "")
+            _conformed(self.task.schema, exact_json_of(letter.event.data), "data", "")
         except WorkflowError as error:
             leave_unconsumed(self.run.core, letter.event, error.error_message, 400)
             return True

@@ -4,6 +4,7 @@ A parameter gets what its name says: `board`, `request`, a part of the path, or 
 """
 
 import asyncio
+import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,7 @@ from msgspec import Meta, Struct
 from callboard.client import Board
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.limits import NESTING, VALUE_SIZE, Limit
+from callboard.spec.long_numbers import read_fraction
 from callboard.web.replies import Rejected, reply
 
 PATIENCE_SEC = 30
@@ -69,7 +71,7 @@ class Route(Struct, frozen=True):
         function, types, status, sets_own_deadline = self.function, self.types, self.status, self.sets_own_deadline
         constants = {"board": board} if "board" in types else {}
         wants_request, query = "request" in types, types.get("query")
-        decode = msgspec.json.Decoder(types["body"]).decode if "body" in types else None
+        decode = _decoder_of(types["body"]) if "body" in types else None
         is_raw = types.get("body") is bytes
 
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -109,6 +111,21 @@ class Routes(list[Route]):
             return function
 
         return declare
+
+
+class ExactBody(msgspec.Struct):
+    """A body in whose untyped fields a long number keeps its digits."""
+
+
+def _finite_fraction(digits: str) -> Any:
+    if math.isinf(number := read_fraction(digits)):
+        raise ValueError("Number out of range")
+    return number
+
+
+def _decoder_of(body: Any) -> Callable[[bytes], Any]:
+    is_exact = isinstance(body, type) and issubclass(body, ExactBody)
+    return msgspec.json.Decoder(body, float_hook=_finite_fraction if is_exact else None).decode
 
 
 async def in_time(call: Awaitable[Any]) -> Any:

@@ -124,7 +124,7 @@ async def _decisions(board: Board, run: Run, program: ProgramRef) -> dict[str, A
 
 
 def _completed(run: Run, answer: Answer) -> Result:
-    output = codec.decode(answer.value)
+    output = codec.decode_to_pass_on(answer.value)
     return Result(run.id, "condition_not_met" if output == _GATE_WAS_SHUT else "completed", output)
 
 

@@ -4,7 +4,6 @@ import asyncio
 from typing import Any
 
 from aiohttp import web
-from msgspec import Struct
 
 from callboard.actors.runtime.mail import Answer, Watch
 from callboard.calls import value_of
@@ -14,7 +13,7 @@ from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
 from callboard.spec.errors import Refused
 from callboard.spec.trace_context import joined_trace
-from callboard.web.api.declaring import Routes, Seconds, in_time
+from callboard.web.api.declaring import ExactBody, Routes, Seconds, in_time
 from callboard.web.api.definitions import find_workflow
 from callboard.web.api.progress import Result, Standing, reply_after_wait
 from callboard.web.keys import WAITS
@@ -26,7 +25,7 @@ _TRACED = codec.encode({"enable_otel_trace": True})
 _UNTIL_IT_STOPS = Watch(or_parked=True)
 
 
-class Launch(Struct, forbid_unknown_fields=True):
+class Launch(ExactBody, forbid_unknown_fields=True):
     input: Any = None
     id: str | None = None
     trace: bool = False
