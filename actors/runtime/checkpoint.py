@@ -29,13 +29,12 @@ DEAD_LETTERS = "dead"
 
 _WRITES_AT_ONCE = 2
 """The server makes them one by one anyway, and the loads of runs queue behind them."""
+_HEAVY_BACKLOG = 4
 _FEWEST_TO_PACK = 8
 _MOST_YOUNG = 200
 _YOUNG_US = 500_000
 _YOUNG_ENTRIES = 16
 _YOUNG_BYTES = 2048
-_COSTLY_REPLAY = 256 * CHUNK_COST
-"""A Python run with this much to replay stays in memory while there is room."""
 
 
 class _Errand(Struct):
@@ -93,6 +92,12 @@ class Checkpointer:
         """1 when a checkpoint is due."""
         by_bytes = self._journal.bytes_since_checkpoint / self._pace.journal_bytes
         return max(by_bytes, len(self._partition.fold.tails) / self._pace.runs) / self._stretch
+
+    @property
+    def is_far_behind(self) -> bool:
+        """Runs that are not filed cannot leave memory, so their number has a bound of its own."""
+        most_runs = max(self._pace.residents, self._pace.runs) * self._stretch
+        return self.backlog > _HEAVY_BACKLOG or len(self._partition.fold.tails) > most_runs
 
     @property
     def is_due(self) -> bool:
@@ -161,19 +166,6 @@ class Checkpointer:
         await self._journal.trim(checkpoint.journal_sequence, checkpoint.mail_cursor)
         await self.buckets.trim()
         await self._registry.trim()
-
-    def drop_idle_runs(self, now_us: int) -> None:
-        fold, slots = self._partition.fold, self._partition.residents.slots
-        idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
-        resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
-        resting = [slot for slot in resting if slot.run is None or not slot.run.has_work]
-        excess = len(slots) - self._pace.residents
-        if excess > 0:
-            resting.sort(key=lambda slot: slot.used_at_us)
-        for rank, slot in enumerate(resting):
-            if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
-                slots.pop(slot.id).discard()
-        self._partition.residents.stepper.forget_watchers()
 
     def _young_runs(self, now_us: int) -> dict[str, LogChunk]:
         """Those that have just started and are at work. Most will have ended by the next checkpoint, and be packed."""
@@ -257,10 +249,6 @@ def _was_short_lived(slot: Slot | None, tail: LogChunk) -> bool:
     return (
         slot.outcome is not None and slot.actor is None and not (is_filed or slot.parked or slot.broken or slot.early)
     )
-
-
-def _is_costly(slot: Slot) -> bool:
-    return slot.run is not None and not slot.run.can_be_stored and slot.replay_cost > _COSTLY_REPLAY
 
 
 async def work_through(writes: Iterator[Awaitable[object]]) -> None:

@@ -1,14 +1,18 @@
 """A pykka runtime whose actors run on the thread that tells them something, and cost no thread while they wait."""
 
-from collections import deque
 from typing import Any, NoReturn, Self
 
 import pykka
 
 
-class _Inbox(deque[Any]):
-    put = deque.append
-    get = deque.popleft
+class _Inbox(list[Any]):
+    """It seldom holds two messages, and an empty deque takes ten times the memory."""
+
+    __slots__ = ()
+    put = list.append
+
+    def get(self) -> Any:
+        return self.pop(0)
 
     def empty(self) -> bool:
         return not self

@@ -15,6 +15,7 @@ from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.checkpoint import Checkpoint, Checkpointer
 from callboard.actors.runtime.courier import Courier
+from callboard.actors.runtime.eviction import Evictor
 from callboard.actors.runtime.formats import Unreadable
 from callboard.actors.runtime.handover import Handover
 from callboard.actors.runtime.housekeeper import Housekeeper
@@ -40,7 +41,6 @@ from callboard.actors.runtime.timekeeper import Timekeeper
 from callboard.actors.runtime.wariness import Wariness
 from callboard.bus.broker import Feed, Item, Shelf, Subscription
 
-_HEAVY_BACKLOG = 4
 _HANDED_WAITING = 256
 
 _log = logging.getLogger("callboard")
@@ -71,6 +71,7 @@ class Driver:
         self._housekeeper = Housekeeper(
             partition, checkpointer, run_index, settings.pace, services.compacting, self._checkpointed
         )
+        self._evictor = Evictor(partition, settings.pace)
         self._loader = Loader(partition, archive, library, clock, self._spawn, wake)
         self._timekeeper = Timekeeper(
             partition, clock, couriers[ROUTER], couriers[index], settings.timer_grace_sec, wake
@@ -155,11 +156,13 @@ class Driver:
         if services.backup.holds_still:
             await self._woken.wait()
             return
+        if not partition.is_wary:
+            self._evictor.tend(services.clock.now_us())
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
             if job := self._housekeeper.next_job(services.clock.now_us(), may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
-        elif not partition.is_wary and self._housekeeper.checkpointer.backlog > _HEAVY_BACKLOG:
+        elif not partition.is_wary and self._housekeeper.checkpointer.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
         self._tend_time()

@@ -32,14 +32,11 @@ class Housekeeper:
         self._after_checkpoint = after_checkpoint
         self._is_urgent = False
         """Timers or expired runs were fetched, and the next lot must wait until these are put away."""
-        self._swept_at = self._active_at = time.monotonic()
+        self._active_at = time.monotonic()
 
     def next_job(self, now_us: int, *, may_prune: bool) -> Job | None:
         """Call only while no record is on its way, and no other job is running."""
         partition, checkpointer, index = self._partition, self.checkpointer, self._index
-        if time.monotonic() - self._swept_at >= self._pace.interval_sec:
-            self._swept_at = time.monotonic()
-            checkpointer.drop_idle_runs(now_us)
         if partition.flushes and not partition.fold.is_unsaved:
             partition.flushed(partition.take_flushes())
         if partition.is_forgetting:

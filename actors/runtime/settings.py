@@ -13,8 +13,8 @@ class Pace(Struct, frozen=True):
     runs: int = 1000
     idle_sec: float = 30.0
     """A run that has had no message for this long leaves memory."""
-    residents: int = 4096
-    """Per partition. Past this, the runs that were used longest ago leave sooner."""
+    residents: int = 2500
+    """Per partition, at about 12 KB each. Past this, the runs that were used longest ago leave sooner."""
     wary_sec: float = 2.0
     """How long an owner is wary at first. 0 is never, as suits a store that would die with its node."""
 
