@@ -1,19 +1,27 @@
-"""Replays a stored run against code that has not been deployed. It reads the store, and needs no node."""
+"""Replays a stored run: against code that has not been deployed, or to see variables that it no longer keeps."""
 
-from callboard.actors.behaviours.messages import Start
+import asyncio
+from datetime import datetime
+from typing import Any
+
+from callboard.actors.behaviours.messages import Start, as_datetime
+from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.library import Functions, Library
-from callboard.actors.runtime.mail import partition_of
+from callboard.actors.runtime.mail import ReadTail, partition_of
+from callboard.actors.runtime.records import load_chunk
 from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.store_format import read_store_format
 from callboard.bus.store import Store
+from callboard.calls import value_of
+from callboard.handle import Run
 from callboard.spec.errors import NoSuchRun, Refused
 
 
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
-    """Why that code would park the run; None if it fits."""
+    """Why that code would park the run; None if it fits. It reads the store, and needs no node."""
     partition = partition_of(run_id, (await read_store_format(store)).partitions)
     journal, registry = await Journal.read(store, partition), Registry(store, partition)
     await registry.read(journal.fold.state)
@@ -36,3 +44,27 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
     if not slot.serial:
         raise Refused(f"{run_id!r} has ended, and the beginning of its history is no longer kept")
     return slot.broken
+
+
+class _ContextWatcher(Observer):
+    def __init__(self) -> None:
+        self.context: dict[str, Any] = {}
+
+    def context_made(self, context: dict[str, Any]) -> None:
+        self.context = context
+
+
+async def final_context(store: Store, library: Library, run: Run, started_at: datetime) -> dict[str, Any]:
+    """Of the steps run that started then, and has ended. Empty if its history does not lead to that end."""
+    tail = load_chunk(value_of(await run.ask(ReadTail(0)))).entries
+    slot, watcher = Slot(run.id, library), _ContextWatcher()
+    try:
+        async for _, entries in Archive(store).entries(run.id, 0, tail):
+            for entry in entries:
+                is_its_start = isinstance(entry.message, Start) and as_datetime(entry.time_us) == started_at
+                if entry.serial > slot.serial and (slot.serial or is_its_start):
+                    slot.replay(entry, watcher)
+                    await asyncio.sleep(0)  # The node's own runs may share this loop.
+        return watcher.context if slot.outcome is not None and slot.broken is None else {}
+    finally:
+        slot.discard()

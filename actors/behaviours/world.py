@@ -101,6 +101,9 @@ class Observer:
 
     def value_logged(self, name: str, value: Any) -> None: ...
 
+    def context_made(self, context: dict[str, Any]) -> None:
+        """Of a steps or routes run. It is the very mapping that the run goes on to change."""
+
     def warned(self, text: str) -> None: ...
 
     def happened(self, name: str, details: dict[str, Any]) -> None:

@@ -221,6 +221,19 @@ async def test_an_agent_pauses_for_a_person_and_goes_on_to_its_answer(api, model
     assert [found["name"] for found in await api("GET /workflows")] == ["lookup"]
 
 
+async def test_the_trace_of_an_agent_in_a_workflow_is_still_there_when_the_run_has_ended(api, model):
+    model.script = [turn("__log_progress__", message="half"), turn("__complete__", answer="7")]
+    await api.steps("count", {"type": "loop", "properties": {"mode": "react", "objective": "Count", "model": "m"}})
+    run_id = await api.start("count")
+
+    context = (await api.reaches(run_id, "completed"))["context"]
+
+    assert (context["__agent"]["objective"], context["agent_result"]["answer"]) == ("Count", "7")
+    assert [entry["action"] for entry in context["__agent"]["trace"]] == ["__log_progress__", "__complete__"]
+    assert await api(f"GET /agents/{run_id}/trace") == context["__agent"]["trace"]
+    assert (await api(f"GET /agents/{run_id}/status"))["final_answer"] == "7"
+
+
 async def test_an_agent_builds_on_an_earlier_one_and_can_be_cancelled(api, model):
     model.script = [turn("__complete__", answer="the first answer"), turn("__pause_for_human__", question="?")]
     first = await api("POST /agents/execute", {"objective": "One", "model": "m"})

@@ -134,6 +134,7 @@ class MainFrame(Frame[Task, MainState]):
                 fill_context(self.routine, codec.decode(state.input) or {}, self.scope, self.run.core.observer)
             else:
                 take_in(self.routine.intake, state.input, self.scope, self.run.core.world)
+                self.run.core.observer.context_made(state.context)
 
     def _run_info(self) -> dict[str, Any]:
         state = self.state

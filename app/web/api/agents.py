@@ -16,6 +16,7 @@ from callboard.client import Board
 from callboard.listing import RunFilter
 from callboard.sources import Sources
 from callboard.spec.json_form import json_form
+from callboard.spec.steps.agents import COMPLETE
 from callboard.web.api.declaring import Object, Paging, Routes, Text, in_time
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.api.people import answer
@@ -100,7 +101,7 @@ async def list_agents(board: Board, query: AgentQuery) -> list[Agent]:
 
 @route("GET /agents/{run_id}/status")
 async def get_agent(board: Board, run_id: str, query: TraceQuery) -> Agent:
-    """Where it stands. The id may also be that of any run that is in a `react` step."""
+    """Where it stands. The id may also be that of any run that is in a `react` step, or has been."""
     run = board.run(run_id)
     progress, status = await progress_of(board, run), await run.status()
     context = progress.context or {}
@@ -110,6 +111,12 @@ async def get_agent(board: Board, run_id: str, query: TraceQuery) -> Agent:
     elif not working:
         raise Rejected(404, f"the run {run_id!r} is no agent")
     trace = result.get("trace") or working.get("trace") or []
+    if not result and trace and trace[-1]["action"] == COMPLETE and trace[-1]["success"]:
+        given = trace[-1]["action_input"]  # Its result is under a key of the workflow's choosing.
+        result = {
+            "answer": given["answer"],
+            "confidence": 1 if given.get("confidence") is None else given["confidence"],
+        }
     question = next((wait.asks["question"] for wait in status.waiting if wait.asks and "question" in wait.asks), None)
     return Agent(
         run_id,

@@ -1,22 +1,23 @@
 """Where a run stands, in the words of the steps language, which fit the other languages too."""
 
 import re
+from datetime import datetime
 from typing import Any, Literal
 
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.actors.behaviours.messages import Failure, ProgramRef
+from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.runtime.mail import Answer, Watch
 from callboard.actors.runtime.status import RunStatus
 from callboard.calls import value_of
 from callboard.client import Board
 from callboard.handle import Run
+from callboard.replaying import final_context
 from callboard.spec import codec
-from callboard.spec.json_form import json_form
-from callboard.spec.steps.decisions import note_decision
-from callboard.spec.steps.nodes import Question
+from callboard.spec.program import Task
+from callboard.spec.steps.nodes import Agent, Question
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
 from callboard.web.waits import NO_END
@@ -87,40 +88,28 @@ async def progress_of(board: Board, run: Run) -> Progress:
     index = _STEP_INDEX.match(task)
     progress.current_step = int(index[0]) if index else status.machine_state or task or None
     if not progress.context and status.ended_at and status.started_at:
-        # An ended run keeps no variables. In the steps language they were its input, its output and its decisions.
-        beginning = await run.beginning(status.started_at)
-        progress.context = {} if beginning is None else {"input": beginning.input or {}}
-        if beginning is not None and result.status == "completed" and _is_in_steps(board, beginning.program):
-            progress.context |= result.output | await _decisions(board, run, beginning.program)
+        progress.context = await _last_context(board, run, status.started_at, result)
     return progress
 
 
-def _is_in_steps(board: Board, program: ProgramRef) -> bool:
-    return program not in OWN_PROGRAMS and board.library.definition(program).document.language == "steps"
-
-
-async def _decisions(board: Board, run: Run, program: ProgramRef) -> dict[str, Any]:
-    """Those in a loop stay with their item. The decision that a step took is the last that was not left unconsumed."""
-    tasks = board.library.definition(program).document.tasks.values()
-    approvals = {t.name for t in tasks if isinstance(t, Question) and t.topic == "approval" and not t.is_in_loop}
-    context: dict[str, Any] = {}
-    if not approvals:
+async def _last_context(board: Board, run: Run, started_at: datetime, result: Result) -> Object:
+    """An ended run keeps no variables. In the steps language they were its input, its output and the engine's own."""
+    if (beginning := await run.beginning(started_at)) is None:
+        return {}
+    context = {"input": beginning.input or {}}
+    document = None if beginning.program in OWN_PROGRAMS else board.library.definition(beginning.program).document
+    if document is None or document.language != "steps":
         return context
-    received: dict[str, Any] = {}
-    by_step: list[dict[str, Any]] = []
-    async for item in run.history():
-        if item.event is not None and (item.event["topic"], item.event["event_type"]) == ("approval", "decision"):
-            if item.kind == "event_received":
-                received[item.event["event_id"]] = item.event["data"]
-            elif item.kind == "unconsumed":
-                for decisions in (received, *by_step[-1:]):
-                    decisions.pop(item.event["event_id"], None)
-        elif item.kind == "task_completed" and item.name in approvals:
-            by_step.append(received)
-            received = {}
-    for decisions in filter(None, by_step):
-        note_decision(json_form(decisions.popitem()[1]), context)
-    return context
+    if any(map(_writes_own_names, document.tasks.values())):
+        context |= await final_context(board.store, board.library, run, started_at)
+    return context | result.output if result.status == "completed" else context
+
+
+def _writes_own_names(task: Task) -> bool:
+    """Those that a step in a loop writes stay with its item."""
+    return (
+        isinstance(task, Agent) or (isinstance(task, Question) and task.topic == "approval")
+    ) and not task.is_in_loop
 
 
 def _completed(run: Run, answer: Answer) -> Result:
