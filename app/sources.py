@@ -30,7 +30,8 @@ Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]
 """A file, folder or package; or a module, workflow or activity that is already imported."""
 
 PACKAGE_FILE = "moco.json"
-_DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
+FILE_SUFFIXES = (*DOCUMENT_SUFFIXES, ".py")
 _OWN_PACKAGES = {"action": ACTIONS, "table": TABLES}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
@@ -53,10 +54,15 @@ def read_text(path: Path, limit: Limit = DOCUMENT_SIZE) -> str:
         raise Refused(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
+def names_a_file(text: str) -> bool:
+    """Where a word may be a workflow's name or a path, its ending decides if there is no such file."""
+    return text.lower().endswith(FILE_SUFFIXES)
+
+
 def _is_document(path: Path) -> bool:
     """Asked of files that nobody named."""
     suffix = path.suffix.lower()
-    if suffix not in _DOCUMENT_SUFFIXES or path.stem.endswith(".test") or not path.is_file():
+    if suffix not in DOCUMENT_SUFFIXES or path.stem.endswith(".test") or not path.is_file():
         return False
     try:
         return suffix != ".json" or is_definition(read_text(path))
@@ -271,6 +277,6 @@ class Sources:
             with suppress(WorkflowError):  # The task that has it reports it, if it runs.
                 name = parse_ref(written).name
                 known = embedded | {publication.name for publication in self.publications.values()}
-                for suffix in _DOCUMENT_SUFFIXES if name not in known and _NAME.fullmatch(name) else ():
+                for suffix in DOCUMENT_SUFFIXES if name not in known and _NAME.fullmatch(name) else ():
                     if (beside := path.with_name(name + suffix)).resolve() not in self._seen and _is_document(beside):
                         self.add(beside)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import shlex
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -81,15 +82,18 @@ async def call_with_board(
             async with asyncio.timeout(timeout_sec):
                 await verb(board, **options)
         except TimeoutError:
-            advice = (
-                ", though a node is running; for longer, give --timeout"
-                if board.line.has_heard
-                else "; is `callboard serve` running? What was sent will still be applied"
-            )
-            raise Unavailable(f"no answer within {timeout_sec:g} s{advice}") from None
+            raise Unavailable(f"no answer within {timeout_sec:g} s{_advice(board, options.get('run_id'))}") from None
         finally:
             if probing is not None:
                 probing.cancel()
+
+
+def _advice(board: Board, run_id: str | None) -> str:
+    if not board.line.has_heard:
+        return "; is `callboard serve` running? What was sent will still be applied"
+    if run_id is None:
+        return ", though a node is running; for longer, give --timeout"
+    return f", though a node is running; `callboard status {shlex.quote(run_id)}` says what the run waits for"
 
 
 async def _probe(board: Board, after_sec: float) -> None:

@@ -32,13 +32,12 @@ from callboard.client import Board
 from callboard.handle import Run
 from callboard.hosting import IN_MEMORY, hosting
 from callboard.node_settings import settings_of
-from callboard.sources import PACKAGE_FILE, Sources
+from callboard.sources import FILE_SUFFIXES, PACKAGE_FILE, Sources, names_a_file
 from callboard.spec import codec
 from callboard.spec.activity_checks import did_you_mean
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.refs import Ref
 
-_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 _STUCK_CHECK_SEC = 0.05
 
 
@@ -145,7 +144,7 @@ def _expect_server(name: Path, url: str | None, data: Path | None) -> None:
     try:
         find_server(url, data, {})
     except Unavailable as error:
-        files = [f"{name}{suffix}" for suffix in _FILE_SUFFIXES if Path(f"{name}{suffix}").is_file()]
+        files = [f"{name}{suffix}" for suffix in FILE_SUFFIXES if Path(f"{name}{suffix}").is_file()]
         hint = f". Did you mean the file {files[0]}?" if files else ""
         raise Unavailable(f"{name} is no file, so it is taken for a published workflow, but {error}{hint}") from None
 
@@ -165,7 +164,7 @@ def _is_name(path: Path) -> bool:
     """A folder that is no package may well be named after the workflow in it."""
     if path.is_dir():
         return not (path / PACKAGE_FILE).is_file() and path.name == str(path) and path.name not in ("", "..")
-    return not path.exists() and path.suffix.lower() not in _FILE_SUFFIXES
+    return not path.exists() and not names_a_file(path.name)
 
 
 async def _run(job: _Job) -> Answer:

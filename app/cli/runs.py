@@ -19,7 +19,7 @@ from callboard.cli.values import as_json, read_value
 from callboard.client import Board
 from callboard.handle import Run
 from callboard.history import HistoryItem
-from callboard.sources import Sources
+from callboard.sources import Sources, names_a_file
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING, Payload
 
@@ -35,7 +35,7 @@ async def start_named(
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
     workflow: Any = name
-    if Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
+    if names_a_file(name) or Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
         sources = Sources.of([name], board.namespace)
         published = await board.publish(sources)
         show_warnings(sources)

@@ -1,7 +1,6 @@
 """The verbs: where each is defined, how the help lists them, and what to say of a word that is none."""
 
 from importlib import import_module
-from pathlib import Path
 
 import click
 
@@ -83,8 +82,10 @@ def _command(verb: str) -> click.Command:
 def _meant_by(word: str) -> str | None:
     from difflib import get_close_matches
 
+    from callboard.sources import names_a_file
+
     if word in _LIKELY_GUESSES:
         return _LIKELY_GUESSES[word]
-    if Path(word).suffix in (".yaml", ".yml", ".json", ".py"):
+    if names_a_file(word):
         return f"run {word}"
     return next(iter(get_close_matches(word, _HOMES, n=1, cutoff=0.7)), None)

@@ -142,10 +142,14 @@ async def test_a_node_inside_a_program_serves_other_processes_too(cli):
 def test_a_wait_that_times_out_doubts_the_node_only_if_there_is_none(cli, serve, nats_server):
     node = serve(cli.workflow("main: {wait_for: {timeout_sec: 3600}}"), on=nats_server())
     assert node("start", "flow", "--id", "slow").code == 0
-    assert "though a node is running" in node("result", "slow", "-t", "2").err
+    assert "though a node is running; `callboard status slow` says" in node("result", "slow", "-t", "2").err
 
     node.stop()
     assert "is `callboard serve` running?" in node("result", "slow", "-t", "0.2").err
+
+
+def test_start_takes_a_name_with_the_ending_of_a_file_for_a_file(serve):
+    assert serve()("start", "absent.yaml").refusal.startswith("absent.yaml: No such file")
 
 
 def test_deploy_says_that_a_python_workflow_stays_behind(cli, serve):
