@@ -24,7 +24,7 @@ from callboard.spec.code import Workflow
 from callboard.spec.codec import Payload
 from callboard.spec.document import Document, Kind
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
-from callboard.spec.json_payload import json_of
+from callboard.spec.json_payload import exact_json_of
 from callboard.spec.languages import compile_document
 from callboard.spec.refs import ACTIONS, TABLES, Ref, version_order
 from callboard.spec.triggers import Trigger
@@ -255,7 +255,7 @@ class Library:
             return Failure("WorkflowSpecError", f"{definition.name!r} is not a workflow", code=400)
         if (intake := definition.program.body.intake) is not None and intake.is_typed:
             try:
-                intake.context(json_of(payload))
+                intake.context(exact_json_of(payload))
                 if intake.configuration is not None:
                     intake.configuration(os.environ)
             except WorkflowError as error:
