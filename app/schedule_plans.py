@@ -13,6 +13,7 @@ from callboard.actors.behaviours.orders import Plan
 from callboard.actors.runtime.library import Publication
 from callboard.calls import payload_of
 from callboard.schedule_views import Declarations, Declared, workflow_path
+from callboard.sources import names_a_file
 from callboard.spec.code import WorkflowRef
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.refs import Ref, parse_ref, version_order
@@ -27,7 +28,6 @@ Workflow = str | WorkflowRef[Any]
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9._@-]")
 _LONGEST_ID = 255
 """The ids of its runs hold it."""
-_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 
 
 def checked_schedule_id(written: object, namespace: str) -> str:
@@ -162,6 +162,6 @@ class Planner:
             if not isinstance(found, Failure):
                 return library.publication(found), ref.version
             reason = found.message
-        if ref.name.lower().endswith(_FILE_SUFFIXES):
+        if names_a_file(ref.name):
             raise Refused(f"a file cannot be scheduled; deploy {ref.name}, and give the name of its workflow")
         raise Refused(reason)

@@ -1,6 +1,7 @@
 """Values on their way in from arguments and files, and out to standard output."""
 
 import json
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 
-from callboard.sources import read_text
+from callboard.sources import DOCUMENT_SUFFIXES, read_text
 from callboard.spec.errors import Refused
 from callboard.spec.json_form import json_form, json_text
 from callboard.spec.limits import NESTING, VALUE_SIZE
@@ -38,13 +39,21 @@ def parse_json(text: str, file: str, line: int | None = None, hint: str = "") ->
         raise Refused(f"{place}: {error}") from None
 
 
+def _hint_for(argument: str) -> str:
+    """For an argument that turns out not to be JSON."""
+    if argument.lower().endswith(DOCUMENT_SUFFIXES):
+        return f"; to read that file, write @{argument}"
+    if re.match(r"\{\s*[\w']|\w+=", argument):  # Also what a shell leaves of JSON that is not in quotes.
+        return """; write it as in '{"name": "value"}', with all of those quotes"""
+    return """; text needs two pairs of quotes, as in '"text"'""" if argument[:1].isalpha() else ""
+
+
 def read_value(argument: str | None, option: str) -> Any:
     """JSON, or `@file` in JSON or YAML."""
     if argument is None:
         return None
     if not argument.startswith("@"):
-        names_a_file = argument.lower().endswith((".json", ".yaml", ".yml"))
-        return parse_json(argument, option, hint=f"; to read that file, write @{argument}" if names_a_file else "")
+        return parse_json(argument, option, hint=_hint_for(argument))
     if argument == "@":
         raise Refused(f"{option}: a file's name must follow the @")
     path = Path(argument[1:])

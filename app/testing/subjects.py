@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.library import Functions, Library, Publication, compiled
-from callboard.sources import PACKAGE_FILE, Sources
+from callboard.sources import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.activity_checks import check_activities
 from callboard.spec.document import Document
@@ -19,8 +19,6 @@ from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable
 from callboard.spec.refs import parse_ref
 from callboard.spec.yaml_source import YamlSource, read_data
 from callboard.testing import models
-
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Subject(Struct, frozen=True):
@@ -41,7 +39,7 @@ def find_subject(
     """`published` gives the server's catalog, or raises Unavailable. Raises InvalidDocument."""
     sources, home = Sources.of(extras), Path(suite.file).parent
     folders = [home, Path(normpath(home / "../src")), Path(normpath(home / ".."))]
-    files = [folder / f"{written.name}{suffix}" for folder in folders for suffix in _SUFFIXES]
+    files = [folder / f"{written.name}{suffix}" for folder in folders for suffix in DOCUMENT_SUFFIXES]
     file = None if written.content is not None else next(filter(isfile, files), None)
     if file is not None:
         folders = [file.parent]
@@ -81,7 +79,7 @@ def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Pu
     sources = Sources()
     for folder in filter(Path.is_dir, folders):
         for path in sorted(folder.iterdir()):
-            if path.suffix in _SUFFIXES and not path.stem.endswith(".test"):
+            if path.suffix in DOCUMENT_SUFFIXES and not path.stem.endswith(".test"):
                 with suppress(Refused):
                     sources.add(path)
     return [publication for path, publication in sources.publications.items() if path not in known]

@@ -136,6 +136,8 @@ def _routine(reader: Reader, tasks: TaskCompiler, written: models.Routine, conte
         output=output,
         output_after_terminate=after_terminate,
         position=reader.source.position(written.at, of_key=True),
+        context_position=reader.source.position((*written.at, "context"), of_key=True),
+        output_position=reader.source.position((*written.at, "output"), of_key=True),
     )
 
 

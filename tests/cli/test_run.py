@@ -40,6 +40,13 @@ def test_a_failure_shows_its_task_line_and_cause(cli):
     assert "flour" in cause
 
 
+@pytest.mark.parametrize("key", ["context", "output"])
+def test_a_failure_outside_the_tasks_shows_the_line_of_its_key(cli, key):
+    line = key + ": {ratio: '{{ 1 / 0 }}'}"
+    place, source, _ = cli("run", cli.workflow("main: {set: []}\n" + line)).err.splitlines()
+    assert (place, source) == (f"flow.yaml:3:1: {key} failed", f"    3 | {line}")
+
+
 @pytest.mark.parametrize(
     ("expression", "hint"), [("vlaue + 1", "did you mean 'value'?"), ("input.value", "so write only its name")]
 )
@@ -101,6 +108,8 @@ def test_input_is_read_from_a_json_or_yaml_file_and_never_evaluated(cli, name, t
     ("written", "message"),
     [
         ("{value: 1}", "--input:1:2: this is not JSON"),
+        ("value=1", """as in '{"name": "value"}'"""),
+        ("rye", """as in '"text"'"""),
         ("[1]", "must be a mapping"),
         ("@absent.json", "absent.json: No such file"),
         ("in.json", "write @in.json"),
