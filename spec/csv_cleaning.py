@@ -20,7 +20,9 @@ from callboard.spec.wording import brief
 
 Columns = dict[str, list[str]]
 
-_DIGIT = re.compile(r"\d")
+_DIGIT = re.compile(r"\d(?<!#DIV/0)")
+"""A spreadsheet's error is no more a value than "n/a" is."""
+_WHOLE_WITH_POINT = re.compile(r"([0-9]+\.0)?")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # Telephone numbers, network addresses and part numbers can look like these.
@@ -60,8 +62,12 @@ def _is_plain_number(cell: str) -> bool:
     return bool(_DECIMAL.fullmatch(cell)) and not _MAY_BE_THOUSANDS.fullmatch(cell)
 
 
+def _is_plain_date(cell: str) -> bool:
+    return " " not in cell and moment_of(cell) is not None
+
+
 _NUMBERS = _Kind("an amount", "1234.50", _is_plain_number, number_readings)
-_DATES = _Kind("a date", "2030-01-31", moment_of, date_readings)
+_DATES = _Kind("a date", "2030-01-31", _is_plain_date, date_readings)
 _MEASURES = {"amount": _NUMBERS, "date": _DATES}
 
 
@@ -137,6 +143,8 @@ def cleaned(written: Columns, file: str, use: ColumnUse, note: Callable[[str], N
         except _Doubt as doubt:
             in_doubt(name, doubt)
             plain = {}
+        if any(key in spellings[name] for key in use.keys) and all(map(_WHOLE_WITH_POINT.fullmatch, cells[first:])):
+            plain = {cell: cell.removesuffix(".0") for cell in cells}  # As data frames write ids when one is missing.
         columns[name] = [plain.get(cell, cell) for cell in cells[first:]]
     if first:
         note(f"{file}, row 1 below the header: it holds units, and is left out")
@@ -194,7 +202,7 @@ def _plain_texts(cells: list[str]) -> dict[str, str]:
 
 
 def _is_figure(cell: str) -> bool:
-    return bool(number_readings(cell) or date_readings(cell) or moment_of(cell))
+    return bool(number_readings(cell) or date_readings(cell) or _is_plain_date(cell))
 
 
 def _has_units(columns: Columns) -> bool:

@@ -6,6 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 
+from callboard.spec.tables import moment_of
+
 Readings = dict[str, str]
 """By convention, the cell in its plain spelling. Empty if it fits none."""
 
@@ -58,6 +60,8 @@ def number_readings(cell: str) -> Readings:
 
 
 def date_readings(cell: str) -> Readings:
+    if " " in cell and moment_of(joined := cell.replace(" ", "T", 1)) is not None:
+        return {ANY: joined}
     clock = ""
     if found := _CLOCK.search(cell):
         if (time := _parsed(found[1].replace(" ", ""), _CLOCK_FORMS)) is None:

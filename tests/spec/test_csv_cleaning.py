@@ -21,6 +21,8 @@ def column(cells, **use):
         (["01/02/2030", "31/01/2030"], ["2030-02-01", "2030-01-31"]),
         (["1/2/30", "1/31/2030 2:30 PM"], ["2030-01-02", "2030-01-31T14:30:00"]),
         (["2030/1/2", "2-Jan-30", "January 2, 2030", "2030-01-02", "02.01.30"], ["2030-01-02"] * 5),
+        (["2030-01-31 09:30:00", "31.01.2030 09:30"], ["2030-01-31T09:30:00"] * 2),
+        (["1,5", "#DIV/0!", "2"], ["1.5", "#DIV/0!", "2"]),
         (["TRUE", "False", ""], ["true", "false", ""]),
         ([" Zoe\u0308\xa0Lin ", "TRUE"], ["Zoë Lin", "TRUE"]),
     ],
@@ -43,11 +45,16 @@ def test_a_cell_is_read_as_the_rest_of_its_column_must_be(cells, meant):
         ["12-10-20"],
         ["1,5", "2 or 3"],
         ["rent", "fees", "1,250"],
-        ["2030-01-31 09:30", "2030-02-01T00:00:00Z"],
+        ["2030-01-31T09:30", "2030-02-01T00:00:00Z"],
     ],
 )
 def test_a_column_of_plain_values_codes_or_text_stays_as_written(cells):
     assert column(cells, read=["v"]) == cells
+
+
+def test_keys_that_all_end_in_point_zero_are_whole_numbers():
+    assert column(["1001.0", "", "1002.0"], keys=["v"]) == ["1001", "", "1002"]
+    assert column(["2.0", "2.1"], keys=["v"]) == ["2.0", "2.1"]
 
 
 def test_other_columns_settle_what_a_column_leaves_open():
