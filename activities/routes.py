@@ -1,8 +1,7 @@
-"""`routes.fetch`, which tells apart the ways in which a call can fail, and the filling in of a process's secrets."""
+"""`routes.fetch`, which tells apart the ways in which a call can fail."""
 
 import asyncio
 import json
-import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -12,7 +11,7 @@ from msgspec import Struct
 
 from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.activities.http import Request
-from callboard.activities.secret_access import conceal, masked
+from callboard.activities.secret_access import masked
 from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import WorkflowError
 from callboard.spec.values import keep
@@ -31,20 +30,6 @@ class Fetch(Struct, frozen=True, kw_only=True):
     headers: Any = None
     body: Any = None
     accepted_status: Any = None
-
-
-def with_secrets(given: dict[str, Any], context: ActivityContext) -> dict[str, Any]:
-    """The input that a `Deferred` stands for."""
-    from callboard.spec.routes.actions import as_arguments
-    from callboard.spec.routes.config import Deferred
-    from callboard.spec.routes.numbers import portable
-
-    deferred = msgspec.convert(given, Deferred)
-    for secret in deferred.secrets:
-        if secret.kind != "boolean" and (text := secret.text_in(os.environ) or secret.default):
-            conceal(context, str(text))
-    filled = as_arguments(deferred.evaluate(os.environ))
-    return (filled if deferred.known else portable(filled, float)) | deferred.known
 
 
 def _are_texts(values: Any) -> bool:

@@ -9,7 +9,7 @@ from callboard import relays, schedules
 from callboard.activities.cache import ResultCache
 from callboard.activities.embedded import Embedder
 from callboard.activities.manifests import Installed
-from callboard.activities.routes import with_secrets
+from callboard.activities.routes_secrets import with_secrets
 from callboard.activities.secret_access import masking
 from callboard.activities.secret_envelopes import Contents, seal
 from callboard.activities.secret_keys import SecretKeyError

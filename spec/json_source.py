@@ -29,7 +29,9 @@ def read_json(text: str, file: str, fraction: Callable[[str], Any] = float) -> Y
         data = json.loads(text, parse_float=fraction)
     except json.JSONDecodeError as error:
         position = Position(file, error.lineno, error.colno)
-        raise InvalidDocument([Problem(position, f"not valid JSON: {error.msg}", _hint(text, error.pos))]) from None
+        raise InvalidDocument(
+            [Problem(position, f"not valid JSON: {error.msg}", syntax_hint(text, error.pos))]
+        ) from None
     except RecursionError:
         raise InvalidDocument([Problem(start, NESTING.exceeded_by("the nesting"))]) from None
     except ValueError as error:  # A number with too many digits.
@@ -46,7 +48,7 @@ def read_json_or_yaml(text: str, file: str) -> YamlSource:
     return read_source(text, file)
 
 
-def _hint(text: str, offset: int) -> str | None:
+def syntax_hint(text: str, offset: int) -> str | None:
     found = text[offset : offset + 1]
     if found in ("}", "]") and text[:offset].rstrip().endswith(","):
         return "remove the comma before it"
