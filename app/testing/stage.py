@@ -17,7 +17,7 @@ from callboard.client import Board
 from callboard.dead_letters import DeadLetter
 from callboard.handle import Run, new_event
 from callboard.history import HistoryItem
-from callboard.sources import Sources
+from callboard.sources import Sources, names_a_file
 from callboard.spec import codec
 from callboard.spec.code import Workflow
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
@@ -27,7 +27,6 @@ from callboard.testing.stepped import SteppedNode
 __tracebackhide__ = True
 
 DEFAULT_TIMEOUT_SEC = 30
-_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".py")
 _LONGEST_ADVANCE = timedelta(days=100 * 365)
 
 
@@ -87,7 +86,7 @@ class AsyncStage:
 
     async def start(self, workflow: Any, input: Any = None, *, id: str | None = None) -> "AsyncStagedRun":
         """Takes what `Board.start` does, or the path of a file. A file or a Python workflow is deployed first."""
-        if isinstance(workflow, os.PathLike) or (isinstance(workflow, str) and workflow.endswith(_FILE_SUFFIXES)):
+        if isinstance(workflow, os.PathLike) or (isinstance(workflow, str) and names_a_file(workflow)):
             sources = Sources.of([workflow])
             await self._publish(sources)
             workflow = sources.entry_point(Path(workflow)).ref
