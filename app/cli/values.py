@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -23,7 +23,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-_decode_json = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=read_fraction).decode
+def _no_constant(word: str) -> NoReturn:
+    raise ValueError(f"this is not JSON, which has no {word}; write a number or null")
+
+
+_decode_json = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=read_fraction, parse_constant=_no_constant
+).decode
 
 
 def parse_json(text: str, file: str, line: int | None = None, hint: str = "") -> Any:
@@ -32,6 +38,10 @@ def parse_json(text: str, file: str, line: int | None = None, hint: str = "") ->
     try:
         return _decode_json(text)
     except json.JSONDecodeError as error:
+        from callboard.spec.json_source import syntax_hint
+
+        if not hint and error.pos < len(text) and (likely := syntax_hint(text, error.pos)):
+            hint = f"; {likely}"
         raise Refused(f"{file}:{line or error.lineno}:{error.colno}: this is not JSON: {error.msg}{hint}") from None
     except RecursionError:
         raise Refused(NESTING.exceeded_by(f"{place}: the nesting")) from None
