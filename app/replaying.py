@@ -18,6 +18,7 @@ from callboard.bus.store import Store
 from callboard.calls import value_of
 from callboard.handle import Run
 from callboard.spec.errors import NoSuchRun, Refused
+from callboard.spec.folding import unfolded
 
 
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
@@ -65,6 +66,7 @@ async def final_context(store: Store, library: Library, run: Run, started_at: da
                 if entry.serial > slot.serial and (slot.serial or is_its_start):
                     slot.replay(entry, watcher)
                     await asyncio.sleep(0)  # The node's own runs may share this loop.
-        return watcher.context if slot.outcome is not None and slot.broken is None else {}
+        has_ended = slot.outcome is not None and slot.broken is None
+        return {name: unfolded(value) for name, value in watcher.context.items()} if has_ended else {}
     finally:
         slot.discard()

@@ -1,33 +1,42 @@
 """A payload as JSON's own types, for the languages that know no others."""
 
-from typing import Any, NoReturn
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any
 
-from msgspec import msgpack
+from msgspec import Meta, ValidationError, msgpack
 
 from callboard.spec import codec
 from callboard.spec.json_form import json_form
 
+_DEEPEST = 6
+"""The decoder's description of its type doubles with each level."""
 
-def _refuse(code: int, data: memoryview) -> NoReturn:
-    raise NotImplementedError
 
-
-_decode_plain = msgpack.Decoder(ext_hook=_refuse).decode
+@cache
+def plain_decoder() -> Callable[[bytes], Any]:
+    """It raises ValidationError for whatever JSON has no type for, and for a value that is nested deeply."""
+    scalar: Any = str | int | bool | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)] | None
+    shape = scalar
+    for _ in range(_DEEPEST):
+        shape = scalar | list[shape] | dict[str, shape]  # type: ignore[valid-type]
+    return msgpack.Decoder(shape).decode
 
 
 def json_of(payload: codec.Payload) -> Any:
-    """Most payloads hold no date, tuple or the like, and are spared the walk that converts those."""
+    """Most payloads hold no date, bytes or the like, and are spared the walk that converts those."""
     try:
-        return _decode_plain(payload)
-    except NotImplementedError:
+        return plain_decoder()(payload)
+    except ValidationError:
         return json_form(codec.decode(payload))
 
 
 def exact_json_of(payload: codec.Payload) -> Any:
     """The same, but a long number and a Decimal are numbers with all their digits. Raises WorkflowError."""
     try:
-        return _decode_plain(payload)
-    except NotImplementedError:
+        return plain_decoder()(payload)
+    except ValidationError:
         from callboard.spec.routes.numbers import from_decimal
 
         return json_form(codec.decode_exactly(payload), from_decimal)

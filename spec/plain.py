@@ -22,10 +22,11 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 _PLAIN = _SCALARS | {dict, list}
 
 
-class Encoded(Struct, frozen=True):
-    """Stands for a list in a value that is on its way to being encoded, and is good for nothing else."""
+class Encoded(Struct):
+    """Stands for a list in a value that is on its way to being encoded, or that a steps run keeps folded."""
 
     data: bytes
+    opened: list[Any] | None = None
 
 
 class _NotPlain(Exception):

@@ -156,6 +156,8 @@ class Activity(Task, kw_only=True):
     """Overrides what the activity's type says."""
     is_deferred: bool = False
     """Its input is a `routes.config.Deferred`, for the node that makes the call to evaluate."""
+    folds_result: bool = False
+    """Large lists in its result stay encoded, as `folding` describes."""
 
 
 class ByRef(Struct, frozen=True):

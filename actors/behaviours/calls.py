@@ -17,6 +17,7 @@ from callboard.spec.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NO
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
+from callboard.spec.folding import folded
 from callboard.spec.wording import brief
 
 ATTEMPTS_IN_FLIGHT = 1000
@@ -37,6 +38,7 @@ class Execute(Fact, frozen=True, tag="execute"):
     input: Payload
     unsafe_to_repeat: bool
     occasion: Occasion | None = None
+    folds_result: bool = False
 
 
 class Delay(Fact, frozen=True, tag="delay"):
@@ -97,12 +99,13 @@ def work_for(
     cache_for_sec: float | None = None,
     sys_info: Payload | None = None,
     is_deferred: bool = False,
+    folds_result: bool = False,
 ) -> Work:
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
             occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
-        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion)
+        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -121,6 +124,12 @@ def _pause_sec(policy: RetryPolicy, failures: int) -> float:
         return min(policy.initial_interval_sec * policy.backoff_coefficient ** (failures - 1), longest)
     except OverflowError:
         return longest
+
+
+def _result_of(work: Work, value: Payload) -> Any:
+    if type(work) is Execute and work.folds_result:
+        return folded(value, codec.decode)
+    return codec.decode_exactly(value) if type(work) is RunChild and work.is_exact else codec.decode(value)
 
 
 class Calls:
@@ -346,8 +355,7 @@ class Calls:
         if call.announcement is not None:
             self._announce(call.announcement, value, failure)
         elif receiver is not None:
-            decode = codec.decode_exactly if type(call.work) is RunChild and call.work.is_exact else codec.decode
-            receiver(decode(value) if failure is None else failure.error())
+            receiver(_result_of(call.work, value) if failure is None else failure.error())
 
     def _announce(self, announcement: Announcement, value: Payload, failure: Failure | None) -> None:
         core = self._core

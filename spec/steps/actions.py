@@ -10,6 +10,7 @@ from callboard.spec.activities import SECRET_PATHS
 from callboard.spec.errors import WorkflowError
 from callboard.spec.steps.conditions import paths_tested
 from callboard.spec.steps.nodes import Act, Registered
+from callboard.spec.steps.pairs import matched_and_unmatched
 from callboard.spec.steps.presets import within
 from callboard.spec.steps.properties import (
     Part,
@@ -34,6 +35,7 @@ TABLE_FIELDS = ("table", "operation", "keys", "values", "fields", "where", "key_
 OAUTH_TOOLS = {"gmail_send": ("to", "subject", "body", "cc", "bcc"), "slack_post": ("channel", "text", "thread_ts")}
 ACCOUNT = "__oauth_account__"
 
+_SIDES = ("left", "right")
 _NO_PRESETS = Properties({})
 
 
@@ -50,18 +52,22 @@ def plan_for(step: Act, action: Registered | None, visible: Visible) -> Plan:
     kind = step.kind if action is None else action.kind
     if kind in (MATCHER, TABLE):
         presets = _NO_PRESETS if action is None else action.presets
-        given = step.properties.resolve(visible, but=("rules",))
+        sides = _SIDES if kind == MATCHER and step.writes_at_the_top else ()
+        given = step.properties.resolve(visible, but=("rules",), folded=sides)
         unset = [name for name, written in presets.written.items() if written is None]
         replaced = unset if step.is_tool else given
-        preset = presets.resolve(visible.given(given, is_from_model=step.is_tool), but=("rules", *replaced))
+        preset = presets.resolve(
+            visible.given(given, is_from_model=step.is_tool), but=("rules", *replaced), folded=sides
+        )
         given = within(preset, given) if step.is_tool else preset | given
         rules = step.properties.rules()
         if kind == TABLE:
             return _table(given, visible)
-        return _matcher(given, presets.rules() if rules is MISSING else rules, visible)
+        return _matcher(given, presets.rules() if rules is MISSING else rules, visible, may_fold=bool(sides))
     if action is not None:
         return _remote(action, step.properties.resolve(visible, with_secrets=True), visible, step.is_tool)
-    given = step.properties.resolve(visible, with_secrets=True)
+    handed_on = () if kind in OAUTH_TOOLS else step.properties.written.keys() - {"outputKey"}
+    given = step.properties.resolve(visible, with_secrets=True, folded=handed_on)
     key = output_name(given.pop("outputKey", None))
     if kind in OAUTH_TOOLS:
         kind, given = f"steps.{kind}", _picked(given, OAUTH_TOOLS[kind]) | {"account": given.get(ACCOUNT)}
@@ -81,8 +87,8 @@ def _table(given: dict[str, Any], visible: Visible) -> Plan:
     return Plan("steps.table", arguments, output_name(given.get("outputKey"), default_key))
 
 
-def _matcher(given: dict[str, Any], rules: Any, visible: Visible) -> Plan:
-    sides = {side: visible.opened(given.get(side)) for side in ("left", "right")}
+def _matcher(given: dict[str, Any], rules: Any, visible: Visible, *, may_fold: bool) -> Plan:
+    sides = {side: (visible.opened_folded if may_fold else visible.opened)(given.get(side)) for side in _SIDES}
     arguments = _picked(given, MATCHER_FIELDS) | sides
     if rules is not MISSING:
         read = (path for path in paths_tested(rules) if path[0] not in ("a", "b"))
@@ -90,18 +96,7 @@ def _matcher(given: dict[str, Any], rules: Any, visible: Visible) -> Plan:
     names = [output_name(given.get(field)) or default for field, default in MATCHER_OUTPUTS.items()]
 
     def outputs(partners: list[int | None]) -> dict[str, Any]:
-        left, right = sides.values()
-        taken = set(partners)
-        groups = (
-            [
-                {"a": record, "b": right[index]}
-                for record, index in zip(left, partners, strict=True)
-                if index is not None
-            ],
-            [record for record, index in zip(left, partners, strict=True) if index is None],
-            [record for index, record in enumerate(right) if index not in taken],
-        )
-        return dict(zip(names, groups, strict=True))
+        return dict(zip(names, matched_and_unmatched(sides["left"], sides["right"], partners), strict=True))
 
     return Plan("steps.match", arguments, output_name(given.get("outputKey")), outputs)
 

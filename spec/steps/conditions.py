@@ -8,7 +8,19 @@ from decimal import Decimal
 from typing import Any
 
 from callboard.spec.errors import WorkflowError
-from callboard.spec.steps.references import MISSING, Context, Path, Resolver, compile_value, look_up, path_of, paths_in
+from callboard.spec.folding import length_of
+from callboard.spec.plain import Encoded
+from callboard.spec.steps.references import (
+    MISSING,
+    Context,
+    Path,
+    Resolver,
+    compile_value,
+    look_up_folded,
+    path_of,
+    paths_in,
+    reference_in,
+)
 from callboard.spec.wording import brief
 
 Test = Callable[[Context], bool]
@@ -115,7 +127,7 @@ def compile_condition(written: Any, place: Place = ()) -> Test:
     if not isinstance(operands, str):
         raise BadCondition(place, f"'hasKey' takes a path such as \"input.po\", not {brief(operands)}")
     path = path_of(operands)
-    return lambda context: look_up(context, path) is not MISSING
+    return lambda context: look_up_folded(context, path) is not MISSING
 
 
 def _compile_binary(name: str, operands: Any, place: Place) -> Test:
@@ -137,8 +149,14 @@ def _compile_binary(name: str, operands: Any, place: Place) -> Test:
 def compile_operand(written: Any) -> Resolver:
     if not isinstance(written, dict) or written.keys() != {"length"}:
         return compile_value(written)
+    if (path := reference_in(written["length"])) is not None:
+        return lambda context: _length(look_up_folded(context, path))
     measured = compile_value(written["length"])
-    return lambda context: len(value) if isinstance(value := measured(context), list | str) else 0
+    return lambda context: _length(measured(context))
+
+
+def _length(value: Any) -> int:
+    return length_of(value) if type(value) is Encoded else len(value) if isinstance(value, list | str) else 0
 
 
 def paths_tested(written: Any) -> Iterator[Path]:

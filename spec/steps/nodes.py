@@ -35,6 +35,11 @@ class Act(Step, kw_only=True):
     is_tool: bool = False
     """An agent calls it, and gets its result. It writes nothing."""
 
+    @property
+    def writes_at_the_top(self) -> bool:
+        """Only then may its result hold a folded list."""
+        return not (self.is_in_loop or self.is_tool)
+
 
 class ForEach(Step, kw_only=True):
     in_order: Loop

@@ -1,13 +1,15 @@
 """A step's properties, and the context that they are resolved in."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.surroundings import now
+from callboard.spec.folding import unfolded
+from callboard.spec.plain import Encoded
 from callboard.spec.program import Variables
 from callboard.spec.steps.references import (
     MISSING,
@@ -17,6 +19,7 @@ from callboard.spec.steps.references import (
     compile_value,
     find,
     look_up,
+    look_up_folded,
     reference_in,
     template_parts,
 )
@@ -101,6 +104,9 @@ class Visible:
 
     def opened(self, value: Any) -> Any:
         """The content, if the value is a `doc:` reference. Raises NeedsDocument."""
+        return unfolded(self.opened_folded(value))
+
+    def opened_folded(self, value: Any) -> Any:
         if not isinstance(value, str) or not _DOCUMENT.fullmatch(value):
             return value
         if value not in self.documents:
@@ -166,14 +172,29 @@ class Properties:
         self._is_data = is_data
         self._compiled: dict[bool, dict[str, Resolver]] = {}
 
-    def resolve(self, visible: Visible, *, with_secrets: bool = False, but: Iterable[str] = ()) -> dict[str, Any]:
-        """Raises NeedsDocument."""
+    def resolve(
+        self, visible: Visible, *, with_secrets: bool = False, but: Iterable[str] = (), folded: Container[str] = ()
+    ) -> dict[str, Any]:
+        """Raises NeedsDocument. A property in `folded` that is a whole folded list is left so."""
         if self._is_data:
             return {name: value for name, value in self.written.items() if name not in but}
         if with_secrets not in self._compiled:
             text = partial(_compile_text, with_secrets=with_secrets)
             self._compiled[with_secrets] = {name: compile_value(item, text) for name, item in self.written.items()}
-        return {name: resolve(visible) for name, resolve in self._compiled[with_secrets].items() if name not in but}
+        return {
+            name: (name in folded and self._folded(name, visible)) or resolve(visible)
+            for name, resolve in self._compiled[with_secrets].items()
+            if name not in but
+        }
+
+    @cached_property
+    def _references(self) -> dict[str, Path | None]:
+        return {name: reference_in(written) for name, written in self.written.items()}
+
+    def _folded(self, name: str, visible: Visible) -> Encoded | None:
+        path = self._references[name]
+        found = visible.opened_folded(self.written[name]) if path is None else look_up_folded(visible, path)
+        return found if type(found) is Encoded else None
 
     @cached_property
     def may_name_secrets(self) -> bool:

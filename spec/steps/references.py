@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from callboard.spec.folding import length_of, unfolded
 from callboard.spec.json_form import json_form
+from callboard.spec.plain import Encoded
 
 
 class Context(Protocol):
@@ -34,6 +36,12 @@ def reference_in(written: Any) -> Path | None:
 
 def find(value: Any, path: Iterable[str]) -> Any:
     """What lies at that path below a value, or MISSING."""
+    found = find_folded(value, path)
+    return unfolded(found) if type(found) is dict or type(found) is Encoded else found
+
+
+def find_folded(value: Any, path: Iterable[str]) -> Any:
+    """The same, but a folded list that the path ends at, or just above, stays so."""
     for segment in path:
         if type(value) is dict:
             found = value.get(segment, MISSING)
@@ -42,6 +50,8 @@ def find(value: Any, path: Iterable[str]) -> Any:
             value = len(value)
         elif type(value) is list and segment.isdecimal() and len(segment) < _LONGEST_INDEX:
             value = value[int(segment)] if int(segment) < len(value) else MISSING
+        elif type(value) is Encoded:
+            value = length_of(value) if segment == "length" else find_folded(unfolded(value), (segment,))
         else:
             return MISSING
     return value
@@ -58,6 +68,10 @@ def _in_pair(value: dict[str, Any], key: str) -> Any:
 def look_up(context: Context, path: Path) -> Any:
     """MISSING if the path does not exist."""
     return find(context.get(path[0], MISSING), path[1:])
+
+
+def look_up_folded(context: Context, path: Path) -> Any:
+    return find_folded(context.get(path[0], MISSING), path[1:])
 
 
 def reader(path: Path) -> Resolver:

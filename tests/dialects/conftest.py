@@ -4,6 +4,7 @@ import json
 import textwrap
 import threading
 from collections import namedtuple
+from contextlib import contextmanager
 
 import pytest
 from cli.conftest import until  # noqa: F401
@@ -141,7 +142,17 @@ class Theatre:
 
 
 @pytest.fixture
-def theatre(tmp_path, replayer):  # noqa: F811
-    with recording(reload=True, budget=3) as record, Stage(timeout=120) as stage:
-        yield Theatre(stage, tmp_path)
-    assert record.faults + replayer.differences(record) == []
+def theatre_of(tmp_path, replayer):  # noqa: F811
+    @contextmanager
+    def theatre_of(*, reload):
+        with recording(reload=reload, budget=3) as record, Stage(timeout=120) as stage:
+            yield Theatre(stage, tmp_path)
+        assert record.faults + replayer.differences(record) == []
+
+    return theatre_of
+
+
+@pytest.fixture
+def theatre(theatre_of):
+    with theatre_of(reload=True) as theatre:
+        yield theatre

@@ -67,7 +67,9 @@ class CallFrame(Frame[Activity | Child, CallState]):
             sys_info = None
             if task.activity_type in _TOLD_OF_THE_RUN:
                 sys_info = codec.to_payload(scope.computed("__sys_info__", {}))
-            work = work_for(core, task.activity_type, given, terms, cache_for_sec, sys_info, task.is_deferred)
+            work = work_for(
+                core, task.activity_type, given, terms, cache_for_sec, sys_info, task.is_deferred, task.folds_result
+            )
             if is_async:
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
                 token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"

@@ -13,6 +13,7 @@ from callboard.actors.behaviours.world import Definition, Observer, World
 from callboard.spec import codec
 from callboard.spec.codec import Payload
 from callboard.spec.errors import Origin, WorkflowError
+from callboard.spec.folding import folded
 from callboard.spec.json_payload import exact_json_of, json_of
 from callboard.spec.plain import packed
 from callboard.spec.program import CallFunction, Child, Intake, Routine, Task, is_reserved
@@ -37,7 +38,7 @@ def fill_context(routine: Routine, given: Mapping[Any, Any], scope: Scope, obser
 
 def take_in(intake: Intake, given: Payload, scope: Scope, world: World) -> None:
     context = scope.context[0]
-    context.update(intake.context(exact_json_of(given) if intake.is_typed else json_of(given)))
+    context.update(intake.context(exact_json_of(given) if intake.is_typed else folded(given, json_of)))
     if intake.configuration is not None:
         found = world.configuration(scope.activation.definition.ref)
         if isinstance(found, Failure):
@@ -201,9 +202,7 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
     def _complete(self, terminated: Signal | None) -> Step:
         try:
             output = _output(self.routine, self.inner, terminated)
-            # A process's long numbers must reach its caller as they would from a run of its own.
-            return (
-                codec.decode(codec.encode(output)) if self.routine.intake and self.routine.intake.is_typed else output
-            )
+            # Long numbers and folded lists must reach the caller as they would from a run of its own.
+            return output if self.routine.intake is None else codec.decode(codec.encode(output))
         except WorkflowError as error:
             raise self.run.trail.dead_end(error) from None

@@ -73,14 +73,16 @@ class StepFrame(Frame[StepT, StateT]):
     def task_at(self, place: str) -> Task:
         if self.state.loading is None:
             return self.running(place)
-        return self.call("steps.document", lambda: {"reference": self.state.loading, "columns": self.column_use()})
+        return self.call(
+            "steps.document", lambda: {"reference": self.state.loading, "columns": self.column_use()}, folds_result=True
+        )
 
     def column_use(self) -> dict[str, list[str]]:
         workflow = self.scope.activation.definition.program.body.main
         assert isinstance(workflow, nodes.Workflow)
         return {"read": workflow.fields_read, "measured": workflow.fields_measured}
 
-    def call(self, activity_type: str, arguments: Callable[[], dict[str, Any]]) -> Task:
+    def call(self, activity_type: str, arguments: Callable[[], dict[str, Any]], *, folds_result: bool = False) -> Task:
         task = self.task
         return Activity(
             place=f"{task.place}/call",
@@ -91,6 +93,7 @@ class StepFrame(Frame[StepT, StateT]):
             activity_type=activity_type,
             arguments=Arguments(Value(lambda *_: packed(arguments()))),
             policy=_ONE_ATTEMPT,
+            folds_result=folds_result,
         )
 
     def find_action(self, name: str) -> ProgramRef | None:
@@ -137,7 +140,9 @@ class ActFrame(StepFrame[nodes.Act, StepState]):
         return self.running("")
 
     def running(self, place: str) -> Task:
-        return self.call(self.plan.activity_type, lambda: self.plan.arguments)
+        plan = self.plan
+        is_only_stored = plan.outputs is None and self.task.writes_at_the_top
+        return self.call(plan.activity_type, lambda: plan.arguments, folds_result=is_only_stored)
 
     def go_on(self, value: Any) -> Next:
         plan = self.plan
