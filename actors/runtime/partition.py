@@ -43,6 +43,10 @@ from callboard.actors.runtime.slot import Slot
 from callboard.spec.limits import UNTAKEN_EVENTS
 
 _OUTBOX_ROOM = 10_000
+_LOADS_AHEAD = 256
+"""How many runs may be wanted for mail that has yet to have its turn."""
+_LOADS_WAITING = 512
+_TASKS_PER_LOAD = 64
 _NOBODY = Sender()
 _TAKEN_WHILE_PAUSED = QUERIES | {Terminate}
 _FOR_A_RUN = frozenset(get_args(RunContent))
@@ -115,7 +119,7 @@ class Partition:
                     is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
                     if is_start or residents.is_unused(envelope.run):
                         new.add(envelope.run)
-                    else:
+                    elif len(self.wanted) < _LOADS_AHEAD:
                         self.wanted[envelope.run] = None
 
     def prompt(self, delivery: Delivery) -> None:
@@ -161,16 +165,16 @@ class Partition:
 
     @property
     def has_work(self) -> bool:
-        if self.results or self._prompts or self.inbox or self._flushed or (self._releasable and not self.is_wary):
+        if self.results or self._prompts or self._flushed or (self._releasable and not self.is_wary):
             return True
-        if self.router is not None and self.router.must_adopt:
+        if (self.inbox and self._may_load_more()) or (self.router is not None and self.router.must_adopt):
             return True
         if self.is_paused:
             return False
         if (self._restless or (self.router is not None and self.router.has_events)) and self._outbox_has_room():
             return True
         due_us = self.fold.next_due_us()
-        return due_us is not None and due_us <= self.complete_until_us
+        return due_us is not None and due_us <= self.complete_until_us and self._may_load_more()
 
     def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
         batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
@@ -185,11 +189,12 @@ class Partition:
                     break
         if self.router is not None and self.router.must_adopt:
             self.router.adopt(batch)
-        self._take_mail(batch, consumed)
-        if not self.is_paused:
-            self._fire_timers(batch)
-            if (self._restless or self.router is not None) and self._outbox_has_room():
-                self._route_and_continue(batch)
+        if self._may_load_more():
+            self._take_mail(batch, consumed)
+            if not self.is_paused:
+                self._fire_timers(batch)
+        if not self.is_paused and (self._restless or self.router is not None) and self._outbox_has_room():
+            self._route_and_continue(batch)
         while self._flushed:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))
@@ -253,6 +258,7 @@ class Partition:
         self._holding.add(delivery.run)
         if delivery.run not in self.residents.slots:
             self.wanted[delivery.run] = None
+            batch.spend(tasks=_TASKS_PER_LOAD)
 
     def _release(self, batch: Batch, releasable: list[str]) -> None:
         released: set[str] = set()
@@ -387,6 +393,10 @@ class Partition:
             self._deliver(batch, Delivery(run_id, Continue()))
             if batch.room <= 0:
                 return
+
+    def _may_load_more(self) -> bool:
+        """If not, mail and timers wait where they are: a flood would bring runs into memory faster than they leave."""
+        return len(self.wanted) < _LOADS_WAITING or self.is_wary
 
     def _outbox_has_room(self) -> bool:
         """While it is full, triggers and runs that compute without pause are held back, but not mail or results."""

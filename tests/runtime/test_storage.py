@@ -310,3 +310,29 @@ async def test_a_flood_of_new_waiting_runs_leaves_memory_before_it_is_filed(rig,
     await node.stop()
     await rig.start_node()
     assert [await run.request("tell") for run in runs] == [seen for run in runs[::2] for seen in ([run.id], [])]
+
+
+@pytest.mark.parametrize("woken_by", ["events", "timers"])
+async def test_a_flood_for_runs_that_are_not_in_memory_is_taken_as_they_are_loaded(rig, woken_by):
+    count, loads_may_end = 3000, asyncio.Event()
+    await rig.deploy("flow", "output: done\nmain: {wait_for: {event: {}, timeout_sec: 100}}")
+    node = await rig.start_node()
+    runs = await asyncio.gather(*(rig.board.start("flow", id=f"run-{number}") for number in range(count)))
+    await node.stop()
+    rig.clock.ahead_sec = 101 if woken_by == "timers" else 0
+
+    async def hold_loads(name, shelf, call):
+        if shelf is Shelf.RUNS:
+            await loads_may_end.wait()
+        return await call()
+
+    node = await rig.start_node(meddle=hold_loads)
+    sends = asyncio.gather(*(run.send("end") for run in runs if woken_by == "events"))
+    partition = node.partition_of("run-0")
+    await until(lambda: partition.fold.state.held and not partition.has_work)
+    held = len(partition.fold.state.held)
+    loads_may_end.set()
+    await sends
+
+    assert 500 < held < 1100
+    assert await asyncio.gather(*(run.result() for run in runs)) == ["done"] * count
