@@ -139,6 +139,12 @@ class JetStreamApi:
                 return found
 
     async def purge(self, stream: str, subject: str, before: int | None = None) -> None:
+        """Always by subject. Otherwise a 2.10 server truncates the file that holds the remaining messages and writes
+        it anew, with no fsync, and a crash at that moment loses them.
+
+        If a cursor depends on the stream's sequence, leave its newest message: the server deletes an empty stream's
+        last file before it makes the next, and after a crash in between it numbers from 1 again.
+        """
         if before is None:
             await self.call(f"STREAM.PURGE.{stream}", {"filter": subject}, Reply)
         elif before > 1:  # The server takes 0 and 1 to mean everything.

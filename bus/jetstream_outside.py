@@ -109,10 +109,8 @@ class JetStreamOutside:
         return self._feeds.start(stream, cover, after, hand_over)
 
     async def trim_events(self, before: int) -> None:
-        # Without a filter a purge drops whole blocks, but past the end it would move the stream's sequence too.
-        # And the server takes 0 and 1 to mean everything.
-        if (before := min(before, await self._api.last_sequence(self.events_stream) + 1)) > 1:
-            await self._api.call(f"STREAM.PURGE.{self.events_stream}", {"seq": before}, Reply)
+        newest = await self._api.last_sequence(self.events_stream)
+        await self._api.purge(self.events_stream, f"{self.prefix}.events.>", min(before, newest))
 
     async def refill_events(self, after: int, events: Iterable[Incoming]) -> None:
         api, name = self._api, self.events_stream

@@ -64,7 +64,7 @@ class Outside(NatsAccess, Protocol):
         """As `Broker.follow`. With no subjects, the whole stream. A missing stream is waited for."""
 
     async def trim_events(self, before: int) -> None:
-        """Raises NoAnswer."""
+        """The newest stays in any case. Raises NoAnswer."""
 
     async def refill_events(self, after: int, events: Iterable[Incoming]) -> None:
         """Make the events stream anew, holding these under the sequences that follow `after`. Raises NoAnswer."""

@@ -86,7 +86,7 @@ class StreamReader:
         self._surveyed_at = time.monotonic()
 
     async def trim(self, saved: dict[str, Source]) -> None:
-        """Our own events stream keeps only what has not been routed."""
+        """Our own events stream keeps only what has not been routed, and its newest event."""
         source = saved.get(self._outside.events_stream)
         if source is not None and source.cursor != self._trimmed:
             with suppress(NoAnswer):

@@ -183,13 +183,25 @@ async def test_a_time_becomes_the_cursor_of_what_was_stored_from_then_on(outside
         assert [i for i in stored if i.sequence > cursor] == [i for i in stored if i.stored_at_us >= time_us]
 
 
-@pytest.mark.parametrize(("before", "left"), [(0, 3), (1, 3), (3, 1), (99, 0)])
-async def test_trimming_events_removes_those_below_and_leaves_the_numbering_alone(outside, js, before, left):
+@pytest.mark.parametrize(("before", "left"), [(0, 3), (1, 3), (2, 2), (4, 1), (99, 1)])
+async def test_trimming_events_removes_those_below_but_never_the_newest(outside, js, before, left):
     for _ in range(3):
         await js.publish("callboard.events.a.b", b"")
     await outside.trim_events(before)
     assert await outside.count_after(outside.events_stream, ">", 0) == left
     assert (await js.publish("callboard.events.a.b", b"")).seq == 4
+
+
+async def test_trimming_events_does_not_rewrite_the_file_that_holds_the_rest(outside, js, server, tmp_path):
+    for _ in range(14):
+        await js.publish("callboard.events.a.b", bytes(300_000))
+    [block] = tmp_path.rglob("callboard_events/msgs/*.blk")
+    written = block.read_bytes()
+
+    await outside.trim_events(12)
+
+    assert await outside.count_after(outside.events_stream, ">", 0) == 3
+    assert block.read_bytes().startswith(written)
 
 
 @pytest.mark.parametrize(("stream", "subject"), [("a b", "a"), ("a.b", "a"), ("S", "a b"), ("S", "a" * 5000)])
