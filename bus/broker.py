@@ -20,7 +20,7 @@ _WORDS = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 
 
 class Shelf(Enum):
-    """A stream or bucket. Sequence numbers are shared by all of a shelf's keys, so one key's have gaps."""
+    """A stream or bucket. Unless it `is_split`, all its keys share the sequence numbers, so one key's have gaps."""
 
     MAIL = "mail"
     JOURNAL = "journal"
@@ -42,6 +42,15 @@ class Shelf(Enum):
     @property
     def keeps_last_only(self) -> bool:
         return self in (Shelf.RUNS, Shelf.META, Shelf.STATE)
+
+    @property
+    def is_split(self) -> bool:
+        """Its keys are the partitions' numbers, and each has a stream of its own.
+
+        A server syncs a stream's writes one at a time. And a message that is trimmed from anywhere but a stream's
+        front costs another fsync, during which the stream takes no writes.
+        """
+        return self in (Shelf.MAIL, Shelf.JOURNAL)
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -93,6 +102,9 @@ class Broker(Protocol):
     def outside(self) -> "Outside | None":
         """None if there is no server for other programs to reach."""
 
+    async def provision_partitions(self, count: int) -> None:
+        """Make whatever is missing of the split shelves."""
+
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         """Store durably and give the sequence. `after` must be the key's last sequence, or 0 if it has none."""
 
@@ -102,7 +114,7 @@ class Broker(Protocol):
     async def read_last(self, shelf: Shelf, key: str) -> Item | None: ...
 
     async def last_sequence(self, shelf: Shelf) -> int:
-        """The latest that the shelf has given out, to any key."""
+        """The highest that the shelf has given out, to any key."""
 
     async def count(self, shelf: Shelf) -> int:
         """How many items it holds."""

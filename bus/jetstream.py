@@ -2,7 +2,8 @@
 
 A shelf is a stream or a key-value bucket, and a key is one of its subjects. With the prefix `callboard`:
 
-    callboard_mail, _journal, _log, _ledger, _records    streams on callboard.mail.<key> and so on
+    callboard_mail_<key>, _journal_<key>                 a stream for each partition, on callboard.mail.<key> and so on
+    callboard_log, _ledger, _records                     streams on callboard.log.<key> and so on
     callboard_roll                                       another, which holds nothing of lasting worth
     callboard_runs, _meta, _state                        key-value buckets
     callboard_objects                                    an object store
@@ -11,16 +12,25 @@ A shelf is a stream or a key-value bucket, and a key is one of its subjects. Wit
 
 import asyncio
 from collections.abc import Callable
+from itertools import count
 
 from callboard.bus.address import SMALLEST_MAX_PAYLOAD, ServerAddress
 from callboard.bus.broker import FEW_ITEMS, Feed, Item, Shelf, Subscription, checked_key
 from callboard.bus.connection import Connection
 from callboard.bus.consumers import pull_page
 from callboard.bus.feed import Feeds
-from callboard.bus.jetstream_api import JetStreamApi, Reply, Stored, StreamInfo
+from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, Stored, StreamInfo
 from callboard.bus.jetstream_outside import JetStreamOutside
 from callboard.bus.objects import Objects
-from callboard.bus.streams import check_replicas, set_up, shelf_stream
+from callboard.bus.streams import (
+    Stream,
+    check_replicas,
+    common_streams,
+    partition_stream,
+    partition_streams,
+    set_up,
+    shelf_stream,
+)
 from callboard.bus.wire import Message
 from callboard.spec.errors import Refused
 
@@ -56,6 +66,7 @@ class JetStreamBroker:
             + stream.subject_prefix
             for shelf, stream in self._streams.items()
         }
+        self._prefix = address.prefix
         self._notice_prefix = f"{address.prefix}.notice."
         self._objects = Objects(self.api, self.max_item_bytes)
         self._feeds = Feeds(self.api)
@@ -65,7 +76,13 @@ class JetStreamBroker:
     async def provision(self, replicas: int = 1) -> None:
         """Make whatever is missing of the store, and raise it to that many replicas. Any number of nodes may."""
         check_replicas(replicas)
-        await self._set_up(replicas)
+        await self._set_up(common_streams(self._prefix), replicas)
+
+    async def provision_partitions(self, count: int) -> None:
+        """With as many replicas as the rest of the store has."""
+        meta = await self.api.call(f"STREAM.INFO.{self._streams[Shelf.META].name}", {}, StreamInfo)
+        streams = [stream for partition in range(count) for stream in partition_streams(self._prefix, partition)]
+        await self._set_up(streams, meta.config["num_replicas"])
 
     async def open_filing_connection(self) -> None:
         """For a node. A server stores one connection's writes one after another, each with its fsync, so on a single
@@ -75,7 +92,7 @@ class JetStreamBroker:
 
     async def is_provisioned(self) -> bool:
         """For a client that should make nothing. Without a store, every other call goes unanswered."""
-        return await self._set_up(None)
+        return await self._set_up(common_streams(self._prefix), None)
 
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
@@ -88,20 +105,23 @@ class JetStreamBroker:
         return await self._api_for(shelf).read_last(*self._locate(shelf, key))
 
     async def last_sequence(self, shelf: Shelf) -> int:
-        return await self.api.last_sequence(self._streams[shelf].name)
+        return max((info.state.last_seq for info in await self._describe(shelf)), default=0)
 
     async def count(self, shelf: Shelf) -> int:
-        return (await self.api.call(f"STREAM.INFO.{self._streams[shelf].name}", {}, StreamInfo)).state.messages
+        return sum(info.state.messages for info in await self._describe(shelf))
 
     async def clear(self, shelf: Shelf) -> None:
-        await self.api.call(f"STREAM.PURGE.{self._streams[shelf].name}", {}, Reply)
+        for info in await self._describe(shelf):
+            await self.api.call(f"STREAM.PURGE.{info.config['name']}", {}, Reply)
 
     async def read_page(
         self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
         stream, subject = self._streams[shelf].name, self._streams[shelf].subject_prefix[:-1]
         if key or not below:
-            subject += f".{checked_key(key)}"
+            stream, subject = self._locate(shelf, key)
+        if below and shelf.is_split:
+            return []
         pattern = f"{subject}.>" if below else subject
         page: list[Stored] = []
         if most > FEW_ITEMS:
@@ -153,9 +173,23 @@ class JetStreamBroker:
         await self._feeds.stop()
         await asyncio.gather(*(connection.close() for connection in {self.connection, self._filing_api.connection}))
 
-    async def _set_up(self, replicas: int | None) -> bool:
+    async def _describe(self, shelf: Shelf) -> list[StreamInfo]:
+        """Each of its streams."""
+        if not shelf.is_split:
+            return [await self.api.call(f"STREAM.INFO.{self._streams[shelf].name}", {}, StreamInfo)]
+        found = []
+        for partition in count():
+            name = partition_stream(self._prefix, shelf, partition).name
+            try:
+                found.append(await self.api.call(f"STREAM.INFO.{name}", {}, StreamInfo))
+            except Declined as declined:
+                if declined.failure.err_code != STREAM_NOT_FOUND:
+                    raise
+                break
+        return found
+
+    async def _set_up(self, streams: list[Stream], replicas: int | None) -> bool:
         self.connection.denial = None
-        streams = [*self._streams.values(), self._objects.stream]
         tasks = [asyncio.create_task(set_up(self.api, stream, replicas)) for stream in streams]
         try:
             return all(await asyncio.gather(*tasks))
@@ -177,7 +211,7 @@ class JetStreamBroker:
         return self._filing_api if shelf in _FILING_SHELVES else self.api
 
     def _locate(self, shelf: Shelf, key: str) -> tuple[str, str]:
-        stream = self._streams[shelf]
+        stream = partition_stream(self._prefix, shelf, key) if shelf.is_split else self._streams[shelf]
         return stream.name, stream.subject_prefix + checked_key(key)
 
     def _check_size(self, data: bytes) -> None:

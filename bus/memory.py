@@ -38,6 +38,8 @@ class _Branch:
 class _Shelf:
     def __init__(self) -> None:
         self.last_sequence = 0
+        self.last_of_key: dict[str, int] = {}
+        """Of a split shelf."""
         self.items: dict[str, list[Item]] = {}
         self.feeds: dict[str, list[_Feed]] = {}
         self._branches: dict[str, _Branch] = {}
@@ -161,6 +163,9 @@ class MemoryBroker:
         self._objects: dict[str, bytes] = {}
         self._listeners: dict[str, list[_Listener]] = {}
 
+    async def provision_partitions(self, count: int) -> None:
+        """A key's list comes with its first item."""
+
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
         await asyncio.sleep(0)
@@ -168,8 +173,11 @@ class MemoryBroker:
         items = stored.items.get(checked_key(key))
         if after is not None and after != (items[-1].sequence if items else 0):
             raise Conflict(f"the last item of {shelf.value} {key} is not {after}")
-        stored.last_sequence += 1
-        item = Item(stored.last_sequence, data, self._clock_us())
+        sequence = stored.last_sequence + 1
+        if shelf.is_split:
+            sequence = stored.last_of_key[key] = stored.last_of_key.get(key, 0) + 1
+        stored.last_sequence = max(stored.last_sequence, sequence)
+        item = Item(sequence, data, self._clock_us())
         stored.add(key, item)
         if shelf.keeps_last_only:
             stored.trim(key, item.sequence)

@@ -47,6 +47,9 @@ class Store:
     def outside(self) -> Outside | None:
         return self._broker.outside
 
+    async def provision_partitions(self, count: int) -> None:
+        await self._persist(self._broker.provision_partitions, count)
+
     async def append(self, shelf: Shelf, key: str, data: bytes, *, after: int | None = None) -> int:
         """Store durably and give the sequence. Without `after`, the item may be stored more than once.
 

@@ -33,6 +33,21 @@ def shelf_stream(prefix: str, shelf: Shelf) -> Stream:
     return Stream(name, f"{prefix}.{shelf.value}.", {"subjects": [f"{prefix}.{shelf.value}.>"]})
 
 
+def partition_stream(prefix: str, shelf: Shelf, partition: int | str) -> Stream:
+    """Of a split shelf."""
+    subject_prefix = f"{prefix}.{shelf.value}."
+    return Stream(f"{prefix}_{shelf.value}_{partition}", subject_prefix, {"subjects": [f"{subject_prefix}{partition}"]})
+
+
+def partition_streams(prefix: str, partition: int) -> list[Stream]:
+    return [partition_stream(prefix, shelf, partition) for shelf in Shelf if shelf.is_split]
+
+
+def common_streams(prefix: str) -> list[Stream]:
+    """Those that a store has whatever its number of partitions."""
+    return [*(shelf_stream(prefix, shelf) for shelf in Shelf if not shelf.is_split), object_stream(prefix)]
+
+
 def object_bucket(prefix: str) -> str:
     return f"{prefix}_objects"
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,11 +12,11 @@ import nats.errors
 from msgspec import Struct, field
 
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import NoAnswer
 from callboard.bus.calls import Calls
 from callboard.bus.connection import Connection
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply
-from callboard.bus.streams import Stream, events_stream, fault_in, object_stream, shelf_stream
+from callboard.bus.streams import Stream, common_streams, events_stream, fault_in, partition_streams
 from callboard.bus.wire import Message
 
 ANSWER_SEC = 5
@@ -104,13 +105,18 @@ async def survey(address: ServerAddress) -> Survey:
         await connection.close()
 
 
+def _subject_in(stream: Stream) -> str:
+    subject: str = stream.config["subjects"][0]
+    return subject.replace(">", _PROBE)
+
+
 class _Surveyor:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._calls = Calls(connection)
         self._api_prefix = JetStreamApi(connection).prefix
         prefix = connection.address.prefix
-        self._store = [*(shelf_stream(prefix, shelf) for shelf in Shelf), object_stream(prefix)]
+        self._store = [*common_streams(prefix), *partition_streams(prefix, 0)]
         self._streams = [*self._store, events_stream(prefix)]
         version = connection.client.connected_server_version
         self._found = Survey((version.major, version.minor, version.patch), connection.client.max_payload)
@@ -124,6 +130,7 @@ class _Surveyor:
             found.jetstream_fault = str(cause)
         else:
             await asyncio.gather(*map(self._look_at, self._streams))
+            await self._look_at_other_partitions()
         # Any account may ask for its own statistics, and so learn which servers there are and their clocks.
         questions = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.ACCOUNT.PING.STATZ")
         with_settings, without = await asyncio.gather(*map(self._roll_call, questions))
@@ -146,12 +153,11 @@ class _Surveyor:
                 await (await connection.subscribe(subject, ignore)).stop()
             await connection.publish(f"{prefix}.notice.{_PROBE}", b"")
             for stream in self._store:
-                subject = stream.config["subjects"][0].replace(">", _PROBE)
-                await connection.publish(subject, b"", headers={"Nats-Expected-Stream": "no.such.stream"})
+                await connection.publish(_subject_in(stream), b"", headers={"Nats-Expected-Stream": "no.such.stream"})
             for stream in self._streams:
                 consumer = f"{stream.name}.{_PROBE}"
                 operations = [f"{operation}.{stream.name}" for operation in _STREAM_OPERATIONS]
-                operations += [f"CONSUMER.CREATE.{consumer}.{stream.subject_prefix}{_PROBE}"]
+                operations += [f"CONSUMER.CREATE.{consumer}.{_subject_in(stream)}"]
                 operations += [f"CONSUMER.MSG.NEXT.{consumer}", f"CONSUMER.DELETE.{consumer}"]
                 for operation in operations:
                     await connection.publish(f"{self._api_prefix}.{operation}", b"not JSON")
@@ -186,6 +192,17 @@ class _Surveyor:
             found.stream_faults.append(f"{stream.name} {fault}")
         if report.ts:
             self._note_clock(asked_at, report.ts)
+
+    async def _look_at_other_partitions(self) -> None:
+        """Up to the first that has no stream at all."""
+        found = self._found
+        for partition in count(1):
+            streams, known = partition_streams(self._connection.address.prefix, partition), len(found.streams)
+            await asyncio.gather(*map(self._look_at, streams))
+            if len(found.streams) == known:
+                names = {stream.name for stream in streams}
+                found.missing_streams = [name for name in found.missing_streams if name not in names]
+                return
 
     async def _roll_call(self, subject: str) -> list[ServerReport]:
         """Each server answers for itself, and nothing tells how many will."""

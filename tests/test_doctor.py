@@ -18,6 +18,7 @@ def examine(url, prepare=None, local_config=None):
         if prepare:
             broker = await connect(ServerAddress(url))
             await broker.provision()
+            await broker.provision_partitions(2)
             await broker.outside.provision(1, 60)
             await prepare(broker)
             await broker.close()
@@ -36,8 +37,9 @@ def test_the_local_server_is_healthy_and_is_left_as_it_was(tmp_path):
         async with local_server(tmp_path) as server:
             broker = await connect(ServerAddress(server.url))
             await broker.provision()
+            await broker.provision_partitions(2)
             await broker.outside.provision(1, 60)
-            await broker.append(Shelf.JOURNAL, "a", b"kept", 0)
+            await broker.append(Shelf.LOG, "a", b"kept", 0)
             streams = broker.connection.client.jetstream().streams_info
             before = [(info.config, info.state) for info in await streams()]
             findings = await diagnose(ServerAddress(server.url), tmp_path / "nats-server.conf")
@@ -47,6 +49,7 @@ def test_the_local_server_is_healthy_and_is_left_as_it_was(tmp_path):
 
     findings = asyncio.run(scenario())
     assert len(findings) == 9
+    assert next(finding.detail for finding in findings if finding.check == "streams").startswith("all 13 ")
     assert {finding.check for finding in findings if finding.status != "ok"} <= {"storage"}
 
 
@@ -95,7 +98,7 @@ def test_a_stream_that_drops_messages_and_a_full_account_are_problems(server_wit
     async def spoil(broker):
         jetstream = broker.connection.client.jetstream()
         await jetstream.update_stream((await jetstream.stream_info("callboard_log")).config, max_age=3600)
-        await broker.append(Shelf.MAIL, "a", bytes(98_000), None)
+        await broker.append(Shelf.LEDGER, "a", bytes(98_000), None)
 
     host = server_with("accounts { A: {jetstream: {max_file: 100000}, users: [{user: a, password: p}]} }")
     findings = examine(f"nats://a:p@{host}", spoil)

@@ -27,7 +27,7 @@ _SCHEMA = f"""
     PRAGMA user_version = {_VERSION};
     PRAGMA journal_mode = OFF;
     CREATE TABLE items (section TEXT, sequence INTEGER, key TEXT, stored_at_us INTEGER, checksum INTEGER, data BLOB);
-    CREATE UNIQUE INDEX in_order ON items (section, sequence);
+    CREATE UNIQUE INDEX in_order ON items (section, sequence, key);
     CREATE INDEX by_key ON items (section, key);
 """
 

@@ -85,6 +85,7 @@ class Driver:
         self._counter: Subscription | None = None
         """Where clients hand mail in."""
         self._unconsumed: deque[Item] = deque()
+        self._newest_mail_is_blank = not fold.state.mail_cursor
         self._catalog_needed = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._housekeeping: asyncio.Task[None] | None = None
@@ -275,6 +276,7 @@ class Driver:
             mail = str(error)
         if item.sequence:
             self._unconsumed.append(item)
+            self._newest_mail_is_blank = isinstance(mail, MailBatch) and not mail.envelopes
         self.partition.receive(Arrival(item.sequence, stored_at_us, len(item.data), mail))
         self._loader.start()
         self._woken.set()
@@ -293,6 +295,8 @@ class Driver:
         self._woken.set()
 
     async def _checkpointed(self, checkpoint: Checkpoint) -> None:
+        if not self._newest_mail_is_blank:  # It is never trimmed, and users' data must not stay for good.
+            self.couriers[self.partition.index].send()
         if self._reader is not None:
             await self._reader.trim(checkpoint.sources)
 

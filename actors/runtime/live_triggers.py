@@ -1,5 +1,6 @@
 """The triggers of each workflow's newest version, and where in its stream each one began."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -46,7 +47,7 @@ async def start_of(trigger: Trigger, outside: Outside | None) -> int:
             message = f"the stream {stream!r} is a work queue or keeps messages only while there is interest"
             hint = "source it into a stream with limits retention, and read that"
             raise InvalidDocument([Problem(trigger.position, message, hint)])
-        if trigger.stream is not None and stream.removeprefix("KV_").removeprefix("OBJ_") in _own_streams(outside):
+        if trigger.stream is not None and _is_our_own(stream, outside):
             raise InvalidDocument([Problem(trigger.position, f"the stream {stream!r} is Callboard's own")])
         if isinstance(start_from, datetime):
             return await outside.sequence_before(stream, max(0, round(start_from.timestamp() * 1e6)))
@@ -55,8 +56,9 @@ async def start_of(trigger: Trigger, outside: Outside | None) -> int:
     return start_from - 1 if isinstance(start_from, int) else 0 if start_from == "all" else facts.last_sequence
 
 
-def _own_streams(outside: Outside) -> set[str]:
-    return {f"{outside.prefix}_{name}" for name in ("events", "objects", *(shelf.value for shelf in Shelf))}
+def _is_our_own(stream: str, outside: Outside) -> bool:
+    shelves = (rf"{shelf.value}_\d+" if shelf.is_split else shelf.value for shelf in Shelf)
+    return bool(re.fullmatch(f"(KV_|OBJ_)?{re.escape(outside.prefix)}_(events|objects|{'|'.join(shelves)})", stream))
 
 
 class LiveTriggers:

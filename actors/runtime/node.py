@@ -256,6 +256,7 @@ async def new_node(
             f"the store was made with {store_format.partitions} partitions; leave --partitions out, "
             "or make another store with `callboard backup` and `callboard restore --partitions`"
         )
+    await store.provision_partitions(store_format.partitions)
     return Node(store, activities, functions, store_format, clock, settings)
 
 

@@ -115,6 +115,7 @@ class Restore:
                 )
         for shelf in sorted(Shelf, key=lambda shelf: shelf is Shelf.META):  # The mark stays until all else has gone.
             await store.clear(shelf)
+        await store.provision_partitions(len(self._states))
         await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(len(self._states), is_being_restored=True)))
 
     async def _append_once(self, shelf: Shelf, key: str, data: bytes, last: dict[str, int]) -> int:

@@ -16,6 +16,7 @@ async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTI
         try:
             item = await store.read_last(Shelf.META, STORE_KEY)
             if item is None:
+                await store.provision_partitions(partitions_if_new)  # First, so that whoever reads this finds them.
                 await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(partitions_if_new)), after=0)
             elif item.data[:1] > bytes([FORMAT]):
                 raise Refused(f"the store is in format {item.data[0]}, which needs a newer release of Callboard")

@@ -16,7 +16,21 @@ async def all_items(broker, shelf, key):
     return items
 
 
-@pytest.mark.parametrize("shelf", Shelf)
+@pytest.mark.parametrize("shelf", [Shelf.MAIL, Shelf.JOURNAL])
+async def test_a_split_shelf_numbers_and_trims_each_partition_by_itself(broker, shelf):
+    await broker.provision_partitions(3)
+
+    assert [await broker.append(shelf, key, key.encode(), None) for key in "0202"] == [1, 1, 2, 2]
+    assert await broker.append(shelf, "2", b"last", 2) == 3
+    await broker.trim(shelf, "2", 3)
+    assert await all_items(broker, shelf, "0") == [Item(1, b"0"), Item(2, b"0")]
+    assert await broker.read_page(shelf, "2", False, 0, 9, 100) == [("2", Item(3, b"last"))]
+    assert (await broker.count(shelf), await broker.last_sequence(shelf)) == (3, 3)
+    await broker.clear(shelf)
+    assert await broker.count(shelf) == 0
+
+
+@pytest.mark.parametrize("shelf", [shelf for shelf in Shelf if not shelf.is_split])
 async def test_a_shelf_numbers_all_of_its_keys_together(broker, shelf):
     assert [await broker.append(shelf, key, key.encode(), None) for key in ("a", "a.b", "c")] == [1, 2, 3]
     assert await broker.read_last(shelf, "a") == Item(1, b"a")
@@ -26,7 +40,7 @@ async def test_a_shelf_numbers_all_of_its_keys_together(broker, shelf):
     assert await broker.read_last(shelf, "d") is None
 
 
-@pytest.mark.parametrize("shelf", [Shelf.JOURNAL, Shelf.RUNS])
+@pytest.mark.parametrize("shelf", [Shelf.LOG, Shelf.RUNS])
 async def test_a_conditional_append_needs_the_last_sequence_of_its_own_key(broker, shelf):
     first = await broker.append(shelf, "a", b"1", 0)
     other = await broker.append(shelf, "b", b"x", 0)
@@ -37,13 +51,13 @@ async def test_a_conditional_append_needs_the_last_sequence_of_its_own_key(broke
 
 
 async def test_only_one_of_many_racing_appends_wins(broker):
-    appends = [broker.append(Shelf.JOURNAL, "p", b"%d" % n, 0) for n in range(400)]
+    appends = [broker.append(Shelf.LOG, "p", b"%d" % n, 0) for n in range(400)]
     outcomes = await asyncio.gather(*appends, return_exceptions=True)
     assert sum(isinstance(outcome, Conflict) for outcome in outcomes) == 399
-    assert await all_items(broker, Shelf.JOURNAL, "p") == [Item(1, b"%d" % outcomes.index(1))]
+    assert await all_items(broker, Shelf.LOG, "p") == [Item(1, b"%d" % outcomes.index(1))]
 
 
-@pytest.mark.parametrize("shelf", [Shelf.JOURNAL, Shelf.RUNS])
+@pytest.mark.parametrize("shelf", [Shelf.LOG, Shelf.RUNS])
 async def test_an_emptied_key_accepts_zero_again_and_not_its_old_sequence(broker, shelf):
     last = await broker.append(shelf, "a", b"1", 0)
     await broker.trim(shelf, "a", last + 1)
@@ -90,11 +104,11 @@ async def test_items_from_empty_to_the_largest_size_are_stored_and_no_larger(bro
 async def test_a_feed_gives_old_and_then_new_items_of_its_key_with_their_times(broker, until):
     began_us = time.time_ns() // 1000
     for key in "aab":
-        await broker.append(Shelf.MAIL, key, b"old", None)
+        await broker.append(Shelf.LEDGER, key, b"old", None)
     received = []
-    await broker.follow(Shelf.MAIL, "a", 1, received.append)
+    await broker.follow(Shelf.LEDGER, "a", 1, received.append)
     assert received == []
-    await broker.append(Shelf.MAIL, "a", b"new", None)
+    await broker.append(Shelf.LEDGER, "a", b"new", None)
     await until(lambda: len(received) == 2)
     assert [(item.sequence, item.data) for item in received] == [(2, b"old"), (4, b"new")]
     assert began_us <= received[0].stored_at_us <= received[1].stored_at_us <= time.time_ns() // 1000
@@ -102,32 +116,32 @@ async def test_a_feed_gives_old_and_then_new_items_of_its_key_with_their_times(b
 
 async def test_a_feed_that_starts_beyond_the_end_skips_what_is_below_its_cursor(broker, until):
     received = []
-    await broker.follow(Shelf.MAIL, "a", 3, received.append)
+    await broker.follow(Shelf.LEDGER, "a", 3, received.append)
     for _ in range(4):
-        await broker.append(Shelf.MAIL, "a", b"", None)
+        await broker.append(Shelf.LEDGER, "a", b"", None)
     await until(lambda: received)
     assert [item.sequence for item in received] == [4]
 
 
 async def test_a_feed_loses_nothing_while_its_key_and_others_are_trimmed(broker):
     received = asyncio.Queue()
-    await broker.follow(Shelf.MAIL, "a", 0, received.put_nowait)
+    await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
     for _ in range(20):
-        first, _, second = [await broker.append(Shelf.MAIL, key, b"", None) for key in "aba"]
-        await broker.trim(Shelf.MAIL, "a", first)
-        await broker.trim(Shelf.MAIL, "b", second)
+        first, _, second = [await broker.append(Shelf.LEDGER, key, b"", None) for key in "aba"]
+        await broker.trim(Shelf.LEDGER, "a", first)
+        await broker.trim(Shelf.LEDGER, "b", second)
         assert [(await received.get()).sequence for _ in range(2)] == [first, second]
 
 
 async def test_a_feed_pauses_until_its_items_are_consumed(broker, until):
     size = WINDOW_BYTES // 16
     for _ in range(48):
-        await broker.append(Shelf.MAIL, "a", bytes(size), None)
+        await broker.append(Shelf.LEDGER, "a", bytes(size), None)
     received = []
-    feed = await broker.follow(Shelf.MAIL, "a", 0, received.append)
+    feed = await broker.follow(Shelf.LEDGER, "a", 0, received.append)
     await until(lambda: len(received) >= 16)
     for _ in range(50):
-        await broker.read_last(Shelf.MAIL, "b")
+        await broker.read_last(Shelf.LEDGER, "b")
     assert len(received) <= 20
 
     await until(lambda: feed.consumed(received[-1]) or len(received) == 48)
@@ -137,11 +151,11 @@ async def test_a_feed_pauses_until_its_items_are_consumed(broker, until):
 async def test_a_stopped_feed_or_listener_gets_nothing_more(broker, until):
     stopped, live = [], []
     for receive in (stopped.append, live.append):
-        readers = [await broker.follow(Shelf.MAIL, "a", 0, receive), await broker.listen("a", receive)]
+        readers = [await broker.follow(Shelf.LEDGER, "a", 0, receive), await broker.listen("a", receive)]
         if receive == stopped.append:
             for reader in readers * 2:
                 await reader.stop()
-    await broker.append(Shelf.MAIL, "a", b"x", None)
+    await broker.append(Shelf.LEDGER, "a", b"x", None)
     await broker.notify("a", b"x")
     await until(lambda: len(live) == 2)
     assert stopped == []

@@ -158,19 +158,19 @@ async def test_other_clients_see_real_buckets_and_can_use_the_public_subjects(se
 async def test_a_stream_that_would_drop_messages_is_refused(server, open_broker, change):
     broker = await open_broker(server.url)
     jetstream = broker.connection.client.jetstream()
-    await jetstream.update_stream((await jetstream.stream_info("callboard_journal")).config, **change)
-    with pytest.raises(Refused, match="the stream callboard_journal"):
+    await jetstream.update_stream((await jetstream.stream_info("callboard_log")).config, **change)
+    with pytest.raises(Refused, match="the stream callboard_log"):
         await broker.provision()
 
 
 async def test_a_full_store_gives_no_answer_with_the_cause_and_drops_nothing(server, open_broker):
     broker = await open_broker(server.url)
     jetstream = broker.connection.client.jetstream()
-    await jetstream.update_stream((await jetstream.stream_info("callboard_mail")).config, max_bytes=1500)
-    await broker.append(Shelf.MAIL, "a", bytes(1000), None)
+    await jetstream.update_stream((await jetstream.stream_info("callboard_ledger")).config, max_bytes=1500)
+    await broker.append(Shelf.LEDGER, "a", bytes(1000), None)
     with pytest.raises(NoAnswer, match="maximum bytes exceeded"):
-        await broker.append(Shelf.MAIL, "a", bytes(1000), None)
-    assert await broker.read_next(Shelf.MAIL, "a", 0) == Item(1, bytes(1000))
+        await broker.append(Shelf.LEDGER, "a", bytes(1000), None)
+    assert await broker.read_next(Shelf.LEDGER, "a", 0) == Item(1, bytes(1000))
 
 
 async def test_reads_go_to_the_leader_once_direct_get_is_turned_off(server, open_broker):
@@ -190,17 +190,17 @@ async def test_an_answer_that_decides_nothing_is_neither_success_nor_conflict(se
     async def respond(message):
         await message.respond(answer)
 
-    await broker.connection.client.subscribe("callboard.journal.a", cb=respond)
-    with pytest.raises(NoAnswer, match=r"callboard\.journal\.a"):
-        await broker.append(Shelf.JOURNAL, "a", b"x", 0)
+    await broker.connection.client.subscribe("callboard.log.a", cb=respond)
+    with pytest.raises(NoAnswer, match=r"callboard\.log\.a"):
+        await broker.append(Shelf.LOG, "a", b"x", 0)
 
 
 async def test_an_append_whose_ack_is_lost_on_the_wire_is_stored_once(link, open_broker, short_timeouts):
     store = Store(await open_broker(link.url))
     link.drop_first(rb'"seq": ?1}')
-    assert await store.append(Shelf.JOURNAL, "a", b"x", after=0) == 1
+    assert await store.append(Shelf.LOG, "a", b"x", after=0) == 1
     assert link.dropped
-    assert await store.read_last(Shelf.JOURNAL, "a") == Item(1, b"x")
+    assert await store.read_last(Shelf.LOG, "a") == Item(1, b"x")
 
 
 async def test_an_interrupted_upload_is_absent_but_listed_for_the_sweep(link, open_broker, monkeypatch):
@@ -219,10 +219,10 @@ async def test_a_feed_recovers_a_dropped_message(link, open_broker, short_timeou
     store, received = Store(await open_broker(link.url)), []
     sent = [b"item-%d" % n for n in range(5)]
     link.drop_first(lost)
-    cursor = await store.append(Shelf.MAIL, "a", b"already applied")
-    await store.follow(Shelf.MAIL, "a", cursor, received.append)
+    cursor = await store.append(Shelf.LEDGER, "a", b"already applied")
+    await store.follow(Shelf.LEDGER, "a", cursor, received.append)
     for data in sent:
-        await store.append(Shelf.MAIL, "a", data)
+        await store.append(Shelf.LEDGER, "a", data)
     await until(lambda: len(received) >= len(sent))
     assert link.dropped
     assert [item.data for item in received] == sent
@@ -231,14 +231,14 @@ async def test_a_feed_recovers_a_dropped_message(link, open_broker, short_timeou
 async def test_a_feed_outlives_its_consumer_and_leaves_none_behind(server, open_broker):
     broker, received = await open_broker(server.url), asyncio.Queue()
     jetstream = broker.connection.client.jetstream()
-    reader = await broker.follow(Shelf.MAIL, "a", 0, received.put_nowait)
-    assert await broker.append(Shelf.MAIL, "a", b"", None) == (await received.get()).sequence
-    [consumer] = await jetstream.consumers_info("callboard_mail")
-    await jetstream.delete_consumer("callboard_mail", consumer.name)
-    assert await broker.append(Shelf.MAIL, "a", b"", None) == (await received.get()).sequence
+    reader = await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
+    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
+    [consumer] = await jetstream.consumers_info("callboard_ledger")
+    await jetstream.delete_consumer("callboard_ledger", consumer.name)
+    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
 
     await reader.stop()
-    while await jetstream.consumers_info("callboard_mail"):  # noqa: ASYNC110
+    while await jetstream.consumers_info("callboard_ledger"):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
 
 
@@ -249,12 +249,12 @@ async def test_a_feed_keeps_one_consumer_through_pulls_that_end_in_every_way(ser
     monkeypatch.setattr(feed, "_PULL_BYTES", 300)
     broker, received = await open_broker(server.url), asyncio.Queue()
     jetstream = broker.connection.client.jetstream()
-    await broker.follow(Shelf.MAIL, "a", 0, received.put_nowait)
+    await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
     consumers = set()
     for sequence, size in enumerate([*range(200), 5000], start=1):
-        await broker.append(Shelf.MAIL, "a", bytes(size), sequence - 1)
+        await broker.append(Shelf.LEDGER, "a", bytes(size), sequence - 1)
         assert (await received.get()).sequence == sequence
-        consumers |= {consumer.name for consumer in await jetstream.consumers_info("callboard_mail")}
+        consumers |= {consumer.name for consumer in await jetstream.consumers_info("callboard_ledger")}
     assert len(consumers) == 1
 
 
@@ -265,12 +265,12 @@ async def test_appends_and_feeds_carry_on_across_a_killed_server(open_link, open
         for n in range(200):
             if n == 100:
                 asyncio.get_running_loop().call_soon(os.kill, first.pid, signal.SIGKILL)
-            await store.append(Shelf.JOURNAL, "a", b"%d" % n, after=n)
+            await store.append(Shelf.LOG, "a", b"%d" % n, after=n)
 
     async with local_server(tmp_path) as first:
         link = await open_link(first)
         store = Store(await open_broker(link.url))
-        await store.follow(Shelf.JOURNAL, "a", 0, received.append)
+        await store.follow(Shelf.LOG, "a", 0, received.append)
         writing = asyncio.create_task(write())
         await until(lambda: not first.is_running)
         link.server = None
@@ -285,11 +285,11 @@ async def test_the_connection_is_rebuilt_after_an_error_that_closes_the_client(l
     broker, received = await open_broker(link.url), []
     store, first_client = Store(broker), broker.connection.client
     await store.listen("a", received.append)
-    await store.follow(Shelf.MAIL, "a", 0, lambda item: received.append(item.data))
+    await store.follow(Shelf.LEDGER, "a", 0, lambda item: received.append(item.data))
     link.clients[0].write(b"-ERR 'Unknown Protocol Operation'\r\n")
     await until(lambda: first_client.is_closed)
 
-    await store.append(Shelf.MAIL, "a", b"item", after=0)
+    await store.append(Shelf.LEDGER, "a", b"item", after=0)
     await store.notify("a", b"notice")
     await until(lambda: len(received) == 2)
     assert sorted(received) == [b"item", b"notice"]
@@ -297,11 +297,11 @@ async def test_the_connection_is_rebuilt_after_an_error_that_closes_the_client(l
 
 async def test_calls_fail_at_once_while_disconnected_and_closing_does_not_hang(link, open_broker, until):
     broker = await open_broker(link.url)
-    await broker.follow(Shelf.MAIL, "a", 0, print)
+    await broker.follow(Shelf.LEDGER, "a", 0, print)
     link.server = None
     link.cut()
     await until(lambda: not broker.connection.client.is_connected)
     with pytest.raises(NoAnswer, match=r"not connected to nats://\*\*\*@"):
-        await broker.append(Shelf.MAIL, "a", b"x", None)
+        await broker.append(Shelf.LEDGER, "a", b"x", None)
     await broker.close()
     assert broker.connection.client.is_closed

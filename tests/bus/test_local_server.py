@@ -182,14 +182,14 @@ async def test_the_server_does_not_outlive_a_killed_owner(tmp_path, start_owner,
 async def test_a_restart_straight_after_a_kill_waits_for_the_old_server(tmp_path, start_owner, open_broker, is_frozen):
     owner, old_server, url = start_owner(tmp_path)
     broker = await open_broker(url)
-    await broker.append(Shelf.JOURNAL, "a", b"kept", 0)
+    await broker.append(Shelf.LOG, "a", b"kept", 0)
     await broker.close()
     if is_frozen:
         old_server.suspend()
     owner.kill()
     async with local_server(tmp_path) as server:
         assert is_gone(old_server)
-        assert await (await open_broker(server.url)).read_last(Shelf.JOURNAL, "a") == Item(1, b"kept")
+        assert await (await open_broker(server.url)).read_last(Shelf.LOG, "a") == Item(1, b"kept")
 
 
 async def test_ctrl_c_reaches_only_the_owner_which_then_stops_the_server(tmp_path, start_owner, open_broker):

@@ -15,7 +15,7 @@ from callboard.spec.errors import Unavailable
 
 LARGE = random.Random(1).randbytes(1_100_000)
 either_size = pytest.mark.parametrize("data", [b"small", LARGE], ids=["small", "large"])
-either_kind = pytest.mark.parametrize("shelf", [Shelf.JOURNAL, Shelf.RUNS])
+either_kind = pytest.mark.parametrize("shelf", [Shelf.LOG, Shelf.RUNS])
 
 
 def lose_answer(broker, method, *, lands, meanwhile=None):
@@ -56,8 +56,8 @@ async def test_a_conditional_append_whose_answer_is_lost_is_stored_once(store, b
 
 
 async def test_an_append_that_landed_is_recognised_behind_a_rivals_later_one(store, broker):
-    lose_answer(broker, "append", lands=True, meanwhile=lambda: store.append(Shelf.JOURNAL, "a", b"rival", after=1))
-    assert await store.append(Shelf.JOURNAL, "a", b"mine", after=0) == 1
+    lose_answer(broker, "append", lands=True, meanwhile=lambda: store.append(Shelf.LOG, "a", b"rival", after=1))
+    assert await store.append(Shelf.LOG, "a", b"mine", after=0) == 1
 
 
 @either_size
@@ -80,10 +80,10 @@ async def test_an_append_refused_at_once_conflicts_even_with_the_same_bytes(stor
 
 async def test_trimming_one_copy_of_a_duplicated_large_item_leaves_the_other_whole(store, broker):
     lose_answer(broker, "append", lands=True)
-    assert await store.append(Shelf.MAIL, "a", LARGE) == 2
-    assert await store.read_next(Shelf.MAIL, "a", 0) == Item(1, LARGE)
-    await store.trim(Shelf.MAIL, "a", 2)
-    assert await store.read_next(Shelf.MAIL, "a", 0) == Item(2, LARGE)
+    assert await store.append(Shelf.LEDGER, "a", LARGE) == 2
+    assert await store.read_next(Shelf.LEDGER, "a", 0) == Item(1, LARGE)
+    await store.trim(Shelf.LEDGER, "a", 2)
+    assert await store.read_next(Shelf.LEDGER, "a", 0) == Item(2, LARGE)
     assert len(await broker.list_objects()) == 1
 
 
@@ -178,18 +178,18 @@ def test_any_flipped_bit_or_lost_tail_is_noticed():
 
 
 async def test_damaged_items_raise_when_read_and_come_empty_in_a_feed(store, broker, until):
-    await broker.append(Shelf.MAIL, "a", b'{"foreign": true}', None)
-    await broker.append(Shelf.MAIL, "a", frame(b"data")[:-1] + b"!", None)
-    await store.append(Shelf.MAIL, "a", LARGE)
+    await broker.append(Shelf.LEDGER, "a", b'{"foreign": true}', None)
+    await broker.append(Shelf.LEDGER, "a", frame(b"data")[:-1] + b"!", None)
+    await store.append(Shelf.LEDGER, "a", LARGE)
     await broker.delete_object(*await broker.list_objects())
-    await store.append(Shelf.MAIL, "a", b"sound")
+    await store.append(Shelf.LEDGER, "a", b"sound")
 
     for after in range(3):
         with pytest.raises(Damaged) as caught:
-            await store.read_next(Shelf.MAIL, "a", after)
+            await store.read_next(Shelf.LEDGER, "a", after)
         assert caught.value.sequence == after + 1
     received = []
-    await store.follow(Shelf.MAIL, "a", 0, received.append)
+    await store.follow(Shelf.LEDGER, "a", 0, received.append)
     await until(lambda: len(received) == 4)
     assert [(item.sequence, item.data) for item in received] == [(1, b""), (2, b""), (3, b""), (4, b"sound")]
 
@@ -205,8 +205,8 @@ async def test_large_items_and_notices_keep_their_place_in_the_order(store, brok
     assert await broker.list_objects() == []
 
     for data in sent:
-        await store.append(Shelf.MAIL, "a", data)
-    await store.follow(Shelf.MAIL, "a", 0, items.append)
+        await store.append(Shelf.LEDGER, "a", data)
+    await store.follow(Shelf.LEDGER, "a", 0, items.append)
     await until(lambda: len(items) == len(sent))
     assert [item.data for item in items] == sent
 
@@ -214,9 +214,9 @@ async def test_large_items_and_notices_keep_their_place_in_the_order(store, brok
 async def test_a_feed_fetches_no_more_large_values_until_some_are_consumed(until):
     store = Store(MemoryBroker())
     for _ in range(6):
-        await store.append(Shelf.MAIL, "a", bytes(WINDOW_BYTES // 2))
+        await store.append(Shelf.LEDGER, "a", bytes(WINDOW_BYTES // 2))
     received = []
-    feed = await store.follow(Shelf.MAIL, "a", 0, received.append)
+    feed = await store.follow(Shelf.LEDGER, "a", 0, received.append)
     for _ in range(50):
         await asyncio.sleep(0)
     assert len(received) == 2
@@ -224,21 +224,21 @@ async def test_a_feed_fetches_no_more_large_values_until_some_are_consumed(until
 
 
 async def test_a_receiver_that_raises_is_logged_and_still_gets_the_next_item(store, caplog, until):
-    await store.follow(Shelf.MAIL, "a", 0, lambda item: 1 / 0)
+    await store.follow(Shelf.LEDGER, "a", 0, lambda item: 1 / 0)
     for data in (LARGE, b"small"):
-        await store.append(Shelf.MAIL, "a", data)
+        await store.append(Shelf.LEDGER, "a", data)
     await until(lambda: len(caplog.messages) == 2)
-    assert caplog.messages == ["mail a: the receiver failed"] * 2
+    assert caplog.messages == ["ledger a: the receiver failed"] * 2
 
 
 async def test_closing_a_store_stops_its_readers_and_no_others(store, new_broker, until):
     other = Store(await new_broker())
     closed, live = [], []
-    await store.follow(Shelf.MAIL, "a", 0, closed.append)
-    await other.follow(Shelf.MAIL, "a", 0, live.append)
+    await store.follow(Shelf.LEDGER, "a", 0, closed.append)
+    await other.follow(Shelf.LEDGER, "a", 0, live.append)
     await store.close()
-    await other.append(Shelf.MAIL, "a", b"x")
+    await other.append(Shelf.LEDGER, "a", b"x")
     await until(lambda: live)
     assert closed == []
     with pytest.raises(Unavailable):
-        await store.read_last(Shelf.MAIL, "a")
+        await store.read_last(Shelf.LEDGER, "a")

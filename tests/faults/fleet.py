@@ -132,7 +132,9 @@ class Fleet:
         await load.nats.request("$JS.API.STREAM.DELETE.BALLAST", timeout=30)
 
     async def _leader(self):
-        stream = self.dice.choice(("callboard_journal", "callboard_journal", "callboard_mail", "KV_callboard_runs"))
+        stream = self.dice.choice(
+            ("callboard_journal_0", "callboard_journal_1", "callboard_mail_0", "KV_callboard_runs")
+        )
         return await asyncio.to_thread(self._cluster.leader, stream)
 
     async def _kill(self, role):

@@ -194,13 +194,14 @@ async def test_a_backup_tries_again_if_journals_only_seemed_to_stand_still(rig):
     )
     node = await rig.start_node()
     await rig.board.start("counter", id=run_id)
-    known, link, hidden = await rig.store.last_sequence(Shelf.JOURNAL), Link(rig.broker), []
+    link, hidden = Link(rig.broker), []
+    old = {item.data for key in "01" for item in await rig.items(Shelf.JOURNAL, key)}
     await rig.board.emit("default", "add", 1)
     await until(lambda: "partition-0" in node.partition_of(run_id).fold.state.senders)
 
     async def answer_the_first_try_from_behind(name, shelf, call):
         item = await call()
-        if (name, shelf) == ("read_next", Shelf.JOURNAL) and item and item.sequence > known and len(hidden) < 6:
+        if (name, shelf) == ("read_next", Shelf.JOURNAL) and item and item.data not in old and len(hidden) < 6:
             return hidden.append(item)
         return item
 

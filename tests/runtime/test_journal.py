@@ -9,7 +9,7 @@ from runtime.rig import COUNTER, EAGER, NEVER, until
 import callboard
 from callboard.actors.runtime.formats import FORMAT
 from callboard.actors.runtime.journal import Deposed, StoreDamaged
-from callboard.actors.runtime.mail import partition_of
+from callboard.actors.runtime.mail import load_mail, partition_of
 from callboard.actors.runtime.settings import Pace
 from callboard.bus.broker import NoAnswer, Shelf
 
@@ -166,7 +166,20 @@ async def test_a_checkpoint_trims_mail_and_journal_but_keeps_the_newest_record(r
     await node.stop()
 
     assert len(await rig.items(Shelf.JOURNAL, key)) == 1
-    assert await rig.items(Shelf.MAIL, key) == []
+    assert len(await rig.items(Shelf.MAIL, key)) == 1
+
+
+async def test_the_mail_that_stays_to_keep_the_count_is_soon_a_blank_one(rig):
+    await rig.deploy("counter", COUNTER)
+    await rig.start_node(EAGER)
+    await rig.board.start("counter", id="a")
+
+    async def envelopes_left():
+        items = await rig.items(Shelf.MAIL, str(partition_of("a", rig.partitions)))
+        return [len(load_mail(item.data).envelopes) for item in items]
+
+    while await envelopes_left() != [0]:
+        assert await envelopes_left()
 
 
 async def test_a_gap_in_the_journal_stops_recovery_loudly(rig):

@@ -77,7 +77,11 @@ async def test_the_store_returns_to_where_it_began_once_retention_has_passed(cli
     node = serve(*files, cli.write("t.yaml", TRIGGERED), "--keep-finished", "1s", "--partitions", 2, on=nats_server())
     board, client = await node.board(), await node.nats()
     subjects_before, bytes_before = await stored(client)
-    subjects_before = {name: count for name, count in subjects_before.items() if ".mail." not in name}
+    subjects_before |= {
+        "callboard.mail.0": 1,
+        "callboard.mail.1": 1,
+        "callboard.events.jobs.job": 1,
+    }  # The newest stay.
     large = os.urandom(3 * 1024 * 1024)
 
     runs = [await board.start(name, id=f"{name}-{n}") for name in FLOWS for n in range(20)]

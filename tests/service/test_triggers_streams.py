@@ -61,7 +61,7 @@ async def test_a_stream_that_cannot_be_followed_is_refused_at_deployment(cli, se
     node = serve()
     await (await Outsider.of(node)).js.add_stream(name="WORK", subjects=["work"], retention="workqueue")
 
-    for stream, complaint in {"WORK": "work queue", "NONE": "no stream", "callboard_mail": "Callboard's own"}.items():
+    for stream, complaint in {"WORK": "work queue", "NONE": "no stream", "callboard_mail_1": "Callboard's own"}.items():
         refusal = node("deploy", triggered(cli, "echo", ECHO, f"{{stream: {stream}}}")).refusal
         assert refusal.startswith("echo.yaml:6:")
         assert complaint in refusal

@@ -11,6 +11,7 @@ from callboard.bus.memory import MemoryBroker
 
 _TIMEOUT_SEC = 5
 _RELAYED = (
+    "provision_partitions",
     *("append", "read_next", "read_last", "read_page", "last_sequence", "count", "keys_below", "trim", "clear"),
     *("put_object", "get_object", "delete_object", "list_objects"),
 )
