@@ -7,7 +7,7 @@ would be encoded to, and a run that was reloaded, with all its lists open, does 
 A folded list is a value at the top of the context, or directly in a mapping there, and never deeper.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,8 @@ from callboard.spec.plain import Encoded
 LARGE_BYTES = 128 * 1024
 _PORTION = 500
 """Items that are made and dropped at once stay in the processor's cache, and away from the garbage collector."""
+
+_ITEMS_PER_PAUSE = 10 * _PORTION
 
 _FIXED_ARRAY, _ARRAY_16, _ARRAY_32 = 0x90, 0xDC, 0xDD
 _split_mapping = msgpack.Decoder(dict[str, Raw]).decode
@@ -45,6 +47,24 @@ def _folded_list(data: bytes, decode: Callable[[bytes], Any]) -> Any:
                 check(msgpack.encode(items[start : start + _PORTION]))
             return Encoded(data)
     return decode(data)
+
+
+def decode_into(mapping: dict[Any, Any], payload: codec.Payload) -> Iterator[None]:
+    """Fills it with the payload's entries, and pauses after each portion of a large list."""
+    try:
+        parts = _split_mapping(payload)
+    except ValidationError:  # Some key is not text.
+        mapping |= codec.decode(payload)
+        return
+    for name, part in parts.items():
+        if len(part) < LARGE_BYTES or memoryview(part)[0] not in (_ARRAY_16, _ARRAY_32):
+            mapping[name] = codec.decode(memoryview(part))
+            continue
+        items, mapping[name] = _split_list(part), []
+        for start in range(0, len(items), _PORTION):
+            mapping[name] += codec.decode(msgpack.encode(items[start : start + _PORTION]))
+            if start % _ITEMS_PER_PAUSE == 0:
+                yield
 
 
 def unfolded(value: Any) -> Any:

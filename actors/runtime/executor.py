@@ -16,6 +16,7 @@ from callboard.spec import codec
 from callboard.spec.activities import Activities, ActivityContext, ActivityType, NatsAccess, Occasion, Perform
 from callboard.spec.codec import NULL, Payload
 from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.folding import LARGE_BYTES, decode_into
 
 _THREADS = 128
 _UNTIMED_SEC = 0.1
@@ -28,6 +29,14 @@ Report = Callable[[Delivery], None]
 def _execute(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Awaitable[Any]:
     assert declared.execute is not None
     return declared.execute(given, context)
+
+
+async def _decode_in_portions(payload: Payload) -> Any:
+    """Other runs go on between the portions of a long list."""
+    given: dict[Any, Any] = {}
+    for _ in decode_into(given, payload):
+        await asyncio.sleep(0)
+    return given
 
 
 class Executor:
@@ -152,7 +161,9 @@ class Attempt:
     async def _make(self, declared: ActivityType) -> None:
         value, failure = NULL, None
         try:
-            result = await self._executor.perform(declared, codec.decode(self.order.input), self)
+            payload = self.order.input
+            given = codec.decode(payload) if len(payload) < LARGE_BYTES else await _decode_in_portions(payload)
+            result = await self._executor.perform(declared, given, self)
             try:
                 value = codec.to_payload(result)
             except WorkflowError as error:

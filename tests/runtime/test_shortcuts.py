@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from datetime import date
 
 import pytest
 from msgspec import msgpack
@@ -9,6 +10,7 @@ from msgspec import msgpack
 import callboard
 from callboard.actors.behaviours.messages import Event, as_datetime
 from callboard.spec import codec
+from callboard.spec.folding import LARGE_BYTES, decode_into
 
 
 def test_an_events_timestamp_is_what_isoformat_gives():
@@ -57,3 +59,15 @@ async def test_a_witness_that_fails_costs_a_step_none_of_its_effects(rig, caplog
 
     assert await rig.board.execute("flow") == "done"
     assert "a witness of a step failed" in caplog.text
+
+
+@pytest.mark.parametrize("other_key", ["text", 7])
+def test_a_large_input_that_is_decoded_in_portions_is_the_same_value(other_key):
+    rows = [{"n": number, "day": date(2031, 1, 1), "pair": (number, b"x")} for number in range(12_001)]
+    value = {"rows": rows, "long": "x" * LARGE_BYTES, other_key: {"rows": rows[:5]}, "last": []}
+    decoded = {}
+
+    pauses = list(decode_into(decoded, codec.to_payload(value)))
+
+    assert list(decoded.items()) == list(value.items())
+    assert len(pauses) == (3 if other_key == "text" else 0)
