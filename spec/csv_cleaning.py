@@ -42,6 +42,8 @@ class ColumnUse(Struct, frozen=True):
     """A matcher pairs by these, so they must be there."""
     measured: Sequence[str] = ()
     """`amount` and `date`, where a matcher takes them for a number and a day."""
+    priced_against: Sequence[str] = ()
+    """The documents whose amounts a matcher compares with this one's."""
 
     @property
     def names(self) -> set[str]:
@@ -152,6 +154,10 @@ def cleaned(written: Columns, file: str, use: ColumnUse, note: Callable[[str], N
         columns = {name: cells[:-1] for name, cells in columns.items()}
         note(f"{file}, row {len(next(iter(written.values())))} below the header: it holds totals, and is left out")
     return {spelling: cells for name, cells in columns.items() for spelling in spellings[name]}
+
+
+def is_amount(name: str) -> bool:
+    return _folded(name) == "amount"
 
 
 def _spellings(names: list[str], file: str, use: ColumnUse) -> dict[str, list[str]]:

@@ -10,7 +10,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from callboard.spec.csv_cleaning import NO_USE, ColumnUse, cleaned
+from callboard.spec.csv_cleaning import NO_USE, ColumnUse, cleaned, is_amount
+from callboard.spec.csv_spellings import CURRENCY
 from callboard.spec.errors import Refused
 from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.wording import brief
@@ -51,6 +52,16 @@ def read_csv(
     written = {name: [row[place].strip() for row in rows] for place, name in enumerate(names) if name}
     columns = cleaned(written, file, use, note)
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def currency_of_amounts(text: str, file: str) -> str | None:
+    """The first sign or code in its `amount` column, which `read_csv` leaves out."""
+    table = _table(text, file)
+    place = next((place for place, name in enumerate(next(table)) if is_amount(name)), None)
+    if place is None:
+        return None
+    signs = (CURRENCY.search(cell.strip()) for row in table for cell in row[place : place + 1])
+    return next((sign[0].strip() for sign in signs if sign), None)
 
 
 def check_csv(text: str, file: str) -> None:

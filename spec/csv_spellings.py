@@ -16,6 +16,11 @@ POINT, DAY_FIRST, MONTH_FIRST, ANY = ".", "day first", "month first", "any"
 # Not any three capitals, which would make an amount of INV-204.
 CURRENCY_CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR|KRW|TRY|AED"
 CURRENCY = re.compile(rf"[A-Z]{{0,2}}[$¢-¥\u20a0-\u20c0]|^(?:{CURRENCY_CODES}) | (?:{CURRENCY_CODES})$")
+_CODES_OF_SIGNS = {
+    "$": {"USD", "CAD", "AUD", "NZD", "HKD", "SGD", "MXN", "BRL"},
+    "¥": {"JPY", "CNY"},
+    **{sign: {code} for sign, code in zip("€£₹₩₺", ("EUR", "GBP", "INR", "KRW", "TRY"), strict=True)},
+}
 _EXPONENT = re.compile(r"[0-9]+([.,][0-9]+)?[eE][-+]?[0-9]{1,2}")
 _CUT_SHORT_FROM = 10**11
 """A spreadsheet shows a longer number, such as an account's, with an exponent and without its last digits."""
@@ -82,3 +87,11 @@ def _parsed(text: str, forms: tuple[str, ...]) -> datetime | None:
         with suppress(ValueError):
             return datetime.strptime(text, form)  # noqa: DTZ007
     return None
+
+
+def may_be_one_currency(one: str, other: str) -> bool:
+    """Each is a sign or a code."""
+    if one[-1] == other[-1] == "$" and "$" not in (one, other):
+        return one == other
+    codes, other_codes = (_CODES_OF_SIGNS.get(written[-1], {written}) for written in (one, other))
+    return not codes.isdisjoint(other_codes)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from callboard.spec.csv_cleaning import NO_USE, ColumnUse
-from callboard.spec.csv_rows import check_csv, read_csv
+from callboard.spec.csv_rows import check_csv, currency_of_amounts, read_csv
 from callboard.spec.errors import Refused
 
 CSV, JSON, TEXT = "text/csv", "application/json", "text/plain"
@@ -81,6 +81,11 @@ def _text(data: bytes, content_type: str, name: str) -> str:
     if content_type != TEXT and "\0" in text:
         raise Refused(f"{name}: this is not UTF-8 text, for it holds zero bytes; save the file as UTF-8")
     return text
+
+
+def currency_of(data: bytes, name: str) -> str | None:
+    """Of a CSV file's amounts."""
+    return currency_of_amounts(_text(data, CSV, name), name)
 
 
 def value_of(data: bytes, content_type: str, name: str, use: ColumnUse = NO_USE) -> Any:

@@ -117,7 +117,7 @@ class DocumentStep(Struct, frozen=True):
 
     reference: str
     columns: dict[str, list[str]] = {}
-    """What the workflow does with a CSV document's columns: the names under `read`, `keys` and `measured`."""
+    """What the workflow does with a CSV document's columns: the fields of a ColumnUse."""
 
 
 async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:

@@ -17,8 +17,10 @@ from uuid import uuid4
 from msgspec import Struct
 
 from callboard.activities.steps.contents import (
+    CSV,
     check_contents,
     content_type_of,
+    currency_of,
     is_readable,
     later_content_type,
     value_of,
@@ -28,6 +30,7 @@ from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, 
 from callboard.bus.broker import Conflict, Shelf
 from callboard.bus.store import Store
 from callboard.spec.csv_cleaning import NO_USE, ColumnUse
+from callboard.spec.csv_spellings import may_be_one_currency
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
 from callboard.spec.wording import brief
@@ -230,15 +233,37 @@ class Documents:
 
     async def resolve(self, reference: str, use: ColumnUse = NO_USE) -> Any:
         """What `doc:ID` or `doc:ID@N` stands for in a step."""
-        document_id, version = split_reference(reference)
-        record = await self._live(document_id)
-        chosen = record.versions[(number := _number(record, version)) - 1]
+        record, number = await self._referred_to(reference)
+        chosen = record.versions[number - 1]
+        for other in use.priced_against:
+            await self._check_same_currency(reference, other)
         if is_readable(chosen.content_type):
             return await asyncio.to_thread(
                 value_of, await self._bytes(record, chosen), chosen.content_type, record.name, use
             )
         handle = {"id": record.id, "version": number, "name": record.name}
         return handle | {"content_type": chosen.content_type, "size_bytes": chosen.size}
+
+    async def _referred_to(self, reference: str) -> tuple[_Record, int]:
+        document_id, version = split_reference(reference)
+        record = await self._live(document_id)
+        return record, _number(record, version)
+
+    async def _check_same_currency(self, *references: str) -> None:
+        """Amounts are read without their signs, and dollars must not then be paired with euros."""
+        found: list[tuple[str, str]] = []
+        for reference in references:
+            record, number = await self._referred_to(reference)
+            if (chosen := record.versions[number - 1]).content_type != CSV:
+                return
+            if (
+                currency := await asyncio.to_thread(currency_of, await self._bytes(record, chosen), record.name)
+            ) is None:
+                return
+            found.append((record.name, currency))
+        if not may_be_one_currency(*(currency for _, currency in found)):
+            said = " and ".join(f"those of {name} in {currency}" for name, currency in found)
+            raise Refused(f"the matcher compares amounts, but has {said}; convert one side first")
 
     async def _upload_again(self, document_id: str, version: _Version, expires_at_us: int | None) -> Described:
         def keep_long_enough(record: _Record, now_us: int) -> None:

@@ -97,3 +97,25 @@ def test_json_is_compared_as_it_is_whether_inline_or_a_document(theatre):
     rows = [ROWS[0] | {"amount": "1250,50"}]
     for left in (rows, uploaded(theatre, json.dumps(rows), "bank.json")):
         assert theatre.output(matching(left))["unmatchedLeft"] == rows
+
+
+def priced(theatre, left, right, **changes):
+    sides = [uploaded(theatre, f"ref;Amount\nA;{cell}\n", f"{name}.csv") for name, cell in (("l", left), ("r", right))]
+    return matching(*sides, dateWindowDays=None, **changes)
+
+
+@pytest.mark.parametrize(("left", "right"), [("$5", "5 €"), ("5 USD", "£5"), ("US$5", "CA$5"), ("EUR 5", "CHF 5")])
+def test_amounts_in_two_currencies_are_not_paired(theatre, left, right):
+    status = theatre.start(priced(theatre, left, right)).status()
+
+    assert status.state == "failed"
+    assert "the matcher compares amounts, but has those of r.csv in" in status.reason
+
+
+@pytest.mark.parametrize(("left", "right"), [("$5", "5 USD"), ("€5", "5"), ("US$5", "$5"), ("5 EUR", "5 €")])
+def test_amounts_in_what_may_be_one_currency_are_paired(theatre, left, right):
+    assert len(theatre.output(priced(theatre, left, right))["matched"]) == 1
+
+
+def test_currencies_do_not_matter_to_a_matcher_that_compares_no_amounts(theatre):
+    assert len(theatre.output(priced(theatre, "$5", "7 €", tolerance=None))["matched"]) == 1

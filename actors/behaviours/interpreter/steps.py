@@ -126,10 +126,12 @@ class ActFrame(StepFrame[nodes.Act, StepState]):
         if (action or self.task).kind != MATCHER:
             return use
         written = (action.written if action else {}) | self.task.properties.written
+        measured, keys = fields_measured(written), keys_in(self.state.loading, written, self.visible)
         return {
             "read": use["read"] + fields_read(written),
-            "measured": use["measured"] + fields_measured(written),
-            "keys": keys_in(self.state.loading, written, self.visible),
+            "measured": use["measured"] + measured,
+            "keys": keys,
+            "priced_against": list(self.state.documents) if "amount" in (*measured, *keys) else [],
         }
 
     def start(self) -> Next:
