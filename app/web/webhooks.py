@@ -36,22 +36,19 @@ class Webhooks:
 
     async def add(self, webhook_id: str, fields: dict[str, Any]) -> Webhook:
         now = await self._new_millisecond()
-        webhook = Webhook(
-            id=webhook_id, created_at=now, listening_since=now, **await self._with_secret_stored(webhook_id, fields)
-        )
-        await self._put(webhook, 0)
+        webhook = Webhook(id=webhook_id, created_at=now, listening_since=now, **_without_secret(fields))
+        await self._put(webhook, fields.get("secret"), 0)
         await self._follow(webhook_id)
         return webhook
 
     async def change(self, webhook_id: str, fields: dict[str, Any]) -> Webhook:
         found = await self._find(webhook_id)
-        fields = await self._with_secret_stored(webhook_id, fields)
         while True:
-            old, new = found.record, structs.replace(found.record, **fields)
+            old, new = found.record, structs.replace(found.record, **_without_secret(fields))
             if (old.event, old.active) != (new.event, new.active):
                 new = structs.replace(new, listening_since=await self._new_millisecond())
             with suppress(Conflict):
-                await self._put(new, found.sequence)
+                await self._put(new, fields.get("secret"), found.sequence)
                 break
             found = await self._find(webhook_id)
         if not new.has_secret:
@@ -83,20 +80,15 @@ class Webhooks:
         await asyncio.sleep(0.002)
         return as_datetime(self._board.clock.now_us() // 1000 * 1000)
 
-    async def _put(self, webhook: Webhook, after: int) -> None:
+    async def _put(self, webhook: Webhook, secret: str | None, after: int) -> None:
+        """The secret goes in after the check, which may refuse, and before the record, whose deliveries need it."""
         try:
             compiled((_workflow_of(webhook),), "webhook")
         except InvalidDocument as invalid:
             raise Refused(f"'filter' cannot be used: {invalid.problems[0].message}") from None
+        if secret:
+            await self._secrets.put(SECRET_PREFIX + webhook.id, secret)
         await self._records.put(key_of(webhook.id), webhook, after=after)
-
-    async def _with_secret_stored(self, webhook_id: str, fields: dict[str, Any]) -> dict[str, Any]:
-        if "secret" not in fields:
-            return fields
-        if fields["secret"]:
-            await self._secrets.put(SECRET_PREFIX + webhook_id, fields["secret"])
-        others = {name: value for name, value in fields.items() if name != "secret"}
-        return others | {"has_secret": bool(fields["secret"])}
 
     async def _follow(self, webhook_id: str) -> None:
         """Bring the workflow into line with the record, again if another node changes that meanwhile."""
@@ -113,6 +105,11 @@ class Webhooks:
                         await library.withdraw(publication)
             if (latest := await self._records.get(key_of(webhook_id))) == found:
                 return
+
+
+def _without_secret(fields: dict[str, Any]) -> dict[str, Any]:
+    others = {name: value for name, value in fields.items() if name != "secret"}
+    return others | {"has_secret": bool(fields["secret"])} if "secret" in fields else others
 
 
 def _workflow_of(webhook: Webhook) -> str:

@@ -4,6 +4,8 @@ import hmac
 
 import aiohttp
 
+from callboard.activities.secret_store import SecretStore
+
 DONE = "input: {x: 0}\noutput: '{{ 1 / x }}'\nmain: {set: [{y: 1}]}"
 
 
@@ -122,6 +124,23 @@ async def test_a_registration_that_could_never_be_delivered_is_refused(api, rece
     await api("POST /webhooks", {"event": "agent_paused", "url": receiver.url}, 400)
 
     assert await api("GET /webhooks") == []
+
+
+async def test_a_webhook_that_is_refused_for_its_filter_stores_no_secret(api, receiver, monkeypatch):
+    await api.wfspec("w", DONE)
+    webhook = await register(api, receiver, "workflow_run_completed", secret="old")
+    stored, put = [], SecretStore.put
+    monkeypatch.setattr(SecretStore, "put", lambda self, name, text: stored.append(name) or put(self, name, text))
+    oversized = {"secret": "new", "filter": {"run_id": ["\U0001f4e6" * 4096] * 100}}
+
+    await api("POST /webhooks", {"event": "agent_paused", "url": receiver.url, **oversized}, 400)
+    assert "'filter' cannot be used" in str(await api(f"PATCH /webhooks/{webhook['id']}", oversized, 400))
+
+    await api("POST /workflows/w/run", {"input": {"x": 2}})
+    await receiver.count_reaches(1)
+    [(headers, body)] = receiver.received
+    assert headers["X-Hyphen-Signature"] == "sha256=" + hmac.digest(b"old", body, "sha256").hex()
+    assert stored == []
 
 
 async def test_no_delivery_is_lost_or_doubled_by_a_kill_or_by_a_second_process(served, receiver, until):
