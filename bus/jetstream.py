@@ -81,8 +81,11 @@ class JetStreamBroker:
     async def provision_partitions(self, count: int) -> None:
         """With as many replicas as the rest of the store has."""
         meta = await self.api.call(f"STREAM.INFO.{self._streams[Shelf.META].name}", {}, StreamInfo)
+        if (replicas := meta.config["num_replicas"]) > 1:
+            # A restore with fewer partitions leaves streams behind, and `doctor` would ask for their replicas for ever.
+            count = max(count, len(await self._describe(Shelf.MAIL)))
         streams = [stream for partition in range(count) for stream in partition_streams(self._prefix, partition)]
-        await self._set_up(streams, meta.config["num_replicas"])
+        await self._set_up(streams, replicas)
 
     async def open_filing_connection(self) -> None:
         """For a node. A server stores one connection's writes one after another, each with its fsync, so on a single

@@ -12,7 +12,10 @@ import sys
 import nats
 import pytest
 from faults.nats_cluster import CONFIG, NatsCluster
-from waiting import wait_until
+from waiting import eventually, wait_until
+
+from callboard.bus.address import ServerAddress
+from callboard.bus.jetstream import connect
 
 ROOT = CONFIG.parents[1]
 SECRETS = {
@@ -91,6 +94,31 @@ def test_the_cluster_syncs_each_write_wants_its_token_and_keeps_a_stream_whose_l
 
         successor = cluster.servers.index(cluster.leader("notes"))
         assert asyncio.run(publish(cluster.urls[successor], create=False)) == 2
+
+
+def test_raising_the_replicas_reaches_every_stream_even_those_left_from_more_partitions(tmp_path):
+    names = [f"callboard_{shelf}_{partition}" for shelf in ("mail", "journal") for partition in (0, 1)]
+
+    async def replicas_after_raising(url):
+        broker = await connect(ServerAddress(url))
+
+        async def copies():
+            streams = await broker.connection.client.jetstream(timeout=30).streams_info()
+            found = {stream.config.name: stream.config.num_replicas for stream in streams}
+            return found if found.keys() >= set(names) else None  # One is left out while it elects a leader.
+
+        try:
+            for replicas, partitions in ((1, 2), (3, 1)):
+                await broker.provision(replicas)
+                await broker.provision_partitions(partitions)
+            return await eventually(copies)
+        finally:
+            await broker.close()
+
+    with NatsCluster(tmp_path) as cluster:
+        found = asyncio.run(replicas_after_raising(cluster.url))
+
+    assert [name for name, replicas in found.items() if replicas != 3] == []
 
 
 def test_a_nodes_command_serves_on_the_cluster_and_passes_its_health_check(services, cli, tmp_path):
