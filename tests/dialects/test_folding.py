@@ -1,12 +1,15 @@
 """A steps run does the same whether its large lists stay encoded or not."""
 
+import json
 from datetime import date
 
 import pytest
 from dialects.writing import foreach, note, step, workflow
+from msgspec import structs
 
+import callboard
 from callboard.activities.steps.documents import Documents
-from callboard.spec import codec, folding
+from callboard.spec import codec, folding, values
 from callboard.spec.json_payload import json_of
 from callboard.spec.plain import Encoded
 
@@ -99,3 +102,18 @@ def test_a_list_that_is_only_handed_on_or_counted_is_never_opened(theatre_of, mo
 def test_a_list_with_something_that_json_lacks_is_converted_and_not_folded(odd, as_json):
     found = folding.folded(codec.encode({"odd": [*LEFT, odd], "plain": LEFT}), json_of)
     assert found == {"odd": [*LEFT, as_json], "plain": Encoded(codec.encode(LEFT))}
+
+
+@pytest.mark.parametrize("large_bytes", [40, 10**9], ids=["folded", "open"])
+async def test_an_output_over_the_limit_fails_at_the_output(tmp_path, monkeypatch, large_bytes):
+    monkeypatch.setattr(folding, "LARGE_BYTES", large_bytes)
+    for module in (codec, values):
+        monkeypatch.setattr(module, "VALUE_SIZE", structs.replace(module.VALUE_SIZE, value=1500))
+    steps = [MATCH | {"outputKey": f"copy{n}"} for n in range(9)]
+    (path := tmp_path / "main.json").write_text(json.dumps(workflow(*steps)))
+
+    async with callboard.memory(path) as board:
+        with pytest.raises(callboard.WorkflowError, match="over the limit") as caught:
+            await board.execute("main", GIVEN)
+
+    assert caught.value.origin.task == "output"

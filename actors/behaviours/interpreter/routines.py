@@ -46,6 +46,10 @@ def take_in(intake: Intake, given: Payload, scope: Scope, world: World) -> None:
         context["config"] = codec.decode(found.values)
 
 
+def _output_origin(routine: Routine) -> Origin:
+    return Origin("output", routine.output_position or routine.position)
+
+
 def _output(routine: Routine, scope: Scope, terminated: Signal | None, *, to_encode: bool = False) -> Any:
     scope.activation.root.clear()
     written = routine.output if terminated is None else routine.output_after_terminate
@@ -53,7 +57,7 @@ def _output(routine: Routine, scope: Scope, terminated: Signal | None, *, to_enc
         value = {} if written is None else written.evaluate(scope, {})
         output = keep(packed(value) if to_encode else value)
     except WorkflowError as error:
-        error.origin = Origin("output", routine.output_position or routine.position)
+        error.origin = _output_origin(routine)
         raise
     if terminated is None:
         return output
@@ -119,6 +123,7 @@ class MainFrame(Frame[Task, MainState]):
         try:
             output = codec.checked_payload(_output(self.routine, self.scope, terminated, to_encode=True))
         except WorkflowError as error:
+            error.origin = _output_origin(self.routine)  # Folded lists are measured only once they are encoded.
             return self.recover(self.run.trail.dead_end(error))
         self.run.stop(Outcome("completed", output))
         del self.scope, self.inner  # They refer back to this frame, which would keep the whole run for the collector.
