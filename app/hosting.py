@@ -23,6 +23,7 @@ from callboard.client import Board
 from callboard.facilities import equip
 from callboard.node_settings import Duration, settings_of
 from callboard.observing import observe
+from callboard.opening import opens_a_board
 from callboard.sources import PathLike, Source, Sources
 from callboard.spec.activities import ActivityType
 from callboard.spec.errors import Refused, Unavailable
@@ -162,7 +163,7 @@ async def _watch_server(local: "LocalServer", node: Node) -> None:
     node.fail(Unavailable(f"the local NATS server has stopped; its log is {local.log}"))
 
 
-@asynccontextmanager
+@opens_a_board
 async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board]:
     """A board with no server. With `skip_time`, waits take no time while you await a result or a reply."""
     sources = Sources.of(paths)
@@ -203,7 +204,7 @@ async def serving(
         yield hosted
 
 
-@asynccontextmanager
+@opens_a_board
 async def serve(
     *paths: Source,
     data: PathLike | None = None,
@@ -234,7 +235,7 @@ async def serve(
         yield hosted.board
 
 
-@asynccontextmanager
+@opens_a_board
 async def connect(
     url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
 ) -> AsyncIterator[Board]:

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 from service.outsider import ECHO, ONE_PER_KEY, RECORDER, outputs, triggered
 
+import callboard
+
 
 @pytest.mark.parametrize("victim", ["server", "node"])
 async def test_calls_ride_out_a_restart_and_count_once(cli, serve, nats_server, until, victim):
@@ -75,3 +77,9 @@ async def test_an_event_sent_to_a_run_finds_it_if_an_earlier_emit_starts_it(cli,
         if key % 2:
             await board.run(f"log:{key}").send("add", {"n": 2}, topic="log")
         assert await board.run(f"log:{key}").request("read", topic="log") == ([1, 2] if key % 2 else [1])
+
+
+@pytest.mark.parametrize("name", ["connect", "memory", "serve"])
+async def test_awaiting_what_opens_a_board_names_the_fix(name):
+    with pytest.raises(TypeError, match=rf"async with callboard\.{name}\(\.\.\.\) as board"):
+        await getattr(callboard, name)()
