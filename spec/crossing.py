@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
-from inspect import unwrap
+from inspect import isawaitable, unwrap
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
@@ -71,4 +71,5 @@ def _base_value(value: Any) -> Any:
     for base in (str, int, float):
         if isinstance(value, base):
             return str.__str__(value) if base is str else base(value)
-    raise TypeError(f"it holds a value of type {type(value).__name__!r}")
+    hint = "; is an `await` missing?" if isawaitable(value) else ""
+    raise TypeError(f"it holds a value of type {type(value).__name__!r}{hint}")

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -31,3 +32,21 @@ def test_the_rule_holds(name, reload, replayer):
 
     assert outcome == cases.EXPECTED[name]
     assert record.faults + replayer.differences(record) == []
+
+
+async def test_a_future_or_a_coroutine_in_place_of_its_result_is_put_down_to_a_missing_await():
+    async def helper():
+        return 1
+
+    @callboard.workflow
+    async def hasty(ctx, what: str):
+        if what == "future":
+            return {"done": ctx.sleep(1)}
+        with closing(helper()) as coroutine:
+            await ctx.emit("done", [coroutine])
+        return None
+
+    async with callboard.memory(hasty) as board:
+        for what in ("future", "coroutine"):
+            with pytest.raises(callboard.WorkflowError, match="is an `await` missing"):
+                await board.execute("hasty", what)
