@@ -7,11 +7,11 @@ import re
 import reprlib
 from typing import Any
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
 
 
 def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
+    return ADDRESS.sub("", text)
 
 
 class _Brief(reprlib.Repr):

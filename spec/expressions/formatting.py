@@ -1,35 +1,73 @@
 """Values as text: with no huge widths, no attribute steps, and none of the memory addresses that differ on replay."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, MappingView
 from datetime import date, time
+from itertools import chain
 from typing import Any
 
 from callboard.spec.expressions.budget import charge_text
 from callboard.spec.expressions.clock import strftime
-from callboard.spec.wording import without_addresses
+from callboard.spec.wording import ADDRESS
 
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _PERCENT_FIELD = re.compile(r"%(?:\([^()]*\))?[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?[hlL]?(.?)")
-_PLAIN = frozenset({str, int, float, bool, type(None), list, dict})
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = (list, dict, tuple, set, frozenset, deque, MappingView)
+_ADDRESS_MARK = " at 0x"
+
+
+class _Printed(str):
+    """The text of a value that stands in for it, and so gains no quotes from `!r`."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _prints_its_address(value: Any) -> bool:
+    """As a method does that somebody forgot to call."""
+    cls: Any = type(value)
+    return callable(value) or isinstance(value, Iterator) or cls.__repr__ is object.__repr__
+
+
+def _addresses_in(whole: Any) -> set[str]:
+    found: set[str] = set()
+    pending, visited = [whole], {}
+    while pending:
+        value = pending.pop()
+        if type(value) in _SCALARS or id(value) in visited:
+            continue
+        visited[id(value)] = value  # Held, or the pairs of a view of items would share an id.
+        if isinstance(value, _CONTAINERS):
+            pending += chain(value, value.values()) if isinstance(value, dict) else value  # type: ignore[arg-type]
+        elif _prints_its_address(value):
+            found.update(ADDRESS.findall(repr(value)))
+    return found
+
+
+def steady_text(text: str, made_from: Any) -> str:
+    """Without the addresses of what it was made from. Data that only looks like an address stays."""
+    if _ADDRESS_MARK not in text or not (addresses := _addresses_in(made_from)):
+        return text
+    return ADDRESS.sub(lambda found: "" if found[0] in addresses else found[0], text)
 
 
 def steadied(value: Any) -> Any:
-    """The value or, if its text would hold its address, that text without it. Forgetting to call a method does that."""
-    cls: Any = type(value)
-    if cls not in _PLAIN and (callable(value) or isinstance(value, Iterator) or cls.__repr__ is object.__repr__):
-        return without_addresses(str(value))
+    """The value or, if its text might hold an address, that text without any."""
+    if type(value) not in _SCALARS and (isinstance(value, _CONTAINERS) or _prints_its_address(value)):
+        return _Printed(steady_text(str(value), value))
     return value
 
 
 def steady(convert: Callable[..., str]) -> Callable[..., str]:
-    """`str`, `repr` or `ascii`, giving the same text in every process."""
+    """`str`, `repr` or their like, giving the same text in every process."""
 
     def converted(*arguments: Any, **keywords: Any) -> str:
         text = convert(*arguments, **keywords)
-        if " at 0x" in text and arguments and steadied(arguments[0]) is not arguments[0]:
-            return without_addresses(text)
-        return text
+        return steady_text(text, (arguments, keywords)) if _ADDRESS_MARK in text else text
 
     return converted
 
@@ -40,7 +78,8 @@ def format_value(value: Any, spec: str = "", /) -> str:
             return strftime(value, spec)
         for digits in _LONG_NUMBER.findall(spec):
             charge_text(int(digits))
-    return format(steadied(value), spec)
+    text = format(value, spec)
+    return steady_text(text, value) if _ADDRESS_MARK in text else text
 
 
 def check_percent_widths(template: str | bytes, operand: Any) -> None:

@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from callboard.spec.expressions.attributes import guarded_method
 from callboard.spec.expressions.budget import charge, charge_text, check_size
-from callboard.spec.expressions.formatting import check_percent_widths, steadied
+from callboard.spec.expressions.formatting import check_percent_widths, steadied, steady, steady_text
 from callboard.spec.expressions.growth import charge_replacement
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.operators import in_order, modulo, multiply, power
@@ -49,7 +49,7 @@ def _random(context: Context, items: Sequence[Any]) -> Any:
 def _join(context: EvalContext, value: Iterable[Any], d: Any = "", attribute: Any = None) -> str:
     items = list(value)
     charge_text(len(str(d)) * len(items))
-    return filters.sync_do_join(context, items, d, attribute)
+    return steady_text(filters.sync_do_join(context, items, d, attribute), items)
 
 
 def _measure_indent(s: Any, width: Any = 4, *_: Any, **__: Any) -> None:
@@ -89,6 +89,7 @@ _ENVIRONMENT.binop_table.update(_OPERATORS)
 _ENVIRONMENT.globals["range"] = HELPERS["range"]
 del _ENVIRONMENT.globals["lipsum"]  # It draws on the process's random numbers.
 _ENVIRONMENT.filters.update({name: _measured(filters.FILTERS[name], measure) for name, measure in _MEASURES.items()})
+_ENVIRONMENT.filters.update({name: steady(_ENVIRONMENT.filters[name]) for name in ("format", "pprint", "string")})
 _ENVIRONMENT.filters.update(random=_random, join=_join)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from callboard.spec.expressions.budget import charge, charge_text, check_size
-from callboard.spec.expressions.formatting import check_percent_widths
+from callboard.spec.expressions.formatting import check_percent_widths, steady_text
 from callboard.spec.sets import SortedFrozenSet, SortedSet
 from callboard.spec.values import written_size
 
@@ -59,6 +59,8 @@ def shift_left(number: Any, places: Any) -> Any:
 def modulo(left: Any, right: Any) -> Any:
     if type(left) is not int and isinstance(left, str | bytes):
         check_percent_widths(left, right)
+        if isinstance(left, str):
+            return steady_text(left % right, right)
     return left % right
 
 

@@ -126,8 +126,9 @@ class _Rewriter(ast.NodeTransformer):
         value = _call(steadied, node.value)
         if node.format_spec is None:
             return ast.FormattedValue(value, node.conversion, None)
-        if node.conversion != -1:
-            value = ast.JoinedStr([ast.FormattedValue(value, node.conversion, None)])
+        value = (
+            node.value if node.conversion == -1 else ast.JoinedStr([ast.FormattedValue(value, node.conversion, None)])
+        )
         return ast.FormattedValue(_call(format_value, value, node.format_spec), -1, None)
 
     def visit_Set(self, node: ast.Set) -> ast.expr:

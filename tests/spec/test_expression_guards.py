@@ -147,6 +147,10 @@ class TestReplay:
             ("{{ f'{map(str, tin)}' + str(k for k in tin) + repr(tin.get) + '{!r}'.format(tin.get) }}",),
             ("{{ tin.items }}", "jinja"),
             ("<{{ json.JSONDecoder() }} {{ format(dt.tzinfo()) }}",),
+            ("<{{ [tin.keys] }} {{ {'a': (1, [iter(tin)])} }} {{ {'a': tin.get}.values() }}",),
+            ("{{ f'{[tin.get]} {[tin.get]!r:9}' + str([tin.get]) + repr({1: tin.get}) + format([tin.get]) }}",),
+            ("{{ '{0} {0!r} {0!s}'.format([tin.get]) + '%s %r' % (tin.get, [tin.get]) }}",),
+            ("{{ [tin.get] }} {{ [tin.get] | join }} {{ [tin.get] | string }} {{ '%s' | format(tin.get) }}", "jinja"),
         ],
     )
     def test_a_function_an_iterator_or_a_bare_object_prints_without_its_address(self, arguments):
@@ -157,6 +161,8 @@ class TestReplay:
 
     def test_text_that_looks_like_an_address_is_left_alone(self):
         assert value_of("{{ str(log) }}{{ log }}", log=["<a at 0x12345678>"]) == "['<a at 0x12345678>']" * 2
+        mixed = value_of("{{ f'{[*log, log.copy]!r}' }}", log=["<a at 0x12345678>"])
+        assert mixed == "['<a at 0x12345678>', <built-in method copy of list object>]"
 
     def test_jinja_draws_from_the_run_s_seed(self, run):
         draw = compiled("{{ range(1000000) | random }}", "jinja").evaluate
