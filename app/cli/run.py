@@ -180,10 +180,12 @@ async def _run(job: _Job) -> Answer:
         hosted = await stack.enter_async_context(hosting(job.sources, clock, settings, data=job.data))
         node, board = hosted.node, hosted.board
         node.observer_of = lambda _: progress
-        handle = await _start_or_pick_up(job, board, progress)
+        handle, had_ended = await _start_or_pick_up(job, board, progress)
         status = await handle.status() if job.events else None
         started_at_us = round(status.started_at.timestamp() * 1e6) if status and status.started_at else clock.now_us()
-        script = Script(job.events if status and not status.ended_at else [], handle, clock, started_at_us)
+        script = Script([] if had_ended else job.events, handle, clock, started_at_us)
+        if job.events:
+            node.witnesses.append(script.witness)
         stack.callback(script.stop)
         if hasattr(progress, "shown"):
             await stack.enter_async_context(progress.shown(partial(_status_in_memory, node, handle.id)))
@@ -195,21 +197,21 @@ async def _run(job: _Job) -> Answer:
             raise
 
 
-async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> Run:
+async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> tuple[Run, bool]:
+    """The run, and whether it had ended before this command."""
     drafts = list(job.sources.publications.values())
     entry = (await board.library.publish(drafts))[drafts.index(job.entry)]
     info = {"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace}
     if job.as_activity:
         from callboard.cli.activities import start_as_activity
 
-        return await start_as_activity(
-            board, Ref(entry.name, entry.namespace, entry.package, entry.version), job.values, info
-        )
+        ref = Ref(entry.name, entry.namespace, entry.package, entry.version)
+        return await start_as_activity(board, ref, job.values, info), False
     handle, started = await board.launch(entry.ref, job.values, job.run_id, codec.to_payload(info))
     if (refusal := (await started).failure) is None:
         if job.data is not None and job.run_id is None:
             progress.say(f"Started {handle.id}")
-        return handle
+        return handle, False
     if refusal.error_type != "AlreadyStarted":
         raise Refused(refusal.message)
     status = await handle.status()
@@ -217,14 +219,14 @@ async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) ->
         raise Refused(f"the id {handle.id!r} belongs to a run of {status.workflow!r}; choose another")
     if status.ended_at is not None and status.state != "parked":
         progress.say(f"{handle.id} has already ended; this is its result. For a new run, choose another --id.")
-        return handle
+        return handle, True
     progress.say(f"Picking up {handle.id}, with the input that it was started with.")
     if status.version not in (None, entry.version):
         progress.say(f"warning: {job.entry.file} has changed; the run keeps the version that it began with")
     if status.state == "parked":
         with suppress(Refused):  # If it stays parked, or has just been resumed, waiting for it tells.
             await handle.retry()
-    return handle
+    return handle, False
 
 
 async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Answer:
@@ -238,7 +240,9 @@ async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script
                     continue
                 if (node.is_at_rest or (job.skip_time and await treadmill.is_turning())) and not ended.done():
                     waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
+                    await script.report_kept()
                     raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
+            await script.report_the_rest()
             for queued in await board.list(workflow=QUEUED, state="running") if job.sources.workflows else ():
                 board.clock.hurry(finished := board.line.call(queued.id, Watch(or_parked=True)))
                 await finished

@@ -140,6 +140,28 @@ def test_scripted_events_arrive_at_their_times_whatever_their_order_in_the_file(
     assert done.output == [["a", 1], ["b", 2]]
 
 
+def test_scripted_events_that_are_never_taken_are_warned_of(cli):
+    lines = '{"at": 1, "event_type": "knok"}', *['{"at": 2, "topic": "door"}'] * 2, '{"at": 99, "topic": "door"}'
+    done = cli("run", cli.workflow(TWO_EVENTS), "--events", cli.write("e.jsonl", "\n".join(lines)), "--skip-time")
+    assert done.code == 0
+    assert done.err.splitlines() == [
+        "warning: the event 'knok' on topic 'default' at 1 s was not taken: the run ended before taking it",
+        "warning: the event on topic 'door' at 99 s was not sent: the run had ended",
+    ]
+
+
+def test_a_run_that_ends_at_once_warns_of_its_events_but_not_when_its_result_is_asked_for_again(cli):
+    command = "run", cli.workflow(ECHO), "--events", cli.write("e.jsonl", '{"at": 60}'), "--data", "data", "--id", "r"
+    assert "at 60 s was not sent" in cli(*command).err
+    assert "warning" not in cli(*command).err
+
+
+def test_a_run_that_is_stuck_names_the_scripted_events_that_it_has_left_lying(cli):
+    done = cli("run", cli.workflow(TWO_EVENTS), "--events", cli.write("e.jsonl", '{"topic": "dor"}'))
+    assert done.code == 3
+    assert "the event on topic 'dor' at 0 s was not taken" in done.err
+
+
 def test_two_equal_lines_are_two_events(cli):
     events = cli.write("e.jsonl", '{"topic": "door", "data": 1}\n' * 2)
     assert cli("run", cli.workflow(TWO_EVENTS), "--events", events, "--skip-time").output == [[1, 0], [1, 0]]
