@@ -11,7 +11,8 @@ x-nats: &nats
   build: {context: ., target: nats}
   read_only: true
   healthcheck:
-    test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+    # Not the full check: after a failover that can go on failing for a consumer that nobody uses any more.
+    test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-server-only=true"]
     interval: 5s
     timeout: 5s
     start_period: 10m # A large store takes minutes to check after a crash.

@@ -21,6 +21,8 @@ _UNUSED_CONSUMER_SEC = 30
 _INACTIVE_THRESHOLD_OVER_LIMIT = 10153
 _PAGE_BYTES = 2 * 1024 * 1024
 _PAGE_SEC = 1.0
+_HASTY_SEC = 1.0
+_HASTY_TRIES = 16
 
 
 class _Limits(Struct):
@@ -58,6 +60,19 @@ def place_of(delivery: Message) -> tuple[int, int, int]:
     return int(tokens[first]), int(tokens[first + 1]), int(tokens[first + 2])
 
 
+async def _create(api: JetStreamApi, operation: str, request: dict[str, Any]) -> _Created:
+    """A cluster places a consumer on any of its stream's servers, also on one that is frozen or has just died. So
+    another try is better than a long wait, unless so many have failed in a row that the server may only be slow."""
+    try:
+        async with asyncio.timeout(_HASTY_SEC if api.consumers_given_up < _HASTY_TRIES else None):
+            created = await api.call(operation, request, _Created)
+    except TimeoutError:
+        api.consumers_given_up += 1
+        raise NoAnswer(f"no answer to {operation} within {_HASTY_SEC:g} s") from None
+    api.consumers_given_up = 0
+    return created
+
+
 @asynccontextmanager
 async def open_consumer(
     api: JetStreamApi, stream: str, pattern: str, after: int, take: Callable[[Message], None]
@@ -81,12 +96,12 @@ async def open_consumer(
     listener = await connection.subscribe(f"{inbox}.*", take)
     try:
         try:
-            created = await api.call(operation, request, _Created)
+            created = await _create(api, operation, request)
         except Declined as declined:
             if declined.failure.err_code != _INACTIVE_THRESHOLD_OVER_LIMIT:
                 raise
             del config["inactive_threshold"]  # The stream's own limit then applies.
-            created = await api.call(operation, request, _Created)
+            created = await _create(api, operation, request)
         yield Consumer(api, path, inbox, created.num_pending, created.config.max_batch)
     finally:
         await listener.stop()

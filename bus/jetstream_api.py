@@ -87,6 +87,8 @@ class JetStreamApi:
         self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
         self.unreplicated_streams: set[str] = set()
         """Only these are read by direct get, which is cheaper but lets a lagging replica answer."""
+        self.consumers_given_up = 0
+        """How many in a row were not made quickly."""
         self._request_slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
         self._write_slots = asyncio.Semaphore(_CONCURRENT_WRITES)
 

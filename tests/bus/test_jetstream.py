@@ -242,6 +242,19 @@ async def test_a_feed_outlives_its_consumer_and_leaves_none_behind(server, open_
         await asyncio.sleep(0.01)
 
 
+async def test_a_consumer_whose_making_goes_unanswered_is_made_again_before_the_request_times_out(
+    link, open_broker, monkeypatch
+):
+    monkeypatch.setattr("callboard.bus.connection.TICK_SEC", 3600)
+    broker, received = await open_broker(link.url), asyncio.Queue()
+    link.drop_first(b"consumer_create_response")
+
+    await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
+
+    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
+    assert link.dropped
+
+
 async def test_a_feed_keeps_one_consumer_through_pulls_that_end_in_every_way(server, open_broker, monkeypatch):
     # No silence is long enough to rescue a stalled feed. With sizes that vary, some pulls are filled exactly.
     monkeypatch.setattr(feed, "HEARTBEAT_SEC", 15)

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,8 @@ from own_server import NatsServer
 
 FLOWS = Path(__file__).parent / "flows"
 STORE_BYTES = 256 * 2**20
+
+_CATCHING_UP_SEC = 30
 
 
 class Fleet:
@@ -98,26 +101,44 @@ class Fleet:
     async def freeze_a_worker(self, _):
         await self._freeze("worker")
 
-    async def restart_nats(self, _):
+    async def restart_nats(self, load):
         servers = self._cluster.servers if self._cluster else [self._server]
         for server in servers:
             server.kill()
         await asyncio.sleep(self.dice.random())
-        await asyncio.to_thread((self._cluster or self._server).start)
+        for server in servers:
+            await asyncio.to_thread(server.start)
+        if self._cluster:
+            await self._heal(load)
+
+    async def _heal(self, load):
+        """Now and then a 2.10 server never catches up after a fault. Work must go on all the same. The server is then
+        restarted, as an operator would, for the next fault would take the cluster's majority away."""
+        await load.until_all_answer()
+        deadline = time.monotonic() + _CATCHING_UP_SEC
+        while laggards := await asyncio.to_thread(self._cluster.laggards):
+            if time.monotonic() > deadline:
+                print(
+                    f"{laggards[0].name} has not caught up: {laggards[0].report('/healthz?details=true')}", flush=True
+                )
+                laggards[0].kill()
+                await asyncio.to_thread(laggards[0].start)
+                deadline = time.monotonic() + _CATCHING_UP_SEC
+            await asyncio.sleep(0.1)
 
     async def kill_the_leader(self, load):
         leader = await self._leader()
         leader.kill()
         await load.until_all_answer()  # From the two that are left.
         await asyncio.to_thread(leader.start)
-        await asyncio.to_thread(self._cluster.wait_until_healthy)
+        await self._heal(load)
 
     async def freeze_the_leader(self, load):
         leader = await self._leader()
         leader.freeze()
         await load.until_all_answer()
         leader.thaw()
-        await asyncio.to_thread(self._cluster.wait_until_healthy)
+        await self._heal(load)
 
     async def fill_the_store(self, load):
         """Another tenant of the server takes all the room there is, for a while."""

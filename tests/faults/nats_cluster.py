@@ -58,6 +58,12 @@ class Server:
         self.process.send_signal(signal.SIGCONT)
         self.is_frozen = False
 
+    def has_caught_up(self):
+        """After a fault, a 2.10 server can go on complaining of a consumer that nobody uses any more."""
+        health = self.report("/healthz?details=true")
+        faults = {fault["type"] for fault in health.get("errors", ())}
+        return health.get("status") == "ok" or faults == {"CONSUMER"}
+
     def report(self, path):
         """A page of its monitoring, or an empty one if it does not answer."""
         connection = http.client.HTTPConnection("127.0.0.1", self.monitor_port, timeout=5)
@@ -121,14 +127,17 @@ class NatsCluster:
 
     def wait_until_healthy(self):
         """Until every server that is up has caught up, and JetStream's leader can place streams on each of them."""
+        wait_until(lambda: not self.laggards(), _POLL_SEC)
 
-        def is_healthy():
-            up = [server for server in self.servers if server.is_up]
-            peers = self.leader().report("/jsz").get("meta_cluster", {}).get("replicas", ())
-            current = {peer["name"] for peer in peers if peer["current"] and not peer.get("offline")}
-            return len(current) >= len(up) - 1 and all(server.report("/healthz").get("status") == "ok" for server in up)
-
-        wait_until(is_healthy, _POLL_SEC)
+    def laggards(self):
+        leader = self.leader()
+        peers = leader.report("/jsz").get("meta_cluster", {}).get("replicas", ())
+        current = {leader.name, *(peer["name"] for peer in peers if peer["current"] and not peer.get("offline"))}
+        return [
+            server
+            for server in self.servers
+            if server.is_up and not (server.name in current and server.has_caught_up())
+        ]
 
     def leader(self, stream=None):
         """The server that leads that stream (KV_name for a bucket), or else JetStream. Waits out an election."""
