@@ -99,6 +99,10 @@ class Broker(Protocol):
     def max_item_bytes(self) -> int: ...
 
     @property
+    def trim_delay_sec(self) -> float:
+        """0 unless it has replicas. See `late_trims.py`."""
+
+    @property
     def outside(self) -> "Outside | None":
         """None if there is no server for other programs to reach."""
 

@@ -37,6 +37,7 @@ from callboard.spec.errors import Refused
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
+_REPLICAS_TRIM_DELAY_SEC = 600
 _FILING_SHELVES = (Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
 
 
@@ -72,6 +73,10 @@ class JetStreamBroker:
         self._feeds = Feeds(self.api)
         self._page_slots = asyncio.Semaphore(_CONCURRENT_PAGES)
         self.outside = JetStreamOutside(self.api, self._feeds)
+
+    @property
+    def trim_delay_sec(self) -> float:
+        return 0 if self._streams[Shelf.META].name in self.api.unreplicated_streams else _REPLICAS_TRIM_DELAY_SEC
 
     async def provision(self, replicas: int = 1) -> None:
         """Make whatever is missing of the store, and raise it to that many replicas. Any number of nodes may."""

@@ -16,6 +16,7 @@ from zlib import crc32
 
 from callboard.bus.broker import Broker, Conflict, Damaged, Feed, Item, NoAnswer, Shelf, Subscription, checked_key
 from callboard.bus.frames import HEADER_BYTES, Origin, Pointer, frame, unframe
+from callboard.bus.late_trims import LateTrims
 from callboard.bus.outside import Outside
 from callboard.bus.relay import FeedRelay, Relay
 from callboard.bus.scan import PAGE_ITEMS, Page, merged_pages
@@ -39,6 +40,7 @@ class Store:
         self._broker = broker
         self._object_names: dict[tuple[Shelf, str], dict[int, str]] = {}
         self._relays: dict[Relay, None] = {}
+        self._late_trims = LateTrims(self.trim)
         self._closed = False
         self._calls_retrying = 0
         self._has_warned = False
@@ -61,6 +63,8 @@ class Store:
         else:
             content = data if self._fits(data) else await self._spill(shelf, key, after, data)
             sequence = await self._append_after(shelf, key, content, after)
+            if self._late_trims.waiting and isinstance(content, bytes):
+                self._late_trims.note_append(shelf, key, len(content))
         if isinstance(content, Pointer):
             self._remember(shelf, key, sequence, content)
         if self._object_names and shelf.keeps_last_only:
@@ -122,6 +126,13 @@ class Store:
         await self._persist(self._broker.trim, shelf, key, before)
         await self._delete_objects_below(shelf, key, before)
 
+    async def trim_when_safe(self, shelf: Shelf, key: str, before: int) -> None:
+        """For recent items of a key that takes conditional appends. With replicas it is done minutes later, if ever."""
+        if delay_sec := self._broker.trim_delay_sec:
+            self._late_trims.add(shelf, key, before, delay_sec)
+        else:
+            await self.trim(shelf, key, before)
+
     async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         """Hand over the key's items past that sequence, once and in order. A damaged one comes with empty data."""
         relay = FeedRelay(f"{shelf.value} {key}", partial(self._fetch, shelf, key), receive, self._forget_relay)
@@ -179,6 +190,7 @@ class Store:
         if self._closed:
             return
         self._closed = True
+        self._late_trims.abandon()
         await asyncio.gather(*(relay.stop() for relay in self._relays))
         await self._broker.close()
 

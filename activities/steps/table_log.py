@@ -213,7 +213,7 @@ class TableLog:
             for segment in range(first, self._segment):
                 # The last commit, which is empty, stays: without it a writer that is far behind could append here.
                 if last := await self._store.read_last(Shelf.RECORDS, self._key_of(segment)):
-                    await self._store.trim(Shelf.RECORDS, self._key_of(segment), last.sequence)
+                    await self._store.trim_when_safe(Shelf.RECORDS, self._key_of(segment), last.sequence)
 
     async def _save_snapshot(self) -> None:
         definition, rows = (None, []) if self._rows is None else (self._rows.definition, self._rows.rows)

@@ -55,6 +55,8 @@ class Index:
         self._store = store
         self._journal = journal
         self._last_pages: dict[str, int] = {}
+        self._compacted_through = self._packed_through = 0
+        """The pages up to these have been rewritten, though they may not be trimmed yet."""
         self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
         self._state = journal.fold.state
         self._keep_us = round(keep_finished_sec * 1e6)
@@ -87,9 +89,9 @@ class Index:
     async def compact(self, now_us: int) -> dict[str, int]:
         """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
         newest: dict[str, int] = {}
-        last = kept = 0
+        last, kept = self._compacted_through, 0
         # Twice, a page at a time: the rows of a million runs would not fit in memory.
-        async for _, item, page in index_pages(self._store, self._live):
+        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
             last = item.sequence
             for row in page.rows:
                 if row.serial > newest.get(row.id, -1):
@@ -97,7 +99,7 @@ class Index:
             await asyncio.sleep(0)
         ended: dict[str, int] = {}
         live: list[Row] = []
-        async for _, item, page in index_pages(self._store, self._live):
+        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
             for row in page.rows:
                 if newest.get(row.id) == row.serial:
                     del newest[row.id]
@@ -110,7 +112,8 @@ class Index:
                 live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
         # Even if it is empty: a list with no page would take a deposed owner's first.
         await self._append_page(self._live, dump(IndexPage(now_us, live)))
-        await self._store.trim(Shelf.LEDGER, self._live, last + 1)
+        await self._store.trim_when_safe(Shelf.LEDGER, self._live, last + 1)
+        self._compacted_through = last
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
         self._state.live_pages = 0
         return ended
@@ -122,8 +125,8 @@ class Index:
     async def pack(self) -> None:
         """If it is cut short, some runs are in both lists until the next time, which does no harm."""
         rows: dict[str, Row] = {}
-        first_us = last_us = last = 0
-        async for _, item, page in index_pages(self._store, self._ended):
+        first_us, last_us, last = 0, 0, self._packed_through
+        async for _, item, page in index_pages(self._store, self._ended, self._packed_through):
             is_far = page.written_at_us - first_us > self._keep_us // _PACKS_PER_RETENTION
             if not rows or is_far or len(rows) + len(page.rows) > _PAGE_ROWS:
                 await self._append(self._packed, list(rows.values()), last_us)
@@ -131,8 +134,8 @@ class Index:
             merge_rows(rows, page.rows)
             last, last_us = item.sequence, max(last_us, page.written_at_us)
         await self._append(self._packed, list(rows.values()), last_us)
-        await self._store.trim(Shelf.LEDGER, self._ended, last + 1)
-        self._state.ended_pages = 0
+        await self._store.trim_when_safe(Shelf.LEDGER, self._ended, last + 1)
+        self._state.ended_pages, self._packed_through = 0, last
 
     async def next_expired(self, now_us: int) -> list[Row]:
         """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""

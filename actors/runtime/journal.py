@@ -87,7 +87,7 @@ class Journal:
     async def trim(self, journal_sequence: int, mail_cursor: int) -> None:
         """The journal's newest record always stays: an empty subject would let a stalled first owner back in.
         So does the mail last applied, since an empty stream can lose count in a crash."""
-        await self._store.trim(Shelf.JOURNAL, self._key, journal_sequence)
+        await self._store.trim_when_safe(Shelf.JOURNAL, self._key, journal_sequence)
         await self._store.trim(Shelf.MAIL, self._key, mail_cursor)
 
     def _deposed(self) -> Deposed:

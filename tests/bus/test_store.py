@@ -242,3 +242,24 @@ async def test_closing_a_store_stops_its_readers_and_no_others(store, new_broker
     assert closed == []
     with pytest.raises(Unavailable):
         await store.read_last(Shelf.LEDGER, "a")
+
+
+@pytest.mark.parametrize("cause", ["time", "bytes"])
+async def test_with_replicas_a_trim_of_recent_items_waits_for_time_or_bytes(monkeypatch, cleanup, until, cause):
+    monkeypatch.setattr("callboard.bus.late_trims.ENOUGH_BYTES", 100)
+    monkeypatch.setattr("callboard.bus.late_trims._LOOKS_PER_DELAY", 10 if cause == "time" else 10**6)
+    broker = MemoryBroker()
+    broker.trim_delay_sec = 0.05 if cause == "time" else 3600
+    store = Store(broker)
+    cleanup.push_async_callback(store.close)
+    for after in range(3):
+        await store.append(Shelf.JOURNAL, "0", b"old", after=after)
+
+    await store.trim_when_safe(Shelf.JOURNAL, "0", 3)
+    assert await store.count(Shelf.JOURNAL) == 3
+    await store.append(Shelf.JOURNAL, "0", bytes(100 if cause == "bytes" else 1), after=3)
+
+    async def is_trimmed():
+        return (await store.read_next(Shelf.JOURNAL, "0", 0)).sequence == 3
+
+    await until(is_trimmed)

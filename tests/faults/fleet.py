@@ -125,6 +125,7 @@ class Fleet:
                 await asyncio.to_thread(laggards[0].start)
                 deadline = time.monotonic() + _CATCHING_UP_SEC
             await asyncio.sleep(0.1)
+        await asyncio.to_thread(self._cluster.check_replicas)
 
     async def kill_the_leader(self, load):
         leader = await self._leader()

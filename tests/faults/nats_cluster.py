@@ -8,9 +8,10 @@ import secrets
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
-from waiting import wait_until
+from waiting import PATIENCE_SEC, wait_until
 
 CONFIG = Path(__file__).parents[2] / "deploy" / "nats.conf"
 _POLL_SEC = 0.05
@@ -138,6 +139,23 @@ class NatsCluster:
             for server in self.servers
             if server.is_up and not (server.name in current and server.has_caught_up())
         ]
+
+    def check_replicas(self):
+        """Each gets as far as the others were. One that has gone astray says that it is current, and stands still."""
+
+        def last_sequences():
+            return [
+                (server.name, stream["name"], stream["state"]["last_seq"])
+                for server in self.servers
+                for account in server.report("/jsz?streams=true").get("account_details", ())
+                for stream in account.get("stream_detail", ())
+            ]
+
+        highest = {stream: last for _, stream, last in sorted(last_sequences(), key=lambda found: found[2])}
+        deadline = time.monotonic() + PATIENCE_SEC / 3
+        while behind := [found for found in last_sequences() if found[2] < highest.get(found[1], 0)]:
+            assert time.monotonic() < deadline, f"replicas have gone astray: {behind}, of {highest}"
+            time.sleep(_POLL_SEC)
 
     def leader(self, stream=None):
         """The server that leads that stream (KV_name for a bucket), or else JetStream. Waits out an election."""

@@ -30,6 +30,7 @@ class Server:
     def __init__(self, dice, clock_us, max_item_bytes, faults: Counter, complain):
         self.broker = MemoryBroker(max_item_bytes, clock_us)
         self.dice = dice
+        self.trim_delay_sec = dice.choice((0, 20))
         self.faults = faults
         self.context = contextvars.Context()
         self.mishap_rate = 0.0
@@ -82,6 +83,7 @@ class Link:
 
     def __init__(self, server, process):
         self.max_item_bytes = server.broker.max_item_bytes
+        self.trim_delay_sec = server.trim_delay_sec
         self.is_cut = False
         self._server = server
         self._process = process
