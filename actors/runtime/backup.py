@@ -116,10 +116,13 @@ class Backup:
         for shelf in COPIED:
             await self._copy(shelf, to_the_end)
             # The nodes prune no runs during a backup. Elsewhere, a deletion shows only in the number of items.
-            if shelf not in (Shelf.RUNS, Shelf.LOG) and await self._may_have_lost_items(shelf):
+            while shelf not in (Shelf.RUNS, Shelf.LOG) and await self._may_have_lost_items(shelf):
                 self._file.clear(shelf.value)
                 self._cursors[shelf] = 0
                 await self._copy(shelf, to_the_end)
+                # A late trim of the index may have come in the middle of that copy too.
+                if not (to_the_end and shelf is Shelf.LEDGER):
+                    break
 
     async def _may_have_lost_items(self, shelf: Shelf) -> bool:
         """Each item that was added after the copy could hide one that went."""

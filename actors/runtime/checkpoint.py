@@ -100,6 +100,11 @@ class Checkpointer:
         return self.backlog > _HEAVY_BACKLOG or len(self._partition.fold.tails) > most_runs
 
     @property
+    def has_inherited_runs(self) -> bool:
+        """Until this owner's first checkpoint. The last one's may have been cut short while listing them."""
+        return self._is_first
+
+    @property
     def is_due(self) -> bool:
         has_waited = time.monotonic() - self._last_at >= self._pace.interval_sec * self._stretch
         return self._partition.fold.is_unsaved and (has_waited or self.backlog >= 1)

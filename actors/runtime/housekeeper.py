@@ -62,7 +62,8 @@ class Housekeeper:
             return self._compact(now_us)
         if index.should_pack:
             return index.pack()
-        if index.next_expiry_us is not None and index.next_expiry_us <= now_us:
+        # A run that was forgotten before its end is in the list of live runs would stay there for good.
+        if index.next_expiry_us is not None and index.next_expiry_us <= now_us and not checkpointer.has_inherited_runs:
             return self._expire(now_us)
         return None
 

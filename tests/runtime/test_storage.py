@@ -1,6 +1,7 @@
 """Runs in the store: leaving memory, coming back, distant timers, large values, and damage."""
 
 import asyncio
+from contextlib import suppress
 
 import pykka
 import pytest
@@ -11,8 +12,10 @@ import callboard
 from callboard.actors.behaviours.messages import Settled
 from callboard.actors.runtime import watchdog
 from callboard.actors.runtime.formats import dump
+from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.mail import Flush, key_of
 from callboard.actors.runtime.records import LogChunk, load_chunk, load_run
+from callboard.actors.runtime.settings import Pace
 from callboard.bus.broker import NoAnswer, Shelf
 
 DAY = 86400
@@ -336,3 +339,35 @@ async def test_a_flood_for_runs_that_are_not_in_memory_is_taken_as_they_are_load
 
     assert 500 < held < 1100
     assert await asyncio.gather(*(run.result() for run in runs)) == ["done"] * count
+
+
+async def test_a_run_whose_listing_was_cut_short_is_not_left_as_running_when_it_expires(rig, monkeypatch):
+    await rig.deploy("flow", "main: {wait_for: {event: {}, timeout_sec: 100}}")
+    node = await rig.start_node()
+    run = await rig.board.start("flow", id="a")
+    await rig.board.list()
+    await run.send("end")
+    append, is_cut_short = Index._append, asyncio.Event()
+
+    async def stop_before_the_live_list(index, key, rows, now_us):
+        if key.startswith("live") and rows:
+            is_cut_short.set()
+            await asyncio.Event().wait()
+        await append(index, key, rows, now_us)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "_append", stop_before_the_live_list)
+        listing = asyncio.create_task(rig.board.list())
+        await is_cut_short.wait()
+        listing.cancel()
+        await node.crash()
+    rig.clock.ahead_sec = 31 * 86400
+    node = await rig.start_node(Pace(interval_sec=0.3))
+
+    async def is_forgotten():
+        with suppress(callboard.NoSuchRun):
+            return not await run.status()
+        return True
+
+    await until(is_forgotten)
+    assert await rig.board.list(state="running") == []
