@@ -115,7 +115,7 @@ class Batch:
                 self.dead_letter(effect.text, run_id, effect.event)
 
     def send(self, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None) -> None:
-        receiver = partition_of(to, self._partitions)
+        receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
         envelopes = self.record.mail.setdefault(receiver, [])

@@ -1,6 +1,7 @@
 """Where the engine takes a quicker way for the common case, the result is that of the plain way."""
 
 import asyncio
+import gc
 import random
 from datetime import date
 
@@ -8,6 +9,7 @@ import pytest
 from msgspec import msgpack
 
 import callboard
+from callboard.actors.behaviours.code.script import Script
 from callboard.actors.behaviours.messages import Event, as_datetime
 from callboard.spec import codec
 from callboard.spec.folding import LARGE_BYTES, decode_into
@@ -71,3 +73,19 @@ def test_a_large_input_that_is_decoded_in_portions_is_the_same_value(other_key):
 
     assert list(decoded.items()) == list(value.items())
     assert len(pauses) == (3 if other_key == "text" else 0)
+
+
+async def test_a_python_run_that_has_returned_is_freed_without_the_cycle_collector():
+    @callboard.workflow
+    async def double(ctx, number: int) -> int:
+        return 2 * number
+
+    gc.collect()
+    gc.disable()
+    try:
+        known = {id(thing) for thing in gc.get_objects() if type(thing) is Script}
+        async with callboard.memory(double) as board:
+            assert await board.execute("double", 21) == 42
+            assert [thing for thing in gc.get_objects() if type(thing) is Script and id(thing) not in known] == []
+    finally:
+        gc.enable()

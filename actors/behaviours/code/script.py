@@ -210,7 +210,8 @@ class Script:
         try:
             awaited = coroutine.send(None) if interruption is None else coroutine.throw(interruption)
         except (Exception, Cancelled, ContinueAsNew, GeneratorExit, SystemExit, asyncio.CancelledError) as raised:
-            ending = raised
+            # A return's traceback holds this frame, which holds it, and so the whole run would wait for the collector.
+            ending = raised.with_traceback(None) if type(raised) is StopIteration else raised
         finally:
             self._is_active = False
             asyncio._set_running_loop(real_loop)
