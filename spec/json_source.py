@@ -52,6 +52,8 @@ def syntax_hint(text: str, offset: int) -> str | None:
     found = text[offset : offset + 1]
     if found in ("}", "]") and text[:offset].rstrip().endswith(","):
         return "remove the comma before it"
+    if found == "," and text[offset + 1 :].lstrip()[:1] in ("}", "]"):  # From 3.13 on, Python points at the comma.
+        return "remove the comma"
     if not found:
         return "the file ends too soon" if text.strip() else "the file is empty"
     if found == "`":

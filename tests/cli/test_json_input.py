@@ -8,7 +8,7 @@ from callboard.spec.errors import Refused
     ("text", "said"),
     [
         ('{"n": NaN}', "this is not JSON, which has no NaN"),
-        ('{"n": 1,}', "remove the comma before it"),
+        ('{"n": 1,}', "remove the comma"),
         ('// note\n{"n": 1}', "JSON has no comments"),
         ('```json\n{"n": 1}\n```', "remove the Markdown fence"),
     ],
