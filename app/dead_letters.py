@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from callboard.actors.behaviours.messages import Deliver, as_datetime
+from callboard.actors.behaviours.messages import Deliver
 from callboard.actors.runtime import records
 from callboard.actors.runtime.checkpoint import DEAD_LETTERS
 from callboard.actors.runtime.formats import Unreadable
@@ -18,6 +18,7 @@ from callboard.bus.broker import Shelf
 from callboard.bus.store import Store
 from callboard.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.moments import as_datetime
 
 _ID = re.compile(r"[0-9]+-[0-9]+-[0-9]+")
 

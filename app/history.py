@@ -19,10 +19,10 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     Upgrade,
     Wake,
-    as_datetime,
 )
 from callboard.actors.runtime.records import Early, Entry, Expired, Forgotten, Parked, Resumed
 from callboard.spec import codec
+from callboard.spec.moments import as_datetime
 
 _MARKS = {
     "began": "task_started",

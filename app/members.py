@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.roll import Beat, last_beats
 from callboard.bus.store import Store
+from callboard.spec.moments import as_datetime
 
 _SILENT_SEC = 5
 

@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime
 from typing import Any
 
-from callboard.actors.behaviours.messages import Start, as_datetime
+from callboard.actors.behaviours.messages import Start
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.journal import Journal
@@ -19,6 +19,7 @@ from callboard.calls import value_of
 from callboard.handle import Run
 from callboard.spec.errors import NoSuchRun, Refused
 from callboard.spec.folding import unfolded
+from callboard.spec.moments import as_datetime
 
 
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.orders import OWNER, Plan
 from callboard.actors.behaviours.schedule import StoredSchedule
 from callboard.actors.runtime.status import RunStatus
 from callboard.spec import codec
+from callboard.spec.moments import as_datetime
 from callboard.spec.refs import Ref
 
 _FIRES_SHOWN = 5

@@ -3,7 +3,6 @@
 Times are microseconds since the Unix epoch.
 """
 
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -12,20 +11,12 @@ from msgspec import Struct
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING, NULL, Payload
 from callboard.spec.errors import Origin, PermanentError, WorkflowError
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from callboard.spec.moments import as_datetime
 
 DEFAULT_TOPIC = "default"
 REPLY_TOPIC = "moco.reply"
 CLIENT_CORRELATION = "client:"
 """Starts the correlation id of a request made from outside any run."""
-
-
-def as_datetime(time_us: int) -> datetime:
-    try:
-        return _EPOCH + timedelta(0, 0, time_us)
-    except OverflowError:  # Only in a damaged run, and describing that must not stop the node.
-        return datetime.max.replace(tzinfo=UTC)
 
 
 @lru_cache(maxsize=16)

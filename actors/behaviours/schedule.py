@@ -14,18 +14,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import Note, Open, Send
-from callboard.actors.behaviours.messages import (
-    Asker,
-    Cancel,
-    Event,
-    Fact,
-    Failure,
-    Lineage,
-    Outcome,
-    Start,
-    Terminate,
-    as_datetime,
-)
+from callboard.actors.behaviours.messages import Asker, Cancel, Event, Fact, Failure, Lineage, Outcome, Start, Terminate
 from callboard.actors.behaviours.orders import (
     ORDER_TOPIC,
     OWNER,
@@ -48,6 +37,7 @@ from callboard.actors.behaviours.world import Command, Fault
 from callboard.spec.codec import EMPTY_MAPPING
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.spec.moments import as_datetime
 from callboard.spec.refs import Ref
 from callboard.spec.schedules import own_timing
 

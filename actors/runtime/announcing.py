@@ -2,9 +2,9 @@
 
 from msgspec import json
 
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.batch import Batch
 from callboard.bus.outside import Outside
+from callboard.spec.moments import as_datetime
 
 _NAME_LENGTH = 256
 _encode = json.Encoder().encode

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
 from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start, as_datetime
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start
 from callboard.actors.runtime.live_triggers import LiveTrigger
 from callboard.actors.runtime.watchdog import THREAD, Watch
 from callboard.spec import codec
@@ -20,6 +20,7 @@ from callboard.spec.codec import EMPTY_MAPPING
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
+from callboard.spec.moments import as_datetime
 from callboard.spec.program import Locals, Value
 from callboard.spec.trace_context import joined_trace, traceparent_in
 

@@ -18,12 +18,12 @@ from callboard.actors.behaviours.interpreter.stored import (
     WaitState,
 )
 from callboard.actors.behaviours.mailbox import Interest
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.runtime.records import Row, RunState
 from callboard.actors.runtime.slot import Slot
 from callboard.spec import codec
+from callboard.spec.moments import as_datetime
 from callboard.spec.program import StateMachine, Task
 
 _WAITS_LISTED = 20

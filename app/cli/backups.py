@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from callboard.activities.secret_store import SecretStore
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.backup import Backup
 from callboard.actors.runtime.backup_file import BackupFile, Manifest, reading, writing
 from callboard.actors.runtime.formats import dump
@@ -28,6 +27,7 @@ from callboard.cli.remote import take_access
 from callboard.hosting import store_on
 from callboard.node_settings import checked_partitions, settings_of
 from callboard.spec.errors import Refused
+from callboard.spec.moments import as_datetime
 
 
 @asynccontextmanager

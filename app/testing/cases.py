@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from callboard.actors.behaviours.messages import ProgramRef, as_datetime
+from callboard.actors.behaviours.messages import ProgramRef
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.library import Publication
 from callboard.actors.runtime.mail import Answer
@@ -18,6 +18,7 @@ from callboard.spec import codec
 from callboard.spec.document import Document
 from callboard.spec.errors import CallboardError
 from callboard.spec.expressions import SURROUNDINGS
+from callboard.spec.moments import as_datetime
 from callboard.testing.checks import Ending, Mismatch
 from callboard.testing.rewriting import Call, named_tasks, under_test, with_mocks
 from callboard.testing.stepped import SteppedNode, Unfinished

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, as_datetime
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver
 from callboard.actors.runtime.mail import Answer
 from callboard.actors.runtime.status import RunStatus
 from callboard.calls import checked_id, value_of
@@ -21,6 +21,7 @@ from callboard.sources import Sources, names_a_file
 from callboard.spec import codec
 from callboard.spec.code import Workflow
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
+from callboard.spec.moments import as_datetime
 from callboard.testing.mocks import Mock, MockedActivities
 from callboard.testing.stepped import SteppedNode
 

@@ -12,12 +12,12 @@ from msgspec import structs
 from callboard.activities.entries import Entries, Found
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
-from callboard.actors.behaviours.messages import as_datetime
 from callboard.actors.runtime.library import Publication, compiled
 from callboard.actors.runtime.lifecycle import OWN_NAMESPACE, TOPIC
 from callboard.bus.broker import Conflict
 from callboard.client import Board
 from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.moments import as_datetime
 from callboard.web.replies import Rejected
 
 

@@ -10,9 +10,10 @@ from msgspec import msgpack
 
 import callboard
 from callboard.actors.behaviours.code.script import Script
-from callboard.actors.behaviours.messages import Event, as_datetime
+from callboard.actors.behaviours.messages import Event
 from callboard.spec import codec
 from callboard.spec.folding import LARGE_BYTES, decode_into
+from callboard.spec.moments import as_datetime
 
 
 def test_an_events_timestamp_is_what_isoformat_gives():

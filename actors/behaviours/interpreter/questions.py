@@ -10,11 +10,12 @@ from callboard.actors.behaviours.interpreter.frame import WAIT, Step
 from callboard.actors.behaviours.interpreter.steps import StepFrame
 from callboard.actors.behaviours.interpreter.stored import QuestionState
 from callboard.actors.behaviours.mailbox import Interest, Letter, Verdict
-from callboard.actors.behaviours.messages import Event, as_datetime
+from callboard.actors.behaviours.messages import Event
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
 from callboard.spec.json_payload import json_of
+from callboard.spec.moments import as_datetime
 from callboard.spec.steps import nodes
 from callboard.spec.steps.decisions import note_decision
 from callboard.spec.steps.properties import is_reserved, misfit, output_name, timestamp

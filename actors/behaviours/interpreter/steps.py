@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.frame import Step as Next
 from callboard.actors.behaviours.interpreter.stored import StepState
-from callboard.actors.behaviours.messages import ProgramRef, as_datetime
+from callboard.actors.behaviours.messages import ProgramRef
 from callboard.spec.expressions import constant
+from callboard.spec.moments import as_datetime
 from callboard.spec.plain import packed
 from callboard.spec.program import Activity, Arguments, Task, Value
 from callboard.spec.refs import action_ref
