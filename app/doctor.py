@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from callboard.bus.address import OLDEST_SERVER_TEXT, SMALLEST_MAX_PAYLOAD, ServerAddress, ServerTooOld
+from callboard.bus.permissions import USER_INFO
 from callboard.bus.survey import Survey, survey
 from callboard.spec.errors import Refused
 
@@ -157,13 +158,18 @@ def _storage(found: Survey, local_config: Path | None) -> Finding:
 
 
 def _permissions(found: Survey, prefix: str) -> Finding:
+    if found.denied is None:
+        detail = "cannot tell: the server does not say what this user may do"
+        return Finding(
+            "permissions", "warning", detail, f"allow it to publish to {USER_INFO} and subscribe to _INBOX.>"
+        )
     if not found.denied:
         return Finding("permissions", "ok", "this user may read and write the store")
     advice = (
         f"a node must be allowed to publish to {prefix}.>, $JS.>, $KV.>, $O.> and _INBOX.>, "
         f"and to subscribe to {prefix}.> and _INBOX.>"
     )
-    return Finding("permissions", "problem", f"denied, in lower case: {_some(found.denied)}", advice)
+    return Finding("permissions", "problem", f"denied: {_some(found.denied)}", advice)
 
 
 def _max_payload(found: Survey) -> Finding:

@@ -1,14 +1,12 @@
 """What a client can find out about its server, by asking things that change nothing."""
 
 import asyncio
-import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any, TypeVar
 
 import msgspec
-import nats.errors
 from msgspec import Struct, field
 
 from callboard.bus.address import ServerAddress
@@ -16,13 +14,12 @@ from callboard.bus.broker import NoAnswer
 from callboard.bus.calls import Calls
 from callboard.bus.connection import Connection
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply
+from callboard.bus.permissions import USER_INFO, UserInfo, denied
 from callboard.bus.streams import Stream, common_streams, events_stream, fault_in, partition_streams
 from callboard.bus.wire import Message
 
 ANSWER_SEC = 5
 ROLL_CALL_SEC = 0.5
-_PROBE = "doctor-probe"
-_STREAM_OPERATIONS = ("STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE", "STREAM.PURGE", "STREAM.MSG.GET", "DIRECT.GET")
 
 _Reply = TypeVar("_Reply", bound=Reply)
 
@@ -83,8 +80,8 @@ class ServerReport(Struct):
 class Survey(Struct):
     version: tuple[int, int, int]
     max_payload: int
-    denied: list[str] = []
-    """Each reads like `publish to "<subject>"`."""
+    denied: list[str] | None = None
+    """None if the server would not say what the user may do."""
     usage: Usage | None = None
     jetstream_fault: str | None = None
     streams: dict[str, StreamReport] = {}
@@ -105,25 +102,19 @@ async def survey(address: ServerAddress) -> Survey:
         await connection.close()
 
 
-def _subject_in(stream: Stream) -> str:
-    subject: str = stream.config["subjects"][0]
-    return subject.replace(">", _PROBE)
-
-
 class _Surveyor:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._calls = Calls(connection)
         self._api_prefix = JetStreamApi(connection).prefix
         prefix = connection.address.prefix
-        self._store = [*common_streams(prefix), *partition_streams(prefix, 0)]
-        self._streams = [*self._store, events_stream(prefix)]
+        self._streams = [*common_streams(prefix), *partition_streams(prefix, 0), events_stream(prefix)]
         version = connection.client.connected_server_version
         self._found = Survey((version.major, version.minor, version.patch), connection.client.max_payload)
 
     async def run(self) -> Survey:
         found = self._found
-        await self._try_permissions()
+        await self._read_permissions()
         try:
             found.usage = await self._ask("INFO", Usage)
         except NoAnswer as cause:
@@ -137,32 +128,14 @@ class _Surveyor:
         found.servers = [report for report in with_settings or without if report.server.jetstream]
         return found
 
-    async def _try_permissions(self) -> None:
-        """The server checks a permission before it reads the message, so these are all made to be refused later."""
-        connection, prefix = self._connection, self._connection.address.prefix
-
-        def ignore(_: Message) -> None:
-            return
-
-        def note(denial: str) -> None:
-            self._found.denied.append(re.sub(r"^.*violation for | \(sid .*$", "", denial))
-
-        connection.on_denial.add(note)
-        with suppress(NoAnswer, nats.errors.Error, OSError):
-            for subject in (f"_INBOX.{_PROBE}.*", f"{prefix}.notice.{_PROBE}", f"{prefix}.request.{_PROBE}.>"):
-                await (await connection.subscribe(subject, ignore)).stop()
-            await connection.publish(f"{prefix}.notice.{_PROBE}", b"")
-            for stream in self._store:
-                await connection.publish(_subject_in(stream), b"", headers={"Nats-Expected-Stream": "no.such.stream"})
-            for stream in self._streams:
-                consumer = f"{stream.name}.{_PROBE}"
-                operations = [f"{operation}.{stream.name}" for operation in _STREAM_OPERATIONS]
-                operations += [f"CONSUMER.CREATE.{consumer}.{_subject_in(stream)}"]
-                operations += [f"CONSUMER.MSG.NEXT.{consumer}", f"CONSUMER.DELETE.{consumer}"]
-                for operation in operations:
-                    await connection.publish(f"{self._api_prefix}.{operation}", b"not JSON")
-            await connection.client.flush(ANSWER_SEC)
-        connection.on_denial.discard(note)
+    async def _read_permissions(self) -> None:
+        with suppress(OSError, msgspec.DecodeError):
+            async with asyncio.timeout(ANSWER_SEC):
+                message = await self._calls.request(USER_INFO, b"", {})
+            if message is not None:
+                permissions = msgspec.json.decode(message.data, type=UserInfo).data.permissions
+                prefix = self._connection.address.prefix
+                self._found.denied = denied(permissions, prefix, self._api_prefix, self._streams)
 
     async def _ask(self, operation: str, form: type[_Reply]) -> _Reply:
         try:

@@ -84,14 +84,22 @@ def test_an_old_server_and_wrong_credentials_are_findings(server_with, monkeypat
 
 
 def test_denied_subjects_are_named(server_with):
-    rules = '{publish: {deny: ["$KV.callboard_runs.>", "$SYS.>"]}, subscribe: {deny: "callboard.request.>"}}'
+    rules = '{publish: {deny: "$KV.callboard_runs.>"}, subscribe: {deny: "callboard.request.>"}}'
     host = server_with(f"authorization {{ users: [{{user: u, password: p, permissions: {rules}}}] }}")
     finding = examine(f"nats://u:p@{host}")["permissions"]
     assert finding.status == "problem"
-    assert re.findall(r'(\w+) to "([^"]*)\.doctor', finding.detail) == [
-        ("publish", "$kv.callboard_runs"),
-        ("subscription", "callboard.request"),
+    assert re.findall(r'(\w+) to "([^"]*)"', finding.detail) == [
+        ("publish", "$KV.callboard_runs.any"),
+        ("subscription", "callboard.request.>"),
     ]
+
+
+@pytest.mark.parametrize(("more", "status"), [("", "warning"), (', "$SYS.REQ.USER.INFO"', "ok")])
+def test_the_advised_permissions_suffice_and_are_not_guessed_at(server_with, more, status):
+    publish = f'"callboard.>", "$JS.>", "$KV.>", "$O.>", "_INBOX.>"{more}'
+    rules = f'{{publish: [{publish}], subscribe: ["callboard.>", "_INBOX.>"]}}'
+    host = server_with(f"authorization {{ users: [{{user: u, password: p, permissions: {rules}}}] }}")
+    assert examine(f"nats://u:p@{host}")["permissions"].status == status
 
 
 def test_a_stream_that_drops_messages_and_a_full_account_are_problems(server_with):
