@@ -61,6 +61,7 @@ class Driver:
         residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
         partition.clock_skips = services.clock.skips
+        partition.is_short_of_room = services.is_short_of_room
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
             for receiver in range(services.partitions)

@@ -88,6 +88,8 @@ class Partition:
         """If so, the broker's timestamps lag behind the runs' time, and say nothing of mail's place among timers."""
         self.is_paused = False
         """Runs can be looked at and terminated, and all else waits."""
+        self.is_short_of_room: Callable[[], bool] = lambda: False
+        """While the store is nearly full, stored events are not routed. All else goes on, since it frees room."""
         self.is_wary = False
         """Only the suspect is loaded or stepped. See `wariness.py`."""
         self.suspect: str | None = None
@@ -171,7 +173,7 @@ class Partition:
             return True
         if self.is_paused:
             return False
-        if (self._restless or (self.router is not None and self.router.has_events)) and self._outbox_has_room():
+        if (self._restless or self._has_events_to_route()) and self._outbox_has_room():
             return True
         due_us = self.fold.next_due_us()
         return due_us is not None and due_us <= self.complete_until_us and self._may_load_more()
@@ -386,13 +388,16 @@ class Partition:
                 return
 
     def _route_and_continue(self, batch: Batch) -> None:
-        if self.router is not None:
+        if self.router is not None and not self.is_short_of_room():
             self.router.route_stored(batch)
         for run_id in list(self._restless):
             del self._restless[run_id]  # It goes to the back when the batch is sealed.
             self._deliver(batch, Delivery(run_id, Continue()))
             if batch.room <= 0:
                 return
+
+    def _has_events_to_route(self) -> bool:
+        return self.router is not None and self.router.has_events and not self.is_short_of_room()
 
     def _may_load_more(self) -> bool:
         """If not, mail and timers wait where they are: a flood would bring runs into memory faster than they leave."""

@@ -75,6 +75,8 @@ class Services(Struct, frozen=True):
     backup: BackupWatch = field(default_factory=BackupWatch)
     compacting: set[int] = set()
     wary_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_short_of_room: Callable[[], bool] = lambda: False
+    """Whether the store is nearly full. Published events then wait in their streams."""
 
     @property
     def beat_sec(self) -> float | None:
