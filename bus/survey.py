@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from callboard.bus.account import Usage
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import NoAnswer
 from callboard.bus.calls import Calls
@@ -22,16 +23,6 @@ ANSWER_SEC = 5
 ROLL_CALL_SEC = 0.5
 
 _Reply = TypeVar("_Reply", bound=Reply)
-
-
-class _Limits(Struct):
-    max_storage: int = -1
-
-
-class Usage(Reply):
-    storage: int = 0
-    limits: _Limits = field(default_factory=_Limits)
-    tiers: "dict[str, Usage]" = {}
 
 
 class Peer(Struct):
