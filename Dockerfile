@@ -1,4 +1,4 @@
-ARG NATS_VERSION=2.11
+ARG NATS_VERSION=2.15
 ARG PYTHON_VERSION=3.13
 
 # The official image runs as root. A new volume takes its owner from the folder that it covers, so that is made here.

@@ -7,8 +7,10 @@ PACKAGE_TREE := build/lint
 demo: .venv/installed
 	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
 
+# Where the oldest server cannot be had, the tests that need it are skipped.
 test: compiled
-	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto $(ARGS)
+	server=$$(scripts/get-nats-server) && CALLBOARD_OLDEST_NATS_SERVER=$$(scripts/get-nats-server oldest) \
+		CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto $(ARGS)
 
 # The source folders are one package only once installed, so mypy and import-linter get a tree of links to them.
 lint: .venv/installed-dev

@@ -11,9 +11,8 @@ OLDEST_SERVER = (2, 10, 23)
 OLDEST_SERVER_TEXT = ".".join(map(str, OLDEST_SERVER))
 SMALLEST_MAX_PAYLOAD = 16 * 1024
 HOW_TO_GET_A_SERVER = (
-    "get one with 'brew install nats-server', with 'apt install nats-server' (Debian 13 or later), "
-    "or from https://github.com/nats-io/nats-server/releases. In a clone on Debian, "
-    "`export CALLBOARD_NATS_SERVER=$(scripts/get-nats-server)` fetches one"
+    "get the current release with 'brew install nats-server' or from https://github.com/nats-io/nats-server/releases. "
+    "In a clone on Debian, `export CALLBOARD_NATS_SERVER=$(scripts/get-nats-server)` fetches it"
 )
 
 _WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")

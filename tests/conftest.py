@@ -15,9 +15,13 @@ import pytest
 from own_server import NatsServer
 from waiting import eventually, wait_until
 
-_FETCHED_SERVER = Path(__file__).parent.parent / ".tools" / "nats-server"
-if _FETCHED_SERVER.is_file():
-    os.environ.setdefault("CALLBOARD_NATS_SERVER", str(_FETCHED_SERVER))
+_TOOLS = Path(__file__).parent.parent / ".tools"
+for _variable, _fetched in (
+    ("CALLBOARD_NATS_SERVER", _TOOLS / "nats-server"),
+    ("CALLBOARD_OLDEST_NATS_SERVER", _TOOLS / "oldest" / "nats-server"),
+):
+    if _fetched.is_file():
+        os.environ.setdefault(_variable, str(_fetched))
 # The developer's own profile may point at a real server.
 os.environ["CALLBOARD_CONFIG"] = f"{os.devnull}/config.json"
 os.environ.pop("CALLBOARD_PROFILE", None)
@@ -56,6 +60,22 @@ def cleanup(runner):
 @pytest.fixture
 def until():
     return eventually
+
+
+@pytest.fixture
+def oldest_server():
+    """The path of the oldest nats-server that is supported."""
+    if not (binary := os.environ.get("CALLBOARD_OLDEST_NATS_SERVER")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("CALLBOARD_OLDEST_NATS_SERVER names no server")
+    return binary
+
+
+@pytest.fixture(params=["current", "oldest"])
+def any_server(request, monkeypatch):
+    """Runs a test on both servers, and gives the word for each. Ask for it before any fixture that starts a server."""
+    if request.param == "oldest":
+        monkeypatch.setenv("CALLBOARD_NATS_SERVER", request.getfixturevalue("oldest_server"))
+    return request.param
 
 
 @pytest.fixture
