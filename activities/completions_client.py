@@ -11,7 +11,7 @@ import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.resources.chat import AsyncCompletions
 
-from callboard.activities.completions import Prompt
+from callboard.activities.completions_inputs import Prompt
 from callboard.activities.headers import header_lines
 from callboard.activities.http_client import Client, open_client
 from callboard.activities.http_hops import checked_url

@@ -67,6 +67,8 @@ async def needing_extra(extra: str, module: str) -> None:
     try:
         await asyncio.to_thread(import_module, module)
     except ModuleNotFoundError as error:
+        if f"{module}.".startswith(f"{error.name}."):
+            raise  # `module` itself is misnamed, which no extra would mend.
         advice = f"install it on the node with `pip install '.[{extra}]'` in a clone of Callboard"
         raise PermanentError(f"the library {error.name!r} is missing; {advice}", "ModuleNotFoundError") from None
     _imported.add(module)

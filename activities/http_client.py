@@ -15,8 +15,8 @@ from yarl import URL
 
 from callboard.activities import addresses
 from callboard.activities.declaring import checking_input
-from callboard.activities.http import NAME, Request
 from callboard.activities.http_hops import REDIRECT_STATUSES, Hop, checked_url, first_hop, next_hop, read_url
+from callboard.activities.http_inputs import NAME, Request
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 

@@ -15,7 +15,7 @@ from yarl import URL
 
 from callboard.activities import addresses
 from callboard.activities.headers import header_lines
-from callboard.activities.http import Body, Request
+from callboard.activities.http_inputs import Body, Request
 
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 

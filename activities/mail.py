@@ -1,11 +1,10 @@
-"""`email.send`: its input, and which server and login a message goes out with."""
+"""`email.send`, and which server and login a message goes out with."""
 
 import os
-from typing import Annotated, Any
-
-from msgspec import Meta, Struct
+from typing import Any
 
 from callboard.activities.declaring import AT_MOST_ONCE, checking_input, declare, needing_extra
+from callboard.activities.mail_inputs import HIGHEST_PORT, Account, Mail
 from callboard.activities.secret_access import conceal, reveal
 from callboard.spec.activities import ActivityContext
 
@@ -15,50 +14,6 @@ _HOST_SETTING = "CALLBOARD_SMTP_HOST"
 _PORT_SETTING = "CALLBOARD_SMTP_PORT"
 _USERNAME_SETTING = "CALLBOARD_SMTP_USERNAME"
 _PASSWORD_SETTING = "CALLBOARD_SMTP_PASSWORD"
-_HIGHEST_PORT = 65535
-
-
-class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
-    filename: str
-    data: Any
-    content_type: str | None = None
-
-
-class Letter(Struct, frozen=True, kw_only=True):
-    from_address: str
-    to_addresses: list[str]
-    subject: str
-    body_text: str | None = None
-    body_html: str | None = None
-    cc_addresses: list[str] = []
-    bcc_addresses: list[str] = []
-    reply_to: str | None = None
-    custom_headers: dict[str, Any] = {}
-    attachments: list[Attachment] = []
-
-
-class Mail(Letter, frozen=True, kw_only=True):
-    """Sends one message by SMTP. Gives `success`, `message_id`, `recipients_accepted` and `recipients_rejected`."""
-
-    smtp_host: str | None = None
-    smtp_port: Annotated[int, Meta(ge=1, le=_HIGHEST_PORT)] | None = None
-    username: str | None = None
-    password_secret_key: str | None = None
-    use_tls: bool = True
-    use_ssl: bool = False
-    skip_cert_verify: bool = False
-    timeout: Annotated[float, Meta(gt=0)] = 30
-
-
-class Account(Struct, frozen=True, kw_only=True):
-    """All that decides whether two messages may share a connection."""
-
-    host: str
-    port: int
-    login: tuple[str, str] | None
-    starts_tls: bool
-    uses_ssl: bool
-    verifies: bool
 
 
 async def _account_of(mail: Mail, context: ActivityContext) -> Account:
@@ -85,7 +40,7 @@ async def _account_of(mail: Mail, context: ActivityContext) -> Account:
 def _own_port() -> int | None:
     if not (text := os.environ.get(_PORT_SETTING)):
         return None
-    if not (text.isdecimal() and 0 < int(text) <= _HIGHEST_PORT):
+    if not (text.isdecimal() and 0 < int(text) <= HIGHEST_PORT):
         raise ValueError(f"the node's {_PORT_SETTING} must be a port's number, not {text!r}")
     return int(text)
 

@@ -12,7 +12,7 @@ import aiosmtplib
 from aiosmtplib import SMTP
 
 from callboard.activities import addresses
-from callboard.activities.mail import Account
+from callboard.activities.mail_inputs import Account
 from callboard.activities.mail_message import Composed
 from callboard.spec.errors import PermanentError, WorkflowError
 

@@ -16,7 +16,7 @@ from urllib.parse import quote as percent_encoded
 from msgspec import Struct
 
 from callboard.activities.headers import TOKEN, scalar_text
-from callboard.activities.mail import Attachment, Letter
+from callboard.activities.mail_inputs import Attachment, Letter
 
 _POLICY = SMTPUTF8.clone(refold_source="none", cte_type="7bit")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")

@@ -3,31 +3,14 @@
 from typing import Any
 
 from callboard.activities.declaring import REPEATABLE, checking_input, declare, needing_extra
-from callboard.activities.headers import OverHttp
-from callboard.activities.relay import LONG_LIVED, Relayed
+from callboard.activities.mcp_inputs import ToolCall, ToolListing
+from callboard.activities.relay import LONG_LIVED
 from callboard.spec.activities import ActivityContext
 
 CALL_TOOL = "mcp.call_tool"
 LIST_TOOLS = "mcp.list_tools"
 
 _CLIENT = "callboard.activities.mcp_client"
-
-
-class ToolCall(Relayed, frozen=True, kw_only=True):
-    """Calls a tool of an MCP server, and relays its progress. Gives `stopped: true` and the tool's `result`."""
-
-    endpoint: str
-    tool_name: str
-    arguments: dict[str, Any] = {}
-    encrypted_auth_token: Any = None
-
-
-class ToolListing(OverHttp, frozen=True, kw_only=True):
-    """Lists the tools of an MCP server. Gives `server`, `tools`, and a `hash` that changes when they do."""
-
-    endpoint: str
-    include: list[str] | None = None
-    encrypted_auth_token: Any = None
 
 
 async def _call_tool(call: ToolCall, context: ActivityContext) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from mcp.types import Tool
 from callboard.activities.http_client import Client, opened_client
 from callboard.activities.http_hops import plain_hop
 from callboard.activities.httpx_bridge import Bridge
-from callboard.activities.mcp import ToolCall, ToolListing
+from callboard.activities.mcp_inputs import ToolCall, ToolListing
 from callboard.activities.relay import relaying
 from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import WorkflowError

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
-from callboard.activities.http import Request
+from callboard.activities.http_inputs import Request
 from callboard.activities.secret_access import masked
 from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import WorkflowError

@@ -10,6 +10,7 @@ from msgspec import Struct
 from callboard.activities import http
 from callboard.activities.declaring import declare
 from callboard.activities.entries import Entries, word_for
+from callboard.activities.http_inputs import Request
 from callboard.activities.secret_access import reveal
 from callboard.bus.store import Store
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
@@ -62,7 +63,7 @@ async def _deliver(delivery: Delivery, context: ActivityContext) -> int | None:
     if webhook.has_secret:
         secret = await reveal(context, SECRET_PREFIX + webhook.id)
         headers["X-Hyphen-Signature"] = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"
-    response = await http.send(http.Request(method="POST", url=webhook.url, headers=headers, content=body), context)
+    response = await http.send(Request(method="POST", url=webhook.url, headers=headers, content=body), context)
     status: int = response["status_code"]
     if response["is_success"]:
         return status

@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType
 from callboard.activities.http_client import FAILURES, Client, opened_client, reason
 from callboard.activities.http_hops import REDIRECT_STATUSES, plain_hop
 from callboard.activities.relay import Relay, relaying
-from callboard.activities.websocket import Subscription
+from callboard.activities.websocket_inputs import Subscription
 from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import WorkflowError
 from callboard.spec.json_form import json_form

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import structs
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.orders import Plan
-from callboard.actors.runtime.library import Publication
+from callboard.actors.runtime.library import Library, Publication
 from callboard.calls import payload_of
 from callboard.schedule_views import Declarations, Declared, workflow_path
 from callboard.sources import names_a_file
@@ -19,9 +19,6 @@ from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.refs import Ref, parse_ref, version_order
 from callboard.spec.schedules import Spec, read_spec
 from callboard.spec.wording import brief
-
-if TYPE_CHECKING:
-    from callboard.client import Board
 
 Workflow = str | WorkflowRef[Any]
 
@@ -64,8 +61,15 @@ def _has_own_schedule(publication: Publication) -> bool:
     return False
 
 
+class PlannersBoard(Protocol):
+    """What planning needs of a board, whose namespace may be changed after it is made."""
+
+    namespace: str
+    library: Library
+
+
 class Planner:
-    def __init__(self, board: "Board") -> None:
+    def __init__(self, board: PlannersBoard) -> None:
         self._board = board
 
     async def plan(

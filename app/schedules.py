@@ -8,7 +8,7 @@ import builtins
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from typing import Any, Protocol, Self, TypeVar, get_args
 
 from msgspec import msgpack
 
@@ -30,17 +30,17 @@ from callboard.actors.behaviours.orders import (
 )
 from callboard.actors.behaviours.roster import ROSTER_RUN, StoredRoster
 from callboard.actors.behaviours.schedule import StoredSchedule
+from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.library import Publication
+from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import Answer, Inspect
 from callboard.actors.runtime.status import RunStatus, load_status
-from callboard.schedule_plans import Planner, Workflow, checked_schedule_id, own_schedule_id
+from callboard.handle import Run
+from callboard.schedule_plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
 from callboard.schedule_views import Declarations, Saved, Schedule, parked_view, view_of
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
 from callboard.spec.errors import Refused
-
-if TYPE_CHECKING:
-    from callboard.client import Board
 
 _Stored = TypeVar("_Stored", StoredSchedule, StoredRoster)
 
@@ -57,10 +57,17 @@ class ScheduleExists(Refused):
     """A schedule has that id, and was not to be replaced."""
 
 
+class _Board(PlannersBoard, Protocol):
+    line: Line
+    clock: Clock
+
+    def run(self, run_id: str, /) -> Run: ...
+
+
 class Schedules:
     """A schedule's id is `namespace/name`, or a name alone for the board's namespace."""
 
-    def __init__(self, board: "Board") -> None:
+    def __init__(self, board: _Board) -> None:
         self._board = board
         self._planner = Planner(board)
         self._key: str | None = None
@@ -223,5 +230,5 @@ def _value_of(schedule_id: str, answer: Answer) -> Any:
     raise _unknown(schedule_id) if answer.failure.code == _NOT_RUNNING else Refused(answer.failure.message)
 
 
-def facilities(board: "Board") -> dict[type, object]:
+def facilities(board: _Board) -> dict[type, object]:
     return {ScheduleDesk: ScheduleDesk(Schedules(board))}

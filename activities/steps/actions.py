@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from callboard.activities import http, sql
 from callboard.activities.declaring import checking_input, declare
+from callboard.activities.http_inputs import Request
 from callboard.activities.secret_access import masked
 from callboard.activities.steps.secret_texts import Path, Text, fill_in, filled
 from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
@@ -39,7 +40,7 @@ class HttpAction(Struct, frozen=True, kw_only=True):
     secret_paths: list[Path] = []
 
 
-async def body_of_reply(name: str, request: http.Request, context: ActivityContext) -> Any:
+async def body_of_reply(name: str, request: Request, context: ActivityContext) -> Any:
     """Parsed if it is JSON, and None if it is empty. A status outside 200 to 299 fails."""
     now = asyncio.get_running_loop().time
     try:
@@ -79,7 +80,7 @@ async def _call(action: HttpAction, context: ActivityContext) -> Any:
     headers = {name: await filled(value, context) for name, value in action.headers.items()}
     stated_type = next((value for name, value in headers.items() if name.lower() == "content-type"), None)
     with checking_input(action.action):
-        request = http.Request(method=action.method, url=url, headers=headers)
+        request = Request(method=action.method, url=url, headers=headers)
         if action.method.upper() in ("GET", "DELETE"):
             if query := _query_text(action.properties):
                 request = structs.replace(request, url=f"{url}{'&' if '?' in url else '?'}{query}")

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from callboard.activities.completions import Prompt, complete
+from callboard.activities.completions import complete
+from callboard.activities.completions_inputs import Prompt
 from callboard.activities.declaring import declare
 from callboard.activities.secret_access import SecretNotFoundError, conceal, reveal
 from callboard.activities.steps.secret_texts import Text, filled

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from callboard.activities.declaring import bad_input, checking_input, declare
-from callboard.activities.http import Request
-from callboard.activities.mail import Letter
+from callboard.activities.http_inputs import Request
+from callboard.activities.mail_inputs import Letter
 from callboard.activities.secret_access import conceal, reveal
 from callboard.activities.steps.actions import ONE_CALL, body_of_reply
 from callboard.spec.activities import ActivityContext, Terms

@@ -25,7 +25,7 @@ from callboard.cli.options import server_options, timeout_option
 from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import PlainProgress, follow_activity_errors
-from callboard.cli.script import Script, ScriptedEvent, read_script
+from callboard.cli.script import read_script, warn_of_event
 from callboard.cli.treadmill import Treadmill
 from callboard.cli.values import read_value
 from callboard.client import Board
@@ -37,6 +37,7 @@ from callboard.spec import codec
 from callboard.spec.activity_checks import did_you_mean
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.refs import Ref
+from callboard.testing.scripted_events import Script, ScriptedEvent
 
 _STUCK_CHECK_SEC = 0.05
 
@@ -183,7 +184,7 @@ async def _run(job: _Job) -> Answer:
         handle, had_ended = await _start_or_pick_up(job, board, progress)
         status = await handle.status() if job.events else None
         started_at_us = round(status.started_at.timestamp() * 1e6) if status and status.started_at else clock.now_us()
-        script = Script([] if had_ended else job.events, handle, clock, started_at_us)
+        script = Script([] if had_ended else job.events, handle, clock, started_at_us, warn_of_event)
         if job.events:
             node.witnesses.append(script.witness)
         stack.callback(script.stop)

@@ -19,6 +19,7 @@ from callboard.cli.documents import with_option
 from callboard.cli.options import Duration, data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import PlainProgress, harmless
+from callboard.cli.script import warn_of_event
 from callboard.cli.values import print_json
 from callboard.hosting import connect
 from callboard.spec.errors import Refused, WorkflowError
@@ -138,7 +139,7 @@ async def _run_all(
         verdict, word, is_verbose = Verdict([]), "skipped", verbose or case.is_verbose
         if case.subject is not None:
             observer = _Trace() if is_verbose else PlainProgress() if debug else NOBODY
-            verdict = await run_case(case, case.subject, observer, timeout_sec, debug=debug)
+            verdict = await run_case(case, case.subject, observer, warn_of_event, timeout_sec, debug=debug)
             word = "failed" if verdict.mismatches else "passed"
         name = case.id if case.step_name is None else f"{case.step_name}: {case.id}"
         say(f"  {click.style(word.ljust(7), fg=_COLOURS[word])} {harmless(name)}")

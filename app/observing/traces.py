@@ -25,7 +25,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callboard.activities.http import NAME as HTTP_REQUEST
+from callboard.activities.http_inputs import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.interpreter.stored import MainState
 from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start

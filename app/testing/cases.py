@@ -11,7 +11,6 @@ from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.library import Publication
 from callboard.actors.runtime.mail import Answer
 from callboard.calls import value_of
-from callboard.cli.script import Script
 from callboard.handle import Run
 from callboard.sources import Sources
 from callboard.spec import codec
@@ -21,6 +20,7 @@ from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.moments import as_datetime
 from callboard.testing.checks import Ending, Mismatch
 from callboard.testing.rewriting import Call, named_tasks, under_test, with_mocks
+from callboard.testing.scripted_events import Script, Warn
 from callboard.testing.stepped import SteppedNode, Unfinished
 from callboard.testing.subjects import Subject
 from callboard.testing.suites import Case
@@ -49,7 +49,7 @@ class _Rewriter:
 
 
 async def run_case(
-    case: Case, subject: Subject, observer: Observer, timeout_sec: float | None, *, debug: bool
+    case: Case, subject: Subject, observer: Observer, warn: Warn, timeout_sec: float | None, *, debug: bool
 ) -> Verdict:
     sources = Sources()
     sources.activities, sources.workflows = subject.activities, subject.workflows
@@ -67,7 +67,7 @@ async def run_case(
         try:
             run, started = await board.launch(entry.ref, case.input, run_id, codec.to_payload({"debug_mode": debug}))
             value_of(await started)
-            stack.callback(Script(case.events, run, node.clock, node.clock.now_us()).stop)
+            stack.callback(Script(case.events, run, node.clock, node.clock.now_us(), warn).stop)
             ending = await _ending(case, run, await node.ending_of(run_id, may_skip_time=True), node)
         except CallboardError as error:
             hint = _hint(str(error)) if isinstance(error, Unfinished) else ""

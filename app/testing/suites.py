@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.runtime.library import Library
-from callboard.cli.script import ScriptedEvent
 from callboard.handle import new_event
 from callboard.sources import read_text
 from callboard.spec import yaml_source
@@ -20,6 +19,7 @@ from callboard.spec.wfspec.reader import Reader
 from callboard.testing import models
 from callboard.testing.checks import Assertion, Checks, Names, OutputCheck, Wanted
 from callboard.testing.rewriting import Call, named_tasks
+from callboard.testing.scripted_events import ScriptedEvent
 from callboard.testing.subjects import Subject, document_of, find_subject
 
 _LATEST_EVENT_SEC = 1e10

@@ -7,9 +7,9 @@ import socket
 import pytest
 
 from callboard.activities import addresses
-from callboard.activities.http import Request
 from callboard.activities.http_client import GuardedResolver
 from callboard.activities.http_hops import checked_url, first_hop, next_hop
+from callboard.activities.http_inputs import Request
 from callboard.spec.errors import PermanentError
 
 LINK_LOCAL = [

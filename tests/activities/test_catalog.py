@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.declaring import needing_extra
 from callboard.activities.manifests import manifests_of
 
 
@@ -87,3 +88,10 @@ def test_a_missing_extra_gives_the_install_command(cli, library, extra, name, gi
     failure = cli("activity", "run", name, "--in-memory", "-i", json.dumps(given), **environment).failure
 
     assert f"pip install '.[{extra}]'" in failure["error_message"]
+    assert f"the library {library!r} is missing" in failure["error_message"]
+
+
+@pytest.mark.parametrize("module", ["callboard.activities.gone", "callboard.activities.gone.client"])
+async def test_a_misnamed_module_of_our_own_is_not_blamed_on_an_extra(module):
+    with pytest.raises(ModuleNotFoundError, match="gone"):
+        await needing_extra("sql", module)

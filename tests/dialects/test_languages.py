@@ -18,11 +18,16 @@ from dialects.writing import (
     task,
     workflow,
 )
+from msgspec import structs
 
 import callboard
+from callboard.actors.behaviours.interpreter import kinds
+from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.sources import Sources
 from callboard.spec.errors import InvalidDocument
 from callboard.spec.languages import compile_document
+from callboard.spec.routes import nodes as routes_nodes
+from callboard.spec.steps import nodes as steps_nodes
 
 WFSPEC = "header: {schema_version: 2.0.0, workflow_name: %s}\n"
 CHILDREN = {
@@ -161,3 +166,13 @@ def test_a_suite_takes_either_dialect_and_ignores_a_broken_neighbour(cli, langua
     )
     done = cli("test", "child.test.yaml")
     assert done.code == 0, done.out + done.err
+
+
+@pytest.mark.parametrize("node", [routes_nodes.Process, routes_nodes.Visit, steps_nodes.Act, steps_nodes.Workflow])
+def test_a_dialects_frames_are_found_by_whichever_node_comes_first(monkeypatch, node):
+    monkeypatch.setattr(kinds, "_KINDS", {})
+    task = node(**dict.fromkeys(field.name for field in structs.fields(node) if field.required))
+
+    frame, _ = kinds.kind_of(task)
+
+    assert issubclass(frame, Frame)

@@ -148,3 +148,8 @@ class Frame(Generic[TaskT, StateT]):
 
     def wake(self, outcome: Any) -> None:
         self.run.wake(self.fiber, outcome)
+
+
+Kind = tuple[type[Frame[Any, Any]], type[Any]]
+"""A frame, and what it stores."""
+Kinds = dict[type[Task], Kind]

@@ -2,11 +2,12 @@
 
 from callboard.actors.behaviours.interpreter import stored
 from callboard.actors.behaviours.interpreter.agent import AgentFrame, ToolChildFrame
+from callboard.actors.behaviours.interpreter.frame import Kinds
 from callboard.actors.behaviours.interpreter.questions import QuestionFrame, WorkflowFrame
 from callboard.actors.behaviours.interpreter.steps import ActFrame, ForEachFrame
 from callboard.spec.steps import nodes
 
-KINDS = {
+KINDS: Kinds = {
     nodes.Act: (ActFrame, stored.StepState),
     nodes.Agent: (AgentFrame, stored.AgentState),
     nodes.ForEach: (ForEachFrame, stored.StepState),

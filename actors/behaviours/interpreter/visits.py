@@ -4,7 +4,7 @@ from typing import Any
 
 from callboard.actors.behaviours.interpreter import children, stored
 from callboard.actors.behaviours.interpreter.events import WaitFrame, leave_unconsumed
-from callboard.actors.behaviours.interpreter.frame import Frame, Step, Unwinding
+from callboard.actors.behaviours.interpreter.frame import Frame, Kinds, Step, Unwinding
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.world import Definition
 from callboard.spec.errors import Origin, WorkflowError
@@ -239,7 +239,7 @@ class ExternalFrame(WaitFrame):
         return False
 
 
-KINDS = {
+KINDS: Kinds = {
     External: (ExternalFrame, stored.WaitState),
     Process: (ProcessFrame, stored.ProcessState),
     Visit: (VisitFrame, stored.VisitState),
