@@ -3,14 +3,21 @@
 A server passes on any bytes as a subject or a header block. The library's reader stops for good on a subject that is
 not UTF-8 or holds a form feed, and on a header block that is cut short. Once stored, such a message would bring down
 the connection each time that a feed reached it. So messages are taken apart here, and all else is left to the library.
+
+No other module uses the library's private names. Any minor release may change them, so `pyproject.toml` pins one.
+
+    _ps, _process_msg      to put in our own reader, and give the library the messages of its own subscriptions
+    _sid, _remove_sub      to know which subscriptions are ours
+    _pending, _transport   to write at once, yet never ahead of what is waiting to be written
 """
 
-import asyncio
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
-from nats.aio.client import Client
+import nats.errors
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.aio.transport import TcpTransport
@@ -43,6 +50,16 @@ def size_on_the_wire(data: bytes, headers: dict[str, str] | None) -> int:
 def _header_block(headers: dict[str, str]) -> bytes:
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
     return b"%b\r\n%b\r\n" % (_VERSION, lines.encode())
+
+
+def _read_headers(lines: bytes) -> dict[str, str]:
+    """A line that is not a header is left out."""
+    fields = (line.partition(b":") for line in lines.split(_CRLF))
+    return {
+        name.strip().decode(): value.strip().decode(errors="replace")
+        for name, colon, value in fields
+        if colon and name.isascii() and len(name.split()) == 1
+    }
 
 
 class _Reader(Parser):
@@ -82,11 +99,11 @@ class SturdyClient(Client):
         """At once, without the library's queue and task, which cost a turn of the loop and drop what does not fit."""
         if (receiver := self._receivers.get(sid)) is None:
             return False
-        message = Message(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data, _sid=sid)
+        message = Message(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data)
         message.size, message.status = len(subject) + len(reply) + len(data) + len(headers), None
         if headers:
             first_line, _, lines = headers.partition(_CRLF)
-            message.headers = self._parse_header_lines(lines)
+            message.headers = _read_headers(lines)
             status, _, description = first_line[len(_VERSION) :].decode(errors="replace").strip().partition(" ")
             if status.isdecimal():
                 message.status = status
@@ -117,11 +134,11 @@ class SturdyClient(Client):
         )
 
     async def publish_all(self, subject: str, bodies: list[bytes]) -> None:
-        """The caller has checked the subject and the sizes."""
-        commands = b"".join([pub_cmd(subject, "", body) for body in bodies])
-        if not self._write_now(commands):
-            await self._send_command(commands)
-            await self._flush_pending()
+        """They are lost with the connection. The caller has checked the subject and the sizes."""
+        if not self._write_now(b"".join([pub_cmd(subject, "", body) for body in bodies])):
+            with suppress(nats.errors.OutboundBufferLimitError, nats.errors.ConnectionClosedError):
+                for body in bodies:
+                    await self.publish(subject, body)
 
     def _write_now(self, commands: bytes) -> bool:
         if self._pending or not self.is_connected or type(self._transport) is not TcpTransport:
@@ -132,8 +149,12 @@ class SturdyClient(Client):
             return False
         return True
 
-    async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
-        """The library's ping overtakes what is waiting to be written, and then `flush` proves nothing about that."""
-        self._pongs.append(future or asyncio.Future())
-        await self._send_command(b"PING\r\n")
-        await self._flush_pending()
+    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
+        """The library's ping overtakes what is waiting to be written, and its answer then proves nothing about that."""
+        try:
+            if self._pending and self._transport and self.is_connected:
+                self._transport.writelines(self._pending[:])
+                self._pending.clear()
+            await super().flush(timeout)
+        except RuntimeError:  # As in `_write_now`.
+            raise nats.errors.ConnectionClosedError from None
