@@ -1,4 +1,4 @@
-"""Runs the six workloads on Callboard and on each peer, and prints Callboard's ratio to the best of them."""
+"""Runs six of the workloads on Callboard and on each peer, and prints Callboard's ratio to the best of them."""
 
 import argparse
 import json
