@@ -1,6 +1,7 @@
 """A store of each format opens, and its waiting runs of all four languages go on to their ends."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import tarfile
@@ -33,7 +34,7 @@ async def finish_the_runs(data):
 
 @pytest.mark.parametrize("source", ["store", "backup"])
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_its_runs_go_on_to_their_ends(tmp_path, version, source):
+def test_its_runs_go_on_to_their_ends(any_server, tmp_path, version, source):
     with tarfile.open(HERE / f"format-{version}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     data = tmp_path / "store"
@@ -42,3 +43,11 @@ def test_its_runs_go_on_to_their_ends(tmp_path, version, source):
         subprocess.run([sys.executable, "-m", "callboard", "restore", tmp_path / "backup", "--data", data], check=True)
 
     asyncio.run(asyncio.wait_for(finish_the_runs(data), 100))
+
+
+def test_the_current_server_opens_what_the_oldest_has_just_written(oldest_server, tmp_path):
+    writing = [sys.executable, HERE / "write_store.py", tmp_path / "store"]
+    subprocess.run(writing, env=os.environ | {"CALLBOARD_NATS_SERVER": oldest_server}, check=True)
+    assert "2.10." in (tmp_path / "store" / "nats-server.log").read_text()
+
+    asyncio.run(asyncio.wait_for(finish_the_runs(tmp_path / "store"), 100))

@@ -1,7 +1,7 @@
 """Writes `format-N.tar.gz`, a small store of this release, for `test_stored_formats.py`. Never replace a released one.
 
 It has a set of runs that were saved at a clean stop, a set that only the journal has, an event that no node has seen,
-and a backup of all that.
+and a backup of all that. Given a folder, it only writes the store there.
 """
 
 import asyncio
@@ -54,10 +54,18 @@ def unowned(member):
     return member
 
 
+def write_archive():
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(f"format-{FORMAT}.tar.gz", "w:gz") as archive:
+        asyncio.run(write(folder))
+        archive.add(Path(folder) / "jetstream", "store/jetstream", filter=unowned)
+        backup = Path(folder) / "backup"
+        subprocess.run([sys.executable, "-m", "callboard", "backup", backup, "--data", folder], check=True)
+        archive.add(backup, "backup", filter=unowned)
+
+
+data = Path(sys.argv[1]).resolve() if sys.argv[1:] else None
 os.chdir(Path(__file__).parent)
-with tempfile.TemporaryDirectory() as folder, tarfile.open(f"format-{FORMAT}.tar.gz", "w:gz") as archive:
-    asyncio.run(write(folder))
-    archive.add(Path(folder) / "jetstream", "store/jetstream", filter=unowned)
-    backup = Path(folder) / "backup"
-    subprocess.run([sys.executable, "-m", "callboard", "backup", backup, "--data", folder], check=True)
-    archive.add(backup, "backup", filter=unowned)
+if data:
+    asyncio.run(write(data))
+else:
+    write_archive()
