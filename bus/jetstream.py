@@ -31,13 +31,13 @@ from callboard.bus.streams import (
     set_up,
     shelf_stream,
 )
+from callboard.bus.trim_delay import trim_delay_sec
 from callboard.bus.wire import Message
 from callboard.spec.errors import Refused
 
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
-_REPLICAS_TRIM_DELAY_SEC = 600
 _FILING_SHELVES = (Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
 
 
@@ -76,7 +76,7 @@ class JetStreamBroker:
 
     @property
     def trim_delay_sec(self) -> float:
-        return 0 if self._streams[Shelf.META].name in self.api.unreplicated_streams else _REPLICAS_TRIM_DELAY_SEC
+        return trim_delay_sec(self.api, self._streams[Shelf.META].name)
 
     async def provision(self, replicas: int = 1) -> None:
         """Make whatever is missing of the store, and raise it to that many replicas. Any number of nodes may."""

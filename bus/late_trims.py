@@ -1,10 +1,11 @@
 """Trims that wait until no replica can be hurt by them.
 
 A replica that was away catches up to its leader's last Raft snapshot, and skips what the leader has trimmed since. If
-that is a key's newest item in the snapshot while the replica still holds older ones, a 2.10 server refuses the key's
-next conditional write, and so all later ones, and yet reports itself current. Once it is elected, they are gone.
+that is a key's newest item in the snapshot while the replica still holds older ones, a server before 2.12 refuses
+the key's next conditional write, and so all later ones, and yet reports itself current. Once it is elected, they are
+gone. `trim_delay.py` finds out whether the store has such a replica.
 
-So such a key is trimmed only when every server has taken a later snapshot. It does within three minutes of running,
+If so, a key is trimmed only when every server has taken a later snapshot. It does within three minutes of running,
 and whenever its log has grown by 8 MB.
 """
 
