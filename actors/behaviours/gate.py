@@ -79,6 +79,12 @@ class Gate:
                 slack_us = _BURST_US if interval_us < _BURST_US else 0
                 self._next_start_us = max(self._next_start_us, core.now_us - slack_us) + interval_us
 
+    def set_clock_back(self, by_us: int) -> None:
+        """Its timer only spaces starts out, and would hold up all that come."""
+        self._next_start_us -= by_us
+        self._core.timers.cancel(self._timer)
+        self._timer = None
+
     def stop(self, outcome: Outcome) -> None:
         self.outcome = outcome
         self._post.children.clear()  # It only counts them; they are not its to cancel.

@@ -47,6 +47,10 @@ from callboard.spec.codec import NULL, Payload
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
 
+_CLOCK_SKEW_US = 10 * 10**6
+"""A run's time stands still for a clock that is up to this far behind it. Beyond that the clock has been corrected, and
+the run follows, or each new timer would be late by as much. Replays depend on this number."""
+
 
 class StoredRun(codec.Packed, array_like=True):
     incarnation: bytes
@@ -208,6 +212,8 @@ class Run:
         core, behaviour = self.core, self.behaviour
         if now_us > core.now_us:  # `max` takes five times as long.
             core.now_us = now_us
+        elif now_us < core.now_us - _CLOCK_SKEW_US:
+            self._set_clock_back(now_us)
         core.effects = []
         behaviour.budget = budget
         token = SURROUNDINGS.set(core)
@@ -231,6 +237,12 @@ class Run:
         finally:
             SURROUNDINGS.reset(token)
         return core.effects
+
+    def _set_clock_back(self, now_us: int) -> None:
+        """Timers that are set stay as they are: it may be this clock that is wrong, and none may fire early."""
+        if isinstance(self.behaviour, Gate):
+            self.behaviour.set_clock_back(self.core.now_us - now_us)
+        self.core.now_us = now_us
 
     def _apply(self, message: Message) -> None:
         match message:

@@ -60,7 +60,7 @@ class Driver:
         )
         residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
-        partition.clock_skips = services.clock.skips
+        partition.clock_skips = residents.stepper.clock_skips = services.clock.skips
         partition.is_short_of_room = services.is_short_of_room
         couriers = self.couriers = [
             Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
@@ -242,6 +242,7 @@ class Driver:
 
     def _tend_time(self) -> None:
         router = self.partition.router
+        self.partition.note_time(self._services.clock.now_us())
         if router is not None:
             for partition, tick_us in router.ticks_due().items():
                 self.couriers[partition].signal(tick_us=tick_us)

@@ -6,11 +6,13 @@ Timers and mail are kept in the order in which they really happened, also after 
 tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
 was due waits for that tick, while events that were published before it go past. The router's mail says how far it has
 got, which for this purpose is as good as a tick.
+
+Any clock can be wrong for a while. So word that all has arrived up to some time counts only if this node's clock has
+reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from itertools import accumulate
 from typing import get_args
 
 from msgspec import Struct, msgpack, structs
@@ -38,7 +40,7 @@ from callboard.actors.runtime.mail import (
 )
 from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, Reconsider, RunCall, Sender
 from callboard.actors.runtime.residents import Residents
-from callboard.actors.runtime.router import Router
+from callboard.actors.runtime.router import Router, source_of
 from callboard.actors.runtime.slot import Slot
 from callboard.spec.limits import UNTAKEN_EVENTS
 
@@ -77,7 +79,7 @@ class Partition:
         self.wanted = OrderedDict.fromkeys([*fold.state.held, *fold.state.busy])
         """Runs that should be loaded."""
         self.mail_time_us = 0
-        """When the broker stored the mail last applied."""
+        """When the broker stored the mail last applied, or when it was applied if that seems earlier."""
         self.complete_until_us = 0
         """The time of the latest tick."""
         self.catch_ups: dict[ClientCall, int] = {}
@@ -102,10 +104,12 @@ class Partition:
         self._restless: dict[str, None] = {}
         """Runs that used up their turn."""
         self._releasable: list[str] = []
-        self._holding: set[str] = set(fold.state.held)
+        self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
+        """Runs whose mail waits, and the sources of the events that this owner has put there."""
         self._deferred: dict[str, int] = {}
         """Runs whose mail waits for a tick, and when the first of it was stored."""
         self._routed_until_us = 0
+        self._now_us = 0
         self._recover()
         self.reconsider()
 
@@ -123,6 +127,15 @@ class Partition:
                         new.add(envelope.run)
                     elif len(self.wanted) < _LOADS_AHEAD:
                         self.wanted[envelope.run] = None
+
+    def note_time(self, now_us: int) -> None:
+        if now_us < self._now_us:
+            self.complete_until_us = self._routed_until_us = 0
+            self.catch_ups = dict.fromkeys(self.catch_ups, now_us)
+            self._releasable += self._deferred  # The timers that their mail waits for may no longer be due.
+        self._now_us = now_us
+        if self.router is not None:
+            self.router.note_time(now_us)
 
     def prompt(self, delivery: Delivery) -> None:
         """Something from this node itself, which a successor would work out again."""
@@ -179,6 +192,7 @@ class Partition:
         return due_us is not None and due_us <= self.complete_until_us and self._may_load_more()
 
     def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
+        self.note_time(now_us)
         batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
         self._release(batch, self._releasable if not self.is_wary else [self.suspect] if self.suspect else [])
         # Each source gets at least one go, so that a flood in one cannot starve the others.
@@ -220,7 +234,7 @@ class Partition:
 
     def _deliver(self, batch: Batch, delivery: Delivery) -> None:
         run_id = delivery.run
-        is_queued = run_id in self._holding and not _overtakes(delivery, self._deferred.get(run_id))
+        is_queued = run_id in self._holding and not self._overtakes(delivery)
         if self.is_paused:
             is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
         if self.is_wary and run_id != self.suspect:
@@ -234,6 +248,16 @@ class Partition:
         batch.mail_stored_at_us = 0 if self.clock_skips else delivery.stored_at_us
         self.residents.deliver(batch, slot, delivery)
         batch.mail_stored_at_us = 0
+
+    def _overtakes(self, delivery: Delivery) -> bool:
+        """Whether it goes past the run's mail that waits for a tick."""
+        deferred_since_us = self._deferred.get(delivery.run)
+        if deferred_since_us is None or type(delivery.content) is Wake:
+            return False
+        if not isinstance(delivery.caller, Routed):
+            return not delivery.stored_at_us
+        is_first_of_its_source = source_of(delivery.caller) not in self._holding[delivery.run]
+        return is_first_of_its_source and delivery.stored_at_us <= deferred_since_us
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
@@ -257,7 +281,9 @@ class Partition:
             batch.refuse(delivery.caller, failure, delivery.run, delivery.content.event)
             return
         batch.record.held.append(delivery)
-        self._holding.add(delivery.run)
+        sources = self._holding.setdefault(delivery.run, set())
+        if isinstance(delivery.caller, Routed):
+            sources.add(source_of(delivery.caller))
         if delivery.run not in self.residents.slots:
             self.wanted[delivery.run] = None
             batch.spend(tasks=_TASKS_PER_LOAD)
@@ -268,7 +294,7 @@ class Partition:
             run_id = releasable.pop()
             if run_id in self._holding and run_id not in released:
                 released.add(run_id)
-                self._holding.remove(run_id)
+                del self._holding[run_id]
                 self._deferred.pop(run_id, None)
                 batch.record.released.append(run_id)
                 for delivery in _oldest_first(self.fold.state.held[run_id]):
@@ -288,7 +314,7 @@ class Partition:
             else:
                 return
             self.inbox.popleft()
-            batch.record.mail_cursor, self.mail_time_us = arrival.sequence, arrival.stored_at_us
+            batch.record.mail_cursor, self.mail_time_us = arrival.sequence, min(arrival.stored_at_us, batch.now_us)
             batch.spend(size=arrival.size)
             consumed()
             if batch.room <= 0:
@@ -317,12 +343,14 @@ class Partition:
             batch.record.confirmed.append((name, mail.confirmed))
         highest = self._highest_from(name, batch)
         is_client = not name.startswith(PARTITION_SENDER)
+        # By the latest clock, so that one which is behind does not make a client look silent.
+        heard_at_us = stored_at_us if self.clock_skips else max(stored_at_us, batch.now_us, sender.heard_at_us)
         for envelope in mail.envelopes[arrival.applied :]:
             arrival.applied += 1
             is_new = envelope.number > highest
             if is_new:
                 highest = envelope.number
-            batch.record.senders[name] = highest, stored_at_us
+            batch.record.senders[name] = highest, heard_at_us
             if not is_new and (answer := sender.answers.get(envelope.number)) is not None:
                 batch.tell(name, answer)
             elif is_new or (is_client and may_be_repeated(envelope.content)):
@@ -339,7 +367,8 @@ class Partition:
         content: RunContent = envelope.content  # type: ignore[assignment]
         if envelope.routed is not None:
             stored_at_us = envelope.routed.stored_at_us
-            self._routed_until_us = max(self._routed_until_us, envelope.routed.complete_until_us)
+            if self._routed_until_us < envelope.routed.complete_until_us <= batch.now_us:
+                self._routed_until_us = envelope.routed.complete_until_us
             if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
                 self._releasable.append(envelope.run)
         # A holder's result counts from when it arrives, as one from this node does.
@@ -368,12 +397,12 @@ class Partition:
 
     def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
         if self.router is not None:
-            self.router.mail_complete_until_us = arrival.stored_at_us
+            self.router.took_mail(arrival.stored_at_us)
             asker = mail.sender.removeprefix(PARTITION_SENDER)
             if mail.probe_us and asker.isdecimal() and int(asker) < self._partitions:
-                self.router.probes.append((int(asker), mail.probe_us))
-        if mail.tick_us:
-            self.complete_until_us = max(self.complete_until_us, min(mail.tick_us, batch.now_us))
+                self.router.take_probe(int(asker), mail.probe_us)
+        if 0 < mail.tick_us <= batch.now_us:
+            self.complete_until_us = max(self.complete_until_us, mail.tick_us)
             self._releasable += self._deferred
             for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= mail.tick_us]:
                 del self.catch_ups[call]
@@ -412,17 +441,17 @@ def _partition_caller(envelope: Envelope) -> Caller:
     return envelope.routed if envelope.answer_to is None else RunCall(envelope.answer_to)
 
 
-def _overtakes(delivery: Delivery, deferred_since_us: int | None) -> bool:
-    if deferred_since_us is None or type(delivery.content) is Wake:
-        return False
-    return delivery.stored_at_us <= (deferred_since_us if isinstance(delivery.caller, Routed) else 0)
-
-
 def _oldest_first(held: list[Delivery]) -> list[Delivery]:
-    """Events move ahead of what was stored later. All else stays behind whatever arrived before it."""
-    latest = accumulate((delivery.stored_at_us for delivery in held), max)
-    times = [
-        delivery.stored_at_us if isinstance(delivery.caller, Routed) else latest_us
-        for delivery, latest_us in zip(held, latest, strict=True)
-    ]
+    """Events move ahead of what was stored later. All else stays behind whatever arrived before it.
+
+    The events of one source keep their order, since the broker's clock may have gone back between two of them.
+    """
+    times: list[int] = []
+    latest_us, latest_of_source = 0, dict[str, int]()
+    for delivery in held:
+        time_us = latest_us = max(latest_us, delivery.stored_at_us)
+        if isinstance(delivery.caller, Routed):
+            source = source_of(delivery.caller)
+            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0))
+        times.append(time_us)
     return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
 from callboard.actors.runtime.batch import Batch
@@ -21,6 +21,8 @@ from callboard.spec.limits import RUN_ID_LENGTH
 
 _PROBES_KEPT = 1000
 _TASKS_PER_EVENT = 8
+_ALL_EVENTS = ">"
+"""Stands as the subject of an event from our own stream, to tell it from one that came as mail."""
 
 
 def topic_and_type(subject: str) -> tuple[str, str | None]:
@@ -46,10 +48,25 @@ def event_of(incoming: Incoming, topic: str, event_type: str | None, now_us: int
     return event, inbound.target
 
 
+def source_of(routed: Routed) -> str:
+    """Names the way by which an event reached the router. Those that came the same way are in order."""
+    return _ALL_EVENTS if routed.via is None else routed.via.stream or routed.via.subject
+
+
 def _moved(source: Source, cursor: int, floors: dict[str, int]) -> Source:
     return structs.replace(
         source, cursor=cursor, floors={key: floor for key, floor in floors.items() if floor > cursor}
     )
+
+
+class Probe(Struct):
+    """A partition waits for a tick."""
+
+    partition: int
+    tick_us: int
+    """By that partition's clock."""
+    until_us: int
+    """How far the streams must be read for it, by the router's clock: at most to when the probe arrived."""
 
 
 class Reading:
@@ -73,10 +90,10 @@ class Reading:
 class Router:
     def __init__(self, state: PartitionState, library: Library, events_stream: str | None) -> None:
         self.readings: dict[str, Reading] = {}
-        self.probes: deque[tuple[int, int]] = deque(maxlen=_PROBES_KEPT)
-        """Partitions that wait for a tick, and for what time."""
+        self.probes: deque[Probe] = deque(maxlen=_PROBES_KEPT)
         self.events_stream = events_stream
-        self.mail_complete_until_us = 0
+        self._mail_complete_until_us = 0
+        self._now_us = 0
         self._state = state
         self._library = library
         self._adopted: int | None = None
@@ -90,6 +107,26 @@ class Router:
     @property
     def has_events(self) -> bool:
         return any(reading.pending for reading in self.readings.values())
+
+    def note_time(self, now_us: int) -> None:
+        """Forget what was learned of times that have not come. `partition.py` says why."""
+        for reading in self.readings.values():
+            if reading.complete_until_us > now_us:
+                reading.complete_until_us = 0
+            if reading.end is not None and reading.end[1] > now_us:
+                reading.end = None
+        if now_us < self._now_us:
+            self._mail_complete_until_us = 0
+            for probe in self.probes:
+                probe.until_us = min(probe.until_us, now_us)
+        self._now_us = now_us
+
+    def took_mail(self, stored_at_us: int) -> None:
+        if stored_at_us <= self._now_us:
+            self._mail_complete_until_us = stored_at_us
+
+    def take_probe(self, partition: int, tick_us: int) -> None:
+        self.probes.append(Probe(partition, tick_us, min(tick_us, self._now_us)))
 
     def adopt(self, batch: Batch) -> None:
         """Give new triggers their places, and begin or end readings to suit."""
@@ -134,7 +171,8 @@ class Router:
             reading = readings[0] if len(readings) == 1 else min(readings, key=lambda r: r.pending[0].stored_at_us)
             incoming = reading.pending.popleft()
             reading.cleared -= 1
-            reading.complete_until_us = max(reading.complete_until_us, incoming.stored_at_us)
+            if reading.complete_until_us < incoming.stored_at_us <= batch.now_us:
+                reading.complete_until_us = incoming.stored_at_us
             self._route_incoming(batch, incoming, reading.stream, sources[reading.stream].floors)
             reading.cursor = incoming.sequence
             reading.consumed(incoming)
@@ -149,9 +187,10 @@ class Router:
                 batch.record.sources[reading.stream] = _moved(source, reading.cursor, source.floors)
 
     def route_mail(self, batch: Batch, route: Route, stored_at_us: int) -> None:
-        self.mail_complete_until_us = stored_at_us
+        self.took_mail(stored_at_us)
         via, triggers, event = route.via, self._library.triggers, route.event
         if via.stream is None:
+            via = Via(via.workflow) if via.subject else via  # A dead letter that is sent again.
             found = triggers.on_topic(event.topic, event.event_type)
         else:
             found = triggers.on_subject(via.stream, via.subject)
@@ -168,9 +207,9 @@ class Router:
         until_us = min((reading.complete_until_us for reading in self.readings.values()), default=None)
         due: dict[int, int] = {}
         for _ in range(len(self.probes)):
-            partition, time_us = probe = self.probes.popleft()
-            if until_us is None or time_us <= until_us:
-                due[partition] = max(time_us, due.get(partition, 0))
+            probe = self.probes.popleft()
+            if until_us is None or probe.until_us <= until_us:
+                due[probe.partition] = probe.tick_us  # The last, which is the latest unless a clock has gone back.
             else:
                 self.probes.append(probe)
         return due
@@ -182,7 +221,7 @@ class Router:
         triggers = self._library.triggers
         if stream == self.events_stream:
             topic, event_type = topic_and_type(incoming.subject)
-            via, found = Via(), None
+            via, found = Via(subject=_ALL_EVENTS), None
         else:
             topic, event_type = DEFAULT_TOPIC, None
             via, found = Via(None, stream, incoming.subject), triggers.on_subject(stream, incoming.subject)
@@ -210,7 +249,7 @@ class Router:
 
     def _complete_until(self, stored_at_us: int) -> int:
         others = (reading.complete_until_us for reading in self.readings.values())
-        return min(stored_at_us, self.mail_complete_until_us, *others)
+        return min(stored_at_us, self._mail_complete_until_us, *others)
 
     def _dispatch(self, batch: Batch, triggers: list[LiveTrigger], event: Event, via: Via, stored_at_us: int) -> None:
         if not triggers:

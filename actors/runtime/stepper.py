@@ -38,6 +38,8 @@ class Stepper:
         self.witnesses: list[Witness] = []
         self.condemned: str | None = None
         """A run whose step has brought nodes down. It is parked instead of being stepped."""
+        self.clock_skips = False
+        """If so, a run that is ahead of the clock has skipped there under an earlier node, and keeps its time."""
         self._observer_of = observer_of
         self._attempts = attempts
         self._watchers: dict[str, dict[ClientCall, tuple[Watch, float]]] = {}
@@ -55,7 +57,8 @@ class Stepper:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message = Recovered(alive)
-        step = Step(message, batch.now_us, batch.next_serial())
+        now_us = max(batch.now_us, slot.run.core.now_us) if self.clock_skips and slot.run else batch.now_us
+        step = Step(message, now_us, batch.next_serial())
         for witness in self.witnesses:
             if (once_stored := witness(slot, step)) is not None:
                 batch.afterwards.append(once_stored)
@@ -80,8 +83,8 @@ class Stepper:
         slot.note(entry)
 
     def fire_timers(self, batch: Batch, slot: Slot, until_us: int) -> None:
-        """One turn's worth of those that are due by then."""
-        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > until_us:
+        """One turn's worth of those that are due by then. None if that time came from a clock that was ahead."""
+        if (wake_at_us := slot.wake_at_us) is None or not wake_at_us <= until_us <= batch.now_us:
             return
         if slot.run is not None:
             self.step(batch, slot, Wake(until_us))

@@ -73,12 +73,13 @@ class StreamReader:
     @property
     def should_survey(self) -> bool:
         probes = self._router.probes
-        is_asked = bool(probes) and max(time_us for _, time_us in probes) > self._surveyed_until_us
+        if self._surveyed_until_us > self._clock.now_us():
+            self._surveyed_until_us = 0  # The clock has gone back.
+        is_asked = any(probe.until_us > self._surveyed_until_us for probe in probes)
         return is_asked or time.monotonic() - self._surveyed_at > (10 * _RETRY_SEC if probes else _SURVEY_SEC)
 
     async def survey(self) -> None:
-        # Another node's clock may be ahead of this one's, and its probe has arrived all the same.
-        until_us = max(self._clock.now_us(), *(time_us for _, time_us in self._router.probes), 0)
+        until_us = self._clock.now_us()
         if all(await asyncio.gather(*(self._survey(reading, until_us) for reading in self._router.readings.values()))):
             self._surveyed_until_us = until_us
         else:

@@ -40,6 +40,8 @@ class Timekeeper:
     def tend(self, other_wake_us: int | None) -> None:
         """Call after each turn, and now and then."""
         partition = self._partition
+        if self._asked_for_us > self._clock.now_us():  # The clock has gone back, and that tick will not count.
+            self._asked_for_us, self._waiting_since = 0, None
         if partition.complete_until_us >= self._asked_for_us and not partition.catch_ups:
             self._waiting_since = None
         if self._waiting_since is not None and time.monotonic() - self._asked_at >= _REPEAT_SEC:
