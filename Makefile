@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGE_TREE := build/lint
+# Tests that ask for the oldest server by themselves are left to `make test`.
+ON_THE_OLDEST_SERVER := -m 'not both_servers' tests/bus \
+	$(addprefix tests/service/test_,backup.py client.py requests.py startup.py triggers.py triggers_streams.py)
 
-.PHONY: compiled demo test lint format simulate faults bench bench-peers clean
+.PHONY: compiled demo test test-oldest lint format simulate faults bench bench-peers clean
 
 demo: .venv/installed
 	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
@@ -10,7 +13,10 @@ demo: .venv/installed
 # Where the oldest server cannot be had, the tests that need it are skipped.
 test: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_OLDEST_NATS_SERVER=$$(scripts/get-nats-server oldest) \
-		CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto $(ARGS)
+		CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto --dist worksteal $(ARGS)
+
+test-oldest: compiled
+	server=$$(scripts/get-nats-server oldest) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q $(ON_THE_OLDEST_SERVER)
 
 # The source folders are one package only once installed, so mypy and import-linter get a tree of links to them.
 lint: .venv/installed-dev
@@ -40,7 +46,7 @@ bench-peers: compiled
 
 # Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the source again.
 compiled: .venv/installed-dev
-	"$(BIN)/python" -m compileall -q activities actors app bus spec
+	"$(BIN)/python" -m compileall -q activities actors app bus spec tests/*.py tests/language
 
 clean:
 	rm -rf .venv .tools build dist *.egg-info

@@ -34,6 +34,21 @@ def runner():
         yield runner
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since a test of real processes spends much of its time waiting."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"any_server", "oldest_server"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("both_servers")
+    # The longest tests go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: item.path.parent.name not in ("faults", "simulator"))
+
+
 def pytest_collection_finish():
     """Or else each full garbage collection would walk all the tests and every library that they import."""
     gc.collect()

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import site
 import subprocess
 import sys
 import sysconfig
@@ -67,7 +66,7 @@ def test_an_installed_copy_runs_durably_even_beside_packages_with_our_folder_nam
     python = home / "bin" / "python"
     # A plain path lends the dependencies without running the hook of the editable install that lies among them.
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    (packages / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", request.getfixturevalue(origin))
 
     shutil.copytree(source / "examples", project)
