@@ -28,6 +28,11 @@ def _time_us(stamp: str) -> int:
     return max(0, as_microseconds(datetime.fromisoformat(stamp)))
 
 
+def _is_order(header: str) -> bool:
+    """To the server. What one release stores unread, such as Nats-TTL, a later one refuses or acts on."""
+    return header.startswith("Nats-") and header.lower() != "nats-msg-id"
+
+
 def _check_names(stream: str, subjects: Sequence[str] = ()) -> None:
     if not is_stream_name(stream):
         raise ValueError(f"{stream[:80]!r} is not a stream's name")
@@ -121,7 +126,7 @@ class JetStreamOutside:
         await set_up(api, events_stream(self.prefix), config["num_replicas"], settings)
         for event in events:
             subject = f"{self.prefix}.{event.subject.partition('.')[2]}"
-            headers = {name: text for name, text in event.headers.items() if not name.startswith("Nats-Expected-")}
+            headers = {name: text for name, text in event.headers.items() if not _is_order(name)}
             while not await api.publish(subject, event.data, headers):  # noqa: ASYNC110 - the window has to pass.
                 await asyncio.sleep(0.1)
 

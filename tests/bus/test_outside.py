@@ -266,3 +266,16 @@ async def test_a_publish_is_not_done_until_the_server_has_confirmed_it(link, ope
     link.cut()
     with pytest.raises(ConnectionError):
         await publishing
+
+
+@pytest.mark.parametrize(
+    "order", ["Nats-TTL", "Nats-Incr", "Nats-Batch-Id", "Nats-Schedule", "Nats-Expected-Last-Sequence"]
+)
+async def test_an_event_is_restored_without_its_publishers_orders_to_the_server(outside, user, order):
+    """An older server stores such a header unread, where a newer one would refuse the event."""
+    kept = {"Nats-Msg-Id": "e1", "Region": "north"}
+
+    await outside.refill_events(4, [Incoming("old.events.shop.paid", kept | {order: "7"}, b"1")])
+
+    stored = await user.jetstream().get_msg(outside.events_stream, 5)
+    assert (stored.subject, stored.headers, stored.data) == ("callboard.events.shop.paid", kept, b"1")
