@@ -75,7 +75,6 @@ class Board:
         self._deliveries = Deliveries(line)
         self._activities = activities
         """Those of the node in this process, if there is one."""
-        self._follows_catalog = activities is not None
 
     async def deploy(self, *paths: Source, namespace: str | None = None) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
@@ -204,9 +203,8 @@ class Board:
         return self.run(run_id), self.line.call(run_id, request)
 
     async def _publication(self, ref: Ref) -> Publication:
-        if not self._follows_catalog:
-            self._follows_catalog = True
-            await self.library.follow()
+        if self._activities is None:  # Only a node follows the catalog: a stream allows few consumers.
+            await self.library.refresh_together()
         if isinstance(found := self.library.resolve(ref, None), Failure):
             await self.library.refresh()
             if isinstance(found := self.library.resolve(ref, None), Failure):

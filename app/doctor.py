@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from callboard.bus.address import OLDEST_SERVER_TEXT, SMALLEST_MAX_PAYLOAD, ServerAddress, ServerTooOld
 from callboard.bus.permissions import USER_INFO
+from callboard.bus.quotas import in_mib, needs_of
 from callboard.bus.survey import Survey, survey
+from callboard.node_settings import default_partitions
 from callboard.spec.errors import Refused
 
 Status = Literal["ok", "warning", "problem"]
@@ -35,13 +37,15 @@ class Finding(Struct, frozen=True):
 async def diagnose(address: ServerAddress, local_config: Path | None) -> list[Finding]:
     """Give `local_config` only if the address is that of our own local server. Raises `Unavailable` if none answers."""
     try:
-        found = await survey(address)
+        found = await survey(address, default_partitions)
     except ServerTooOld as error:
         detail, _, advice = str(error).partition("; ")
         return [Finding("version", "problem", detail, advice)]
     except Refused as error:
         return [Finding("connection", "problem", str(error), "correct the address, credentials or TLS settings")]
-    of_jetstream = [_replicas(found), _streams(found), _storage(found, local_config)] if found.usage else []
+    of_jetstream = (
+        [_replicas(found), _streams(found), _account(found), _storage(found, local_config)] if found.usage else []
+    )
     return [
         _version(found),
         _jetstream(found),
@@ -116,6 +120,29 @@ def _streams(found: Survey) -> Finding:
         advice = "a node makes them when it starts; if they were deleted, restore a backup first"
         return Finding("streams", "warning", f"some are missing: {_some(found.missing_streams)}", advice)
     return Finding("streams", "ok", f"all {len(found.streams)} are kept in files and drop nothing")
+
+
+def _account(found: Survey) -> Finding:
+    if found.quota_fault is not None:
+        return Finding(
+            "account", "warning", f"cannot tell: {found.quota_fault}", "allow this user $JS.>, and ask again"
+        )
+    if (quota := found.quota) is None:
+        return Finding("account", "ok", "it has no limit on the number of streams, and does not require max_bytes")
+    if misfit := quota.misfit(found.partitions):
+        return Finding("account", "problem", misfit.detail, misfit.advice)
+    limits, missing = quota.allowance.limits, quota.missing(found.partitions)
+    for need in needs_of(quota.prefix, found.partitions, quota.allowance.replicas):
+        if (own := quota.existing.get(need.stream.name)) and 0 < own.max_bytes < need.least_bytes:
+            detail = f"{need.stream.name} has a max_bytes of {in_mib(own.max_bytes)}, and may fill up for good"
+            return Finding("account", "problem", detail, f"raise that to {in_mib(need.least_bytes)} or more")
+    allowed = f"{limits.max_streams}" if limits.max_streams > 0 else "any number of"
+    detail = f"it allows {allowed} streams, and the store takes {len(quota.existing) + len(missing)}"
+    if limits.max_bytes_required:
+        detail += "; it requires max_bytes, "
+        reserved = f"and the store has reserved {in_mib(quota.reserved_bytes)}"
+        detail += reserved if quota.existing else "so the first node shares out what is unreserved"
+    return Finding("account", "ok", detail)
 
 
 def _capacities(found: Survey, local_config: Path | None) -> list[tuple[str, int, int]]:

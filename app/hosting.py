@@ -21,7 +21,7 @@ from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.client import Board
 from callboard.facilities import equip
-from callboard.node_settings import Duration, settings_of
+from callboard.node_settings import Duration, fitted_to, settings_of
 from callboard.observing import observe
 from callboard.opening import opens_a_board
 from callboard.sources import PathLike, Source, Sources
@@ -29,6 +29,7 @@ from callboard.spec.activities import ActivityType
 from callboard.spec.errors import Refused, Unavailable
 
 if TYPE_CHECKING:
+    from callboard.bus.jetstream import JetStreamBroker
     from callboard.bus.local_server import LocalServer
 
 IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(wary_sec=0))
@@ -48,7 +49,7 @@ class Hosted(Struct, frozen=True):
 
 
 @asynccontextmanager
-async def _closing(store: Store) -> AsyncIterator[Store]:
+async def closing(store: Store) -> AsyncIterator[Store]:
     try:
         yield store
     finally:
@@ -58,16 +59,25 @@ async def _closing(store: Store) -> AsyncIterator[Store]:
 @asynccontextmanager
 async def store_on(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
     """With `replicas` None, as for a client, a store that exists is left as it is."""
+    async with _store_and_broker(address, replicas, settings) as (store, _):
+        yield store
+
+
+@asynccontextmanager
+async def _store_and_broker(
+    address: ServerAddress, replicas: int | None, settings: Settings
+) -> AsyncIterator[tuple[Store, "JetStreamBroker"]]:
     from callboard.bus.jetstream import connect as connect_broker
 
     broker = await connect_broker(address)
-    async with _closing(Store(broker)) as store:
+    async with closing(Store(broker)) as store:
         if replicas is not None or not await broker.is_provisioned():
+            await broker.reserve(settings.partitions or settings.partitions_if_new, replicas or 1)
             window_sec = min(max(settings.dedupe_sec, _SHORTEST_DUPLICATE_WINDOW_SEC), _LONGEST_DUPLICATE_WINDOW_SEC)
             await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
         if replicas is not None:
             await broker.open_filing_connection()
-        yield store
+        yield store, broker
 
 
 @asynccontextmanager
@@ -132,8 +142,11 @@ async def hosting(
                 raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
             local = await stack.enter_async_context(local_server(data, port))
             server = address_of(local.url, access or {})
-        opening = store_on(server, replicas, settings) if server else _closing(Store(broker or MemoryBroker()))
-        store = await stack.enter_async_context(opening)
+        if server is None:
+            store = await stack.enter_async_context(closing(Store(broker or MemoryBroker())))
+        else:
+            store, jetstream = await stack.enter_async_context(_store_and_broker(server, replicas, settings))
+            settings = await fitted_to(jetstream, settings)
         if settings.lease_sec is not None:
             await SecretStore(store, data).check_key()
             await add_workers_offers(store, sources.activities)

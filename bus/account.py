@@ -5,6 +5,9 @@ from msgspec import Struct, field
 from callboard.bus.jetstream_api import JetStreamApi, Reply
 from callboard.spec.errors import Refused
 
+_STREAM_LIMIT_IS_PER_STREAM = (2, 12, 5)
+"""Earlier servers hold all of an account's streams together to `storage_max_stream_bytes`."""
+
 
 class Limits(Struct):
     """Negative for no limit. For all but `max_storage`, so is 0."""
@@ -40,17 +43,24 @@ class Allowance(Struct, frozen=True):
     """None if the account has no total. A server's own limit still holds then, and is not shown to clients."""
 
 
-def allowance_in(usage: Usage, replicas: int) -> Allowance:
+def allowance_in(usage: Usage, replicas: int, version: tuple[int, int, int]) -> Allowance:
     """Raises `Refused` if the account has tiers, and none for that many replicas."""
     figures = usage.tiers.get(f"R{replicas}") if usage.tiers else usage
     if figures is None:
         tiers = ", ".join(sorted(usage.tiers))
         raise Refused(f"the NATS account has no tier for --replicas {replicas}; its tiers are {tiers}")
-    is_tier, total = figures is not usage, figures.limits.max_storage
+    is_tier, total, each = figures is not usage, figures.limits.max_storage, figures.limits.storage_max_stream_bytes
+    if each > 0 and version < _STREAM_LIMIT_IS_PER_STREAM:
+        total = each if total < 0 else min(total, each)
     max_bytes = None if total < 0 else total if is_tier else total // replicas
     return Allowance(figures.limits, replicas, is_tier, figures.streams, figures.storage // replicas, max_bytes)
 
 
 async def read_allowance(api: JetStreamApi, replicas: int) -> Allowance:
     """Raises `NoAnswer` like any other request."""
-    return allowance_in(await api.call("INFO", {}, Usage), replicas)
+    return allowance_in(await api.call("INFO", {}, Usage), replicas, version_of(api))
+
+
+def version_of(api: JetStreamApi) -> tuple[int, int, int]:
+    version = api.connection.client.connected_server_version
+    return version.major, version.minor, version.patch

@@ -12,32 +12,37 @@ A shelf is a stream or a key-value bucket, and a key is one of its subjects. Wit
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from callboard.bus.address import SMALLEST_MAX_PAYLOAD, ServerAddress
-from callboard.bus.broker import FEW_ITEMS, Feed, Item, Shelf, Subscription, checked_key
+from callboard.bus.broker import FEW_ITEMS, Feed, Item, NoAnswer, Shelf, Subscription, checked_key
 from callboard.bus.connection import Connection
 from callboard.bus.consumers import pull_page
 from callboard.bus.feed import Feeds
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, Stored, StreamInfo
 from callboard.bus.jetstream_outside import JetStreamOutside
 from callboard.bus.objects import Objects
+from callboard.bus.quotas import checkpoint_bytes
+from callboard.bus.reserving import reserve
 from callboard.bus.streams import (
     Stream,
     check_replicas,
     common_streams,
     partition_stream,
     partition_streams,
+    patiently,
     set_up,
     shelf_stream,
 )
-from callboard.bus.trim_delay import trim_delay_sec
+from callboard.bus.trim_delay import DELAY_SEC, has_only_safe_replicas, trim_delay_sec
 from callboard.bus.wire import Message
 from callboard.spec.errors import Refused
 
 _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
+_TOO_MANY_CONSUMERS = 10026
 _FILING_SHELVES = (Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
 
 
@@ -78,6 +83,32 @@ class JetStreamBroker:
     def trim_delay_sec(self) -> float:
         return trim_delay_sec(self.api, self._streams[Shelf.META].name)
 
+    async def reserve(self, partitions_if_new: int, replicas: int) -> None:
+        """Before `provision`. Raises `Refused`, having made nothing, if the account is too small for the store."""
+        check_replicas(replicas)
+        is_begun = await self.has_shelf(Shelf.META)
+        journals = await patiently(self.api, "set up the store", partial(self._describe, Shelf.JOURNAL))
+        # Until a node has written to it, another one may be half way through making it.
+        written = await patiently(self.api, "set up the store", partial(self.count, Shelf.META)) if is_begun else 0
+        await reserve(self.api, (written and len(journals)) or partitions_if_new, replicas)
+
+    async def safe_retention_sec(self, wanted_sec: float) -> float:
+        """Retention trims what takes conditional appends, so it has to wait as long as `late_trims.py` does."""
+        if wanted_sec >= DELAY_SEC or self._streams[Shelf.META].name in self.api.unreplicated_streams:
+            return wanted_sec
+        try:
+            return wanted_sec if await has_only_safe_replicas(self.connection) else DELAY_SEC
+        except NoAnswer:
+            return DELAY_SEC
+        finally:
+            self.connection.denial = None  # The user need not be allowed to ask.
+
+    async def most_checkpoint_bytes(self) -> int | None:
+        """How much may be written to a journal before a checkpoint is due. None if no journal has a limit."""
+        journals = await patiently(self.api, "read the journals' limits", partial(self._describe, Shelf.JOURNAL))
+        limited = [info.config for info in journals if info.config["max_bytes"] > 0]
+        return min((checkpoint_bytes(config["max_bytes"], config["num_replicas"]) for config in limited), default=None)
+
     async def provision(self, replicas: int = 1) -> None:
         """Make whatever is missing of the store, and raise it to that many replicas. Any number of nodes may."""
         check_replicas(replicas)
@@ -89,6 +120,7 @@ class JetStreamBroker:
         if (replicas := meta.config["num_replicas"]) > 1:
             # A restore with fewer partitions leaves streams behind, and `doctor` would ask for their replicas for ever.
             count = max(count, len(await self._describe(Shelf.MAIL)))
+        await reserve(self.api, count, replicas)
         streams = [stream for partition in range(count) for stream in partition_streams(self._prefix, partition)]
         await self._set_up(streams, replicas)
 
@@ -101,6 +133,9 @@ class JetStreamBroker:
     async def is_provisioned(self) -> bool:
         """For a client that should make nothing. Without a store, every other call goes unanswered."""
         return await self._set_up(common_streams(self._prefix), None)
+
+    async def has_shelf(self, shelf: Shelf) -> bool:
+        return await self._set_up([self._streams[shelf]], None)
 
     async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
@@ -133,8 +168,12 @@ class JetStreamBroker:
         pattern = f"{subject}.>" if below else subject
         page: list[Stored] = []
         if most > FEW_ITEMS:
-            async with self._page_slots:
-                page = await pull_page(self.api, stream, pattern, after, end, most)
+            try:
+                async with self._page_slots:
+                    page = await pull_page(self.api, stream, pattern, after, end, most)
+            except Declined as declined:  # Nodes may hold all the consumers that the account allows.
+                if declined.failure.err_code != _TOO_MANY_CONSUMERS:
+                    raise
         page = page or await self._read_singly(stream, pattern, after, end, min(most, FEW_ITEMS))
         key_start = len(self._streams[shelf].subject_prefix)
         return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]

@@ -123,7 +123,7 @@ class JetStreamOutside:
         await api.call(f"STREAM.DELETE.{name}", {}, Reply)
         # The shortest window there is, since the old stream took all of these, whatever their ids.
         settings = {"first_seq": after + 1 if after else 0, "duplicate_window": NS // 10}
-        await set_up(api, events_stream(self.prefix), config["num_replicas"], settings)
+        await set_up(api, events_stream(self.prefix), config["num_replicas"], settings, config["max_bytes"])
         for event in events:
             subject = f"{self.prefix}.{event.subject.partition('.')[2]}"
             headers = {name: text for name, text in event.headers.items() if not _is_order(name)}

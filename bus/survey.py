@@ -1,6 +1,7 @@
 """What a client can find out about its server, by asking things that change nothing."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
@@ -16,8 +17,11 @@ from callboard.bus.calls import Calls
 from callboard.bus.connection import Connection
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply
 from callboard.bus.permissions import USER_INFO, UserInfo, denied
+from callboard.bus.quotas import Quota
+from callboard.bus.reserving import read_quota
 from callboard.bus.streams import Stream, common_streams, events_stream, fault_in, partition_streams
 from callboard.bus.wire import Message
+from callboard.spec.errors import Refused
 
 ANSWER_SEC = 5
 ROLL_CALL_SEC = 0.5
@@ -78,17 +82,22 @@ class Survey(Struct):
     streams: dict[str, StreamReport] = {}
     missing_streams: list[str] = []
     stream_faults: list[str] = []
+    partitions: int = 0
+    """Of the store, or else of the one that a node would make."""
+    quota: Quota | None = None
+    """None if none of the account's limits bears on the making of streams, or if they cannot be read."""
+    quota_fault: str | None = None
     servers: list[ServerReport] = []
     """Those with JetStream that answered. Only the system account is told their settings."""
     clock_offsets_sec: list[float] = []
     """How far each server's clock is, at the least, ahead of ours."""
 
 
-async def survey(address: ServerAddress) -> Survey:
-    """Raises `Unavailable` or `Refused` if it cannot connect."""
+async def survey(address: ServerAddress, partitions_if_new: Callable[[int], int]) -> Survey:
+    """Raises `Unavailable` or `Refused` if it cannot connect. `partitions_if_new` is given the number of replicas."""
     connection = await Connection.open(address)
     try:
-        return await _Surveyor(connection).run()
+        return await _Surveyor(connection).run(partitions_if_new)
     finally:
         await connection.close()
 
@@ -103,7 +112,7 @@ class _Surveyor:
         version = connection.client.connected_server_version
         self._found = Survey((version.major, version.minor, version.patch), connection.client.max_payload)
 
-    async def run(self) -> Survey:
+    async def run(self, partitions_if_new: Callable[[int], int]) -> Survey:
         found = self._found
         await self._read_permissions()
         try:
@@ -113,6 +122,7 @@ class _Surveyor:
         else:
             await asyncio.gather(*map(self._look_at, self._streams))
             await self._look_at_other_partitions()
+            await self._read_quota(found.usage, partitions_if_new)
         # Any account may ask for its own statistics, and so learn which servers there are and their clocks.
         questions = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.ACCOUNT.PING.STATZ")
         with_settings, without = await asyncio.gather(*map(self._roll_call, questions))
@@ -127,6 +137,15 @@ class _Surveyor:
                 permissions = msgspec.json.decode(message.data, type=UserInfo).data.permissions
                 prefix = self._connection.address.prefix
                 self._found.denied = denied(permissions, prefix, self._api_prefix, self._streams)
+
+    async def _read_quota(self, usage: Usage, partitions_if_new: Callable[[int], int]) -> None:
+        found = self._found
+        replicas = min((int(tier[1:]) for tier in usage.tiers if tier[1:].isdigit()), default=1)
+        found.partitions = found.partitions or partitions_if_new(replicas)
+        try:
+            found.quota = await read_quota(JetStreamApi(self._connection), found.partitions, replicas)
+        except (NoAnswer, Refused) as cause:
+            found.quota_fault = str(cause)
 
     async def _ask(self, operation: str, form: type[_Reply]) -> _Reply:
         try:
@@ -166,6 +185,8 @@ class _Surveyor:
             if len(found.streams) == known:
                 names = {stream.name for stream in streams}
                 found.missing_streams = [name for name in found.missing_streams if name not in names]
+                first = partition_streams(self._connection.address.prefix, 0)
+                found.partitions = partition if any(stream.name in found.streams for stream in first) else 0
                 return
 
     async def _roll_call(self, subject: str) -> list[ServerReport]:

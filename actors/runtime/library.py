@@ -1,5 +1,6 @@
 """The published workflows, and the answers that runs get from them and from the loaded activities."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -109,6 +110,8 @@ class Library:
         self._activities = activities
         self.functions = {} if functions is None else functions
         self._feed: Feed | None = None
+        self._refreshing = asyncio.Lock()
+        self._next_refresh: asyncio.Task[None] | None = None
         self.triggers = LiveTriggers()
         self.rewrite: Callable[[ProgramRef, Document], Document] = lambda _, document: document
         """What runs get in place of a compiled document. It must be set before the first of them starts."""
@@ -149,8 +152,21 @@ class Library:
         while (item := await self.store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
             self._add(item)
 
+    async def refresh_together(self) -> None:
+        """Callers at the same time share one refresh, which begins after each of them has called."""
+        if self._next_refresh is None:
+            self._next_refresh = asyncio.create_task(self._refresh_for_all())
+            # All who waited may have been cancelled, and a failure is then no fault.
+            self._next_refresh.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._next_refresh)
+
+    async def _refresh_for_all(self) -> None:
+        async with self._refreshing:
+            self._next_refresh = None
+            await self.refresh()
+
     async def follow(self) -> None:
-        """Catch up, and stay so until the store is closed."""
+        """Catch up, and stay so until the store is closed. It takes a consumer, so it is not for clients."""
         await self.refresh()
         self._feed = await self.store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
 
