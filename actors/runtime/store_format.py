@@ -11,7 +11,15 @@ from callboard.spec.errors import Refused
 STORE_KEY = "store"
 
 
+async def is_made(store: Store) -> bool:
+    try:
+        return await store.read_last(Shelf.META, STORE_KEY) is not None
+    except Damaged:
+        return True
+
+
 async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTITIONS) -> StoreFormat:
+    """It finishes the making of a new store, so whoever only looks has to ask `is_made` first."""
     while True:
         try:
             item = await store.read_last(Shelf.META, STORE_KEY)

@@ -130,7 +130,7 @@ def run(
 @_type_argument
 @_input_option
 @_policy_option
-@with_board()
+@with_board("writes")
 async def start(board: Board, name: str, written_input: str | None, written_policy: str | None) -> None:
     """Start an activity on the server, and print the id of the run that it is."""
     started = await _start(board, name, _input_of(written_input), _policy_of(written_policy))

@@ -17,6 +17,7 @@ from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.settings import Settings
 from callboard.actors.runtime.store_format import STORE_KEY, read_store_format
 from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.bus.address import ServerAddress
 from callboard.bus.broker import Shelf
 from callboard.bus.local_server import is_data_folder, local_server, running_url
 from callboard.bus.store import Store
@@ -25,13 +26,16 @@ from callboard.cli.options import data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access
 from callboard.hosting import store_on
+from callboard.looking import existing_store
 from callboard.node_settings import checked_partitions, settings_of
 from callboard.spec.errors import Refused
 from callboard.spec.moments import as_datetime
 
 
 @asynccontextmanager
-async def _store(url: str | None, data: Path | None, access: Access, replicas: int | None) -> AsyncIterator[Store]:
+async def _server(
+    url: str | None, data: Path | None, access: Access, replicas: int | None
+) -> AsyncIterator[ServerAddress]:
     """It starts the local server if nobody has. Only a restore, which gives `replicas`, may make a new folder."""
     folder = data_folder(data)
     is_idle = not (url or from_environment("nats") or running_url(folder))
@@ -42,7 +46,15 @@ async def _store(url: str | None, data: Path | None, access: Access, replicas: i
             address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
         else:
             address = find_server(url, data, access)
-        yield await stack.enter_async_context(store_on(address, replicas, Settings()))
+        yield address
+
+
+@asynccontextmanager
+async def _store(url: str | None, data: Path | None, access: Access, verb: str) -> AsyncIterator[Store]:
+    async with _server(url, data, access, None) as address, existing_store(address) as store:
+        if store is None:
+            raise Refused(f"there is no store to {verb} here; check --nats, --data and --prefix")
+        yield store
 
 
 def _show(file: Path, manifest: Manifest, **more: Any) -> None:
@@ -59,9 +71,7 @@ def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> N
     """Write a consistent copy of the store to FILE, while it runs."""
 
     async def take(copy: BackupFile) -> Manifest:
-        async with _store(nats, data, take_access(options), None) as store:
-            if await store.read_last(Shelf.META, STORE_KEY) is None:
-                raise Refused("there is no store to back up here; check --nats, --data and --prefix")
+        async with _store(nats, data, take_access(options), "back up") as store:
             return await Backup(store, copy).take(settings_of().lease_sec or 0)
 
     with writing(file) as copy:
@@ -83,7 +93,10 @@ def restore(
     """Fill an empty store from a backup. Start its nodes afterwards."""
 
     async def fill(copy: BackupFile, manifest: Manifest, count: int) -> None:
-        async with _store(nats, data, take_access(options), replicas) as store:
+        async with (
+            _server(nats, data, take_access(options), replicas) as address,
+            store_on(address, replicas, Settings(partitions=count)) as store,
+        ):
             await Restore(store, copy, manifest, count).run(is_paused=paused)
             secrets = SecretStore(store)
             if await secrets.names() or await secrets.names(shared=True):
@@ -106,7 +119,7 @@ def resume(nats: str | None, data: Path | None, **options: Any) -> None:
     """Let the runs of a store that was restored with --paused go on."""
 
     async def unpause() -> bool:
-        async with _store(nats, data, take_access(options), None) as store:
+        async with _store(nats, data, take_access(options), "resume") as store:
             found = await read_store_format(store)
             await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(found.partitions)))
             return found.is_paused

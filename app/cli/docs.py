@@ -64,7 +64,7 @@ def doc() -> None:
 @_tag_option
 @_metadata_option
 @_ttl_option
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def upload(
     board: Board, /, file: Path, name: str | None, content_type: str | None, metadata: str | None, **details: Any
 ) -> None:
@@ -80,7 +80,7 @@ async def upload(
 @_id_argument
 @_file_argument
 @_type_option
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def add_version(board: Board, reference: str, file: Path, content_type: str | None) -> None:
     """Store a file as a document's newest version."""
     data, content_type = _read(file), content_type or type_by_ending(file.name)
@@ -89,7 +89,7 @@ async def add_version(board: Board, reference: str, file: Path, content_type: st
 
 @doc.command("list")
 @click.option("--tag", help="Only documents with this tag.")
-@with_board()
+@with_board("reads")
 async def list_documents(board: Board, tag: str | None) -> None:
     """List the documents, oldest first."""
     columns = ("id", "name", "current_version", "size_bytes", "tags", "created_at")
@@ -98,7 +98,7 @@ async def list_documents(board: Board, tag: str | None) -> None:
 
 @doc.command()
 @_id_argument
-@with_board()
+@with_board("reads")
 async def describe(board: Board, reference: str) -> None:
     """Show a document's name, type, tags and times."""
     show_fields(await _documents(board).get(_whole_document(reference)))
@@ -106,7 +106,7 @@ async def describe(board: Board, reference: str) -> None:
 
 @doc.command()
 @click.argument("reference", metavar="ID[@VERSION]")
-@with_board(waits=True)
+@with_board("reads", waits=True)
 async def read(board: Board, reference: str) -> None:
     """Print the value that a step gets for it."""
     print_json(await _documents(board).resolve(reference))
@@ -115,7 +115,7 @@ async def read(board: Board, reference: str) -> None:
 @doc.command()
 @click.argument("reference", metavar="ID[@VERSION]")
 @click.option("-o", "--output", type=Path, metavar="FILE", help="[default: standard output]")
-@with_board(waits=True)
+@with_board("reads", waits=True)
 async def download(board: Board, reference: str, output: Path | None) -> None:
     """Give the bytes as they were uploaded."""
     data, _, _ = await _documents(board).download(*split_reference(reference))
@@ -131,7 +131,7 @@ async def download(board: Board, reference: str, output: Path | None) -> None:
 @_tag_option
 @_metadata_option
 @_ttl_option
-@with_board()
+@with_board("writes")
 async def update(board: Board, /, reference: str, tags: tuple[str, ...], metadata: str | None, **details: Any) -> None:
     """Replace a document's name, tags, metadata or time to live."""
     details |= {"tags": tags or None, "metadata": read_value(metadata, "--metadata")}
@@ -140,7 +140,7 @@ async def update(board: Board, /, reference: str, tags: tuple[str, ...], metadat
 
 @doc.command()
 @_id_argument
-@with_board()
+@with_board("writes")
 async def delete(board: Board, reference: str) -> None:
     """Remove a document with all its versions."""
     show_fields(await _documents(board).delete(_whole_document(reference)))
@@ -148,7 +148,7 @@ async def delete(board: Board, reference: str) -> None:
 
 @doc.command("audit")
 @_id_argument
-@with_board()
+@with_board("reads")
 async def audit_document(board: Board, reference: str) -> None:
     """List what was done to a document."""
     entries = await _documents(board).audit(_whole_document(reference))
@@ -156,7 +156,7 @@ async def audit_document(board: Board, reference: str) -> None:
 
 
 @doc.command()
-@with_board()
+@with_board("reads")
 async def usage(board: Board) -> None:
     """Count the documents and their bytes."""
     show_fields(await _documents(board).usage())
@@ -168,7 +168,7 @@ def table() -> None:
 
 
 @table.command("list")
-@with_board()
+@with_board("reads")
 async def list_tables(board: Board) -> None:
     """List the tables and their columns."""
     files = [definition.file() for definition in await Tables.of(board.store).definitions()]
@@ -180,7 +180,7 @@ async def list_tables(board: Board) -> None:
 @click.option("--where", metavar="JSON", help="An object of the values that columns must equal.")
 @_limit_option
 @_offset_option
-@with_board()
+@with_board("reads")
 async def rows(board: Board, name: str, where: str | None, limit: int | None, offset: int) -> None:
     """List a table's rows, oldest first."""
     found = await Tables.of(board.store).rows(name, read_value(where, "--where"), limit, offset)
@@ -190,7 +190,7 @@ async def rows(board: Board, name: str, where: str | None, limit: int | None, of
 @table.command()
 @click.argument("name")
 @click.argument("given", metavar="JSON")
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def insert(board: Board, name: str, given: str) -> None:
     """Add a row, or an array of rows, from JSON or @FILE."""
     value = read_value(given, "the rows")
@@ -202,7 +202,7 @@ async def insert(board: Board, name: str, given: str) -> None:
 @click.argument("name")
 @_limit_option
 @_offset_option
-@with_board(waits=True)
+@with_board("reads", waits=True)
 async def audit_table(board: Board, name: str, limit: int | None, offset: int) -> None:
     """List every change to a table's rows, oldest first."""
     entries = await Tables.of(board.store).audit(name, limit, offset)
@@ -214,7 +214,7 @@ async def audit_table(board: Board, name: str, limit: int | None, offset: int) -
 @click.confirmation_option(
     "-f", "--force", prompt="Remove the table, its rows and its audit trail?", help="Do not ask first."
 )
-@with_board()
+@with_board("writes")
 async def drop(board: Board, name: str) -> None:
     """Remove a table, its rows and its audit trail."""
     await Tables.of(board.store).drop(name)

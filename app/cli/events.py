@@ -26,7 +26,7 @@ def _event_options(command: _F) -> _F:
 @click.argument("run_id", metavar="ID")
 @_event_options
 @_topic_option
-@with_board(data_is_taken=True)
+@with_board("writes", data_is_taken=True)
 async def send(
     board: Board, run_id: str, event_type: str, event_data: str | None, event_id: str | None, topic: str
 ) -> None:
@@ -41,7 +41,7 @@ async def send(
 @click.argument("run_id", metavar="ID")
 @_event_options
 @_topic_option
-@with_board(data_is_taken=True)
+@with_board("writes", data_is_taken=True)
 async def request(
     board: Board, run_id: str, event_type: str, event_data: str | None, event_id: str | None, topic: str
 ) -> None:
@@ -61,7 +61,7 @@ async def request(
 @click.command()
 @click.argument("topic")
 @_event_options
-@with_board(data_is_taken=True)
+@with_board("writes", data_is_taken=True)
 async def emit(board: Board, topic: str, event_type: str, event_data: str | None, event_id: str | None) -> None:
     """Publish an event for triggers. It is stored even if no node is running."""
     await board.emit(topic, event_type, read_value(event_data, "--data"), event_id=event_id)

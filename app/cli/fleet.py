@@ -27,7 +27,7 @@ namespace_option = click.option(
 @click.argument("paths", nargs=-1, type=Path, metavar="[FILE-or-DIR]...")
 @namespace_option
 @click.option("--dry-run", is_flag=True, help="Check, and show the versions, but publish nothing.")
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run: bool) -> None:
     """Publish workflows, folders or packages, with their triggers. By default, this folder."""
     sources = Sources.of(paths or [Path()], namespace)
@@ -49,7 +49,7 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
 @click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1.")
 @click.option("--count", is_flag=True, help="Print only how many there are.")
-@with_board()
+@with_board("asks")
 async def list_runs(
     board: Board,
     workflow: str | None,
@@ -89,7 +89,7 @@ def _run_row(run: RunSummary) -> list[str]:
 @click.option("--id", "pattern", default="*", metavar="GLOB", help="Only the runs whose ids match.")
 @click.option("--map-state", multiple=True, metavar="OLD=NEW", help="For a state that was renamed or removed.")
 @click.option("--dry-run", is_flag=True, help="Show which runs fit, and move none.")
-@with_board(waits=True)
+@with_board("writes", waits=True, dry_run_use="asks")
 async def upgrade(
     board: Board, name: str, to: str | None, pattern: str, map_state: tuple[str, ...], dry_run: bool
 ) -> None:
@@ -118,9 +118,11 @@ def trigger() -> None:
 
 
 @trigger.command(name="list")
-@with_board()
+@with_board("reads")
 async def list_triggers(board: Board) -> None:
     """List them, each with the number of messages that it has yet to look at."""
+    if not await board.nodes():  # The saved cursors are used at once, and no question is left in the mail.
+        board.line.fail(TimeoutError("no node is running"))
     show_rows(await board.triggers(), ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
 
 
@@ -131,7 +133,7 @@ def dead_letters() -> None:
 
 @dead_letters.command(name="list")
 @click.option("--count", is_flag=True, help="Print only how many there are.")
-@with_board()
+@with_board("asks")
 async def list_dead_letters(board: Board, count: bool) -> None:
     """List them, each with its reason."""
     letters = [plain(letter) async for letter in board.dead_letters]
@@ -153,7 +155,7 @@ def _chosen(ids: tuple[str, ...], every: bool) -> tuple[str, ...] | None:
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
 @click.option("--with-data", metavar="JSON", help="Replaces the event's data, as an unreadable one needs.")
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def resend(board: Board, ids: tuple[str, ...], every: bool, with_data: str | None) -> None:
     """Send them again, the way that they first came."""
     data = UNSET if with_data is None else read_value(with_data, "--with-data")
@@ -167,7 +169,7 @@ async def resend(board: Board, ids: tuple[str, ...], every: bool, with_data: str
 @dead_letters.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
-@with_board(waits=True)
+@with_board("writes", waits=True)
 async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
     """Delete them for good."""
     show_fields({"purged": await board.dead_letters.purge(_chosen(ids, every))})

@@ -4,22 +4,26 @@ import asyncio
 import functools
 import shlex
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, Concatenate, Literal, ParamSpec, cast
 
 from callboard.actors.runtime.mail import ROUTER, ReadCursors
-from callboard.addressing import Access
+from callboard.addressing import Access, find_server
 from callboard.cli.nats_client import import_nats_client
 from callboard.cli.options import data_dir_option, data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
 from callboard.client import Board
 from callboard.hosting import connect
+from callboard.looking import asking_board, reading_board
 from callboard.spec.errors import Unavailable
 
 _P = ParamSpec("_P")
 
 _ANSWER_SEC = 15
+
+Use = Literal["reads", "asks", "writes"]
+"""Whether a verb only reads the store, also puts questions to a node, or changes things. Only that makes a store."""
 
 
 def take_access(options: dict[str, Any]) -> Access:
@@ -36,7 +40,7 @@ async def expect_node(board: Board) -> None:
 
 
 def with_board(
-    *, waits: bool = False, data_is_taken: bool = False
+    use: Use = "reads", *, waits: bool = False, data_is_taken: bool = False, dry_run_use: Use = "reads"
 ) -> Callable[[Callable[Concatenate[Board, _P], Coroutine[Any, Any, None]]], Callable[..., None]]:
     """Makes a verb of a coroutine that takes a board. One that `waits` has no time limit by default."""
 
@@ -45,7 +49,8 @@ def with_board(
         def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
             if data_is_taken:
                 data, options["event_data"] = _tell_apart(data, options["event_data"])
-            run_until_stopped(call_with_board(verb, nats, data, take_access(options), timeout or None, options))
+            access, actual_use = take_access(options), dry_run_use if options.get("dry_run") else use
+            run_until_stopped(call_with_board(verb, nats, data, access, timeout or None, options, actual_use))
 
         folder_option = data_dir_option if data_is_taken else data_option
         return server_options(folder_option(json_option(timeout_option(0 if waits else _ANSWER_SEC)(command))))
@@ -73,19 +78,30 @@ async def call_with_board(
     access: Access,
     timeout_sec: float | None,
     options: dict[str, Any],
+    use: Use = "writes",
 ) -> None:
     import_nats_client()
-    async with connect(url, data=data, **access) as board:
+    async with _board_for(use, url, data, access, timeout_sec) as board:
         # A node that is there is silent too while a run goes on, so it is asked something that it answers at once.
-        probing = asyncio.create_task(_probe(board, timeout_sec / 2)) if timeout_sec else None
+        probing = asyncio.create_task(_probe(board, timeout_sec / 2)) if timeout_sec and use != "reads" else None
         try:
             async with asyncio.timeout(timeout_sec):
                 await verb(board, **options)
         except TimeoutError:
-            raise Unavailable(f"no answer within {timeout_sec:g} s{_advice(board, options.get('run_id'))}") from None
+            advice = " from the server" if use == "reads" else _advice(board, options.get("run_id"))
+            raise Unavailable(f"no answer within {timeout_sec:g} s{advice}") from None
         finally:
             if probing is not None:
                 probing.cancel()
+
+
+def _board_for(
+    use: Use, url: str | None, data: Path | None, access: Access, timeout_sec: float | None
+) -> AbstractAsyncContextManager[Board]:
+    if use == "writes":
+        return connect(url, data=data, **access)
+    address = find_server(url, data, access)
+    return reading_board(address) if use == "reads" else asking_board(address, timeout_sec or _ANSWER_SEC)
 
 
 def _advice(board: Board, run_id: str | None) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from callboard.actors.runtime.settings import Settings
 from callboard.addressing import Access, address_of, data_folder, find_server, from_environment
 from callboard.bus.local_server import is_data_folder, local_server, running_url
 from callboard.calls import checked_id
@@ -15,9 +14,10 @@ from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import harmless
 from callboard.cli.remote import take_access
 from callboard.cli.values import print_json
-from callboard.hosting import store_on
+from callboard.looking import NO_STORE, existing_store
 from callboard.replaying import misfit_of
 from callboard.sources import Sources
+from callboard.spec.errors import Refused
 
 
 @click.command()
@@ -45,7 +45,8 @@ async def _replay(run_id: str, sources: Sources, url: str | None, data: Path | N
             address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
         else:
             address = find_server(url, data, access)
-        store = await stack.enter_async_context(store_on(address, None, Settings()))
+        if (store := await stack.enter_async_context(existing_store(address))) is None:
+            raise Refused(NO_STORE)
         return await misfit_of(store, run_id, sources.workflows)
 
 

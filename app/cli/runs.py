@@ -78,7 +78,7 @@ def run_published(
 @input_option
 @click.option("--id", "run_id", help="The run's id. One that is in use is refused.")
 @click.option("--trace", is_flag=True, help="Have the nodes send OpenTelemetry traces of the run and its children.")
-@with_board()
+@with_board("writes")
 async def start(board: Board, name: str, written_input: str | None, run_id: str | None, trace: bool) -> None:
     """Start a published workflow, or publish a file and start that. Prints the run's id."""
     info = codec.encode({"enable_otel_trace": True}) if trace else EMPTY_MAPPING
@@ -89,7 +89,7 @@ async def start(board: Board, name: str, written_input: str | None, run_id: str 
 @click.command()
 @_id_argument
 @output_option
-@with_board(waits=True)
+@with_board("asks", waits=True)
 async def result(board: Board, run_id: str, output: Path | None) -> None:
     """Wait for a run to end, and print its output."""
     await report_result(board.run(run_id), output)
@@ -98,7 +98,7 @@ async def result(board: Board, run_id: str, output: Path | None) -> None:
 @click.command()
 @_id_argument
 @click.option("--vars", "variables", is_flag=True, help="Also show its variables, facts and kept events.")
-@with_board()
+@with_board("asks")
 async def status(board: Board, run_id: str, variables: bool) -> None:
     """Show where a run stands: what it waits for, and since when."""
     _show_status(await board.run(run_id).status(variables=variables), variables)
@@ -135,7 +135,7 @@ def _shortened(text: str) -> str:
 @click.command()
 @_id_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run ends. As JSON, one item a line.")
-@with_board(waits=True)
+@with_board("asks", waits=True)
 async def history(board: Board, run_id: str, follow: bool) -> None:
     """Show how a run got where it is, task by task."""
     if not follow:
@@ -168,7 +168,7 @@ def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
 
 @click.command()
 @_id_argument
-@with_board()
+@with_board("writes")
 async def cancel(board: Board, run_id: str) -> None:
     """Ask a run to stop. Its on_cancel function runs first."""
     await board.run(run_id).cancel()
@@ -179,7 +179,7 @@ async def cancel(board: Board, run_id: str) -> None:
 @_id_argument
 @click.option("-r", "--reason", default="the run was terminated", help="Kept as the run's error message.")
 @click.option("--force", is_flag=True, help="Also give up a run that has failed, so that a trigger may replace it.")
-@with_board()
+@with_board("writes")
 async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None:
     """Stop a run at once, without its on_cancel function."""
     await board.run(run_id).terminate(reason, force=force)
@@ -188,7 +188,7 @@ async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None
 
 @click.command()
 @_id_argument
-@with_board()
+@with_board("writes")
 async def retry(board: Board, run_id: str) -> None:
     """Resume a failed or parked run at the task that failed."""
     await board.run(run_id).retry()

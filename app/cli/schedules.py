@@ -94,7 +94,7 @@ def schedule() -> None:
     show_default=True,
     help="What to do if the id is taken.",
 )
-@with_board()
+@with_board("writes")
 async def create(board: Board, /, if_exists: str, **options: Any) -> None:
     """Schedule a published workflow. With no version, each fire takes the newest."""
     show_fields(plain(await board.schedules.create(**_arguments(options), if_exists=if_exists)))
@@ -102,7 +102,7 @@ async def create(board: Board, /, if_exists: str, **options: Any) -> None:
 
 @schedule.command()
 @_plan_options
-@with_board()
+@with_board("writes")
 async def update(board: Board, /, **options: Any) -> None:
     """Replace all of a schedule, except for whether it is paused."""
     show_fields(plain(await board.schedules.update(**_arguments(options))))
@@ -113,7 +113,7 @@ async def update(board: Board, /, **options: Any) -> None:
 @click.option("--limit", type=click.IntRange(min=0), default=1000, show_default=True, help="A page's size; 0 is all.")
 @click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1.")
 @click.option("--count", is_flag=True, help="Print only how many there are.")
-@with_board()
+@with_board("asks")
 async def list_schedules(board: Board, namespace: str | None, limit: int, page: int, count: bool) -> None:
     """List the schedules of a namespace, or of all."""
     total = len(await board.schedules.ids(namespace))
@@ -143,7 +143,7 @@ def _row(found: Schedule) -> list[str]:
 
 @schedule.command()
 @_id_argument
-@with_board()
+@with_board("asks")
 async def describe(board: Board, schedule_id: str) -> None:
     """Show a schedule, with its next fires and what became of the last ones."""
     found = await board.schedules.describe(schedule_id)
@@ -172,7 +172,7 @@ async def describe(board: Board, schedule_id: str) -> None:
 
 @schedule.command()
 @click.argument("workflow", metavar="WORKFLOW[@VERSION]")
-@with_board()
+@with_board("reads")
 async def declared(board: Board, workflow: str) -> None:
     """List the templates that a workflow or package declares."""
     found = await board.schedules.declared(**_with_version(workflow))
@@ -184,7 +184,7 @@ async def declared(board: Board, workflow: str) -> None:
 
 @schedule.command()
 @_id_argument
-@with_board()
+@with_board("writes")
 async def trigger(board: Board, schedule_id: str) -> None:
     """Fire now, even if it is paused."""
     run_id = await board.schedules.trigger(schedule_id)
@@ -196,7 +196,7 @@ async def trigger(board: Board, schedule_id: str) -> None:
 @schedule.command()
 @_id_argument
 @_note_option
-@with_board()
+@with_board("writes")
 async def pause(board: Board, schedule_id: str, note: str | None) -> None:
     """Stop it firing. Fires that fall in the pause are not made up."""
     await board.schedules.pause(schedule_id, note)
@@ -206,7 +206,7 @@ async def pause(board: Board, schedule_id: str, note: str | None) -> None:
 @schedule.command()
 @_id_argument
 @_note_option
-@with_board()
+@with_board("writes")
 async def resume(board: Board, schedule_id: str, note: str | None) -> None:
     """End a pause."""
     await board.schedules.resume(schedule_id, note)
@@ -226,7 +226,7 @@ def _confirm(context: click.Context, _: click.Parameter, force: bool) -> None:
 @schedule.command()
 @click.argument("schedule_id", metavar="NS/NAME", is_eager=True)
 @click.option("-f", "--force", is_flag=True, expose_value=False, callback=_confirm, help="Do not ask first.")
-@with_board()
+@with_board("writes")
 async def delete(board: Board, schedule_id: str) -> None:
     """Delete a schedule. The runs that it started go on."""
     await board.schedules.delete(schedule_id)

@@ -57,7 +57,7 @@ def _confirm(question: str, force: bool) -> None:
 
 @secret.command("list")
 @_global_option
-@with_store
+@with_store("reads")
 async def list_(board: Board, shared: bool) -> None:
     """List the secrets' names."""
     names = await board.secrets.names(shared=shared)
@@ -72,7 +72,7 @@ async def list_(board: Board, shared: bool) -> None:
 @click.argument("value", required=False, callback=_value)
 @_global_option
 @click.option("-f", "--force", is_flag=True, help="Replace a secret of that name.")
-@with_store
+@with_store("writes")
 async def upload(board: Board, name: str, value: str, shared: bool, force: bool) -> None:
     """Store a secret, read from standard input."""
     name = full_name(name, shared)
@@ -86,7 +86,7 @@ async def upload(board: Board, name: str, value: str, shared: bool, force: bool)
 @click.argument("name")
 @_global_option
 @_force_option
-@with_store
+@with_store("writes")
 async def delete(board: Board, name: str, shared: bool, force: bool) -> None:
     """Delete a secret."""
     if not await board.secrets.exists(name := full_name(name, shared)):
@@ -98,7 +98,7 @@ async def delete(board: Board, name: str, shared: bool, force: bool) -> None:
 
 @secret.command()
 @click.argument("value", required=False, callback=_value)
-@with_store
+@with_store("writes")
 async def encrypt(board: Board, value: str) -> None:
     """Print an envelope of standard input, for builtin.secret.upload."""
     print_json(seal(await board.secrets.public_key(), Contents(value, False, None, None)))
@@ -112,7 +112,7 @@ def new_key() -> None:
 
 @secret.command()
 @_force_option
-@with_store
+@with_store("writes")
 async def reset(board: Board, force: bool) -> None:
     """Delete every secret and forget the key, so that the store can take a new one. Stop the nodes first."""
     _confirm("Delete every secret?", force)

@@ -41,7 +41,7 @@ def _rows_of(text: str, file: Path) -> list[dict[str, str]]:
 @_namespace_option
 @_topic_option
 @_global_option
-@with_store
+@with_store("writes")
 async def upload(board: Board, file: Path, key: str | None, namespace: str, topic: str | None, shared: bool) -> None:
     """Store a JSON file's value, or a CSV file's rows, under one key."""
     text, ending = read_text(file, VALUE_SIZE), file.suffix.lower()
@@ -57,7 +57,7 @@ async def upload(board: Board, file: Path, key: str | None, namespace: str, topi
 @_namespace_option
 @_topic_option
 @_global_option
-@with_store
+@with_store("writes")
 async def set_(board: Board, key: str, value: str, namespace: str, topic: str | None, shared: bool) -> None:
     """Store a value: JSON, or @FILE in JSON or YAML."""
     await _store(board, namespace, key, read_value(value, "the value"), topic, shared)
@@ -67,7 +67,7 @@ async def set_(board: Board, key: str, value: str, namespace: str, topic: str | 
 @click.argument("key")
 @_namespace_option
 @_global_option
-@with_store
+@with_store("reads")
 async def get(board: Board, key: str, namespace: str, shared: bool) -> None:
     """Print an entry's value."""
     value, updated = await board.state.get_with_time(namespace, key, shared=shared)
@@ -81,7 +81,7 @@ async def get(board: Board, key: str, namespace: str, shared: bool) -> None:
 @click.option("-k", "--key", metavar="PATTERN", help="Only keys like this, where * is any text.")
 @click.option("--topic", metavar="PATTERN", help="Only entries with a topic like this.")
 @_global_option
-@with_store
+@with_store("reads")
 async def list_(board: Board, namespace: str, key: str | None, topic: str | None, shared: bool) -> None:
     """List a namespace's entries, without their values."""
     entries = await board.state.entries(namespace, key, topic, shared=shared)
@@ -90,7 +90,7 @@ async def list_(board: Board, namespace: str, key: str | None, topic: str | None
 
 @state.command()
 @_global_option
-@with_store
+@with_store("reads")
 async def namespaces(board: Board, shared: bool) -> None:
     """List the namespaces that hold an entry."""
     print_json(await board.state.namespaces(shared=shared))
@@ -100,7 +100,7 @@ async def namespaces(board: Board, shared: bool) -> None:
 @click.argument("key")
 @_namespace_option
 @_global_option
-@with_store
+@with_store("writes")
 async def delete(board: Board, key: str, namespace: str, shared: bool) -> None:
     """Delete an entry, and say whether there was one."""
     print_json({"deleted": await board.state.delete(namespace, key, shared=shared)})

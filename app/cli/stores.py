@@ -10,25 +10,35 @@ from callboard.addressing import Access, data_folder, from_environment
 from callboard.bus.local_server import is_data_folder, local_server, running_url
 from callboard.cli.options import data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
-from callboard.cli.remote import call_with_board, take_access
+from callboard.cli.remote import Use, call_with_board, take_access
 from callboard.client import Board
+from callboard.looking import reading_board
 from callboard.spec.errors import PermanentError, Refused
 
 _Verb = Callable[..., Coroutine[Any, Any, None]]
 
 
-def with_store(verb: _Verb) -> Callable[..., None]:
+def with_store(use: Use) -> Callable[[_Verb], Callable[..., None]]:
     """Makes a verb of a coroutine that takes a board."""
 
-    @functools.wraps(verb)
-    def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
-        run_until_stopped(_call(verb, nats, data, take_access(options), timeout or None, options))
+    def decorate(verb: _Verb) -> Callable[..., None]:
+        @functools.wraps(verb)
+        def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
+            run_until_stopped(_call(verb, use, nats, data, take_access(options), timeout or None, options))
 
-    return server_options(data_option(json_option(timeout_option(0)(command))))
+        return server_options(data_option(json_option(timeout_option(0)(command))))
+
+    return decorate
 
 
 async def _call(
-    verb: _Verb, url: str | None, data: Path | None, access: Access, timeout_sec: float | None, options: dict[str, Any]
+    verb: _Verb,
+    use: Use,
+    url: str | None,
+    data: Path | None,
+    access: Access,
+    timeout_sec: float | None,
+    options: dict[str, Any],
 ) -> None:
     folder = None if url or from_environment("nats") else Path(data_folder(data))
 
@@ -41,5 +51,8 @@ async def _call(
 
     async with AsyncExitStack() as stack:
         if folder is not None and (data is not None or is_data_folder(str(folder))) and running_url(folder) is None:
+            if use == "reads" and not is_data_folder(str(folder)):
+                await on_board(await stack.enter_async_context(reading_board(None)))
+                return
             url = (await stack.enter_async_context(local_server(folder))).url
-        await call_with_board(on_board, url, data, access, timeout_sec, {})
+        await call_with_board(on_board, url, data, access, timeout_sec, {}, use)

@@ -8,12 +8,13 @@ from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
 from textwrap import indent
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from callboard.actors.behaviours.world import NOBODY
 from callboard.actors.runtime.library import Library
+from callboard.addressing import Access, find_server
 from callboard.cli.display import wants_json
 from callboard.cli.documents import with_option
 from callboard.cli.options import Duration, data_option, json_option, server_options
@@ -21,7 +22,7 @@ from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import PlainProgress, harmless
 from callboard.cli.script import warn_of_event
 from callboard.cli.values import print_json
-from callboard.hosting import connect
+from callboard.looking import reading_board
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program import Task
 from callboard.testing.cases import Verdict, run_case
@@ -81,7 +82,7 @@ def test(
 
 
 async def _catalog(url: str | None, data: Path | None, access: dict[str, Any]) -> Library:
-    async with connect(url, data=data, **access) as board:
+    async with reading_board(find_server(url, data, cast("Access", access))) as board:
         await board.library.refresh()
         return board.library
 
