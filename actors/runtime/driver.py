@@ -13,6 +13,7 @@ from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.runtime.announcing import announce
 from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.batch import Batch
+from callboard.actors.runtime.checked_clock import CheckedClock, checked_clock, read_brokers_time_us
 from callboard.actors.runtime.checkpoint import Checkpoint, Checkpointer
 from callboard.actors.runtime.courier import Courier
 from callboard.actors.runtime.eviction import Evictor
@@ -48,7 +49,8 @@ _log = logging.getLogger("callboard")
 
 class Driver:
     def __init__(self, services: Services, index: int, journal: Journal, registry: Registry) -> None:
-        store, library, settings, clock = services.store, services.library, services.settings, services.clock
+        store, library, settings = services.store, services.library, services.settings
+        clock = self._clock = checked_clock(store, services.clock, is_suspect=services.beat_sec is not None)
         fold, outside = journal.fold, services.store.outside
         self._services = services
         self._journal = journal
@@ -158,11 +160,12 @@ class Driver:
         if services.backup.holds_still:
             await self._woken.wait()
             return
+        await self._check_clock()
         if not partition.is_wary:
-            self._evictor.tend(services.clock.now_us())
+            self._evictor.tend(self._clock.now_us())
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
-            if job := self._housekeeper.next_job(services.clock.now_us(), may_prune=may_prune):
+            if job := self._housekeeper.next_job(self._clock.now_us(), may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
         elif not partition.is_wary and self._housekeeper.checkpointer.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
@@ -186,13 +189,14 @@ class Driver:
 
     async def _take_turn(self) -> None:
         services, partition, reader = self._services, self.partition, self._reader
+        await self._check_clock()
         if reader is not None:
             await reader.before_turn()
         while services.library.sequence < self._catalog_needed:
             self._catalog_needed = 0
             await services.library.refresh()
         results = len(partition.results)
-        batch = partition.turn(services.clock.now_us(), self._consumed)
+        batch = partition.turn(self._clock.now_us(), self._consumed)
         results -= len(partition.results)
         if batch.must_be_stored:
             # Store first: a crash after the append only delays the effects, whereas one after an early release
@@ -214,6 +218,10 @@ class Driver:
             await asyncio.sleep(0)
         if reader is not None and batch.record.catalog is not None:
             await reader.follow_readings()
+
+    async def _check_clock(self) -> None:
+        if isinstance(self._clock, CheckedClock) and self._clock.needs_check:
+            await self._clock.check(lambda: read_brokers_time_us(self._services.store, self.partition.index))
 
     async def _confirm(self) -> None:
         await self._journal.confirm()
@@ -242,7 +250,7 @@ class Driver:
 
     def _tend_time(self) -> None:
         router = self.partition.router
-        self.partition.note_time(self._services.clock.now_us())
+        self.partition.note_time(self._clock.now_us())
         if router is not None:
             for partition, tick_us in router.ticks_due().items():
                 self.couriers[partition].signal(tick_us=tick_us)
@@ -285,7 +293,7 @@ class Driver:
 
     def _take_by_hand(self, data: bytes) -> None:
         if len(self.partition.inbox) < _HANDED_WAITING:
-            self._receive(Item(0, data, self._services.clock.now_us()))
+            self._receive(Item(0, data, self._clock.now_us()))
 
     def _consumed(self) -> None:
         assert self._feed is not None
@@ -318,4 +326,4 @@ class Driver:
             async with asyncio.timeout(1):  # What is left stays in the outbox, for the next owner.
                 for courier in self.couriers:
                     await courier.drain()
-        await self._housekeeper.finish(self._services.clock.now_us())
+        await self._housekeeper.finish(self._clock.now_us())
