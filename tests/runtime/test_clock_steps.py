@@ -151,3 +151,18 @@ async def test_the_brokers_clock_alone_makes_no_client_look_silent(rig, steps):
     await until(lambda: not node.has_in_memory("a"))
 
     assert first.name in node.partition_of("a").fold.state.senders
+
+
+async def test_a_schedule_that_saw_a_clock_that_was_ahead_ticks_again_once_it_is_paused_and_resumed(rig):
+    await one_partition(rig)
+    await rig.deploy("job", "main: {activity: {type: note, input: {what: tick}}}")
+    rig.clock.ahead_sec = HOUR_SEC
+    await rig.board.schedules.create("often", "job", {"every_sec": 60})
+    rig.clock.ahead_sec = 0
+
+    await rig.board.schedules.pause("often")
+    await rig.board.schedules.resume("often")
+    rig.clock.ahead_sec = 60
+    await fire_a_timer(rig)
+
+    await until(lambda: rig.calls["tick"])

@@ -1,6 +1,7 @@
 """Simulated nodes, workers and clients on one store, and the things that can be done to them."""
 
 import asyncio
+import math
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -36,17 +37,18 @@ def _sources():
     return Sources.of([Path(__file__).parent / "flows"])
 
 
-class _SkewedClock(Clock):
-    def __init__(self, skew_sec):
-        self._skew_us = round(skew_sec * 1e6)
+class _WrongClock(Clock):
+    def __init__(self, skew_sec, everybodys):
+        self.step_sec = 0
+        self._skew_sec, self._everybodys = skew_sec, everybodys
 
     def now_us(self):
-        return super().now_us() + self._skew_us
+        return self._everybodys.now_us() + round((self._skew_sec + self.step_sec) * 1e6)
 
 
 class Member:
-    def __init__(self, role, process, link):
-        self.role, self.process, self.link = role, process, link
+    def __init__(self, role, process, link, clock):
+        self.role, self.process, self.link, self.clock = role, process, link, clock
         self.told_to_stop = asyncio.Event()
         self.node = self.task = None
 
@@ -54,16 +56,29 @@ class Member:
 class Cluster:
     def __init__(self, dice, faults, complain):
         self.dice = dice
-        self.server = Server(dice, Clock().now_us, dice.choice((2**20, 2**20, 700)), faults, complain)
+        self.shared_clock = _WrongClock(0, Clock())
+        """A step of this one moves the server's and every node's, as when all are on one machine."""
+        self.server_clock = _WrongClock(0, self.shared_clock)
+        self.server = Server(dice, self.server_clock.now_us, dice.choice((2**20, 2**20, 700)), faults, complain)
         self.members = []
         self.processes = []
         self.calls = Counter()
+        self.first_called_at = {}
+        self.misleading = []
+        """From when to when the clocks were wrong in a way that no node can see through."""
         self.struck_at_a_mark = 0
         """How many nodes were lost just while they tried out a run as poison."""
         self.has_workers = dice.random() < 0.5
         self.keep_finished_sec = dice.choice((1e6, 1e6, 15))
         self._complain = complain
         self._activities = {name: self._activity(name) for name in (*UNSAFE, "look_up")}
+
+    def was_misled(self, since, until):
+        return any(began <= until and since <= ended for began, ended in self.misleading)
+
+    def has_checked_its_clock(self, member):
+        drivers = member.node.drivers.values() if member.node else ()
+        return any(driver._clock._check_at == math.inf for driver in drivers)
 
     def connect(self, name):
         process = Process(f"{name}-{len(self.processes)}")
@@ -86,7 +101,8 @@ class Cluster:
         return process.spawn(main())
 
     def start(self, role):
-        member = Member(role, *self.connect(role))
+        clock = _WrongClock(self.dice.uniform(-SKEW_SEC, SKEW_SEC), self.shared_clock)
+        member = Member(role, *self.connect(role), clock)
         settings = Settings(
             keep_finished_sec=self.keep_finished_sec,
             pace=self.dice.choice(_PACES),
@@ -102,7 +118,7 @@ class Cluster:
             self._complain(task.exception())
 
     async def _node(self, member, settings):
-        store, clock = Store(member.link), _SkewedClock(self.dice.uniform(-SKEW_SEC, SKEW_SEC))
+        store, clock = Store(member.link), member.clock
         async with node_on(store, dict(self._activities), clock, settings, functions=_sources().workflows) as hosted:
             member.node = hosted.node
             hosted.node.failed.add_done_callback(lambda failed: self._complain(failed.result()))
@@ -121,6 +137,7 @@ class Cluster:
     def _activity(self, name):
         async def execute(given, _):
             self.calls[given["what"]] += 1
+            self.first_called_at.setdefault(given["what"], asyncio.get_running_loop().time())
             await asyncio.sleep(self.dice.choice((0, 0, 0.01, 0.3, 2)))
             return given["what"]
 

@@ -1,6 +1,7 @@
 """What goes wrong, and when."""
 
 import asyncio
+import math
 
 _STOP_SEC = 100
 
@@ -77,6 +78,28 @@ class Havoc:
         self._cluster.server.is_down = True
         await asyncio.sleep(self._dice.choice((0.2, 7)))
         self._cluster.server.restart()
+
+    async def step_clocks(self, *, is_gentle):
+        """A node that joins just after a step of the server's clock takes the others for dead, which is not gentle."""
+        for _ in range(self._dice.randint(1, 3)):
+            await asyncio.sleep(self._dice.uniform(0, 2))
+            if nodes := [member for member in self._cluster.members if member.role == "node"]:
+                self._faults["step of a clock"] += 1
+                await self._step_a_clock(self._dice.choice(nodes), is_gentle)
+
+    async def _step_a_clock(self, member, is_gentle):
+        """A node sees through a step of its own clock, once it has compared that with the server's."""
+        dice, cluster, loop = self._dice, self._cluster, asyncio.get_running_loop()
+        clock = member.clock if is_gentle else dice.choice((member.clock, cluster.server_clock, cluster.shared_clock))
+        is_seen_through = clock is member.clock and cluster.has_checked_its_clock(member)
+        spell = [loop.time(), math.inf]
+        if not is_seen_through:
+            cluster.misleading.append(spell)
+        # What is set by a clock that misleads is late by as much, so those steps are short enough to be waited out.
+        clock.step_sec = dice.choice((-1, 1, 1)) * dice.choice((3, 15, 3600 if is_seen_through else 30))
+        await asyncio.sleep(dice.choice((0.5, 2, 5)))
+        clock.step_sec = 0
+        spell[1] = loop.time()
 
     async def _fill(self, _):
         self._cluster.server.is_full = True

@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 from collections import Counter
 
+from simulator.streams import SimulatedOutside, Streams
+
 from callboard.actors.runtime.records import load_run
 from callboard.bus.broker import Conflict, Item, NoAnswer, Shelf
 from callboard.bus.frames import unframe
@@ -29,6 +31,7 @@ def _at_once(call):
 class Server:
     def __init__(self, dice, clock_us, max_item_bytes, faults: Counter, complain):
         self.broker = MemoryBroker(max_item_bytes, clock_us)
+        self.streams = Streams(clock_us)
         self.dice = dice
         self.trim_delay_sec = dice.choice((0, 20))
         self.faults = faults
@@ -45,7 +48,7 @@ class Server:
         return happens
 
     def serve(self, name, *arguments):
-        if self.is_down or (self.is_full and name in ("append", "put_object")):
+        if self.is_down or (self.is_full and name in ("append", "put_object", "publish")):
             raise NoAnswer("the server is down or full")
         if name == "read_next" and arguments[0] is Shelf.JOURNAL and self.befalls("stale read of a journal's end", 3):
             shelf, key, after = arguments
@@ -55,7 +58,7 @@ class Server:
             shelf, key, before = arguments
             items = self.broker._shelves[shelf].items.get(key, ())
             self._purged[shelf, key] = [item for item in items if item.sequence < before]
-        result = _at_once(getattr(self.broker, name)(*arguments))
+        result = _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
         if name == "append" and arguments[0] is Shelf.RUNS:
             self._check_snapshot(arguments[1], Item(result, arguments[2]))
         return result
@@ -79,8 +82,6 @@ class Server:
 class Link:
     """One process's connection: a `Broker`."""
 
-    outside = None
-
     def __init__(self, server, process):
         self.max_item_bytes = server.broker.max_item_bytes
         self.trim_delay_sec = server.trim_delay_sec
@@ -89,6 +90,7 @@ class Link:
         self._process = process
         self._loop = asyncio.get_running_loop()
         self._latency_sec = server.dice.choice((0.0002, 0.002, 0.02))
+        self.outside = SimulatedOutside(server, self._call, self._in_order)
         for name in _RELAYED:
             setattr(self, name, lambda *arguments, name=name: self._call(name, *arguments))
 
@@ -155,7 +157,7 @@ class Link:
         delay_sec, is_answered = self._delay(), False
         if self.is_cut or server.befalls("lost request"):
             delay_sec = None
-        elif name == "append" and server.befalls("write that timed out and landed later"):
+        elif name in ("append", "publish") and server.befalls("write that timed out and landed later"):
             delay_sec = server.dice.uniform(0.1, 2 * _TIMEOUT_SEC)
         elif not server.befalls("lost acknowledgement"):
             is_answered = True

@@ -1,10 +1,11 @@
 """One seed: a workload on a cluster, havoc, and then the promises checked from outside.
 
 Everything reports to a few tallies, each report with its sender and number. So a loss, a repeat or a swap anywhere
-shows as a tally that does not count 0, 1, 2 for some sender.
+shows as a tally that does not count 0, 1, 2 for some sender. Events that nothing can take must each be one dead letter.
 """
 
 import asyncio
+import json
 import logging
 import random
 import sqlite3
@@ -16,9 +17,11 @@ from unittest import mock
 from simulator.cluster import SKEW_SEC, Cluster
 from simulator.havoc import Havoc
 from simulator.loop import simulated
+from simulator.streams import PREFIX, TILL
 
 from callboard.actors.runtime import backup_file, checkpoint, registry, sleepers, timer_buckets
 from callboard.actors.runtime.backup import Backup
+from callboard.actors.runtime.mail import CatchUp
 from callboard.actors.runtime.restore import Restore
 from callboard.actors.runtime.stepper import POISON
 from callboard.bus.store import Store
@@ -43,7 +46,11 @@ class Scenario:
         self.expected = {}
         """For each sender, how many reports it will make."""
         self.acknowledged = Counter()
-        self.in_time = set()
+        self.verdict = None
+        """What the approval must come to, and from when to when it was open. None if that is too close to call."""
+        self.strays = []
+        """The events that must become dead letters."""
+        self.naps = {}
         self.is_gentle = dice.random() < 0.15
 
     def complain(self, cause):
@@ -55,15 +62,20 @@ class Scenario:
         await cluster.deploy(dice.randint(1, 4))
         self._staff(cluster, dice.randint(1, 3))
         await cluster.as_client(lambda board: asyncio.gather(*(board.start("tally", id=name) for name in TALLIES)))
-        clients = [cluster.as_client(work) for work in (self._send, self._emit, self._start_relays, self._approve)]
+        # Each seed takes some of the work, so that there can be more seeds.
+        some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order), 2)
+        clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
         backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
-        await Havoc(cluster, self.faults).wreak(is_gentle=self.is_gentle)
+        havoc = Havoc(cluster, self.faults)
+        steps = [self._nap_through_clock_steps(cluster, havoc)] if dice.random() < 0.35 else []
+        await asyncio.gather(havoc.wreak(is_gentle=self.is_gentle), *steps)
         async with asyncio.timeout(PROGRESS_SEC):
             await asyncio.gather(*clients)
             copy = backup and await backup
             reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
         assert {name: len(made) for name, made in reports.items()} == self.expected, reports
         self._check_calls(cluster, reports)
+        self._check_timers(cluster, reports)
         if copy:
             await self._restore(cluster, *copy)
 
@@ -99,6 +111,51 @@ class Scenario:
     async def _emit(self, board):
         await self._report("emitter", lambda data: board.emit("default", "add", data))
 
+    async def _store(self, board, subject, data, headers=None):
+        """Mostly without an id, by which a run would hide an event that was routed twice."""
+        key = self.dice.randbytes(8).hex()
+        headers = (headers or {}) | ({"Nats-Msg-Id": key} if self.dice.random() < 0.2 else {})
+        body = data if isinstance(data, bytes) else json.dumps(data).encode()
+        await board.store.outside.store(key, subject, headers, body)
+
+    async def _store_reports(self, board, name, subject, other_subject, headers=None):
+        self.expected[name] = 6
+        for number in range(6):
+            await self._store(board, subject, {"from": name, "number": number, "to": TALLIES[1]}, headers)
+            self.acknowledged[name] += 1
+            if self.dice.random() < 0.3:
+                stray = f"{name}/{number}"
+                is_unreadable = self.dice.random() < 0.5
+                await self._store(board, *((subject, stray.encode()) if is_unreadable else (other_subject, stray)))
+                if is_unreadable or other_subject.startswith(PREFIX):  # A user's other subjects are not ours to keep.
+                    self.strays.append(stray)
+            await self._dawdle()
+
+    async def _publish(self, board):
+        headers = self.dice.choice((None, {"Callboard-Target": TALLIES[1]}))
+        events = f"{PREFIX}.events"
+        await self._store_reports(board, "publisher", f"{events}.default.add", f"{events}.nowhere.add", headers)
+
+    async def _sell(self, board):
+        await self._store_reports(board, "till", "till.sold", "till.opened")
+
+    async def _order(self, board):
+        for name in ("order-1", "order-2", "order-3"):
+            self.expected[name] = 1
+            subject = self.dice.choice(("till.ordered", f"{PREFIX}.events.shop.ordered"))
+            await self._store(board, subject, {"name": name, "to": self.dice.choice(TALLIES)})
+            self.acknowledged[name] = 1
+            await self._dawdle()
+
+    async def _nap_through_clock_steps(self, cluster, havoc):
+        await asyncio.gather(cluster.as_client(self._nap), havoc.step_clocks(is_gentle=self.is_gentle))
+        await cluster.as_client(self._nap)
+
+    async def _nap(self, board):
+        name = f"napper-{len(self.naps)}"
+        naps = self.naps[name] = [self.dice.choice((0.3, 2, 3)) for _ in range(3)]
+        await board.start("napper", {"name": name, "naps": naps}, id=name)
+
     async def _start_relays(self, board):
         for name in ("relay-1", "relay-2"):
             rounds = self.expected[name] = self.dice.randint(1, 3)
@@ -113,16 +170,23 @@ class Scenario:
         self.expected[name], began = 1, loop.time()
         await board.start("approval", {"name": name, "to": TALLIES[1], "patience": _PATIENCE_SEC}, id=name)
         self.acknowledged[name] = 1
-        await asyncio.sleep(self.dice.uniform(0, _PATIENCE_SEC))
-        await board.emit("desk", "yes", name)
-        if loop.time() < began + _PATIENCE_SEC - 2 * SKEW_SEC:
-            self.in_time.add(name)
+        delay_sec = self.dice.uniform(0, 1.3 * _PATIENCE_SEC)
+        await asyncio.sleep(delay_sec)
+        if self.dice.random() < 0.5:
+            await board.emit("desk", "yes", name)
+        else:
+            await self._store(board, f"{PREFIX}.events.desk.yes", name)
+        is_late = delay_sec > _PATIENCE_SEC + 2 * SKEW_SEC
+        if is_late or loop.time() < began + _PATIENCE_SEC - 2 * SKEW_SEC:
+            self.verdict = not is_late, began, loop.time() + _PATIENCE_SEC
 
     # The checks
 
     async def _final_reports(self, cluster, board):
         """Each sender's, once only the tallies run and the partitions are shared out."""
+        partitions, was_settled = range(len(board.line.couriers)), False
         while True:
+            await asyncio.gather(*(board.line.call_partition(index, CatchUp()) for index in partitions))
             runs = await board.list()
             # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
             if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
@@ -135,10 +199,12 @@ class Scenario:
                 await board.run(run.id).status() for run in runs
             ]
             owned = [index for member in cluster.members if member.node for index in member.node.drivers]
-            is_shared = sorted(owned) == list(range(len(board.line.couriers)))
-            if is_shared and sorted(run.id for run in runs if run.state == "running") == list(TALLIES):
+            is_shared = sorted(owned) == list(partitions)
+            is_settled = is_shared and sorted(run.id for run in runs if run.state == "running") == list(TALLIES)
+            if is_settled and was_settled:  # A limit's runs are in no list while they queue.
                 break
-            await asyncio.sleep(2)
+            was_settled = is_settled
+            await asyncio.sleep(0.5 if is_settled else 2)
         reports = {}
         for tally in TALLIES:
             for report in await board.run(tally).request("tell"):
@@ -146,7 +212,12 @@ class Scenario:
         for name, made in reports.items():
             assert [report["number"] for report in made] == list(range(len(made))), (name, made)
         letters = [letter async for letter in board.dead_letters]
-        assert all(letter.run == "approval" or "client that asked" in letter.reason for letter in letters), letters
+        letters = [
+            letter for letter in letters if letter.run != "approval" and "client that asked" not in letter.reason
+        ]
+        dead = Counter(letter.event and letter.event["data"] for letter in letters)
+        is_restored = cluster is not self.clusters[0]  # It lacks what came after the backup.
+        assert dead <= Counter(self.strays) if is_restored else dead == Counter(self.strays), (letters, self.strays)
         for member in cluster.members:
             for driver in member.node.drivers.values() if member.node else ():
                 assert not driver.partition.fold.custody.queues
@@ -162,7 +233,19 @@ class Scenario:
                     report["charged"], (f"{name}/{number}", f"{name}/{number}/errand"), strict=True
                 ):
                     assert (result == what and cluster.calls[what]) or (result is None and not self.is_gentle), report
-        assert reports["approval"][0]["approved"] or not self.in_time, "an approval that came in time has expired"
+
+    def _check_timers(self, cluster, reports):
+        if self.verdict is not None:
+            is_in_time, since, until = self.verdict
+            if not cluster.was_misled(since, until):
+                assert reports["approval"][0]["approved"] == is_in_time, f"the approval came in time: {is_in_time}"
+        for name, naps in self.naps.items():
+            for number, nap_sec in enumerate(naps):
+                before, after = (
+                    cluster.first_called_at.get(f"{name}/{number}/{when}/safe") for when in ("before", "after")
+                )
+                if before and after and not cluster.was_misled(before, after):
+                    assert after - before >= nap_sec - 2 * SKEW_SEC, f"{name}'s timer {number} fired early"
 
     # Backups
 
@@ -178,6 +261,8 @@ class Scenario:
         for process in old.processes:
             process.freeze()
         cluster = self._new_cluster()
+        till = cluster.server.streams[TILL] = old.server.streams[TILL]
+        till.feeds.clear()
         with closing(database):
             restore = Restore(Store(cluster.connect("restore")[1]), file, manifest, self.dice.randint(1, 5))
             await restore.run(is_paused=False)
@@ -189,7 +274,7 @@ class Scenario:
         for name, count in self.expected.items():
             made = len(reports.get(name, ()))
             assert acknowledged[name] <= made <= count, (name, made)
-            assert name in ("sender", "emitter") or made in (0, count), (name, made)
+            assert name in ("sender", "emitter", "publisher") or made in (0, count), (name, made)
         assert all(times == 1 for what, times in cluster.calls.items() if not what.endswith("/safe"))
 
 

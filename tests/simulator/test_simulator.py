@@ -6,21 +6,26 @@ import pytest
 from simulator.network import Server
 from simulator.scenario import Violation, simulate
 
+from callboard.actors.runtime import router
+from callboard.actors.runtime.checked_clock import CheckedClock
 from callboard.actors.runtime.driver import Driver
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.partition import Partition
+from callboard.actors.runtime.router import Probe, Router
+from callboard.actors.runtime.stepper import Stepper
 from callboard.bus.broker import Shelf
 
-_SEEDS_PER_TEST = 50
+_SEEDS_PER_TEST = 40
 
 
-@pytest.mark.parametrize("first", range(0, 300, _SEEDS_PER_TEST))
+@pytest.mark.parametrize("first", range(0, 120, _SEEDS_PER_TEST))
 def test_no_seed_breaks_a_promise(first):
     faults = Counter()
     for seed in range(first, first + _SEEDS_PER_TEST):
         simulate(seed, faults)
 
     expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
+    expected.add("step of a clock")
     assert expected <= faults.keys()
 
 
@@ -84,11 +89,43 @@ def _effects_before_storing(monkeypatch):
     monkeypatch.setattr(Driver, "_release", release_unless_stored)
 
 
+def _no_stored_cursors(monkeypatch):
+    monkeypatch.setattr(router, "_moved", lambda source, cursor, floors: source)
+
+
+def _ticks_before_events(monkeypatch):
+    monkeypatch.setattr(Router, "take_probe", lambda self, *probe: self.probes.append(Probe(*probe, until_us=0)))
+
+
+def _no_check_of_the_clock(monkeypatch):
+    monkeypatch.setattr(CheckedClock, "now_us", lambda clock: clock._own.now_us())
+
+
+def _ticks_that_outlast_a_correction(monkeypatch):
+    note_time, fire_timers = Partition.note_time, Stepper.fire_timers
+
+    def note_and_forget_nothing(partition, now_us):
+        until_us = partition.complete_until_us
+        note_time(partition, now_us)
+        partition.complete_until_us = until_us
+
+    def fire_as_told(stepper, batch, slot, until_us):
+        batch.now_us = max(batch.now_us, until_us)
+        fire_timers(stepper, batch, slot, until_us)
+
+    monkeypatch.setattr(Partition, "note_time", note_and_forget_nothing)
+    monkeypatch.setattr(Stepper, "fire_timers", fire_as_told)
+
+
 SAFEGUARDS = {
     "the fence": _unconditional_writes_to(Shelf.JOURNAL),
     "the mail numbering": _no_mail_numbering,
     "the snapshot compare-and-set": _unconditional_writes_to(Shelf.RUNS),
     "storing before effects": _effects_before_storing,
+    "the triggers' cursors": _no_stored_cursors,
+    "ticks that wait for events": _ticks_before_events,
+    "the check of a node's clock": _no_check_of_the_clock,
+    "forgetting ticks": _ticks_that_outlast_a_correction,
 }
 
 

@@ -4,6 +4,11 @@ header:
   metadata:
     triggers:
       - {topic: default, event_type: add, action: deliver, workflow_id: '{{ event["data"]["to"] }}', hold_sec: 3600}
+      - stream: TILL
+        subject: till.sold
+        as: {event_type: add}
+        action: deliver
+        workflow_id: '{{ event["data"]["to"] }}'
 context: {seen: []}
 main:
   state_machine:
