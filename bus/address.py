@@ -47,6 +47,10 @@ class ServerAddress(Struct, frozen=True):
         return [url.strip() for url in self.url.split(",")]
 
     @property
+    def api_prefix(self) -> str:
+        return f"$JS.{self.js_domain}.API" if self.js_domain else "$JS.API"
+
+    @property
     def redacted_url(self) -> str:
         return redact(self.url)
 

@@ -26,7 +26,7 @@ class Calls:
         self._requests_made = 0
         self._replies: dict[str, asyncio.Future[Message]] = {}
         self._open: dict[asyncio.Future[Any], str] = {}
-        connection.on_change.add(self._note_change)
+        connection.on_loss.add(self._note_loss)
         connection.on_denial.add(self._note_denial)
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
@@ -82,10 +82,9 @@ class Calls:
         if reply is not None and not reply.done():
             reply.set_result(message)
 
-    def _note_change(self) -> None:
-        if not self._connection.client.is_connected:
-            for outcome in self._open:
-                self._fail(outcome, self._loss())
+    def _note_loss(self) -> None:
+        for outcome in self._open:
+            self._fail(outcome, self._loss())
 
     def _note_denial(self, denial: str) -> None:
         for outcome, subject in self._open.items():

@@ -6,7 +6,7 @@ Each has one filter. Given several, the server can skip the others' messages whe
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -23,6 +23,8 @@ _PAGE_BYTES = 2 * 1024 * 1024
 _PAGE_SEC = 1.0
 _HASTY_SEC = 1.0
 _HASTY_TRIES = 16
+_OVERLAP_SEC = 0.1
+_OVERLAPPING_TRIES = 4
 
 
 class _Limits(Struct):
@@ -60,27 +62,7 @@ def place_of(delivery: Message) -> tuple[int, int, int]:
     return int(tokens[first]), int(tokens[first + 1]), int(tokens[first + 2])
 
 
-async def _create(api: JetStreamApi, operation: str, request: dict[str, Any]) -> _Created:
-    """A cluster places a consumer on any of its stream's servers, also on one that is frozen or has just died. So
-    another try is better than a long wait, unless so many have failed in a row that the server may only be slow."""
-    try:
-        async with asyncio.timeout(_HASTY_SEC if api.consumers_given_up < _HASTY_TRIES else None):
-            created = await api.call(operation, request, _Created)
-    except TimeoutError:
-        api.consumers_given_up += 1
-        raise NoAnswer(f"no answer to {operation} within {_HASTY_SEC:g} s") from None
-    api.consumers_given_up = 0
-    return created
-
-
-@asynccontextmanager
-async def open_consumer(
-    api: JetStreamApi, stream: str, pattern: str, after: int, take: Callable[[Message], None]
-) -> AsyncIterator[Consumer]:
-    """`take` gets the answers to pulls whose reply subject is one token below the consumer's inbox."""
-    connection = api.connection
-    name = os.urandom(12).hex()
-    path, inbox = f"{stream}.{name}", connection.client.new_inbox()
+async def _create(api: JetStreamApi, stream: str, name: str, pattern: str, after: int) -> tuple[str, _Created]:
     config = {
         "name": name,
         "filter_subject": pattern,
@@ -91,22 +73,63 @@ async def open_consumer(
         "num_replicas": 1,
         "inactive_threshold": _UNUSED_CONSUMER_SEC * NS,
     }
-    operation, request = f"CONSUMER.CREATE.{path}.{pattern}", {"stream_name": stream, "config": config}
-
-    listener = await connection.subscribe(f"{inbox}.*", take)
+    operation, request = f"CONSUMER.CREATE.{stream}.{name}.{pattern}", {"stream_name": stream, "config": config}
     try:
-        try:
-            created = await _create(api, operation, request)
-        except Declined as declined:
-            if declined.failure.err_code != _INACTIVE_THRESHOLD_OVER_LIMIT:
-                raise
-            del config["inactive_threshold"]  # The stream's own limit then applies.
-            created = await _create(api, operation, request)
-        yield Consumer(api, path, inbox, created.num_pending, created.config.max_batch)
+        return name, await api.call(operation, request, _Created)
+    except Declined as declined:
+        if declined.failure.err_code != _INACTIVE_THRESHOLD_OVER_LIMIT:
+            raise
+    del config["inactive_threshold"]  # The stream's own limit then applies.
+    return name, await api.call(operation, request, _Created)
+
+
+async def _create_soon(api: JetStreamApi, stream: str, pattern: str, after: int) -> tuple[str, _Created]:
+    """A cluster places a consumer on any of its stream's servers, also on one that is frozen or has just died. So
+    another try is better than a long wait, unless so many have failed in a row that the server may only be slow.
+    While the cluster is in trouble, the tries overlap."""
+    failover = api.connection.failover
+    tries: dict[str, asyncio.Task[tuple[str, _Created]]] = {}
+    try:
+        async with asyncio.timeout(_HASTY_SEC if api.consumers_given_up < _HASTY_TRIES else None):
+            done: set[asyncio.Task[tuple[str, _Created]]] = set()
+            while not done:
+                name = os.urandom(12).hex()
+                tries[name] = asyncio.create_task(_create(api, stream, name, pattern, after))
+                pause_sec = _OVERLAP_SEC if failover.is_hasty and len(tries) < _OVERLAPPING_TRIES else None
+                done, _ = await asyncio.wait(tries.values(), timeout=pause_sec, return_when=asyncio.FIRST_COMPLETED)
+        name, created = min(done, key=lambda task: task.exception() is not None).result()
+        del tries[name]
+    except TimeoutError:
+        api.consumers_given_up += 1
+        failover.note_trouble()
+        raise NoAnswer(f"no consumer of {stream} was made within {_HASTY_SEC:g} s") from None
     finally:
-        await listener.stop()
-        with suppress(NoAnswer):  # The server removes it by itself in the end.
-            await connection.publish(f"{api.prefix}.CONSUMER.DELETE.{path}", b"", inbox)
+        for task in tries.values():
+            task.cancel()
+        for spare in tries:
+            await _delete(api, f"{stream}.{spare}")
+    api.consumers_given_up = 0
+    return name, created
+
+
+async def _delete(api: JetStreamApi, path: str) -> None:
+    connection = api.connection
+    with suppress(NoAnswer):  # The server removes it by itself in the end.
+        await connection.publish(f"{api.prefix}.CONSUMER.DELETE.{path}", b"", connection.client.new_inbox())
+
+
+@asynccontextmanager
+async def open_consumer(
+    api: JetStreamApi, stream: str, pattern: str, after: int, take: Callable[[Message], None]
+) -> AsyncIterator[Consumer]:
+    """`take` gets the answers to pulls whose reply subject is one token below the consumer's inbox."""
+    inbox = api.connection.client.new_inbox()
+    async with AsyncExitStack() as stack:
+        listener = await api.connection.subscribe(f"{inbox}.*", take)
+        stack.push_async_callback(listener.stop)
+        name, created = await _create_soon(api, stream, pattern, after)
+        stack.push_async_callback(_delete, api, f"{stream}.{name}")
+        yield Consumer(api, f"{stream}.{name}", inbox, created.num_pending, created.config.max_batch)
 
 
 async def pull_page(api: JetStreamApi, stream: str, pattern: str, after: int, end: int, most: int) -> list[Stored]:

@@ -4,7 +4,9 @@ import asyncio
 import ssl
 from collections.abc import Callable
 from importlib.util import find_spec
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client
@@ -23,10 +25,16 @@ async def dial(
     address: ServerAddress,
     on_error: Callable[[Exception], None],
     on_change: Callable[[], None],
+    urls: list[str] | None = None,
+    *,
+    roams: bool = True,
 ) -> SturdyClient:
-    """Try each URL once. From then on the client reconnects by itself, calling `on_change` as its state changes."""
+    """Try each URL once: these in their order, or else those of the address in any.
+
+    From then on a client that `roams` reconnects by itself, calling `on_change` as its state changes.
+    """
     client = SturdyClient()
-    tries_left = len(address.urls)
+    tries_left = len(urls or address.urls)
     is_open = False
 
     async def report(error: Exception) -> None:
@@ -45,9 +53,12 @@ async def dial(
 
     try:
         await client.connect(
-            address.urls,
+            urls or address.urls,
+            dont_randomize=urls is not None,
+            allow_reconnect=roams,
             name="callboard",
             tls=_tls_context(address),
+            tls_hostname=_tls_hostname(address, urls[0]) if urls else None,
             user_credentials=_creds_file(address),
             error_cb=report,
             disconnected_cb=changed,
@@ -57,6 +68,7 @@ async def dial(
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_PAUSE_SEC,  # type: ignore[arg-type]
             ping_interval=PING_INTERVAL_SEC,
+            flusher_queue_size=0,  # A publish that waited for room would wait for ever once the client is replaced.
             pending_size=0,  # A write made while disconnected fails at once, rather than landing much later.
         )
         if not client.is_connected:
@@ -71,6 +83,14 @@ async def dial(
             tries_left = 0  # An error while hanging up must not hide the first.
             await hang_up(client)
     return client
+
+
+def known_urls(client: Client) -> list[str]:
+    """Those that it was given, and those that the cluster has announced, which get the credentials of the first."""
+    announced = client.discovered_servers
+    given = [url for url in client.servers if url not in announced]
+    credentials, at, _ = given[0].netloc.rpartition("@")
+    return [url.geturl() for url in given] + [f"{url.scheme}://{credentials}{at}{url.netloc}" for url in announced]
 
 
 async def hang_up(client: Client) -> None:
@@ -98,6 +118,16 @@ def _words(error: BaseException) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "the connection was refused"
     return "it timed out" if isinstance(error, TimeoutError) else str(error).removeprefix("nats: ")
+
+
+def _tls_hostname(address: ServerAddress, url: str) -> str | None:
+    """A cluster announces its servers by their IP addresses, which certificates seldom name."""
+    *given, host = (urlsplit(each if "://" in each else f"//{each}").hostname for each in (*address.urls, url))
+    try:
+        ip_address(host or "")
+    except ValueError:
+        return None
+    return None if host in given else given[0]
 
 
 def _tls_context(address: ServerAddress) -> ssl.SSLContext | None:

@@ -127,7 +127,7 @@ class JetStreamBroker:
     async def open_filing_connection(self) -> None:
         """For a node. A server stores one connection's writes one after another, each with its fsync, so on a single
         connection every commit would wait behind a checkpoint's hundreds of writes."""
-        self._filing_api = JetStreamApi(await Connection.open(self.connection.address))
+        self._filing_api = JetStreamApi(await Connection.open(self.connection.address, beside=self.connection))
         self._filing_api.unreplicated_streams = self.api.unreplicated_streams
 
     async def is_provisioned(self) -> bool:

@@ -83,8 +83,7 @@ def _decode(subject: str, data: bytes, form: type[_Reply]) -> _Reply:
 class JetStreamApi:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        domain = connection.address.js_domain
-        self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
+        self.prefix = connection.address.api_prefix
         self.unreplicated_streams: set[str] = set()
         """Only these are read by direct get, which is cheaper but lets a lagging replica answer."""
         self.consumers_given_up = 0

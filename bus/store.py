@@ -23,7 +23,7 @@ from callboard.bus.scan import PAGE_ITEMS, Page, merged_pages
 from callboard.spec.errors import Unavailable
 
 FIRST_PAUSE_SEC = 0.01
-LONGEST_PAUSE_SEC = 0.5
+LONGEST_PAUSE_SEC = 0.2
 WARN_AFTER_SEC = 3.0
 REMEMBERED_KEYS = 4096
 REMEMBERED_POINTERS_PER_KEY = 1024
