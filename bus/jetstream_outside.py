@@ -130,7 +130,9 @@ class JetStreamOutside:
             while not await api.publish(subject, event.data, headers):  # noqa: ASYNC110 - the window has to pass.
                 await asyncio.sleep(0.1)
 
-    async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
+    async def serve_requests(
+        self, receive: Callable[[Incoming, Respond], None], group: int = 0, on_move: Callable[[], None] = lambda: None
+    ) -> Subscription:
         def take(message: Message) -> None:
             incoming = Incoming(message.subject, message.headers or {}, message.data)
             try:
@@ -138,8 +140,9 @@ class JetStreamOutside:
             except Exception:
                 _log.exception("a request on %s: the receiver failed", message.subject)
 
-        listener = await self._connection.listen(f"{self.prefix}.request.>", take, queue=self.prefix)
-        listener.drains = True
+        queue = f"{self.prefix}.{group}" if group else self.prefix
+        listener = await self._connection.listen(f"{self.prefix}.request.>", take, queue)
+        listener.drains, listener.on_move = True, on_move
         return listener
 
     async def announce(self, subject: str, *bodies: bytes) -> None:

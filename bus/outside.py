@@ -69,9 +69,12 @@ class Outside(NatsAccess, Protocol):
     async def refill_events(self, after: int, events: Iterable[Incoming]) -> None:
         """Make the events stream anew, holding these under the sequences that follow `after`. Raises NoAnswer."""
 
-    async def serve_requests(self, receive: Callable[[Incoming, Respond], None]) -> Subscription:
-        """On `<prefix>.request.>`, in a queue group, so that one node gets each.
+    async def serve_requests(
+        self, receive: Callable[[Incoming, Respond], None], group: int = 0, on_move: Callable[[], None] = ...
+    ) -> Subscription:
+        """On `<prefix>.request.>`, in the queue group of that number, so that one node of each group gets a request.
 
+        `on_move` is called after a move to another server, which may have left a dead member in the group.
         Responding never raises. A response too large for the server becomes a service error with the code 413.
         """
 

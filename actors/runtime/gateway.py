@@ -12,6 +12,7 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import Answer, CatchUp
 from callboard.actors.runtime.node import Node
+from callboard.actors.runtime.request_group import RequestGroup
 from callboard.actors.runtime.router import event_of, topic_and_type
 from callboard.actors.runtime.routing import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
@@ -126,8 +127,14 @@ class Gateway:
 @asynccontextmanager
 async def serving_requests(outside: Outside, line: Line, node: Node, grace_sec: float) -> AsyncIterator[None]:
     gateway = Gateway(line, node.library, node.clock)
-    subscription = await outside.serve_requests(gateway.receive)
+    subscription = (
+        RequestGroup(outside, node.roll, gateway.receive)
+        if node.roll
+        else await outside.serve_requests(gateway.receive)
+    )
     try:
+        if isinstance(subscription, RequestGroup):
+            await subscription.until_joined()
         yield
     finally:
         await subscription.stop()

@@ -8,6 +8,7 @@ import asyncio
 import math
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,6 +29,8 @@ _BEATS_KEPT = 30
 _BEATS_REMEMBERED = 3600
 _BEATS_TO_BE_SURE = 2
 """After two of a reader's own beats, it has seen each beat that was stored before the first."""
+_BEATS_SURELY_THERE = 3
+"""Nobody is given up sooner than this after a beat: five of a reader's own take at least 3.6 intervals."""
 
 Role = Literal["node", "worker", "backup"]
 Phase = Literal["serving", "leaving", "left", "holding_still"]
@@ -47,6 +50,8 @@ class Beat(Fact, frozen=True):
     queues: tuple[str, ...] = ()
     attempts: int = 0
     totals: dict[str, int] = {}
+    request_group: int = 0
+    """See `request_group.py`. Workers pass it on too, so that it outlasts a time without nodes."""
 
 
 load_beat = loader(Beat)
@@ -96,6 +101,8 @@ class Roll:
 
     def __init__(self, store: Store, lease_sec: float, describe: Callable[[], Beat], on_change: Callable[[], None]):
         self.me = describe().member
+        self.request_group = 0
+        self.watchers: set[Callable[[], None]] = set()
         self._store = store
         self._lease_sec = lease_sec
         self._interval_sec = lease_sec / BEATS_PER_LEASE
@@ -103,7 +110,12 @@ class Roll:
         self._on_change = on_change
         self._members: dict[str, Member] = {}
         self._own_sequences: deque[int] = deque()
-        self._sent = 0
+        self.beats_sent = self.beats_back = 0
+        self._sent_at: deque[tuple[int, float, float]] = deque(maxlen=_BEATS_KEPT)
+        """The number of each beat on its way, and both clocks: the steady one stands still while a machine sleeps."""
+        self._sure_until = self._sure_until_by_wall = -math.inf
+        self._stored_request_group = 0
+        self._wants_new_request_group = False
         self._heard_back = asyncio.Event()
         self._hurry = asyncio.Event()
         self._feed: Feed | None = None
@@ -117,6 +129,21 @@ class Roll:
 
     def beat_soon(self) -> None:
         self._hurry.set()
+
+    @property
+    def is_surely_there(self) -> bool:
+        """Whether one of its beats is so fresh that nobody can have given it up."""
+        return time.monotonic() < self._sure_until and time.time() < self._sure_until_by_wall
+
+    @property
+    def agrees_on_request_group(self) -> bool:
+        groups = {self._stored_request_group, *(beat.request_group for beat in self.others("node"))}
+        return groups == {self.request_group}
+
+    def change_request_group(self) -> None:
+        """Once its next beat is back: nobody could join the new group while the roll takes no beats."""
+        self._wants_new_request_group = True
+        self.beat_soon()
 
     async def leave(self) -> None:
         """Only once all its mail is stored: whatever it has not reported by then counts as lost."""
@@ -164,8 +191,10 @@ class Roll:
                 due.cancel()
 
     async def _send(self, beat: Beat) -> None:
-        self._sent += 1
-        await self._store.append(Shelf.ROLL, _KEY, dump(structs.replace(beat, number=self._sent)))
+        self.beats_sent += 1
+        self._sent_at.append((self.beats_sent, time.monotonic(), time.time()))
+        beat = structs.replace(beat, number=self.beats_sent, request_group=self.request_group)
+        await self._store.append(Shelf.ROLL, _KEY, dump(beat))
 
     def _receive(self, item: Item) -> None:
         if self._feed is not None:  # Or else the next item says so for both.
@@ -182,12 +211,44 @@ class Roll:
         elif known is None:
             self._members[self.me] = Member(beat, item.stored_at_us)
             self._take_stock(item.stored_at_us)
-        elif item.stored_at_us - known.stored_at_us >= 0.9e6 * self._interval_sec:  # Hurried beats do not count.
+        elif abs(item.stored_at_us - known.stored_at_us) >= 0.9e6 * self._interval_sec:
+            # Hurried beats do not count. The server's clock may have been set back.
             known.beat, known.stored_at_us = beat, item.stored_at_us
             self._own_sequences.append(item.sequence)
             self._count_silence()
+        self._choose_request_group(beat)
+        if beat.member == self.me:
+            self._note_own(beat)
         if self._heard_back.is_set():
             self._on_change()
+            for watcher in self.watchers:
+                watcher()
+
+    def _note_own(self, beat: Beat) -> None:
+        self._stored_request_group = max(self._stored_request_group, beat.request_group)
+        self.beats_back = max(self.beats_back, beat.number)
+        sure_sec = _BEATS_SURELY_THERE * self._interval_sec
+        while self._sent_at and self._sent_at[0][0] <= beat.number:
+            _, steady, wall = self._sent_at.popleft()
+            self._sure_until, self._sure_until_by_wall = steady + sure_sec, wall + sure_sec
+
+    def _choose_request_group(self, beat: Beat) -> None:
+        group = max(self.request_group, beat.request_group)
+        if group > self.request_group:
+            self._wants_new_request_group = False
+        elif beat.member == self.me and (self._wants_new_request_group or self._has_silent_node_in(group)):
+            group, self._wants_new_request_group = group + 1, False
+        if group != self.request_group:
+            self.request_group = group
+            self.beat_soon()
+
+    def _has_silent_node_in(self, group: int) -> bool:
+        """The server has already dropped one that is known to have died."""
+        return any(
+            beat.role == "node" and beat.request_group == group and not member.has_died
+            for name, member in self._members.items()
+            if (beat := member.beat) is not None and name != self.me and member.missed >= BEATS_PER_LEASE
+        )
 
     def _take_stock(self, now_us: int) -> None:
         for member in self._members.values():
