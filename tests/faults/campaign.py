@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from faults.fleet import Fleet
 from faults.load import Load
@@ -11,23 +11,31 @@ from faults.load import Load
 PATIENCE_SEC = 120
 
 
-async def campaign(folder, seed, *, is_clustered, rounds, burst, lease_sec, report=lambda _: None):
-    """A round has each kind of fault once. Gives the load, which has been checked, and the count of each kind."""
-    dice, done = random.Random(seed), Counter()
-    async with (
-        Fleet(folder, dice, is_clustered=is_clustered, lease_sec=lease_sec) as fleet,
-        Load(fleet.url, burst) as load,
-    ):
-        for _ in range(rounds):
-            for fault in dice.sample(fleet.faults, len(fleet.faults)):
+async def campaign(folder, seed, terms, *, is_clustered, burst, seconds=0, only=None, report=lambda _: None):
+    """A round has each kind of fault once, and rounds are begun for that many seconds.
+
+    Gives the load, which has been checked, the count of each kind, and for how long each lost leader held work up.
+    """
+    dice, done, hold_ups = random.Random(seed), Counter(), defaultdict(list)
+    async with Fleet(folder, dice, terms, is_clustered=is_clustered) as fleet, Load(fleet.url, burst) as load:
+        faults = [fault for fault in fleet.faults if only is None or fault.__name__ in only]
+        assert faults, f"the faults are {[fault.__name__ for fault in fleet.faults]}"
+        last_start = time.monotonic() + seconds
+        while not done or time.monotonic() < last_start:
+            for fault in dice.sample(faults, len(faults)):
                 await asyncio.sleep(0.3 + dice.random())
                 began = time.monotonic()
                 async with asyncio.timeout(PATIENCE_SEC):
-                    await fault(load)
+                    hold_up = await fault(load)
                     await load.until_all_answer()
+                    await load.until_all_go_on()
                 done[fault.__name__] += 1
-                report(f"{fault.__name__}: over after {time.monotonic() - began:.1f} s; {load.messages:,} messages")
+                line = f"{fault.__name__}: over after {time.monotonic() - began:.1f} s; {load.messages:,} messages"
+                if hold_up is not None:
+                    hold_ups[fault.__name__].append(hold_up.seconds)
+                    line += f"; {hold_up.work} was held up for {hold_up.seconds:.1f} s"
+                report(line)
         async with asyncio.timeout(PATIENCE_SEC):
             await load.check()
         fleet.check()
-    return load, done
+    return load, done, hold_ups

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import signal
 import subprocess
@@ -10,9 +11,13 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import nats.errors
+from faults import wrong_clock
+from faults.load import HoldUp
 from faults.nats_cluster import NatsCluster
+from faults.network import DIRECTIONS, Network
 from own_server import NatsServer
 
 FLOWS = Path(__file__).parent / "flows"
@@ -21,17 +26,32 @@ STORE_BYTES = 256 * 2**20
 _CATCHING_UP_SEC = 30
 
 
-class Fleet:
-    """Each fault returns when what it stopped has been started again."""
+class Terms(NamedTuple):
+    lease_sec: float
+    outage_sec: float = 0
+    """The least that a leader stays away, so that what goes wrong only after a while is seen."""
+    clock_step_sec: float = 0
+    has_splits: bool = False
 
-    def __init__(self, folder, dice, *, is_clustered, lease_sec):
+
+LONG = Terms(lease_sec=5, outage_sec=12, clock_step_sec=20, has_splits=True)
+
+
+class Fleet:
+    """Each fault returns when what it stopped has been started again. The loss of a leader gives its `HoldUp`."""
+
+    def __init__(self, folder, dice, terms, *, is_clustered):
         self.dice = dice
         self.running = {"node": [], "worker": []}
         self._folder = Path(folder)
-        self._lease_sec = lease_sec
+        self._terms = terms
+        self._lease_sec = terms.lease_sec
         self._numbers = count()
         self._everybody = []
-        self._cluster = NatsCluster(folder) if is_clustered else None
+        self._links = {}
+        self._clock_errors = {}
+        self._network = Network() if terms.has_splits else None
+        self._cluster = NatsCluster(folder, self._network) if is_clustered else None
         self._server = NatsServer(self._folder, "", f"sync_interval: always\nmax_file_store: {STORE_BYTES}")
 
     @property
@@ -40,8 +60,15 @@ class Fleet:
 
     @property
     def faults(self):
-        common = [self.kill_a_node, self.freeze_a_node, self.kill_a_worker, self.freeze_a_worker, self.restart_nats]
-        return common + ([self.kill_the_leader, self.freeze_the_leader] if self._cluster else [self.fill_the_store])
+        faults = [self.kill_a_node, self.freeze_a_node, self.kill_a_worker, self.freeze_a_worker, self.restart_nats]
+        faults += [self.kill_the_leader, self.freeze_the_leader] if self._cluster else [self.fill_the_store]
+        if self._terms.clock_step_sec:
+            faults += [self.step_a_clock_ahead, self.step_a_clock_back]
+        if self._network:
+            faults += [self.cut_off_a_node, self.cut_off_a_worker]
+        if self._network and self._cluster:
+            faults += [self.drop_a_link, self.cut_off_the_leader, self.cut_off_the_leader_one_way]
+        return faults
 
     async def __aenter__(self):
         try:
@@ -58,6 +85,8 @@ class Fleet:
             process.kill()
             process.wait()
         (self._cluster or self._server).kill()
+        if self._network:
+            self._network.close()
 
     def check(self):
         """None has ended by itself, or has met what it did not expect."""
@@ -70,11 +99,19 @@ class Fleet:
         node = ("serve", FLOWS, "--http", "off", "--route", "nats.*=far", *replicas)
         arguments = node if role == "node" else ("worker", FLOWS / "chores.py", "--queue", "far")
         log = self._folder / f"{role}-{next(self._numbers)}.out"
-        settings = {"CALLBOARD_NATS": self.url, "CALLBOARD_LEASE": str(self._lease_sec), "no_proxy": "127.0.0.1"}
+        url, links = self.url, []
+        if self._network and self._cluster:
+            links = [self._network.link_to(server.port) for server in self._cluster.servers]
+            url = ",".join(map(self._cluster.url_at, links))
+        elif self._network:
+            links = [self._network.link_to(self._server.port)]
+            url = f"nats://127.0.0.1:{links[0]}"
+        clock_error = wrong_clock.ClockError(log.with_suffix(".clock"))
+        command = [sys.executable, "-P", wrong_clock.__file__, log.with_suffix(".clock"), *arguments]
+        settings = {"CALLBOARD_NATS": url, "CALLBOARD_LEASE": str(self._lease_sec), "no_proxy": "127.0.0.1"}
         with log.open("wb") as out:
-            process = subprocess.Popen(  # noqa: ASYNC220
-                [sys.executable, "-m", "callboard", *arguments], env=os.environ | settings, stdout=out, stderr=out
-            )
+            process = subprocess.Popen(command, env=os.environ | settings, stdout=out, stderr=out)  # noqa: ASYNC220
+        self._links[process], self._clock_errors[process] = links, clock_error
         self._everybody.append(process)
         while "ready" not in log.read_text():
             assert process.poll() is None, log.read_text()
@@ -130,16 +167,40 @@ class Fleet:
     async def kill_the_leader(self, load):
         leader = await self._leader()
         leader.kill()
-        await load.until_all_answer()  # From the two that are left.
-        await asyncio.to_thread(leader.start)
-        await self._heal(load)
+        return await self._do_without_a_server(load, leader.start)
 
     async def freeze_the_leader(self, load):
         leader = await self._leader()
         leader.freeze()
-        await load.until_all_answer()
-        leader.thaw()
-        await self._heal(load)
+        return await self._do_without_a_server(load, leader.thaw)
+
+    async def cut_off_the_leader(self, load):
+        self._cluster.cut_off(await self._leader())
+        return await self._do_without_a_server(load, self._network.heal)
+
+    async def cut_off_the_leader_one_way(self, load):
+        self._cluster.cut_off(await self._leader(), **{self.dice.choice(("can_send", "can_hear")): True})
+        return await self._do_without_a_server(load, self._network.heal)
+
+    async def drop_a_link(self, load):
+        """Between a node and a server that it uses. It can reach the others."""
+        links = self._links[self.dice.choice(self.running["node"])]
+        self._network.drop(max(links, key=self._network.connections), self._some_directions())
+        await load.until_all_go_on()
+        await asyncio.sleep(self._lease_sec)
+        self._network.heal()
+
+    async def cut_off_a_node(self, load):
+        await self._cut_off("node", load)
+
+    async def cut_off_a_worker(self, load):
+        await self._cut_off("worker", load)
+
+    async def step_a_clock_ahead(self, load):
+        await self._step_a_clock(self._terms.clock_step_sec, load)
+
+    async def step_a_clock_back(self, load):
+        await self._step_a_clock(-self._terms.clock_step_sec, load)
 
     async def fill_the_store(self, load):
         """Another tenant of the server takes all the room there is, for a while."""
@@ -152,6 +213,37 @@ class Fleet:
                 raise AssertionError("the store never filled")
         await asyncio.sleep(1 + self.dice.random())
         await load.nats.request("$JS.API.STREAM.DELETE.BALLAST", timeout=30)
+
+    async def _do_without_a_server(self, load, bring_back):
+        load.longest_hold_up = HoldUp(0.0, "")
+        await asyncio.gather(load.until_all_answer(), asyncio.sleep(self._terms.outage_sec))
+        await load.until_all_go_on()
+        hold_up = load.longest_hold_up
+        await asyncio.to_thread(bring_back)
+        await self._heal(load)
+        return hold_up
+
+    async def _cut_off(self, role, load):
+        """From every server, until the others have taken its work over."""
+        directions = self._some_directions()
+        for link in self._links[self.dice.choice(self.running[role])]:
+            self._network.drop(link, directions)
+        await asyncio.sleep(self._lease_sec * self.dice.uniform(1.2, 1.6))
+        await load.until_all_answer()
+        self._network.heal()
+
+    def _some_directions(self):
+        return self.dice.sample(DIRECTIONS, self.dice.choice((1, 1, 2)))
+
+    async def _step_a_clock(self, seconds, load):
+        clock_error = self._clock_errors[self.dice.choice(self.running["node"])]
+        load.clocks_right_since = math.inf
+        clock_error.set(seconds)
+        await asyncio.sleep(self._lease_sec * self.dice.uniform(0.3, 0.6))
+        await load.until_all_answer()
+        clock_error.set(0)
+        load.clocks_right_since = time.monotonic()
+        await asyncio.gather(*(load.nap() for _ in range(20)))
 
     async def _leader(self):
         stream = self.dice.choice(

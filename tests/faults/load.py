@@ -3,8 +3,11 @@
 import asyncio
 import itertools
 import json
+import math
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple
 
 import nats
 import nats.errors
@@ -16,6 +19,12 @@ CHECKERS = [f"checker-{number}" for number in range(16)]
 _JOBS_AT_ONCE = 12
 _CALL_SEC = 0.05
 """Long enough that most faults cut some call off."""
+_NAP_SEC = 0.1
+
+
+class HoldUp(NamedTuple):
+    seconds: float
+    work: str
 
 
 async def _ignore(_error):
@@ -28,6 +37,11 @@ class Load:
         self.jobs = {}
         self.calls = Counter()
         self.is_stopping = False
+        self.naps = 0
+        self.clocks_right_since = 0.0
+        self.longest_hold_up = HoldUp(0.0, "")
+        """The longest wait of any sender for its burst, or for a run with a timer and a call to a worker."""
+        self._last_begun = {}
         self._url = url
         self._burst = burst
         self._exits = AsyncExitStack()
@@ -55,8 +69,9 @@ class Load:
         self._till = f"http://127.0.0.1:{runner.addresses[0][1]}/"
         await asyncio.gather(*(self.board.start("checker", id=checker) for checker in CHECKERS))
         numbers = itertools.count()
-        work = [*map(self._send, CHECKERS), self._emit(), self._publish()]
+        work = [*map(self._send, CHECKERS), self._emit(), self._publish(), self._keep_napping()]
         self._work = asyncio.gather(*work, *(self._run_jobs(numbers) for _ in range(_JOBS_AT_ONCE)))
+        await asyncio.sleep(0)  # So that all have begun.
         return self
 
     async def __aexit__(self, *_):
@@ -67,6 +82,19 @@ class Load:
     async def until_all_answer(self):
         assert not self._work.done(), self._work.exception()
         return await asyncio.gather(*(self.board.run(checker).request("tell") for checker in CHECKERS))
+
+    async def until_all_go_on(self):
+        """Until each sender has got through work that it began after now."""
+        now = time.monotonic()
+        while min(self._last_begun.values()) < now:
+            assert not self._work.done(), self._work.exception()
+            await asyncio.sleep(0.02)
+
+    async def nap(self):
+        began = time.monotonic()
+        await self.board.execute("nap", {"seconds": _NAP_SEC})
+        self.naps += 1
+        assert time.monotonic() - began >= _NAP_SEC or began < self.clocks_right_since, "a timer fired early"
 
     async def finish(self):
         self.is_stopping = True
@@ -88,7 +116,7 @@ class Load:
             assert doubled == name * 2
         assert Counter(run.state for run in await self.board.list()) == {
             "running": len(CHECKERS),
-            "completed": len(self.jobs),
+            "completed": len(self.jobs) + self.naps,
         }
         assert [letter async for letter in self.board.dead_letters] == []
 
@@ -107,11 +135,23 @@ class Load:
         with suppress(nats.errors.Error):
             await message.respond(b"true")
 
+    async def _timed(self, name, work):
+        began = time.monotonic()
+        self._last_begun.setdefault(name, -math.inf)
+        await work
+        self._last_begun[name] = began
+        self.longest_hold_up = max(self.longest_hold_up, HoldUp(time.monotonic() - began, name))
+
+    async def _keep_napping(self):
+        while not self.is_stopping:
+            await self._timed("a timer and a worker", self.nap())
+
     async def _in_bursts(self, checker, sender, deliver):
         counts = self.acknowledged[checker]
         while not self.is_stopping:
             first = counts[sender]
-            await asyncio.gather(*(deliver([checker, sender, first + offset]) for offset in range(self._burst)))
+            burst = (deliver([checker, sender, first + offset]) for offset in range(self._burst))
+            await self._timed(f"{sender} to {checker}", asyncio.gather(*burst))
             counts[sender] += self._burst
             await asyncio.sleep(0.1)
 

@@ -26,6 +26,7 @@ class Server:
         self.store = folder / name
         self.log = folder / f"{name}.log"
         self.environment = {}
+        self.flags = []
         self.process = None
         self.is_frozen = False
 
@@ -37,7 +38,9 @@ class Server:
         """Returns once it listens, which is before it has caught up: see `NatsCluster.wait_until_healthy`."""
         binary = os.environ.get("CALLBOARD_NATS_SERVER") or "nats-server"
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen([binary, "-c", CONFIG], env=os.environ | self.environment, stderr=log)
+            self.process = subprocess.Popen(
+                [binary, "-c", CONFIG, *self.flags], env=os.environ | self.environment, stderr=log
+            )
         wait_until(lambda: "Server is ready" in self.log.read_text() or not self.is_up)
         assert self.is_up, self.log.read_text()
 
@@ -80,11 +83,22 @@ class Server:
 class NatsCluster:
     """`with NatsCluster(folder) as cluster:` gives it healthy, and kills its servers afterwards. Its methods block."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, network=None):
+        """With a network, the servers reach one another only through its links."""
         ports = _free_ports(9)
         self.servers = [Server(f"nats-{n + 1}", Path(folder), ports[3 * n : 3 * n + 3]) for n in range(3)]
         self.token, password = secrets.token_hex(16), secrets.token_hex(16)
+        self._network = network
+        self._routes = {
+            (server, peer): network.link_to(peer.route_port) if network else peer.route_port
+            for server in self.servers
+            for peer in self.servers
+            if peer is not server or not network
+        }
         for server in self.servers:
+            if network:  # Or else the servers would tell each other of a way round the links.
+                server.flags = ["--cluster_advertise", f"127.0.0.1:{network.link_to(None)}"]
+            ports = [port for (caller, _), port in self._routes.items() if caller is server]
             settings = {
                 "NATS_NAME": server.name,
                 "NATS_LISTEN": f"127.0.0.1:{server.port}",
@@ -93,7 +107,7 @@ class NatsCluster:
                 "NATS_TOKEN": self.token,
                 "NATS_ROUTE_LISTEN": f"127.0.0.1:{server.route_port}",
                 "NATS_ROUTE_PASSWORD": password,
-                "NATS_ROUTES": [f"nats://route:{password}@127.0.0.1:{peer.route_port}" for peer in self.servers],
+                "NATS_ROUTES": [f"nats://route:{password}@127.0.0.1:{port}" for port in ports],
             }
             server.environment = {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
 
@@ -109,12 +123,22 @@ class NatsCluster:
 
     @property
     def urls(self):
-        return [f"nats://{self.token}@127.0.0.1:{server.port}" for server in self.servers]
+        return [self.url_at(server.port) for server in self.servers]
 
     @property
     def url(self):
         """For `--nats`: all three, with the token."""
         return ",".join(self.urls)
+
+    def url_at(self, port):
+        return f"nats://{self.token}@127.0.0.1:{port}"
+
+    def cut_off(self, server, *, can_send=False, can_hear=False):
+        """From the other servers, until the network heals. Its clients still reach it."""
+        for (caller, callee), link in self._routes.items():
+            if server in (caller, callee):
+                out, back = ("up", "down") if server is caller else ("down", "up")
+                self._network.drop(link, [out] * (not can_send) + [back] * (not can_hear))
 
     def start(self):
         for server in self.servers:

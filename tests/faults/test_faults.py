@@ -1,11 +1,11 @@
-"""Each kind of fault once, on real processes under load. `make faults` runs the long campaign."""
+"""Each quick kind of fault once, on real processes under load. `make faults` adds splits and clock steps."""
 
 import asyncio
 import random
 
 import pytest
 from faults.campaign import PATIENCE_SEC, campaign
-from faults.fleet import Fleet
+from faults.fleet import Fleet, Terms
 from faults.load import Load
 
 pytestmark = pytest.mark.timeout(400)
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.mark.parametrize("is_clustered", [False, True], ids=["one server", "three servers"])
 def test_faults_lose_double_and_reorder_nothing_and_every_run_finishes(tmp_path, is_clustered):
-    load, done = asyncio.run(campaign(tmp_path, 1, is_clustered=is_clustered, rounds=1, burst=3, lease_sec=2))
+    load, done, _ = asyncio.run(campaign(tmp_path, 1, Terms(lease_sec=2), is_clustered=is_clustered, burst=3))
 
     assert done.total() >= 6
     assert load.messages > 500
@@ -24,7 +24,7 @@ def test_a_rolling_restart_fails_no_call_and_no_activity(tmp_path):
     async def roll():
         # A long lease, so that a slow machine cannot make a handover into a takeover.
         async with (
-            Fleet(tmp_path, random.Random(1), is_clustered=False, lease_sec=15) as fleet,
+            Fleet(tmp_path, random.Random(1), Terms(lease_sec=15), is_clustered=False) as fleet,
             Load(fleet.url, 3) as load,
         ):
 
