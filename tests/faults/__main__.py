@@ -41,12 +41,15 @@ for servers in [options.servers] if options.servers else [1, 3]:
     print(f"{load.messages:,} acknowledged messages, none lost, doubled or reordered; {len(load.jobs):,} jobs finished")
     print(f"{len(load.calls):,} unsafe calls, none made twice; {load.cut_off:,} were cut off and failed")
     print(f"{load.naps:,} timers, none early by a clock that was right", flush=True)
-    for fault, seconds in sorted(hold_ups.items()):
+    for fault, found in sorted(hold_ups.items()):
+        seconds = [each.seconds for each in found]
+        slow_elections = sum(min(each.seconds, each.elections_sec) > options.bound for each in found)
         over = sum(each > options.bound for each in seconds)
         is_over_the_bound |= bool(over)
         print(
             f"{fault} held work up for {min(seconds):.1f} to {max(seconds):.1f} s, median "
-            f"{statistics.median(seconds):.1f}; {over} of {len(seconds)} over {options.bound:g} s",
+            f"{statistics.median(seconds):.1f}; {over} of {len(seconds)} over {options.bound:g} s, "
+            f"in {slow_elections} of which NATS's own elections were",
             flush=True,
         )
 sys.exit(is_over_the_bound)

@@ -32,8 +32,9 @@ async def campaign(folder, seed, terms, *, is_clustered, burst, seconds=0, only=
                 done[fault.__name__] += 1
                 line = f"{fault.__name__}: over after {time.monotonic() - began:.1f} s; {load.messages:,} messages"
                 if hold_up is not None:
-                    hold_ups[fault.__name__].append(hold_up.seconds)
+                    hold_ups[fault.__name__].append(hold_up)
                     line += f"; {hold_up.work} was held up for {hold_up.seconds:.1f} s"
+                    line += f", and the elections took {hold_up.elections_sec:.1f} s"
                 report(line)
         async with asyncio.timeout(PATIENCE_SEC):
             await load.check()

@@ -215,10 +215,10 @@ class Fleet:
         await load.nats.request("$JS.API.STREAM.DELETE.BALLAST", timeout=30)
 
     async def _do_without_a_server(self, load, bring_back):
-        load.longest_hold_up = HoldUp(0.0, "")
+        load.longest_hold_up, began = HoldUp(0.0, ""), time.time()
         await asyncio.gather(load.until_all_answer(), asyncio.sleep(self._terms.outage_sec))
         await load.until_all_go_on()
-        hold_up = load.longest_hold_up
+        hold_up = load.longest_hold_up._replace(elections_sec=self._cluster.last_election() - began)
         await asyncio.to_thread(bring_back)
         await self._heal(load)
         return hold_up

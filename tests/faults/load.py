@@ -25,6 +25,8 @@ _NAP_SEC = 0.1
 class HoldUp(NamedTuple):
     seconds: float
     work: str
+    elections_sec: float = 0
+    """How long NATS itself took to replace the leaders."""
 
 
 async def _ignore(_error):

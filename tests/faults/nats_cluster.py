@@ -4,17 +4,20 @@ import http.client
 import json
 import os
 import random
+import re
 import secrets
 import signal
 import socket
 import subprocess
 import time
+from datetime import datetime
 from pathlib import Path
 
 from waiting import PATIENCE_SEC, wait_until
 
 CONFIG = Path(__file__).parents[2] / "deploy" / "nats.conf"
 _POLL_SEC = 0.05
+_ELECTED = re.compile(r"(\S+ \S+) \[INF\] JetStream cluster new (?:stream|metadata) leader")
 
 
 class Server:
@@ -163,6 +166,11 @@ class NatsCluster:
             for server in self.servers
             if server.is_up and not (server.name in current and server.has_caught_up())
         ]
+
+    def last_election(self):
+        """When a stream, or JetStream itself, last got a leader, by the servers' logs."""
+        stamps = (stamp for server in self.servers for stamp in _ELECTED.findall(server.log.read_text()))
+        return datetime.strptime(max(stamps), "%Y/%m/%d %H:%M:%S.%f").timestamp()  # noqa: DTZ007 - it is local time.
 
     def check_replicas(self):
         """Each gets as far as the others were. One that has gone astray says that it is current, and stands still."""
