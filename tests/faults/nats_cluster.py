@@ -100,7 +100,7 @@ class NatsCluster:
         }
         for server in self.servers:
             if network:  # Or else the servers would tell each other of a way round the links.
-                server.flags = ["--cluster_advertise", f"127.0.0.1:{network.link_to(None)}"]
+                server.flags = ["--cluster_advertise", f"127.0.0.1:{network.dead_port}"]
             ports = [port for (caller, _), port in self._routes.items() if caller is server]
             settings = {
                 "NATS_NAME": server.name,

@@ -7,6 +7,7 @@ busy test does not slow them.
 
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -24,10 +25,16 @@ class Network:
             [sys.executable, "-P", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )
         self._turn = threading.Lock()
+        self._deaf = socket.socket()
+        self._deaf.bind(("127.0.0.1", 0))
 
     def link_to(self, port):
-        """With None, it hangs up on whoever connects."""
         return self._call("link_to", port)
+
+    @property
+    def dead_port(self):
+        """It refuses every connection."""
+        return self._deaf.getsockname()[1]
 
     def drop(self, link, directions=DIRECTIONS):
         self._call("drop", link, directions)
@@ -39,6 +46,7 @@ class Network:
         return self._call("connections", link)
 
     def close(self):
+        self._deaf.close()
         self._process.kill()
         self._process.communicate()
 
@@ -62,12 +70,9 @@ class _Link:
     async def serve(self, from_caller, to_caller):
         self.carrying.add(asyncio.current_task())
         with suppress(OSError):
-            if self.port is not None:
-                await self.is_open["up"].wait()
-                from_callee, to_callee = await asyncio.open_connection("127.0.0.1", self.port)
-                await asyncio.gather(
-                    self._carry("up", from_caller, to_callee), self._carry("down", from_callee, to_caller)
-                )
+            await self.is_open["up"].wait()
+            from_callee, to_callee = await asyncio.open_connection("127.0.0.1", self.port)
+            await asyncio.gather(self._carry("up", from_caller, to_callee), self._carry("down", from_callee, to_caller))
         to_caller.close()
         self.carrying.remove(asyncio.current_task())
 
