@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from callboard.spec.errors import Refused as Refused
     from callboard.spec.errors import ReplyError as ReplyError
     from callboard.spec.errors import RequestTimeoutError as RequestTimeoutError
+    from callboard.spec.errors import StoreFull as StoreFull
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
     from callboard.trigger_lag import TriggerStatus as TriggerStatus
@@ -74,6 +75,7 @@ _HOMES = {
     "RunSummary": "actors.runtime.status",
     "Schedule": "schedule_views",
     "ScheduleExists": "schedules",
+    "StoreFull": "spec.errors",
     "TriggerStatus": "trigger_lag",
     "Unavailable": "spec.errors",
     "UpgradeReport": "upgrades",

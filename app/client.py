@@ -13,7 +13,7 @@ from typing import Any
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.state_store import StateStore
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Failure, Lineage, Start
+from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.library import DEFAULT_NAMESPACE, Library, Publication
 from callboard.actors.runtime.line import Line
@@ -137,6 +137,11 @@ class Board:
     ) -> None:
         """An event for triggers. Returns once it is stored, whether or not a node is running."""
         event = new_event(topic, event_type, data, metadata, event_id, self.clock.now_us())
+        await self.publish_event(event)
+
+    async def publish_event(self, event: Event) -> None:
+        """`emit`, for an event that is made already."""
+        await self.line.troubles.admit()
         await self.line.call_partition(ROUTER, Route(event))
 
     async def list(
@@ -195,6 +200,7 @@ class Board:
         self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""
     ) -> tuple[Run, asyncio.Future[Answer]]:
         """Send a start without waiting for its answer. `trace_id` is that of a caller's trace, which the run joins."""
+        await self.line.troubles.admit()
         ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
         request = Open(start, "generated" if run_id is None else "new", ref)

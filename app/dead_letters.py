@@ -98,6 +98,7 @@ class DeadLetters:
         event = structs.replace(letter.event, dedupe_key=f"dead-letter:{letter.id}", asker=None)
         if data is not UNSET:
             event = structs.replace(event, data=payload_of("the data", data))
+        await self._line.troubles.admit()
         try:
             if letter.via is not None:
                 await self._line.call_partition(ROUTER, Route(event, letter.via))

@@ -1,5 +1,6 @@
 """Judges whether a server can keep Callboard's promises, and says what to change."""
 
+import asyncio
 import re
 import shutil
 from collections.abc import Sequence
@@ -9,12 +10,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from callboard.actors.runtime.trouble import Trouble, TroubleWatch
 from callboard.bus.address import OLDEST_SERVER_TEXT, SMALLEST_MAX_PAYLOAD, ServerAddress, ServerTooOld
+from callboard.bus.jetstream import connect
 from callboard.bus.permissions import USER_INFO
 from callboard.bus.quotas import in_mib, needs_of
+from callboard.bus.store import Store
 from callboard.bus.survey import Survey, survey
 from callboard.node_settings import default_partitions
-from callboard.spec.errors import Refused
+from callboard.spec.errors import CallboardError, Refused
 
 Status = Literal["ok", "warning", "problem"]
 
@@ -23,6 +27,7 @@ _BEST_FOR_REPLICAS = (2, 11)
 _LOW_BYTES, _CRITICAL_BYTES = 1024 * _MIB, 64 * _MIB
 _LOW_SHARE, _CRITICAL_SHARE = 0.2, 0.05
 _NOTICEABLE_SKEW_SEC, _HARMFUL_SKEW_SEC = 1.0, 30.0
+_NODES_PATIENCE_SEC = 0.5
 _SYNC_ALWAYS = re.compile(r"""^[^#/\n]*\bsync(_interval)?\s*[:=\s]\s*["']?always\b""", re.MULTILINE | re.IGNORECASE)
 _SET_SYNC = "put 'sync_interval: always' in the jetstream block of each server's configuration, and restart it"
 
@@ -37,7 +42,7 @@ class Finding(Struct, frozen=True):
 async def diagnose(address: ServerAddress, local_config: Path | None) -> list[Finding]:
     """Give `local_config` only if the address is that of our own local server. Raises `Unavailable` if none answers."""
     try:
-        found = await survey(address, default_partitions)
+        found, trouble = await asyncio.gather(survey(address, default_partitions), _ask_the_nodes(address))
     except ServerTooOld as error:
         detail, _, advice = str(error).partition("; ")
         return [Finding("version", "problem", detail, advice)]
@@ -54,7 +59,24 @@ async def diagnose(address: ServerAddress, local_config: Path | None) -> list[Fi
         _permissions(found, address.prefix),
         _max_payload(found),
         _clock(found),
+        _work(trouble),
     ]
+
+
+async def _ask_the_nodes(address: ServerAddress) -> Trouble | None:
+    with suppress(CallboardError):  # The survey says why.
+        store = Store(await connect(address))
+        try:
+            return await TroubleWatch(store).enquire(_NODES_PATIENCE_SEC)
+        finally:
+            await store.close()
+    return None
+
+
+def _work(trouble: Trouble | None) -> Finding:
+    if trouble is None:
+        return Finding("work", "ok", "no node reports that the store holds it up")
+    return Finding("work", "problem", trouble.cause, trouble.remedy)
 
 
 def _some(texts: Sequence[str]) -> str:

@@ -77,6 +77,7 @@ class Run:
 
     async def deliver(self, event: Event) -> None:
         """`send`, for an event that is made already."""
+        await self._line.troubles.admit()
         value_of(await self._deliveries.once_it_exists(self.id, lambda: self._line.call(self.id, Deliver(event))))
 
     def post(
@@ -111,6 +112,7 @@ class Run:
             self._clock.hurry(reply)
             return reply
 
+        await self._line.troubles.admit()
         if timeout is None:
             return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
         async with asyncio.timeout(timeout):

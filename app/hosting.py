@@ -15,6 +15,8 @@ from callboard.actors.runtime.node import Node, new_node, running
 from callboard.actors.runtime.offers import add_workers_offers, offer_as_node
 from callboard.actors.runtime.settings import Pace, Settings
 from callboard.actors.runtime.store_format import read_store_format
+from callboard.actors.runtime.store_monitor import StoreMonitor
+from callboard.actors.runtime.trouble import TroubleWatch
 from callboard.addressing import Access, address_of, data_folder, find_server, from_environment, working_namespace
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
@@ -89,9 +91,12 @@ async def node_on(
     url: str = "memory",
     functions: Functions | None = None,
     data: PathLike | None = None,
+    monitor: StoreMonitor | None = None,
 ) -> AsyncIterator[Hosted]:
-    node = await new_node(store, activities, {} if functions is None else functions, clock, settings)
-    line = Line(store, node.partitions, lambda: node.library.sequence)
+    node = await new_node(store, activities, {} if functions is None else functions, clock, settings, monitor)
+    line = Line(
+        store, node.partitions, lambda: node.library.sequence, monitor.watch if monitor else TroubleWatch(store)
+    )
     line.on_stored = node.stirred.set
     node.attach(line.name, line.receive, line.couriers)
     node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
@@ -111,9 +116,9 @@ async def node_on(
 async def board_on(store: Store) -> AsyncIterator[Board]:
     """A client of the nodes that serve the store."""
     library = Library(store, {})
-    line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence)
+    line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence, TroubleWatch(store))
     try:
-        await line.listen()
+        await asyncio.gather(line.listen(), line.troubles.listen())
         yield Board(store, line, library, Clock(), None)
     finally:
         await line.hang_up()
@@ -147,6 +152,10 @@ async def hosting(
         else:
             store, jetstream = await stack.enter_async_context(_store_and_broker(server, replicas, settings))
             settings = await fitted_to(jetstream, settings)
+        # Before any write, since a full store takes none until the monitor has released its reserve.
+        monitor = None if store.space is None else StoreMonitor(store, store.space, local)
+        if monitor is not None:
+            await stack.enter_async_context(monitor.running())
         if settings.lease_sec is not None:
             await SecretStore(store, data).check_key()
             await add_workers_offers(store, sources.activities)
@@ -156,7 +165,7 @@ async def hosting(
         await offer_as_node(store, sources.activities)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
-            node_on(store, sources.activities, clock, settings, url, sources.workflows, data)
+            node_on(store, sources.activities, clock, settings, url, sources.workflows, data, monitor)
         )
         hosted.board.namespace = sources.namespace
         if store.outside is not None:

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 if TYPE_CHECKING:
     from callboard.bus.outside import Outside
+    from callboard.bus.space import Space
 
 MAX_KEY_LENGTH = 1024
 FEW_ITEMS = 16
@@ -67,6 +68,13 @@ class Conflict(Exception):
 class NoAnswer(Exception):
     """The call may or may not have taken effect, and may yet. Trying again can help."""
 
+    subject: str | None = None
+    """Of a write or a trim: the subject that it was to change."""
+
+
+class NoRoom(NoAnswer):
+    """The server, the account or the stream is full."""
+
 
 class Damaged(Exception):
     """A stored item fails its checksum, has lost its large value, or was not written in a format known here."""
@@ -105,6 +113,10 @@ class Broker(Protocol):
     @property
     def outside(self) -> "Outside | None":
         """None if there is no server for other programs to reach."""
+
+    @property
+    def space(self) -> "Space | None":
+        """None if it has no room to run out of."""
 
     async def provision_partitions(self, count: int) -> None:
         """Make whatever is missing of the split shelves."""

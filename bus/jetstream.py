@@ -22,6 +22,7 @@ from callboard.bus.consumers import pull_page
 from callboard.bus.feed import Feeds
 from callboard.bus.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, Stored, StreamInfo
 from callboard.bus.jetstream_outside import JetStreamOutside
+from callboard.bus.jetstream_space import JetStreamSpace
 from callboard.bus.objects import Objects
 from callboard.bus.quotas import checkpoint_bytes
 from callboard.bus.reserving import reserve
@@ -77,6 +78,7 @@ class JetStreamBroker:
         self._objects = Objects(self.api, self.max_item_bytes)
         self._feeds = Feeds(self.api)
         self._page_slots = asyncio.Semaphore(_CONCURRENT_PAGES)
+        self.space = JetStreamSpace(self.api, self.max_item_bytes)
         self.outside = JetStreamOutside(self.api, self._feeds)
 
     @property

@@ -6,12 +6,15 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from callboard.bus.broker import Conflict, Item, NoAnswer
+from callboard.bus.broker import Conflict, Item, NoAnswer, NoRoom
 from callboard.bus.connection import Connection, NoResponders
 
 STREAM_NOT_FOUND = 10059
+INSUFFICIENT_RESOURCES = 10023
 _MESSAGE_NOT_FOUND = 10037
 _WRONG_LAST_SEQUENCE = 10071
+# The account's limit; the server's; the stream's own, or a failure of its disk.
+_OUT_OF_ROOM = (10002, INSUFFICIENT_RESOURCES, 10077)
 
 # The answers to this many reads of the largest items stay below the 64 MiB at which a server cuts a client off.
 _CONCURRENT_REQUESTS = 48
@@ -30,7 +33,7 @@ class Reply(Struct):
 
 
 class Declined(NoAnswer):
-    """JetStream answered with an error: it is full, say, or has no leader yet."""
+    """JetStream answered with an error: it has no leader yet, say."""
 
     def __init__(self, subject: str, failure: Failure) -> None:
         super().__init__(f"JetStream declined {subject}: {failure.description}")
@@ -56,6 +59,7 @@ class _MessageReply(Reply):
 
 class StreamState(Struct):
     messages: int = 0
+    bytes: int = 0
     first_seq: int = 0
     last_seq: int = 0
     last_ts: str = "0001-01-01T00:00:00Z"
@@ -100,8 +104,12 @@ class JetStreamApi:
     async def write(self, subject: str, data: bytes, after: int | None = None) -> int:
         # No Nats-Msg-Id: with one, some replicated servers acknowledge the repeat of a write that they refused.
         headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
-        async with self._write_slots:
-            message = await self.connection.request(subject, data, headers, at_once=True)
+        try:
+            async with self._write_slots:
+                message = await self.connection.request(subject, data, headers, at_once=True)
+        except NoAnswer as cause:
+            cause.subject = subject
+            raise
         ack = _decode(subject, message.data, _Ack)
         if ack.error is None and ack.seq:
             return ack.seq
@@ -109,6 +117,8 @@ class JetStreamApi:
             raise NoAnswer(f"the write to {subject} was acknowledged without a sequence")
         if ack.error.err_code == _WRONG_LAST_SEQUENCE:
             raise Conflict(f"the last item of {subject} is not {after}")
+        if ack.error.err_code in _OUT_OF_ROOM:
+            raise NoRoom(f"the server refused a write ({ack.error.description})")
         # That includes 10164, "another conditional write is in flight". It may be our own, and a retry will tell.
         raise Declined(subject, ack.error)
 
@@ -146,10 +156,14 @@ class JetStreamApi:
         If a cursor depends on the stream's sequence, leave its newest message: the server deletes an empty stream's
         last file before it makes the next, and after a crash in between it numbers from 1 again.
         """
-        if before is None:
-            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject}, Reply)
-        elif before > 1:  # The server takes 0 and 1 to mean everything.
-            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before}, Reply)
+        if before is not None and before <= 1:  # The server takes 0 and 1 to mean everything.
+            return
+        request = {"filter": subject} if before is None else {"filter": subject, "seq": before}
+        try:
+            await self.call(f"STREAM.PURGE.{stream}", request, Reply)
+        except NoAnswer as cause:
+            cause.subject = subject
+            raise
 
     async def read(self, stream: str, query: dict[str, Any]) -> Stored | None:
         if stream in self.unreplicated_streams:

@@ -12,6 +12,8 @@ only this process can write to, and stops the server when that pipe closes.
 
 import asyncio
 import fcntl
+import logging
+import math
 import os
 import re
 import shutil
@@ -25,6 +27,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from callboard.bus.address import HOW_TO_GET_A_SERVER, OLDEST_SERVER_TEXT, check_server_version
+from callboard.bus.space import Capacity
 from callboard.spec.errors import CallboardError, Refused, Unavailable
 
 DYING_OWNER_SEC = 2.0
@@ -32,6 +35,8 @@ _DYING_SERVER_SEC = 30.0
 _START_SEC = 600.0  # A large store takes minutes to check after a crash.
 _STOP_SEC = 10.0
 _VERSION_SEC = 20.0
+_ROOM_TO_START = 2 * 1024 * 1024
+"""A server that recovers its streams on a full disk can be left with frozen ones."""
 
 _OWNER_LOCK = "owner.lock"
 _SERVER_LOCK = "nats-server.lock"
@@ -56,6 +61,7 @@ exec 3<&0
 exec "$@" </dev/null 3<&-
 """
 
+_log = logging.getLogger("callboard.bus")
 _held_files: WeakSet[FileIO] = WeakSet()
 
 
@@ -69,16 +75,51 @@ os.register_at_fork(after_in_child=_let_go_in_forked_child)
 
 
 class LocalServer:
-    def __init__(self, process: subprocess.Popen[bytes], port: int, token: str, log: Path) -> None:
-        self._process = process
-        self.pid = process.pid
-        self.port = port
-        self.url = f"nats://{token}@127.0.0.1:{port}"
-        self.log = log
+    pid: int
+    url: str
+
+    def __init__(self, binary: str, folder: Path, port: int | None) -> None:
+        self.port = port or 0
+        self.log = folder / _LOG
+        self._binary = binary
+        self._folder = folder
+        self._process: subprocess.Popen[bytes] | None = None
+        self._held = ExitStack()
+        self._is_restarting = False
 
     @property
     def is_running(self) -> bool:
-        return self._process.poll() is None
+        return self._is_restarting or (self._process is not None and self._process.poll() is None)
+
+    def disk(self) -> Capacity:
+        usage = shutil.disk_usage(self._folder)
+        return Capacity("the data folder's disk", usage.free, usage.total)
+
+    async def start(self) -> None:
+        try:
+            token = _configure(self._folder, self.port, self.disk().total_bytes)
+            self._process = await _spawn(self._binary, self._folder, self._held)
+        except OSError as error:
+            raise _unusable(self._folder, error) from None
+        self.pid, self.port = self._process.pid, await _listening_port(self._process, self._folder, self.port)
+        self.url = f"nats://{token}@127.0.0.1:{self.port}"
+
+    async def stop(self) -> None:
+        with self._held:
+            if self._process is not None:
+                await _stop(self._process)
+
+    async def restart(self) -> None:
+        """On the same port, so that its clients find it again. If that fails, it is no longer running."""
+        self._is_restarting = True
+        try:
+            await self.stop()
+            await _wait_for_room(self._folder)
+            await self.start()
+        except CallboardError as error:
+            _log.error("%s", error)
+        finally:
+            self._is_restarting = False
 
 
 def config_of(data_dir: str | os.PathLike[str]) -> Path:
@@ -109,18 +150,29 @@ async def local_server(data_dir: str | os.PathLike[str], port: int | None = None
     folder = Path.cwd() / data_dir
     with ExitStack() as held:
         try:
+            await _wait_for_room(folder)
             _prepare_folder(folder)
             await _take_folder(folder, held)
-            token = _configure(folder, port)
-            process = await _spawn(binary, folder, held)
         except OSError as error:
-            raise Refused(f"cannot use {folder} as the data folder: {error.strerror}") from None
+            raise _unusable(folder, error) from None
+        server = LocalServer(binary, folder, port)
         try:
-            server = LocalServer(process, await _listening_port(process, folder, port), token, folder / _LOG)
+            await server.start()
             with _announce(folder, server.url):
                 yield server
         finally:
-            await _stop(process)
+            await server.stop()
+
+
+def _unusable(folder: Path, error: OSError) -> Refused:
+    return Refused(f"cannot use {folder} as the data folder: {error.strerror}")
+
+
+async def _wait_for_room(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if shutil.disk_usage(nearest).free < _ROOM_TO_START:
+        _log.error("the disk of the data folder %s is full; waiting for room", folder)
+        await _wait_until(lambda: shutil.disk_usage(nearest).free >= _ROOM_TO_START, math.inf)
 
 
 def _find_binary() -> str:
@@ -163,7 +215,8 @@ async def _take_folder(folder: Path, held: ExitStack) -> None:
     lock.write(f"{os.getpid()}\n".encode())
 
 
-def _configure(folder: Path, port: int | None) -> str:
+def _configure(folder: Path, port: int, disk_bytes: int) -> str:
+    """Left to itself, the server would take three quarters of what is free at each start as its limit."""
     with _open_private(folder / _TOKEN, "a+b") as file:
         file.seek(0)
         token = file.readall().decode(errors="replace").strip()
@@ -175,7 +228,7 @@ def _configure(folder: Path, port: int | None) -> str:
         file.write(
             f'host: "127.0.0.1"\nport: {port or -1}\n'
             f'authorization {{ token: "{token}" }}\n'
-            "jetstream { sync_interval: always }\n".encode()
+            f"jetstream {{ sync_interval: always, max_file_store: {disk_bytes} }}\n".encode()
         )
     return token
 

@@ -155,6 +155,7 @@ class MemoryBroker:
     """Plays the server as well as the connection: it outlives `close`, and any number of stores may share it."""
 
     outside = None
+    space = None
     trim_delay_sec = 0.0
 
     def __init__(self, max_item_bytes: int = 1024 * 1024, clock_us: Callable[[], int] = _wall_clock_us) -> None:

@@ -14,12 +14,26 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 from zlib import crc32
 
-from callboard.bus.broker import Broker, Conflict, Damaged, Feed, Item, NoAnswer, Shelf, Subscription, checked_key
+from msgspec import Struct
+
+from callboard.bus.broker import (
+    Broker,
+    Conflict,
+    Damaged,
+    Feed,
+    Item,
+    NoAnswer,
+    NoRoom,
+    Shelf,
+    Subscription,
+    checked_key,
+)
 from callboard.bus.frames import HEADER_BYTES, Origin, Pointer, frame, unframe
 from callboard.bus.late_trims import LateTrims
 from callboard.bus.outside import Outside
 from callboard.bus.relay import FeedRelay, Relay
 from callboard.bus.scan import PAGE_ITEMS, Page, merged_pages
+from callboard.bus.space import Space
 from callboard.spec.errors import Unavailable
 
 FIRST_PAUSE_SEC = 0.01
@@ -33,21 +47,44 @@ _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
+class Stall(Struct, eq=False):
+    """A call that is being tried again."""
+
+    since: float
+    """Its first failure, by the event loop's clock."""
+    cause: NoAnswer
+    """Its latest."""
+
+
 class Store:
     """Each call is tried until it is answered or cancelled. Once the store is closed, calls raise `Unavailable`."""
 
     def __init__(self, broker: Broker) -> None:
+        self.appended_bytes = 0
         self._broker = broker
         self._object_names: dict[tuple[Shelf, str], dict[int, str]] = {}
         self._relays: dict[Relay, None] = {}
         self._late_trims = LateTrims(self.trim)
         self._closed = False
-        self._calls_retrying = 0
+        self._stalls: dict[Stall, None] = {}
         self._has_warned = False
 
     @property
     def outside(self) -> Outside | None:
         return self._broker.outside
+
+    @property
+    def space(self) -> Space | None:
+        return self._broker.space
+
+    @property
+    def oldest_stall(self) -> Stall | None:
+        return next(iter(self._stalls), None)
+
+    @property
+    def oldest_refusal(self) -> Stall | None:
+        """Of those that wait for room."""
+        return next((stall for stall in self._stalls if isinstance(stall.cause, NoRoom)), None)
 
     async def provision_partitions(self, count: int) -> None:
         await self._persist(self._broker.provision_partitions, count)
@@ -58,6 +95,7 @@ class Store:
         With it, raises `Conflict` unless that is the key's last sequence (0 for none). After a lost answer, an item
         with the same bytes in the expected place counts as this one, so rival writers must not write the same bytes.
         """
+        self.appended_bytes += len(data)
         if after is None:
             sequence, content = await self._persist(self._append_anywhere, shelf, key, data)
         else:
@@ -70,6 +108,10 @@ class Store:
         if self._object_names and shelf.keeps_last_only:
             await self._delete_objects_below(shelf, key, sequence)
         return sequence
+
+    async def append_once(self, shelf: Shelf, key: str, data: bytes) -> None:
+        """A single try at a small item. Raises NoAnswer."""
+        await self._broker.append(shelf, key, frame(data), None)
 
     async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
         """The key's first item past that sequence. Raises `Damaged` for one that cannot be read."""
@@ -200,15 +242,16 @@ class Store:
         self._check_open()
         try:
             return await call(*arguments)
-        except NoAnswer:
-            pass
-        return await self._retry(call, *arguments)
+        except NoAnswer as cause:
+            first = cause
+        return await self._retry(first, call, *arguments)
 
-    async def _retry(self, call: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments) -> _Result:
+    async def _retry(
+        self, first: NoAnswer, call: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments
+    ) -> _Result:
         loop = asyncio.get_running_loop()
-        warn_at = loop.time() + WARN_AFTER_SEC
-        pause_sec = FIRST_PAUSE_SEC
-        self._calls_retrying += 1
+        stall, pause_sec = Stall(loop.time(), first), FIRST_PAUSE_SEC
+        self._stalls[stall] = None
         try:
             while True:
                 await asyncio.sleep(pause_sec)
@@ -216,13 +259,14 @@ class Store:
                 try:
                     return await call(*arguments)
                 except NoAnswer as cause:
-                    if not self._has_warned and not self._closed and loop.time() >= warn_at:
+                    stall.cause = cause
+                    if not self._has_warned and not self._closed and loop.time() >= stall.since + WARN_AFTER_SEC:
                         self._has_warned = True
                         _log.warning("waiting for the store: %s", cause)
                 pause_sec = min(2 * pause_sec, LONGEST_PAUSE_SEC)
         finally:
-            self._calls_retrying -= 1
-            if not self._calls_retrying:
+            del self._stalls[stall]
+            if not self._stalls:
                 self._has_warned = False
 
     async def _read_page(self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int) -> Page:
@@ -247,10 +291,10 @@ class Store:
         except Conflict:
             await self._discard(content)
             raise
-        except NoAnswer:
-            pass
+        except NoAnswer as cause:
+            first = cause
         try:
-            return await self._retry(self._broker.append, shelf, key, framed, after)
+            return await self._retry(first, self._broker.append, shelf, key, framed, after)
         except Conflict:
             successor = await self._persist(self._broker.read_next, shelf, key, after)
             if successor and successor.data == framed:

@@ -24,6 +24,10 @@ class NoSuchRun(Refused):
     """No run has that id, or it has been forgotten."""
 
 
+class StoreFull(Refused):
+    """The store has only enough room left for the runs that it has."""
+
+
 class Unavailable(CallboardError):
     """No server or node answered."""
 

@@ -48,7 +48,7 @@ def test_the_local_server_is_healthy_and_is_left_as_it_was(tmp_path):
             return findings
 
     findings = asyncio.run(scenario())
-    assert len(findings) == 10
+    assert len(findings) == 11
     assert next(finding.detail for finding in findings if finding.check == "streams").startswith("all 13 ")
     assert {finding.check for finding in findings if finding.status != "ok"} <= {"storage"}
 

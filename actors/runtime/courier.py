@@ -47,7 +47,7 @@ class Courier:
         self._on_stored = on_stored
         self._queue: deque[Envelope | tuple[int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
-        self._last_sent = self._last_streamed = self._last_answered = 0
+        self._last_sent = self._last_streamed = self._last_stored = self._last_answered = 0
         self._handed: deque[Envelope] = deque()
         """Not yet known to have been applied."""
         self._handed_confirmations: list[int] = []
@@ -60,6 +60,11 @@ class Courier:
     @property
     def is_idle(self) -> bool:
         return self._task is None
+
+    @property
+    def last_safe(self) -> int:
+        """All mail up to this number has been applied, or lies in the stream."""
+        return max(self._last_answered, self._last_stored)
 
     def signal(self, *, probe_us: int = 0, tick_us: int = 0) -> None:
         """It goes behind the mail that is waiting."""
@@ -152,6 +157,7 @@ class Courier:
             else:
                 self._last_streamed = max(self._last_streamed, number)
                 self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
+                self._last_stored = max(self._last_stored, number)
             is_last = not self._queue
             if is_last:
                 self._task = None

@@ -17,7 +17,7 @@ from callboard.actors.runtime.router import event_of, topic_and_type
 from callboard.actors.runtime.routing import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
 from callboard.spec import codec
-from callboard.spec.errors import CallboardError, WorkflowError
+from callboard.spec.errors import CallboardError, StoreFull, WorkflowError
 from callboard.spec.json_form import json_form
 
 REQUEST_PATIENCE_SEC = 300
@@ -81,6 +81,10 @@ class Gateway:
 
     async def request(self, event: Event, target: str | None = None) -> Answer:
         """Ask that run or, with none, those that the triggers choose."""
+        try:
+            await self._line.troubles.admit()
+        except StoreFull as refusal:
+            return _refusal(507, str(refusal))
         if target is None and not self._library.triggers.on_topic(event.topic, event.event_type):
             await self._library.refresh()
         answer = await self._ask(event, target)

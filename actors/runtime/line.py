@@ -27,6 +27,7 @@ from callboard.actors.runtime.mail import (
     load_answers,
     partition_of,
 )
+from callboard.actors.runtime.trouble import TroubleWatch
 from callboard.bus.store import Store
 from callboard.spec import codec
 from callboard.spec.errors import Unavailable
@@ -43,7 +44,8 @@ class _Call(Struct, gc=False):
 
 
 class Line:
-    def __init__(self, store: Store, partitions: int, catalog: Callable[[], int]) -> None:
+    def __init__(self, store: Store, partitions: int, catalog: Callable[[], int], troubles: TroubleWatch) -> None:
+        self.troubles = troubles
         self.name = os.urandom(8).hex()
         self.couriers = [Courier(store, self.name, index, catalog, self._stored) for index in range(partitions)]
         self.on_stored: Callable[[], None] = lambda: None
@@ -57,6 +59,11 @@ class Line:
         self._loop = asyncio.get_running_loop()
         self._repeater = asyncio.create_task(self._repeat_unanswered())
         self._failure: BaseException | None = None
+
+    @property
+    def has_stored_all(self) -> bool:
+        """Whether each call so far has been answered, or lies in a mail stream."""
+        return all(courier.last_safe >= self._numbers[courier.partition] for courier in self.couriers)
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""

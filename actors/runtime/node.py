@@ -18,7 +18,7 @@ from callboard.actors.runtime.executor import Executor
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.holder import Holder, address_of_member
 from callboard.actors.runtime.library import Functions, Library
-from callboard.actors.runtime.mail import AnswerBatch, Enquiry, Notice
+from callboard.actors.runtime.mail import ROUTER, AnswerBatch, Enquiry, Notice
 from callboard.actors.runtime.offers import add_workers_offers
 from callboard.actors.runtime.ownership import Ownership
 from callboard.actors.runtime.records import StoreFormat
@@ -26,6 +26,8 @@ from callboard.actors.runtime.roll import Beat, Phase, Roll, first_beat
 from callboard.actors.runtime.services import Counters, Services
 from callboard.actors.runtime.settings import Settings
 from callboard.actors.runtime.store_format import read_store_format
+from callboard.actors.runtime.store_monitor import StoreMonitor
+from callboard.actors.runtime.trouble import Trouble
 from callboard.actors.runtime.watchdog import THREAD
 from callboard.bus.store import Store
 from callboard.spec.activities import ActivityType
@@ -46,9 +48,11 @@ class Node:
         store_format: StoreFormat,
         clock: Clock,
         settings: Settings,
+        monitor: StoreMonitor | None,
     ) -> None:
         self.id = os.urandom(6).hex()
         self.store = store
+        self.monitor = monitor
         self.clock = clock
         self.partitions = store_format.partitions
         self.library = Library(store, activities, functions)
@@ -79,10 +83,13 @@ class Node:
             answer=self._answer,
             stirred=self.stirred,
             counters=self.counters,
+            is_short_of_room=lambda: monitor is not None and monitor.watch.shortage is not None,
         )
         self.witnesses = self._services.witnesses
         self._ownership = Ownership(self._services, self._share_changed, self.fail)
         self._ownership.is_paused = store_format.is_paused
+        if monitor is not None:
+            monitor.is_in_charge = lambda: ROUTER in self.drivers
         self._beat = first_beat(self.id, "node", clock.now_us())
         self.roll: Roll | None = None
         if settings.lease_sec is not None:
@@ -96,6 +103,10 @@ class Node:
     def drivers(self) -> dict[int, Driver]:
         """Of the partitions that it owns now."""
         return self._ownership.drivers
+
+    @property
+    def trouble(self) -> Trouble | None:
+        return None if self.monitor is None else self.monitor.trouble
 
     @property
     def has_successors(self) -> bool:
@@ -140,6 +151,8 @@ class Node:
         await self._ownership.settle()
         if self.failed.done():
             raise self.failed.result()
+        if self.monitor is not None and self.monitor.watch.shortage is not None:
+            await self.monitor.look()  # Room may have been made while no node was running.
         self._begin(self._sweep_now_and_then())
         if self.is_paused:
             self._begin(self._wait_for_resume())
@@ -248,7 +261,12 @@ class Node:
 
 
 async def new_node(
-    store: Store, activities: dict[str, ActivityType], functions: Functions, clock: Clock, settings: Settings
+    store: Store,
+    activities: dict[str, ActivityType],
+    functions: Functions,
+    clock: Clock,
+    settings: Settings,
+    monitor: StoreMonitor | None = None,
 ) -> Node:
     store_format = await read_store_format(store, settings.partitions or settings.partitions_if_new)
     if settings.partitions not in (None, store_format.partitions):
@@ -257,7 +275,7 @@ async def new_node(
             "or make another store with `callboard backup` and `callboard restore --partitions`"
         )
     await store.provision_partitions(store_format.partitions)
-    return Node(store, activities, functions, store_format, clock, settings)
+    return Node(store, activities, functions, store_format, clock, settings, monitor)
 
 
 @asynccontextmanager

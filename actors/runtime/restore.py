@@ -58,6 +58,7 @@ from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.store_format import STORE_KEY
 from callboard.actors.runtime.stream_reader import FIRST_STORED_AT
 from callboard.actors.runtime.timer_buckets import TIMERS, TimerBuckets
+from callboard.actors.runtime.trouble import SHORTAGE_KEY
 from callboard.bus.broker import NoAnswer, Shelf
 from callboard.bus.outside import Incoming
 from callboard.bus.store import Store
@@ -164,7 +165,7 @@ class Restore:
     async def _copy_the_rest(self) -> None:
         """But for what depends on the number of partitions."""
         for shelf, left_out in (
-            (Shelf.META, (STORE_KEY, "partition")),
+            (Shelf.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
             (Shelf.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
             (Shelf.RECORDS, ()),
             (Shelf.STATE, ()),

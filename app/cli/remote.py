@@ -105,8 +105,14 @@ def _board_for(
 
 
 def _advice(board: Board, run_id: str | None) -> str:
-    if not board.line.has_heard:
-        return "; is `callboard serve` running? What was sent will still be applied"
+    line, stall = board.line, board.store.oldest_stall
+    if stall is not None or not line.has_stored_all:
+        cause = line.troubles.trouble or (stall and stall.cause) or "the server has not acknowledged it"
+        return f": {cause}. What was sent may not have been stored"
+    if (trouble := line.troubles.trouble) is not None:
+        return f": {trouble}. What was sent is stored, and waits for that"
+    if not line.has_heard:
+        return "; is `callboard serve` running? What was sent is stored, and will be applied when it is"
     if run_id is None:
         return ", though a node is running; for longer, give --timeout"
     return f", though a node is running; `callboard status {shlex.quote(run_id)}` says what the run waits for"

@@ -9,7 +9,15 @@ from aiohttp import web
 
 from callboard.activities.steps.refusals import Taken, Unknown
 from callboard.schedules import NoSuchSchedule, ScheduleExists
-from callboard.spec.errors import AlreadyStarted, CallboardError, InvalidDocument, NoSuchRun, Refused, WorkflowError
+from callboard.spec.errors import (
+    AlreadyStarted,
+    CallboardError,
+    InvalidDocument,
+    NoSuchRun,
+    Refused,
+    StoreFull,
+    WorkflowError,
+)
 from callboard.spec.json_form import digits_or_text, json_form
 
 _encode = msgspec.json.Encoder().encode
@@ -33,6 +41,7 @@ class ErrorReply(msgspec.Struct, omit_defaults=True):
 _STATUSES: dict[type[CallboardError], int] = {
     **dict.fromkeys((NoSuchRun, NoSuchSchedule, Unknown), 404),
     **dict.fromkeys((AlreadyStarted, ScheduleExists, Taken), 409),
+    StoreFull: 507,
     Refused: 400,
     CallboardError: 503,
 }

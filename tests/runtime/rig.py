@@ -15,6 +15,7 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.line import Line
 from callboard.actors.runtime.mail import key_of, partition_of
 from callboard.actors.runtime.settings import Pace, Settings
+from callboard.actors.runtime.trouble import TroubleWatch
 from callboard.bus.broker import Shelf
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
@@ -93,7 +94,7 @@ class Rig:
 
     async def connect(self):
         library = Library(self.store, {})
-        self.line = Line(self.store, self.partitions, lambda: library.sequence)
+        self.line = Line(self.store, self.partitions, lambda: library.sequence, TroubleWatch(self.store))
         await self.line.listen()
         self.hand_in(False)
         self.board = Board(self.store, self.line, library, self.clock, None)

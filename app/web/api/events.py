@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event
 from callboard.actors.runtime.gateway import Gateway
 from callboard.actors.runtime.inbound import UnreadableEvent, read_event
-from callboard.actors.runtime.mail import ROUTER, Route
 from callboard.bus.outside import Incoming
 from callboard.client import Board
 from callboard.handle import new_event
@@ -85,7 +84,7 @@ async def request_of_run(
 
 
 async def _emit(board: Board, event: Event) -> Accepted:
-    await board.line.call_partition(ROUTER, Route(event))
+    await board.publish_event(event)
     return Accepted(event.event_id)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Literal
 
 from aiohttp import web
 from msgspec import Struct
@@ -18,8 +19,10 @@ route = Routes("health")
 _STORE_PATIENCE_SEC = 2
 
 
-class Health(Struct):
+class Health(Struct, omit_defaults=True):
     status: str
+    reason: Literal["stopping", "unreachable", "full", "frozen", "stalled"] | None = None
+    """Only a word, since this needs no token. The node's log has the cause."""
 
 
 @route("GET /health")
@@ -30,10 +33,14 @@ async def get_health() -> Health:
 
 @route("GET /health/ready", gives=Health, sets_own_deadline=True)
 async def get_readiness(board: Board, request: web.Request) -> web.Response:
-    """Whether the node is serving and its store answers; 503 if not."""
+    """Whether the node is serving, and its store answers and takes new work; 503 if not."""
+    node = request.app[NODE]
+    if node.phase != "serving" or node.failed.done():
+        return reply(Health("unavailable", "stopping"), 503)
+    if (trouble := node.trouble) is not None:
+        return reply(Health("unavailable", trouble.kind), 503)
     with suppress(TimeoutError, CallboardError):
         async with asyncio.timeout(_STORE_PATIENCE_SEC):
             await read_store_format(board.store)
-        if (node := request.app[NODE]).phase == "serving" and not node.failed.done():
-            return reply(Health("ready"))
-    return reply(Health("unavailable"), 503)
+        return reply(Health("ready"))
+    return reply(Health("unavailable", "unreachable"), 503)

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from aiohttp import web
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from callboard.actors.behaviours.messages import printable
 from callboard.actors.runtime.node import Node
+from callboard.actors.runtime.trouble import TroubleKind
 from callboard.client import Board
 from callboard.members import Member
 from callboard.spec.errors import CallboardError
@@ -78,6 +79,11 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _gauge("partitions_owned", "Partitions that this process owns.", (), {(): len(node.drivers)})
     in_memory = sum(len(driver.partition.residents.slots) for driver in node.drivers.values())
     yield _gauge("runs_in_memory", "Runs that are loaded.", (), {(): in_memory})
+    found = node.trouble and node.trouble.kind
+    troubles = {(kind,): kind == found for kind in get_args(TroubleKind)}
+    yield _gauge("store_trouble", "Whether the store is full, frozen or stalled.", ("kind",), troubles)
+    dropped = {(): node.monitor.events_dropped if node.monitor else 0}
+    yield _counter("events_dropped", "Events that a full store could not refuse to their publisher.", (), dropped)
 
 
 def _of_members(members: list[Member]) -> Iterator[Metric]:
