@@ -20,7 +20,7 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.runtime.records import Early, Entry, Expired, Forgotten, Parked, Resumed
+from callboard.actors.runtime.records import Early, Entry, Expired, Forgotten, Parking, Resumed
 from callboard.spec import codec
 from callboard.spec.moments import as_datetime
 
@@ -77,7 +77,7 @@ class Beginning(Struct, frozen=True):
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
     at = as_datetime(entry.time_us)
-    if is_first and not isinstance(entry.message, Start | Early | Parked | Forgotten):
+    if is_first and not isinstance(entry.message, Start | Early | Parking | Forgotten):
         yield HistoryItem(entry.serial, at, "history_trimmed", detail="what came before is past --keep-finished")
 
     def about_event(kind: str, event: Event, detail: str | None = None) -> HistoryItem:
@@ -91,7 +91,7 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
             yield about_event(_EVENTS[type(message)], message.event)
         case Settled(failure=None) if message.attempt:  # The others are receipts for mail.
             yield HistoryItem(entry.serial, at, "result_received", result=codec.decode(message.value))
-        case Parked():
+        case Parking():
             yield HistoryItem(entry.serial, at, "parked", detail=message.reason)
         case Terminate():
             yield HistoryItem(entry.serial, at, "termination_requested", detail=message.reason)

@@ -35,8 +35,8 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
         raise NoSuchRun(f"there is no run {run_id!r}")
     if slot.about is not None and slot.about.workflow not in functions:
         raise Refused(f"{run_id!r} is a run of {slot.about.workflow!r}, and the file has no @workflow of that name")
-    if slot.outcome is None or slot.broken is not None:
-        return slot.broken
+    if slot.outcome is None:
+        return _misfit_in(slot)
     # A run that has ended is loaded without its code, but its history is as good a test as any.
     slot = Slot(run_id, library)
     async for _, entries in archive.entries(run_id, 0, tail.entries if tail else []):
@@ -45,7 +45,11 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
                 slot.replay(entry)
     if not slot.serial:
         raise Refused(f"{run_id!r} has ended, and the beginning of its history is no longer kept")
-    return slot.broken
+    return _misfit_in(slot)
+
+
+def _misfit_in(slot: Slot) -> str | None:
+    return None if slot.fault is None else slot.fault.reason
 
 
 class _ContextWatcher(Observer):
@@ -67,7 +71,7 @@ async def final_context(store: Store, library: Library, run: Run, started_at: da
                 if entry.serial > slot.serial and (slot.serial or is_its_start):
                     slot.replay(entry, watcher)
                     await asyncio.sleep(0)  # The node's own runs may share this loop.
-        has_ended = slot.outcome is not None and slot.broken is None
+        has_ended = slot.outcome is not None
         return {name: unfolded(value) for name, value in watcher.context.items()} if has_ended else {}
     finally:
         slot.discard()

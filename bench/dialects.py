@@ -100,7 +100,7 @@ async def goto_state(rounds: int) -> None:
             await reached
             done = (await run.status(variables=True)).variables["outputs"]["round"]
             slots = (driver.partition.residents.slots.get(run.id) for driver in hosted.node.drivers.values())
-            print(f"goto loop: {len(next(filter(None, slots)).run.snapshot())} bytes of state after {done:,} rounds")
+            print(f"goto loop: {len(next(filter(None, slots)).snapshot())} bytes of state after {done:,} rounds")
 
 
 async def main(count: int) -> None:

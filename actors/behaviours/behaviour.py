@@ -1,26 +1,123 @@
-"""What a run does with its timers, mail and calls: interpret a program, drive a function, or work for the engine."""
+"""What a run does with its timers, mail and calls: interpret a program, drive a function, or work for the engine.
 
-from typing import Any, Protocol
+`Run` knows a behaviour only by this interface. The defaults suit one that can be neither retried nor upgraded.
+"""
 
-from callboard.actors.behaviours.messages import Outcome, Start
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from callboard.actors.behaviours.calls import Calls
+from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.description import Description, Detail
+from callboard.actors.behaviours.messages import CANCELLED, Event, Lineage, Outcome, ProgramRef, Start, Upgrade
+from callboard.actors.behaviours.post import Post
 
 
-class Behaviour(Protocol):
-    budget: int
-    """How many more tasks it may run in this step."""
-    outcome: Outcome | None
+class Behaviour(ABC):
+    __slots__ = ("budget", "calls", "core", "outcome", "post", "upgraded_to")
+
+    answers_requests: ClassVar[bool] = True
+    """If not, it only passes them on, and whoever gets them answers."""
+    is_replayed: ClassVar[bool] = False
+    """Whether it can be stored only at rare moments, and is otherwise rebuilt from its log."""
+
+    def __init__(self, core: Core, calls: Calls, post: Post) -> None:
+        self.core = core
+        self.calls = calls
+        self.post = post
+        self.budget = 0
+        """How many more tasks it may run in this step."""
+        self.outcome: Outcome | None = None
+        self.upgraded_to: ProgramRef | None = None
+        """Set by the step in which it moves to another version."""
+
+    # Stepping
 
     @property
+    @abstractmethod
     def has_work(self) -> bool: ...
 
+    @abstractmethod
     def start(self, start: Start) -> None: ...
 
+    @abstractmethod
     def advance(self) -> None:
-        """Work until there is nothing to do, or no budget."""
+        """Work until there is nothing to do, or no budget. One step may call this several times."""
 
+    def end_step(self) -> None:  # noqa: B027
+        """After the step's last `advance`."""
+
+    def set_clock_back(self, by_us: int) -> None:  # noqa: B027
+        """The run's time is about to go back."""
+
+    # Ending
+
+    @abstractmethod
     def stop(self, outcome: Outcome) -> None:
         """End at once, giving up all that it waits for."""
 
+    def cancel(self, *, may_resume: bool) -> None:
+        """Clean up, and then end. With `may_resume`, a retry may follow."""
+        self.stop(CANCELLED)
+
+    @property
+    def untaken_are_dead_letters(self) -> bool:
+        """Once it has ended. If not, the events that it left are shown in its history."""
+        return False
+
+    @property
+    def spoiled_event(self) -> Event | None:
+        """Once it has ended: the event that it failed on, if a retry would not look at that again."""
+        return None
+
+    def release(self) -> bool:
+        """After its last use, let go of what refers to itself. False if it still needs the run's core."""
+        return True
+
+    # Retrying
+
+    @property
+    def can_retry(self) -> bool:
+        """It has ended, and could go on."""
+        return False
+
+    @property
+    def may_be_retried(self) -> bool:
+        """It can be retried, or is handling an error after which it could be."""
+        return False
+
+    def retry(self) -> bool:
+        """Only if it `can_retry`. Gives whether it goes on with being cancelled."""
+        raise NotImplementedError
+
+    # Upgrading
+
+    def check_upgrade(self, upgrade: Upgrade) -> bool | str:
+        """Whether it has that version already, or why it could never move there."""
+        return "it is not in a state machine or live rules engine that is its main"
+
+    def upgrade(self, upgrade: Upgrade) -> None:
+        """Only if `check_upgrade` gave False. It moves when it next comes to rest."""
+        raise NotImplementedError
+
+    # Describing
+
+    @property
+    def lineage(self) -> Lineage | None:
+        """None for the engine's own runs."""
+        return None
+
+    def describe(self, detail: Detail) -> Description:
+        return Description()
+
+    # Its stored form
+
+    @property
+    def can_be_stored(self) -> bool:
+        return True
+
+    @abstractmethod
     def snapshot(self) -> Any: ...
 
+    @abstractmethod
     def restore(self, old: Any) -> None: ...

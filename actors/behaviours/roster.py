@@ -8,7 +8,10 @@ from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
 
+from callboard.actors.behaviours.behaviour import Behaviour
+from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.description import Description, Detail
 from callboard.actors.behaviours.effects import Open, Send
 from callboard.actors.behaviours.messages import Asker, Fact, Lineage, Outcome, ProgramRef, Start
 from callboard.actors.behaviours.orders import ORDER_TOPIC, answer, schedule_id_of
@@ -41,19 +44,18 @@ def tell_roster(core: Core, asker: Asker | None, *, exists: bool) -> None:
     core.effects.append(Send(ROSTER_RUN, Open(Start(ROSTER, EMPTY_MAPPING, Lineage(""), (event,)), "entity")))
 
 
-class Roster:
-    def __init__(self, core: Core, post: Post) -> None:
-        self.budget = 0
-        self.outcome: Outcome | None = None
-        self.has_work = False
-        self._core = core
+class Roster(Behaviour):
+    has_work = False
+
+    def __init__(self, core: Core, calls: Calls, post: Post) -> None:
+        super().__init__(core, calls, post)
         self._ids: dict[str, None] = {}
 
     def start(self, start: Start) -> None:
         pass
 
     def advance(self) -> None:
-        core = self._core
+        core = self.core
         for letter in core.mailbox.letters():
             core.mailbox.take(letter)
             with suppress(DecodeError):  # Anybody can send a run an event.
@@ -68,6 +70,9 @@ class Roster:
 
     def stop(self, outcome: Outcome) -> None:
         """It goes on: without it, schedules would fire that no list shows."""
+
+    def describe(self, detail: Detail) -> Description:
+        return Description(variables={"state": msgpack.encode(self.snapshot())} if detail == "variables" else {})
 
     def snapshot(self) -> StoredRoster:
         return StoredRoster(list(self._ids))

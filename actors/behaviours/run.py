@@ -1,24 +1,22 @@
 """One run: `step` takes a message, changes the run in place, and gives what should happen."""
 
 from copy import copy
-from functools import cache
-from typing import Any, Self, assert_never
+from typing import Self, assert_never
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.code.context import ERRAND
 from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
-from callboard.actors.behaviours.interpreter import upgrading
 from callboard.actors.behaviours.interpreter.interpreter import Interpreter
 from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import (
-    CANCELLED,
     Address,
     Asker,
     Cancel,
@@ -47,6 +45,7 @@ from callboard.spec.codec import NULL, Payload
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
 
+_EVENTS_LISTED = 1000
 _CLOCK_SKEW_US = 10 * 10**6
 """A run's time stands still for a clock that is up to this far behind it. Beyond that the clock has been corrected, and
 the run follows, or each new timer would be late by as much. Replays depend on this number."""
@@ -83,11 +82,6 @@ _KINDS: dict[type, type[Behaviour]] = {
 _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {ERRAND: Script, GATE: Gate, SCHEDULE: Schedule, ROSTER: Roster}
 
 
-@cache
-def _slots_of(classes: tuple[type, ...]) -> list[str]:
-    return [name for base in classes for name in vars(base).get("__slots__", ())]
-
-
 def _kind_for(start: Start, world: World) -> type[Behaviour]:
     return _OWN_KINDS.get(start.program) or (Script if world.definition(start.program).is_code else Interpreter)
 
@@ -99,10 +93,7 @@ def _matters_to_a_retry(settled: Settled) -> bool:
 
 
 class Run:
-    __slots__ = (
-        *("_cut_off", "_is_dismissed", "_parent_waits"),
-        *("behaviour", "calls", "core", "interpreter", "parent", "post", "script"),
-    )
+    __slots__ = ("_cut_off", "_is_dismissed", "_parent_waits", "behaviour", "calls", "core", "parent", "post")
 
     def __init__(
         self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, kind: type[Behaviour]
@@ -110,9 +101,7 @@ class Run:
         self.core = core
         self.calls = calls
         self.post = post
-        self.interpreter = Interpreter(core, calls, post) if kind is Interpreter else None
-        self.script = Script(core, calls, post) if kind is Script else None
-        self.behaviour: Behaviour = self.interpreter or self.script or kind(core, post)  # type: ignore[call-arg]
+        self.behaviour = kind(core, calls, post)
         self.parent = parent
         self._parent_waits = parent_waits
         self._cut_off: list[Call] = []
@@ -164,42 +153,20 @@ class Run:
             raise Fault(STATE_SIZE.exceeded_by("the run's state"))
         return snapshot
 
-    @property
-    def outcome(self) -> Outcome | None:
-        return self.behaviour.outcome
+    def identify(self) -> Identity:
+        return Identity(self.core.incarnation, self.parent, self.behaviour.lineage)
 
-    @property
-    def has_work(self) -> bool:
-        """Whether it used up its turn, and wants another."""
-        return self.behaviour.has_work
+    def describe(self, detail: Detail) -> Description:
+        description, mailbox = self.behaviour.describe(detail), self.core.mailbox
+        description.kept_event_count = len(mailbox)
+        if detail == "variables":
+            description.kept_events = [letter.event.as_mapping() for letter in mailbox.letters()[:_EVENTS_LISTED]]
+        return description
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether a new owner of its partition must tell it so: otherwise it would wait for ever."""
-        return self.calls.in_flight > 0 or self.behaviour.has_work
-
-    @property
-    def can_be_stored(self) -> bool:
-        return self.script is None or self.script.can_be_stored
-
-    @property
-    def can_retry(self) -> bool:
-        return self.interpreter is not None and self.interpreter.can_retry
-
-    def own_state(self) -> dict[str, Any]:
-        """What one of the engine's own runs shows in place of variables."""
-        is_shown = isinstance(self.behaviour, Schedule | Roster)
-        return {"state": msgpack.encode(self.behaviour.snapshot())} if is_shown else {}
-
-    def take_apart(self) -> None:
+    def release(self) -> None:
         """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""
-        if self.outcome is None and self.script is not None:
-            return  # Its coroutine has yet to be closed.
-        if self.interpreter is not None and self.interpreter.main.frames:
-            for frame in [frame for _, fiber in self.interpreter.main.family() for frame in fiber.frames]:
-                for name in _slots_of(type(frame).__mro__):
-                    setattr(frame, name, None)
-        del self.core.mailbox, self.core.requests, self.core.timers
+        if self.behaviour.release():
+            del self.core.mailbox, self.core.requests, self.core.timers
 
     def takes_after_its_end(self, message: Message) -> bool:
         """Asked only of a run that can be retried."""
@@ -215,24 +182,17 @@ class Run:
         elif now_us < core.now_us - _CLOCK_SKEW_US:
             self._set_clock_back(now_us)
         core.effects = []
-        behaviour.budget = budget
+        behaviour.budget, behaviour.upgraded_to = budget, None
         token = SURROUNDINGS.set(core)
         try:
-            # The commonest go by their exact type, which takes a fraction of the time of a `match`.
-            if type(message) is Settled:
-                self._settle(message)
-            elif type(message) is Deliver:
-                self._take_in(message.event)
-            else:
-                self._apply(message)
+            self._apply(message)
             behaviour.advance()
-            if self.script is not None:
-                self.script.end_step()
+            behaviour.end_step()
             if behaviour.outcome is None:
                 self.calls.dispatch()
             else:
                 self._end(behaviour.outcome)
-            if self.calls.late and not self._may_be_retried:
+            if self.calls.late and not self.behaviour.may_be_retried:
                 self.calls.late.clear()
         finally:
             SURROUNDINGS.reset(token)
@@ -240,12 +200,15 @@ class Run:
 
     def _set_clock_back(self, now_us: int) -> None:
         """Timers that are set stay as they are: it may be this clock that is wrong, and none may fire early."""
-        if isinstance(self.behaviour, Gate):
-            self.behaviour.set_clock_back(self.core.now_us - now_us)
+        self.behaviour.set_clock_back(self.core.now_us - now_us)
         self.core.now_us = now_us
 
     def _apply(self, message: Message) -> None:
         match message:
+            case Settled():
+                self._settle(message)
+            case Deliver():
+                self._take_in(message.event)
             case Start():
                 for event in message.events:
                     asker = event.asker and structs.replace(event.asker, started_the_run=True)
@@ -266,15 +229,12 @@ class Run:
             case Retry():
                 self._retry()
             case Upgrade():
-                assert self.interpreter is not None
-                upgrading.ask(self.interpreter, message)
-            case Settled() | Deliver():
-                raise AssertionError(message)
+                self.behaviour.upgrade(message)
             case _:
                 assert_never(message)
 
     def _take_in(self, event: Event) -> None:
-        if event.asker is not None and type(self.behaviour) is not Gate:
+        if event.asker is not None and self.behaviour.answers_requests:
             self.core.requests.arrived(event.asker, self.core.now_us)
         self.core.mailbox.post(event)
 
@@ -284,27 +244,18 @@ class Run:
         if self.calls.get(settled.operation) is not None:
             self.calls.settle(settled)
             return
-        if self.can_retry:
+        if self.behaviour.can_retry:
             self.behaviour.outcome = None  # It has ended already, and must not end again.
         else:
             self.post.settle(settled)
-        if _matters_to_a_retry(settled) and self._may_be_retried:
+        if _matters_to_a_retry(settled) and self.behaviour.may_be_retried:
             self.calls.late[settled.operation] = settled.value if settled.failure is None else None
-
-    @property
-    def _may_be_retried(self) -> bool:
-        return self.interpreter is not None and (self.interpreter.trail.handlers > 0 or self.interpreter.can_retry)
 
     def _cancel(self, cancel: Cancel) -> None:
         if cancel.by not in (None, self.parent):
             return
         self._is_dismissed |= cancel.by is not None and not cancel.still_waits
-        if self.script is not None:
-            self.script.wind_down()
-        elif self.interpreter is None:
-            self.behaviour.stop(CANCELLED)
-        else:
-            self.interpreter.wind_down(may_resume=cancel.may_resume)
+        self.behaviour.cancel(may_resume=cancel.may_resume)
 
     def _fire_timers(self, until_us: int) -> None:
         """One at a time, because what the first one sets off may cancel the second."""
@@ -316,11 +267,9 @@ class Run:
                 return
 
     def _retry(self) -> None:
-        assert self.interpreter is not None
         mailbox = self.core.mailbox
         self.post.resume_children()
-        self.interpreter.retry()
-        self._is_dismissed &= self.interpreter.main.frames[0].state.is_winding_down
+        self._is_dismissed &= self.behaviour.retry()
         mailbox.sort_listeners()
         for letter in mailbox.letters():  # Those who listen again have not been offered these.
             mailbox.take(letter)
@@ -331,14 +280,13 @@ class Run:
 
     def _end(self, outcome: Outcome) -> None:
         core = self.core
-        if can_retry := self.can_retry:
+        if can_retry := self.behaviour.can_retry:
             self._cut_off = [copy(call) for call in self.calls.announced()]
         self.calls.cancel_announced()
         self.post.cancel_children(may_resume=can_retry)
         core.requests.run_ended(outcome)
-        remains = None if self.interpreter is None else self.interpreter.trail.remains
-        are_dead = isinstance(self.behaviour, Gate) or (remains is not None and remains.from_machine)
-        if remains is not None and (spoiled := remains.spoiled_event) is not None:
+        are_dead = self.behaviour.untaken_are_dead_letters
+        if (spoiled := self.behaviour.spoiled_event) is not None:
             core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiled))
         for letter in core.mailbox.letters():
             if are_dead:
@@ -354,7 +302,7 @@ class Run:
     def _tell_parent(self, parent: Address, outcome: Outcome) -> None:
         output, failure = (outcome.output, outcome.failure) if self._parent_waits else (NULL, None)
         if self._is_dismissed and outcome.state == "cancelled":
-            if self.can_retry:
+            if self.behaviour.can_retry:
                 return  # The news might reach a parent that has meanwhile told it to go on.
             failure = CANNOT_RESUME
         settled = Settled(parent.incarnation, parent.operation, parent.attempt, output, failure)

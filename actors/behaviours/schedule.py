@@ -12,7 +12,10 @@ from math import ceil
 
 from msgspec import DecodeError, Struct, msgpack
 
+from callboard.actors.behaviours.behaviour import Behaviour
+from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.description import Description, Detail
 from callboard.actors.behaviours.effects import Note, Open, Send
 from callboard.actors.behaviours.messages import Asker, Cancel, Event, Fact, Failure, Lineage, Outcome, Start, Terminate
 from callboard.actors.behaviours.orders import (
@@ -84,12 +87,9 @@ def _time_text(time_us: int) -> str:
     return as_datetime(time_us).isoformat().replace("+00:00", "Z")
 
 
-class Schedule:
-    def __init__(self, core: Core, post: Post) -> None:
-        self.budget = 0
-        self.outcome: Outcome | None = None
-        self._core = core
-        self._post = post
+class Schedule(Behaviour):
+    def __init__(self, core: Core, calls: Calls, post: Post) -> None:
+        super().__init__(core, calls, post)
         self._state = StoredSchedule()
 
     @property
@@ -105,8 +105,8 @@ class Schedule:
         pass
 
     def advance(self) -> None:
-        mailbox, state = self._core.mailbox, self._state
-        if not self._post.children:
+        mailbox, state = self.core.mailbox, self._state
+        if not self.post.children:
             state.running = None
         for letter in mailbox.letters():
             if self.outcome is None:
@@ -114,25 +114,28 @@ class Schedule:
                 self._obey(letter.event)
         if self.outcome is None:
             self._work_off_the_queue()
-        is_behind = state.timer is not None and state.timer.due_us < self._core.now_us
+        is_behind = state.timer is not None and state.timer.due_us < self.core.now_us
         state.has_work = self.outcome is None and self.budget <= 0 and (is_behind or bool(state.queue))
 
     def stop(self, outcome: Outcome) -> None:
         self._end(outcome, None)
+
+    def describe(self, detail: Detail) -> Description:
+        return Description(variables={"state": msgpack.encode(self.snapshot())} if detail == "variables" else {})
 
     def snapshot(self) -> StoredSchedule:
         return self._state
 
     def restore(self, old: StoredSchedule) -> None:
         self._state = old
-        self._core.timers.set(old.timer, self._timer_fired)
+        self.core.timers.set(old.timer, self._timer_fired)
         for operation in old.starting:
-            self._post.expect(operation, partial(self._take_receipt, operation))
+            self.post.expect(operation, partial(self._take_receipt, operation))
 
     # Orders
 
     def _obey(self, event: Event) -> None:
-        core, asker = self._core, event.asker
+        core, asker = self.core, event.asker
         try:
             order = decode_order(event.data)
         except DecodeError:  # Anybody can send a run an event.
@@ -154,7 +157,7 @@ class Schedule:
                 self._end(Outcome("completed"), asker)
 
     def _put(self, put: Put, asker: Asker | None) -> None:
-        core, state, old = self._core, self._state, self._state.plan
+        core, state, old = self.core, self._state, self._state.plan
         if old is not None and put.if_exists != "replace":
             answer(core, asker, "kept")
             return
@@ -172,16 +175,16 @@ class Schedule:
             answer(core, asker, "replaced")
 
     def _follow(self, ref: Ref, since_us: int, asker: Asker | None) -> None:
-        world, old = self._core.world, self._state.plan
+        world, old = self.core.world, self._state.plan
         if old is not None and not (old.is_own and old.ref == ref):
-            answer(self._core, asker, "kept")  # A user has made it something else.
+            answer(self.core, asker, "kept")  # A user has made it something else.
             return
         program = world.resolve(ref, SCHEDULE)
         written = None if isinstance(program, Failure) else world.definition(program).program.schedule
         if written is None:
             self._end(Outcome("completed"), asker)
         elif old is not None and old.timing == own_timing(written, old.timing.since_sec):
-            answer(self._core, asker, "kept")
+            answer(self.core, asker, "kept")
         else:
             plan = Plan(ref, EMPTY_MAPPING, own_timing(written, since_us // _SECOND_US), "buffer_one", is_own=True)
             self._put(Put(plan, None, self._state.note), asker)
@@ -192,18 +195,18 @@ class Schedule:
             self._drop_timer()
             self._drop_queue("the schedule was paused while it waited")
         elif not paused and state.timer is None:
-            self._await_tick_after(since_sec if since_sec and not state.paused else self._core.now_us // _SECOND_US)
+            self._await_tick_after(since_sec if since_sec and not state.paused else self.core.now_us // _SECOND_US)
         state.paused = paused
 
     def _end(self, outcome: Outcome, asker: Asker | None) -> None:
         self.outcome = outcome
-        self._post.children.clear()  # Its runs go on.
+        self.post.children.clear()  # Its runs go on.
         self._drop_timer()
-        tell_roster(self._core, asker, exists=False)
+        tell_roster(self.core, asker, exists=False)
 
     def _unused_time_us(self) -> int:
         """For a trigger: this second, unless another fire has it or may get it. Then a time that no tick can be."""
-        state, now_us = self._state, self._core.now_us
+        state, now_us = self._state, self.core.now_us
         second_us = now_us - now_us % _SECOND_US
         if second_us > state.latest_fire_us and (state.timer is None or second_us < state.tick_sec * _SECOND_US):
             return second_us
@@ -213,7 +216,7 @@ class Schedule:
     # Ticks
 
     def _await_tick_after(self, after_sec: int) -> None:
-        core, state = self._core, self._state
+        core, state = self.core, self._state
         if not (ticks := self._two_ticks_after(after_sec)):
             return
         late_us = round((self._plan.jitter_sec or 0) * _SECOND_US)
@@ -226,7 +229,7 @@ class Schedule:
 
     def _two_ticks_after(self, after_sec: int) -> list[int]:
         """Recorded with the step, because the time zone database may be another one when it is replayed."""
-        world = self._core.world
+        world = self.core.world
         if world.recorded is None:
             try:
                 ticks = list(islice(self._plan.timing.ticks_after(after_sec), 2))
@@ -240,11 +243,11 @@ class Schedule:
         return msgpack.decode(recorded.output, type=list[int])
 
     def _drop_timer(self) -> None:
-        self._core.timers.cancel(self._state.timer)
+        self.core.timers.cancel(self._state.timer)
         self._state.timer = None
 
     def _timer_fired(self) -> None:
-        state, now_us, timer = self._state, self._core.now_us, self._state.timer
+        state, now_us, timer = self._state, self.core.now_us, self._state.timer
         assert timer is not None
         if self._plan.is_own:  # Whoever published a new version may have died before saying so.
             self._follow(self._plan.ref, now_us, None)
@@ -272,7 +275,7 @@ class Schedule:
             self._start(fire_us, asker)
         else:
             self._admit(fire_us)
-            answer(self._core, asker)
+            answer(self.core, asker)
 
     @property
     def _may_start(self) -> bool:
@@ -304,13 +307,13 @@ class Schedule:
         # Until the receipt is here, the id may turn out to be somebody else's.
         if state.queue and state.running is not None and not state.starting and not state.has_ordered_stop:
             if self._plan.overlap == "cancel_other":
-                self._core.effects.append(Send(state.running, Cancel()))
+                self.core.effects.append(Send(state.running, Cancel()))
             elif self._plan.overlap == "terminate_other":
-                self._core.effects.append(Send(state.running, Terminate("its schedule has fired again")))
+                self.core.effects.append(Send(state.running, Terminate("its schedule has fired again")))
             state.has_ordered_stop = True
 
     def _start(self, fire_us: int, asker: Asker | None) -> None:
-        core, state, plan = self._core, self._state, self._plan
+        core, state, plan = self.core, self._state, self._plan
         program = core.world.resolve(plan.ref, SCHEDULE)
         if isinstance(program, Failure):
             self._fail(fire_us, program.message, asker)
@@ -318,9 +321,9 @@ class Schedule:
         version = core.world.definition(program).version
         run_id = f"{plan.ref.name[:128]}:{version}:{OWNER}:schedule-{schedule_id_of(core.id)}-{_time_text(fire_us)}"
         start = Start(program, plan.input, Lineage(core.uuid4().replace("-", "")))
-        self._post.children.clear()  # Only the last run counts, so runs that never end do not add up here.
-        operation = self._post.open(run_id, Open(start, "new"), detached=False)
-        self._post.expect(operation, partial(self._take_receipt, operation))
+        self.post.children.clear()  # Only the last run counts, so runs that never end do not add up here.
+        operation = self.post.open(run_id, Open(start, "new"), detached=False)
+        self.post.expect(operation, partial(self._take_receipt, operation))
         state.starting[operation] = Started(run_id, fire_us, core.now_us), asker
         state.running, state.has_ordered_stop = run_id, False
 
@@ -332,10 +335,10 @@ class Schedule:
             return
         state.recent_runs = sorted([*state.recent_runs, started], key=lambda run: run.fire_us)[-_REMEMBERED:]
         state.problem = None
-        answer(self._core, asker, started.run)
+        answer(self.core, asker, started.run)
 
     def _fail(self, fire_us: int, cause: str, asker: Asker | None) -> None:
-        core, state = self._core, self._state
+        core, state = self.core, self._state
         reason = f"it could not start: {cause[:_LONGEST_REASON]}"
         self._miss(fire_us, reason)
         text = f"the fire at {_time_text(fire_us)} could not start: {cause[:_LONGEST_REASON]}"
@@ -348,4 +351,4 @@ class Schedule:
     def _miss(self, fire_us: int, reason: str) -> None:
         state = self._state
         state.recent_misses = [*state.recent_misses, Missed(fire_us, reason)][-_REMEMBERED:]
-        self._core.effects.append(Note("warning", f"the fire at {_time_text(fire_us)} started no run: {reason}"))
+        self.core.effects.append(Note("warning", f"the fire at {_time_text(fire_us)} started no run: {reason}"))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -15,9 +15,20 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.program import Program, Task
 from callboard.spec.refs import Ref
 
+FaultKind = Literal["missing_code", "changed_code", "other"]
+"""The first two may be mended by another node's code, or by a worker's, so such a run is tried again unasked."""
+
 
 class Fault(Exception):
     """The run cannot go on here, through no error of its own. It is parked, with this as the reason."""
+
+    def __init__(self, reason: str, kind: FaultKind = "other") -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+def not_loaded(what: str) -> Fault:
+    return Fault(f"{what} is not loaded on this node", "missing_code")
 
 
 class Command(Fact, frozen=True, tag="command"):

@@ -12,6 +12,7 @@ from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import ONCE_CORRELATION, Answer, Routed
 from callboard.actors.runtime.records import Caller, ClientCall, Early, Responded, Reused, RunCall
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Running
 from callboard.actors.runtime.stepper import Stepper
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING, NULL, Payload
@@ -43,12 +44,12 @@ class Admission:
         """Who waits for the response to each request with a chosen id. They ask again after a takeover."""
 
     def deliver(self, batch: Batch, slot: Slot, deliver: Deliver, caller: Caller, receipt: Payload = NULL) -> None:
-        event, run = deliver.event, slot.run
+        event, state = deliver.event, slot.state
         if event.dedupe_key is not None and self._is_repeat(batch, slot, event, caller, receipt):
             return
-        if run is None and slot.parked is None:
+        if type(state) is not Running and slot.parking is None:
             self._hold_or_refuse(batch, slot, event, caller)
-        elif (len(slot.kept) if run is None else len(run.core.mailbox)) >= UNTAKEN_EVENTS.value:
+        elif (state.standing.untaken_events if type(state) is Running else len(slot.kept)) >= UNTAKEN_EVENTS.value:
             batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
         else:
             self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
@@ -63,13 +64,13 @@ class Admission:
             if rule in ("new", "once", "generated"):
                 self._meet_used_id(batch, slot, request, event, caller)
                 return
-            if slot.run is not None or slot.parked is not None:
+            if slot.is_running or slot.parking is not None:
                 if event is None:
                     batch.answer(caller, _WAS_RUNNING)
                 else:
                     self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING)
                 return
-            if rule == "unless_failed" and slot.outcome is not None and slot.outcome.state == "failed":
+            if rule == "unless_failed" and slot.has_failed:
                 reason = f"the run {slot.id!r} has failed, and is kept for a retry"
                 batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
                 return
@@ -92,7 +93,7 @@ class Admission:
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
         if reply.correlation_id.startswith(ONCE_CORRELATION):
             key = reply.correlation_id.removeprefix(ONCE_CORRELATION)
-            seen = slot.seen_ids.get(key) if slot.seen_ids else None
+            seen = slot.seen(key, 0)
             response = Responded(key, reply.event.data, reply.failure)
             if seen is not None and seen.response is None:
                 self._stepper.note(batch, slot, response)
@@ -103,8 +104,8 @@ class Admission:
 
     def _step(self, batch: Batch, slot: Slot, message: Start | Deliver, event: Event | None, caller: Caller) -> None:
         self._stepper.step(batch, slot, message)
-        if slot.parked is not None and event is not None and event.asker is not None:
-            reason = f"the run {slot.id!r} is parked, and will get the request if it is retried: {slot.parked}"
+        if event is not None and event.asker is not None and (parking := slot.parking) is not None:
+            reason = f"the run {slot.id!r} is parked, and will get the request if it is retried: {parking.reason}"
             if isinstance(caller, ClientCall):
                 batch.refuse(caller, Failure("EventDeliveryError", reason, code=500))
 
@@ -145,8 +146,7 @@ class Admission:
 
     def _hold_or_refuse(self, batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
         if not isinstance(caller, Routed) or not caller.hold_until_us or slot.exists:
-            has_failed = slot.outcome is not None and slot.outcome.state == "failed"
-            failure = Failure("EventDeliveryError", not_running(slot), code=500 if has_failed else 404)
+            failure = Failure("EventDeliveryError", not_running(slot), code=500 if slot.has_failed else 404)
             batch.refuse(caller, failure, slot.id, event)
         elif len(slot.early) >= UNTAKEN_EVENTS.value:
             batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)

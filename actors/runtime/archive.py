@@ -15,7 +15,7 @@ from callboard.actors.runtime.directory import OWN_KEY
 from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import key_of
-from callboard.actors.runtime.records import Early, Entry, Forgotten, LogChunk, RunRecord, load_chunk, load_run
+from callboard.actors.runtime.records import Early, Entry, Forgotten, LogChunk, Parking, RunRecord, load_chunk, load_run
 from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.slot import Filing, Slot
 from callboard.bus.broker import Conflict, Damaged, Shelf
@@ -36,18 +36,18 @@ class Archive:
         self._store = store
         self._keep_history_us = keep_history_sec * 1e6
 
-    async def load(self, run_id: str, tail: LogChunk | None, library: Library, broken_by: str | None = None) -> Slot:
+    async def load(
+        self, run_id: str, tail: LogChunk | None, library: Library, broken_by: Parking | None = None
+    ) -> Slot:
         """Rebuild a run. `tail` is a copy of what the journal had for it when this was called.
 
         With `broken_by`, none of the run's own code is run.
         """
-        slot = Slot(run_id, library)
-        slot.broken = broken_by
+        slot = Slot(run_id, library, None, broken_by)
         try:
             record, filing = await self._find_record(run_id)
             if record is not None:
-                slot = Slot(run_id, library, structs.replace(record, snapshot=None) if broken_by else record)
-                slot.broken = slot.broken or broken_by
+                slot = Slot(run_id, library, record, broken_by)
                 slot.filing = filing
                 await _replay(slot, LogChunk(0, record.first_entries))
             if record is not None and filing.packed is None:
@@ -58,7 +58,7 @@ class Archive:
             if tail is not None:
                 await _replay(slot, tail)
         except (Damaged, Unreadable) as error:
-            slot.break_down(f"what is stored of it cannot be read: {error}")
+            slot.break_down(Parking(f"what is stored of it cannot be read: {error}", "other"))
             slot.filing.is_damaged = True
             await self._load_kept_mail(slot, tail)
         return slot
@@ -241,7 +241,7 @@ def _after(serial: int, entries: Iterable[Entry]) -> list[Entry]:
 async def _replay(slot: Slot, chunk: LogChunk) -> None:
     # What came before a start, or before its run was forgotten, may rightly be gone.
     if chunk.previous > slot.serial and not isinstance(chunk.entries[0].message, (Start, Early, Forgotten)):
-        slot.break_down(f"its log has a gap between entries {slot.serial} and {chunk.previous}")
+        slot.break_down(Parking(f"its log has a gap between entries {slot.serial} and {chunk.previous}", "other"))
     pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
     for entry in _after(slot.serial, chunk.entries):
         slot.replay(entry)

@@ -17,6 +17,7 @@ from callboard.actors.runtime.records import (
     Touch,
 )
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Broken, Running
 from callboard.actors.runtime.watchdog import THREAD
 from callboard.spec.codec import NULL, Payload
 
@@ -95,7 +96,7 @@ class Batch:
     def touch(self, slot: Slot) -> Touch:
         touch = self.record.touches.get(slot.id)
         if touch is None:
-            touch = self.record.touches[slot.id] = Touch(0 if slot.broken else slot.serial, [])
+            touch = self.record.touches[slot.id] = Touch(0 if type(slot.state) is Broken else slot.serial, [])
             self._touched[slot.id] = slot
         return touch
 
@@ -164,10 +165,13 @@ class Batch:
         """Note where each touched run stands, and give those runs."""
         for run_id, slot in self._touched.items():
             touch = self.record.touches[run_id]
-            if (run := slot.run) is not None:
-                touch.wake_at_us, touch.is_busy = run.core.timers.next_due_us(), run.is_busy
+            if type(state := slot.state) is Running:
+                touch.wake_at_us, touch.is_busy = state.standing.wake_at_us, state.standing.is_busy
             else:
-                touch.wake_at_us, touch.is_lacking = slot.early_due_us, slot.parked is not None and slot.is_lacking
+                touch.wake_at_us, touch.is_lacking = (
+                    slot.wake_at_us,
+                    slot.parking is not None and slot.parking.lacks_code,
+                )
         self.must_be_stored = self._changes_anything()
         THREAD.watchdog.batch = None
         return list(self._touched.values())

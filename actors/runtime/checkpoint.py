@@ -15,11 +15,12 @@ from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.partition import Partition
-from callboard.actors.runtime.records import DeadLetter, Delivery, LogChunk, Parked, Row, RunRecord, Source
-from callboard.actors.runtime.run_actor import reason_for
+from callboard.actors.runtime.records import DeadLetter, Delivery, LogChunk, Row, RunRecord, Source
+from callboard.actors.runtime.run_actor import parking_for
 from callboard.actors.runtime.settings import Pace
 from callboard.actors.runtime.sleepers import Sleepers
 from callboard.actors.runtime.slot import Filing, Slot
+from callboard.actors.runtime.slot_states import Broken, Ended, Parked
 from callboard.actors.runtime.status import row_of
 from callboard.actors.runtime.timer_buckets import TimerBuckets
 from callboard.bus.broker import Conflict, Shelf
@@ -197,14 +198,14 @@ class Checkpointer:
                 errand.packed = packed
                 return errand
         errand.encoded_tail, errand.record = dump(tail), None
-        if slot.is_forgotten or slot.parked is not None or slot.broken is not None:
+        if slot.is_forgotten or isinstance(slot.state, Parked | Broken):
             return errand
         slot.replay_cost += len(errand.encoded_tail) + CHUNK_COST
-        if is_last or slot.outweighs_its_snapshot or slot.base or slot.outcome is not None or slot.filing.revision == 0:
+        if is_last or slot.wants_a_snapshot or slot.outcome is not None or slot.filing.revision == 0:
             try:
                 errand.record = slot.record()
             except Exception as error:
-                self._partition.prompt(Delivery(slot.id, Parked(reason_for(error, slot.id))))
+                self._partition.prompt(Delivery(slot.id, parking_for(error, slot.id)))
         return errand
 
     async def _pack(self, errands: list[_Errand]) -> None:
@@ -242,7 +243,7 @@ class Checkpointer:
         fold = self._partition.fold
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
             return False
-        return slot.parked is None and (slot.run is None or (slot.steps == 1 and bool(slot.filing.first_entries)))
+        return slot.parking is None and (not slot.is_running or (slot.steps == 1 and bool(slot.filing.first_entries)))
 
 
 def _was_short_lived(slot: Slot | None, tail: LogChunk) -> bool:
@@ -251,9 +252,7 @@ def _was_short_lived(slot: Slot | None, tail: LogChunk) -> bool:
         return False
     filing = slot.filing
     is_filed = filing.revision or filing.log_sequence or filing.packed or filing.is_damaged
-    return (
-        slot.outcome is not None and slot.actor is None and not (is_filed or slot.parked or slot.broken or slot.early)
-    )
+    return type(slot.state) is Ended and slot.state.actor is None and not (is_filed or slot.early)
 
 
 async def work_through(writes: Iterator[Awaitable[object]]) -> None:

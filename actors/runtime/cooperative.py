@@ -1,15 +1,28 @@
 """A pykka runtime whose actors run on the thread that tells them something, and cost no thread while they wait."""
 
-from typing import Any, NoReturn, Self
+import sys
+from typing import Any, Self, cast
 
 import pykka
 
 
 class _Inbox(list[Any]):
-    """It seldom holds two messages, and an empty deque takes ten times the memory."""
+    """Whoever puts a message in lends the actor its thread. An empty deque would take ten times the memory."""
 
-    __slots__ = ()
-    put = list.append
+    __slots__ = ("actor",)
+    actor: "CooperativeActor | None"
+    """Nothing else keeps the actor alive."""
+
+    def put(self, envelope: Any) -> None:
+        self.append(envelope)
+        if len(self) > 1:  # The actor has told itself something, and comes to it next.
+            return
+        try:
+            while self and (actor := self.actor) is not None:
+                actor.handle(self[0])
+                del self[0]
+        finally:
+            self.clear()
 
     def get(self) -> Any:
         return self.pop(0)
@@ -18,39 +31,88 @@ class _Inbox(list[Any]):
         return not self
 
 
+class _Answer(pykka.Future[Any]):
+    """It is there by the time that `ask` has put the question in."""
+
+    def __init__(self) -> None:
+        self._value: Any = None
+        self._error: BaseException | None = None
+
+    def get(self, *, timeout: float | None = None) -> Any:
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def set(self, value: Any = None) -> None:
+        self._value = value
+
+    def set_exception(self, exc_info: Any = None) -> None:
+        self._error = (exc_info or sys.exc_info())[1]
+
+
+class _Flag:
+    """All that pykka uses of a `threading.Event`, which would outweigh a small run."""
+
+    __slots__ = ("_is_set",)
+
+    def __init__(self) -> None:
+        self._is_set = False
+
+    def set(self) -> None:
+        self._is_set = True
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+
 class CooperativeActor(pykka.Actor):
-    """Its owner tells it messages through `actor_ref`, and then gives it the thread with `work`."""
+    def __init__(self, name: str) -> None:
+        """In place of pykka's own, whose random name and lock take longer to make than a step takes."""
+        self.actor_urn = name
+        self.actor_inbox = self._inbox = self._create_actor_inbox()
+        self.actor_stopped = cast("Any", _Flag())
+        self._actor_ref = pykka.ActorRef(self)
 
     @classmethod
-    def spawn(cls, *arguments: Any) -> Self:
-        """Like `start`, but outside pykka's global registry, which takes time in proportion to its size to leave."""
-        actor = cls(*arguments)
+    def start(cls, *arguments: Any, **keywords: Any) -> "pykka.ActorRef[Self]":
+        """Outside pykka's global registry, which takes time in proportion to its size to leave."""
+        actor = cls(*arguments, **keywords)
         actor._start_actor_loop()
-        return actor
+        return actor.actor_ref
 
     @staticmethod
     def _create_actor_inbox() -> _Inbox:
         return _Inbox()
 
     @staticmethod
-    def _create_future() -> NoReturn:
-        raise TypeError("a cooperative actor cannot be asked: the asker would block the thread that has to answer")
+    def _create_future() -> _Answer:
+        return _Answer()
 
     def _start_actor_loop(self) -> None:
+        self._inbox.actor = self
         try:
             self.on_start()
         except Exception as error:
             self._fail(error)
 
-    def work(self) -> None:
-        inbox = self.actor_inbox
-        while inbox:
-            try:
-                self.on_receive(inbox.get().message)
-            except Exception as error:
+    def handle(self, envelope: Any) -> None:
+        """As in pykka, an error in a question goes to the asker, and any other stops the actor."""
+        try:
+            answer = self.on_receive(envelope.message)
+        except Exception as error:
+            if envelope.reply_to is None:
                 self._fail(error)
-                return
+            else:
+                envelope.reply_to.set_exception()
+        else:
+            if envelope.reply_to is not None:
+                envelope.reply_to.set(answer)
+
+    def _stop(self) -> None:
+        self.actor_stopped.set()
+        self._inbox.actor = None
+        self.on_stop()
 
     def _fail(self, error: Exception) -> None:
-        self.actor_stopped.set()
         self.on_failure(type(error), error, error.__traceback__)
+        self._stop()

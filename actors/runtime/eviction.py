@@ -6,6 +6,7 @@ from callboard.actors.runtime.archive import CHUNK_COST
 from callboard.actors.runtime.partition import Partition
 from callboard.actors.runtime.settings import Pace
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Running
 
 _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
@@ -32,7 +33,7 @@ class Evictor:
         fold, slots = self._partition.fold, self._partition.residents.slots
         idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
         resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
-        resting = [slot for slot in resting if slot.run is None or not slot.run.has_work]
+        resting = [slot for slot in resting if type(slot.state) is not Running or not slot.state.standing.has_work]
         excess = len(slots) - self._pace.residents
         if excess > 0:
             resting.sort(key=lambda slot: slot.used_at_us)
@@ -43,4 +44,5 @@ class Evictor:
 
 
 def _is_costly(slot: Slot) -> bool:
-    return slot.run is not None and not slot.run.can_be_stored and slot.replay_cost > _COSTLY_REPLAY
+    state = slot.state
+    return type(state) is Running and not state.standing.can_be_stored and slot.replay_cost > _COSTLY_REPLAY

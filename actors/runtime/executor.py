@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Failure, Settled
-from callboard.actors.runtime.library import NOT_LOADED
-from callboard.actors.runtime.records import Delivery, Parked
+from callboard.actors.behaviours.world import not_loaded
+from callboard.actors.runtime.records import Delivery, Parking
 from callboard.spec import codec
 from callboard.spec.activities import Activities, ActivityContext, ActivityType, NatsAccess, Occasion, Perform
 from callboard.spec.codec import NULL, Payload
@@ -63,7 +63,7 @@ class Executor:
     def start(self, order: StartAttempt, report: Report) -> None:
         declared = self.activities.get(order.activity_type)
         if declared is None or declared.execute is None:
-            report(Delivery(order.address.run, Parked(f"the activity {order.activity_type!r} {NOT_LOADED}")))
+            report(Delivery(order.address.run, Parking.of(not_loaded(f"the activity {order.activity_type!r}"))))
         elif (running := self.attempts.get(order.address)) is not None:
             running.report = report  # It was given up for lost while this process was silent.
         else:

@@ -12,7 +12,7 @@ from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
-from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed
+from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
 from callboard.actors.runtime.formats import dump, loader
 from callboard.actors.runtime.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.records import About
@@ -31,7 +31,6 @@ from callboard.spec.refs import ACTIONS, TABLES, Ref, version_order
 from callboard.spec.triggers import Trigger
 
 DEFAULT_NAMESPACE = "default"
-NOT_LOADED = "is not loaded on this node"
 _CATALOG = "catalog"
 _KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
 _NO_KEY = Failure("SecretKeyError", "there is no secrets key")
@@ -243,7 +242,7 @@ class Library:
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         declared = self._activities.get(activity_type)
         if declared is None:
-            raise Fault(f"the activity {activity_type!r} {NOT_LOADED}")
+            raise not_loaded(f"the activity {activity_type!r}")
         terms = declared.terms(arguments)
         return Terms(structs.replace(terms.policy, **policy), terms.unsafe_to_repeat) if policy else terms
 
@@ -259,7 +258,7 @@ class Library:
     def function(self, ref: ProgramRef) -> Workflow[Any]:
         name = self.definition(ref).name
         if name not in self.functions:
-            raise Fault(f"the Python workflow {name!r} {NOT_LOADED}")
+            raise not_loaded(f"the Python workflow {name!r}")
         return self.functions[name]
 
     def check_input(self, ref: ProgramRef, payload: Payload) -> Failure | None:

@@ -9,10 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
 from callboard.actors.behaviours.messages import Event, Failure, Start
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.batch import Batch
+from callboard.actors.runtime.records import About
 from callboard.actors.runtime.routing import dispatches
-from callboard.actors.runtime.run_actor import Step
 from callboard.actors.runtime.slot import Slot
 from callboard.spec import codec
 from callboard.spec.codec import EMPTY_MAPPING
@@ -22,8 +25,15 @@ TOPIC = "_webhooks"
 OWN_NAMESPACE = "callboard.system"
 """Its runs are not reported, or a delivery would set off the next."""
 
-Witness = Callable[[Slot, Step], Callable[[], None] | None]
-"""Called before a step, though never on a replay. What it gives is called once that step is stored."""
+
+class TakenStep(Struct, frozen=True):
+    run_id: str
+    about: About | None
+    step: Step
+
+
+Witness = Callable[[TakenStep], None]
+"""Called once a step is stored, and never for a replay."""
 
 _log = logging.getLogger("callboard.runs")
 

@@ -8,7 +8,7 @@ from callboard.actors.runtime.archive import Archive
 from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.partition import Partition
-from callboard.actors.runtime.records import LogChunk
+from callboard.actors.runtime.records import LogChunk, Parking
 
 _LOADS_AT_ONCE = 32
 _PATIENCE_SEC = 0.02
@@ -42,7 +42,7 @@ class Loader:
                 self.workers += 1
                 self._spawn(self._work())
 
-    async def load(self, run_id: str, *, broken_by: str | None = None) -> None:
+    async def load(self, run_id: str, *, broken_by: Parking | None = None) -> None:
         partition = self._partition
         if run_id in self._loading or run_id in partition.residents.slots:
             return

@@ -42,6 +42,7 @@ from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgo
 from callboard.actors.runtime.residents import Residents
 from callboard.actors.runtime.router import Router, source_of
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Running
 from callboard.spec.limits import UNTAKEN_EVENTS
 
 _OUTBOX_ROOM = 10_000
@@ -215,7 +216,7 @@ class Partition:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))
         for slot in batch.seal():
-            if slot.run is not None and slot.run.behaviour.has_work:
+            if type(slot.state) is Running and slot.state.standing.has_work:
                 self._restless[slot.id] = None
             elif self._restless:
                 self._restless.pop(slot.id, None)

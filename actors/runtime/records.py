@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.actors.behaviours.effects import Note, StartAttempt
 from callboard.actors.behaviours.messages import (
@@ -15,8 +15,9 @@ from callboard.actors.behaviours.messages import (
     Outcome,
     Recovered,
     Wake,
+    printable,
 )
-from callboard.actors.behaviours.world import Lookup
+from callboard.actors.behaviours.world import Fault, FaultKind, Lookup
 from callboard.actors.runtime.formats import loader
 from callboard.actors.runtime.mail import Answer, Envelope, Gone, Routed, RunContent, Via
 from callboard.spec.codec import Payload
@@ -26,11 +27,31 @@ RunState = Literal["running", "parked", "completed", "failed", "cancelled", "ter
 Mark = tuple[str, str, int, str | None]
 """A line of history: what happened, to which task or state, on which line, and a detail."""
 
+_KINDS_BY_OLD_WORDS: dict[str, FaultKind] = {
+    "The source has changed since the run began.": "changed_code",
+    "is not loaded on this node": "missing_code",
+}
 
-class Parked(Fact, frozen=True, tag="parked"):
+
+class Parking(Fact, frozen=True, tag="parked"):
     """In a run's log, the messages between this and the next Resumed are kept, and not applied."""
 
     reason: str
+    kind: FaultKind | None = None
+    """None only in a record that has just the sentence, until it is read."""
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            kinds = (kind for words, kind in _KINDS_BY_OLD_WORDS.items() if words in self.reason)
+            structs.force_setattr(self, "kind", next(kinds, "other"))
+
+    @classmethod
+    def of(cls, fault: Fault) -> "Parking":
+        return cls(printable(fault), fault.kind)
+
+    @property
+    def lacks_code(self) -> bool:
+        return self.kind != "other"
 
 
 class Resumed(Fact, frozen=True, tag="resumed"):
@@ -72,7 +93,7 @@ class Forgotten(Fact, frozen=True, tag="forgotten"):
     """Applies only if this is still its last entry."""
 
 
-Happening = Parked | Resumed | Early | Expired | Responded | Reused | Forgotten
+Happening = Parking | Resumed | Early | Expired | Responded | Reused | Forgotten
 """What a run's log holds besides its messages."""
 
 
@@ -174,7 +195,7 @@ class Reconsider(Fact, frozen=True, tag="reconsider"):
 
 class Delivery(Fact, frozen=True):
     run: str
-    content: RunContent | Wake | Continue | Recovered | Parked | Forgotten | Gone | Reconsider
+    content: RunContent | Wake | Continue | Recovered | Parking | Forgotten | Gone | Reconsider
     caller: Caller = None
     stored_at_us: int = 0
     """For mail whose place among the run's timers matters."""

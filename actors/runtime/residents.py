@@ -6,7 +6,6 @@ from typing import assert_never
 
 from callboard.actors.behaviours.calls import CANNOT_RESUME
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.interpreter import upgrading
 from callboard.actors.behaviours.messages import (
     Address,
     Cancel,
@@ -21,8 +20,8 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import Fault, Observer
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.admission import Admission, not_running
 from callboard.actors.runtime.attempts import Attempts, QueueOf
 from callboard.actors.runtime.batch import Batch
@@ -30,13 +29,25 @@ from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.library import Library
 from callboard.actors.runtime.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
-from callboard.actors.runtime.records import Caller, ClientCall, Delivery, Forgotten, LogChunk, Parked, Reconsider
+from callboard.actors.runtime.records import (
+    Caller,
+    ClientCall,
+    Delivery,
+    Forgotten,
+    LogChunk,
+    Parking,
+    Reconsider,
+    RunRecord,
+)
 from callboard.actors.runtime.registry import Registry
-from callboard.actors.runtime.run_actor import RunActor, Step, reason_for
+from callboard.actors.runtime.run_actor import parking_for
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Broken, Parked, Running
 from callboard.actors.runtime.status import status_of
 from callboard.actors.runtime.stepper import Stepper
 from callboard.spec import codec
+
+_RESUMING = frozenset({Retry, Terminate, Reconsider})
 
 
 class Residents:
@@ -68,7 +79,7 @@ class Residents:
         slot, content = self.slots.get(delivery.run), delivery.content
         if slot is None and ((type(content) is Open and content.rule == "generated") or self.is_unused(delivery.run)):
             slot = self.slots[delivery.run] = Slot(delivery.run, self._library)
-        elif slot is not None and slot.lost_its_state and isinstance(content, (Retry, Terminate, Reconsider)):
+        elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
             del self.slots[delivery.run]
             return None
         return slot
@@ -76,23 +87,17 @@ class Residents:
     def deliver(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
         stepper, content, caller = self.stepper, delivery.content, delivery.caller
         slot.used_at_us = batch.now_us
-        if slot.broken is not None and slot.parked is None:
-            stepper.park(batch, slot, slot.broken)
-        # The commonest go by their exact type, which takes a fraction of the time of a `match`.
-        if type(content) is Settled:
-            address = Address(slot.id, content.incarnation, content.operation, content.attempt)
-            self.attempts.ended(batch, address, caller)
-            stepper.step(batch, slot, content)
-        elif type(content) is Deliver:
-            self._admission.deliver(batch, slot, content, caller)
-        elif type(content) is Open:
-            self._admission.open(batch, slot, content, caller)
-        else:
-            self._deliver_rarer(batch, slot, delivery)
-
-    def _deliver_rarer(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
-        stepper, content, caller = self.stepper, delivery.content, delivery.caller
+        if type(slot.state) is Broken and slot.state.parking is None:
+            stepper.park(batch, slot, slot.state.fault)
         match content:
+            case Settled():
+                address = Address(slot.id, content.incarnation, content.operation, content.attempt)
+                self.attempts.ended(batch, address, caller)
+                stepper.step(batch, slot, content)
+            case Deliver():
+                self._admission.deliver(batch, slot, content, caller)
+            case Open():
+                self._admission.open(batch, slot, content, caller)
             case Watch() | Inspect() | ReadTail():
                 if isinstance(caller, ClientCall):
                     self._query(batch, slot, content, caller)
@@ -110,19 +115,17 @@ class Residents:
                 self._retry(batch, slot, content, caller)
             case MoveTo():
                 self._move(batch, slot, content, caller)
-            case Parked():
-                if slot.run is not None:
-                    stepper.park(batch, slot, content.reason)
+            case Parking():
+                if slot.is_running:
+                    stepper.park(batch, slot, content)
             case Gone():
                 self._give_up_attempts(batch, slot, content)
             case Reconsider():
-                if slot.is_lacking:
+                if slot.parking is not None and slot.parking.lacks_code:
                     self._retry(batch, slot, Retry(), None)
             case Forgotten():
-                if slot.serial == content.serial and slot.run is None and slot.parked is None and not slot.early:
+                if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
                     stepper.note(batch, slot, content)
-            case Settled() | Deliver() | Open():
-                raise AssertionError(content)
             case _:
                 assert_never(content)
 
@@ -146,7 +149,7 @@ class Residents:
             try:
                 status = status_of(slot, with_variables=query.with_variables)
             except Exception as error:  # It reads parts of the run that no step has yet found to be damaged.
-                self.stepper.park(batch, slot, reason_for(error, slot.id))
+                self.stepper.park(batch, slot, parking_for(error, slot.id))
                 status = status_of(slot)
             batch.tell(call.client, Answer(call.number, codec.encode(status)))
         else:
@@ -159,12 +162,12 @@ class Residents:
 
     def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:
         stepper, refusal = self.stepper, None
-        if isinstance(order, Terminate) and slot.parked is not None:
-            if slot.actor is not None and slot.broken is None and slot.outcome is None:
+        if isinstance(order, Terminate) and slot.parking is not None:
+            if type(slot.state) is Parked and type(slot.state.before) is Running:
                 stepper.resume(batch, slot, first=order)
             else:
                 stepper.write_off(batch, slot, order)
-        elif isinstance(order, Terminate) and slot.outcome is not None and slot.outcome.state == "failed":
+        elif isinstance(order, Terminate) and slot.has_failed:
             if order.even_if_failed:
                 stepper.write_off(batch, slot, order)
             else:
@@ -176,7 +179,7 @@ class Residents:
 
     def _retry(self, batch: Batch, slot: Slot, retry: Retry, caller: Caller) -> None:
         if retry.by is not None:  # A parent that is being retried: it hears from its child when that ends.
-            if self.stepper.step(batch, slot, retry) or slot.run is not None:
+            if self.stepper.step(batch, slot, retry) or slot.is_running:
                 return
             if slot.outcome is not None and slot.outcome.state == "completed":
                 batch.answer(caller, slot.outcome.output)
@@ -186,56 +189,62 @@ class Residents:
                 batch.refuse(caller, CANNOT_RESUME)
             return
         refusal: str | None
-        if slot.broken is not None:
-            slot.lost_its_state = True  # The next try reads the store again, in case it has been repaired.
-            refusal = f"the run {slot.id!r} stays parked: {slot.broken}"
-        elif slot.parked is not None:
+        if (fault := slot.fault) is not None:
+            slot.reload_at_next_try()
+            refusal = f"the run {slot.id!r} stays parked: {fault.reason}"
+        elif type(slot.state) is Parked:
             self.stepper.resume(batch, slot)
-            refusal = slot.parked and f"the run {slot.id!r} is parked again: {slot.parked}"
-        elif slot.outcome is None or slot.outcome.state != "failed":
-            refusal = f"the run {slot.id!r} is running" if slot.run else not_running(slot)
+            refusal = _if_parked(slot, "is parked again")
+        elif not slot.has_failed:
+            refusal = f"the run {slot.id!r} is running" if slot.is_running else not_running(slot)
             refusal += "; only a failed or parked run can be retried" if slot.exists else ""
         elif not self.stepper.step(batch, slot, retry):
             refusal = f"the run {slot.id!r} failed in a context or an output, and would fail there again"
         else:
-            refusal = slot.parked and f"the run {slot.id!r} is now parked: {slot.parked}"
+            refusal = _if_parked(slot, "is now parked")
         error_type = "NotRetryable" if slot.exists else "NoSuchRun"
         batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
 
     def _move(self, batch: Batch, slot: Slot, move: MoveTo, caller: Caller) -> None:
         """The answer is whether it has moved already; in a dry run, whether it would at once."""
-        program, run = self._library.resolve(move.ref, None), slot.run
+        program = self._library.resolve(move.ref, None)
         moved: bool | str
         if isinstance(program, Failure):
             moved = program.message
-        elif run is None or run.interpreter is None:
-            moved = "it is parked" if slot.parked else not_running(slot)
-        elif run.interpreter.main.frames[0].state.program == program:
-            moved = True  # Mapping its state a second time could move it on to another.
-        elif reason := upgrading.wrong_kind(run.interpreter, upgrade := Upgrade(program, move.states)):
-            moved = reason
-        elif move.dry_run:
-            moved = self._rehearse(run, Step(upgrade, batch.now_us, 0))
-            batch.spend()
-        else:
-            self.stepper.step(batch, slot, upgrade)
-            moved = slot.parked or _has_moved(run)
+        elif not slot.is_running:
+            moved = "it is parked" if slot.parking else not_running(slot)
+        elif (moved := slot.check_upgrade(upgrade := Upgrade(program, move.states))) is False:
+            if move.dry_run:
+                moved = self._rehearse(slot, Step(upgrade, batch.now_us, 0))
+                batch.spend()
+            else:
+                self.stepper.step(batch, slot, upgrade)
+                moved = _has_moved(slot)
         if isinstance(moved, str):
             batch.refuse(caller, Failure("Misfit", moved))
         else:
             batch.answer(caller, codec.encode(moved))
 
-    def _rehearse(self, run: Run, step: Step) -> bool | str:
+    def _rehearse(self, slot: Slot, step: Step) -> bool | str:
         """Upgrade a copy of the run, and throw it away with its effects."""
         try:
-            understudy = RunActor.spawn(run.core.id, self._library, run.snapshot())
+            copy = Slot(slot.id, self._library, RunRecord(slot.id, about=slot.about, snapshot=slot.snapshot()))
         except Fault as fault:
             return str(fault)
-        understudy.take(step)
-        return str(understudy.fault) if understudy.run is None else _has_moved(understudy.run)
+        if copy.is_running:
+            copy.take(step)
+        moved = _has_moved(copy)
+        copy.discard()
+        return moved
 
 
-def _has_moved(run: Run) -> bool | str:
+def _has_moved(slot: Slot) -> bool | str:
     """Or why it does not fit."""
-    assert run.interpreter is not None
-    return run.interpreter.upgrade_refusal or run.interpreter.upgrade is None
+    if (parking := slot.parking or slot.fault) is not None:
+        return parking.reason
+    described = slot.describe("summary")
+    return described is None or described.upgrade_refusal or not described.is_upgrading
+
+
+def _if_parked(slot: Slot, how: str) -> str | None:
+    return None if slot.parking is None else f"the run {slot.id!r} {how}: {slot.parking.reason}"

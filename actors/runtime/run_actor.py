@@ -1,31 +1,45 @@
-"""The actor of one run: restored when it starts, stepped by each message, and parked if it fails."""
+"""The actor of one run: restored when it starts, stepped by each message, and stopped if it fails.
+
+Nothing else holds the run's state. `actor_messages.py` lists what it can be told and asked.
+"""
 
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, assert_never, cast
 from zlib import crc32
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
-from callboard.actors.behaviours.effects import Effect, Note
-from callboard.actors.behaviours.messages import Failure, Message, ProgramRef, Start, printable
+from callboard.actors.behaviours.description import Identity
+from callboard.actors.behaviours.effects import Note
+from callboard.actors.behaviours.messages import Failure, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import (
-    NOBODY,
     Command,
     Configuration,
     Definition,
     Fault,
     Lookup,
-    Observer,
     Sealed,
+)
+from callboard.actors.runtime.actor_messages import (
+    CheckUpgrade,
+    Describe,
+    Identify,
+    Question,
+    Restore,
+    Standing,
+    Step,
+    Stop,
+    TakeSnapshot,
+    WouldTake,
 )
 from callboard.actors.runtime.cooperative import CooperativeActor
 from callboard.actors.runtime.library import Library
-from callboard.actors.runtime.records import Entry
+from callboard.actors.runtime.records import Entry, Parking
 from callboard.actors.runtime.scales import headroom_after
 from callboard.actors.runtime.tracing import Tracer
 from callboard.actors.runtime.watchdog import THREAD, Watch
@@ -39,23 +53,11 @@ from callboard.spec.values import KEPT
 TURN_BUDGET = 4000
 """In tasks, so that a replay can stop where the run did. The watchdog lowers it for a run whose tasks are slow."""
 
+NO_START = "its log does not begin with its start"
+
 _Lookup = TypeVar("_Lookup", bound=Lookup)
 _encode = msgpack.Encoder().encode
 _log = logging.getLogger("callboard")
-
-
-class Step(Struct):
-    """A message to apply. The actor fills in the rest."""
-
-    message: Message
-    time_us: int
-    serial: int
-    recorded: Entry | None = None
-    """What happened the first time, if this is a replay."""
-    entry: Entry | None = None
-    effects: list[Effect] = []
-    tasks_run: int = 0
-    news: Sequence[tuple[str, dict[str, Any]]] = ()
 
 
 class _RecordingWorld:
@@ -99,57 +101,47 @@ class _RecordingWorld:
 
 
 class RunActor(CooperativeActor):
-    def __init__(self, run_id: str, world: Library, snapshot: bytes | None) -> None:
-        super().__init__()
-        self.run_id = run_id
-        self.run: Run | None = None
-        self.observer: Observer = NOBODY
-        self.fault: str | None = None
-        """Why it stopped. What it held in memory is gone with it."""
+    def __init__(self, run_id: str, world: Library, restore: Restore | None = None) -> None:
+        """With nothing to restore, its first message has to be the run's start."""
+        super().__init__(run_id)
+        self._run_id = run_id
+        self._run: Run | None = None
         self._world = _RecordingWorld(world)
-        self._snapshot = snapshot
-        self._headroom: float = STATE_SIZE.value - len(snapshot or b"")
-
-    @classmethod
-    def for_new_run(cls, run_id: str, world: Library) -> "RunActor":
-        """One that has retired, if there is any: making a pykka actor takes longer than a step does."""
-        try:
-            actor = _RETIRED.pop()
-        except IndexError:
-            return cls.spawn(run_id, world, None)
-        actor.run_id, actor._world, actor._headroom = run_id, _RecordingWorld(world), STATE_SIZE.value
-        return actor
-
-    def retire(self) -> None:
-        """Its run has ended for good, or is leaving memory."""
-        run, self.run, self.observer = self.run, None, NOBODY
-        if run is not None:
-            run.take_apart()
-            del self._world
-            _RETIRED.append(self)
+        self._in_hand: Restore | Step | None = restore
+        """What gets the reason if the actor fails."""
+        self._headroom: float = STATE_SIZE.value - (0 if restore is None else len(restore.snapshot))
 
     def on_start(self) -> None:
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot is None:
+        if not isinstance(restore := self._in_hand, Restore):
             return
         try:
-            self.run = Run.restore(self.run_id, snapshot, self._world)
+            self._run = Run.restore(self._run_id, restore.snapshot, self._world)
         except (Fault, MemoryError):
             raise
         except Exception as error:  # Its parts may each decode, and yet not fit together or fit the document.
             raise Fault(f"its snapshot cannot be read: {type(error).__name__}: {error}") from None
+        restore.standing, self._in_hand = _standing_of(self._run), None
 
-    def on_receive(self, message: Step) -> None:
-        watchdog, replaying = THREAD.watchdog, None if message.recorded is None else IS_REPLAY.set(True)
-        try:
-            watch = watchdog.watch = Watch(replaying is not None)
-            self._step(message, watch)
-        except Overrun as overrun:
-            raise Fault(str(overrun)) from None
-        finally:
-            watchdog.watch = None
-            if replaying is not None:
-                IS_REPLAY.reset(replaying)
+    def on_receive(self, message: Step | Stop | Question) -> Any:
+        if type(message) is Step:
+            return self._step_under_watch(message)
+        if type(message) is Stop:
+            return self._stop()
+        run = self._run
+        assert run is not None
+        match question := cast("Question", message):
+            case Describe():
+                return run.describe(question.detail)
+            case TakeSnapshot():
+                return run.snapshot()
+            case Identify():
+                return run.identify()
+            case WouldTake():
+                return run.takes_after_its_end(question.message)
+            case CheckUpgrade():
+                return run.behaviour.check_upgrade(question.upgrade)
+            case _:
+                assert_never(question)
 
     def on_failure(
         self,
@@ -157,22 +149,40 @@ class RunActor(CooperativeActor):
         exception_value: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.run = None
-        self.fault = reason_for(exception_value, self.run_id)
+        assert self._in_hand is not None
+        self._in_hand.fault, self._run = parking_for(exception_value, self._run_id), None
 
-    def take(self, step: Step) -> None:
-        self.actor_ref.tell(step)
-        self.work()
+    def on_stop(self) -> None:
+        if self._run is not None:
+            self._run.release()
+
+    def _step_under_watch(self, step: Step) -> None:
+        watchdog, replaying = THREAD.watchdog, None if step.recorded is None else IS_REPLAY.set(True)
+        self._in_hand = step
+        try:
+            watch = watchdog.watch = Watch(replaying is not None)
+            self._step(step, watch)
+        except Overrun as overrun:
+            raise Fault(str(overrun)) from None
+        finally:
+            watchdog.watch = None
+            if replaying is not None:
+                IS_REPLAY.reset(replaying)
+        self._in_hand = None
 
     def _step(self, step: Step, watch: Watch) -> None:
         world, recorded, kept_before = self._world, step.recorded, KEPT.size
-        if type(step.message) is Start:
-            self.run = Run.awaiting(self.run_id, step.message, world)
-        run = self.run
+        if type(start := step.message) is Start:
+            self._run = Run.awaiting(self._run_id, start, world)
+        run = self._run
         if run is None:
-            raise Fault("its log does not begin with its start")
-        tracer = Tracer(self.observer)
-        run.core.observer = tracer if recorded is None else self.observer
+            raise Fault(NO_START)
+        if step.wants_identity:  # Before the step, since one that ends the run leaves no frames to read it from.
+            step.identity = (
+                Identity(start.incarnation, start.parent, start.lineage) if type(start) is Start else run.identify()
+            )
+        tracer = Tracer(step.observer)
+        run.core.observer = tracer if recorded is None else step.observer
         world.noted = []
         world.recorded = None if recorded is None else deque(recorded.lookups)
         budget = TURN_BUDGET
@@ -206,15 +216,28 @@ class RunActor(CooperativeActor):
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
+        step.standing, step.outcome, step.upgraded_to = _standing_of(run), behaviour.outcome, behaviour.upgraded_to
+        step.can_retry = step.outcome is not None and behaviour.can_retry
 
 
-_RETIRED = deque[RunActor](maxlen=256)
+def _standing_of(run: Run) -> Standing:
+    core, behaviour = run.core, run.behaviour
+    has_work, is_replayed = behaviour.has_work, behaviour.is_replayed
+    return Standing(
+        core.now_us,
+        core.timers.next_due_us(),
+        has_work,
+        has_work or run.calls.in_flight > 0,
+        len(core.mailbox),
+        not is_replayed or behaviour.can_be_stored,
+        is_replayed,
+    )
 
 
-def reason_for(error: BaseException | None, run_id: str) -> str:
+def parking_for(error: BaseException | None, run_id: str) -> Parking:
     if isinstance(error, Fault):
-        return printable(error)
+        return Parking.of(error)
     if isinstance(error, MemoryError):
-        return OUT_OF_MEMORY
+        return Parking(OUT_OF_MEMORY, "other")
     _log.error("an internal error parks run %r", run_id, exc_info=error)
-    return printable(f"an internal error: {type(error).__name__}: {error}")
+    return Parking(printable(f"an internal error: {type(error).__name__}: {error}"), "other")

@@ -36,7 +36,7 @@ def headroom_after(run: Run, headroom: float, message: Message, kept_bytes: int,
         headroom -= len(message.value)
     elif type(message) is Deliver or type(message) is Reply:
         headroom -= len(message.event.data)
-    if headroom >= 0 or run.outcome is not None or not run.can_be_stored:
+    if headroom >= 0 or run.behaviour.outcome is not None or not run.behaviour.can_be_stored:
         return headroom
     weight, items = _weigh(run.stored())
     return max(STATE_SIZE.value - weight, items * _PATIENCE_PER_ITEM)

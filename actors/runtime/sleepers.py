@@ -41,7 +41,7 @@ class Sleepers:
         while len(self._latest) > _KEPT_AWAKE:
             run_id, serial = self._latest.popleft()
             slot = self._slots.get(run_id)
-            if slot is not None and slot.run is not None and slot.serial == serial and run_id in self._fold.tails:
+            if slot is not None and slot.is_running and slot.serial == serial and run_id in self._fold.tails:
                 self._put_aside(slot)
 
     def get(self, run_id: str) -> Sleeper | None:

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
-from callboard.actors.behaviours.code.commands import CHANGED_SOURCE
 from callboard.actors.behaviours.messages import (
     Continue,
     Deliver,
@@ -18,15 +18,16 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.world import Observer
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.attempts import Attempts
 from callboard.actors.runtime.batch import Batch
-from callboard.actors.runtime.lifecycle import Witness, report_step, report_stop
+from callboard.actors.runtime.lifecycle import TakenStep, Witness, report_step, report_stop
 from callboard.actors.runtime.mail import Answer, Watch
-from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parked, Resumed, RunCall
-from callboard.actors.runtime.run_actor import Step
+from callboard.actors.runtime.records import ClientCall, Entry, Expired, Happening, Parking, Resumed, RunCall
 from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.slot_states import Running
 
-POISON = "node after node has died or hung while working on it"
+POISON = Parking("node after node has died or hung while working on it", "other")
 
 _WATCH_SEC = 300
 _PROMPTS = (Wake, Continue, Recovered)
@@ -46,34 +47,36 @@ class Stepper:
 
     def step(self, batch: Batch, slot: Slot, message: Message) -> bool:
         """False if there is no run to take the message."""
-        if slot.parked is not None:
+        state = slot.state
+        was_running = type(state) is Running
+        if not was_running and slot.parking is not None:
             if not isinstance(message, _PROMPTS):
                 self.note(batch, slot, message, batch.mail_stored_at_us)
             return True
-        was_running = slot.run is not None
         if (not was_running or type(message) is Retry) and not slot.takes(message):
             return False
         if type(message) is Recovered:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message = Recovered(alive)
-        now_us = max(batch.now_us, slot.run.core.now_us) if self.clock_skips and slot.run else batch.now_us
-        step = Step(message, now_us, batch.next_serial())
-        for witness in self.witnesses:
-            if (once_stored := witness(slot, step)) is not None:
-                batch.afterwards.append(once_stored)
-        fault = POISON if slot.id == self.condemned else slot.take(step, self._observer_of(slot.id))
+        now_us = batch.now_us
+        if self.clock_skips and type(state) is Running:
+            now_us = max(now_us, state.standing.now_us)
+        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), bool(self.witnesses))
+        fault = POISON if slot.id == self.condemned else slot.take(step)
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
             self.park(batch, slot, fault, message)
             return True
         assert step.entry is not None
         batch.log(slot, step.entry)
+        for witness in self.witnesses:
+            batch.afterwards.append(partial(witness, TakenStep(slot.id, slot.about, step)))
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
             batch.carry_out(slot.id, step.effects, self._attempts.order)
-        if slot.outcome is not None and (was_running or type(message) is not Settled):
+        if step.outcome is not None and (was_running or type(message) is not Settled):
             self.stopped(batch, slot)
         return True
 
@@ -86,7 +89,7 @@ class Stepper:
         """One turn's worth of those that are due by then. None if that time came from a clock that was ahead."""
         if (wake_at_us := slot.wake_at_us) is None or not wake_at_us <= until_us <= batch.now_us:
             return
-        if slot.run is not None:
+        if slot.is_running:
             self.step(batch, slot, Wake(until_us))
             return
         for early in slot.early:
@@ -100,9 +103,10 @@ class Stepper:
         while (wake_at_us := slot.wake_at_us) is not None and wake_at_us <= until_us:
             self.fire_timers(batch, slot, until_us)
 
-    def park(self, batch: Batch, slot: Slot, reason: str, untaken: Message | None = None) -> None:
-        self.note(batch, slot, Parked(reason))
-        slot.actor, slot.lost_its_state = None, slot.broken is None
+    def park(self, batch: Batch, slot: Slot, parking: Parking, untaken: Message | None = None) -> None:
+        entry = Entry(batch.next_serial(), batch.now_us, parking)
+        batch.log(slot, entry)
+        slot.park(entry)
         if untaken is not None:
             self.step(batch, slot, untaken)
         self.stopped(batch, slot)
@@ -133,7 +137,7 @@ class Stepper:
 
     def write_off(self, batch: Batch, slot: Slot, order: Terminate) -> None:
         """End a run without stepping it: it has failed, or there is nothing in memory to step."""
-        parent = slot.actor.run.parent if slot.actor and slot.actor.run else None
+        parent = None if (identity := slot.identify()) is None else identity.parent
         for entry in slot.kept:
             self.discard(batch, slot, entry)
             parent = entry.message.parent if type(entry.message) is Start else parent
@@ -145,15 +149,15 @@ class Stepper:
 
     def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
         self._watchers.setdefault(slot.id, {})[call] = watch, time.monotonic()
-        if slot.run is None:
+        if not slot.is_running:
             self._tell_watchers(batch, slot)
 
     def stopped(self, batch: Batch, slot: Slot) -> None:
         """It has just ended, or been parked."""
         about, outcome = slot.about, slot.outcome
         if about is not None and about.workflow is not None:
-            state, reason = "parked", slot.parked
-            if slot.parked is None and outcome is not None:
+            state, reason = "parked", None if slot.parking is None else slot.parking.reason
+            if outcome is not None:
                 state, reason = outcome.state, outcome.reason and outcome.reason[:1000]
             batch.stopped.append((slot.id, state, about, reason))
             report_stop(batch, slot, state, reason)
@@ -170,18 +174,11 @@ class Stepper:
 
     def _tell_watchers(self, batch: Batch, slot: Slot) -> None:
         for call, (watch, asked_at) in self._watchers.pop(slot.id).items():
-            if slot.parked is None:
+            if (parking := slot.parking) is None:
                 assert slot.outcome is not None
                 batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
             elif watch.or_parked:
-                batch.tell(
-                    call.client,
-                    Answer(
-                        call.number,
-                        failure=Failure(
-                            "NondeterminismError" if CHANGED_SOURCE in slot.parked else "Parked", slot.parked
-                        ),
-                    ),
-                )
+                error_type = "NondeterminismError" if parking.kind == "changed_code" else "Parked"
+                batch.tell(call.client, Answer(call.number, failure=Failure(error_type, parking.reason)))
             else:
                 self._watchers.setdefault(slot.id, {})[call] = watch, asked_at

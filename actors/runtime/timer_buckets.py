@@ -68,7 +68,7 @@ class TimerBuckets:
                 continue
             for run_id, due_us in timers.items():
                 fetched += 1
-                if (slot := slots.get(run_id)) is not None and slot.broken is None:
+                if (slot := slots.get(run_id)) is not None and slot.fault is None:
                     fold.set_timer(run_id, slot.wake_at_us)
                 else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
                     fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))

@@ -17,7 +17,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from callboard.actors.runtime.status import RunStatus, Wait
+from callboard.actors.behaviours.description import Wait
+from callboard.actors.runtime.status import RunStatus
 from callboard.cli.display import cell
 from callboard.cli.progress import PlainProgress, harmless
 from callboard.spec.errors import Position, WorkflowError

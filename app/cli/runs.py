@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from callboard.actors.behaviours.description import Wait
 from callboard.actors.runtime.mail import Watch
-from callboard.actors.runtime.status import RunStatus, Wait
+from callboard.actors.runtime.status import RunStatus
 from callboard.calls import value_of
 from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.documents import show_warnings

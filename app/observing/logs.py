@@ -2,16 +2,13 @@
 
 import json
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from callboard.activities.functions import activity
 from callboard.actors.behaviours.messages import Start
-from callboard.actors.runtime.run_actor import Step
-from callboard.actors.runtime.slot import Slot
+from callboard.actors.runtime.lifecycle import TakenStep
 from callboard.addressing import from_environment
 from callboard.spec.errors import Refused
 from callboard.spec.expressions import SURROUNDINGS
@@ -93,14 +90,11 @@ def _without_secrets(value: Any) -> Any:
     return value if (masked := log_masks().masks.in_text(text)) == text else masked
 
 
-def log_step(slot: Slot, step: Step) -> Callable[[], None]:
-    return partial(_log_stored_step, slot, step)
-
-
-def _log_stored_step(slot: Slot, step: Step) -> None:
-    if step.entry is None or slot.about is None or slot.about.workflow is None:
+def log_step(taken: TakenStep) -> None:
+    step, about = taken.step, taken.about
+    if step.entry is None or about is None or about.workflow is None:
         return
-    extra = {"run_id": slot.id, "workflow": slot.about.workflow}
+    extra = {"run_id": taken.run_id, "workflow": about.workflow}
     if type(step.message) is Start:
         RUN_LOG.info("run started", extra=extra)
     for kind, name, _, detail in step.entry.marks:

@@ -9,13 +9,11 @@ import atexit
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-from msgspec import Struct
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -27,14 +25,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from callboard.activities.http_inputs import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
-from callboard.actors.behaviours.interpreter.stored import MainState
-from callboard.actors.behaviours.messages import Address, Deliver, Lineage, Start
-from callboard.actors.behaviours.run import Run
+from callboard.actors.behaviours.messages import Address, Deliver, Lineage
+from callboard.actors.runtime.lifecycle import TakenStep
 from callboard.actors.runtime.mail import ReadTail
 from callboard.actors.runtime.records import load_chunk
-from callboard.actors.runtime.run_actor import Step
-from callboard.actors.runtime.slot import Slot
-from callboard.actors.runtime.status import main_frames
 from callboard.calls import value_of
 from callboard.client import Board
 from callboard.log_reader import LogReader
@@ -80,22 +74,6 @@ def _tracer(ids: RandomIdGenerator) -> trace.Tracer:
     provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=ids)
     provider.add_span_processor(processor)
     return provider.get_tracer("callboard")
-
-
-class _Identity(Struct, frozen=True):
-    """Of a run, taken before a step: the step that ends it also takes it apart."""
-
-    lineage: Lineage
-    incarnation: bytes
-    parent: Address | None
-
-
-def _identity_of(run: Run | None) -> _Identity | None:
-    if run is None:
-        return None
-    states = (frame.state for frame in main_frames(run))
-    holder = run.script or next((state for state in states if isinstance(state, MainState)), None)
-    return None if holder is None else _Identity(holder.lineage, run.core.incarnation, run.parent)
 
 
 def _span_context(trace_id: str, span_id: str) -> SpanContext:
@@ -160,12 +138,6 @@ class Traces:
             return None
         return _run_context(start.lineage, incarnation)
 
-    def witness(self, slot: Slot, step: Step) -> Callable[[], None] | None:
-        if isinstance(start := step.message, Start):
-            return partial(self._stored, slot, step, _Identity(start.lineage, start.incarnation, start.parent))
-        identity = _identity_of(slot.actor.run if slot.actor else None)
-        return None if identity is None else partial(self._stored, slot, step, identity)
-
     async def perform(self, declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
         parent = self._parents.pop((context.key, context.attempt), None)
         if parent is None:
@@ -186,15 +158,16 @@ class Traces:
                 span.set_status(StatusCode.ERROR, error_type)
                 raise
 
-    def _stored(self, slot: Slot, step: Step, run: _Identity) -> None:
-        if step.entry is None:
+    def witness(self, taken: TakenStep) -> None:
+        step, run = taken.step, taken.step.identity
+        if step.entry is None or run is None or run.lineage is None:
             return
         if any(name == "trace_enabled" for name, _ in step.news):
             _remember(self._enabled_inline, run.incarnation, None)
         info = codec.decode(run.lineage.info)
         is_traced = self._traces_all or info.get("enable_otel_trace") or run.incarnation in self._enabled_inline
         own = _run_context(run.lineage, run.incarnation) if is_traced else None
-        if (parent := self._event_span(slot, step, own) or own) is None:
+        if (parent := self._event_span(taken, own) or own) is None:
             return
         for effect in step.effects:
             if isinstance(effect, StartAttempt):
@@ -203,10 +176,13 @@ class Traces:
                 self._parents.pop(_attempt_key(effect.address), None)
         if own is not None and step.entry.marks and (last := step.entry.marks[-1])[0] == "ended":
             self._enabled_inline.pop(run.incarnation, None)
-            self._run_span(slot, own, _parent_of(run, info), step.entry.time_us, state=last[1], reason=last[3])
+            self._run_span(
+                taken, own, _parent_of(run.parent, run.lineage, info), step.entry.time_us, state=last[1], reason=last[3]
+            )
 
-    def _event_span(self, slot: Slot, step: Step, run: SpanContext | None) -> SpanContext | None:
+    def _event_span(self, taken: TakenStep, run: SpanContext | None) -> SpanContext | None:
         """In the sender's trace, with a link to the run's."""
+        step = taken.step
         if not isinstance(step.message, Deliver):
             return None
         event = step.message.event
@@ -216,7 +192,7 @@ class Traces:
             f"event {event.event_type or event.topic}",
             _under(_span_context(*sender[:2])),
             SpanKind.CONSUMER,
-            {"callboard.run_id": slot.id, "callboard.topic": event.topic, "callboard.event_id": event.event_id},
+            {"callboard.run_id": taken.run_id, "callboard.topic": event.topic, "callboard.event_id": event.event_id},
             [] if run is None else [Link(run)],
             start_time=min(event.sent_at_us, step.time_us) * 1000,
         )
@@ -224,12 +200,19 @@ class Traces:
         return span.get_span_context()
 
     def _run_span(
-        self, slot: Slot, own: SpanContext, parent: SpanContext | None, end_us: int, *, state: str, reason: str | None
+        self,
+        taken: TakenStep,
+        own: SpanContext,
+        parent: SpanContext | None,
+        end_us: int,
+        *,
+        state: str,
+        reason: str | None,
     ) -> None:
-        if (about := slot.about) is None:
+        if (about := taken.about) is None:
             return
         self._ids.context = own
-        attributes = {"run_id": slot.id, "workflow": about.workflow, "version": about.version, "state": state}
+        attributes = {"run_id": taken.run_id, "workflow": about.workflow, "version": about.version, "state": state}
         span = self._run_tracer.start_span(
             f"workflow {about.workflow}",
             _under(parent),
@@ -241,9 +224,9 @@ class Traces:
         span.end(end_us * 1000)
 
 
-def _parent_of(run: _Identity, info: dict[str, Any]) -> SpanContext | None:
-    if run.parent is not None:
-        return _run_context(run.lineage, run.parent.incarnation)
+def _parent_of(parent: Address | None, lineage: Lineage, info: dict[str, Any]) -> SpanContext | None:
+    if parent is not None:
+        return _run_context(lineage, parent.incarnation)
     caller = parse_traceparent(info.get("traceparent"))
     return caller and _span_context(*caller[:2])
 

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.clock import Clock
+from callboard.actors.runtime.lifecycle import TakenStep
 from callboard.actors.runtime.mail import Answer
-from callboard.actors.runtime.run_actor import Step
-from callboard.actors.runtime.slot import Slot
 from callboard.handle import Run
 
 
@@ -53,8 +53,9 @@ class Script:
     def stop(self) -> None:
         self._moments.clear()
 
-    def witness(self, slot: Slot, step: Step) -> Callable[[], None] | None:
-        return partial(self._report_notes, step) if slot.id == self._run.id else None
+    def witness(self, taken: TakenStep) -> None:
+        if taken.run_id == self._run.id:
+            self._report_notes(taken.step)
 
     async def report_the_rest(self) -> None:
         """Once the run has stopped."""

@@ -296,7 +296,7 @@ def test_the_state_of_a_goto_loop_does_not_grow(theatre):
     [driver], sizes = theatre.stage._inner._node.hosted.node.drivers.values(), []
     for _ in range(2):
         theatre.stage.advance(150)
-        sizes.append(len(driver.partition.residents.slots[run.id].run.snapshot()))
+        sizes.append(len(driver.partition.residents.slots[run.id].snapshot()))
     assert run.status().variables == {"outputs": {"count": 1300}}
     assert sizes[1] <= sizes[0] + 2  # Its counter of timers takes another byte now and then.
 

@@ -17,8 +17,9 @@ from callboard.actors.behaviours.messages import (
     Start,
     Wake,
 )
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.library import Library, Publication
-from callboard.actors.runtime.run_actor import RunActor, Step
+from callboard.actors.runtime.slot import Slot
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.sources import Sources
@@ -47,23 +48,22 @@ def play(random, library):
     start = Start(ProgramRef(library.publications[0].digest), codec.EMPTY_MAPPING, Lineage("0" * 32))
     if library.check_input(start.program, start.input) is not None:
         return
-    actor, mail, now_us = RunActor.spawn("run", library, None), [start], _BEGAN_US
+    slot, mail, now_us = Slot("run", library), [start], _BEGAN_US
     for serial in range(_STEPS):
         step = Step(mail.pop(0), now_us, serial)
-        actor.take(step)
-        if actor.run is None:
-            assert "internal error" not in actor.fault, actor.fault
+        if (fault := slot.take(step)) is not None:
+            assert "internal error" not in fault.reason, fault.reason
             return
-        if actor.run.outcome is not None:
+        if slot.outcome is not None:
             return
-        snapshot = actor.run.snapshot()
-        yield snapshot
-        actor = RunActor.spawn("run", library, snapshot)
-        assert actor.fault is None
+        record = slot.record_at(serial)
+        yield record.snapshot
+        slot = Slot("run", library, record)
+        assert slot.fault is None
         mail += filter(None, (_answer(random, effect) for effect in step.effects[:_STEPS]))
-        if actor.run.has_work:
+        if slot.state.standing.has_work:
             mail.append(Continue())
-        elif not mail and (due_us := actor.run.core.timers.next_due_us()) is not None and random.random() < 0.5:
+        elif not mail and (due_us := slot.wake_at_us) is not None and random.random() < 0.5:
             mail.append(Wake(now_us := due_us))
         elif not mail:
             kind = random.choice(("go", "a", "b", "approve", "reading"))

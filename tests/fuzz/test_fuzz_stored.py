@@ -17,9 +17,9 @@ from runtime.rig import COUNTER, rig_in
 import callboard
 from callboard.actors.behaviours.messages import Recovered
 from callboard.actors.runtime import records
+from callboard.actors.runtime.actor_messages import Step
 from callboard.actors.runtime.formats import Unreadable, dump
 from callboard.actors.runtime.mail import key_of, load_mail
-from callboard.actors.runtime.run_actor import Step
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.status import row_of
 from callboard.bus.broker import Damaged, Item, Shelf
@@ -110,8 +110,8 @@ def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
     for snapshot in list(play(random, library))[-1:]:
         about = records.About("fuzzed", None, 0)
         slot = Slot("run", library, records.RunRecord("run", 1, about, shown(spoiled(random, snapshot))))
-        assert "internal error" not in (slot.broken or "")
-        if slot.run is not None and slot.take(Step(Recovered(), 0, 2)) is None:
+        assert "internal error" not in str(slot.fault)
+        if slot.is_running and slot.take(Step(Recovered(), 0, 2)) is None:
             assert msgpack.encode(row_of(slot))  # A checkpoint does this, where an error would stop more than the run.
 
 

@@ -20,8 +20,7 @@ from msgspec import msgpack
 from callboard.actors.behaviours.messages import Start
 from callboard.actors.runtime import clock, run_actor
 from callboard.actors.runtime.library import Library
-from callboard.actors.runtime.records import Entry
-from callboard.actors.runtime.run_actor import RunActor
+from callboard.actors.runtime.records import Entry, Parking
 from callboard.actors.runtime.slot import Slot
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
@@ -37,21 +36,23 @@ class Record:
 
 
 def _state_of(slot):
-    if slot.run is None:
+    if not slot.is_running:
         return msgpack.encode(slot.outcome)
-    if slot.run.can_be_stored:
-        return slot.run.snapshot()
-    core = slot.run.core
-    return msgpack.encode([core.counter, core.mailbox.letters(), core.timers.next_due_us(), slot.run.calls.stored()])
+    if slot.state.standing.can_be_stored:
+        return slot.snapshot()
+    return msgpack.encode([slot.state.standing, repr(slot.describe("variables"))])
 
 
-def _rebuilt(slot, log):
+def _reload(slot, log):
     """A Python run's coroutine cannot be saved, so it comes back by a replay of its whole log."""
-    again = Slot(slot.id, slot.library)
-    for encoded, _ in log:
-        again.replay(msgpack.decode(encoded, type=Entry))
-    slot.actor, slot.run = again.actor, again.run
-    return again.broken
+    if slot.is_running and not slot.state.standing.can_be_stored:
+        again = Slot(slot.id, slot.library)
+        for encoded, _ in log:
+            again.replay(msgpack.decode(encoded, type=Entry))
+    else:
+        again = Slot(slot.id, slot.library, slot.record_at(slot.serial))
+    slot.state = again.state
+    return again.fault
 
 
 def frozen_clock():
@@ -71,27 +72,23 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
 
     def noting_take(slot, step, *arguments):
         fault = take(slot, step, *arguments)
+        if not step.serial:  # An upgrade's dry run, on a copy.
+            return fault
         if fault is None and step.recorded is None:
             fault = note(slot, step)
         if fault is not None:
-            record.faults.append(f"run {slot.id!r} is parked: {fault}")
+            record.faults.append(f"run {slot.id!r} is parked: {fault.reason}")
         return fault
 
     def note(slot, step):
         try:
             state = _state_of(slot)
         except Exception as error:
-            return f"it cannot be saved: {error!r}"
+            return Parking(f"it cannot be saved: {error!r}", "other")
         # A run that an earlier process began has no whole log here.
         if isinstance(step.message, Start) or slot.id in record.logs:
             record.logs.setdefault(slot.id, []).append((msgpack.encode(step.entry), crc32(state)))
-        if reload and slot.run is not None and not slot.run.can_be_stored:
-            return _rebuilt(slot, record.logs[slot.id])
-        if reload and slot.actor is not None:
-            slot.actor = RunActor.spawn(slot.id, slot.library, slot.actor.run.snapshot())
-            slot.run = slot.run and slot.actor.run
-            return slot.actor.fault
-        return None
+        return _reload(slot, record.logs.get(slot.id)) if reload else None
 
     with ExitStack() as patches:
         patches.enter_context(patch.object(Slot, "take", noting_take))
@@ -134,8 +131,8 @@ def _first_difference(slot, log):
     for number, (encoded, digest) in enumerate(log, start=1):
         entry = msgpack.decode(encoded, type=Entry)
         slot.replay(entry)
-        if slot.broken is not None or crc32(_state_of(slot)) != digest:
-            what = slot.broken or f"it is left with another {'outcome' if slot.run is None else 'state'}"
+        if slot.fault is not None or crc32(_state_of(slot)) != digest:
+            what = slot.fault or f"it is left with another {'state' if slot.is_running else 'outcome'}"
             return f"run {slot.id!r} differs at message {number} ({type(entry.message).__name__}): {what}"
     return None
 

@@ -21,7 +21,7 @@ from callboard.actors.runtime.batch import Batch
 from callboard.actors.runtime.fold import Fold
 from callboard.actors.runtime.formats import dump
 from callboard.actors.runtime.mail import Claim, Gone, partition_of
-from callboard.actors.runtime.records import PartitionState, StoreFormat
+from callboard.actors.runtime.records import Parking, PartitionState, StoreFormat
 from callboard.actors.runtime.saved_runs import SavedRuns
 from callboard.actors.runtime.settings import Pace, Settings
 from callboard.actors.runtime.slot import Slot
@@ -104,7 +104,7 @@ async def test_a_run_that_cannot_be_replayed_is_no_longer_listed_as_parked_once_
         await run.send("add", number)
     await rig.board.list()
     await node.stop()
-    monkeypatch.setattr(Slot, "take", lambda *_: "its replay differs")
+    monkeypatch.setattr(Slot, "take", lambda *_: Parking("its replay differs", "other"))
     await rig.start_node()
     assert (await run.status()).state == "parked"
     assert len(await rig.board.list(state="parked")) == 1
@@ -227,7 +227,11 @@ async def test_an_event_keeps_its_place_among_timers_through_an_outage_and_two_p
     await rig.board.emit("default", "verdict", "yes")
     rig.clock.ahead_sec, take = 100, Slot.take
     with monkeypatch.context() as patch:
-        patch.setattr(Slot, "take", lambda slot, step, *rest: take(slot, step, *rest) if step.recorded else "a fault")
+        patch.setattr(
+            Slot,
+            "take",
+            lambda slot, step, *rest: take(slot, step, *rest) if step.recorded else Parking("a fault", "other"),
+        )
         await rig.start_node()
         await rig.board.list()
         assert (await run.status()).kept_event_count == 1

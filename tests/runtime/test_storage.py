@@ -26,7 +26,7 @@ async def test_a_run_is_a_pykka_actor_that_stays_out_of_the_global_registry(rig)
     node = await rig.start_node()
     await rig.board.start("counter", id="a")
 
-    assert isinstance(node.partition_of("a").residents.slots["a"].actor, pykka.Actor)
+    assert isinstance(node.partition_of("a").residents.slots["a"].state.actor, pykka.ActorRef)
     assert pykka.ActorRegistry.get_all() == []
 
 
@@ -186,8 +186,7 @@ async def test_a_result_for_an_earlier_run_of_the_same_id_is_ignored(rig):
     node = await rig.start_node()
     await rig.board.execute("opener", {"what": "first"})
     await until(lambda: rig.calls["first"])
-    (call,) = node.partition_of("e").residents.slots["e"].run.calls.stored()[0]
-    old = node.partition_of("e").residents.slots["e"].run.core.address(call.operation, call.attempt)
+    (old,) = node.node.executor.attempts
     await rig.board.run("e").terminate()
     await rig.board.execute("opener", {"what": "second"})
     await until(lambda: rig.calls["second"])

@@ -190,7 +190,7 @@ class Scenario:
             runs = await board.list()
             # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
             if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
-                assert (await board.run(parked[0]).status()).reason == POISON
+                assert (await board.run(parked[0]).status()).reason == POISON.reason
                 await board.run(parked[0]).retry()
                 cluster.struck_at_a_mark -= 2
                 self.faults["retry of a run that was taken for poison"] += 1

@@ -7,7 +7,7 @@ from callboard.actors.behaviours.world import Command, Fault, World
 from callboard.spec.codec import Payload
 from callboard.spec.errors import Position
 
-CHANGED_SOURCE = 'The source has changed since the run began. Restore it, or guard the change with ctx.patched("name").'
+_ADVICE = 'The source has changed since the run began. Restore it, or guard the change with ctx.patched("name").'
 
 _PATCH = "patch"
 # Stored kind: the words for it, without and with the noun.
@@ -100,4 +100,4 @@ class Commands:
 
     def _mismatch(self, at: Position, code: str, history: str) -> Fault:
         place = f"{PurePath(at.file).name}:{at.line}"
-        return Fault(f"{self._run_id} is parked: {place} {code}, but {history}.\n{CHANGED_SOURCE}")
+        return Fault(f"{self._run_id} is parked: {place} {code}, but {history}.\n{_ADVICE}", "changed_code")

@@ -13,6 +13,8 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any, TypeVar
 
+from callboard.actors.behaviours import description
+from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.commands import Commands
 from callboard.actors.behaviours.code.context import ERRAND, Context, ContinueAsNew, errand, payload_of
@@ -53,14 +55,13 @@ def _is_users(frame: FrameType) -> bool:
     return not frame.f_globals.get("__name__", "").startswith((_OUR_MODULES, "asyncio."))
 
 
-class Script:
+class Script(Behaviour):
+    is_replayed = True
+    has_work = False
     task = staticmethod(_task)
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
-        self.core, self.calls, self.post = core, calls, post
-        self.budget = 0
-        self.outcome: Outcome | None = None
-        self.has_work = False
+        super().__init__(core, calls, post)
         self.commands = Commands(core.id, core.world)
         self._generation = 0
         self._deadline: Timer | None = None
@@ -76,7 +77,7 @@ class Script:
     # As a behaviour
 
     def start(self, start: Start) -> None:
-        self.program, self.lineage, self._input = start.program, start.lineage, start.input
+        self.program, self._lineage, self._input = start.program, start.lineage, start.input
         self.core.trace_id = start.lineage.trace_id
         workflow = self._workflow()
         timeout_sec = self.commands.issue(self._beginning, "start", seconds=workflow.timeout_sec).seconds
@@ -98,7 +99,7 @@ class Script:
         if self.core.world.recorded:
             self.commands.check_none_left(self._resting_place())
 
-    def wind_down(self) -> None:
+    def cancel(self, *, may_resume: bool) -> None:
         if not self._is_cancelled:
             self._is_cancelled, self._interruption = True, Cancelled("the run was cancelled")
 
@@ -112,21 +113,31 @@ class Script:
         return self._coroutine is None
 
     def snapshot(self) -> StoredScript:
-        return StoredScript(self.program, self.lineage, self._input, self._generation, self._deadline)
+        return StoredScript(self.program, self._lineage, self._input, self._generation, self._deadline)
 
     def restore(self, old: StoredScript) -> None:
-        self.program, self.lineage, self._input = old.program, old.lineage, old.input
+        self.program, self._lineage, self._input = old.program, old.lineage, old.input
         self.core.trace_id = old.lineage.trace_id
         self._generation, self._deadline = old.generation, old.deadline
         self.has_work = True
         self.core.timers.set(self._deadline, self._out_of_time)
 
-    def waiting(self) -> tuple[Task, str, int, Timer | None] | None:
-        """Where the code awaits, what for, since when, and until when."""
+    def release(self) -> bool:
+        return self.outcome is not None  # Until then, its coroutine has yet to be closed.
+
+    @property
+    def lineage(self) -> Lineage:
+        return self._lineage
+
+    def describe(self, detail: description.Detail) -> description.Description:
         awaited = self._awaited
         if awaited is None or awaited.done:
-            return None
-        return awaited._task, awaited._waits_for(), awaited._since_us, self._open.get(awaited)
+            return description.Description()
+        found = description.Description(waiting_since_us=awaited._since_us)
+        if detail != "summary":
+            timer = self._open.get(awaited)
+            found.waiting = [description.Wait.of(awaited._task, awaited._waits_for(), awaited._since_us, timer)]
+        return found
 
     # For the context and its futures
 

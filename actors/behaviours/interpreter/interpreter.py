@@ -10,11 +10,14 @@ Frames keep their data in the structs of `stored.py`. All else, such as scopes a
 
 from collections import deque
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
+from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.interpreter import fields, stored, storing
+from callboard.actors.behaviours.description import Description, Detail
+from callboard.actors.behaviours.interpreter import describing, fields, stored, storing, upgrading
 from callboard.actors.behaviours.interpreter.flow import HandlerFrame
 from callboard.actors.behaviours.interpreter.frame import AGAIN, START, WAIT, Fiber, Frame, Signal, Unwinding
 from callboard.actors.behaviours.interpreter.kinds import kind_of
@@ -22,9 +25,8 @@ from callboard.actors.behaviours.interpreter.remains import Trail, remains_of
 from callboard.actors.behaviours.interpreter.routines import MainFrame
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import Remains, StoredInterpreter
-from callboard.actors.behaviours.interpreter.upgrading import move
 from callboard.actors.behaviours.interpreter.writes import apply_output, perform
-from callboard.actors.behaviours.messages import CANCELLED, Failure, Outcome, ProgramRef, Start, Upgrade
+from callboard.actors.behaviours.messages import CANCELLED, Event, Failure, Lineage, Outcome, Start, Upgrade
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.program import (
@@ -40,26 +42,17 @@ from callboard.spec.program import (
 from callboard.spec.values import keep
 
 
-class Interpreter:
-    __slots__ = (
-        *("budget", "calls", "core", "main", "outcome", "post", "ready", "trail"),
-        *("upgrade", "upgrade_refusal", "upgraded_to"),
-    )
+class Interpreter(Behaviour):
+    __slots__ = ("main", "pending_upgrade", "ready", "trail", "upgrade_refusal")
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
-        self.core = core
-        self.calls = calls
-        self.post = post
+        super().__init__(core, calls, post)
         self.main = Fiber()
         self.ready: deque[Fiber] = deque()
-        self.budget = 0
-        self.outcome: Outcome | None = None
         self.trail = Trail()
-        self.upgrade: Upgrade | None = None
+        self.pending_upgrade: Upgrade | None = None
         """Waits for the run to come to rest."""
         self.upgrade_refusal: str | None = None
-        self.upgraded_to: ProgramRef | None = None
-        """Set by an upgrade, and cleared by whoever takes note of it."""
 
     @property
     def has_work(self) -> bool:
@@ -70,10 +63,10 @@ class Interpreter:
         self.wake(self.main, START)
 
     def stop(self, outcome: Outcome) -> None:
-        self.outcome, self.upgrade = outcome, None
+        self.outcome, self.pending_upgrade = outcome, None
         if outcome.state != "failed":
             self.trail.clear()
-        self.cancel([self.main])
+        self.cancel_fibers([self.main])
         self.ready.clear()
 
     def advance(self) -> None:
@@ -101,7 +94,7 @@ class Interpreter:
             fiber.is_ready, fiber.pending = False, None
             self.ready.remove(fiber)
 
-    def cancel(self, fibers: Iterable[Fiber], survivor: Frame[Any, Any] | None = None) -> None:
+    def cancel_fibers(self, fibers: Iterable[Fiber], survivor: Frame[Any, Any] | None = None) -> None:
         """Release their frames, down to `survivor`, and those of all the fibers that they started."""
         doomed, letters = list(fibers), []
         for fiber in doomed:  # It grows: parallel work can be nested deeper than Python's stack.
@@ -120,7 +113,7 @@ class Interpreter:
 
     def interrupt(self, frame: Frame[Any, Any], error: WorkflowError) -> None:
         """Cancel whatever the frame is running, and fail it."""
-        self.cancel([frame.fiber], survivor=frame)
+        self.cancel_fibers([frame.fiber], survivor=frame)
         self.wake(frame.fiber, error)
 
     def _take_turn(self, fiber: Fiber) -> bool:
@@ -235,7 +228,7 @@ class Interpreter:
 
     # What an operator or a parent asks for
 
-    def wind_down(self, *, may_resume: bool) -> None:
+    def cancel(self, *, may_resume: bool) -> None:
         """Begin the workflow's `on_cancel` function. With none it ends at once, and has nothing to be undone."""
         main = self.main.frames[0]
         on_cancel = main.scope.activation.definition.program.on_cancel
@@ -244,34 +237,74 @@ class Interpreter:
             self.stop(CANCELLED)
             self.trail.remains = Remains(remains)
         elif not main.state.is_winding_down:
-            main.state.is_winding_down, self.upgrade = True, None
-            self.cancel([self.main], survivor=main)
+            main.state.is_winding_down, self.pending_upgrade = True, None
+            self.cancel_fibers([self.main], survivor=main)
             self.calls.cancel_announced()
             self.wake(self.main, on_cancel)
 
+    def check_upgrade(self, upgrade: Upgrade) -> bool | str:
+        # Mapping its state a second time could move it on to another.
+        return self.main.frames[0].state.program == upgrade.program or upgrading.wrong_kind(self, upgrade) or False
+
+    def upgrade(self, upgrade: Upgrade) -> None:
+        upgrading.ask(self, upgrade)
+
     def upgrade_at_rest(self, frame: Frame[Any, Any]) -> bool:
         """A machine or rules engine that comes to rest offers itself here. True if that was the awaited moment."""
-        if self.upgrade is None or frame.fiber is not self.main or len(self.main.frames) != 2:
+        if self.pending_upgrade is None or frame.fiber is not self.main or len(self.main.frames) != 2:
             return False
-        upgrade, self.upgrade = self.upgrade, None
-        move(self, upgrade)
+        upgrade, self.pending_upgrade = self.pending_upgrade, None
+        upgrading.move(self, upgrade)
         return True
 
     @property
     def can_retry(self) -> bool:
         return not self.main.frames and self.trail.remains.fibers is not None
 
-    def retry(self) -> None:
+    @property
+    def may_be_retried(self) -> bool:
+        return self.trail.handlers > 0 or self.can_retry
+
+    def retry(self) -> bool:
         remains, self.outcome = self.trail.remains.fibers, None
         assert remains is not None
         self.trail.clear()
         storing.revive(self, remains)
+        return bool(self.main.frames[0].state.is_winding_down)
+
+    @property
+    def untaken_are_dead_letters(self) -> bool:
+        return self.trail.remains.from_machine
+
+    @property
+    def spoiled_event(self) -> Event | None:
+        return self.trail.remains.spoiled_event
+
+    def release(self) -> bool:
+        if self.main.frames:
+            for frame in [frame for _, fiber in self.main.family() for frame in fiber.frames]:
+                for name in _slots_of(type(frame).__mro__):
+                    setattr(frame, name, None)
+        return True
+
+    @property
+    def lineage(self) -> Lineage | None:
+        states = describing.main_states(self)
+        return next((state.lineage for state in states if isinstance(state, stored.MainState)), None)
+
+    def describe(self, detail: Detail) -> Description:
+        return describing.describe(self, detail)
 
     def snapshot(self) -> StoredInterpreter:
         return storing.snapshot(self)
 
     def restore(self, old: StoredInterpreter) -> None:
         storing.restore(self, old)
+
+
+@cache
+def _slots_of(classes: tuple[type, ...]) -> list[str]:
+    return [name for base in classes for name in vars(base).get("__slots__", ())]
 
 
 def _raised_by(task: Raise, scope: Scope) -> Unwinding:

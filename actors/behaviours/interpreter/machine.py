@@ -214,7 +214,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state.phase = "resting"
         state.variables["event"] = None
         undoing.forget(state)
-        if self.run.upgrade is not None and self.run.upgrade_at_rest(self):
+        if self.run.pending_upgrade is not None and self.run.upgrade_at_rest(self):
             self._build_scope()
             return AGAIN
         if state.restart is not None and state.restart.is_due:

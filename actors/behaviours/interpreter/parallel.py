@@ -122,7 +122,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
         return trail.follow(error, remains)
 
     def _decide(self, outcome: Any) -> None:
-        self.run.cancel(self.running.values())
+        self.run.cancel_fibers(self.running.values())
         self.running.clear()
         self.state.is_decided, self.state.failed = True, []
         if isinstance(outcome, Exception):

@@ -249,7 +249,7 @@ class RulesFrame(Frame[Rules, RulesState]):
         state, core = self.state, self.run.core
         if state.topic is None or state.expired:
             return state.derived
-        if self.run.upgrade is not None and self.run.upgrade_at_rest(self):
+        if self.run.pending_upgrade is not None and self.run.upgrade_at_rest(self):
             return AGAIN
         letter = next(core.mailbox.kept(state.topic, _FACTS_EVENT), None)
         if letter is None:

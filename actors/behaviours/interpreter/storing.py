@@ -30,11 +30,11 @@ def snapshot(run: "Interpreter") -> StoredInterpreter:
         fibers.append(fiber.stored(parent, frames))
     ready = [positions[fiber] for fiber in run.ready if fiber.is_ready]
     remains = run.trail.remains.fibers if run.can_retry else None
-    return StoredInterpreter(fibers, ready, remains, run.upgrade, run.upgrade_refusal)
+    return StoredInterpreter(fibers, ready, remains, run.pending_upgrade, run.upgrade_refusal)
 
 
 def restore(run: "Interpreter", old: StoredInterpreter) -> None:
-    run.upgrade, run.upgrade_refusal = old.upgrade, old.upgrade_refusal
+    run.pending_upgrade, run.upgrade_refusal = old.upgrade, old.upgrade_refusal
     if old.remains is not None:
         run.trail.remains = Remains(old.remains)
     fibers = _rebuild(run, old.fibers)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def ask(run: "Interpreter", upgrade: Upgrade) -> None:
     """It moves when it next comes to rest, which may be at once."""
-    run.upgrade, run.upgrade_refusal = upgrade, None
+    run.pending_upgrade, run.upgrade_refusal = upgrade, None
     if len(run.main.frames) == 2 and isinstance(frame := run.main.frames[1], (MachineFrame, RulesFrame)):
         frame.rouse()
 

@@ -1,0 +1,69 @@
+"""Where an interpreted run stands, read off its frames."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from callboard.actors.behaviours.calls import RunChild
+from callboard.actors.behaviours.description import Description, Detail, Wait
+from callboard.actors.behaviours.interpreter.frame import Frame
+from callboard.actors.behaviours.interpreter.stored import CallState, MachineState, MainState, RulesState, WaitState
+from callboard.actors.behaviours.mailbox import Interest
+from callboard.spec.program import StateMachine
+
+if TYPE_CHECKING:
+    from callboard.actors.behaviours.interpreter.interpreter import Interpreter
+
+_WAITS_LISTED = 20
+_WAITS_SEARCHED = 10_000
+"""For those that ask something of a person. It bounds what a wide fan-out adds to each checkpoint."""
+
+
+def describe(run: "Interpreter", detail: Detail) -> Description:
+    states, frames = main_states(run), list(_waiting_frames(run))
+    description = Description(
+        next((state.state for state in states if isinstance(state, MachineState)), None),
+        min((frame.since_us for frame in frames), default=None),
+        tuple(sorted({asked["kind"] for frame in frames if (asked := frame.asks())})),
+        run.pending_upgrade is not None,
+        run.upgrade_refusal,
+    )
+    if detail != "summary":
+        description.waiting = [wait for frame in frames if (wait := _wait_of(frame)) is not None]
+    if detail == "variables":
+        description.variables = next((state.context for state in states if isinstance(state, MainState)), {})
+        description.facts = next((state.facts for state in states if isinstance(state, RulesState)), None)
+    return description
+
+
+def main_states(run: "Interpreter") -> list[Any]:
+    """Of the main fiber's frames. For a failed run, of those that a retry would bring back."""
+    remains = run.trail.remains.fibers
+    return [frame.state for frame in run.main.frames or (remains[0].frames if remains else ())]
+
+
+def _waiting_frames(run: "Interpreter") -> Iterator[Frame[Any, Any]]:
+    if not run.main.frames:
+        return iter(())
+    tops = (fiber.frames[-1] for _, fiber in run.main.family() if not fiber.is_ready)
+    waits = islice((frame for frame in tops if not frame.branches()), _WAITS_SEARCHED)
+    return (frame for number, frame in enumerate(waits) if number < _WAITS_LISTED or frame.asks())
+
+
+def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
+    if (what := frame.waits_for()) is None:
+        return None
+    wait = Wait.of(frame.task, what, frame.since_us, *frame.timers())
+    if (asks := frame.asks()) is not None:
+        wait.asks, wait.topic, wait.event_types = asks, asks["topic"], [asks["event_type"]]
+        return wait
+    match frame.state, frame.task:
+        case MachineState(topic=topic, state=state), StateMachine(states=states):
+            wait.topic = topic
+            wait.event_types = [name for name in states[state].by_event_type if not name.startswith("sys.timer")]
+        case WaitState(interest=Interest() as interest) | RulesState(interest=Interest() as interest), _:
+            wait.topic, wait.event_types = interest.topic, list(filter(None, [interest.event_type]))
+        case CallState(operation=operation), _:
+            if (call := frame.run.calls.get(operation)) is not None and isinstance(call.work, RunChild):
+                wait.child = frame.run.calls.child_id_of(call)
+    return wait
