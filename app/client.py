@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from callboard.activities.catalog import own_activities
 from callboard.activities.secret_store import SecretStore
 from callboard.activities.state_store import StateStore
 from callboard.actors.behaviours.effects import Open
@@ -88,7 +89,7 @@ class Board:
             sources.warn_unless_offered(known)
         if self._activities is not None and sources.activities != self._activities and not dry_run:
             self._activities.update(sources.activities)
-            await offer_as_node(self.store, self._activities)
+            await offer_as_node(self.store, self._activities, own_activities())
         if self._activities is not None and not dry_run:
             self.library.functions.update(sources.workflows)
         published = await sources.publish(self.library, dry_run=dry_run)

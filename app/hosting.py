@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from msgspec import Struct
 
+from callboard.activities.catalog import own_activities
 from callboard.activities.secret_store import SecretStore
 from callboard.actors.runtime.clock import Clock, SkippingClock
 from callboard.actors.runtime.library import Functions, Library
@@ -162,7 +163,7 @@ async def hosting(
             sources.check()
         # Before the node starts, so that events which came while it was down meet the new triggers.
         await sources.publish(Library(store, {}))
-        await offer_as_node(store, sources.activities)
+        await offer_as_node(store, sources.activities, own_activities())
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
             node_on(store, sources.activities, clock, settings, url, sources.workflows, data, monitor)

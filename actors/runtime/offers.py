@@ -1,5 +1,6 @@
 """The activities that a store's nodes and workers offer, so that others can check and route calls to them."""
 
+from collections.abc import Container
 from contextlib import suppress
 from functools import partial
 
@@ -21,12 +22,12 @@ class _Offered(Fact, frozen=True):
     terms: Terms
     queue: str | None
     schema: bytes | None = None
-    """Only a worker's: a node's own can be asked."""
+    """None for Callboard's own types, which every client has."""
 
     @classmethod
-    def of(cls, declared: ActivityType, queue: str | None) -> "_Offered":
+    def of(cls, declared: ActivityType, queue: str | None, *, is_known: bool = False) -> "_Offered":
         fields = None if declared.fields is None else sorted(declared.fields)
-        schema = json.encode(declared.schema()) if queue and declared.schema else None
+        schema = json.encode(declared.schema()) if declared.schema and not is_known else None
         return cls(fields, sorted(declared.required), declared.terms({}), queue, schema)
 
     def declaration(self, name: str) -> ActivityType:
@@ -49,8 +50,9 @@ class _Offers(Fact, frozen=True):
 _load_offers = loader(_Offers)
 
 
-async def offer_as_node(store: Store, activities: Activities) -> None:
-    offers = _Offers({name: _Offered.of(declared, None) for name, declared in activities.items()})
+async def offer_as_node(store: Store, activities: Activities, known: Container[str]) -> None:
+    """The schemas of the `known` types are left out."""
+    offers = _Offers({name: _Offered.of(each, None, is_known=name in known) for name, each in activities.items()})
     await store.append(Shelf.META, _BY_NODES, dump(offers))
 
 

@@ -10,9 +10,9 @@ import click
 import msgspec
 from msgspec import Meta, Struct
 
-from callboard.activities.catalog import builtin_activities
+from callboard.activities.catalog import builtin_activities, own_activities
 from callboard.activities.declaring import missing_field, unknown_field
-from callboard.activities.manifests import LIST_MANIFESTS, manifests_of
+from callboard.activities.manifests import manifests_of
 from callboard.actors.behaviours.code.context import ERRAND
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Lineage, Start
@@ -80,13 +80,14 @@ def list_types(include: tuple[str, ...], extras: tuple[Path, ...], in_memory: bo
     """Describe the types that the server offers or, without one, those installed here. JSON has their schemas."""
 
     async def ask(board: Board) -> None:
-        listing = await _start(board, LIST_MANIFESTS, {"include": list(include) or None}, {})
-        _show((await listing.result())["manifests"])
+        known, own = await offered(board.store) or builtin_activities(), own_activities()
+        _show(manifests_of({name: own.get(name, declared) for name, declared in known.items()}, include or None))
 
     if _is_local(extras, in_memory, server) or not _has_server(server):
         _show(manifests_of(Sources.of(extras).activities, include or None))
     else:
-        run_until_stopped(call_with_board(ask, server["nats"], server["data"], take_access(server), _LISTING_SEC, {}))
+        url, data = server["nats"], server["data"]
+        run_until_stopped(call_with_board(ask, url, data, take_access(server), _LISTING_SEC, {}, "reads"))
 
 
 @activity.command()

@@ -26,6 +26,7 @@ from callboard.sources import Sources
 from callboard.spec.errors import CallboardError, Unavailable
 
 READING = {
+    "activity list": "",
     "backup": "copy.backup",
     "deploy": "--dry-run changed",
     "doc audit": "{doc}",
@@ -64,7 +65,7 @@ WITHOUT_A_SERVER = """
     profile use, schema, secret new-key, token, url, validate
 """
 WRITING = """
-    activity cancel, activity list, activity run, activity start, activity terminate, cancel, dead-letters purge,
+    activity cancel, activity run, activity start, activity terminate, cancel, dead-letters purge,
     dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, request, restore, resume, retry,
     run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger, schedule update,
     secret delete, secret encrypt, secret reset, secret upload, send, serve, start, state delete, state set,
