@@ -211,7 +211,7 @@ class Board:
 
     async def _publication(self, ref: Ref) -> Publication:
         if self._activities is None:  # Only a node follows the catalog: a stream allows few consumers.
-            await self.library.refresh_together()
+            await self.library.refresh_if_stale()
         if isinstance(found := self.library.resolve(ref, None), Failure):
             await self.library.refresh()
             if isinstance(found := self.library.resolve(ref, None), Failure):

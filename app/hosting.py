@@ -119,7 +119,7 @@ async def board_on(store: Store) -> AsyncIterator[Board]:
     library = Library(store, {})
     line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence, TroubleWatch(store))
     try:
-        await asyncio.gather(line.listen(), line.troubles.listen())
+        await asyncio.gather(line.listen(), line.troubles.listen(), library.listen())
         yield Board(store, line, library, Clock(), None)
     finally:
         await line.hang_up()

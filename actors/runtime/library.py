@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -32,6 +33,7 @@ from callboard.spec.triggers import Trigger
 
 DEFAULT_NAMESPACE = "default"
 _CATALOG = "catalog"
+_FRESH_SEC = 1.0
 _KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
 _NO_KEY = Failure("SecretKeyError", "there is no secrets key")
 
@@ -110,7 +112,7 @@ class Library:
         self.functions = {} if functions is None else functions
         self._feed: Feed | None = None
         self._refreshing = asyncio.Lock()
-        self._next_refresh: asyncio.Task[None] | None = None
+        self._fresh_until = 0.0
         self.triggers = LiveTriggers()
         self.rewrite: Callable[[ProgramRef, Document], Document] = lambda _, document: document
         """What runs get in place of a compiled document. It must be set before the first of them starts."""
@@ -151,18 +153,21 @@ class Library:
         while (item := await self.store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
             self._add(item)
 
-    async def refresh_together(self) -> None:
-        """Callers at the same time share one refresh, which begins after each of them has called."""
-        if self._next_refresh is None:
-            self._next_refresh = asyncio.create_task(self._refresh_for_all())
-            # All who waited may have been cancelled, and a failure is then no fault.
-            self._next_refresh.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.shield(self._next_refresh)
+    async def listen(self) -> None:
+        """For a client, until the store is closed: word of a release makes `refresh_if_stale` read it."""
 
-    async def _refresh_for_all(self) -> None:
-        async with self._refreshing:
-            self._next_refresh = None
-            await self.refresh()
+        def expire(_: bytes) -> None:
+            self._fresh_until = 0.0
+
+        await self.store.listen(_CATALOG, expire)
+
+    async def refresh_if_stale(self) -> None:
+        """Word of a release can be lost, so what was read is trusted only for a moment."""
+        if self._refreshing.locked() or time.monotonic() >= self._fresh_until:
+            async with self._refreshing:
+                if (now := time.monotonic()) >= self._fresh_until:
+                    self._fresh_until = now + _FRESH_SEC
+                    await self.refresh()
 
     async def follow(self) -> None:
         """Catch up, and stay so until the store is closed. It takes a consumer, so it is not for clients."""
@@ -180,19 +185,20 @@ class Library:
             new = [await self._with_trigger_starts(publication) for publication in new]
             if dry_run:
                 return published
-            try:
-                await self.store.append(Shelf.LEDGER, _CATALOG, dump(Release(new)), after=self.sequence)
-            except Conflict:
-                continue
+            await self._try_to_append(Release(new))
 
     async def withdraw(self, publication: Publication) -> None:
         """All its versions. Runs in progress go on, and the name may be published again."""
         release = Release([], [structs.replace(publication.ref, version=None)])
         await self.refresh()
         while self._versions(publication.ref):
-            with suppress(Conflict):
-                await self.store.append(Shelf.LEDGER, _CATALOG, dump(release), after=self.sequence)
+            await self._try_to_append(release)
             await self.refresh()
+
+    async def _try_to_append(self, release: Release) -> None:
+        with suppress(Conflict):
+            await self.store.append(Shelf.LEDGER, _CATALOG, dump(release), after=self.sequence)
+            await self.store.notify_once(_CATALOG, b"released")
 
     def definition(self, ref: ProgramRef) -> Definition:
         definition = self._definitions.get(ref)

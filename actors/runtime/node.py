@@ -151,8 +151,8 @@ class Node:
         await self._ownership.settle()
         if self.failed.done():
             raise self.failed.result()
-        if self.monitor is not None and self.monitor.watch.shortage is not None:
-            await self.monitor.look()  # Room may have been made while no node was running.
+        if self.monitor is not None:
+            await self.monitor.look()  # The store may have filled, or room been made, while no node was running.
         self._begin(self._sweep_now_and_then())
         if self.is_paused:
             self._begin(self._wait_for_resume())
