@@ -3,7 +3,7 @@
 NATS takes 4 to 9 s to elect a new leader, and what is sent to the old one meanwhile is lost without a word. A request
 that waited out its whole timeout would add seconds to that. So for a while after a sign of trouble, requests are given
 up quickly, and their callers try again. A reply that comes after all shows that the server is only slow, and then
-requests get the time that it needed. Meanwhile each connection looks for a better server (`scouting.py`).
+requests get more time, until it is enough. Meanwhile each connection looks for a better server (`scouting.py`).
 
 Time is counted in looks, so that a blocked event loop is no sign of trouble.
 """
@@ -23,6 +23,7 @@ _LOOKS_BEFORE_SCOUTING = 10
 _LOOKS_BEFORE_HASTE = 20
 _LOOKS_OF_HASTE = 100
 _HASTY_LOOKS = 3
+_GROWTH = 3
 _LOOKS_REMEMBERED = 50
 
 
@@ -39,6 +40,7 @@ class Failover:
         self._hasty_until = 0
         self._patience = _HASTY_LOOKS
         self._patient_until = 0
+        self._grown_after_request = 0
         self._watching: asyncio.Task[None] | None = None
         self._scouting: asyncio.Task[None] | None = None
 
@@ -57,8 +59,13 @@ class Failover:
 
     def note_late_reply(self, request: int) -> None:
         lag = len(self._requests_by_look) - bisect_left(self._requests_by_look, request)
-        if (patience := lag + lag // 2 + 1) >= self._patience:
-            self._patience, self._patient_until = patience, self._looks + 2 * patience
+        if lag < self._patience:
+            return  # Its caller gave it up, or the patience has grown since.
+        self._patient_until = max(self._patient_until, self._looks + 3 * lag)
+        # Step by step: a new leader answers at once much that the election held up, and that is no sign of slowness.
+        if request > self._grown_after_request:
+            self._patience = min(_GROWTH * self._patience, lag + lag // 2 + 1)
+            self._grown_after_request = self._connection.requests_made
 
     def stop(self) -> None:
         for task in (self._watching, self._scouting):
