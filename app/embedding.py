@@ -3,8 +3,8 @@
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, cast
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, Protocol, cast
 
 from msgspec import structs
 
@@ -15,24 +15,33 @@ from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef, Start, printable
 from callboard.actors.runtime.clock import Alarm, Clock
 from callboard.actors.runtime.executor import Executor
-from callboard.actors.runtime.library import Library, Publication
+from callboard.actors.runtime.library import Functions, Library, Publication
 from callboard.actors.runtime.mail import Watch
+from callboard.actors.runtime.node import Node
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import Store
 from callboard.calls import checked_id
 from callboard.client import Board
 from callboard.spec import codec
-from callboard.spec.activities import EXECUTE_WORKFLOW, ActivityContext, Occasion
+from callboard.spec.activities import EXECUTE_WORKFLOW, ActivityContext, ActivityType, Occasion
 from callboard.spec.errors import PermanentError, Refused, WorkflowError
 from callboard.spec.limits import NESTING
 from callboard.spec.refs import parse_ref
 
-if TYPE_CHECKING:
-    from callboard.hosting import Hosted
-
 _CALLER = "header: {schema_version: 2.0.0, workflow_name: embedding}\nmain: {set: []}"
 """Text that is run, and the names in it, must be looked up on behalf of some published workflow."""
 _INHERITED = ("debug_mode", "tier", "enable_otel_trace")
+
+
+class _Hosted(Protocol):
+    @property
+    def node(self) -> Node: ...
+
+    @property
+    def board(self) -> Board: ...
+
+
+StartNode = Callable[[Store, dict[str, ActivityType], Clock, Functions], AbstractAsyncContextManager[_Hosted]]
 
 
 class _BorrowedClock(Clock):
@@ -72,15 +81,16 @@ class _Inside:
 
 
 class NodeInMemory(Embedder):
-    def __init__(self, executor: Executor, board: Board, outer: "NodeInMemory | None" = None) -> None:
+    def __init__(
+        self, executor: Executor, board: Board, start_node: StartNode, outer: "NodeInMemory | None" = None
+    ) -> None:
         self._executor = executor
         self._board = board
+        self._start_node = start_node
         self._depth: int = 0 if outer is None else outer._depth + 1
         self._real: Executor = executor if outer is None else outer._real
 
     async def run(self, execution: Execution, context: ActivityContext) -> Any:
-        from callboard.hosting import IN_MEMORY, node_on
-
         if self._depth >= NESTING.value:
             raise PermanentError(NESTING.exceeded_by(f"the nesting of {EXECUTE_WORKFLOW}"), "RecursionError")
         activities = {
@@ -88,19 +98,18 @@ class NodeInMemory(Embedder):
             for name, declared in self._executor.activities.items()
         }
         store, clock = Store(MemoryBroker()), _BorrowedClock(self._board.clock)
-        settings = structs.replace(IN_MEMORY, partitions=1)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(store.close)
             inner = await stack.enter_async_context(
-                node_on(store, activities, clock, settings, functions=self._board.library.functions)
+                self._start_node(store, activities, clock, self._board.library.functions)
             )
             self._lend(inner, context)
             program = await self._program(execution.wfspec, inner.node.library)
             return await self._outcome(inner, *_start(execution, program, context))
 
-    def _lend(self, inner: "Hosted", context: ActivityContext) -> None:
+    def _lend(self, inner: _Hosted, context: ActivityContext) -> None:
         executor, library, family = inner.node.executor, inner.node.library, occasion_of(context).family
-        own = relays.facilities(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self)}
+        own = relays.facilities(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
         executor.perform = lambda declared, given, attempt: self._real.perform(
             declared, given, cast("ActivityContext", _Inside(attempt, context, own))
         )
@@ -120,7 +129,7 @@ class NodeInMemory(Embedder):
             raise found.error().typed(PermanentError)
         return found
 
-    async def _outcome(self, inner: "Hosted", run_id: str, start: Start) -> Any:
+    async def _outcome(self, inner: _Hosted, run_id: str, start: Start) -> Any:
         line = inner.board.line
         started, ended = line.call(run_id, Open(start, "new")), line.call(run_id, Watch(or_parked=True))
 

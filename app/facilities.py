@@ -22,7 +22,7 @@ from callboard.actors.runtime.clock import Clock
 from callboard.actors.runtime.executor import Executor
 from callboard.bus.store import Store
 from callboard.client import Board
-from callboard.embedding import NodeInMemory
+from callboard.embedding import NodeInMemory, StartNode
 from callboard.sources import PathLike
 from callboard.spec.activities import (
     ENVELOPE_DATA,
@@ -34,7 +34,7 @@ from callboard.spec.activities import (
 )
 
 
-def equip(executor: Executor, board: Board, data: PathLike | None) -> None:
+def equip(executor: Executor, board: Board, data: PathLike | None, start_node: StartNode) -> None:
     """`data` is the local server's folder, or None in memory and on a cluster."""
     store, clock = board.store, board.clock
     board.secrets.folder = None if data is None else Path(data).absolute()
@@ -46,7 +46,7 @@ def equip(executor: Executor, board: Board, data: PathLike | None) -> None:
         SecretStore: board.secrets,
         StateStore: board.state,
         Installed: Installed(executor.activities),
-        Embedder: NodeInMemory(executor, board),
+        Embedder: NodeInMemory(executor, board, start_node),
     }
     executor.facilities |= relays.facilities(board) | schedules.facilities(board)
     executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us))

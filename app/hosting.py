@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Unpack
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.activities.catalog import own_activities
 from callboard.activities.secret_store import SecretStore
@@ -104,13 +104,20 @@ async def node_on(
     try:
         board = Board(store, line, node.library, clock, activities)
         observe(node)
-        equip(node.executor, board, data)
+        equip(node.executor, board, data, embedded_node)
         if settings.lease_sec is not None:
             await line.listen()
         async with running(node, settings.stop_grace_sec):
             yield Hosted(node, board, url)
     finally:
         await line.hang_up()
+
+
+def embedded_node(
+    store: Store, activities: dict[str, ActivityType], clock: Clock, functions: Functions
+) -> AbstractAsyncContextManager[Hosted]:
+    """For a workflow that runs inside an activity."""
+    return node_on(store, activities, clock, structs.replace(IN_MEMORY, partitions=1), functions=functions)
 
 
 @asynccontextmanager

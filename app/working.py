@@ -11,7 +11,7 @@ from callboard.actors.runtime.settings import Settings
 from callboard.actors.runtime.worker import running_worker
 from callboard.addressing import Access, data_folder, find_server, from_environment
 from callboard.facilities import equip
-from callboard.hosting import board_on, store_on
+from callboard.hosting import board_on, embedded_node, store_on
 from callboard.observing import observe_worker
 from callboard.sources import PathLike, Sources
 
@@ -36,6 +36,6 @@ async def working(
         executable = {name: declared for name, declared in sources.activities.items() if declared.execute is not None}
         executor = Executor(executable, store.outside, concurrency)
         observe_worker(executor, board)
-        equip(executor, board, data)
+        equip(executor, board, data, embedded_node)
         async with running_worker(store, board.line, executor, queues, concurrency, settings):
             yield {name: declared.queue or queues[0] for name, declared in own.items()}

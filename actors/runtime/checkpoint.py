@@ -16,6 +16,7 @@ from callboard.actors.runtime.index import Index
 from callboard.actors.runtime.journal import Journal
 from callboard.actors.runtime.partition import Partition
 from callboard.actors.runtime.records import DeadLetter, Delivery, LogChunk, Row, RunRecord, Source
+from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.run_actor import parking_for
 from callboard.actors.runtime.settings import Pace
 from callboard.actors.runtime.sleepers import Sleepers
@@ -72,13 +73,20 @@ class Checkpoint(Struct):
 
 class Checkpointer:
     def __init__(
-        self, store: Store, archive: Archive, journal: Journal, partition: Partition, index: Index, pace: Pace
+        self,
+        store: Store,
+        archive: Archive,
+        registry: Registry,
+        journal: Journal,
+        partition: Partition,
+        index: Index,
+        pace: Pace,
     ) -> None:
         self.buckets = TimerBuckets(store, partition.index, partition.fold)
         self.sleepers = Sleepers(partition)
         self._store = store
         self._archive = archive
-        self._registry = partition.residents.registry
+        self._registry = registry
         self._journal = journal
         self._partition = partition
         self._index = index

@@ -58,7 +58,7 @@ class Driver:
         wake = self._woken.set
         router = Router(fold.state, library, outside.events_stream if outside else None) if index == ROUTER else None
         residents = Residents(
-            fold, library, registry, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
+            fold, library, registry.place_of, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
         )
         residents.stepper.witnesses = services.witnesses
         partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
@@ -70,7 +70,7 @@ class Driver:
         ]
         archive = Archive(store, registry, settings.keep_finished_sec)
         run_index = Index(store, index, journal, settings.keep_finished_sec)
-        checkpointer = Checkpointer(store, archive, journal, partition, run_index, settings.pace)
+        checkpointer = Checkpointer(store, archive, registry, journal, partition, run_index, settings.pace)
         self._housekeeper = Housekeeper(
             partition, checkpointer, run_index, settings.pace, services.compacting, self._checkpointed
         )

@@ -39,7 +39,6 @@ from callboard.actors.runtime.records import (
     Reconsider,
     RunRecord,
 )
-from callboard.actors.runtime.registry import Registry
 from callboard.actors.runtime.run_actor import parking_for
 from callboard.actors.runtime.slot import Slot
 from callboard.actors.runtime.slot_states import Broken, Parked, Running
@@ -55,7 +54,7 @@ class Residents:
         self,
         fold: Fold,
         library: Library,
-        registry: Registry,
+        place_of: Callable[[str], int | None],
         random_bytes: Callable[[int], bytes],
         observer_of: Callable[[str], Observer],
         queue_of: QueueOf,
@@ -63,7 +62,7 @@ class Residents:
     ) -> None:
         self.slots: dict[str, Slot] = {}
         self.loading: set[str] = set()
-        self.registry = registry
+        self._place_of = place_of
         self.attempts = Attempts(fold, queue_of)
         self.stepper = Stepper(observer_of, self.attempts)
         self._fold = fold
@@ -72,7 +71,7 @@ class Residents:
 
     def is_unused(self, run_id: str) -> bool:
         """Whether nothing is stored under the id."""
-        return run_id not in self._fold.tails and run_id not in self.loading and self.registry.place_of(run_id) is None
+        return run_id not in self._fold.tails and run_id not in self.loading and self._place_of(run_id) is None
 
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""

@@ -24,10 +24,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from callboard import spec
 from callboard.actors.behaviours.behaviour import Behaviour
+from callboard.spec.expressions.budget import LAZY_MODULES
 from callboard.spec.expressions.syntax import FILE_NAME
 from callboard.spec.limits import COMPUTE_MEMORY, COMPUTE_TIME, STEP_TIME, Overrun
 
+_SPEC = f"{spec.__name__}."
 _SAMPLE_SEC = 0.025
 _TURN_SEC = 0.1
 _TASKS_PER_SEC = 200_000
@@ -155,9 +158,9 @@ def _is_authors_code(frame: FrameType | None) -> bool:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if module == "importlib._bootstrap":  # An import on first use is the process's cost, and must not be cut off.
             return False
-        is_evaluator = code.co_name == "evaluate" and module.startswith("callboard.spec.")
+        is_evaluator = code.co_name == "evaluate" and module.startswith(_SPEC)
         # What an expression left lazy runs later, under whatever drains it.
-        if is_evaluator or code.co_filename == FILE_NAME or module == "callboard.spec.expressions.re_library":
+        if is_evaluator or code.co_filename == FILE_NAME or module in LAZY_MODULES:
             return True
         is_in_engine = is_in_engine or module.startswith("callboard.")
         if code.co_flags & inspect.CO_COROUTINE and not is_in_engine:

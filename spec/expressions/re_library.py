@@ -16,8 +16,10 @@ from operator import length_hint
 from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from callboard.spec.expressions.budget import IS_REPLAY, charge_text
+from callboard.spec.expressions.budget import IS_REPLAY, LAZY_MODULES, charge_text
 from callboard.spec.limits import COMPUTE_TIME, VALUE_SIZE, Overrun
+
+LAZY_MODULES.add(__name__)
 
 _STRETCH = 16_384
 _REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)

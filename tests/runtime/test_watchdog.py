@@ -1,6 +1,7 @@
 """What the watchdog does short of parking a run, and the limit that covers the engine's own work."""
 
 import asyncio
+import inspect
 
 import pytest
 from msgspec import structs
@@ -10,6 +11,7 @@ from callboard.actors.runtime import watchdog
 from callboard.actors.runtime.mail import partition_of
 from callboard.actors.runtime.records import load_journal_record
 from callboard.bus.broker import Shelf
+from callboard.spec.expressions import expression, re_library
 
 SLOW = "{set: [{_sum: '{{ sum(k * k for k in range(50_000)) }}'}]}"
 
@@ -64,3 +66,19 @@ async def test_copying_values_counts_against_the_step_and_not_against_what_a_tas
     run = await rig.board.start("copier", {"pairs": [[1, 2]] * 10_000})
 
     assert "CALLBOARD_MAX_STEP_SECONDS" in (await run.status()).reason
+
+
+@pytest.mark.parametrize(
+    ("module", "function", "is_authors"),
+    [
+        (expression, "evaluate", True),
+        (re_library, "drain", True),
+        (expression, "drain", False),
+        (watchdog, "evaluate", False),
+    ],
+)
+def test_the_time_of_an_expression_and_of_what_it_left_lazy_is_the_authors(module, function, is_authors):
+    names = {"__name__": module.__name__, "here": inspect.currentframe}
+    exec(f"def {function}(): return here()", names)
+
+    assert watchdog._is_authors_code(names[function]()) is is_authors
