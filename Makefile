@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PACKAGE_TREE := build/lint
 # Tests that ask for the oldest server by themselves are left to `make test`.
 ON_THE_OLDEST_SERVER := -m 'not both_servers' tests/bus \
-	$(addprefix tests/service/test_,backup.py client.py requests.py startup.py triggers.py triggers_streams.py)
+	$(addprefix tests/system/service/test_,backup.py client.py requests.py startup.py triggers.py triggers_streams.py)
 
 .PHONY: compiled demo test test-oldest lint format simulate faults bench bench-peers clean
 
@@ -33,10 +33,10 @@ format: .venv/installed-dev
 	"$(BIN)/ruff" format --exclude build --exclude '*.md'
 
 simulate: .venv/installed-dev
-	PYTHONPATH=tests "$(BIN)/python" -m simulator $(or $(ARGS),0 10000)
+	PYTHONPATH=tests "$(BIN)/python" -m system.simulator $(or $(ARGS),0 10000)
 
 faults: .venv/installed-dev
-	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server PYTHONPATH=tests "$(BIN)/python" -m faults $(ARGS)
+	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server PYTHONPATH=tests "$(BIN)/python" -m system.faults $(ARGS)
 
 bench: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/python" bench/scale.py $(ARGS)
@@ -46,7 +46,7 @@ bench-peers: compiled
 
 # Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the source again.
 compiled: .venv/installed-dev
-	"$(BIN)/python" -m compileall -q activities actors app bus spec tests/*.py tests/language
+	"$(BIN)/python" -m compileall -q activities actors app bus spec tests/conftest.py tests/support
 
 clean:
 	rm -rf .venv .tools build dist *.egg-info

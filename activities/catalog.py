@@ -1,27 +1,19 @@
 """The activity types that every node has. A family imports its libraries when it is first called."""
 
-from callboard.activities import (
-    clock,
-    completions,
-    embedded,
-    http,
-    mail,
-    manifests,
-    mcp,
-    nats,
-    routes,
-    schedules,
-    secrets,
-    shell,
-    sql,
-    state,
-    steps,
-    telemetry,
-    webhooks,
-    websocket,
-)
-from callboard.activities.packages import installed_activities
-from callboard.spec.activities import ActivityType
+from callboard.activities import nats, steps
+from callboard.activities.authoring.packages import installed_activities
+from callboard.activities.builtin import clock, embedded, manifests, schedules, telemetry, webhooks
+from callboard.activities.completions import activities as completions
+from callboard.activities.http import activities as http
+from callboard.activities.mail import activities as mail
+from callboard.activities.mcp import activities as mcp
+from callboard.activities.routes import activities as routes
+from callboard.activities.secrets import activities as secrets
+from callboard.activities.shell import activities as shell
+from callboard.activities.sql import activities as sql
+from callboard.activities.state import activities as state
+from callboard.activities.websocket import activities as websocket
+from callboard.spec.program.activities import ActivityType
 
 _BUILT_IN = (clock, embedded, manifests, schedules, secrets, state, steps, telemetry)
 _OUTBOUND = (completions, http, mail, mcp, nats, routes, shell, sql, webhooks, websocket)

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.declaring import AT_MOST_ONCE, REPEATABLE, checking_input, declare
-from callboard.activities.headers import TOKEN, scalar_text
+from callboard.activities.common.declaring import AT_MOST_ONCE, REPEATABLE, checking_input, declare
+from callboard.activities.http.headers import TOKEN, scalar_text
 from callboard.bus.broker import Shelf
-from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import PermanentError, WorkflowError
-from callboard.spec.json_form import json_form
-from callboard.spec.subjects import MAX_SUBJECT_BYTES
+from callboard.spec.program.activities import ActivityContext
+from callboard.spec.program.subjects import MAX_SUBJECT_BYTES
+from callboard.spec.values.json_form import json_form
 
 PUBLISH = "nats.publish"
 REQUEST = "nats.request"

@@ -5,27 +5,28 @@ from typing import TYPE_CHECKING
 from callboard.lazy_names import importing_on_use
 
 if TYPE_CHECKING:
-    from callboard.activities.functions import Activity as Activity
-    from callboard.activities.functions import activity as activity
-    from callboard.activities.retry import Retry as Retry
+    from callboard.activities.authoring.functions import Activity as Activity
+    from callboard.activities.authoring.functions import activity as activity
+    from callboard.activities.authoring.retry import Retry as Retry
     from callboard.actors.behaviours.code.context import Context as Context
     from callboard.actors.behaviours.code.futures import Child as Child
     from callboard.actors.behaviours.code.futures import Event as Event
     from callboard.actors.behaviours.code.futures import Future as Future
-    from callboard.actors.runtime.status import RunStatus as RunStatus
-    from callboard.actors.runtime.status import RunSummary as RunSummary
-    from callboard.client import Board as Board
-    from callboard.dead_letters import DeadLetter as DeadLetter
-    from callboard.handle import Run as Run
-    from callboard.history import HistoryItem as HistoryItem
-    from callboard.hosting import connect as connect
-    from callboard.hosting import memory as memory
-    from callboard.hosting import serve as serve
-    from callboard.schedule_views import Schedule as Schedule
-    from callboard.schedules import NoSuchSchedule as NoSuchSchedule
-    from callboard.schedules import ScheduleExists as ScheduleExists
-    from callboard.spec.code import Workflow as Workflow
-    from callboard.spec.code import workflow as workflow
+    from callboard.actors.runtime.run.status import RunStatus as RunStatus
+    from callboard.actors.runtime.run.status import RunSummary as RunSummary
+    from callboard.client.board import Board as Board
+    from callboard.client.dead_letters import DeadLetter as DeadLetter
+    from callboard.client.handle import Run as Run
+    from callboard.client.history import HistoryItem as HistoryItem
+    from callboard.client.listing import RunFilter as RunFilter
+    from callboard.client.schedule_views import Schedule as Schedule
+    from callboard.client.schedules import NoSuchSchedule as NoSuchSchedule
+    from callboard.client.schedules import ScheduleExists as ScheduleExists
+    from callboard.client.trigger_lag import TriggerStatus as TriggerStatus
+    from callboard.client.upgrades import UpgradeReport as UpgradeReport
+    from callboard.host.hosting import connect as connect
+    from callboard.host.hosting import memory as memory
+    from callboard.host.hosting import serve as serve
     from callboard.spec.errors import ActivityError as ActivityError
     from callboard.spec.errors import AlreadyStarted as AlreadyStarted
     from callboard.spec.errors import CallboardError as CallboardError
@@ -42,50 +43,51 @@ if TYPE_CHECKING:
     from callboard.spec.errors import StoreFull as StoreFull
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
-    from callboard.trigger_lag import TriggerStatus as TriggerStatus
-    from callboard.upgrades import UpgradeReport as UpgradeReport
+    from callboard.spec.program.code import Workflow as Workflow
+    from callboard.spec.program.code import workflow as workflow
 
 # Imported on first use, so that a file of activities does not load the engine, nor `validate` the NATS client.
 _HOMES = {
-    "Activity": "activities.functions",
+    "Activity": "activities.authoring.functions",
     "ActivityError": "spec.errors",
     "AlreadyStarted": "spec.errors",
-    "Board": "client",
+    "Board": "client.board",
     "CallboardError": "spec.errors",
     "Cancelled": "spec.errors",
     "Child": "actors.behaviours.code.futures",
     "ChildError": "spec.errors",
     "Context": "actors.behaviours.code.context",
-    "DeadLetter": "dead_letters",
+    "DeadLetter": "client.dead_letters",
     "Event": "actors.behaviours.code.futures",
     "EventDeliveryError": "spec.errors",
     "Future": "actors.behaviours.code.futures",
-    "HistoryItem": "history",
+    "HistoryItem": "client.history",
     "InvalidDocument": "spec.errors",
     "NoSuchRun": "spec.errors",
-    "NoSuchSchedule": "schedules",
+    "NoSuchSchedule": "client.schedules",
     "NotDurableError": "spec.errors",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
     "ReplyError": "spec.errors",
     "RequestTimeoutError": "spec.errors",
-    "Retry": "activities.retry",
-    "Run": "handle",
-    "RunStatus": "actors.runtime.status",
-    "RunSummary": "actors.runtime.status",
-    "Schedule": "schedule_views",
-    "ScheduleExists": "schedules",
+    "Retry": "activities.authoring.retry",
+    "Run": "client.handle",
+    "RunFilter": "client.listing",
+    "RunStatus": "actors.runtime.run.status",
+    "RunSummary": "actors.runtime.run.status",
+    "Schedule": "client.schedule_views",
+    "ScheduleExists": "client.schedules",
     "StoreFull": "spec.errors",
-    "TriggerStatus": "trigger_lag",
+    "TriggerStatus": "client.trigger_lag",
     "Unavailable": "spec.errors",
-    "UpgradeReport": "upgrades",
-    "Workflow": "spec.code",
+    "UpgradeReport": "client.upgrades",
+    "Workflow": "spec.program.code",
     "WorkflowError": "spec.errors",
-    "activity": "activities.functions",
-    "connect": "hosting",
-    "memory": "hosting",
-    "serve": "hosting",
-    "workflow": "spec.code",
+    "activity": "activities.authoring.functions",
+    "connect": "host.hosting",
+    "memory": "host.hosting",
+    "serve": "host.hosting",
+    "workflow": "spec.program.code",
 }
 
 if not TYPE_CHECKING:

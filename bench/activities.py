@@ -32,11 +32,11 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import callboard
 from callboard.activities.catalog import builtin_activities
-from callboard.activities.secret_access import masking
-from callboard.activities.secret_store import SecretStore
+from callboard.activities.secrets.access import masking
+from callboard.activities.secrets.store import SecretStore
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-import counterparts
+from support import counterparts
 
 MESSAGES = [{"role": "user", "content": "Hello"}]
 FRAMES = 10_000

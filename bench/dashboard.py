@@ -15,7 +15,7 @@ import psutil
 import uvloop
 from scale import served
 
-from callboard.calls import flush
+from callboard.client.calls import flush
 from callboard.web.address import url_file
 from callboard.web.credentials import token_of
 

@@ -10,9 +10,9 @@ import time
 from typing import Any
 
 import callboard
-from callboard.actors.runtime.clock import SkippingClock
-from callboard.hosting import IN_MEMORY, hosting
-from callboard.sources import Sources
+from callboard.actors.runtime.protocol.clock import SkippingClock
+from callboard.host.hosting import IN_MEMORY, hosting
+from callboard.sources.files import Sources
 
 INTEGER = {"type": "integer"}
 COUNTED = {"type": "object", "properties": {"count": INTEGER}, "required": ["count"]}

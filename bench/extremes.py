@@ -20,7 +20,7 @@ import uvloop
 from scale import KEYS, Node, closed_loop, served
 
 import callboard
-from callboard.bus.local_server import running_url
+from callboard.bus.nats.local_server import running_url
 
 TELL = {"event_type": "tell", "action": {"emit_event": {"reply_to": "{{ event }}", "data": "{{ count }}"}}}
 COUNT = {"set": [{"count": "{{ count + 1 }}"}]}

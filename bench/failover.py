@@ -12,7 +12,7 @@ import uvloop
 from scale import FLOWS, closed_loop
 
 import callboard
-from callboard.bus.local_server import local_server
+from callboard.bus.nats.local_server import local_server
 
 PROBES = 64
 

@@ -14,7 +14,7 @@ import uvloop
 from extremes import median_ms
 from scale import closed_loop, served
 
-from callboard.bus.local_server import running_url
+from callboard.bus.nats.local_server import running_url
 from callboard.web.address import url_file
 from callboard.web.credentials import token_of
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from scale import FLOWS, served
 
-RUNAWAYS = FLOWS.parents[1] / "tests" / "service" / "runaways"
+RUNAWAYS = FLOWS.parents[1] / "tests" / "system" / "service" / "runaways"
 ENDLESS_SEC = 2
 
 

@@ -20,7 +20,7 @@ import psutil
 import uvloop
 
 import callboard
-from callboard.bus.local_server import running_url
+from callboard.bus.nats.local_server import running_url
 
 FLOWS = Path(__file__).resolve().parent / "flows"
 FUNCTIONS = FLOWS.with_name("functions.py")

@@ -16,7 +16,7 @@ import uvloop
 from scale import Node, closed_loop, served
 
 import callboard
-from callboard.bus.local_server import running_url
+from callboard.bus.nats.local_server import running_url
 
 JOB = "header: {schema_version: 2.0.0, workflow_name: job}\nmain: {set: []}\n"
 SETTLE_SEC = 5

@@ -108,7 +108,7 @@ class Broker(Protocol):
 
     @property
     def trim_delay_sec(self) -> float:
-        """0 unless it has replicas. See `late_trims.py`."""
+        """0 unless it has replicas. See `store/late_trims.py`."""
 
     @property
     def outside(self) -> "Outside | None":

@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from callboard.bus.broker import Subscription
-from callboard.spec.activities import NatsAccess
+from callboard.spec.program.activities import NatsAccess
 
 
 class Incoming(Struct, frozen=True, gc=False):
@@ -41,7 +41,7 @@ Respond = Callable[[bytes, dict[str, str]], Awaitable[None]]
 
 
 class Outside(NatsAccess, Protocol):
-    """A malformed stream name or subject raises ValueError; `subjects.py` has the checks."""
+    """A malformed stream name or subject raises ValueError; `spec/program/subjects.py` has the checks."""
 
     @property
     def events_stream(self) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from language.determinism import Replayer, recording
+from support.determinism import Replayer, recording
 
 from callboard import cli
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
-from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument
-from callboard.spec.json_source import read_json
-from callboard.spec.long_numbers import read_fraction
-from callboard.spec.yaml_source import YamlSource, read_source
+from callboard.spec.program.document import Document
+from callboard.spec.source.json_source import read_json
+from callboard.spec.source.yaml_source import YamlSource, read_source
+from callboard.spec.values.long_numbers import read_fraction
 
 Form = Literal["wfspec", "steps", "routes", "action", "table"]
 

@@ -12,8 +12,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
-from own_server import NatsServer
-from waiting import eventually, wait_until
+from support.own_server import NatsServer
+from support.waiting import eventually, wait_until
 
 _TOOLS = Path(__file__).parent.parent / ".tools"
 for _variable, _fetched in (

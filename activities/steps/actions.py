@@ -10,14 +10,15 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec import Struct, structs
 
-from callboard.activities import http, sql
-from callboard.activities.declaring import checking_input, declare
-from callboard.activities.http_inputs import Request
-from callboard.activities.secret_access import masked
+from callboard.activities.common.declaring import checking_input, declare
+from callboard.activities.http import activities as http
+from callboard.activities.http.inputs import Request
+from callboard.activities.secrets.access import masked
+from callboard.activities.sql import activities as sql
 from callboard.activities.steps.secret_texts import Path, Text, fill_in, filled
-from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
 from callboard.spec.errors import PermanentError, WorkflowError
-from callboard.spec.json_form import json_form
+from callboard.spec.program.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.values.json_form import json_form
 
 ONE_CALL = RetryPolicy(max_attempts=1, timeout_sec=None)
 """What limits it is the silence of the server."""

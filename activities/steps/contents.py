@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from callboard.spec.csv_cleaning import NO_USE, ColumnUse
-from callboard.spec.csv_rows import check_csv, currency_of_amounts, read_csv
 from callboard.spec.errors import Refused
+from callboard.spec.tables.csv_cleaning import NO_USE, ColumnUse
+from callboard.spec.tables.csv_rows import check_csv, currency_of_amounts, read_csv
 
 CSV, JSON, TEXT = "text/csv", "application/json", "text/plain"
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from callboard.activities.declaring import ONCE_WITHOUT_TIMEOUT, declare
+from callboard.activities.common.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.activities.steps.refusals import failing_the_step
-from callboard.spec.activities import ActivityContext
 from callboard.spec.errors import Refused
+from callboard.spec.program.activities import ActivityContext
 from callboard.spec.wording import brief
 
 _FEW_RECORDS = 200
@@ -94,7 +94,7 @@ class TableStep(Struct, frozen=True, kw_only=True):
 async def _use_table(step: TableStep, context: ActivityContext) -> Any:
     from callboard.activities.steps.table_log import Caller
     from callboard.activities.steps.tables import Tables
-    from callboard.bus.store import Store
+    from callboard.bus.store.store import Store
     from callboard.spec.steps.conditions import equal
 
     tables, caller = Tables.of(context.given(Store)), Caller(context.key, context.workflow_id, step.began)
@@ -122,8 +122,8 @@ class DocumentStep(Struct, frozen=True):
 
 async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:
     from callboard.activities.steps.documents import Documents
-    from callboard.bus.store import Store
-    from callboard.spec.csv_cleaning import ColumnUse
+    from callboard.bus.store.store import Store
+    from callboard.spec.tables.csv_cleaning import ColumnUse
 
     with failing_the_step():
         return await Documents(context.given(Store)).resolve(step.reference, ColumnUse(**step.columns))

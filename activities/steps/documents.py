@@ -28,11 +28,11 @@ from callboard.activities.steps.contents import (
 from callboard.activities.steps.refusals import Unknown
 from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, load, time_text
 from callboard.bus.broker import Conflict, Shelf
-from callboard.bus.store import Store
-from callboard.spec.csv_cleaning import NO_USE, ColumnUse
-from callboard.spec.csv_spellings import may_be_one_currency
+from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
+from callboard.spec.tables.csv_cleaning import NO_USE, ColumnUse
+from callboard.spec.tables.csv_spellings import may_be_one_currency
 from callboard.spec.wording import brief
 
 Described = dict[str, Any]

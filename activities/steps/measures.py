@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from callboard.activities.steps.portions import mapped, portions, types_in
 from callboard.spec.steps.conditions import number_of
-from callboard.spec.tables import moment_of
+from callboard.spec.tables.definitions import moment_of
 
 _UNITS = 1e6
 _LARGEST_IN_UNITS = 1e9

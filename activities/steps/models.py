@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from callboard.activities.completions import complete
-from callboard.activities.completions_inputs import Prompt
-from callboard.activities.declaring import declare
-from callboard.activities.secret_access import SecretNotFoundError, conceal, reveal
+from callboard.activities.common.declaring import declare
+from callboard.activities.completions.activities import complete
+from callboard.activities.completions.inputs import Prompt
+from callboard.activities.secrets.access import SecretNotFoundError, conceal, reveal
 from callboard.activities.steps.secret_texts import Text, filled
-from callboard.spec.activities import ActivityContext, RetryPolicy, Terms
 from callboard.spec.errors import PermanentError
-from callboard.spec.json_form import json_form
+from callboard.spec.program.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.values.json_form import json_form
 from callboard.spec.wording import brief
 
 _KEY_SECRET = "llm:api_key"

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.declaring import bad_input, checking_input, declare
-from callboard.activities.http_inputs import Request
-from callboard.activities.mail_inputs import Letter
-from callboard.activities.secret_access import conceal, reveal
+from callboard.activities.common.declaring import bad_input, checking_input, declare
+from callboard.activities.http.inputs import Request
+from callboard.activities.mail.inputs import Letter
+from callboard.activities.secrets.access import conceal, reveal
 from callboard.activities.steps.actions import ONE_CALL, body_of_reply
-from callboard.spec.activities import ActivityContext, Terms
 from callboard.spec.errors import PermanentError
+from callboard.spec.program.activities import ActivityContext, Terms
 
 _TERMS = Terms(ONE_CALL, unsafe_to_repeat=True)
 _ANY_SENDER = "me@localhost"
@@ -81,7 +81,7 @@ class GmailSend(Struct, frozen=True, kw_only=True):
 
     def message(self, key: str) -> bytes:
         """Raises ValueError."""
-        from callboard.activities.mail_message import compose
+        from callboard.activities.mail.message import compose
 
         letter = Letter(
             from_address=self.account if "@" in self.account else _ANY_SENDER,

@@ -11,8 +11,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.secret_access import reveal
-from callboard.spec.activities import ActivityContext
+from callboard.activities.secrets.access import reveal
+from callboard.spec.program.activities import ActivityContext
 
 Path = list[str | int]
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from callboard.spec.errors import CallboardError, Refused, WorkflowError
-from callboard.spec.json_form import json_form
 from callboard.spec.limits import VALUE_SIZE
-from callboard.spec.values import keep
+from callboard.spec.values.json_form import json_form
+from callboard.spec.values.storable import keep
 
 FORMAT = b"\x01"
 

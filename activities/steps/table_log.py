@@ -23,9 +23,9 @@ from msgspec import Struct
 from callboard.activities.steps.stored import dump, key_word, load
 from callboard.activities.steps.table_rows import Edit, Row, Rows
 from callboard.bus.broker import FEW_ITEMS, Conflict, Item, Shelf
-from callboard.bus.store import Store
+from callboard.bus.store.store import Store
 from callboard.spec.errors import CallboardError, Refused
-from callboard.spec.tables import TableDefinition
+from callboard.spec.tables.definitions import TableDefinition
 
 SMALLEST_SEGMENT_BYTES = 256 * 1024
 _REQUESTS_PER_COMMIT = 1000

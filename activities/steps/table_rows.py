@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from callboard.activities.steps.keys import key_of
 from callboard.spec.errors import Refused
-from callboard.spec.tables import Column, TableDefinition
+from callboard.spec.tables.definitions import Column, TableDefinition
 
 Row = dict[str, Any]
 

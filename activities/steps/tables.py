@@ -10,9 +10,9 @@ from callboard.activities.steps.stored import as_stored, dump, key_word, load, t
 from callboard.activities.steps.table_log import Caller, Change, TableLog
 from callboard.activities.steps.table_rows import Edit, Row, Rows
 from callboard.bus.broker import Shelf
-from callboard.bus.store import Store
+from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
-from callboard.spec.tables import ROW_ID, TableDefinition
+from callboard.spec.tables.definitions import ROW_ID, TableDefinition
 from callboard.spec.wording import brief
 
 _T = TypeVar("_T")

@@ -12,12 +12,12 @@ from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
-from callboard.spec.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
-from callboard.spec.codec import NULL, Payload
-from callboard.spec.durations import parse_duration
 from callboard.spec.errors import PermanentError
-from callboard.spec.folding import folded
+from callboard.spec.program.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
+from callboard.spec.values import codec
+from callboard.spec.values.codec import NULL, Payload
+from callboard.spec.values.durations import parse_duration
+from callboard.spec.values.encoded_lists import folded
 from callboard.spec.wording import brief
 
 ATTEMPTS_IN_FLIGHT = 1000

@@ -11,9 +11,9 @@ from callboard.actors.behaviours.messages import REPLY_TOPIC, Address, Asker, Ev
 from callboard.actors.behaviours.requests import OpenRequests
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
-from callboard.spec.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
-from callboard.spec.codec import EMPTY_MAPPING, Payload
-from callboard.spec.moments import as_datetime
+from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
+from callboard.spec.values.codec import EMPTY_MAPPING, Payload
+from callboard.spec.values.moments import as_datetime
 
 # Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
 _END_OF_TIME_US = 7000 * 365 * 86400 * 10**6

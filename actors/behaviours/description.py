@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Address, Lineage
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
-from callboard.spec.moments import as_datetime
-from callboard.spec.program import Task
+from callboard.spec.program.tree import Task
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_datetime
 
 Detail = Literal["summary", "waits", "variables"]
 """Each gives all that the one before it does."""

@@ -14,9 +14,9 @@ from callboard.actors.behaviours.messages import (
     Start,
     Terminate,
 )
-from callboard.spec.activities import Occasion
-from callboard.spec.codec import Payload
-from callboard.spec.refs import Ref
+from callboard.spec.program.activities import Occasion
+from callboard.spec.program.refs import Ref
+from callboard.spec.values.codec import Payload
 
 
 class StartAttempt(Fact, frozen=True, omit_defaults=True, tag="start_attempt"):

@@ -13,7 +13,7 @@ from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Fact, Outcome, ProgramRef, Start
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
+from callboard.spec.values import codec
 
 GATE = ProgramRef("gate")
 QUEUE_TOPIC = "queue"

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from callboard.spec import codec
-from callboard.spec.codec import EMPTY_MAPPING, NULL, Payload
 from callboard.spec.errors import Origin, PermanentError, WorkflowError
-from callboard.spec.moments import as_datetime
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
+from callboard.spec.values.moments import as_datetime
 
 DEFAULT_TOPIC = "default"
 REPLY_TOPIC = "moco.reply"

@@ -3,8 +3,8 @@
 from callboard.actors.behaviours.code.context import ERRAND
 from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import ProgramRef
-from callboard.actors.behaviours.orders import SCHEDULE
-from callboard.actors.behaviours.roster import ROSTER
+from callboard.actors.behaviours.schedules.orders import SCHEDULE
+from callboard.actors.behaviours.schedules.schedule_index import ROSTER
 
 QUEUED = "(queued)"
 

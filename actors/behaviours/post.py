@@ -20,10 +20,10 @@ from callboard.actors.behaviours.messages import (
     Start,
     printable,
 )
-from callboard.spec import codec
-from callboard.spec.codec import Payload
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.spec.values import codec
+from callboard.spec.values.codec import Payload
 
 # An operation here has no retries, so the attempt number is free to tell its two answers apart.
 _RECEIPT = 0

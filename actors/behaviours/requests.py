@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
 from callboard.actors.behaviours.messages import Asker, Event, Failure, Outcome
-from callboard.spec.codec import NULL, Payload
+from callboard.spec.values.codec import NULL, Payload
 
 _PATIENCE_US = 3600 * 10**6
 """A run may hand a request on for another to answer, and then never hears of it again."""

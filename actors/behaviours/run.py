@@ -35,15 +35,15 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.orders import SCHEDULE
 from callboard.actors.behaviours.post import Post
-from callboard.actors.behaviours.roster import ROSTER, Roster, StoredRoster
-from callboard.actors.behaviours.schedule import Schedule, StoredSchedule
+from callboard.actors.behaviours.schedules.orders import SCHEDULE
+from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSchedule
+from callboard.actors.behaviours.schedules.schedule_index import ROSTER, Roster, StoredRoster
 from callboard.actors.behaviours.world import Fault, World
-from callboard.spec import codec
-from callboard.spec.codec import NULL, Payload
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
+from callboard.spec.values import codec
+from callboard.spec.values.codec import NULL, Payload
 
 _EVENTS_LISTED = 1000
 _CLOCK_SKEW_US = 10 * 10**6

@@ -7,13 +7,13 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
-from callboard.spec.activities import Terms
-from callboard.spec.code import Workflow
-from callboard.spec.codec import Payload
-from callboard.spec.document import Document
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Program, Task
-from callboard.spec.refs import Ref
+from callboard.spec.program.activities import Terms
+from callboard.spec.program.code import Workflow
+from callboard.spec.program.document import Document
+from callboard.spec.program.refs import Ref
+from callboard.spec.program.tree import Program, Task
+from callboard.spec.values.codec import Payload
 
 FaultKind = Literal["missing_code", "changed_code", "other"]
 """The first two may be mended by another node's code, or by a worker's, so such a run is tried again unasked."""

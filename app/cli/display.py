@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from callboard.cli.progress import harmless
 from callboard.cli.values import as_json, print_json
-from callboard.spec.durations import span
+from callboard.spec.values.durations import span
 
 
 def wants_json() -> bool:

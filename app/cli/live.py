@@ -18,11 +18,11 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from callboard.actors.behaviours.description import Wait
-from callboard.actors.runtime.status import RunStatus
+from callboard.actors.runtime.run.status import RunStatus
 from callboard.cli.display import cell
 from callboard.cli.progress import PlainProgress, harmless
 from callboard.spec.errors import Position, WorkflowError
-from callboard.spec.program import Activity, Branches, Loop, Switch, Task, Tasks
+from callboard.spec.program.tree import Activity, Branches, Loop, Switch, Task, Tasks
 
 _REDRAW_SEC = 0.1
 _MOST_LIVE_ROWS = 20

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from callboard.spec.durations import parse_duration
+from callboard.spec.values.durations import parse_duration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from callboard.actors.runtime.mail import Answer
+from callboard.actors.runtime.protocol.mail import Answer
 from callboard.cli.progress import show_failure
 from callboard.cli.values import print_json, write_result
-from callboard.spec import codec
+from callboard.spec.values import codec
 
 input_option = click.option(
     "-i", "--input", "written_input", metavar="JSON", help="The run's input: JSON, or @FILE in JSON or YAML."

@@ -86,7 +86,7 @@ def _apply(context: click.Context, typed: Mapping[str, Any]) -> None:
 
 def _names_a_server(typed: Mapping[str, Any]) -> bool:
     if isinstance(event_data := typed.get("event_data"), list):
-        from callboard.bus.local_server import is_data_folder
+        from callboard.bus.nats.local_server import is_data_folder
 
         if any(map(is_data_folder, event_data)):
             return True

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from callboard.activities.functions import ERROR_LOG
+from callboard.activities.authoring.functions import ERROR_LOG
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.world import Observer
 from callboard.cli.values import as_json
-from callboard.sources import read_text
+from callboard.sources.files import read_text
 from callboard.spec.errors import Refused
 
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code not in (9, 10)}

@@ -8,14 +8,14 @@ from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, cast
 
-from callboard.actors.runtime.mail import ROUTER, ReadCursors
-from callboard.addressing import Access, find_server
+from callboard.actors.runtime.protocol.mail import ROUTER, ReadCursors
 from callboard.cli.nats_client import import_nats_client
 from callboard.cli.options import data_dir_option, data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
-from callboard.client import Board
-from callboard.hosting import connect
-from callboard.looking import asking_board, reading_board
+from callboard.client.addressing import Access, find_server
+from callboard.client.board import Board
+from callboard.host.hosting import connect
+from callboard.host.read_only import asking_board, reading_board
 from callboard.spec.errors import Unavailable
 
 _P = ParamSpec("_P")
@@ -60,7 +60,7 @@ def with_board(
 
 def _tell_apart(folder: Path | None, given: tuple[str, ...]) -> tuple[Path | None, str | None]:
     """`--data` is the event's data, unless it names a data folder, as it does for every other verb."""
-    from callboard.bus.local_server import is_data_folder
+    from callboard.bus.nats.local_server import is_data_folder
 
     event_data = None
     for value in given:

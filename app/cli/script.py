@@ -8,10 +8,10 @@ from msgspec import ValidationError, convert
 
 from callboard.cli.progress import harmless
 from callboard.cli.values import parse_json
-from callboard.sources import read_text
-from callboard.spec import codec
+from callboard.sources.files import read_text
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
+from callboard.spec.values import codec
 from callboard.testing.scripted_events import ScriptedEvent
 
 _FORM = '; write one JSON object on each line, such as {"at": 5, "event_type": "approve"}'

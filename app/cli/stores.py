@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from callboard.addressing import Access, data_folder, from_environment
-from callboard.bus.local_server import is_data_folder, local_server, running_url
+from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
 from callboard.cli.options import data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import Use, call_with_board, take_access
-from callboard.client import Board
-from callboard.looking import reading_board
+from callboard.client.addressing import Access, data_folder, from_environment
+from callboard.client.board import Board
+from callboard.host.read_only import reading_board
 from callboard.spec.errors import PermanentError, Refused
 
 _Verb = Callable[..., Coroutine[Any, Any, None]]

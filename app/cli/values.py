@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 import click
 
-from callboard.sources import DOCUMENT_SUFFIXES, read_text
+from callboard.sources.files import DOCUMENT_SUFFIXES, read_text
 from callboard.spec.errors import Refused
-from callboard.spec.json_form import json_form, json_text
 from callboard.spec.limits import NESTING, VALUE_SIZE
-from callboard.spec.long_numbers import LongNumber, read_fraction
-from callboard.spec.yaml_source import read_data
+from callboard.spec.source.yaml_source import read_data
+from callboard.spec.values.json_form import json_form, json_text
+from callboard.spec.values.long_numbers import LongNumber, read_fraction
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def parse_json(text: str, file: str, line: int | None = None, hint: str = "") ->
     try:
         return _decode_json(text)
     except json.JSONDecodeError as error:
-        from callboard.spec.json_source import syntax_hint
+        from callboard.spec.source.json_source import syntax_hint
 
         if not hint and error.pos < len(text) and (likely := syntax_hint(text, error.pos)):
             hint = f"; {likely}"

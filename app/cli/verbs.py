@@ -10,10 +10,9 @@ from callboard.cli.profiles import offer_profiles
 _MODULES = {
     "activities": ("activity",),
     "backups": ("backup", "restore", "resume"),
-    "docs": ("doc", "table"),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "request", "send"),
-    "fleet": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
+    "records": ("doc", "table"),
     "replay": ("replay",),
     "run": ("run",),
     "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
@@ -24,6 +23,7 @@ _MODULES = {
     "state": ("state",),
     "test": ("test",),
     "token": ("token",),
+    "workflows": ("dead-letters", "deploy", "list", "publish", "trigger", "upgrade"),
 }
 _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {
@@ -73,7 +73,7 @@ class Verbs(click.Group):
 
 
 def _command(verb: str) -> click.Command:
-    command: click.Command = import_module(f"callboard.cli.{_HOMES[verb]}").COMMANDS[verb]
+    command: click.Command = import_module(f"callboard.cli.commands.{_HOMES[verb]}").COMMANDS[verb]
     # The verbs that change profiles must work also when the chosen one is unusable.
     offer_profiles(command, applies=_HOMES[verb] != "settings")
     return command
@@ -82,7 +82,7 @@ def _command(verb: str) -> click.Command:
 def _meant_by(word: str) -> str | None:
     from difflib import get_close_matches
 
-    from callboard.sources import names_a_file
+    from callboard.sources.files import names_a_file
 
     if word in _LIKELY_GUESSES:
         return _LIKELY_GUESSES[word]

@@ -5,12 +5,12 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from callboard.actors.runtime.executor import Executor
-from callboard.actors.runtime.node import Node
+from callboard.actors.runtime.execution.executor import Executor
+from callboard.actors.runtime.node.node import Node
 from callboard.observing.logs import RUN_LOG, log_step
 
 if TYPE_CHECKING:
-    from callboard.client import Board
+    from callboard.client.board import Board
     from callboard.observing.traces import Traces
 
 _log = logging.getLogger("callboard")

@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from callboard.activities.functions import activity
+from callboard.activities.authoring.functions import activity
 from callboard.actors.behaviours.messages import Start
-from callboard.actors.runtime.lifecycle import TakenStep
-from callboard.addressing import from_environment
+from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.client.addressing import from_environment
 from callboard.spec.errors import Refused
 from callboard.spec.expressions import SURROUNDINGS
 
@@ -84,7 +84,7 @@ class _Json(logging.Formatter):
 
 def _without_secrets(value: Any) -> Any:
     """A record's message is masked when it is made, but the fields of `extra` are added after that."""
-    from callboard.activities.secret_masks import log_masks
+    from callboard.activities.secrets.masks import log_masks
 
     text = str(value)
     return value if (masked := log_masks().masks.in_text(text)) == text else masked

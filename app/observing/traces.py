@@ -23,20 +23,20 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callboard.activities.http_inputs import NAME as HTTP_REQUEST
+from callboard.activities.http.inputs import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address, Deliver, Lineage
-from callboard.actors.runtime.lifecycle import TakenStep
-from callboard.actors.runtime.mail import ReadTail
-from callboard.actors.runtime.records import load_chunk
-from callboard.calls import value_of
-from callboard.client import Board
-from callboard.log_reader import LogReader
-from callboard.spec import codec
-from callboard.spec.activities import ActivityContext, ActivityType, Perform
+from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.actors.runtime.protocol.mail import ReadTail
+from callboard.actors.runtime.protocol.records import load_chunk
+from callboard.client.board import Board
+from callboard.client.calls import value_of
+from callboard.client.log_reader import LogReader
 from callboard.spec.errors import CallboardError, WorkflowError
-from callboard.spec.moments import as_microseconds
-from callboard.spec.trace_context import parse_traceparent, traceparent_in
+from callboard.spec.program.activities import ActivityContext, ActivityType, Perform
+from callboard.spec.program.trace_context import parse_traceparent, traceparent_in
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_microseconds
 
 _REMEMBERED = 100_000
 _QUEUED_SPANS = 50_000

@@ -8,16 +8,16 @@ from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import ProgramRef
 from callboard.actors.behaviours.world import Observer
-from callboard.actors.runtime.library import Publication
-from callboard.actors.runtime.mail import Answer
-from callboard.calls import value_of
-from callboard.handle import Run
-from callboard.sources import Sources
-from callboard.spec import codec
-from callboard.spec.document import Document
+from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.protocol.mail import Answer
+from callboard.client.calls import value_of
+from callboard.client.handle import Run
+from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError
 from callboard.spec.expressions import SURROUNDINGS
-from callboard.spec.moments import as_datetime
+from callboard.spec.program.document import Document
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_datetime
 from callboard.testing.checks import Ending, Mismatch
 from callboard.testing.rewriting import Call, named_tasks, under_test, with_mocks
 from callboard.testing.scripted_events import Script, Warn

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import Position, WorkflowError
-from callboard.spec.program import Locals, Value
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Locals, Value
+from callboard.spec.values.storable import keep
 
 _SHOWN_CHARACTERS = 2000
 _NAMES_LISTED = 20

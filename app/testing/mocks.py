@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.activities.functions import activity, declaration
-from callboard.spec.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
+from callboard.activities.authoring.functions import activity, declaration
 from callboard.spec.errors import Refused
+from callboard.spec.program.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
 
 
 class Mock:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec.models import expected
 from callboard.spec.wfspec.shape import Model
-from callboard.spec.yaml_source import Path
 
 
 class Subject(Model):

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from callboard.spec.document import Document
 from callboard.spec.expressions import constant, mapping_of
-from callboard.spec.program import Activity, CallFunction, Child, Loop, Program, Routine, Task, Tasks, Value
+from callboard.spec.program.document import Document
+from callboard.spec.program.tree import Activity, CallFunction, Child, Loop, Program, Routine, Task, Tasks, Value
 
 Call = Activity | Child | CallFunction
 

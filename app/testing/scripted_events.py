@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.runtime.actor_messages import Step
-from callboard.actors.runtime.clock import Clock
-from callboard.actors.runtime.lifecycle import TakenStep
-from callboard.actors.runtime.mail import Answer
-from callboard.handle import Run
+from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import Answer
+from callboard.actors.runtime.run.actor_messages import Step
+from callboard.client.handle import Run
 
 
 class ScriptedEvent(Struct, forbid_unknown_fields=True):

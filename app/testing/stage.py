@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver
-from callboard.actors.runtime.mail import Answer
-from callboard.actors.runtime.status import RunStatus
-from callboard.calls import checked_id, value_of
-from callboard.client import Board
-from callboard.dead_letters import DeadLetter
-from callboard.handle import Run, new_event
-from callboard.history import HistoryItem
-from callboard.sources import Sources, names_a_file
-from callboard.spec import codec
-from callboard.spec.code import Workflow
+from callboard.actors.runtime.protocol.mail import Answer
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.board import Board
+from callboard.client.calls import checked_id, value_of
+from callboard.client.dead_letters import DeadLetter
+from callboard.client.handle import Run, new_event
+from callboard.client.history import HistoryItem
+from callboard.sources.files import Sources, names_a_file
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
-from callboard.spec.moments import as_datetime
+from callboard.spec.program.code import Workflow
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_datetime
 from callboard.testing.mocks import Mock, MockedActivities
 from callboard.testing.stepped import SteppedNode
 

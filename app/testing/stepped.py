@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.actors.runtime.clock import SkippingClock
-from callboard.actors.runtime.mail import Answer, Watch
-from callboard.actors.runtime.status import RunStatus
+from callboard.actors.runtime.protocol.clock import SkippingClock
+from callboard.actors.runtime.protocol.mail import Answer, Watch
+from callboard.actors.runtime.run.status import RunStatus
 from callboard.bus.memory import MemoryBroker
-from callboard.hosting import IN_MEMORY, Hosted, hosting
-from callboard.sources import Sources
+from callboard.host.hosting import IN_MEMORY, Hosted, hosting
+from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError
 
 # Nothing is forgotten, so that a test may ask for a result however far it has moved the clock.

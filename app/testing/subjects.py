@@ -10,14 +10,14 @@ import yaml
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.library import Functions, Library, Publication, compiled
-from callboard.sources import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
-from callboard.spec.activities import ActivityType
-from callboard.spec.activity_checks import check_activities
-from callboard.spec.document import Document
+from callboard.actors.runtime.catalog.catalog import Functions, Library, Publication, compiled
+from callboard.sources.files import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
 from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable, WorkflowError
-from callboard.spec.refs import parse_ref
-from callboard.spec.yaml_source import YamlSource, read_data
+from callboard.spec.program.activities import ActivityType
+from callboard.spec.program.activity_checks import check_activities
+from callboard.spec.program.document import Document
+from callboard.spec.program.refs import parse_ref
+from callboard.spec.source.yaml_source import YamlSource, read_data
 from callboard.testing import models
 
 

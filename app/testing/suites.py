@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.runtime.library import Library
-from callboard.handle import new_event
-from callboard.sources import read_text
-from callboard.spec import yaml_source
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.client.handle import new_event
+from callboard.sources.files import read_text
 from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
 from callboard.spec.expressions import compile_condition, compile_value
-from callboard.spec.program import ByText, Child, Emit, Task
+from callboard.spec.program.tree import ByText, Child, Emit, Task
+from callboard.spec.source import yaml_source
 from callboard.spec.wfspec.reader import Reader
 from callboard.testing import models
 from callboard.testing.checks import Assertion, Checks, Names, OutputCheck, Wanted

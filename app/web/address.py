@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from callboard.sources import PathLike
+from callboard.sources.files import PathLike
 from callboard.spec.errors import Refused
 
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]*)):)?([0-9]{1,5})")

@@ -6,9 +6,9 @@ import secrets
 import time
 from pathlib import Path
 
-from callboard.activities.key_files import write_once
-from callboard.addressing import from_environment
-from callboard.sources import PathLike, read_text
+from callboard.activities.secrets.key_files import write_once
+from callboard.client.addressing import from_environment
+from callboard.sources.files import PathLike, read_text
 from callboard.spec.errors import Refused
 
 LINK_SEC = 24 * 3600

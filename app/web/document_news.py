@@ -12,13 +12,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.activities.entries import Entries
+from callboard.activities.common.entries import Entries
 from callboard.activities.steps.documents import Documents
-from callboard.actors.runtime.lifecycle import TOPIC
-from callboard.actors.runtime.mail import ROUTER, Route
-from callboard.client import Board
-from callboard.handle import new_event
-from callboard.spec.moments import as_microseconds
+from callboard.actors.runtime.partition.lifecycle import TOPIC
+from callboard.actors.runtime.protocol.mail import ROUTER, Route
+from callboard.client.board import Board
+from callboard.client.handle import new_event
+from callboard.spec.values.moments import as_microseconds
 
 EVENTS = ("document.uploaded", "document.version_created", "document.deleted", "document.expired")
 

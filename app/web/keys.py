@@ -5,10 +5,10 @@ from collections import Counter
 
 from aiohttp.web import AbstractResource, AppKey
 
-from callboard.activities.secret_store import SecretStore
+from callboard.activities.secrets.store import SecretStore
 from callboard.activities.steps.documents import Documents
-from callboard.actors.runtime.node import Node
-from callboard.client import Board
+from callboard.actors.runtime.node.node import Node
+from callboard.client.board import Board
 from callboard.web.document_news import DocumentNews
 from callboard.web.waits import Waits
 

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from callboard.activities.steps.refusals import Taken, Unknown
-from callboard.schedules import NoSuchSchedule, ScheduleExists
+from callboard.client.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import (
     AlreadyStarted,
     CallboardError,
@@ -18,7 +18,7 @@ from callboard.spec.errors import (
     StoreFull,
     WorkflowError,
 )
-from callboard.spec.json_form import digits_or_text, json_form
+from callboard.spec.values.json_form import digits_or_text, json_form
 
 _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("callboard.web")

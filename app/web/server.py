@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
-from callboard.activities.secret_store import SecretStore
+from callboard.activities.secrets.store import SecretStore
 from callboard.activities.steps.documents import Documents
-from callboard.hosting import Hosted
-from callboard.sources import PathLike
+from callboard.host.hosting import Hosted
+from callboard.sources.files import PathLike
 from callboard.spec.errors import Refused
 from callboard.spec.limits import VALUE_SIZE
 from callboard.web import api, dashboard

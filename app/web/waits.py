@@ -2,7 +2,7 @@
 
 import asyncio
 
-from callboard.actors.runtime.mail import Answer
+from callboard.actors.runtime.protocol.mail import Answer
 
 NO_END = Answer(0)
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.activities.entries import Entries, Found
-from callboard.activities.secret_store import SecretStore
-from callboard.activities.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
-from callboard.actors.runtime.library import Publication, compiled
-from callboard.actors.runtime.lifecycle import OWN_NAMESPACE, TOPIC
+from callboard.activities.builtin.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
+from callboard.activities.common.entries import Entries, Found
+from callboard.activities.secrets.store import SecretStore
+from callboard.actors.runtime.catalog.catalog import Publication, compiled
+from callboard.actors.runtime.partition.lifecycle import OWN_NAMESPACE, TOPIC
 from callboard.bus.broker import Conflict
-from callboard.client import Board
+from callboard.client.board import Board
 from callboard.spec.errors import InvalidDocument, Refused
-from callboard.spec.moments import as_datetime
+from callboard.spec.values.moments import as_datetime
 from callboard.web.replies import Rejected
 
 

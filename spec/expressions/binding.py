@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from callboard.spec.program import COMPUTED_NAMES, Locals, Variables
+from callboard.spec.program.tree import COMPUTED_NAMES, Locals, Variables
 
 Binder = Callable[[Variables, Locals, dict[str, Any]], dict[str, Any]]
 """Adds the variables to the dict that it is given, and returns that."""

@@ -9,8 +9,8 @@ from callboard.spec.expressions.expression import compile_glom_spec
 from callboard.spec.expressions.structures import constant, list_of, made_of, mapping_of
 from callboard.spec.expressions.syntax import BadExpression, Report
 from callboard.spec.expressions.templates import compile_jinja, compile_template
-from callboard.spec.program import Locals, Value, Variables
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Locals, Value, Variables
+from callboard.spec.values.storable import keep
 
 _COMPILERS: dict[str, Callable[[str], Value]] = {
     "python": compile_template,

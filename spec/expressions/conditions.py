@@ -9,7 +9,7 @@ from callboard.spec.expressions.expression import compile_expression
 from callboard.spec.expressions.structures import constant, made_of
 from callboard.spec.expressions.syntax import BadExpression, Report, quote, whole_expression
 from callboard.spec.limits import NESTING
-from callboard.spec.program import Locals, Value, Variables
+from callboard.spec.program.tree import Locals, Value, Variables
 
 _FORMS = "write '{{ expression }}', true, false, or a mapping with one of 'and', 'or' and 'not'"
 

@@ -9,15 +9,15 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.spec.expressions.binding import binder, unless_any
-from callboard.spec.expressions.budget import BUDGET
 from callboard.spec.expressions.failures import failure
+from callboard.spec.expressions.guards.budget import BUDGET
+from callboard.spec.expressions.guards.mutation import mutated_names
 from callboard.spec.expressions.helpers import HELPERS
 from callboard.spec.expressions.modules import glom_members
-from callboard.spec.expressions.mutation import mutated_names
 from callboard.spec.expressions.rewriting import GUARDS, rewrite
 from callboard.spec.expressions.syntax import FILE_NAME, parse, refusing_bad_syntax
 from callboard.spec.limits import EXPRESSION_WORK
-from callboard.spec.program import COMPUTED_NAMES, Locals, Value, Variables
+from callboard.spec.program.tree import COMPUTED_NAMES, Locals, Value, Variables
 
 # C code such as `strftime` imports through its caller's builtins. The parser refuses the name, so authors cannot.
 _BUILTINS = HELPERS | GUARDS | {"__import__": __import__}

@@ -6,12 +6,12 @@ from copy import copy, deepcopy
 from io import StringIO
 from typing import Any
 
-from callboard.spec.expressions.budget import charge, charge_text, length, paid_as_taken
-from callboard.spec.expressions.formatting import format_value, steady
+from callboard.spec.expressions.guards.budget import charge, charge_text, length, paid_as_taken
+from callboard.spec.expressions.guards.formatting import format_value, steady
+from callboard.spec.expressions.guards.operators import power, rounded
 from callboard.spec.expressions.modules import MODULES
-from callboard.spec.expressions.operators import power, rounded
 from callboard.spec.expressions.surroundings import encrypt, now, uuid4
-from callboard.spec.sets import SortedFrozenSet, SortedSet
+from callboard.spec.values.sets import SortedFrozenSet, SortedSet
 
 _UNCHANGED = (
     *("abs", "all", "any", "bin", "bool", "callable", "chr", "complex", "dict", "divmod", "enumerate", "filter"),

@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from callboard.spec.expressions import optional
+from callboard.spec.expressions.guards import optional
 
 
 class Module:
@@ -47,7 +47,7 @@ def _public_members(name: str) -> dict[str, Any]:
 
 
 def _guarded_members(name: str) -> dict[str, Any]:
-    members: dict[str, Any] = import_module(f"callboard.spec.expressions.{name}_library").MEMBERS
+    members: dict[str, Any] = import_module(f"callboard.spec.expressions.libraries.{name}").MEMBERS
     return members
 
 

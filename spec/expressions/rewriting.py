@@ -7,12 +7,12 @@ import ast
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from callboard.spec.expressions.attributes import GUARDED_NAMES, get_attribute
-from callboard.spec.expressions.budget import charge, interruptible, length, paid_as_taken, paid_in_full
-from callboard.spec.expressions.formatting import format_value, steadied, steady
+from callboard.spec.expressions.guards.attributes import GUARDED_NAMES, get_attribute
+from callboard.spec.expressions.guards.budget import charge, interruptible, length, paid_as_taken, paid_in_full
+from callboard.spec.expressions.guards.formatting import format_value, steadied, steady
+from callboard.spec.expressions.guards.operators import in_order, modulo, multiply, power, shift_left
 from callboard.spec.expressions.helpers import HELPERS
-from callboard.spec.expressions.operators import in_order, modulo, multiply, power, shift_left
-from callboard.spec.sets import SortedSet
+from callboard.spec.values.sets import SortedSet
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Mult: multiply,

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from callboard.spec.program import Locals, Value, Variables
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Locals, Value, Variables
+from callboard.spec.values.storable import keep
 
 _CONTAINERS = (list, dict, set, tuple)
 

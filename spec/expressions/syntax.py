@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from string import Formatter
 from typing import Any
 
-from callboard.spec.expressions.attributes import is_barred
+from callboard.spec.expressions.guards.attributes import is_barred
 
 Report = Callable[[tuple[Any, ...], str, str | None], None]
 """Takes a problem: the keys and indexes that lead to it inside the raw value, a message and perhaps a hint."""

@@ -4,15 +4,15 @@ import re
 from typing import Any
 
 from callboard.spec.expressions.binding import binder, unless_any
-from callboard.spec.expressions.budget import BUDGET
 from callboard.spec.expressions.expression import compile_expression
 from callboard.spec.expressions.failures import failure
-from callboard.spec.expressions.formatting import steadied
-from callboard.spec.expressions.mutation import MUTATORS
+from callboard.spec.expressions.guards.budget import BUDGET
+from callboard.spec.expressions.guards.formatting import steadied
+from callboard.spec.expressions.guards.mutation import MUTATORS
 from callboard.spec.expressions.structures import constant, made_of
 from callboard.spec.expressions.syntax import BadExpression, split_template, whole_expression
 from callboard.spec.limits import EXPRESSION_WORK
-from callboard.spec.program import Locals, Value, Variables
+from callboard.spec.program.tree import Locals, Value, Variables
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _MEMBER = re.compile(r"""[."']\s*(\w+)""")
@@ -65,7 +65,7 @@ def compile_jinja(text: str) -> Value:
         nonlocal render
         try:
             if render is None:
-                from callboard.spec.expressions.jinja_library import renderer
+                from callboard.spec.expressions.libraries.jinja import renderer
 
                 BUDGET.left = EXPRESSION_WORK.value  # Jinja works out constant parts while it compiles.
                 render = renderer(text)

@@ -6,8 +6,8 @@ from typing import Any
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.expression import compile_tree
 from callboard.spec.expressions.syntax import BadExpression, Report, parse, quote, whole_expression
-from callboard.spec.program import Value, is_reserved
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Value, is_reserved
+from callboard.spec.values.storable import keep
 
 _SHAPE = """write a name and its subscripts, as in '{{ plan["acts"][0] }}'"""
 

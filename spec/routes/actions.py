@@ -12,8 +12,7 @@ from msgspec import Struct
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.structures import constant
 from callboard.spec.expressions.surroundings import now
-from callboard.spec.long_numbers import LongNumber
-from callboard.spec.program import (
+from callboard.spec.program.tree import (
     Activity,
     Arguments,
     ByRef,
@@ -26,7 +25,7 @@ from callboard.spec.program import (
     Value,
     WaitFor,
 )
-from callboard.spec.routes import numbers, times
+from callboard.spec.routes import times
 from callboard.spec.routes.config import Deferred, Setting, excerpt, secrets_read
 from callboard.spec.routes.evaluation import Evaluate, Names, as_list, evaluator, shown
 from callboard.spec.routes.nodes import EXTERNAL_TOPIC, External, Spawn
@@ -34,8 +33,10 @@ from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.syntax import Node
-from callboard.spec.values import keep
-from callboard.spec.yaml_source import Path
+from callboard.spec.source.yaml_source import Path
+from callboard.spec.values import decimals
+from callboard.spec.values.long_numbers import LongNumber
+from callboard.spec.values.storable import keep
 
 FETCH = "routes.fetch"
 STATUS = re.compile(r"[1-5](?:[0-9]{2}|xx)", re.IGNORECASE)
@@ -85,23 +86,23 @@ def storable(value: Any) -> Any:
     try:
         return keep(value)
     except WorkflowError as error:
-        raise numbers.failure(error.error_message) from None
+        raise decimals.failure(error.error_message) from None
 
 
 def outgoing(evaluate: Evaluate, long_form: Callable[[Decimal], Any] = LongNumber) -> Evaluate:
     """For a value that leaves the run."""
-    return lambda names: numbers.portable(storable(evaluate(names)), long_form)
+    return lambda names: decimals.portable(storable(evaluate(names)), long_form)
 
 
 def as_arguments(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise numbers.failure(f"an activity's input must be an object, not {shown(value)}")
+        raise decimals.failure(f"an activity's input must be an object, not {shown(value)}")
     return value
 
 
 def _milliseconds(value: Any, key: str) -> int:
-    if not numbers.is_whole(value) or (value < 0 and key == "for"):
-        raise numbers.failure(
+    if not decimals.is_whole(value) or (value < 0 and key == "for"):
+        raise decimals.failure(
             f"{key!r} must be whole milliseconds{' from 0' if key == 'for' else ''}, not {shown(value)}"
         )
     return int(max(-_LONGEST_MS, min(value, _LONGEST_MS)))
@@ -110,7 +111,7 @@ def _milliseconds(value: Any, key: str) -> int:
 def _positive(seconds: Evaluate) -> Evaluate:
     def evaluate(names: Names) -> Any:
         if (found := seconds(names)) <= 0:
-            raise numbers.failure("the timeout is zero")
+            raise decimals.failure("the timeout is zero")
         return found
 
     return evaluate
@@ -246,7 +247,7 @@ class ActionReader:
         node = self.slot(written, self.path, "over", [])
         over = evaluator(node)
         items = value_of(lambda names: as_list(storable(over(names))))
-        given = Value(lambda variables, _: numbers.portable(variables.layers[0][_ITEM], LongNumber))
+        given = Value(lambda variables, _: decimals.portable(variables.layers[0][_ITEM], LongNumber))
         child = self.spawn(written, self.path, None, node, given, items)
         return self.part(Loop, "action", items=items, item_name=_ITEM, join=Join.SETTLED, do=child)
 

@@ -14,7 +14,7 @@ from callboard.spec.routes.nodes import Arm, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import Node
 from callboard.spec.routes.types import ANY, INTEGER, NEVER, NULL, STRING, Type, union
-from callboard.spec.yaml_source import Path
+from callboard.spec.source.yaml_source import Path
 
 _ERROR = types.object_of(
     {"code": STRING, "message": STRING, "task": STRING, "child_index": INTEGER, "child_key": STRING},

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from callboard.spec.document import ActivityUse, Catalog, Document
 from callboard.spec.errors import InvalidDocument, Problem, WorkflowError
-from callboard.spec.program import Activity, Intake, Program, Routine, Task
-from callboard.spec.refs import name_problem
+from callboard.spec.program.document import ActivityUse, Catalog, Document
+from callboard.spec.program.refs import name_problem
+from callboard.spec.program.tree import Activity, Intake, Program, Routine, Task
 from callboard.spec.routes.actions import CHILD_KINDS, ActionReader, Use, outgoing, value_of
 from callboard.spec.routes.checks import Checks, Draft
 from callboard.spec.routes.config import Setting, configuration, read_settings
@@ -18,7 +18,7 @@ from callboard.spec.routes.routing import Routing
 from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Misfit, Schema
 from callboard.spec.routes.types import Type
-from callboard.spec.yaml_source import YamlSource
+from callboard.spec.source.yaml_source import YamlSource
 
 _KEYS = ("name", "tasks", "input_schema", "config_schema", "$defs", "output")
 _TASK_KEYS = ("id", "action", "output", "switch", "on_error", "timeout", "only_once")

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from callboard.spec.errors import PermanentError, WorkflowError
-from callboard.spec.routes import numbers
 from callboard.spec.routes.evaluation import Names, evaluator
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.schemas import NO_DEFAULT, Misfit, Schema
 from callboard.spec.routes.syntax import Node, parse_shape
+from callboard.spec.values import decimals
 
 _KINDS = ("string", "integer", "number", "boolean")
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -45,7 +45,7 @@ class Setting(Struct, frozen=True):
             if self.kind == "integer" or text.strip().lstrip("+-").isdecimal():
                 return int(text)
             if math.isfinite(float(text)):
-                return numbers.from_json(text.strip())
+                return decimals.from_json(text.strip())
         except (KeyError, ValueError, WorkflowError):
             pass
         variable = next(filter(environment.get, self.variables))

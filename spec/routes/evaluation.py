@@ -5,11 +5,11 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from callboard.spec.expressions.budget import BUDGET
+from callboard.spec.expressions.guards.budget import BUDGET
 from callboard.spec.limits import EXPRESSION_WORK, VALUE_SIZE
-from callboard.spec.routes import numbers
-from callboard.spec.routes.numbers import failure
 from callboard.spec.routes.syntax import Node
+from callboard.spec.values import decimals
+from callboard.spec.values.decimals import failure
 from callboard.spec.wording import brief
 
 Names = dict[str, Any]
@@ -27,9 +27,9 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, bool):
         return shown(value)
-    if not numbers.is_number(value):
+    if not decimals.is_number(value):
         raise failure(f"{shown(value)} cannot be put into text")
-    return numbers.as_text(value)
+    return decimals.as_text(value)
 
 
 def as_boolean(value: Any) -> bool:
@@ -51,38 +51,38 @@ def _joined(*texts: str) -> str:
 
 
 def _plus(left: Any, right: Any) -> Any:
-    return _joined(left, right) if type(left) is str and type(right) is str else numbers.add(left, right)
+    return _joined(left, right) if type(left) is str and type(right) is str else decimals.add(left, right)
 
 
 def _equal(left: Any, right: Any) -> bool:
     if isinstance(left, list | dict) and isinstance(right, list | dict):
         raise failure("lists and objects cannot be compared")
-    return numbers.equal(left, right)
+    return decimals.equal(left, right)
 
 
 def _item(base: Any, key: Any) -> Any:
     if type(base) is dict:
         return base.get(key) if type(key) is str else None
-    return base[int(key)] if type(base) is list and numbers.is_whole(key) and 0 <= key < len(base) else None
+    return base[int(key)] if type(base) is list and decimals.is_whole(key) and 0 <= key < len(base) else None
 
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": _plus,
-    "-": numbers.subtract,
-    "*": numbers.multiply,
-    "/": numbers.divide,
-    "%": numbers.remainder,
+    "-": decimals.subtract,
+    "*": decimals.multiply,
+    "/": decimals.divide,
+    "%": decimals.remainder,
     "==": _equal,
     "!=": lambda left, right: not _equal(left, right),
-    "<": numbers.ordering(operator.lt),
-    "<=": numbers.ordering(operator.le),
-    ">": numbers.ordering(operator.gt),
-    ">=": numbers.ordering(operator.ge),
+    "<": decimals.ordering(operator.lt),
+    "<=": decimals.ordering(operator.le),
+    ">": decimals.ordering(operator.gt),
+    ">=": decimals.ordering(operator.ge),
 }
 _PREFIX: dict[str, Callable[[Any], Any]] = {
     "!": lambda value: not as_boolean(value),
-    "-": lambda value: numbers.subtract(0, value),
-    "+": lambda value: numbers.add(0, value),
+    "-": lambda value: decimals.subtract(0, value),
+    "+": lambda value: decimals.add(0, value),
 }
 
 

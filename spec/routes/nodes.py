@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from callboard.spec.program import ByRef, Task, Value, WaitFor
+from callboard.spec.program.tree import ByRef, Task, Value, WaitFor
 from callboard.spec.routes.evaluation import Evaluate
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.types import Type

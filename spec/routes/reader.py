@@ -6,7 +6,7 @@ from typing import Any
 from callboard.spec.errors import Problem
 from callboard.spec.routes.evaluation import shown
 from callboard.spec.routes.syntax import Node, parse_shape
-from callboard.spec.yaml_source import Path, YamlSource
+from callboard.spec.source.yaml_source import Path, YamlSource
 
 _KINDS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
 _LATER_SPELLINGS = {"responses": "write 'result_schema'", "query": "put the query in 'url'"}

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.spec.routes import numbers
 from callboard.spec.routes.evaluation import evaluator, shown
 from callboard.spec.routes.nodes import Arm, Curve, Route, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import BadSyntax, Node, parse_expression
 from callboard.spec.routes.times import parse_span
-from callboard.spec.yaml_source import Path
+from callboard.spec.source.yaml_source import Path
+from callboard.spec.values import decimals
 
 _WAYS = ("goto", "raise", "panic")
 _CODE = re.compile(r"[a-z][a-z0-9_]*")
@@ -148,7 +148,7 @@ class Routing:
             return Curve(attempts)
         delay_ms, factor = self._duration(given, path, "delay") or Curve().delay_ms, given.get("factor", Curve().factor)
         max_delay_ms = self._duration(given, path, "max_delay") or max(delay_ms, Curve().max_delay_ms)
-        if not numbers.is_number(factor) or factor < 1:
+        if not decimals.is_number(factor) or factor < 1:
             reader.report((*path, "factor"), f"'factor' must be a number from 1, not {shown(factor)}")
             return Curve()
         if max_delay_ms < delay_ms:
@@ -161,7 +161,7 @@ class Routing:
         try:
             span = parse_span(written) if isinstance(written, str) else None
             milliseconds = written if span is None else 0 if span.days or span.months else span.milliseconds
-            if numbers.is_whole(milliseconds) and milliseconds > 0:
+            if decimals.is_whole(milliseconds) and milliseconds > 0:
                 return float(min(milliseconds, _LONGEST_MS))
         except ValueError:
             pass

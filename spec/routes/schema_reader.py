@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from callboard.spec.routes import numbers
 from callboard.spec.routes.evaluation import shown
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.schemas import BOUNDS, NO_DEFAULT, Misfit, Schema
 from callboard.spec.routes.types import kind_of
-from callboard.spec.yaml_source import Path
+from callboard.spec.source.yaml_source import Path
+from callboard.spec.values import decimals
 
 _KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 _OF_OBJECTS = ("properties", "required", "additionalProperties")
@@ -88,7 +88,7 @@ class SchemaReader:
                 reader.report((*path, word), f"{word!r} must not be empty")
         for keyword in (keyword for keyword in BOUNDS if keyword in written):
             bound, is_count = written[keyword], not keyword.endswith("mum")
-            if numbers.is_whole(bound) and bound >= 0 if is_count else numbers.is_number(bound):
+            if decimals.is_whole(bound) and bound >= 0 if is_count else decimals.is_number(bound):
                 schema.bounds[keyword] = bound
             else:
                 wanted = "a whole number from 0" if is_count else "a number"

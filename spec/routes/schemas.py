@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from callboard.spec.routes import numbers, types
+from callboard.spec.routes import types
 from callboard.spec.routes.evaluation import shown
 from callboard.spec.routes.types import Type, kind_of
+from callboard.spec.values import decimals
 
 NO_DEFAULT: Any = object()
 
@@ -48,7 +49,7 @@ class Schema:
         self.shapes_objects = False
         self.items: Schema | None = None
         self.enum: list[Any] | None = None
-        self.bounds: dict[str, numbers.Number] = {}
+        self.bounds: dict[str, decimals.Number] = {}
         self.choices: list[tuple[str, list[Schema]]] = []
         """Under `anyOf` and `oneOf`, and the target of `$ref` as a choice of one."""
         self.own_default = NO_DEFAULT
@@ -68,7 +69,7 @@ class Schema:
         kind = kind_of(value)
         if self.kinds is not None and kind not in self.kinds:
             raise Misfit(f"must be {self._wanted()}, not {shown(value)}")
-        if self.enum is not None and not any(numbers.equal(value, allowed) for allowed in self.enum):
+        if self.enum is not None and not any(decimals.equal(value, allowed) for allowed in self.enum):
             raise Misfit(f"must be one of {', '.join(map(shown, self.enum))}, not {shown(value)}")
         for keyword, bound in self.bounds.items():
             if kind in BOUNDS[keyword][0]:
@@ -196,6 +197,6 @@ class Schema:
             yield from (misfit.below("*") for misfit in self.others._misses(fields.others, narrows))
 
 
-def _within(keyword: str, measure: numbers.Number, bound: numbers.Number) -> bool:
+def _within(keyword: str, measure: decimals.Number, bound: decimals.Number) -> bool:
     low, high = (bound, measure) if keyword.startswith("min") else (measure, bound)
-    return low <= high if type(low) is type(high) else numbers.exact(low) <= numbers.exact(high)
+    return low <= high if type(low) is type(high) else decimals.exact(low) <= decimals.exact(high)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import NESTING
-from callboard.spec.routes import numbers
+from callboard.spec.values import decimals
 
 Operation = Literal[
     "constant", "name", "member", "index", "list", "object", "prefix", "binary", "choice", "map", "text", "invalid"
@@ -217,10 +217,10 @@ class _Parser:
     def string(self) -> str:
         return _ESCAPE.sub(_unescaped, self.advance()[1:-1])
 
-    def number(self) -> numbers.Number:
+    def number(self) -> decimals.Number:
         digits = self.advance().replace("_", "")
         try:
-            return numbers.settled(Decimal(int(digits, 16) if digits[:2].lower() == "0x" else digits))
+            return decimals.settled(Decimal(int(digits, 16) if digits[:2].lower() == "0x" else digits))
         except (WorkflowError, DecimalException):
             raise self.refusal("a number has too many digits") from None
 

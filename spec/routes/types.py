@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from callboard.spec.routes import numbers
+from callboard.spec.values import decimals
 
 _LARGEST = 10_000
 
@@ -66,8 +66,8 @@ def object_of(named: dict[str, Type], optional: Iterable[str] = (), others: Type
 
 
 def kind_of(value: Any) -> str:
-    if numbers.is_number(value):
-        return "integer" if numbers.is_whole(value) else "number"
+    if decimals.is_number(value):
+        return "integer" if decimals.is_whole(value) else "number"
     kinds = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
     return kinds.get(type(value)) or type(value).__name__
 

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from callboard.spec.activities import SECRET_PATHS
 from callboard.spec.errors import WorkflowError
+from callboard.spec.program.activities import SECRET_PATHS
 from callboard.spec.steps.conditions import paths_tested
 from callboard.spec.steps.nodes import Act, Registered
 from callboard.spec.steps.pairs import matched_and_unmatched

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from callboard.spec.refs import name_problem
+from callboard.spec.program.refs import name_problem
+from callboard.spec.source.yaml_source import Path, YamlSource
 from callboard.spec.steps.actions import MATCHER, MATCHER_OUTPUTS, TABLE
 from callboard.spec.steps.conditions import OPERATORS, BadCondition, Test, compile_condition
 from callboard.spec.steps.properties import is_reserved
 from callboard.spec.steps.references import paths_in, reference_in
 from callboard.spec.wording import brief
-from callboard.spec.yaml_source import Path, YamlSource
 
 REQUIRED = {
     MATCHER: ("left", "right", "matchOn"),

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypedDict
 
-from callboard.spec.document import Catalog, Document
 from callboard.spec.errors import InvalidDocument, Position, Problem, WorkflowError
-from callboard.spec.program import (
+from callboard.spec.program.document import Catalog, Document
+from callboard.spec.program.tree import (
     Branches,
     Handler,
     Intake,
@@ -22,6 +22,7 @@ from callboard.spec.program import (
     Value,
     Variables,
 )
+from callboard.spec.source.yaml_source import Path, YamlSource
 from callboard.spec.steps import agents, nodes
 from callboard.spec.steps.actions import MATCHER, OAUTH_TOOLS, TABLE
 from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker
@@ -29,7 +30,6 @@ from callboard.spec.steps.columns import fields_measured, fields_read
 from callboard.spec.steps.properties import Properties, Visible, is_reserved
 from callboard.spec.steps.references import paths_in
 from callboard.spec.wording import brief
-from callboard.spec.yaml_source import Path, YamlSource
 
 _STRATEGIES = ("stop_on_error", "fail_fast", "continue_on_error")
 _TOPICS = {"PbotApproval": "approval", "PbotForm": "form"}

@@ -8,8 +8,6 @@ from decimal import Decimal
 from typing import Any
 
 from callboard.spec.errors import WorkflowError
-from callboard.spec.folding import length_of
-from callboard.spec.plain import Encoded
 from callboard.spec.steps.references import (
     MISSING,
     Context,
@@ -21,6 +19,8 @@ from callboard.spec.steps.references import (
     paths_in,
     reference_in,
 )
+from callboard.spec.values.encoded_lists import length_of
+from callboard.spec.values.plain import Encoded
 from callboard.spec.wording import brief
 
 Test = Callable[[Context], bool]

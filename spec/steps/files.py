@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from callboard.spec.document import Document, Kind
 from callboard.spec.errors import InvalidDocument, Refused
-from callboard.spec.program import Program, Routine
+from callboard.spec.program.document import Document, Kind
+from callboard.spec.program.tree import Program, Routine
+from callboard.spec.source.yaml_source import YamlSource
 from callboard.spec.steps.actions import MATCHER, TABLE
 from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker, is_computed
 from callboard.spec.steps.nodes import Registered
 from callboard.spec.steps.properties import Properties
-from callboard.spec.tables import TableDefinition, table_definition
-from callboard.spec.yaml_source import YamlSource
+from callboard.spec.tables.definitions import TableDefinition, table_definition
 
 _TEXTS = {"http": ("url", "http_method"), "llm": ("template",), "db": ("datasource", "query"), MATCHER: (), TABLE: ()}
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from callboard.spec.program import Child, Loop, Task, Tasks, Value
+from callboard.spec.program.tree import Child, Loop, Task, Tasks, Value
 from callboard.spec.steps.properties import Properties
 
 # Variables of the engine's own. No path can spell them, and no output can take their names.

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from callboard.spec.folding import encoded_items, list_of
-from callboard.spec.plain import Encoded
+from callboard.spec.values.encoded_lists import encoded_items, list_of
+from callboard.spec.values.plain import Encoded
 
 
 class _EncodedPair(Struct, gc=False):

@@ -8,9 +8,7 @@ from typing import Any
 
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.surroundings import now
-from callboard.spec.folding import unfolded
-from callboard.spec.plain import Encoded
-from callboard.spec.program import Variables
+from callboard.spec.program.tree import Variables
 from callboard.spec.steps.references import (
     MISSING,
     Path,
@@ -23,6 +21,8 @@ from callboard.spec.steps.references import (
     reference_in,
     template_parts,
 )
+from callboard.spec.values.encoded_lists import unfolded
+from callboard.spec.values.plain import Encoded
 from callboard.spec.wording import brief
 
 _DOCUMENT = re.compile(r"doc:[\w-]+(@[0-9]+)?")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from callboard.spec.folding import length_of, unfolded
-from callboard.spec.json_form import json_form
-from callboard.spec.plain import Encoded
+from callboard.spec.values.encoded_lists import length_of, unfolded
+from callboard.spec.values.json_form import json_form
+from callboard.spec.values.plain import Encoded
 
 
 class Context(Protocol):

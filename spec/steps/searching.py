@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import regex
 
-from callboard.spec.expressions.budget import IS_REPLAY
+from callboard.spec.expressions.guards.budget import IS_REPLAY
 from callboard.spec.limits import COMPUTE_TIME, Overrun
 
 _ESCAPE_OR_PLAIN_BRACE = regex.compile(r"(\\N\{[^}]*\}|\\.)|\{(?![0-9]*,?[0-9]*\})", regex.DOTALL)

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.spec import program
-from callboard.spec.document import ActivityUse
 from callboard.spec.expressions import constant
-from callboard.spec.program import PolicyOverrides, Value
+from callboard.spec.program import tree
+from callboard.spec.program.document import ActivityUse
+from callboard.spec.program.tree import PolicyOverrides, Value
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Common, Reader, constant_of
 from callboard.spec.wfspec.shape import fields_of, type_of
@@ -52,7 +52,7 @@ class CallCompiler:
             policy[literal] = self.reader.literal(written.non_retryable_error_types, (*written.at, literal))
         return policy
 
-    def activity(self, call: models.Activity, common: Common) -> program.Activity:
+    def activity(self, call: models.Activity, common: Common) -> tree.Activity:
         source, options = self.reader.source, call.options
         arguments, named = compile_input(self.reader, call)
         own_policy = self.policy(options.retry_policy if options else None)
@@ -74,7 +74,7 @@ class CallCompiler:
                 attempts_from_header=header_attempts is not None and not _is(header_attempts, 1),
             )
         )
-        return program.Activity(
+        return tree.Activity(
             **common,
             activity_type=call.type,
             arguments=arguments,
@@ -91,14 +91,14 @@ class CallCompiler:
             written |= self.reader.values(options.cache_policy, "expire_in_seconds", "disable")
         return written
 
-    def workflow(self, call: models.Workflow, common: Common) -> program.Task:
+    def workflow(self, call: models.Workflow, common: Common) -> tree.Task:
         arguments, _ = compile_input(self.reader, call)
         source = self.source(call)
         policy = self.policy(call.options.retry_policy if call.options else None)
         info = self.reader.values(call.options, "debug_mode", "debug_info", "enable_otel_trace")
         entity_arguments = self.reader.optional(call.options, "entity_workflow_args")
         if call.function is None:
-            return program.Child(
+            return tree.Child(
                 **common,
                 source=source,
                 mode=call.mode,
@@ -113,21 +113,21 @@ class CallCompiler:
         if call.mode != "inline":
             message = f"a function always runs inline, so its 'mode' cannot be {call.mode!r}"
             self.reader.report((*call.at, "mode"), message, "leave 'mode' out, or make it a workflow in 'contents'")
-        return program.CallFunction(**common, function=call.function, arguments=arguments)
+        return tree.CallFunction(**common, function=call.function, arguments=arguments)
 
-    def source(self, call: models.ChildSource) -> program.Source:
+    def source(self, call: models.ChildSource) -> tree.Source:
         ref, texts = self.reader.optional(call, "ref"), self.reader.optional(call, "contents_yaml")
         if call.contents:
             self.compile_contents(call.contents)
-            return program.Embedded(self.reader.place(call.contents[0].at))
+            return tree.Embedded(self.reader.place(call.contents[0].at))
         if ref and ref.is_constant:
             self.needs.constant_refs.append(constant_of(ref))
-        return program.ByText(texts) if texts else program.ByRef(ref or constant(None))
+        return tree.ByText(texts) if texts else tree.ByRef(ref or constant(None))
 
-    def message(self, written: models.Message) -> program.Message:
-        return program.Message(**self.reader.values(written, "topic", "event_type", "data", "metadata"))
+    def message(self, written: models.Message) -> tree.Message:
+        return tree.Message(**self.reader.values(written, "topic", "event_type", "data", "metadata"))
 
-    def emit(self, emit: models.EmitEvent, common: Common) -> program.Emit:
+    def emit(self, emit: models.EmitEvent, common: Common) -> tree.Emit:
         if emit.has("reply_to"):
             for key in filter(emit.has, ("topic", "target_workflow_id", "entity_workflow")):
                 hint = "a reply goes where its request asked for it"
@@ -135,7 +135,7 @@ class CallCompiler:
         elif emit.entity_workflow and not emit.has("target_workflow_id"):
             message = "'entity_workflow' needs a 'target_workflow_id', which is the entity's id"
             self.reader.report((*emit.at, "target_workflow_id"), message, of_key=True)
-        return program.Emit(
+        return tree.Emit(
             **common,
             message=self.message(emit),
             target=self.reader.optional(emit, "target_workflow_id"),
@@ -144,14 +144,14 @@ class CallCompiler:
             reply_to=self.reader.optional(emit, "reply_to"),
         )
 
-    def entity(self, entity: models.EntityWorkflow) -> program.Entity:
+    def entity(self, entity: models.EntityWorkflow) -> tree.Entity:
         arguments, _ = compile_input(self.reader, entity)
-        return program.Entity(source=self.source(entity), detached=entity.mode == "detached", arguments=arguments)
+        return tree.Entity(source=self.source(entity), detached=entity.mode == "detached", arguments=arguments)
 
-    def request(self, request: models.Request, common: Common) -> program.Request:
+    def request(self, request: models.Request, common: Common) -> tree.Request:
         if not request.has("timeout_sec"):
             self.reader.warn(request.at, "this request waits for ever if no reply comes", "give it a 'timeout_sec'")
-        return program.Request(
+        return tree.Request(
             **common,
             message=self.message(request),
             target=self.reader.value(request, "target_workflow_id"),

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from callboard.spec.document import Document
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.expressions import compile_value
-from callboard.spec.json_source import read_json_or_yaml
-from callboard.spec.program import Program, Routine, Task, Write, is_reserved
+from callboard.spec.program.document import Document
+from callboard.spec.program.tree import Program, Routine, Task, Write, is_reserved
+from callboard.spec.source.json_source import read_json_or_yaml
+from callboard.spec.source.yaml_source import YamlSource
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
 from callboard.spec.wfspec.reader import Reader
@@ -15,7 +16,6 @@ from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
 from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
 from callboard.spec.wfspec.writes import compile_context
-from callboard.spec.yaml_source import YamlSource
 
 _Written = tuple[Reader, models.Document]
 

@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from callboard.spec.program import CheckpointPolicy, State, StateMachine, StateTimer, Task, Transition, Value
+from callboard.spec.program.tree import CheckpointPolicy, State, StateMachine, StateTimer, Task, Transition, Value
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Common, Reader, constant_of
-from callboard.spec.yaml_source import Path
 
 
 class _Exits(Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from callboard.spec.schedules import Overlap
+from callboard.spec.program.schedules import Overlap
 from callboard.spec.wfspec.shape import Model
 
 KINDS = (

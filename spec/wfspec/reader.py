@@ -4,10 +4,10 @@ from typing import Any, TypedDict
 
 from callboard.spec.errors import Position, Problem, WorkflowError
 from callboard.spec.expressions import Report, compile_condition, compile_value, constant
-from callboard.spec.program import Handler, Output, Value
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Handler, Output, Value
+from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.values.storable import keep
 from callboard.spec.wfspec.shape import Model, ShapeChecker
-from callboard.spec.yaml_source import Path, YamlSource
 
 
 class Common(TypedDict):

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from callboard.spec.program import Rule, Rules, Task, Value
+from callboard.spec.program.tree import Rule, Rules, Task, Value
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Common, Reader
 from callboard.spec.wfspec.writes import Entry, as_arguments, compile_named_arguments, listed_entries, parse_target
-from callboard.spec.yaml_source import Path
 
 CompileTask = Callable[[models.Task, bool], Task]
 """Given a task that stands outside every container, and whether its result is read."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from callboard.spec.schedules import LONGEST_SEC, check_cron, check_cron_count, zone_named
+from callboard.spec.program.schedules import LONGEST_SEC, check_cron, check_cron_count, zone_named
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Reader
-from callboard.spec.yaml_source import Path
 
 _T = TypeVar("_T")
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from msgspec import NODEFAULT, Struct, inspect
 
-from callboard.spec.yaml_source import Path, YamlSource
+from callboard.spec.source.yaml_source import Path, YamlSource
 
 
 class Model(Struct, kw_only=True, rename=lambda name: name.rstrip("_")):

@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from callboard.spec import program
 from callboard.spec.expressions import compile_value
-from callboard.spec.program import Join, is_reserved
+from callboard.spec.program import tree
+from callboard.spec.program.tree import Join, is_reserved
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler
 from callboard.spec.wfspec.machines import MachineCompiler
 from callboard.spec.wfspec.reader import Common, Reader
 from callboard.spec.wfspec.rules import compile_rules
 from callboard.spec.wfspec.writes import compile_writes_and_output, is_name, reads_raw_result
-from callboard.spec.yaml_source import Path
 
 
 class Setting(Struct, frozen=True):
@@ -36,13 +36,13 @@ def _join(written: models.Props | models.Loop | None) -> Join:
 class TaskCompiler:
     """One for each workflow. It adds every task that it compiles to `by_place`."""
 
-    def __init__(self, reader: Reader, calls: CallCompiler, by_place: dict[str, program.Task]) -> None:
+    def __init__(self, reader: Reader, calls: CallCompiler, by_place: dict[str, tree.Task]) -> None:
         self.reader = reader
         self.calls = calls
         self.by_place = by_place
         self.names: dict[str, Path] = {}
 
-    def task(self, written: models.Task, setting: Setting) -> program.Task:
+    def task(self, written: models.Task, setting: Setting) -> tree.Task:
         reader = self.reader
         if written.task_name is not None:
             reader.claim(written.task_name, (*written.at, "task_name"), self.names, "task_name")
@@ -60,7 +60,7 @@ class TaskCompiler:
             raw_is_read=reads_raw_result(output, setting.result_is_read),
         )
         # A task without exactly one kind has been reported already. All that it has is compiled, for the problems.
-        task: program.Task = program.Set(**common, writes=writes)
+        task: tree.Task = tree.Set(**common, writes=writes)
         for kind in kinds:
             body = getattr(written, "raise_" if kind == "raise" else kind)
             if kind != "set" and body is not UNSET:
@@ -71,9 +71,9 @@ class TaskCompiler:
         self.by_place[task.place] = task
         return task
 
-    def of_kind(self, kind: str, body: Any, written: models.Task, common: Common, setting: Setting) -> program.Task:
+    def of_kind(self, kind: str, body: Any, written: models.Task, common: Common, setting: Setting) -> tree.Task:
         inner = structs.replace(setting, result_is_read=common["raw_is_read"], is_main=False)
-        compilers: dict[str, Callable[[], program.Task]] = {
+        compilers: dict[str, Callable[[], tree.Task]] = {
             "activity": lambda: self.calls.activity(body, common),
             "workflow": lambda: self.calls.workflow(body, common),
             "emit_event": lambda: self.calls.emit(body, common),
@@ -90,15 +90,15 @@ class TaskCompiler:
         }
         return compilers[kind]()
 
-    def apart(self, written: models.Task, result_is_read: bool = False) -> program.Task:
+    def apart(self, written: models.Task, result_is_read: bool = False) -> tree.Task:
         """A task that no signal leaves and no enclosing scope reaches."""
         return self.task(written, Setting(result_is_read))
 
-    def handler(self, written: models.OnError, setting: Setting) -> program.Handler:
+    def handler(self, written: models.OnError, setting: Setting) -> tree.Handler:
         setting = structs.replace(setting, is_main=False)
-        return program.Handler(catch=written.catch, do=self.task(written.do, setting) if written.do else None)
+        return tree.Handler(catch=written.catch, do=self.task(written.do, setting) if written.do else None)
 
-    def raise_(self, written: models.Raise, common: Common, setting: Setting) -> program.Raise:
+    def raise_(self, written: models.Raise, common: Common, setting: Setting) -> tree.Raise:
         signal = written.type
         if signal != "error" and written.has("error_type"):
             message = f"'error_type' goes only with the type 'error', not with {signal!r}"
@@ -109,7 +109,7 @@ class TaskCompiler:
         if not is_inside:
             hint = "it cannot leave a function, a child workflow, a state machine's callback or a rule"
             self.reader.report((*written.at, "type"), f"{signal!r} must be inside {target}", hint)
-        return program.Raise(
+        return tree.Raise(
             **common,
             condition=self.reader.optional_condition(written, "if"),
             signal=signal,
@@ -117,18 +117,18 @@ class TaskCompiler:
             error_type=self.reader.optional(written, "error_type"),
         )
 
-    def wait_for(self, written: models.WaitFor, common: Common) -> program.WaitFor:
+    def wait_for(self, written: models.WaitFor, common: Common) -> tree.WaitFor:
         event = None
         if written.event:
-            event = program.EventFilter(
+            event = tree.EventFilter(
                 topic=self.reader.optional(written.event, "topic"),
                 event_type=self.reader.optional(written.event, "event_type"),
                 condition=self.reader.optional_condition(written.event, "match_expression"),
             )
-        return program.WaitFor(**common, event=event, timeout_sec=self.reader.optional(written, "timeout_sec"))
+        return tree.WaitFor(**common, event=event, timeout_sec=self.reader.optional(written, "timeout_sec"))
 
-    def checkpoint(self, written: models.Checkpoint, common: Common) -> program.Checkpoint:
-        return program.Checkpoint(
+    def checkpoint(self, written: models.Checkpoint, common: Common) -> tree.Checkpoint:
+        return tree.Checkpoint(
             **common,
             keep_context=self.reader.optional(written, "serialize_context"),
             enforce=self.reader.optional(written, "enforce"),
@@ -136,16 +136,16 @@ class TaskCompiler:
 
     def container(
         self, children: list[models.Task], props: models.Props | None, common: Common, inner: Setting
-    ) -> program.Tasks:
+    ) -> tree.Tasks:
         inner = structs.replace(inner, in_container=True)
-        return program.Tasks(**common, children=tuple(self.task(child, inner) for child in children), join=_join(props))
+        return tree.Tasks(**common, children=tuple(self.task(child, inner) for child in children), join=_join(props))
 
-    def loop(self, loop: models.Loop, common: Common, inner: Setting) -> program.Loop:
+    def loop(self, loop: models.Loop, common: Common, inner: Setting) -> tree.Loop:
         names = {"foreach": loop.foreach} | ({} if loop.index is None else {"index": loop.index})
         for key, name in names.items():
             self.check_loop_name(loop, key, name, inner)
         inner = structs.replace(inner, in_loop=True, loop_names=inner.loop_names.union(names.values()))
-        return program.Loop(
+        return tree.Loop(
             **common,
             items=compile_value(loop.in_, self.reader.reporter((*loop.at, "in")), lazy_range=True),
             item_name=loop.foreach,
@@ -169,15 +169,15 @@ class TaskCompiler:
             return
         self.reader.report((*loop.at, key), f"the loop variable {name!r} {fault}", f"choose another with {key!r}")
 
-    def switch(self, switch: models.Switch, common: Common, inner: Setting) -> program.Switch:
-        return program.Switch(
+    def switch(self, switch: models.Switch, common: Common, inner: Setting) -> tree.Switch:
+        return tree.Switch(
             **common,
             value=self.reader.value(switch, "value"),
             cases=tuple((self.reader.value(case, "match"), self.task(case.do, inner)) for case in switch.cases),
             default=self.task(switch.default, inner) if switch.default else None,
         )
 
-    def branches(self, branches: list[models.Branch], common: Common, inner: Setting) -> program.Branches:
+    def branches(self, branches: list[models.Branch], common: Common, inner: Setting) -> tree.Branches:
         arms = []
         for position, branch in enumerate(branches):
             key = next((key for key in branch.one_of if key in branch.raw), None)
@@ -190,4 +190,4 @@ class TaskCompiler:
                 self.reader.report(path, "'else' must be the last item of 'branches'", of_key=True)
             condition = self.reader.condition(branch, key) if key in ("if", "elif") else None
             arms.append((condition, self.task(branch.do, inner)))
-        return program.Branches(**common, arms=tuple(arms))
+        return tree.Branches(**common, arms=tuple(arms))

@@ -5,12 +5,12 @@ from datetime import UTC, date, datetime, time
 from typing import Literal
 
 from callboard.spec.expressions import compile_value
-from callboard.spec.program import Arguments, CallFunction
-from callboard.spec.subjects import is_pattern, is_stream_name, is_subject
-from callboard.spec.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
+from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject
+from callboard.spec.program.tree import Arguments, CallFunction
+from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Reader
-from callboard.spec.yaml_source import Path
 
 
 def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Collection[str]) -> CallFunction | None:

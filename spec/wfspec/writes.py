@@ -14,10 +14,10 @@ from callboard.spec.expressions import (
     mapping_of,
     parse_subscript,
 )
-from callboard.spec.program import Arguments, Destination, Output, StoreAs, Value, Write, is_reserved
+from callboard.spec.program.tree import Arguments, Destination, Output, StoreAs, Value, Write, is_reserved
+from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Reader
-from callboard.spec.yaml_source import Path
 
 _NAME = re.compile(r"_?[^\W\d_]\w*")
 

@@ -3,14 +3,14 @@ import os
 from contextlib import AsyncExitStack
 
 import pytest
-from counterparts import self_signed, web_server
+from support.counterparts import self_signed, web_server
 
 from callboard.activities.catalog import builtin_activities
-from callboard.activities.relay import Postbox
-from callboard.activities.secret_access import masking
-from callboard.activities.secret_store import SecretStore
+from callboard.activities.http.relay import Postbox
+from callboard.activities.secrets.access import masking
+from callboard.activities.secrets.store import SecretStore
 from callboard.bus.memory import MemoryBroker
-from callboard.bus.store import Store
+from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, WorkflowError
 
 

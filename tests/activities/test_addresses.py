@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from callboard.activities import addresses
-from callboard.activities.http_client import GuardedResolver
-from callboard.activities.http_hops import checked_url, first_hop, next_hop
-from callboard.activities.http_inputs import Request
+from callboard.activities.common import addresses
+from callboard.activities.http.client import GuardedResolver
+from callboard.activities.http.hops import checked_url, first_hop, next_hop
+from callboard.activities.http.inputs import Request
 from callboard.spec.errors import PermanentError
 
 LINK_LOCAL = [

@@ -6,9 +6,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from callboard.activities.builtin.manifests import manifests_of
 from callboard.activities.catalog import builtin_activities
-from callboard.activities.declaring import needing_extra
-from callboard.activities.manifests import manifests_of
+from callboard.activities.common.declaring import needing_extra
 
 
 def test_the_catalog_is_listed_without_importing_a_heavy_library():

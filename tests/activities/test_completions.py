@@ -1,6 +1,6 @@
 import pytest
 from aiohttp import web
-from counterparts import completion, completion_chunks, free_port
+from support.counterparts import completion, completion_chunks, free_port
 
 from callboard.activities.catalog import builtin_activities
 

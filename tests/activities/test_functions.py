@@ -16,9 +16,9 @@ from unittest.mock import Mock
 import pytest
 from msgspec import Struct
 
-from callboard.activities.functions import Retry, activities_in, activity, declaration
-from callboard.spec.activities import RetryPolicy, Terms
+from callboard.activities.authoring.functions import Retry, activities_in, activity, declaration
 from callboard.spec.errors import PermanentError, Refused, WorkflowError
+from callboard.spec.program.activities import RetryPolicy, Terms
 
 
 @activity

@@ -6,12 +6,13 @@ from decimal import Decimal
 
 import pytest
 from aiohttp import web
-from counterparts import web_server
 from msgspec import Struct, structs
+from support.counterparts import web_server
 
 import callboard
-from callboard.activities import addresses, http_client
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.common import addresses
+from callboard.activities.http import client as http_client
 from callboard.spec.errors import PermanentError, WorkflowError
 
 execute = builtin_activities()["http.request"].execute

@@ -5,11 +5,11 @@ from textwrap import dedent
 
 import pytest
 
-from callboard.activities.functions import activities_in
-from callboard.activities.loading import load_module
+from callboard.activities.authoring.functions import activities_in
+from callboard.activities.authoring.loading import load_module
 from callboard.spec.errors import Refused
 
-IMPORTS = "from callboard.activities.functions import Retry, activity\n"
+IMPORTS = "from callboard.activities.authoring.functions import Retry, activity\n"
 
 
 def load_activities(path):

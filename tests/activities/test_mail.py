@@ -3,7 +3,7 @@ import email
 import email.policy
 
 import pytest
-from counterparts import Postmaster, free_port
+from support.counterparts import Postmaster, free_port
 
 SMUGGLED = "=?utf-8?q?hi=0D=0ABcc:_spy@x.test?="
 

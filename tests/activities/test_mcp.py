@@ -1,6 +1,6 @@
 import pytest
 from aiohttp import web
-from counterparts import asgi_server, free_port, workshop
+from support.counterparts import asgi_server, free_port, workshop
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 
 from callboard.activities.catalog import builtin_activities
 from callboard.bus.address import ServerAddress
-from callboard.bus.jetstream import connect
-from callboard.bus.local_server import local_server
+from callboard.bus.nats.jetstream import connect
+from callboard.bus.nats.local_server import local_server
 from callboard.spec.errors import PermanentError, WorkflowError
 
 
@@ -112,7 +112,7 @@ def test_a_request_outwaits_the_stores_own_timeout_and_ends_with_the_connection(
     async def scenario():
         asking = asyncio.create_task(call("request", broker.outside, subject="shop.slow"))
         await service.next_msg(30)
-        monkeypatch.setattr("callboard.bus.connection.TICK_SEC", 0.001)
+        monkeypatch.setattr("callboard.bus.nats.connection.TICK_SEC", 0.001)
         await asyncio.gather(broker.connection.request("shop.slow", b""), return_exceptions=True)
         assert not asking.done()
         await broker.close()

@@ -5,10 +5,10 @@ import sys
 import psutil
 import pytest
 from msgspec import structs
-from waiting import eventually, wait_until
+from support.waiting import eventually, wait_until
 
-from callboard.activities import shell
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.shell import activities as shell
 
 HOSTILE = 'a b\'; touch made; "$(touch made)" `touch made`\n*'
 

@@ -4,11 +4,11 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from counterparts import postgres, postgres_programs
 from msgspec import structs
+from support.counterparts import postgres, postgres_programs
 
-from callboard.activities import sql_client
-from callboard.activities.sql import run_query
+from callboard.activities.sql import client as sql_client
+from callboard.activities.sql.activities import run_query
 
 HOSTILE = "x'); DROP TABLE parts; -- :name $1 %s \\"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from aiohttp import web
-from counterparts import free_port
+from support.counterparts import free_port
 
 import callboard
 

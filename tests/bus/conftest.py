@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from callboard.bus.address import ServerAddress
-from callboard.bus.jetstream import connect
-from callboard.bus.local_server import local_server
 from callboard.bus.memory import MemoryBroker
-from callboard.bus.store import Store
+from callboard.bus.nats.jetstream import connect
+from callboard.bus.nats.local_server import local_server
+from callboard.bus.store.store import Store
 
 
 @pytest.fixture

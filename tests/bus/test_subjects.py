@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from callboard.spec.subjects import covering_pattern, is_pattern, is_subject, subject_matches, subjects_overlap
+from callboard.spec.program.subjects import covering_pattern, is_pattern, is_subject, subject_matches, subjects_overlap
 
 SUBJECTS = [".".join(tokens) for length in (1, 2, 3, 4) for tokens in product("abc", repeat=length)]
 PATTERNS = [

@@ -1,5 +1,5 @@
 import pytest
-from spec.evaluating import Run
+from support.evaluating import Run
 
 from callboard.spec.expressions import SURROUNDINGS
 

@@ -4,8 +4,8 @@ from pathlib import PurePath
 from zlib import crc32
 
 from callboard.actors.behaviours.world import Command, Fault, World
-from callboard.spec.codec import Payload
 from callboard.spec.errors import Position
+from callboard.spec.values.codec import Payload
 
 _ADVICE = 'The source has changed since the run began. Restore it, or guard the change with ctx.patched("name").'
 

@@ -24,15 +24,15 @@ from callboard.actors.behaviours.messages import (
     Start,
     printable,
 )
-from callboard.spec import codec
-from callboard.spec.activities import RetryPolicy
-from callboard.spec.code import CALL_PLAN, CallPlan, WorkflowRef
-from callboard.spec.codec import EMPTY_MAPPING, Payload
-from callboard.spec.crossing import outward
-from callboard.spec.durations import parse_duration
 from callboard.spec.errors import ActivityError, ChildError, Position, RequestTimeoutError, WorkflowError
 from callboard.spec.limits import NESTING, RUN_ID_LENGTH
-from callboard.spec.refs import parse_ref
+from callboard.spec.program.activities import RetryPolicy
+from callboard.spec.program.code import CALL_PLAN, CallPlan, WorkflowRef
+from callboard.spec.program.refs import parse_ref
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING, Payload
+from callboard.spec.values.durations import parse_duration
+from callboard.spec.values.python_values import outward
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.code.script import Script

@@ -13,9 +13,9 @@ from msgspec import Struct
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.requests import service_error
-from callboard.spec.crossing import inward
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Task
+from callboard.spec.program.tree import Task
+from callboard.spec.values.python_values import inward
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.code.script import Script

@@ -24,11 +24,11 @@ from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Linea
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Command, Fault
-from callboard.spec import codec
-from callboard.spec.code import NoLoop, Workflow, not_durable
-from callboard.spec.codec import Payload
 from callboard.spec.errors import Cancelled, Origin, Position, WorkflowError
-from callboard.spec.program import Task
+from callboard.spec.program.code import NoLoop, Workflow, not_durable
+from callboard.spec.program.tree import Task
+from callboard.spec.values import codec
+from callboard.spec.values.codec import Payload
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Future[Any])

@@ -20,10 +20,10 @@ from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
-from callboard.spec.activities import DEBUG_EVENT, DELAY, EXECUTE_WORKFLOW, METRIC_EVENT, RetryPolicy, Terms
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Activity, Child
+from callboard.spec.program.activities import DEBUG_EVENT, DELAY, EXECUTE_WORKFLOW, METRIC_EVENT, RetryPolicy, Terms
+from callboard.spec.program.tree import Activity, Child
+from callboard.spec.values import codec
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 _NEVER_CACHED = ("builtin.state.", "builtin.secret.")

@@ -7,12 +7,12 @@ from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure, Lineage, ProgramRef, Start, printable
 from callboard.actors.behaviours.world import World
-from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import NESTING
-from callboard.spec.program import Arguments, ByText, Child, Embedded, Source, Value
-from callboard.spec.refs import Ref, parse_ref
-from callboard.spec.values import keep
+from callboard.spec.program.refs import Ref, parse_ref
+from callboard.spec.program.tree import Arguments, ByText, Child, Embedded, Source, Value
+from callboard.spec.values import codec
+from callboard.spec.values.storable import keep
 
 
 def find(source: Source, scope: Scope, world: World) -> ProgramRef:

@@ -9,7 +9,7 @@ from callboard.actors.behaviours.description import Description, Detail, Wait
 from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.stored import CallState, MachineState, MainState, RulesState, WaitState
 from callboard.actors.behaviours.mailbox import Interest
-from callboard.spec.program import StateMachine
+from callboard.spec.program.tree import StateMachine
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter

@@ -12,10 +12,10 @@ from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, printable
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec import codec
-from callboard.spec.codec import Payload
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Child, Emit, Entity, Message, Request, WaitFor
+from callboard.spec.program.tree import Child, Emit, Entity, Message, Request, WaitFor
+from callboard.spec.values import codec
+from callboard.spec.values.codec import Payload
 
 _UNSTARTABLE = ("WorkflowSpecError", "RecursionError")
 

@@ -9,11 +9,11 @@ from msgspec import structs
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.messages import printable
 from callboard.actors.behaviours.world import Observer
-from callboard.spec.activities import RetryPolicy
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
-from callboard.spec.program import Arguments, PolicyOverrides, Value
-from callboard.spec.values import keep
+from callboard.spec.program.activities import RetryPolicy
+from callboard.spec.program.tree import Arguments, PolicyOverrides, Value
+from callboard.spec.values.storable import keep
 from callboard.spec.wording import brief
 
 _Default = TypeVar("_Default")

@@ -10,8 +10,8 @@ from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, 
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
 from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, Remains, SequenceState
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Branches, Loop, Switch, Task, Tasks
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Branches, Loop, Switch, Task, Tasks
+from callboard.spec.values.storable import keep
 
 
 def loop_items(loop: Loop, scope: Scope) -> Sequence[Any]:

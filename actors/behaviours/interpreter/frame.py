@@ -12,7 +12,7 @@ from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Task
+from callboard.spec.program.tree import Task
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter

@@ -21,7 +21,7 @@ from callboard.actors.behaviours.interpreter import describing, fields, stored, 
 from callboard.actors.behaviours.interpreter.flow import HandlerFrame
 from callboard.actors.behaviours.interpreter.frame import AGAIN, START, WAIT, Fiber, Frame, Signal, Unwinding
 from callboard.actors.behaviours.interpreter.kinds import kind_of
-from callboard.actors.behaviours.interpreter.remains import Trail, remains_of
+from callboard.actors.behaviours.interpreter.retry_state import Trail, remains_of
 from callboard.actors.behaviours.interpreter.routines import MainFrame
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import Remains, StoredInterpreter
@@ -29,17 +29,8 @@ from callboard.actors.behaviours.interpreter.writes import apply_output, perform
 from callboard.actors.behaviours.messages import CANCELLED, Event, Failure, Lineage, Outcome, Start, Upgrade
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import Origin, WorkflowError
-from callboard.spec.program import (
-    Activity,
-    Checkpoint,
-    Locals,
-    Raise,
-    Request,
-    Set,
-    Task,
-    WaitFor,
-)
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Activity, Checkpoint, Locals, Raise, Request, Set, Task, WaitFor
+from callboard.spec.values.storable import keep
 
 
 class Interpreter(Behaviour):

@@ -5,25 +5,26 @@ from callboard.actors.behaviours.interpreter.calling import CallFrame
 from callboard.actors.behaviours.interpreter.events import PostFrame, WaitFrame
 from callboard.actors.behaviours.interpreter.flow import ChoiceFrame, LoopFrame, TasksFrame
 from callboard.actors.behaviours.interpreter.frame import Kind, Kinds
-from callboard.actors.behaviours.interpreter.machine import MachineFrame
+from callboard.actors.behaviours.interpreter.machines.machine import MachineFrame
 from callboard.actors.behaviours.interpreter.parallel import ParallelFrame
 from callboard.actors.behaviours.interpreter.routines import InlineFrame
 from callboard.actors.behaviours.interpreter.rules import RulesFrame
-from callboard.spec import program, routes
-from callboard.spec.program import Child, Join, Loop, Task, Tasks
+from callboard.spec import routes
+from callboard.spec.program import tree
+from callboard.spec.program.tree import Child, Join, Loop, Task, Tasks
 
 _KINDS: Kinds = {
-    program.Activity: (CallFrame, stored.CallState),
-    program.Branches: (ChoiceFrame, stored.ChoiceState),
-    program.CallFunction: (InlineFrame, stored.InlineState),
-    program.Emit: (PostFrame, stored.PostState),
-    program.Loop: (LoopFrame, stored.SequenceState),
-    program.Request: (PostFrame, stored.PostState),
-    program.Rules: (RulesFrame, stored.RulesState),
-    program.StateMachine: (MachineFrame, stored.MachineState),
-    program.Switch: (ChoiceFrame, stored.ChoiceState),
-    program.Tasks: (TasksFrame, stored.SequenceState),
-    program.WaitFor: (WaitFrame, stored.WaitState),
+    tree.Activity: (CallFrame, stored.CallState),
+    tree.Branches: (ChoiceFrame, stored.ChoiceState),
+    tree.CallFunction: (InlineFrame, stored.InlineState),
+    tree.Emit: (PostFrame, stored.PostState),
+    tree.Loop: (LoopFrame, stored.SequenceState),
+    tree.Request: (PostFrame, stored.PostState),
+    tree.Rules: (RulesFrame, stored.RulesState),
+    tree.StateMachine: (MachineFrame, stored.MachineState),
+    tree.Switch: (ChoiceFrame, stored.ChoiceState),
+    tree.Tasks: (TasksFrame, stored.SequenceState),
+    tree.WaitFor: (WaitFrame, stored.WaitState),
 }
 _CHILD_KINDS: dict[str, Kind] = {
     "inline": (InlineFrame, stored.InlineState),
@@ -47,10 +48,10 @@ def kind_of(task: Task) -> Kind:
 def _add_dialect_of(task: Task) -> None:
     """A dialect's frames are imported when a run first needs them."""
     if type(task).__module__.startswith(f"{routes.__name__}."):
-        from callboard.actors.behaviours.interpreter import visits
+        from callboard.actors.behaviours.interpreter.routes import visits
 
         _KINDS.update(visits.KINDS)
     else:
-        from callboard.actors.behaviours.interpreter import step_kinds
+        from callboard.actors.behaviours.interpreter.steps import step_kinds
 
         _KINDS.update(step_kinds.KINDS)

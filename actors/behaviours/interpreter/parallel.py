@@ -8,11 +8,11 @@ from msgspec import structs
 
 from callboard.actors.behaviours.interpreter.flow import bind_item, loop_items
 from callboard.actors.behaviours.interpreter.frame import START, WAIT, Fiber, Frame, Signal, Step, Unwinding
-from callboard.actors.behaviours.interpreter.remains import joined, remains_of
+from callboard.actors.behaviours.interpreter.retry_state import joined, remains_of
 from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, Remains, StoredFrame
 from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Join, Loop, Tasks
+from callboard.spec.program.tree import Join, Loop, Tasks
 
 
 class ParallelFrame(Frame[Tasks | Loop, ParallelState]):

@@ -10,14 +10,14 @@ from callboard.actors.behaviours.interpreter.stored import InlineState, MainStat
 from callboard.actors.behaviours.interpreter.writes import perform
 from callboard.actors.behaviours.messages import CANCELLED, Failure, Outcome
 from callboard.actors.behaviours.world import Definition, Observer, World
-from callboard.spec import codec
-from callboard.spec.codec import Payload
 from callboard.spec.errors import Origin, WorkflowError
-from callboard.spec.folding import folded
-from callboard.spec.json_payload import exact_json_of, json_of
-from callboard.spec.plain import packed
-from callboard.spec.program import CallFunction, Child, Intake, Routine, Task, is_reserved
-from callboard.spec.values import keep
+from callboard.spec.program.tree import CallFunction, Child, Intake, Routine, Task, is_reserved
+from callboard.spec.values import codec
+from callboard.spec.values.codec import Payload
+from callboard.spec.values.encoded_lists import folded
+from callboard.spec.values.json_payload import exact_json_of, json_of
+from callboard.spec.values.plain import packed
+from callboard.spec.values.storable import keep
 from callboard.spec.wording import brief
 
 

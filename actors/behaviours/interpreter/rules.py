@@ -19,10 +19,10 @@ from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Observer
-from callboard.spec import codec
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Rule, Rules, Task
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Rule, Rules, Task
+from callboard.spec.values import codec
+from callboard.spec.values.storable import keep
 
 _FACTS_EVENT = "set_facts"
 

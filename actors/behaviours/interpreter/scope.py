@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.actors.behaviours.world import Definition
-from callboard.spec.program import Locals, is_reserved
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Locals, is_reserved
+from callboard.spec.values.storable import keep
 
 Layer = dict[str, Any]
 

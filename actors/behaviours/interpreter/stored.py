@@ -9,7 +9,7 @@ from callboard.actors.behaviours.calls import Call
 from callboard.actors.behaviours.mailbox import Interest, Letter
 from callboard.actors.behaviours.messages import Event, Failure, Lineage, ProgramRef, Upgrade
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec.codec import Packed, Payload
+from callboard.spec.values.codec import Packed, Payload
 
 Name = Any
 """Text that came as data. If it is not valid Unicode it is stored as an extension, which `str` would refuse."""
@@ -73,7 +73,7 @@ class ChoiceState(Stored, tag="choice"):
 
 
 class Remains(Stored):
-    """What an error has unwound so far. `remains.py` explains."""
+    """What an error has unwound so far. `retry_state.py` explains."""
 
     fibers: "list[StoredFiber] | None"
     """None if a retry could only fail in the same way."""

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from callboard.actors.behaviours.interpreter.machine import MachineFrame
+from callboard.actors.behaviours.interpreter.machines.machine import MachineFrame
 from callboard.actors.behaviours.interpreter.routines import MainFrame, fill_context
 from callboard.actors.behaviours.interpreter.rules import RulesFrame, read_settings
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.messages import Upgrade, printable
 from callboard.actors.behaviours.world import NOBODY
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Rules, StateMachine
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Rules, StateMachine
+from callboard.spec.values.storable import keep
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter

@@ -6,8 +6,8 @@ from typing import Any
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
 from callboard.actors.behaviours.world import Observer
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program import Destination, Locals, Output, Write
-from callboard.spec.values import keep
+from callboard.spec.program.tree import Destination, Locals, Output, Write
+from callboard.spec.values.storable import keep
 
 _CONTEXT, _SCOPE, _LOCAL = Destination.CONTEXT, Destination.SCOPE, Destination.LOCAL
 

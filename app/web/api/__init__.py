@@ -4,7 +4,7 @@ from functools import cache
 
 from aiohttp import web
 
-from callboard.client import Board
+from callboard.client.board import Board
 from callboard.web.api import (
     agents,
     definitions,

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
-from callboard.activities.entries import in_portions
-from callboard.actors.runtime.mail import Watch
-from callboard.calls import value_of
-from callboard.client import Board
-from callboard.listing import RunFilter
-from callboard.sources import Sources
-from callboard.spec.json_form import json_form
+from callboard.activities.common.entries import in_portions
+from callboard.actors.runtime.protocol.mail import Watch
+from callboard.client.board import Board
+from callboard.client.calls import value_of
+from callboard.client.listing import RunFilter
+from callboard.sources.files import Sources
 from callboard.spec.steps.agents import COMPLETE
+from callboard.spec.values.json_form import json_form
 from callboard.web.api.declaring import Object, Paging, Routes, Text, in_time
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.api.people import answer

@@ -15,10 +15,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Meta, Struct
 
-from callboard.client import Board
+from callboard.client.board import Board
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.limits import NESTING, VALUE_SIZE, Limit
-from callboard.spec.long_numbers import read_fraction
+from callboard.spec.values.long_numbers import read_fraction
 from callboard.web.replies import Rejected, reply
 
 PATIENCE_SEC = 30

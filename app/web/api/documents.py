@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Struct, structs
 from yarl import URL
 
-from callboard.activities.http_client import open_client
+from callboard.activities.http.client import open_client
 from callboard.activities.steps.contents import type_by_ending
 from callboard.activities.steps.documents import Documents
 from callboard.spec.errors import Refused, WorkflowError

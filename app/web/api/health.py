@@ -7,8 +7,8 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.actors.runtime.store_format import read_store_format
-from callboard.client import Board
+from callboard.actors.runtime.storage.store_format import read_store_format
+from callboard.client.board import Board
 from callboard.spec.errors import CallboardError
 from callboard.web.api.declaring import Routes
 from callboard.web.keys import NODE

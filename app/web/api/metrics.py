@@ -12,10 +12,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from callboard.actors.behaviours.messages import printable
-from callboard.actors.runtime.node import Node
-from callboard.actors.runtime.trouble import TroubleKind
-from callboard.client import Board
-from callboard.members import Member
+from callboard.actors.runtime.node.node import Node
+from callboard.actors.runtime.protocol.trouble import TroubleKind
+from callboard.client.board import Board
+from callboard.client.members import Member
 from callboard.spec.errors import CallboardError
 from callboard.web.api.declaring import Routes
 from callboard.web.keys import NODE, RESPONSES, WORKFLOW_LABELS

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from callboard.activities.entries import in_portions
-from callboard.client import Board
-from callboard.listing import RunFilter
+from callboard.activities.common.entries import in_portions
+from callboard.client.board import Board
+from callboard.client.listing import RunFilter
 from callboard.spec.errors import EventDeliveryError, NoSuchRun
 from callboard.web.api.declaring import Object, Paging, Routes
 from callboard.web.api.progress import Standing, questions_of, standing_of

@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
-from callboard.actors.runtime.mail import Answer, Watch
-from callboard.actors.runtime.status import RunStatus
-from callboard.calls import value_of
-from callboard.client import Board
-from callboard.handle import Run
-from callboard.replaying import final_context
-from callboard.spec import codec
-from callboard.spec.program import Task
+from callboard.actors.runtime.protocol.mail import Answer, Watch
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.board import Board
+from callboard.client.calls import value_of
+from callboard.client.handle import Run
+from callboard.client.replaying import final_context
+from callboard.spec.program.tree import Task
 from callboard.spec.steps.nodes import Agent, Question
+from callboard.spec.values import codec
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
 from callboard.web.waits import NO_END

@@ -5,12 +5,12 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
-from callboard.actors.runtime.mail import Watch
-from callboard.actors.runtime.records import RunState
-from callboard.actors.runtime.status import RunStatus, RunSummary
-from callboard.client import Board
-from callboard.history import HistoryItem
-from callboard.listing import RunFilter
+from callboard.actors.runtime.protocol.mail import Watch
+from callboard.actors.runtime.protocol.records import RunState
+from callboard.actors.runtime.run.status import RunStatus, RunSummary
+from callboard.client.board import Board
+from callboard.client.history import HistoryItem
+from callboard.client.listing import RunFilter
 from callboard.web.api.declaring import Count, Routes, Seconds, in_time
 from callboard.web.api.progress import (
     Progress,

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.client import Board
-from callboard.schedule_views import Schedule
+from callboard.client.board import Board
+from callboard.client.schedule_views import Schedule
 from callboard.web.api.declaring import Object, Paging, Routes, Text
 
 route = Routes("schedules")

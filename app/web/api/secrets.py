@@ -3,8 +3,8 @@
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.activities.secret_store import GLOBAL
-from callboard.activities.webhooks import SECRET_PREFIX
+from callboard.activities.builtin.webhooks import SECRET_PREFIX
+from callboard.activities.secrets.store import GLOBAL
 from callboard.spec.errors import Refused
 from callboard.web.api.declaring import Routes, Text
 from callboard.web.keys import SECRETS

@@ -4,8 +4,8 @@ import msgspec
 from msgspec import Struct
 
 from callboard.activities.steps.tables import Tables
-from callboard.client import Board
-from callboard.spec.tables import TableDefinition
+from callboard.client.board import Board
+from callboard.spec.tables.definitions import TableDefinition
 from callboard.web.api.declaring import Object, Paging, Routes, parsed
 
 route = Routes("tables")

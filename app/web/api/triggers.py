@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from callboard.client import Board
-from callboard.dead_letters import DeadLetter
-from callboard.trigger_lag import TriggerStatus
+from callboard.client.board import Board
+from callboard.client.dead_letters import DeadLetter
+from callboard.client.trigger_lag import TriggerStatus
 from callboard.web.api.declaring import Paging, Routes
 
 route = Routes("triggers")

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType, msgpack, structs
 
-from callboard.activities.http_hops import checked_url
-from callboard.activities.webhooks import Webhook
-from callboard.calls import payload_of
+from callboard.activities.builtin.webhooks import Webhook
+from callboard.activities.http.hops import checked_url
+from callboard.client.calls import payload_of
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.web.api.declaring import Object, Routes
 from callboard.web.keys import BOARD, SECRETS

@@ -8,8 +8,8 @@ from unicodedata import east_asian_width
 
 from msgspec import Struct
 
-from callboard.spec.graph import Edge, Node, flowchart
-from callboard.spec.program import Program, StateMachine
+from callboard.spec.diagram.graph import Edge, Node, flowchart
+from callboard.spec.program.tree import Program, StateMachine
 from callboard.web.dashboard.layout import Arrow, Box, Point, arrange
 
 MOST_PARTS = 600

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from callboard.spec.durations import span
-from callboard.spec.json_form import json_form
+from callboard.spec.values.durations import span
+from callboard.spec.values.json_form import json_form
 from callboard.spec.wording import brief
 
 _ITEMS_SHOWN = 200

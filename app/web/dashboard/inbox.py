@@ -7,9 +7,9 @@ from aiohttp import web
 from msgspec import Struct
 from multidict import MultiDict
 
-from callboard.actors.runtime.status import RunStatus
-from callboard.client import Board
-from callboard.listing import RunFilter
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.board import Board
+from callboard.client.listing import RunFilter
 from callboard.spec.errors import NoSuchRun
 from callboard.web.api.declaring import Paging
 from callboard.web.api.people import answer

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
-from callboard.index_copy import Kind
-from callboard.listing import RunFilter
+from callboard.client.index_copy import Kind
+from callboard.client.listing import RunFilter
 from callboard.web.dashboard.inbox import ASKING
 from callboard.web.dashboard.pages import board_of, render
 from callboard.web.replies import reply

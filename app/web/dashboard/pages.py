@@ -15,8 +15,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from multidict import MultiDict
 
-from callboard.calls import flush
-from callboard.client import Board
+from callboard.client.board import Board
+from callboard.client.calls import flush
 from callboard.spec.errors import CallboardError, Refused
 from callboard.web.api.declaring import checked, in_time, parsed
 from callboard.web.dashboard.display import FILTERS

@@ -9,12 +9,12 @@ from msgspec import UNSET, Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.world import Definition, Fault
-from callboard.actors.runtime.library import Library
-from callboard.actors.runtime.status import RunStatus
-from callboard.handle import Run
-from callboard.history import Beginning
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.handle import Run
+from callboard.client.history import Beginning
 from callboard.spec.errors import CallboardError
-from callboard.spec.program import StateMachine
+from callboard.spec.program.tree import StateMachine
 from callboard.web.dashboard.diagram import figures_of, state_mark
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see, unless_slow
 from callboard.web.dashboard.timeline import TaskKey, moments_of

@@ -6,10 +6,10 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct, structs
 
-from callboard.actors.runtime.records import RunState
-from callboard.listing import RunFilter
-from callboard.spec.durations import parse_duration
+from callboard.actors.runtime.protocol.records import RunState
+from callboard.client.listing import RunFilter
 from callboard.spec.errors import Refused
+from callboard.spec.values.durations import parse_duration
 from callboard.web.api.declaring import Count
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, query_of, render
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.history import HistoryItem
+from callboard.client.history import HistoryItem
 
 _FAILED_ATTEMPT = re.compile(r"attempt (\d+) of (.*?) failed with (.*)", re.DOTALL)
 _TONES = {

@@ -8,11 +8,11 @@ from contextlib import suppress
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.actors.runtime.library import Library, Publication
-from callboard.actors.runtime.lifecycle import OWN_NAMESPACE
+from callboard.actors.runtime.catalog.catalog import Library, Publication
+from callboard.actors.runtime.partition.lifecycle import OWN_NAMESPACE
 from callboard.spec.errors import CallboardError
-from callboard.spec.json_form import json_form
-from callboard.spec.refs import version_order
+from callboard.spec.program.refs import version_order
+from callboard.spec.values.json_form import json_form
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of
 from callboard.web.dashboard.display import clipped

@@ -1,0 +1,1 @@
+"""Users' own activities: the decorator, and the loading of their files and packages."""

@@ -1,0 +1,297 @@
+"""`@activity`: a user's own function as an activity type.
+
+The decorator only marks a function. Whoever holds a module finds the marks, so there is no registry.
+"""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import cache, partial, wraps
+from traceback import walk_tb
+from types import MethodType, ModuleType
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
+
+from msgspec import Struct, structs
+
+from callboard.activities.authoring.retry import Retry, retry_policy
+from callboard.activities.authoring.signatures import Signature, annotation_of, binder_of, check_shape, place_of
+from callboard.spec.errors import NotDurableError, Refused, WorkflowError
+from callboard.spec.program.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
+from callboard.spec.program.code import CALL_PLAN, CallPlan, in_workflow_code
+
+__all__ = ["ERROR_LOG", "ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+_MARK = "__callboard_activity__"
+
+ERROR_LOG = logging.getLogger("callboard.activities")
+
+_attempt: ContextVar[tuple[ActivityContext, asyncio.AbstractEventLoop]] = ContextVar("callboard_attempt")
+
+
+class Activity(Protocol[_P, _T_co]):
+    """Outside a workflow, a plain function."""
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _T_co: ...
+
+    def options(self, *, retry: Retry | None = None, timeout: float | timedelta | None = None) -> "Activity[_P, _T_co]":
+        """A copy for `ctx.call` and `ctx.queue`, with those of its options changed that are given."""
+
+
+class _Mark(Struct, frozen=True):
+    name: str
+    terms: Terms
+    queue: str | None
+    module_spec: object
+    """New for each run of a module, so that one which is reloaded does not clash with its former self."""
+    overwrites: Callable[..., Any] | None
+    declarations: dict[Callable[..., Any], ActivityType] = {}
+    """By function, because a decorator applied later copies the mark onto its own wrapper."""
+
+
+class _Decorator:
+    """Marks a `def` or an `async def` as an activity, as `@activity` or `@activity(name=, retry=, timeout=, queue=)`.
+
+    It has one attempt and no timeout unless they are stated, and is called again if a crash loses its result.
+    """
+
+    @overload
+    def __call__(self, function: Callable[_P, _T], /) -> Activity[_P, _T]: ...
+
+    @overload
+    def __call__(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: float | timedelta | None = None,
+        queue: str | None = None,
+    ) -> Callable[[Callable[_P, _T]], Activity[_P, _T]]: ...
+
+    def __call__(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: float | timedelta | None = None,
+        queue: str | None = None,
+    ) -> Any:
+        if name is not None and not (isinstance(name, str) and name):
+            raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
+        if queue is not None and not (isinstance(queue, str) and QUEUE_NAME.fullmatch(queue)):
+            raise ValueError(f"a queue's name must be 1 to 64 letters, digits, '_' and '-', not {queue!r}")
+        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)), queue=queue)
+        return mark if function is None else mark(function)
+
+    @overload
+    def named(self, name: str, returns: type[_T]) -> Activity[..., _T]: ...
+
+    @overload
+    def named(self, name: str, returns: Any = ...) -> Activity[..., Any]: ...
+
+    def named(self, name: str, returns: Any = Any) -> Any:
+        """An activity that is defined elsewhere. It takes keyword arguments only, and gets one attempt by default."""
+
+        def elsewhere(**_: Any) -> NoReturn:
+            raise TypeError(f"{name} is defined elsewhere; call it from a workflow, with ctx.call")
+
+        def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+            if args:
+                raise TypeError(f"{name} takes keyword arguments only")
+            return kwargs
+
+        return _callable_from_workflows(
+            _wrapper_of(elsewhere), lambda: CallPlan(name, bind, returns, {"max_attempts": 1})
+        )
+
+    def info(self) -> ActivityInfo:
+        """The attempt that is running now."""
+        return _running("info")[0]
+
+    def secret(self, which: str | Mapping[str, str]) -> str:
+        """A secret, by its name or its envelope, for a `def`. It is masked in the result, in an error and in logs."""
+        loop = _running("secret")[1]
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is loop:
+                raise TypeError("activity.secret() would block; in an async def, await activity.fetch_secret()")
+        return asyncio.run_coroutine_threadsafe(self.fetch_secret(which), loop).result()
+
+    async def fetch_secret(self, which: str | Mapping[str, str]) -> str:
+        """The same, for an `async def`."""
+        from callboard.activities.secrets.access import open_envelope, reveal
+
+        context = _running("fetch_secret")[0]
+        return await (reveal(context, which) if isinstance(which, str) else open_envelope(context, which))
+
+
+def _running(method: str) -> tuple[ActivityContext, asyncio.AbstractEventLoop]:
+    try:
+        return _attempt.get()
+    except LookupError:
+        raise RuntimeError(f"activity.{method}() works only in an activity that a workflow has called") from None
+
+
+activity = _Decorator()
+
+
+def declaration(function: Callable[..., Any]) -> ActivityType:
+    """The same object each time for one function. Raises Refused if it is no activity or its annotations are wrong."""
+    mark = _mark_of(function)
+    if mark is None:
+        raise Refused(f"{getattr(function, '__name__', function)!r} is not an activity; mark it with @activity")
+    if function not in mark.declarations:
+        signature = Signature(mark.name, function)
+        mark.declarations[function] = ActivityType(
+            name=mark.name,
+            fields=signature.fields,
+            required=signature.required,
+            terms=lambda _: mark.terms,
+            execute=partial(_execute, function, signature, inspect.iscoroutinefunction(function)),
+            schema=signature.schema,
+            queue=mark.queue,
+        )
+    return mark.declarations[function]
+
+
+def activities_in(module: ModuleType) -> dict[str, ActivityType]:
+    """The activities that a module defines or imports, by name. Raises Refused if two share a name."""
+    found: dict[str, Callable[..., Any]] = {}
+    for function in list(vars(module).values()):
+        if (mark := _mark_of(function)) is None:
+            continue
+        first = mark.overwrites or found.setdefault(mark.name, function)
+        if first != function:
+            raise Refused(
+                f"{place_of(function)}: there is already an activity named {mark.name!r}, at {place_of(first)}; "
+                "rename one of them"
+            )
+    return {name: declaration(function) for name, function in found.items()}
+
+
+def is_activity(value: object) -> bool:
+    return _mark_of(value) is not None
+
+
+def _mark_of(value: object) -> _Mark | None:
+    # Statically, since a module may hold proxies and mocks that answer to any attribute.
+    mark: _Mark | None = inspect.getattr_static(value.__func__ if type(value) is MethodType else value, _MARK, None)
+    return mark
+
+
+def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms, queue: str | None) -> Callable[..., Any]:
+    original = inspect.unwrap(function)
+    if not hasattr(original, "__code__"):
+        raise TypeError(f"@activity goes on a def or an async def, and takes options by keyword; it got {function!r}")
+    check_shape(function)
+    name = name or function.__name__
+    marked = _wrapper_of(function)
+    setattr(
+        marked, _MARK, _Mark(name, terms, queue, original.__globals__.get("__spec__"), _overwritten(original, name))
+    )
+
+    def plan() -> CallPlan:
+        returns = annotation_of(function, inspect.signature(function).return_annotation, "the result")
+        return CallPlan(name, binder_of(function), returns, {})
+
+    return _callable_from_workflows(marked, plan)
+
+
+def _callable_from_workflows(wrapper: Callable[..., Any], plan: Callable[[], CallPlan]) -> Callable[..., Any]:
+    """The plan is made on first use, so annotations may name classes that are defined further down."""
+    plan = cache(plan)
+
+    def options(*, retry: Retry | None = None, timeout: float | timedelta | None = None) -> Callable[..., Any]:
+        stated = structs.asdict(retry_policy(retry, timeout))
+        timeout_sec = stated.pop("timeout_sec")
+        changes = ({} if retry is None else stated) | ({} if timeout is None else {"timeout_sec": timeout_sec})
+        copy = _wrapper_of(wrapper)
+        copy.__dict__.pop(_MARK, None)  # It is no second definition.
+        return _callable_from_workflows(copy, lambda: structs.replace(plan(), policy=plan().policy | changes))
+
+    wrapper.__dict__.update({CALL_PLAN: plan, "options": options})
+    return wrapper
+
+
+def _overwritten(original: Callable[..., Any], name: str) -> Callable[..., Any] | None:
+    """The activity of the same name that this `def` is about to hide. Afterwards no trace of it is left."""
+    earlier: Any = original.__globals__.get(original.__qualname__)
+    mark = _mark_of(earlier)
+    if mark is None or mark.name != name or inspect.unwrap(earlier) is original:
+        return None
+    is_same_run = mark.module_spec is not None and mark.module_spec is original.__globals__.get("__spec__")
+    return earlier if is_same_run else None
+
+
+def _wrapper_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The mark goes on a wrapper, so that one function can be offered under several names."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        _check_not_in_workflow(function)
+        return function(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        _check_not_in_workflow(function)
+        return await function(*args, **kwargs)
+
+    return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _check_not_in_workflow(function: Callable[..., Any]) -> None:
+    if in_workflow_code():
+        name = function.__name__
+        raise NotDurableError(
+            f"called directly, {name} would run again at each replay; write await ctx.call({name}, ...)"
+        )
+
+
+async def _execute(
+    function: Callable[..., Any], signature: Signature, is_async: bool, given: dict[str, Any], context: ActivityContext
+) -> Any:
+    token = _attempt.set((context, asyncio.get_running_loop()))
+    try:
+        call = partial(function, **signature.arguments(given))
+        returned = call() if is_async else await context.in_thread(partial(_contained, call))
+        # A plain decorator around an `async def` also gives a coroutine.
+        return signature.result(await returned if inspect.iscoroutine(returned) else returned)
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise WorkflowError("the activity awaited something that was cancelled", "CancelledError") from error
+    except (WorkflowError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except Exception as error:
+        if ERROR_LOG.isEnabledFor(logging.INFO):
+            _log_place(function, error)
+        raise
+    except BaseException as error:  # SystemExit would end the event loop, and with it every run on the node.
+        raise WorkflowError.of(error) from error
+    finally:
+        _attempt.reset(token)
+
+
+def _log_place(function: Callable[..., Any], error: Exception) -> None:
+    """The run keeps only an error's type and message. The place is the last in the activity's own file."""
+    file = inspect.unwrap(function).__code__.co_filename
+    if lines := [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]:
+        trace = error if ERROR_LOG.isEnabledFor(logging.DEBUG) else None
+        ERROR_LOG.info("%s:%d: %s raised %s", file, lines[-1], function.__name__, type(error).__name__, exc_info=trace)
+
+
+def _contained(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except BaseException as error:
+        # A future cannot carry StopIteration, and whoever awaits it would wait for ever.
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise
+        raise WorkflowError.of(error) from error

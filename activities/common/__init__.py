@@ -1,0 +1,1 @@
+"""What the families have in common: declaring a type, allowed hosts, and entries that outlive runs."""

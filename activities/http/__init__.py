@@ -1,0 +1,1 @@
+"""`http.request`, and what other families that speak HTTP share with it."""

@@ -1,0 +1,1 @@
+"""`mcp.call_tool` and `mcp.list_tools`."""

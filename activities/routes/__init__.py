@@ -1,0 +1,1 @@
+"""The activity that the routes language compiles to."""

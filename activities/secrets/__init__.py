@@ -1,0 +1,1 @@
+"""Secrets: their keys and store, how activities get at them, and `builtin.secret.*`."""

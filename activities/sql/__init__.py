@@ -1,0 +1,1 @@
+"""`sql.query` and `sql.execute`."""

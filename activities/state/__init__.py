@@ -1,0 +1,1 @@
+"""What outlives runs: `builtin.state.*` and the result cache."""

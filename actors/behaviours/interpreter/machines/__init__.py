@@ -1,0 +1,1 @@
+"""The frame that runs a state machine."""

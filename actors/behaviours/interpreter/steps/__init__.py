@@ -1,0 +1,1 @@
+"""The frames that run the nodes of the steps language."""

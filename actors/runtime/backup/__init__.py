@@ -1,0 +1,1 @@
+"""Copies a store to a file, and fills a store from one."""

@@ -1,0 +1,291 @@
+"""Fills an empty store from a backup, with any number of partitions.
+
+Each run goes to its new partition with its timer, its mail and its part of the journal. The new store then looks like
+one whose nodes have just crashed, and a node recovers it in the usual way.
+"""
+
+import asyncio
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import structs
+
+from callboard.actors.runtime.backup.backup import COPIED
+from callboard.actors.runtime.backup.backup_file import EVENTS, BackupFile, Manifest, SavedPartition, load_event
+from callboard.actors.runtime.backup.saved_runs import SavedRuns
+from callboard.actors.runtime.cluster.membership import last_beats
+from callboard.actors.runtime.driver.checkpoint import work_through
+from callboard.actors.runtime.driver.stream_reader import FIRST_STORED_AT
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.mail import (
+    PARTITION_SENDER,
+    QUERIES,
+    ROUTER,
+    Claim,
+    Envelope,
+    Gone,
+    Holding,
+    MailBatch,
+    load_mail,
+    partition_of,
+)
+from callboard.actors.runtime.protocol.records import (
+    JournalRecord,
+    PartitionState,
+    Row,
+    Sender,
+    StoreFormat,
+    Touch,
+    load_index_page,
+    load_run,
+    load_store_format,
+    load_timer_page,
+)
+from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
+from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.storage.pack_store import DIRECTORY, Registry
+from callboard.actors.runtime.storage.run_directory import OWN_KEY
+from callboard.actors.runtime.storage.run_index import ENDED, LIVE, Index, merge_rows
+from callboard.actors.runtime.storage.store_format import STORE_KEY
+from callboard.actors.runtime.storage.timer_buckets import TIMERS, TimerBuckets
+from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.outside import Incoming
+from callboard.bus.store.store import Store
+from callboard.spec.errors import Refused, Unavailable
+
+_OWNER = "restore.0"
+_SENDER = f"{PARTITION_SENDER}restore"
+_RUNS_PER_RECORD = 200
+_WRITES_AT_ONCE = 16
+
+
+class Restore:
+    def __init__(self, store: Store, file: BackupFile, manifest: Manifest, partitions: int) -> None:
+        self._store = store
+        self._file = file
+        self._manifest = manifest
+        self._runs = SavedRuns(file)
+        self._old = self._runs.partitions
+        # Past every old one, since entries are told apart by their serials, and dead letters by their positions.
+        position = max(saved.state.position for saved in self._old)
+        serial = max(saved.state.serial for saved in self._old)
+        self._states = [
+            PartitionState(position, serial=serial, owner=_OWNER, directory_position=position)
+            for _ in range(partitions)
+        ]
+        self._journals = [Journal(store, index, Fold(state), 0) for index, state in enumerate(self._states)]
+        self._registries = [Registry(store, index) for index in range(partitions)]
+        self._numbers = [0] * partitions
+
+    async def run(self, *, is_paused: bool) -> None:
+        store, partitions = self._store, len(self._states)
+        await self._claim_the_store()
+        await self._copy_runs()
+        await self._copy_packs()
+        await self._copy_the_rest()
+        await self._write_index()
+        await self._write_events()
+        for saved in self._old:
+            self._share_out(saved.state)
+        for index in range(partitions):
+            await self._write_partition(index)
+        for index, saved in enumerate(self._old):
+            await self._forward_mail(index, saved)
+        await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(partitions, is_paused)))
+
+    async def _claim_the_store(self) -> None:
+        store = self._store
+        item = await store.read_last(Shelf.META, STORE_KEY)
+        if item is None or not load_store_format(item.data).is_being_restored:
+            counts = [await store.count(shelf) for shelf in (*COPIED, Shelf.MAIL) if shelf is not Shelf.META]
+            events = store.outside and await store.outside.describe(store.outside.events_stream)
+            if any(counts) or (events and events.last_matching) or await last_beats(store):
+                raise Refused(
+                    "the store is in use; restore into a new --data folder or another --prefix, with no node running"
+                )
+        for shelf in sorted(Shelf, key=lambda shelf: shelf is Shelf.META):  # The mark stays until all else has gone.
+            await store.clear(shelf)
+        await store.provision_partitions(len(self._states))
+        await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(len(self._states), is_being_restored=True)))
+
+    async def _append_once(self, shelf: Shelf, key: str, data: bytes, last: dict[str, int]) -> int:
+        last[key] = await self._store.append(shelf, key, data, after=last.get(key, 0))
+        return last[key]
+
+    async def _copy_runs(self) -> None:
+        old, new, last = array("q", [0]), array("q", [0]), dict[str, int]()
+        for key, item in self._file.items(Shelf.LOG.value):
+            if self._runs.has_own_key(key):
+                old.append(item.sequence)
+                new.append(await self._append_once(Shelf.LOG, key, item.data, last))
+
+        def moved(sequence: int) -> int:
+            return new[bisect_right(old, sequence) - 1]
+
+        def renumbered(key: str, data: bytes) -> bytes:
+            try:
+                record = load_run(data)
+            except Unreadable:  # The run is parked there, and will be here, in whichever partition.
+                for registry in self._registries:
+                    registry.note_key(key, OWN_KEY)
+                return data
+            self._registries[partition_of(record.run, len(self._states))].note_key(key, OWN_KEY)
+            milestones = [(at_us, moved(sequence)) for at_us, sequence in record.milestones]
+            return dump(structs.replace(record, log_sequence=moved(record.log_sequence), milestones=milestones))
+
+        writes = (
+            self._store.append(Shelf.RUNS, key, renumbered(key, item.data), after=0)
+            for key, item in self._file.items(Shelf.RUNS.value)
+            if self._runs.has_own_key(key)
+        )
+        await asyncio.gather(*(work_through(writes) for _ in range(_WRITES_AT_ONCE)))
+
+    async def _copy_packs(self) -> None:
+        waiting: list[list[tuple[str, bytes]]] = [[] for _ in self._registries]
+        for run_id, record in self._runs.packed():
+            index = partition_of(run_id, len(waiting))
+            waiting[index].append((run_id, record))
+            if len(waiting[index]) == _RUNS_PER_RECORD:
+                await self._registries[index].pack(waiting[index])
+                waiting[index] = []
+        for registry, records in zip(self._registries, waiting, strict=True):
+            await registry.pack(records)
+
+    async def _copy_the_rest(self) -> None:
+        """But for what depends on the number of partitions."""
+        for shelf, left_out in (
+            (Shelf.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
+            (Shelf.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
+            (Shelf.RECORDS, ()),
+            (Shelf.STATE, ()),
+        ):
+            last: dict[str, int] = {}
+            for key, item in self._file.items(shelf.value):
+                if key.partition(".")[0] not in left_out:
+                    await self._append_once(shelf, key, item.data, {} if shelf.keeps_last_only else last)
+
+    def _ledger(self, first_word: str) -> Iterator[tuple[int, bytes]]:
+        for key, item in self._file.items(Shelf.LEDGER.value):
+            if key.partition(".")[0] == first_word and item.data:
+                yield item.sequence, item.data
+
+    async def _write_index(self) -> None:
+        indexes = [Index(self._store, index, journal, 0) for index, journal in enumerate(self._journals)]
+        ended = sorted((load_index_page(data).written_at_us, sequence) for sequence, data in self._ledger(ENDED))
+        for written_at_us, sequence in ended:
+            for _, item in self._file.items(Shelf.LEDGER.value, sequence):
+                for index, rows in zip(indexes, self._by_partition(load_index_page(item.data).rows), strict=True):
+                    await index.add([], rows, written_at_us)
+        live: dict[str, Row] = {}
+        for _, data in self._ledger(LIVE):
+            merge_rows(live, load_index_page(data).rows)
+        shares = self._by_partition(row for row in live.values() if not row.has_ended)
+        for index, state, rows in zip(indexes, self._states, shares, strict=True):
+            await index.add(rows, [], self._manifest.taken_at_us)
+            state.rows_compacted, state.live_pages = len(rows), 0
+        for key, item in self._file.items(Shelf.LEDGER.value):
+            if key.partition(".")[0] == TIMERS:  # A page that was damaged might have named any run.
+                self._set_timers(load_timer_page(item.data).timers if item.data else dict.fromkeys(live, 1))
+
+    def _by_partition(self, rows: Iterable[Row]) -> list[list[Row]]:
+        shares: list[list[Row]] = [[] for _ in self._states]
+        for row in rows:
+            shares[partition_of(row.id, len(shares))].append(row)
+        return shares
+
+    async def _write_events(self) -> None:
+        old, router, outside = self._old[ROUTER].state, self._states[ROUTER], self._store.outside
+        router.catalog, router.sources = old.catalog, dict(old.sources)
+        own = router.sources.pop(self._manifest.events_stream or "", None)
+        if outside is None:
+            return
+        if own is not None:
+            router.sources[outside.events_stream] = structs.replace(own, created="")
+        router.restored_events = self._manifest.events_after + self._file.count(EVENTS)
+
+        def events() -> Iterator[Incoming]:
+            for _, item in self._file.items(EVENTS):
+                saved = load_event(item.data)
+                headers = saved.headers | {FIRST_STORED_AT: str(item.stored_at_us)}
+                was_restored = item.sequence <= old.restored_events
+                yield Incoming(saved.subject, saved.headers if was_restored else headers, saved.data)
+
+        try:
+            await outside.refill_events(self._manifest.events_after, events())
+        except NoAnswer as cause:
+            raise Unavailable(f"the restore was cut short; run it again: {cause}") from None
+
+    def _state_of(self, run_id: str) -> PartitionState:
+        return self._states[partition_of(run_id, len(self._states))]
+
+    def _set_timers(self, timers: dict[str, int]) -> None:
+        """The earliest counts: a run that is woken for nothing says when it wants to be."""
+        for run_id, due_us in timers.items():
+            known = self._state_of(run_id).timers
+            known[run_id] = min(due_us, known.get(run_id, due_us))
+
+    def _share_out(self, old: PartitionState) -> None:
+        self._set_timers(old.timers)
+        for run_id, deliveries in old.held.items():
+            self._state_of(run_id).held[run_id] = deliveries
+        for run_id in old.busy:
+            self._state_of(run_id).busy[run_id] = None
+        for run_id in old.lacking:
+            self._state_of(run_id).lacking[run_id] = None
+        for address, keeping in old.custody.items():
+            if keeping.order is not None:  # Those with a holder are lost to this store.
+                self._state_of(address.run).custody[address] = keeping
+
+    async def _write_partition(self, index: int) -> None:
+        state, journal = self._states[index], self._journals[index]
+        await self._registries[index].save(state.position)
+        buckets = TimerBuckets(self._store, index, journal.fold)
+        for start_us, timers in buckets.take_distant(Clock().now_us()).items():
+            await buckets.file(start_us, timers)
+        await journal.save_state(dump(state))
+        touches = (
+            (
+                run_id,
+                Touch(tail.previous, tail.entries, old.timers.get(run_id), run_id in old.busy, run_id in old.lacking),
+            )
+            for saved in self._old
+            for old in (saved.state,)
+            for run_id, tail in saved.tails.items()
+            if self._state_of(run_id) is state
+        )
+        letters = [letter for saved in self._old for letter in saved.dead_letters] if index == ROUTER else []
+        while (some := dict(islice(touches, _RUNS_PER_RECORD))) or letters:
+            state.position += 1
+            await journal.append(JournalRecord(state.position, _OWNER, touches=some, dead_letters=letters))
+            letters = []
+
+    async def _forward_mail(self, receiver: int, saved: SavedPartition) -> None:
+        """What the old partition had yet to apply: first its stream, then what the senders had not stored."""
+        batches: list[Iterable[tuple[MailBatch, int]]] = [self._stored_mail(receiver)]
+        for index, sender in enumerate(self._old):
+            unsent = MailBatch(f"{PARTITION_SENDER}{index}", tuple(sender.state.outbox.get(receiver, ())))
+            batches.append([(unsent, self._manifest.taken_at_us)])
+        for mail, stored_at_us in (batch for some in batches for batch in some):
+            sender_state = saved.state.senders.setdefault(mail.sender, Sender())
+            shares: dict[int, list[Envelope]] = {}
+            for envelope in mail.envelopes:
+                if envelope.number > sender_state.highest:
+                    sender_state.highest = envelope.number
+                    if not isinstance(envelope.content, (*QUERIES, Claim, Holding, Gone)):
+                        index = partition_of(envelope.run, len(self._states)) if envelope.run else ROUTER
+                        self._numbers[index] += 1
+                        shares.setdefault(index, []).append(structs.replace(envelope, number=self._numbers[index]))
+            for index, envelopes in shares.items():
+                forwarded = MailBatch(_SENDER, tuple(envelopes), stored_at_us=mail.stored_at_us or stored_at_us)
+                await self._store.append(Shelf.MAIL, str(index), dump(forwarded))
+
+    def _stored_mail(self, receiver: int) -> Iterator[tuple[MailBatch, int]]:
+        for key, item in self._file.items(Shelf.MAIL.value):
+            if key == str(receiver):
+                with suppress(Unreadable):
+                    yield load_mail(item.data), item.stored_at_us

@@ -1,0 +1,1 @@
+"""What has been published: workflows, their triggers, and the activities that are on offer."""

@@ -1,0 +1,1 @@
+"""Which nodes and workers are alive, and which node should own which partition."""

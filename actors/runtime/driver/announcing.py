@@ -1,0 +1,28 @@
+"""Tells plain NATS clients of the runs that have ended or been parked."""
+
+from msgspec import json
+
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.bus.outside import Outside
+from callboard.spec.values.moments import as_datetime
+
+_NAME_LENGTH = 256
+_encode = json.Encoder().encode
+
+
+async def announce(outside: Outside, batch: Batch) -> None:
+    at = as_datetime(batch.now_us)
+    bodies: dict[tuple[str, str | None], list[bytes]] = {}
+    for run_id, state, about, reason in batch.stopped:
+        news = {
+            "id": run_id,
+            "state": state,
+            "workflow": about.workflow,
+            "version": about.version,
+            "at": at,
+            "reason": reason,
+        }
+        bodies.setdefault((state, about.workflow), []).append(_encode(news))
+    for (state, workflow), some in bodies.items():
+        name = ".".join(word or "_" for word in str(workflow)[:_NAME_LENGTH].split("."))
+        await outside.announce(f"runs.{state}.{name}", *some)

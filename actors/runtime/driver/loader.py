@@ -1,0 +1,77 @@
+"""Loads the runs that a partition wants, off its loop and a bounded number at a time."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.records import LogChunk, Parking
+from callboard.actors.runtime.storage.run_store import Archive
+
+_LOADS_AT_ONCE = 32
+_PATIENCE_SEC = 0.02
+"""How long a turn waits for the runs that its mail needs. After that their mail is journaled, to wait for them."""
+
+
+class Loader:
+    def __init__(
+        self,
+        partition: Partition,
+        archive: Archive,
+        library: Library,
+        clock: Clock,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        wake: Callable[[], None],
+    ) -> None:
+        self.workers = 0
+        self._partition = partition
+        self._archive = archive
+        self._library = library
+        self._clock = clock
+        self._spawn = spawn
+        self._wake = wake
+        self._loading = partition.residents.loading
+        self._done: asyncio.Future[None] | None = None
+
+    def start(self) -> None:
+        partition = self._partition
+        if partition.wanted and not partition.is_wary:
+            for _ in range(min(len(partition.wanted), _LOADS_AT_ONCE - self.workers)):
+                self.workers += 1
+                self._spawn(self._work())
+
+    async def load(self, run_id: str, *, broken_by: Parking | None = None) -> None:
+        partition = self._partition
+        if run_id in self._loading or run_id in partition.residents.slots:
+            return
+        self._loading.add(run_id)
+        # Copied now: a checkpoint may file it, and forget it, between two of the reads.
+        tail = partition.fold.tails.get(run_id)
+        tail = tail and LogChunk(tail.previous, [*tail.entries])
+        slot = await self._archive.load(run_id, tail, self._library, broken_by)
+        self._loading.remove(run_id)
+        partition.loaded(slot, self._clock.now_us())
+        self._wake()
+
+    async def wait_a_little(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._done = loop.create_future()
+        patience = loop.call_later(_PATIENCE_SEC, self._stop_waiting)
+        await self._done
+        patience.cancel()
+
+    def _stop_waiting(self) -> None:
+        if self._done is not None and not self._done.done():
+            self._done.set_result(None)
+
+    async def _work(self) -> None:
+        partition = self._partition
+        try:
+            while partition.wanted:
+                await self.load(partition.wanted.popitem(last=False)[0])
+        finally:
+            self.workers -= 1
+            if not self.workers:
+                self._stop_waiting()

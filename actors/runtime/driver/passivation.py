@@ -1,0 +1,65 @@
+"""New runs that went straight to sleep, as most that wait for long do.
+
+A flood of them need not stay in memory until it is filed. All that a checkpoint wants of one is its record and its
+row, and its tail rebuilds it if it is woken.
+"""
+
+from collections import deque
+from contextlib import suppress
+
+from msgspec import Struct
+
+from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.protocol.records import JournalRecord, Row, RunRecord
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.status import row_of
+
+_KEPT_AWAKE = 64
+"""The latest, whose first event may be on its way."""
+_SOON_US = 10**6
+
+
+class Sleeper(Struct, gc=False):
+    record: RunRecord | None
+    row: Row
+
+
+class Sleepers:
+    def __init__(self, partition: Partition) -> None:
+        self._slots = partition.residents.slots
+        self._fold = partition.fold
+        self._latest: deque[tuple[str, int]] = deque()
+        self._set_aside: dict[str, Sleeper] = {}
+
+    def note(self, record: JournalRecord, now_us: int) -> None:
+        """Call when that record is acknowledged, and before the next turn."""
+        for run_id, touch in record.touches.items():
+            if touch.is_busy or touch.previous or len(touch.entries) != 1 or touch.entries[0].digest:
+                continue
+            if touch.wake_at_us is None or touch.wake_at_us > now_us + _SOON_US:
+                self._latest.append((run_id, touch.entries[0].serial))
+        while len(self._latest) > _KEPT_AWAKE:
+            run_id, serial = self._latest.popleft()
+            slot = self._slots.get(run_id)
+            if slot is not None and slot.is_running and slot.serial == serial and run_id in self._fold.tails:
+                self._put_aside(slot)
+
+    def get(self, run_id: str) -> Sleeper | None:
+        """Unless it has been woken since."""
+        sleeper = self._set_aside.get(run_id)
+        if (
+            sleeper is None
+            or run_id in self._slots
+            or sleeper.row.serial != self._fold.tails[run_id].entries[-1].serial
+        ):
+            return None
+        return sleeper
+
+    def clear(self) -> None:
+        self._set_aside.clear()
+
+    def _put_aside(self, slot: Slot) -> None:
+        if slot.id not in self._fold.state.held:
+            with suppress(Exception):  # The checkpoint will park it.
+                self._set_aside[slot.id] = Sleeper(slot.record(), row_of(slot))
+                self._slots.pop(slot.id).discard()

@@ -1,0 +1,84 @@
+"""What the partitions of one node share."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct, field
+
+from callboard.actors.behaviours.world import Observer
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.cluster.membership import BEATS_PER_LEASE
+from callboard.actors.runtime.execution.executor import Executor
+from callboard.actors.runtime.execution.result_sender import Holder
+from callboard.actors.runtime.partition.attempts import QueueOf
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.lifecycle import Witness
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import AnswerBatch
+from callboard.actors.runtime.protocol.settings import Settings
+from callboard.bus.store.store import Store
+
+
+class Counters(Struct):
+    """What this node has committed since it started."""
+
+    commits: int = 0
+    commit_sec: float = 0.0
+    steps: int = 0
+    attempts: int = 0
+    runs_started: int = 0
+    dead_letters: int = 0
+    takeovers: int = 0
+    runs_stopped: Counter[tuple[str | None, str]] = field(default_factory=Counter)
+    """By workflow, and the state in which they ended or were parked."""
+
+    def count(self, batch: Batch, commit_sec: float) -> None:
+        self.commits += 1
+        self.commit_sec += commit_sec
+        self.steps += batch.serial - batch.first_serial
+        self.attempts += len(batch.attempts)
+        self.runs_started += batch.started
+        self.dead_letters += len(batch.record.dead_letters)
+        for _, state, about, _ in batch.stopped:
+            self.runs_stopped[about.workflow, state] += 1
+
+    def totals(self) -> dict[str, int]:
+        totals = Counter(steps=self.steps, attempts=self.attempts, started=self.runs_started)
+        for (_, state), count in self.runs_stopped.items():
+            totals[state] += count
+        return dict(totals)
+
+
+class BackupWatch(Struct):
+    is_running: bool = False
+    """Nothing that it may have copied is to be pruned."""
+    holds_still: bool = False
+
+
+class Services(Struct, frozen=True):
+    partitions: int
+    store: Store
+    library: Library
+    executor: Executor
+    holder: Holder
+    clock: Clock
+    settings: Settings
+    observer_of: Callable[[str], Observer]
+    queue_of: QueueOf
+    silence_sec: Callable[[str], float]
+    """Of a member of the roll."""
+    answer: Callable[[str, AnswerBatch], Awaitable[None]]
+    stirred: asyncio.Event
+    counters: Counters
+    witnesses: list[Witness] = []
+    backup: BackupWatch = field(default_factory=BackupWatch)
+    compacting: set[int] = set()
+    wary_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_short_of_room: Callable[[], bool] = lambda: False
+    """Whether the store is nearly full. Published events then wait in their streams."""
+
+    @property
+    def beat_sec(self) -> float | None:
+        """None for a node that is on its own."""
+        return None if self.settings.lease_sec is None else self.settings.lease_sec / BEATS_PER_LEASE

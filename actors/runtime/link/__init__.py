@@ -1,0 +1,1 @@
+"""A sender's way to the partitions: numbered mail, and the answers to it."""

@@ -1,0 +1,171 @@
+"""Takes one sender's mail to one partition, in order, packing whatever is waiting into one message.
+
+A client that waits for the answer anyway may hand its batches straight to the owner, which saves a write: the journal
+makes them durable. The owner takes one only if no number is missing before it. Until it is answered it may have been
+lost, so it goes through the stream too if answers stop coming, and in any case before later mail does.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from msgspec import Raw, msgpack
+
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import QUERIES, Envelope, MailBatch, Route, address_of_owner
+from callboard.bus.broker import Shelf
+from callboard.bus.store.store import Store
+
+_BATCH_BYTES = 256 * 1024
+_HANDED_BYTES = 64 * 1024
+_HANDED_ENVELOPES = 1000
+_HANDED_PATIENCE_SEC = 0.1
+"""Longer than a busy owner's pauses: under steady load, mail that has once gone through the stream stays there."""
+_LONGEST_PATIENCE_SEC = 0.25
+_encode = msgpack.Encoder().encode
+
+
+class Courier:
+    def __init__(
+        self,
+        store: Store,
+        sender: str,
+        partition: int,
+        catalog: Callable[[], int],
+        on_stored: Callable[[int, int], None],
+    ) -> None:
+        """`on_stored` gets the partition, and the last number of a batch that the broker now holds, or 0."""
+        self.partition = partition
+        self.confirmed: list[int] = []
+        self.last_sequence = 0
+        self.hands_in = False
+        self.before_repeating: Callable[[], None] = lambda: None
+        self._store = store
+        self._sender = sender
+        self._catalog = catalog
+        self._on_stored = on_stored
+        self._queue: deque[Envelope | tuple[int, int]] = deque()
+        self._task: asyncio.Task[None] | None = None
+        self._last_sent = self._last_streamed = self._last_stored = self._last_answered = 0
+        self._handed: deque[Envelope] = deque()
+        """Not yet known to have been applied."""
+        self._handed_confirmations: list[int] = []
+        self._patience: asyncio.TimerHandle | None = None
+        self._answered_at_last_look = 0
+        self._timed: tuple[int, float] | None = None
+        self._lag_sec = 0.0
+        """How long an answer has lately taken. On a slow disk, giving up early would only add writes."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self._task is None
+
+    @property
+    def last_safe(self) -> int:
+        """All mail up to this number has been applied, or lies in the stream."""
+        return max(self._last_answered, self._last_stored)
+
+    def signal(self, *, probe_us: int = 0, tick_us: int = 0) -> None:
+        """It goes behind the mail that is waiting."""
+        self._queue.append((probe_us, tick_us))
+        self.send()
+
+    def send(self, envelopes: Iterable[Envelope] = ()) -> None:
+        self._queue.extend(envelopes)
+        if self._task is None:
+            self._task = asyncio.create_task(self._carry())
+
+    def answered(self, number: int) -> None:
+        """All up to it has been applied. Queries need no proof, since they are asked again in any case."""
+        self._last_answered, handed = max(self._last_answered, number), self._handed
+        if self._timed is not None and number >= self._timed[0]:
+            self._lag_sec, self._timed = time.monotonic() - self._timed[1], None
+        while handed and (handed[0].number <= number or type(handed[0].content) in QUERIES):
+            handed.popleft()
+            self._handed_confirmations.clear()
+
+    async def drain(self) -> None:
+        """Until all is applied or stored."""
+        while self._handed or (self._task is not None and not self._task.done()):
+            self._take_back()
+            await asyncio.wait(filter(None, [self._task]))
+
+    def abandon(self) -> None:
+        self._queue.clear()
+        self._handed.clear()
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
+
+    def _may_hand_in(self, envelopes: list[Envelope], size: int) -> bool:
+        """Not a lone query, which should see what other runs have already mailed."""
+        if not (self.hands_in and envelopes and size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES):
+            return False
+        is_next = self._last_answered >= self._last_streamed and envelopes[0].number == self._last_sent + 1
+        return is_next and type(envelopes[0].content) not in QUERIES and Route not in map(_kind, envelopes)
+
+    def _look_at_handed(self) -> None:
+        self._patience = None
+        self.before_repeating()
+        if self._handed and self._last_answered == self._answered_at_last_look:
+            self._take_back()
+        elif self._handed:
+            self._be_patient()
+
+    def _be_patient(self) -> None:
+        if self._patience is None:
+            self._answered_at_last_look = self._last_answered
+            patience_sec = max(_HANDED_PATIENCE_SEC, min(3 * self._lag_sec, _LONGEST_PATIENCE_SEC))
+            self._patience = asyncio.get_running_loop().call_later(patience_sec, self._look_at_handed)
+
+    def _take_back(self) -> None:
+        if self._handed:
+            self._queue.extendleft(reversed(self._handed))
+            self.confirmed += self._handed_confirmations
+            self._handed.clear()
+            self._handed_confirmations.clear()
+            self.send()
+
+    async def _carry(self) -> None:
+        while True:
+            envelopes: list[Envelope] = []
+            encoded: list[Raw] = []
+            size = number = probe_us = tick_us = 0
+            while self._queue and size < _BATCH_BYTES:
+                envelope = self._queue.popleft()
+                if isinstance(envelope, tuple):
+                    probe_us, tick_us = max(probe_us, envelope[0]), max(tick_us, envelope[1])
+                else:
+                    envelopes.append(envelope)
+                    encoded.append(Raw(_encode(envelope)))
+                    size, number = size + len(encoded[-1]), max(number, envelope.number)
+            by_hand = self._may_hand_in(envelopes, size)
+            if self._handed and not by_hand:
+                self._queue.extendleft(reversed(envelopes))
+                self._take_back()
+                continue
+            # Raw stands for the envelopes, which had to be encoded one by one to be measured.
+            batch = MailBatch(self._sender, encoded, self._catalog(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
+            self.confirmed, self._last_sent = [], max(self._last_sent, number)
+            if by_hand:
+                self._handed.extend(envelopes)
+                self._handed_confirmations += batch.confirmed
+                self._timed = self._timed or (envelopes[0].number, time.monotonic())
+                self._be_patient()
+                await self._store.notify_once(address_of_owner(self.partition), dump(batch))
+            else:
+                self._last_streamed = max(self._last_streamed, number)
+                self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
+                self._last_stored = max(self._last_stored, number)
+            is_last = not self._queue
+            if is_last:
+                self._task = None
+            if not by_hand:
+                self._on_stored(self.partition, number)
+            if is_last:
+                return
+
+
+def _kind(envelope: Envelope) -> type:
+    return type(envelope.content)

@@ -1,0 +1,197 @@
+"""A client's line to the partitions: numbers its calls, sends them again until they are answered, and confirms."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct, structs
+
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Deliver, Event
+from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.protocol.formats import Unreadable
+from callboard.actors.runtime.protocol.mail import (
+    NEW_OWNER_ADDRESS,
+    ONCE_CORRELATION,
+    QUERIES,
+    RETRY_WINDOW_US,
+    ROUTER,
+    Answer,
+    AnswerBatch,
+    Content,
+    Envelope,
+    Route,
+    load_answers,
+    partition_of,
+)
+from callboard.actors.runtime.protocol.trouble import TroubleWatch
+from callboard.bus.store.store import Store
+from callboard.spec.errors import Unavailable
+from callboard.spec.values import codec
+
+_FIRST_REPEAT_SEC = 2.0
+_LONGEST_REPEAT_SEC = 30.0
+
+
+class _Call(Struct, gc=False):
+    envelope: Envelope
+    answer: asyncio.Future[Answer]
+    repeat_at: float
+    patience_sec: float = _FIRST_REPEAT_SEC
+
+
+class Line:
+    def __init__(self, store: Store, partitions: int, catalog: Callable[[], int], troubles: TroubleWatch) -> None:
+        self.troubles = troubles
+        self.name = os.urandom(8).hex()
+        self.couriers = [Courier(store, self.name, index, catalog, self._stored) for index in range(partitions)]
+        self.on_stored: Callable[[], None] = lambda: None
+        self.has_heard = False
+        """Whether any node has answered."""
+        self._store = store
+        self._numbers = [0] * partitions
+        self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
+        self._in_touch_at = [0.0] * partitions
+        self._emitted: deque[int] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._repeater = asyncio.create_task(self._repeat_unanswered())
+        self._failure: BaseException | None = None
+
+    @property
+    def has_stored_all(self) -> bool:
+        """Whether each call so far has been answered, or lies in a mail stream."""
+        return all(courier.last_safe >= self._numbers[courier.partition] for courier in self.couriers)
+
+    async def listen(self) -> None:
+        """For answers from other processes, until the store is closed."""
+        store = self._store
+        for courier in self.couriers:
+            courier.hands_in = True
+            courier.before_repeating = partial(self._give_up_if_cut_off, courier.partition)
+        await asyncio.gather(
+            store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
+        )
+
+    def as_request(self, event: Event, run_id: str, is_input: bool) -> Event:
+        """With the return address of the next call about that run."""
+        if event.dedupe_key is None:
+            number = self._numbers[partition_of(run_id, len(self._numbers))] + 1
+            correlation_id = f"{CLIENT_CORRELATION}{self.name}:{number}"
+        else:
+            correlation_id = ONCE_CORRELATION + event.dedupe_key
+        metadata = codec.decode(event.metadata)
+        metadata |= {"correlation_id": correlation_id, "reply_to": run_id, "reply_topic": REPLY_TOPIC}
+        return structs.replace(event, metadata=codec.encode(metadata), asker=Asker(run_id, correlation_id, is_input))
+
+    def call(self, run_id: str, content: Content) -> asyncio.Future[Answer]:
+        """Calls reach a run in the order in which they are made. Cancelling one does not withdraw it."""
+        return self.call_partition(partition_of(run_id, len(self._numbers)), content, run_id)
+
+    def call_partition(self, partition: int, content: Content, run_id: str = "") -> asyncio.Future[Answer]:
+        if self._failure is not None:
+            raise self._failure
+        number = self._numbers[partition] = self._numbers[partition] + 1
+        now, calls = time.time(), self._calls[partition]
+        if not calls:
+            self._in_touch_at[partition] = now
+        call = calls[number] = _Call(
+            Envelope(number, run_id, content), self._loop.create_future(), now + _FIRST_REPEAT_SEC
+        )
+        if type(content) is Route:
+            self._emitted.append(number)
+        self.couriers[partition].send((call.envelope,))
+        return call.answer
+
+    def is_delivering_to(self, run_id: str) -> bool:
+        calls = self._calls[partition_of(run_id, len(self._calls))].values()
+        return any(call.envelope.run == run_id and type(call.envelope.content) is Deliver for call in calls)
+
+    def receive_bytes(self, data: bytes) -> None:
+        with suppress(Unreadable):  # Whatever it answered will be asked again.
+            self.receive(load_answers(data))
+
+    def receive(self, batch: AnswerBatch) -> None:
+        self._give_up_if_cut_off(batch.partition)
+        calls, courier = self._calls[batch.partition], self.couriers[batch.partition]
+        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, courier.confirmed, time.time()
+        courier.answered(max((answer.number for answer in batch.answers), default=0))
+        for answer in batch.answers:
+            confirmed.append(answer.number)
+            call = calls.pop(answer.number, None)
+            if call is not None and not call.answer.done():
+                call.answer.set_result(answer)
+
+    def fail(self, failure: BaseException) -> None:
+        """End all calls, now and later, with this."""
+        self._failure = self._failure or failure
+        self._repeater.cancel()
+        for partition in range(len(self._calls)):
+            self._give_up(partition, failure)
+
+    async def hang_up(self) -> None:
+        """Confirm the last answers, so that the partitions need not keep them."""
+        self._repeater.cancel()
+        for courier in self.couriers:
+            if courier.confirmed and self._failure is None:
+                courier.send()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                for courier in self.couriers:
+                    await courier.drain()
+        self.fail(Unavailable("the connection is closed"))
+
+    def owner_changed(self, notice: bytes) -> None:
+        """What the last owner knew of who waits went with it."""
+        if notice.isdigit() and (partition := int(notice)) < len(self._calls):
+            for call in self._calls[partition].values():
+                call.repeat_at = 0
+            if self.couriers[partition].is_idle:
+                self._repeat(partition, time.time())
+
+    def _stored(self, partition: int, number: int) -> None:
+        while partition == ROUTER and self._emitted and self._emitted[0] <= number:
+            call = self._calls[ROUTER].pop(self._emitted.popleft(), None)
+            if call is not None and not call.answer.done():
+                call.answer.set_result(Answer(call.envelope.number))
+        self._give_up_if_cut_off(partition)
+        self._in_touch_at[partition] = time.time()
+        self.on_stored()
+
+    def _give_up(self, partition: int, failure: BaseException) -> None:
+        self.couriers[partition].abandon()
+        calls, self._calls[partition] = self._calls[partition], {}
+        for call in calls.values():
+            if not call.answer.done():
+                call.answer.set_exception(failure)
+                call.answer.exception()  # Nobody may be waiting any more, and that is no fault.
+
+    async def _repeat_unanswered(self) -> None:
+        while True:
+            await asyncio.sleep(_FIRST_REPEAT_SEC / 4)
+            now = time.time()
+            for partition, calls in enumerate(self._calls):
+                for number in [number for number, call in calls.items() if call.answer.done()]:
+                    del calls[number]
+                self._give_up_if_cut_off(partition)
+                if self.couriers[partition].is_idle:
+                    self._repeat(partition, now)
+
+    def _give_up_if_cut_off(self, partition: int) -> None:
+        """The partition may have forgotten this client, and would then take a repeat for a new call. A process that
+        wakes from a long sleep has to ask this before it sends anything again."""
+        if time.time() - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6 and not all(
+            type(call.envelope.content) in QUERIES for call in self._calls[partition].values()
+        ):
+            self._give_up(partition, Unavailable("the server has been out of reach; the call may have taken effect"))
+
+    def _repeat(self, partition: int, now: float) -> None:
+        self._give_up_if_cut_off(partition)
+        overdue = [call for call in self._calls[partition].values() if call.repeat_at <= now]
+        for call in overdue:
+            call.patience_sec = min(2 * call.patience_sec, _LONGEST_REPEAT_SEC)
+            call.repeat_at = now + call.patience_sec
+        if overdue:
+            self.couriers[partition].send(call.envelope for call in overdue)

@@ -1,0 +1,1 @@
+"""A process that owns partitions and answers requests."""

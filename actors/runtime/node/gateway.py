@@ -1,0 +1,153 @@
+"""Answers core NATS requests, for callers that have no Callboard client."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, printable
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.node.node import Node
+from callboard.actors.runtime.node.request_group import RequestGroup
+from callboard.actors.runtime.partition.router import event_of, topic_and_type
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import Answer, CatchUp
+from callboard.actors.runtime.triggers.inbound import UnreadableEvent
+from callboard.actors.runtime.triggers.matching import dispatches
+from callboard.bus.outside import Incoming, Outside, Respond
+from callboard.spec.errors import CallboardError, StoreFull, WorkflowError
+from callboard.spec.values import codec
+from callboard.spec.values.json_form import json_form
+
+REQUEST_PATIENCE_SEC = 300
+_REQUESTS_AT_ONCE = 100_000
+_DRAIN_SEC = 2
+_CATCH_UP_SEC = 2
+_ERROR_LENGTH = 1000
+
+
+class Gateway:
+    def __init__(self, line: Line, library: Library, clock: Clock) -> None:
+        self._line = line
+        self._library = library
+        self._clock = clock
+        self._requests: set[asyncio.Task[None]] = set()
+
+    def receive(self, incoming: Incoming, respond: Respond) -> None:
+        task = asyncio.create_task(self._serve(incoming, respond))
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
+
+    async def drain(self, node: Node, grace_sec: float) -> None:
+        """Open requests get a moment, or longer while other nodes can answer them. The rest are told why not."""
+        deadline = asyncio.get_running_loop().time() + grace_sec
+        if node.has_successors:
+            await node.hand_over()
+        while self._requests:
+            await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
+            if not node.has_successors or asyncio.get_running_loop().time() > deadline:
+                break
+        for request in self._requests:
+            request.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
+
+    async def _serve(self, incoming: Incoming, respond: Respond) -> None:
+        try:
+            async with asyncio.timeout(REQUEST_PATIENCE_SEC):
+                answer = await self._answer(incoming)
+            failure = answer.failure
+            if failure is None:
+                await respond(json.dumps(json_form(codec.decode(answer.value))).encode(), {})
+                return
+        except UnreadableEvent as unreadable:
+            failure = Failure("", printable(f"unreadable: {unreadable}"), code=400)
+        except TimeoutError:
+            failure = Failure("", f"the run has not replied within {REQUEST_PATIENCE_SEC} s", code=504)
+        except (WorkflowError, ValueError) as error:
+            failure = Failure("", printable(f"the reply has no JSON form: {error}"), code=500)
+        except (CallboardError, asyncio.CancelledError):
+            failure = Failure("", "the node is stopping; the request may have taken effect", code=503)
+        message, code = " ".join(failure.message[:_ERROR_LENGTH].split()), failure.code or 500
+        body = json.dumps({"error": {"code": code, "message": failure.message[: 16 * _ERROR_LENGTH]}}).encode()
+        await respond(body, {"Nats-Service-Error": message or "error", "Nats-Service-Error-Code": str(code)})
+
+    async def _answer(self, incoming: Incoming) -> Answer:
+        if len(self._requests) > _REQUESTS_AT_ONCE:
+            return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
+        topic, event_type = topic_and_type(incoming.subject)
+        return await self.request(*event_of(incoming, topic, event_type, self._clock.now_us()))
+
+    async def request(self, event: Event, target: str | None = None) -> Answer:
+        """Ask that run or, with none, those that the triggers choose."""
+        try:
+            await self._line.troubles.admit()
+        except StoreFull as refusal:
+            return _refusal(507, str(refusal))
+        if target is None and not self._library.triggers.on_topic(event.topic, event.event_type):
+            await self._library.refresh()
+        answer = await self._ask(event, target)
+        if _is_absent(answer):
+            # An event that was published just before may be about to start the run.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SEC):
+                    await self._catch_up()
+            answer = await self._ask(event, target)
+        return answer
+
+    async def _catch_up(self) -> None:
+        partitions = range(len(self._line.couriers))
+        await asyncio.gather(*(self._line.call_partition(partition, CatchUp()) for partition in partitions))
+
+    async def _ask(self, event: Event, target: str | None) -> Answer:
+        """The first response that is no error. It says that a run is absent only if all of them are."""
+        if target is not None:
+            return await self._line.call(target, Deliver(self._line.as_request(event, target, False)))
+        calls, refusal = self._route(event)
+        try:
+            for call in calls if len(calls) == 1 else asyncio.as_completed(calls):
+                answer = await call
+                if answer.failure is None:
+                    return answer
+                if refusal is None or _is_absent(refusal):
+                    refusal = answer
+        finally:
+            for made in calls:
+                made.cancel()
+        return refusal or _refusal(404, f"no trigger takes {event.event_type!r} on topic {event.topic!r}")
+
+    def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
+        calls, refusal = [], None
+        triggers = self._library.triggers.on_topic(event.topic, event.event_type)
+        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), self._line.as_request):
+            if isinstance(outcome, Failure):
+                refusal = refusal or Answer(0, failure=outcome)
+            else:
+                calls.append(self._line.call(outcome.run, outcome.content))
+        return calls, refusal
+
+
+@asynccontextmanager
+async def serving_requests(outside: Outside, line: Line, node: Node, grace_sec: float) -> AsyncIterator[None]:
+    gateway = Gateway(line, node.library, node.clock)
+    subscription = (
+        RequestGroup(outside, node.roll, gateway.receive)
+        if node.roll
+        else await outside.serve_requests(gateway.receive)
+    )
+    try:
+        if isinstance(subscription, RequestGroup):
+            await subscription.until_joined()
+        yield
+    finally:
+        await subscription.stop()
+        await gateway.drain(node, grace_sec)
+
+
+def _is_absent(answer: Answer) -> bool:
+    return answer.refused and answer.failure is not None and answer.failure.code == 404
+
+
+def _refusal(code: int, message: str) -> Answer:
+    return Answer(0, failure=Failure("", message, code=code))

@@ -1,0 +1,292 @@
+"""A node: owns its share of a store's partitions, and executes their activities."""
+
+import asyncio
+import math
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import structs
+
+from callboard.actors.behaviours.world import NOBODY, Observer
+from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
+from callboard.actors.runtime.catalog.catalog import Functions, Library
+from callboard.actors.runtime.cluster.membership import Beat, Phase, Roll, first_beat
+from callboard.actors.runtime.driver.driver import Driver
+from callboard.actors.runtime.driver.services import Counters, Services
+from callboard.actors.runtime.execution.executor import Executor
+from callboard.actors.runtime.execution.result_sender import Holder, address_of_member
+from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.node.ownership import Ownership
+from callboard.actors.runtime.node.store_monitor import StoreMonitor
+from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice
+from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.protocol.settings import Settings
+from callboard.actors.runtime.protocol.trouble import Trouble
+from callboard.actors.runtime.run.watchdog import THREAD
+from callboard.actors.runtime.storage.store_format import read_store_format
+from callboard.bus.store.store import Store
+from callboard.spec.errors import Refused, Unavailable
+from callboard.spec.program.activities import ActivityType
+
+_LAST_CHECKPOINT_SEC = 10
+_PAUSE_CHECK_SEC = 0.5
+_SWEEP_INTERVAL_SEC = 3600
+_ORPHAN_AGE_SEC = 86400
+
+
+class Node:
+    def __init__(
+        self,
+        store: Store,
+        activities: dict[str, ActivityType],
+        functions: Functions,
+        store_format: StoreFormat,
+        clock: Clock,
+        settings: Settings,
+        monitor: StoreMonitor | None,
+    ) -> None:
+        self.id = os.urandom(6).hex()
+        self.store = store
+        self.monitor = monitor
+        self.clock = clock
+        self.partitions = store_format.partitions
+        self.library = Library(store, activities, functions)
+        self.executor = Executor(activities, store.outside)
+        self.counters = Counters()
+        self.stirred = asyncio.Event()
+        self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
+        self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """Set, with the cause, if the node cannot go on."""
+        self.phase: Phase = "serving"
+        self._activities = activities
+        self._settings = settings
+        self._holder = Holder(self.id, store, self.partitions, self.executor, self.stirred.set)
+        self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[Courier]]] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self._workers: set[str] = set()
+        self._services = Services(
+            partitions=self.partitions,
+            store=store,
+            library=self.library,
+            executor=self.executor,
+            holder=self._holder,
+            clock=clock,
+            settings=settings,
+            observer_of=lambda run_id: self.observer_of(run_id),
+            queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
+            silence_sec=lambda member: math.inf if self.roll is None else self.roll.silence_sec(member),
+            answer=self._answer,
+            stirred=self.stirred,
+            counters=self.counters,
+            is_short_of_room=lambda: monitor is not None and monitor.watch.shortage is not None,
+        )
+        self.witnesses = self._services.witnesses
+        self._ownership = Ownership(self._services, self._share_changed, self.fail)
+        self._ownership.is_paused = store_format.is_paused
+        if monitor is not None:
+            monitor.is_in_charge = lambda: ROUTER in self.drivers
+        self._beat = first_beat(self.id, "node", clock.now_us())
+        self.roll: Roll | None = None
+        if settings.lease_sec is not None:
+            self.roll = Roll(store, settings.lease_sec, self._describe, self._look_around)
+
+    def attach(self, client: str, receive: Callable[[AnswerBatch], None], couriers: list[Courier]) -> None:
+        """A client in this process gets its answers without the broker, and its mail counts for `is_quiet`."""
+        self._local_clients[client] = receive, couriers
+
+    @property
+    def drivers(self) -> dict[int, Driver]:
+        """Of the partitions that it owns now."""
+        return self._ownership.drivers
+
+    @property
+    def trouble(self) -> Trouble | None:
+        return None if self.monitor is None else self.monitor.trouble
+
+    @property
+    def has_successors(self) -> bool:
+        return self.roll is not None and any(beat.phase == "serving" for beat in self.roll.others("node"))
+
+    @property
+    def is_paused(self) -> bool:
+        return self._ownership.is_paused
+
+    @property
+    def is_working(self) -> bool:
+        return self.executor.is_busy or any(driver.partition.is_computing for driver in self.drivers.values())
+
+    @property
+    def is_quiet(self) -> bool:
+        """Asked only of a node that is on its own."""
+        drivers = self.drivers
+        if self.executor.is_busy or len(drivers) < self.partitions:
+            return False
+        if not all(driver.is_quiet for driver in drivers.values()):
+            return False
+        fleets = [self._holder.couriers, *(driver.couriers for driver in drivers.values())]
+        fleets += [couriers for _, couriers in self._local_clients.values()]
+        return all(
+            courier.is_idle and courier.last_sequence <= drivers[courier.partition].partition.fold.state.mail_cursor
+            for fleet in fleets
+            for courier in fleet
+        )
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Nothing will happen until a client calls."""
+        return self.is_quiet and not any(driver.has_timers for driver in self.drivers.values())
+
+    async def start(self) -> None:
+        """Returns when it has the partitions that were free. Others come as their owners hand them over."""
+        await self.library.follow()
+        if self.roll is not None:
+            await self._holder.listen(address_of_member(self.id), self._hear)
+            await self.roll.join()
+        self._look_around()
+        await self._ownership.settle()
+        if self.failed.done():
+            raise self.failed.result()
+        if self.monitor is not None:
+            await self.monitor.look()  # The store may have filled, or room been made, while no node was running.
+        self._begin(self._sweep_now_and_then())
+        if self.is_paused:
+            self._begin(self._wait_for_resume())
+        if isinstance(self.clock, SkippingClock):
+            self._begin(self.clock.keep_time(self))
+
+    async def hand_over(self) -> None:
+        """Give up its partitions. Its attempts go on, and its clients are answered by other nodes."""
+        if self.phase == "serving":
+            self.phase = "leaving"
+            self._share_changed()
+            await self._ownership.give_up_all(_LAST_CHECKPOINT_SEC)
+
+    async def stop(self, grace_sec: float) -> None:
+        await self.hand_over()
+        if await self._holder.wind_down(grace_sec) and self.roll is not None:
+            await self.roll.leave()
+
+    def fail(self, cause: BaseException) -> None:
+        if not self.failed.done():
+            self.failed.set_result(cause)
+
+    async def halt(self) -> None:
+        """Stop at once, saving nothing. The journal has all that was acknowledged."""
+        self.phase = "left"
+        for chore in self._chores:
+            chore.cancel()
+        self.executor.cancel_all()
+        await self._ownership.halt()
+        self._holder.abandon()
+        if self.roll is not None:
+            await self.roll.drop_out()
+        await self.executor.close()
+
+    def _describe(self) -> Beat:
+        return structs.replace(
+            self._beat,
+            phase=self.phase,
+            sent_at_us=self.clock.now_us(),
+            partitions=tuple(sorted(self._ownership.claimed)),
+            attempts=len(self.executor.attempts),
+            totals=self.counters.totals(),
+        )
+
+    def _look_around(self) -> None:
+        roll, backup = self.roll, self._services.backup
+        if self.phase != "serving" or self.failed.done():
+            return
+        if roll is None:
+            self._ownership.rebalance([])
+            return
+        backups = roll.others("backup")
+        backup.is_running, backup.holds_still = bool(backups), any(beat.phase == "holding_still" for beat in backups)
+        workers = {beat.member for beat in roll.others("worker")}
+        if workers - self._workers:
+            self._begin(self._meet_workers())
+        self._workers = workers
+        self._ownership.rebalance(roll.others("node"))
+        for driver in self.drivers.values():
+            driver.wake()
+
+    def _share_changed(self) -> None:
+        """The beat comes back by the roll, and then it looks around."""
+        if self.roll is not None:
+            self.roll.beat_soon()
+
+    def _hear(self, notice: Notice) -> None:
+        if isinstance(notice, Enquiry) and notice.partition < self.partitions:
+            self._ownership.answer(notice)
+
+    def _queue_of(self, activity_type: str) -> str | None:
+        for pattern, queue in self._settings.routes:
+            if fnmatchcase(activity_type, pattern):
+                return queue
+        declared = self._activities.get(activity_type)
+        return None if declared is None else declared.queue
+
+    async def _answer(self, client: str, answers: AnswerBatch) -> None:
+        if (local := self._local_clients.get(client)) is not None:
+            local[0](answers)
+        else:
+            await self.store.notify(client, dump(answers))
+
+    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+    async def _meet_workers(self) -> None:
+        await add_workers_offers(self.store, self._activities)
+        for driver in self.drivers.values():
+            driver.partition.reconsider()
+            driver.wake()
+
+    async def _wait_for_resume(self) -> None:
+        while (await read_store_format(self.store)).is_paused:  # noqa: ASYNC110 - another process changes it.
+            await asyncio.sleep(_PAUSE_CHECK_SEC)
+        self._ownership.unpause()
+
+    async def _sweep_now_and_then(self) -> None:
+        """A crash between writing a large value and the record that points to it leaves the value behind."""
+        with suppress(Unavailable):
+            while True:
+                await self.store.sweep(_ORPHAN_AGE_SEC)
+                await asyncio.sleep(_SWEEP_INTERVAL_SEC)
+
+
+async def new_node(
+    store: Store,
+    activities: dict[str, ActivityType],
+    functions: Functions,
+    clock: Clock,
+    settings: Settings,
+    monitor: StoreMonitor | None = None,
+) -> Node:
+    store_format = await read_store_format(store, settings.partitions or settings.partitions_if_new)
+    if settings.partitions not in (None, store_format.partitions):
+        raise Refused(
+            f"the store was made with {store_format.partitions} partitions; leave --partitions out, "
+            "or make another store with `callboard backup` and `callboard restore --partitions`"
+        )
+    await store.provision_partitions(store_format.partitions)
+    return Node(store, activities, functions, store_format, clock, settings, monitor)
+
+
+@asynccontextmanager
+async def running(node: Node, grace_sec: float | None) -> AsyncIterator[None]:
+    with THREAD.watchdog.watching():
+        try:
+            await node.start()
+            try:
+                yield
+            finally:
+                if grace_sec is not None and not node.failed.done():
+                    await node.stop(grace_sec)
+        finally:
+            await node.halt()

@@ -1,0 +1,1 @@
+"""The state machine of one partition. Nothing here reads or writes the store."""

@@ -1,0 +1,154 @@
+"""Whether a start or an event gets to its run: repeats, used ids, full mailboxes, and events that come early."""
+
+from collections.abc import Callable
+
+from msgspec import structs
+
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, Reply, Start
+from callboard.actors.behaviours.post import mailbox_full
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
+from callboard.actors.runtime.protocol.records import Caller, ClientCall, Early, Responded, Reused, RunCall
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot_states import Running
+from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
+
+_STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
+_REPEATS_WAITING = 100_000
+_NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no request has had this id", code=409))
+
+
+def not_running(slot: Slot) -> str:
+    if slot.outcome is None:
+        return f"there is no run {slot.id!r}"
+    return f"the run {slot.id!r} has ended ({slot.outcome.state})"
+
+
+def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
+    """A parent that waits for its child asks for no receipt."""
+    return RunCall(start.parent) if caller is None and start.parent is not None else caller
+
+
+class Admission:
+    def __init__(self, stepper: Stepper, library: Library, random_bytes: Callable[[int], bytes], dedupe_sec: float):
+        self._stepper = stepper
+        self._library = library
+        self._random_bytes = random_bytes
+        self._dedupe_us = round(dedupe_sec * 1e6)
+        self._requesters: dict[tuple[str, str], dict[ClientCall, None]] = {}
+        """Who waits for the response to each request with a chosen id. They ask again after a takeover."""
+
+    def deliver(self, batch: Batch, slot: Slot, deliver: Deliver, caller: Caller, receipt: Payload = NULL) -> None:
+        event, state = deliver.event, slot.state
+        if event.dedupe_key is not None and self._is_repeat(batch, slot, event, caller, receipt):
+            return
+        if type(state) is not Running and slot.parking is None:
+            self._hold_or_refuse(batch, slot, event, caller)
+        elif (state.standing.untaken_events if type(state) is Running else len(slot.kept)) >= UNTAKEN_EVENTS.value:
+            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
+        else:
+            self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
+            self._step(batch, slot, deliver, event, caller)
+
+    def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller) -> None:
+        start, rule = request.start, request.rule
+        event = start.events[0] if start.events else None
+        if event is not None and event.dedupe_key and self._is_repeat(batch, slot, event, caller, _WAS_RUNNING):
+            return
+        if slot.exists:
+            if rule in ("new", "once", "generated"):
+                self._meet_used_id(batch, slot, request, event, caller)
+                return
+            if slot.is_running or slot.parking is not None:
+                if event is None:
+                    batch.answer(caller, _WAS_RUNNING)
+                else:
+                    self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING)
+                return
+            if rule == "unless_failed" and slot.has_failed:
+                reason = f"the run {slot.id!r} has failed, and is kept for a retry"
+                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
+                return
+        program = start.program if request.ref is None else self._library.resolve(request.ref, None)
+        if isinstance(program, Failure):
+            batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
+            return
+        if (misfit := self._library.check_input(program, start.input)) is not None:
+            if request.ref is not None and isinstance(caller, RunCall):  # A gate, which has nobody to pass it on to.
+                as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
+                batch.dead_letter(misfit.message, slot.id, as_event)
+            batch.refuse(_refusal_goes_to(start, caller), misfit, slot.id, event)
+            return
+        events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
+        self._accept(batch, slot, event, caller, _STARTED)
+        start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
+        batch.started += 1
+        self._step(batch, slot, start, event, caller)
+
+    def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
+        if reply.correlation_id.startswith(ONCE_CORRELATION):
+            key = reply.correlation_id.removeprefix(ONCE_CORRELATION)
+            seen = slot.seen(key, 0)
+            response = Responded(key, reply.event.data, reply.failure)
+            if seen is not None and seen.response is None:
+                self._stepper.note(batch, slot, response)
+            for call in self._requesters.pop((slot.id, key), ()):
+                batch.tell(call.client, Answer(call.number, response.value, response.failure))
+        elif not batch.reply_to_client(reply) and not self._stepper.step(batch, slot, reply):
+            batch.dead_letter("the run that asked has ended", slot.id, reply.event)
+
+    def _step(self, batch: Batch, slot: Slot, message: Start | Deliver, event: Event | None, caller: Caller) -> None:
+        self._stepper.step(batch, slot, message)
+        if event is not None and event.asker is not None and (parking := slot.parking) is not None:
+            reason = f"the run {slot.id!r} is parked, and will get the request if it is retried: {parking.reason}"
+            if isinstance(caller, ClientCall):
+                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500))
+
+    def _meet_used_id(self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller) -> None:
+        since_us = batch.now_us - self._dedupe_us
+        is_old = slot.about is not None and slot.about.started_at_us < since_us
+        if request.rule == "once" and is_old and slot.seen(slot.id, since_us) is None:
+            self._stepper.note(batch, slot, Reused(event.dedupe_key if event else None))
+            self._accept(batch, slot, event, caller, _STARTED)
+            run_id, routed = f"{slot.id}:{self._random_bytes(8).hex()}", caller if isinstance(caller, Routed) else None
+            batch.send(run_id, structs.replace(request, rule="generated"), routed=routed)
+        elif not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
+            failure = Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409)
+            batch.refuse(_refusal_goes_to(request.start, caller), failure)
+            if event is not None and event.asker is not None and not isinstance(caller, ClientCall):
+                # The request has waited in a gate, which does not know who asked.
+                reply = Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure)
+                batch.send(event.asker.reply_to, reply)
+
+    def _accept(self, batch: Batch, slot: Slot, event: Event | None, caller: Caller, receipt: Payload) -> None:
+        if event is None or event.asker is None or not isinstance(caller, ClientCall):
+            batch.answer(caller, receipt)
+        elif event.dedupe_key is not None:
+            self._requesters.setdefault((slot.id, event.dedupe_key), {})[caller] = None
+            if len(self._requesters) > _REPEATS_WAITING:
+                del self._requesters[next(iter(self._requesters))]
+
+    def _is_repeat(self, batch: Batch, slot: Slot, event: Event, caller: Caller, receipt: Payload) -> bool:
+        seen = slot.seen(event.dedupe_key, batch.now_us - self._dedupe_us)
+        if seen is None:
+            return False
+        response = seen.response if seen.is_request else _NO_REQUEST
+        if response is not None and event.asker is not None and isinstance(caller, ClientCall):
+            batch.tell(caller.client, Answer(caller.number, response.value, response.failure))
+        else:
+            self._accept(batch, slot, event, caller, receipt)
+        return True
+
+    def _hold_or_refuse(self, batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
+        if not isinstance(caller, Routed) or not caller.hold_until_us or slot.exists:
+            failure = Failure("EventDeliveryError", not_running(slot), code=500 if slot.has_failed else 404)
+            batch.refuse(caller, failure, slot.id, event)
+        elif len(slot.early) >= UNTAKEN_EVENTS.value:
+            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
+        else:
+            self._stepper.note(batch, slot, Early(event, caller.hold_until_us, caller.via))

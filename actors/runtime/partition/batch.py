@@ -1,0 +1,188 @@
+"""One journal record in the making, and the effects that wait for its acknowledgement."""
+
+from collections.abc import Callable
+
+from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
+from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
+from callboard.actors.runtime.protocol.mail import (
+    ONCE_CORRELATION,
+    Answer,
+    Content,
+    Envelope,
+    Routed,
+    Via,
+    partition_of,
+)
+from callboard.actors.runtime.protocol.records import (
+    About,
+    Caller,
+    ClientCall,
+    DeadLetter,
+    Entry,
+    JournalRecord,
+    PartitionState,
+    RunCall,
+    Touch,
+)
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot_states import Broken, Running
+from callboard.actors.runtime.run.watchdog import THREAD
+from callboard.spec.values.codec import NULL, Payload
+
+_ROOM = 40_000
+"""How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
+_TASKS_PER_MESSAGE = 16
+_BYTES_PER_TASK = 16
+
+
+class Batch:
+    __slots__ = (
+        "_partition",
+        "_partitions",
+        "_state",
+        "_touched",
+        "afterwards",
+        "attempts",
+        "first_serial",
+        "mail_stored_at_us",
+        "must_be_stored",
+        "now_us",
+        "offers",
+        "record",
+        "replies",
+        "revoked",
+        "room",
+        "serial",
+        "started",
+        "stopped",
+    )
+
+    def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
+        self.record = JournalRecord(state.position + 1, owner, state.mail_cursor)
+        self.now_us = now_us
+        self.mail_stored_at_us = 0
+        """Of the mail that is being applied, if any."""
+        self.serial = self.first_serial = state.serial
+        self.room = _ROOM
+        self.must_be_stored = False
+        self.afterwards: list[Callable[[], None]] = []
+        """For logs and traces, once it is stored."""
+        self.attempts: list[StartAttempt | CancelAttempt] = []
+        self.offers: dict[str, None] = {}
+        """The queues that have gained an attempt."""
+        self.revoked: dict[str, list[Address]] = {}
+        """By the member of the roll that holds them."""
+        self.started = 0
+        self.replies: dict[str, list[Answer]] = {}
+        """For clients: the record's answers, repeats of older ones, and answers to queries."""
+        self.stopped: list[tuple[str, str, About, str | None]] = []
+        """The runs that ended or were parked: id, state, what it is, and why."""
+        self._state = state
+        self._partition = partition
+        self._partitions = partitions
+        self._touched: dict[str, Slot] = {}
+        THREAD.watchdog.batch = self  # Slow steps use up its room too.
+
+    def _changes_anything(self) -> bool:
+        """If not, it need not be stored: ticks, queries and events that no trigger takes can be read again."""
+        record = self.record
+        if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
+            return True
+        if record.custody or record.accounted_for or self._state.suspect is not None:
+            return True
+        return bool(
+            record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
+        )
+
+    def spend(self, *, tasks: int = 0, size: int = 0) -> None:
+        self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def touch(self, slot: Slot) -> Touch:
+        touch = self.record.touches.get(slot.id)
+        if touch is None:
+            touch = self.record.touches[slot.id] = Touch(0 if type(slot.state) is Broken else slot.serial, [])
+            self._touched[slot.id] = slot
+        return touch
+
+    def log(self, slot: Slot, entry: Entry) -> None:
+        self.touch(slot).entries.append(entry)
+        slot.serial = entry.serial
+
+    def carry_out(self, run_id: str, effects: list[Effect], order: "Order") -> None:
+        for effect in effects:
+            if type(effect) is StartAttempt:
+                order(self, effect)
+            elif isinstance(effect, Send):
+                self.send(effect.to, effect.content, effect.answer_to)
+            elif not isinstance(effect, Note):
+                order(self, effect)
+            elif effect.kind == "dead_letter":
+                self.dead_letter(effect.text, run_id, effect.event)
+
+    def send(self, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None) -> None:
+        receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
+        if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
+            return
+        envelopes = self.record.mail.setdefault(receiver, [])
+        number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
+        envelopes.append(Envelope(number + 1, to, content, answer_to, routed))
+
+    def reply_to_client(self, reply: Reply) -> bool:
+        """A client's request names the run that it asked as `reply_to`, which brings the reply to this partition."""
+        correlation_id = reply.correlation_id
+        if not correlation_id.startswith(CLIENT_CORRELATION) or correlation_id.startswith(ONCE_CORRELATION):
+            return False
+        client, _, number = correlation_id.removeprefix(CLIENT_CORRELATION).partition(":")
+        if number.isdecimal() and len(number) < 19 and (client in self._state.senders or client in self.record.senders):
+            self._answer_client(client, Answer(int(number), reply.event.data, reply.failure))
+        else:
+            self.dead_letter("the client that asked is gone", None, reply.event)
+        return True
+
+    def answer(self, caller: Caller, value: Payload = NULL, failure: Failure | None = None) -> None:
+        if type(caller) is ClientCall:
+            self._answer_client(caller.client, Answer(caller.number, value, failure, failure is not None))
+        elif type(caller) is RunCall:
+            address = caller.address
+            self.send(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
+
+    def refuse(self, caller: Caller, failure: Failure, run_id: str | None = None, event: Event | None = None) -> None:
+        if isinstance(caller, Routed):
+            self.dead_letter(failure.message, run_id, caller.original or event, caller.via)
+        else:
+            self.answer(caller, NULL, failure)
+
+    def _answer_client(self, client: str, answer: Answer) -> None:
+        self.record.answers.setdefault(client, []).append(answer)
+        self.tell(client, answer)
+
+    def tell(self, client: str, answer: Answer) -> None:
+        self.replies.setdefault(client, []).append(answer)
+
+    def dead_letter(
+        self, reason: str, run_id: str | None, event: Event | None, via: Via | None = None, *, is_readable: bool = True
+    ) -> None:
+        letter_id = f"{self._partition}-{self.record.position}-{len(self.record.dead_letters)}"
+        self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event, via, is_readable))
+
+    def seal(self) -> list[Slot]:
+        """Note where each touched run stands, and give those runs."""
+        for run_id, slot in self._touched.items():
+            touch = self.record.touches[run_id]
+            if type(state := slot.state) is Running:
+                touch.wake_at_us, touch.is_busy = state.standing.wake_at_us, state.standing.is_busy
+            else:
+                touch.wake_at_us, touch.is_lacking = (
+                    slot.wake_at_us,
+                    slot.parking is not None and slot.parking.lacks_code,
+                )
+        self.must_be_stored = self._changes_anything()
+        THREAD.watchdog.batch = None
+        return list(self._touched.values())
+
+
+Order = Callable[[Batch, StartAttempt | CancelAttempt], None]

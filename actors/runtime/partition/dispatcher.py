@@ -1,0 +1,249 @@
+"""The runs that a partition has in memory, and what each kind of mail does to one."""
+
+import math
+from collections.abc import Callable
+from typing import assert_never
+
+from callboard.actors.behaviours.calls import CANNOT_RESUME
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import (
+    Address,
+    Cancel,
+    Continue,
+    Deliver,
+    Failure,
+    Recovered,
+    Reply,
+    Retry,
+    Settled,
+    Terminate,
+    Upgrade,
+    Wake,
+)
+from callboard.actors.behaviours.world import Fault, Observer
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.partition.admission import Admission, not_running
+from callboard.actors.runtime.partition.attempts import Attempts, QueueOf
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
+from callboard.actors.runtime.protocol.records import (
+    Caller,
+    ClientCall,
+    Delivery,
+    Forgotten,
+    LogChunk,
+    Parking,
+    Reconsider,
+    RunRecord,
+)
+from callboard.actors.runtime.run.actor_messages import Step
+from callboard.actors.runtime.run.run_actor import parking_for
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot_states import Broken, Parked, Running
+from callboard.actors.runtime.run.status import status_of
+from callboard.spec.values import codec
+
+_RESUMING = frozenset({Retry, Terminate, Reconsider})
+
+
+class Residents:
+    def __init__(
+        self,
+        fold: Fold,
+        library: Library,
+        place_of: Callable[[str], int | None],
+        random_bytes: Callable[[int], bytes],
+        observer_of: Callable[[str], Observer],
+        queue_of: QueueOf,
+        dedupe_sec: float,
+    ) -> None:
+        self.slots: dict[str, Slot] = {}
+        self.loading: set[str] = set()
+        self._place_of = place_of
+        self.attempts = Attempts(fold, queue_of)
+        self.stepper = Stepper(observer_of, self.attempts)
+        self._fold = fold
+        self._library = library
+        self._admission = Admission(self.stepper, library, random_bytes, dedupe_sec)
+
+    def is_unused(self, run_id: str) -> bool:
+        """Whether nothing is stored under the id."""
+        return run_id not in self._fold.tails and run_id not in self.loading and self._place_of(run_id) is None
+
+    def slot_for(self, delivery: Delivery) -> Slot | None:
+        """None if the run has to be loaded first."""
+        slot, content = self.slots.get(delivery.run), delivery.content
+        if slot is None and ((type(content) is Open and content.rule == "generated") or self.is_unused(delivery.run)):
+            slot = self.slots[delivery.run] = Slot(delivery.run, self._library)
+        elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
+            del self.slots[delivery.run]
+            return None
+        return slot
+
+    def deliver(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
+        stepper, content, caller = self.stepper, delivery.content, delivery.caller
+        slot.used_at_us = batch.now_us
+        if type(slot.state) is Broken and slot.state.parking is None:
+            stepper.park(batch, slot, slot.state.fault)
+        match content:
+            case Settled():
+                address = Address(slot.id, content.incarnation, content.operation, content.attempt)
+                self.attempts.ended(batch, address, caller)
+                stepper.step(batch, slot, content)
+            case Deliver():
+                self._admission.deliver(batch, slot, content, caller)
+            case Open():
+                self._admission.open(batch, slot, content, caller)
+            case Watch() | Inspect() | ReadTail():
+                if isinstance(caller, ClientCall):
+                    self._query(batch, slot, content, caller)
+            case Wake():
+                batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
+                stepper.fire_timers(batch, slot, content.until_us)
+            case Reply():
+                self._admission.reply(batch, slot, content)
+            case Continue() | Recovered():
+                batch.touch(slot)
+                stepper.step(batch, slot, content)
+            case Cancel() | Terminate():
+                self._end(batch, slot, content, caller)
+            case Retry():
+                self._retry(batch, slot, content, caller)
+            case MoveTo():
+                self._move(batch, slot, content, caller)
+            case Parking():
+                if slot.is_running:
+                    stepper.park(batch, slot, content)
+            case Gone():
+                self._give_up_attempts(batch, slot, content)
+            case Reconsider():
+                if slot.parking is not None and slot.parking.lacks_code:
+                    self._retry(batch, slot, Retry(), None)
+            case Forgotten():
+                if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
+                    stepper.note(batch, slot, content)
+            case _:
+                assert_never(content)
+
+    def _give_up_attempts(self, batch: Batch, slot: Slot, gone: Gone) -> None:
+        """A missed heartbeat fails an attempt. A holder that is known to be dead has only lost it."""
+        lost = self.attempts.give_up(batch, slot.id, gone)
+        for address, keeping in lost.items():
+            if keeping.patience_sec is not None and math.isfinite(gone.silence_sec):
+                failure = Failure("TimeoutError", f"its worker gave no heartbeat for {keeping.patience_sec:g} s")
+                settled = Settled(address.incarnation, address.operation, address.attempt, failure=failure)
+                self.stepper.step(batch, slot, settled)
+        if lost:
+            self.stepper.step(batch, slot, Recovered())
+
+    def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | ReadTail, call: ClientCall) -> None:
+        if not slot.exists:
+            batch.tell(call.client, Answer(call.number, failure=Failure("NoSuchRun", not_running(slot)), refused=True))
+        elif isinstance(query, Watch):
+            self.stepper.watch(batch, slot, call, query)
+        elif isinstance(query, Inspect):
+            try:
+                status = status_of(slot, with_variables=query.with_variables)
+            except Exception as error:  # It reads parts of the run that no step has yet found to be damaged.
+                self.stepper.park(batch, slot, parking_for(error, slot.id))
+                status = status_of(slot)
+            batch.tell(call.client, Answer(call.number, codec.encode(status)))
+        else:
+            parts = (self._fold.tails.get(slot.id), batch.record.touches.get(slot.id))
+            lists = [part.entries for part in parts if part]
+            if slot.filing.packed is not None:  # A client cannot tell which pack it is in.
+                lists.insert(0, slot.filing.packed.first_entries)
+            entries = [entry for some in lists for entry in some if entry.serial > query.after]
+            batch.tell(call.client, Answer(call.number, dump(LogChunk(0, entries))))
+
+    def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:
+        stepper, refusal = self.stepper, None
+        if isinstance(order, Terminate) and slot.parking is not None:
+            if type(slot.state) is Parked and type(slot.state.before) is Running:
+                stepper.resume(batch, slot, first=order)
+            else:
+                stepper.write_off(batch, slot, order)
+        elif isinstance(order, Terminate) and slot.has_failed:
+            if order.even_if_failed:
+                stepper.write_off(batch, slot, order)
+            else:
+                refusal = f"{not_running(slot)}; to give it up, so that a trigger may start a new one, add --force"
+        elif not stepper.step(batch, slot, order):
+            refusal = not_running(slot)
+        error_type = "NotRunning" if slot.exists else "NoSuchRun"
+        batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
+
+    def _retry(self, batch: Batch, slot: Slot, retry: Retry, caller: Caller) -> None:
+        if retry.by is not None:  # A parent that is being retried: it hears from its child when that ends.
+            if self.stepper.step(batch, slot, retry) or slot.is_running:
+                return
+            if slot.outcome is not None and slot.outcome.state == "completed":
+                batch.answer(caller, slot.outcome.output)
+            elif slot.outcome is not None and slot.outcome.state == "failed":
+                batch.refuse(caller, slot.outcome.failure or CANNOT_RESUME)  # It would fail there again.
+            else:
+                batch.refuse(caller, CANNOT_RESUME)
+            return
+        refusal: str | None
+        if (fault := slot.fault) is not None:
+            slot.reload_at_next_try()
+            refusal = f"the run {slot.id!r} stays parked: {fault.reason}"
+        elif type(slot.state) is Parked:
+            self.stepper.resume(batch, slot)
+            refusal = _if_parked(slot, "is parked again")
+        elif not slot.has_failed:
+            refusal = f"the run {slot.id!r} is running" if slot.is_running else not_running(slot)
+            refusal += "; only a failed or parked run can be retried" if slot.exists else ""
+        elif not self.stepper.step(batch, slot, retry):
+            refusal = f"the run {slot.id!r} failed in a context or an output, and would fail there again"
+        else:
+            refusal = _if_parked(slot, "is now parked")
+        error_type = "NotRetryable" if slot.exists else "NoSuchRun"
+        batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
+
+    def _move(self, batch: Batch, slot: Slot, move: MoveTo, caller: Caller) -> None:
+        """The answer is whether it has moved already; in a dry run, whether it would at once."""
+        program = self._library.resolve(move.ref, None)
+        moved: bool | str
+        if isinstance(program, Failure):
+            moved = program.message
+        elif not slot.is_running:
+            moved = "it is parked" if slot.parking else not_running(slot)
+        elif (moved := slot.check_upgrade(upgrade := Upgrade(program, move.states))) is False:
+            if move.dry_run:
+                moved = self._rehearse(slot, Step(upgrade, batch.now_us, 0))
+                batch.spend()
+            else:
+                self.stepper.step(batch, slot, upgrade)
+                moved = _has_moved(slot)
+        if isinstance(moved, str):
+            batch.refuse(caller, Failure("Misfit", moved))
+        else:
+            batch.answer(caller, codec.encode(moved))
+
+    def _rehearse(self, slot: Slot, step: Step) -> bool | str:
+        """Upgrade a copy of the run, and throw it away with its effects."""
+        try:
+            copy = Slot(slot.id, self._library, RunRecord(slot.id, about=slot.about, snapshot=slot.snapshot()))
+        except Fault as fault:
+            return str(fault)
+        if copy.is_running:
+            copy.take(step)
+        moved = _has_moved(copy)
+        copy.discard()
+        return moved
+
+
+def _has_moved(slot: Slot) -> bool | str:
+    """Or why it does not fit."""
+    if (parking := slot.parking or slot.fault) is not None:
+        return parking.reason
+    described = slot.describe("summary")
+    return described is None or described.upgrade_refusal or not described.is_upgrading
+
+
+def _if_parked(slot: Slot, how: str) -> str | None:
+    return None if slot.parking is None else f"the run {slot.id!r} {how}: {slot.parking.reason}"

@@ -1,0 +1,138 @@
+"""A partition's state as a fold over its journal. The owner and its successor run the same code, and no workflow's."""
+
+from heapq import heapify, heappop, heappush
+
+from callboard.actors.runtime.partition.remote_attempts import Custody
+from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
+from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
+
+
+class Fold:
+    def __init__(self, state: PartitionState) -> None:
+        self.state = state
+        self.tails: dict[str, LogChunk] = state.carried
+        """Each run's entries that are so far only in the journal."""
+        state.carried = {}
+        self.dead_letters: list[DeadLetter] = []
+        self.is_unsaved = False
+        self.custody = Custody(state)
+        self._due: list[tuple[int, str]] = []
+        self._sort_timers()
+
+    def apply(self, record: JournalRecord) -> None:
+        state = self.state
+        state.position, self.is_unsaved = record.position, True
+        self.note_progress(record)
+        if record.owner != state.owner:
+            self._change_owner(record.owner)
+        elif record.suspect is not None or state.suspect is not None:
+            state.marks = state.marks + 1 if record.suspect == state.suspect else int(record.suspect is not None)
+            state.suspect, state.marked_by = record.suspect, record.owner
+        for holder in record.accounted_for:
+            state.awaited.pop(holder, None)
+        for address, keeping in record.custody.items():
+            self.custody.apply(address, keeping)
+        for run_id, touch in record.touches.items():
+            if entries := touch.entries:
+                if (tail := self.tails.get(run_id)) is None:
+                    self.tails[run_id] = LogChunk(touch.previous, entries.copy())
+                else:
+                    tail.entries.extend(entries)
+                if entries[-1].serial > state.serial:  # `max` takes five times as long.
+                    state.serial = entries[-1].serial
+            if touch.wake_at_us is not None or run_id in state.timers:
+                self.set_timer(run_id, touch.wake_at_us)
+            if touch.is_busy:
+                state.busy[run_id] = None
+            else:
+                state.busy.pop(run_id, None)
+            if touch.is_lacking:
+                state.lacking[run_id] = None
+            elif state.lacking:
+                state.lacking.pop(run_id, None)
+        for name, answers in record.answers.items():
+            if (client := state.senders.get(name)) is not None:
+                for answer in answers:
+                    client.answers.setdefault(answer.number, answer)
+        for receiver, envelopes in record.mail.items():
+            state.outbox.setdefault(receiver, []).extend(envelopes)
+            state.last_sent[receiver] = envelopes[-1].number
+        for run_id in record.released:
+            del state.held[run_id]
+        for delivery in record.held:
+            state.held.setdefault(delivery.run, []).append(delivery)
+        self.dead_letters.extend(record.dead_letters)
+
+    def _change_owner(self, owner: str) -> None:
+        state = self.state
+        if state.owner:
+            state.takeovers += 1
+            if state.busy:
+                state.awaited[state.owner] = None
+        state.awaited.pop(owner, None)  # It has had to try twice.
+        state.owner = owner
+
+    # The changes below are not journaled. If one is lost, a successor only repeats something harmless.
+
+    def note_progress(self, record: JournalRecord) -> None:
+        state = self.state
+        self.is_unsaved |= state.mail_cursor != record.mail_cursor or bool(record.sources)
+        state.mail_cursor, state.catalog = record.mail_cursor, record.catalog or state.catalog
+        for stream, source in record.sources.items():
+            if source is None:
+                del state.sources[stream]
+            else:
+                state.sources[stream] = source
+        for name, (highest, heard_at_us) in record.senders.items():
+            sender = state.senders.get(name) or state.senders.setdefault(name, Sender())
+            sender.highest, sender.heard_at_us = highest, heard_at_us
+        for name, numbers in record.confirmed:
+            if (client := state.senders.get(name)) is not None:
+                for number in numbers:
+                    client.answers.pop(number, None)
+
+    def mail_stored(self, receiver: int, number: int) -> None:
+        outbox = self.state.outbox[receiver]
+        del outbox[: number - outbox[0].number + 1]
+
+    def forget_silent_clients(self, now_us: int) -> None:
+        """`now_us` is when the mail last applied was stored: after an outage, older repeats may still be waiting."""
+        senders = self.state.senders
+        for name in [name for name, sender in senders.items() if sender.heard_at_us < now_us - CLIENT_MEMORY_US]:
+            if not name.startswith(PARTITION_SENDER):
+                del senders[name]
+
+    def tail_filed(self, run_id: str, count: int) -> None:
+        entries = self.tails[run_id].entries
+        if count == len(entries):
+            del self.tails[run_id]
+        else:
+            self.tails[run_id] = LogChunk(entries[count - 1].serial, entries[count:])
+
+    def set_timer(self, run_id: str, due_us: int | None) -> None:
+        timers = self.state.timers
+        if due_us is None:
+            timers.pop(run_id, None)
+        elif timers.get(run_id) != due_us:
+            timers[run_id] = due_us
+            heappush(self._due, (due_us, run_id))
+            if len(self._due) > 2 * len(timers) + 1024:
+                self._sort_timers()
+
+    def next_due_us(self) -> int | None:
+        due, timers = self._due, self.state.timers
+        while due and timers.get(due[0][1]) != due[0][0]:
+            heappop(due)
+        return due[0][0] if due else None
+
+    def take_due(self, until_us: int) -> str | None:
+        due_us = self.next_due_us()
+        if due_us is None or due_us > until_us:
+            return None
+        run_id = heappop(self._due)[1]
+        del self.state.timers[run_id]
+        return run_id
+
+    def _sort_timers(self) -> None:
+        self._due = [(due_us, run_id) for run_id, due_us in self.state.timers.items()]
+        heapify(self._due)

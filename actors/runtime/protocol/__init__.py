@@ -1,0 +1,1 @@
+"""What the parts of the runtime agree on: mail, stored records, formats, settings and the clock."""

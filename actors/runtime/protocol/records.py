@@ -1,0 +1,346 @@
+"""What is stored about runs and partitions. Tags never change, and a new field goes last and has a default."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from callboard.actors.behaviours.effects import Note, StartAttempt
+from callboard.actors.behaviours.messages import (
+    Address,
+    Continue,
+    Event,
+    Fact,
+    Failure,
+    Message,
+    Outcome,
+    Recovered,
+    Wake,
+    printable,
+)
+from callboard.actors.behaviours.world import Fault, FaultKind, Lookup
+from callboard.actors.runtime.protocol.formats import loader
+from callboard.actors.runtime.protocol.mail import Answer, Envelope, Gone, Routed, RunContent, Via
+from callboard.spec.values.codec import Payload
+
+RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
+
+Mark = tuple[str, str, int, str | None]
+"""A line of history: what happened, to which task or state, on which line, and a detail."""
+
+_KINDS_BY_OLD_WORDS: dict[str, FaultKind] = {
+    "The source has changed since the run began.": "changed_code",
+    "is not loaded on this node": "missing_code",
+}
+
+
+class Parking(Fact, frozen=True, tag="parked"):
+    """In a run's log, the messages between this and the next Resumed are kept, and not applied."""
+
+    reason: str
+    kind: FaultKind | None = None
+    """None only in a record that has just the sentence, until it is read."""
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            kinds = (kind for words, kind in _KINDS_BY_OLD_WORDS.items() if words in self.reason)
+            structs.force_setattr(self, "kind", next(kinds, "other"))
+
+    @classmethod
+    def of(cls, fault: Fault) -> "Parking":
+        return cls(printable(fault), fault.kind)
+
+    @property
+    def lacks_code(self) -> bool:
+        return self.kind != "other"
+
+
+class Resumed(Fact, frozen=True, tag="resumed"):
+    pass
+
+
+class Early(Fact, frozen=True, tag="early"):
+    """An event that waits for its run to exist."""
+
+    event: Event
+    until_us: int
+    via: Via | None
+
+
+class Expired(Fact, frozen=True, tag="expired"):
+    """The early events whose time had come by this have become dead letters."""
+
+    until_us: int
+
+
+class Responded(Fact, frozen=True, tag="responded"):
+    """The first response to a request whose sender chose its id."""
+
+    dedupe_key: str
+    value: Payload
+    failure: Failure | None
+
+
+class Reused(Fact, frozen=True, tag="reused"):
+    """The event id that this run was started for has come again, long after, and has started another run."""
+
+    request_key: str | None
+
+
+class Forgotten(Fact, frozen=True, tag="forgotten"):
+    """The run ended long enough ago. All of it goes, and its id is free."""
+
+    serial: int
+    """Applies only if this is still its last entry."""
+
+
+Happening = Parking | Resumed | Early | Expired | Responded | Reused | Forgotten
+"""What a run's log holds besides its messages."""
+
+
+class Entry(Fact, frozen=True, omit_defaults=True):
+    """One message in a run's log, with all else that its step depended on."""
+
+    serial: int
+    """Grows with each entry of the partition."""
+    time_us: int
+    message: Message | Happening
+    digest: int = 0
+    """Of the step's effects. A replay that gets another has gone astray."""
+    marks: tuple[Mark, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+    yielded_after: int | None = None
+    notes: tuple[Note, ...] = ()
+    stored_at_us: int = 0
+    """Of mail that a parked run keeps: its place among the run's timers, which an outage sets apart from `time_us`."""
+
+
+class LogChunk(Fact, frozen=True):
+    previous: int
+    """The serial of the run's entry before these; 0 if there is none, or it is not known."""
+    entries: list[Entry]
+
+
+class About(Fact, frozen=True):
+    workflow: str | None
+    """None for the engine's own runs."""
+    version: str | None
+    started_at_us: int
+    ended_at_us: int | None = None
+    namespace: str = ""
+    package: str = ""
+
+
+class SeenId(Fact, frozen=True):
+    at_us: int
+    response: Responded | None = None
+    is_request: bool = False
+
+
+class RunRecord(Fact, frozen=True):
+    """A run's value in the key-value bucket. The run is this, and the entries of its log after `serial`."""
+
+    run: str
+    serial: int = 0
+    about: About | None = None
+    snapshot: bytes | None = None
+    outcome: Outcome | None = None
+    seen_ids: dict[str, SeenId] = {}
+    early: list[Early] = []
+    log_sequence: int = 0
+    """The later entries are in chunks past this one."""
+    first_entries: list[Entry] = []
+    """A new run's entries ride here until it next needs its log, so a short run costs one write."""
+    milestones: list[tuple[int, int]] = []
+    """Times, and the log's last sequence then. They say where to cut old history off."""
+
+
+class Row(Fact, frozen=True):
+    """A run in the index."""
+
+    id: str
+    serial: int
+    state: RunState | None
+    """None for an id that no run has had, and that no event waits under any more."""
+    about: About | None
+    machine_state: str | None = None
+    waiting_since_us: int | None = None
+    asks: tuple[str, ...] = ()
+    """What it waits for from people: `approval`, `form` or `agent`."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "parked")
+
+
+class IndexPage(Fact, frozen=True):
+    written_at_us: int
+    rows: list[Row]
+
+
+class ClientCall(Fact, frozen=True, tag="client"):
+    client: str
+    number: int
+
+
+class RunCall(Fact, frozen=True, tag="run"):
+    address: Address
+
+
+Caller = ClientCall | RunCall | Routed | None
+
+
+class Reconsider(Fact, frozen=True, tag="reconsider"):
+    """What a parked run lacked may be there now."""
+
+
+class Delivery(Fact, frozen=True):
+    run: str
+    content: RunContent | Wake | Continue | Recovered | Parking | Forgotten | Gone | Reconsider
+    caller: Caller = None
+    stored_at_us: int = 0
+    """For mail whose place among the run's timers matters."""
+
+
+class DeadLetter(Fact, frozen=True):
+    id: str
+    at_us: int
+    reason: str
+    run: str | None
+    event: Event | None
+    via: Via | None = None
+    """The triggers to send it through again; without them it goes straight to `run`."""
+    is_readable: bool = True
+    """If not, the event's data is the message's body, as bytes."""
+
+
+class Touch(Struct, array_like=True, omit_defaults=True, gc=False):
+    """What a batch did to one run."""
+
+    previous: int
+    entries: list[Entry]
+    wake_at_us: int | None = None
+    is_busy: bool = False
+    """Whether it has attempts in flight or work left, and so must hear of a takeover."""
+    is_lacking: bool = False
+    """Whether it is parked for want of an activity, or of code that fits its history."""
+
+
+class Keeping(Fact, frozen=True):
+    """Where an attempt is, if not with the partition's owner."""
+
+    place: str
+    """A queue if there is an order, and otherwise a holder."""
+    order: StartAttempt | None = None
+    patience_sec: float | None = None
+    """The holder's silence that fails it, if its policy names one."""
+
+
+class Source(Fact, frozen=True):
+    """How far the router has read a stream."""
+
+    cursor: int
+    created: str = ""
+    floors: dict[str, int] = {}
+    """For triggers that are ahead of the cursor, the last sequence that each is not to see."""
+    last_stored_at_us: int = 0
+    """Of the newest message that the stream is known to have held."""
+
+
+class JournalRecord(Struct, array_like=True):
+    """One batch. A partition's state is these, folded."""
+
+    position: int
+    """Its predecessor's, plus one."""
+    owner: str
+    """A node in one tenure."""
+    mail_cursor: int = 0
+    touches: dict[str, Touch] = {}
+    senders: dict[str, tuple[int, int]] = {}
+    """The highest number applied, and when the broker stored it."""
+    answers: dict[str, list[Answer]] = {}
+    mail: dict[int, list[Envelope]] = {}
+    released: list[str] = []
+    held: list[Delivery] = []
+    """Mail for runs that are still being loaded, or that has to wait for a timer."""
+    dead_letters: list[DeadLetter] = []
+    sources: dict[str, Source | None] = {}
+    catalog: int | None = None
+    """Present if the router has looked at the triggers anew."""
+    custody: dict[Address, Keeping | None] = {}
+    accounted_for: list[str] = []
+    """Earlier owners that have said what they hold, or are gone."""
+    suspect: str | None = None
+    """The run that is about to be loaded and stepped, if the owner is wary."""
+    confirmed: list[tuple[str, tuple[int, ...]]] = []
+    """Clients, and the answers that they have received."""
+
+
+class Sender(Struct, array_like=True):
+    highest: int = 0
+    heard_at_us: int = 0
+    answers: dict[int, Answer] = {}
+
+
+class PartitionState(Struct, array_like=True):
+    """Saved at each checkpoint. It does not grow with the number of idle runs."""
+
+    position: int = 0
+    journal_sequence: int = 0
+    serial: int = 0
+    mail_cursor: int = 0
+    senders: dict[str, Sender] = {}
+    last_sent: dict[int, int] = {}
+    outbox: dict[int, list[Envelope]] = {}
+    held: dict[str, list[Delivery]] = {}
+    busy: dict[str, None] = {}
+    timers: dict[str, int] = {}
+    """When to look at each run: never later than its first timer. Distant ones are moved to buckets."""
+    buckets: dict[int, int] = {}
+    """For the start time of each bucket that holds timers, the sequence up to which it has been read."""
+    sources: dict[str, Source] = {}
+    catalog: int = 0
+    """The triggers published up to this sequence have their places in `sources`."""
+    rows_compacted: int = 0
+    rows_added: int = 0
+    rows_ended: int = 0
+    """Of the index of live runs: its size when it was last compacted plus new runs, and what else has been added."""
+    live_pages: int = 0
+    ended_pages: int = 0
+    """Added to each list of the index since its small pages were last merged."""
+    owner: str = ""
+    awaited: dict[str, None] = {}
+    """Earlier owners that may hold attempts. Until each is accounted for, no attempt counts as lost."""
+    custody: dict[Address, Keeping] = {}
+    lacking: dict[str, None] = {}
+    takeovers: int = 0
+    """Since the last checkpoint."""
+    suspect: str | None = None
+    marks: int = 0
+    """How often in a row the suspect was named, with nothing committed after."""
+    marked_by: str = ""
+    restored_events: int = 0
+    """Up to this sequence, the events stream was filled from a backup."""
+    carried: dict[str, LogChunk] = {}
+    """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
+    directory_position: int | None = None
+    """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
+
+
+class TimerPage(Fact, frozen=True):
+    timers: dict[str, int]
+
+
+class StoreFormat(Fact, frozen=True):
+    partitions: int
+    is_paused: bool = False
+    is_being_restored: bool = False
+
+
+load_chunk = loader(LogChunk)
+load_run = loader(RunRecord)
+load_index_page = loader(IndexPage)
+load_dead_letter = loader(DeadLetter)
+load_journal_record = loader(JournalRecord)
+load_partition_state = loader(PartitionState)
+load_timer_page = loader(TimerPage)
+load_store_format = loader(StoreFormat)

@@ -1,0 +1,97 @@
+"""All that passes between a run's actor and the rest: what it is told, and what it can be asked."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from callboard.actors.behaviours.description import Description, Detail, Identity
+from callboard.actors.behaviours.effects import Effect
+from callboard.actors.behaviours.messages import Message, Outcome, ProgramRef, Upgrade
+from callboard.actors.behaviours.world import NOBODY, Observer
+from callboard.actors.runtime.protocol.records import Entry, Parking
+
+_Answer = TypeVar("_Answer")
+
+
+class Standing(Struct, gc=False):
+    """What a partition must know of a run between two steps."""
+
+    now_us: int
+    wake_at_us: int | None
+    has_work: bool
+    """It used up its turn, and wants another."""
+    is_busy: bool
+    """A new owner of its partition must tell it so: otherwise it would wait for ever."""
+    untaken_events: int
+    can_be_stored: bool
+    is_replayed: bool
+
+
+class Restore(Struct):
+    """What an actor starts from. It fills in one of the last two."""
+
+    snapshot: bytes
+    standing: Standing | None = None
+    fault: Parking | None = None
+
+
+# Told
+
+
+class Step(Struct):
+    """A message to apply. The actor fills in all from `entry` on, or else only `fault`, and has then stopped."""
+
+    message: Message
+    time_us: int
+    serial: int
+    recorded: Entry | None = None
+    """What happened the first time, if this is a replay."""
+    observer: Observer = NOBODY
+    wants_identity: bool = False
+    entry: Entry | None = None
+    effects: list[Effect] = []
+    tasks_run: int = 0
+    news: Sequence[tuple[str, dict[str, Any]]] = ()
+    standing: Standing | None = None
+    outcome: Outcome | None = None
+    can_retry: bool = False
+    upgraded_to: ProgramRef | None = None
+    identity: Identity | None = None
+    fault: Parking | None = None
+
+
+class Stop(Struct):
+    """Its run has ended for good, or is leaving memory."""
+
+
+# Asked
+
+
+class Asking(Struct, Generic[_Answer]):
+    """A question, by the type of its answer."""
+
+
+class Describe(Asking[Description]):
+    detail: Detail
+
+
+class Identify(Asking[Identity]):
+    pass
+
+
+class TakeSnapshot(Asking[bytes]):
+    pass
+
+
+class WouldTake(Asking[bool]):
+    """Of a run that has ended, and can be retried."""
+
+    message: Message
+
+
+class CheckUpgrade(Asking[bool | str]):
+    upgrade: Upgrade
+
+
+Question = Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade

@@ -1,0 +1,243 @@
+"""The actor of one run: restored when it starts, stepped by each message, and stopped if it fails.
+
+Nothing else holds the run's state. `actor_messages.py` lists what it can be told and asked.
+"""
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, TypeVar, assert_never, cast
+from zlib import crc32
+
+from msgspec import msgpack
+
+from callboard.actors.behaviours.description import Identity
+from callboard.actors.behaviours.effects import Note
+from callboard.actors.behaviours.messages import Failure, ProgramRef, Start, printable
+from callboard.actors.behaviours.run import Run
+from callboard.actors.behaviours.world import (
+    Command,
+    Configuration,
+    Definition,
+    Fault,
+    Lookup,
+    Sealed,
+)
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.protocol.records import Entry, Parking
+from callboard.actors.runtime.run.actor_messages import (
+    CheckUpgrade,
+    Describe,
+    Identify,
+    Question,
+    Restore,
+    Standing,
+    Step,
+    Stop,
+    TakeSnapshot,
+    WouldTake,
+)
+from callboard.actors.runtime.run.cooperative import CooperativeActor
+from callboard.actors.runtime.run.state_size import headroom_after
+from callboard.actors.runtime.run.tracer import Tracer
+from callboard.actors.runtime.run.watchdog import THREAD, Watch
+from callboard.spec.expressions.guards.budget import IS_REPLAY
+from callboard.spec.limits import OUT_OF_MEMORY, STATE_SIZE, Overrun
+from callboard.spec.program.activities import Terms
+from callboard.spec.program.code import Workflow
+from callboard.spec.program.refs import Ref
+from callboard.spec.values.storable import KEPT
+
+TURN_BUDGET = 4000
+"""In tasks, so that a replay can stop where the run did. The watchdog lowers it for a run whose tasks are slow."""
+
+NO_START = "its log does not begin with its start"
+
+_Lookup = TypeVar("_Lookup", bound=Lookup)
+_encode = msgpack.Encoder().encode
+_log = logging.getLogger("callboard")
+
+
+class _RecordingWorld:
+    """Notes the world's answers, or on a replay gives the noted ones."""
+
+    __slots__ = ("definition", "function", "noted", "recorded", "world")
+
+    def __init__(self, world: Library) -> None:
+        self.world = world
+        self.definition: Callable[[ProgramRef], Definition] = world.definition
+        self.function: Callable[[ProgramRef], Workflow[Any]] = world.function
+        self.noted: list[Lookup] = []
+        self.recorded: deque[Lookup] | None = None
+
+    def note(self, command: Command) -> None:
+        self.noted.append(command)
+
+    def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure:
+        return self._ask(self.world.resolve, ref, caller)
+
+    def configuration(self, ref: ProgramRef) -> Configuration | Failure:
+        return self._ask(self.world.configuration, ref)
+
+    def check(self, ref: ProgramRef) -> Failure | None:
+        return self._ask(self.world.check, ref)
+
+    def seal(self, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
+        return self._ask(self.world.seal, text, family, expires_at_us)
+
+    def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
+        return self._ask(self.world.terms, activity_type, arguments, policy)
+
+    def _ask(self, question: Callable[..., _Lookup], *arguments: Any) -> _Lookup:
+        if self.recorded is None:
+            answer = question(*arguments)
+            self.noted.append(answer)
+            return answer
+        if self.recorded:
+            return cast("_Lookup", self.recorded.popleft())
+        raise Fault("replaying its log, the run looked up something that it did not the first time")
+
+
+class RunActor(CooperativeActor):
+    def __init__(self, run_id: str, world: Library, restore: Restore | None = None) -> None:
+        """With nothing to restore, its first message has to be the run's start."""
+        super().__init__(run_id)
+        self._run_id = run_id
+        self._run: Run | None = None
+        self._world = _RecordingWorld(world)
+        self._in_hand: Restore | Step | None = restore
+        """What gets the reason if the actor fails."""
+        self._headroom: float = STATE_SIZE.value - (0 if restore is None else len(restore.snapshot))
+
+    def on_start(self) -> None:
+        if not isinstance(restore := self._in_hand, Restore):
+            return
+        try:
+            self._run = Run.restore(self._run_id, restore.snapshot, self._world)
+        except (Fault, MemoryError):
+            raise
+        except Exception as error:  # Its parts may each decode, and yet not fit together or fit the document.
+            raise Fault(f"its snapshot cannot be read: {type(error).__name__}: {error}") from None
+        restore.standing, self._in_hand = _standing_of(self._run), None
+
+    def on_receive(self, message: Step | Stop | Question) -> Any:
+        if type(message) is Step:
+            return self._step_under_watch(message)
+        if type(message) is Stop:
+            return self._stop()
+        run = self._run
+        assert run is not None
+        match question := cast("Question", message):
+            case Describe():
+                return run.describe(question.detail)
+            case TakeSnapshot():
+                return run.snapshot()
+            case Identify():
+                return run.identify()
+            case WouldTake():
+                return run.takes_after_its_end(question.message)
+            case CheckUpgrade():
+                return run.behaviour.check_upgrade(question.upgrade)
+            case _:
+                assert_never(question)
+
+    def on_failure(
+        self,
+        exception_type: type[BaseException] | None,
+        exception_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._in_hand is not None
+        self._in_hand.fault, self._run = parking_for(exception_value, self._run_id), None
+
+    def on_stop(self) -> None:
+        if self._run is not None:
+            self._run.release()
+
+    def _step_under_watch(self, step: Step) -> None:
+        watchdog, replaying = THREAD.watchdog, None if step.recorded is None else IS_REPLAY.set(True)
+        self._in_hand = step
+        try:
+            watch = watchdog.watch = Watch(replaying is not None)
+            self._step(step, watch)
+        except Overrun as overrun:
+            raise Fault(str(overrun)) from None
+        finally:
+            watchdog.watch = None
+            if replaying is not None:
+                IS_REPLAY.reset(replaying)
+        self._in_hand = None
+
+    def _step(self, step: Step, watch: Watch) -> None:
+        world, recorded, kept_before = self._world, step.recorded, KEPT.size
+        if type(start := step.message) is Start:
+            self._run = Run.awaiting(self._run_id, start, world)
+        run = self._run
+        if run is None:
+            raise Fault(NO_START)
+        if step.wants_identity:  # Before the step, since one that ends the run leaves no frames to read it from.
+            step.identity = (
+                Identity(start.incarnation, start.parent, start.lineage) if type(start) is Start else run.identify()
+            )
+        tracer = Tracer(step.observer)
+        run.core.observer = tracer if recorded is None else step.observer
+        world.noted = []
+        world.recorded = None if recorded is None else deque(recorded.lookups)
+        budget = TURN_BUDGET
+        if recorded is not None:
+            budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
+        # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
+        behaviour = run.behaviour
+        behaviour.budget, watch.behaviour = 0, behaviour
+        effects = step.effects = run.step(step.message, step.time_us, budget)
+        watch.behaviour = None
+        budget -= watch.tasks_withdrawn
+        step.tasks_run = budget - behaviour.budget + (watch.slowness if watch.seconds else 0)
+        digest = 0
+        notes: tuple[Note, ...] = ()
+        if effects:
+            acted_on = effects
+            for effect in effects:
+                if type(effect) is Note:  # Its wording may change between releases, and nothing acts on it.
+                    notes = tuple([effect for effect in effects if type(effect) is Note])
+                    acted_on = [effect for effect in effects if type(effect) is not Note]
+                    break
+            digest = crc32(_encode(acted_on)) if acted_on else 0
+        if recorded is None:
+            self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch)
+            yielded_after = budget if behaviour.has_work else None
+            if (outcome := behaviour.outcome) is not None:
+                tracer.ended(outcome)
+            marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
+            step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
+        elif digest != recorded.digest:
+            raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
+        else:
+            self._headroom -= KEPT.size - kept_before
+        step.standing, step.outcome, step.upgraded_to = _standing_of(run), behaviour.outcome, behaviour.upgraded_to
+        step.can_retry = step.outcome is not None and behaviour.can_retry
+
+
+def _standing_of(run: Run) -> Standing:
+    core, behaviour = run.core, run.behaviour
+    has_work, is_replayed = behaviour.has_work, behaviour.is_replayed
+    return Standing(
+        core.now_us,
+        core.timers.next_due_us(),
+        has_work,
+        has_work or run.calls.in_flight > 0,
+        len(core.mailbox),
+        not is_replayed or behaviour.can_be_stored,
+        is_replayed,
+    )
+
+
+def parking_for(error: BaseException | None, run_id: str) -> Parking:
+    if isinstance(error, Fault):
+        return Parking.of(error)
+    if isinstance(error, MemoryError):
+        return Parking(OUT_OF_MEMORY, "other")
+    _log.error("an internal error parks run %r", run_id, exc_info=error)
+    return Parking(printable(f"an internal error: {type(error).__name__}: {error}"), "other")

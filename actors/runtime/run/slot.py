@@ -1,0 +1,354 @@
+"""What a partition knows of one run id while it is in memory. It is a fold over that id's log."""
+
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from msgspec import Struct, structs
+from pykka import ActorRef
+
+from callboard.actors.behaviours.description import Description, Detail, Identity
+from callboard.actors.behaviours.messages import Deliver, Message, Outcome, Retry, Settled, Start, Terminate, Upgrade
+from callboard.actors.behaviours.world import NOBODY, Fault, Observer
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.protocol.mail import events_in
+from callboard.actors.runtime.protocol.records import (
+    About,
+    Early,
+    Entry,
+    Expired,
+    Forgotten,
+    Happening,
+    Parking,
+    Responded,
+    Resumed,
+    Reused,
+    RunRecord,
+    SeenId,
+)
+from callboard.actors.runtime.run.actor_messages import (
+    Asking,
+    CheckUpgrade,
+    Describe,
+    Identify,
+    Restore,
+    Step,
+    Stop,
+    TakeSnapshot,
+    WouldTake,
+)
+from callboard.actors.runtime.run.run_actor import NO_START, RunActor
+from callboard.actors.runtime.run.seen_ids import SeenIds
+from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running, SlotState
+
+_Answer = TypeVar("_Answer")
+
+_ABSENT, _STOP = Absent(), Stop()
+_SMALLEST_SNAPSHOT = 4096
+_BYTES_PER_TASK = 16
+"""What running a task again in a replay is reckoned to cost, in bytes of snapshot."""
+
+
+class Filing(Struct, gc=False):
+    """How a run lies in the store, as far as this node knows. Each write checks that it is still so."""
+
+    revision: int = 0
+    snapshot_serial: int = 0
+    snapshot_bytes: int = 0
+    first_entries: list[Entry] = []
+    log_sequence: int = 0
+    logged_serial: int = 0
+    milestones: list[tuple[int, int]] = []
+    is_damaged: bool = False
+    packed: RunRecord | None = None
+    """Its record, if that is in a pack. Then it has no key."""
+    was_misread: bool = False
+    """If so, the run in memory is wrong, and has to be loaded again."""
+
+    @property
+    def last_serial(self) -> int:
+        return max(self.snapshot_serial, self.logged_serial, *(entry.serial for entry in self.first_entries[-1:]))
+
+
+class Slot:
+    """Others read `state`, `about` and `early`. Only the methods here change them, and only they reach the actor."""
+
+    __slots__ = (
+        *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "library"),
+        *("replay_cost", "serial", "state", "steps", "used_at_us"),
+    )
+
+    def _clear(self, state: Absent) -> None:
+        self.state: SlotState = state
+        self.about: About | None = None
+        self.early: list[Early] = []
+        """Events that wait for the run to exist."""
+        self._early_due_us: int | None = None
+        self._seen_ids: SeenIds | None = None
+        self._base: RunRecord | None = None
+        """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
+
+    def __init__(
+        self, run_id: str, library: Library, record: RunRecord | None = None, broken_by: Parking | None = None
+    ) -> None:
+        """With `broken_by`, none of the run's own code is run."""
+        self.id = run_id
+        self.library = library
+        self.filing = Filing()
+        self.serial = 0
+        self.replay_cost = 0
+        """Of the entries since its snapshot, in bytes."""
+        self.steps = 0
+        self.used_at_us = 0
+        self._clear(_ABSENT)
+        if record is not None:
+            self.serial, self.about = record.serial, record.about
+            self._seen_ids = SeenIds(record.seen_ids) if record.seen_ids else None
+            self._set_early(record.early)
+            self.state = self._restored(None if broken_by else record.snapshot, record.outcome)
+        if broken_by is not None:
+            self.break_down(broken_by)
+
+    def _restored(self, snapshot: bytes | None, outcome: Outcome | None) -> SlotState:
+        if snapshot is None:
+            return _ABSENT if outcome is None else Ended(outcome)
+        actor = RunActor.start(self.id, self.library, restore := Restore(snapshot))
+        if restore.fault is not None:
+            return Broken(restore.fault, had_ended=outcome is not None)
+        assert restore.standing is not None
+        return Running(actor, restore.standing) if outcome is None else Ended(outcome, actor)
+
+    # Questions
+
+    @property
+    def exists(self) -> bool:
+        return type(self.state) is not Absent
+
+    @property
+    def is_running(self) -> bool:
+        return type(self.state) is Running
+
+    @property
+    def is_forgotten(self) -> bool:
+        return type(self.state) is Absent and self.state.is_forgotten
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.state.outcome if type(self.state) is Ended else None
+
+    @property
+    def has_failed(self) -> bool:
+        return type(self.state) is Ended and self.state.outcome.state == "failed"
+
+    @property
+    def parking(self) -> Parking | None:
+        """Present while it keeps its mail."""
+        state = self.state
+        return state.parking if type(state) is Parked or type(state) is Broken else None
+
+    @property
+    def kept(self) -> list[Entry]:
+        state = self.state
+        return state.kept if type(state) is Parked or type(state) is Broken else []
+
+    @property
+    def fault(self) -> Parking | None:
+        """Why it cannot be rebuilt."""
+        return self.state.fault if type(self.state) is Broken else None
+
+    @property
+    def must_be_reloaded(self) -> bool:
+        """Before it can resume."""
+        state = self.state
+        return (type(state) is Parked and state.before is None) or (type(state) is Broken and state.must_be_reloaded)
+
+    @property
+    def wake_at_us(self) -> int | None:
+        return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
+
+    @property
+    def wants_a_snapshot(self) -> bool:
+        """Replaying its log would cost more than reading one, or one has been kept for it."""
+        return self._base is not None or self._outweighs_its_snapshot
+
+    @property
+    def _outweighs_its_snapshot(self) -> bool:
+        return self.replay_cost > max(self.filing.snapshot_bytes, _SMALLEST_SNAPSHOT)
+
+    def takes(self, message: Message) -> bool:
+        state = self.state
+        if type(state) is Running:
+            return type(message) is not Retry
+        return type(message) is Start or (type(state) is Ended and bool(self._ask(WouldTake(message))))
+
+    def describe(self, detail: Detail) -> Description | None:
+        """None if no actor has the run. Raises whatever the actor does."""
+        return self._ask(Describe(detail))
+
+    def identify(self) -> Identity | None:
+        return self._ask(Identify())
+
+    def snapshot(self) -> bytes | None:
+        return self._ask(TakeSnapshot())
+
+    def check_upgrade(self, upgrade: Upgrade) -> bool | str:
+        """Of a running run: whether it has that version already, or why it could never move there."""
+        return self._ask(CheckUpgrade(upgrade)) or False
+
+    def seen(self, dedupe_key: str | None, since_us: int) -> SeenId | None:
+        """What is remembered of an earlier event with the same chosen id."""
+        if dedupe_key is None or not self._seen_ids:
+            return None
+        self._seen_ids.forget_before(since_us)
+        return self._seen_ids.get(dedupe_key)
+
+    def record(self) -> RunRecord | None:
+        """Only between the acknowledgement of its last step and its next one. None if it can only be replayed."""
+        base, self._base = self._base, None
+        if type(self.state) is Running and not self.state.standing.can_be_stored:
+            return base
+        self.replay_cost = 0
+        return self.record_at(self.serial)
+
+    def record_at(self, serial: int) -> RunRecord:
+        seen_ids = dict(self._seen_ids) if self._seen_ids else {}
+        return RunRecord(self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy())
+
+    def _ask(self, question: Asking[_Answer]) -> _Answer | None:
+        return None if (actor := self._actor()) is None else cast("_Answer", actor.ask(question))
+
+    def _actor(self) -> ActorRef[RunActor] | None:
+        state = self.state.before if type(self.state) is Parked else self.state
+        return state.actor if type(state) is Running or type(state) is Ended else None
+
+    # Changes
+
+    def take(self, step: Step) -> Parking | None:
+        """Apply a message. Gives the reason if that faults, and then the run has gone from memory."""
+        message, before = step.message, self.state
+        if type(message) is Start:
+            self.discard()
+            actor: ActorRef[RunActor] | None = RunActor.start(self.id, self.library)
+            self._base = None
+        else:
+            actor = before.actor if type(before) is Running or type(before) is Ended else None
+        if actor is None:
+            return Parking(NO_START, "other")
+        actor.tell(step)
+        if (standing := step.standing) is None:
+            assert step.fault is not None
+            self.state = Parked(step.fault, [], None) if step.recorded is None else Broken(step.fault)
+            return step.fault
+        self.steps += 1
+        self.replay_cost += step.tasks_run * _BYTES_PER_TASK
+        if type(message) is Start or (type(message) is Deliver and message.event.dedupe_key is not None):
+            self._note_events(message, step.time_us)
+        if type(message) is Start:
+            self._note_start(message, step.time_us)
+        assert self.about is not None
+        if step.upgraded_to is not None:
+            self.about = self.library.about(step.upgraded_to, self.about.started_at_us)
+        if step.outcome is not None:
+            if not step.can_retry:
+                actor.tell(_STOP)
+            self._end(Ended(step.outcome, actor if step.can_retry else None), step.time_us)
+        elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
+            self.state = Running(actor, standing)
+            if type(message) is Retry:
+                self.about = structs.replace(self.about, ended_at_us=None)
+            elif standing.is_replayed and standing.can_be_stored and self._outweighs_its_snapshot:
+                self._base, self.replay_cost = self.record_at(step.serial), 0
+        return None
+
+    def note(self, entry: Entry) -> None:
+        """Apply an entry that the run itself is not given: a happening, or mail while it is parked."""
+        state = self.state
+        match entry.message:
+            case Parking() as parking if isinstance(state, Parked | Broken):
+                self.state = structs.replace(state, parking=parking)
+            case Parking() as parking:
+                assert not isinstance(state, Parked | Broken)
+                self.state = Parked(parking, [], state if self.exists else _ABSENT)
+            case Resumed() if isinstance(state, Broken):
+                self.state = Broken(state.fault, state.had_ended)
+            case Resumed():
+                if isinstance(state, Parked):
+                    assert state.before is not None
+                    self.state = state.before
+            case Early() as early:
+                self.state = state if self.exists else _ABSENT
+                self.early.append(early)
+                self._early_due_us = min(early.until_us, self._early_due_us or early.until_us)
+                self._note_events(Deliver(early.event), entry.time_us)
+            case Expired(until_us=until_us):
+                self._set_early([early for early in self.early if early.until_us > until_us])
+            case Responded() as response:
+                self._remembered().add_response(response)
+            case Reused(request_key=request_key):
+                self._remembered().add(self.id, SeenId(entry.time_us))
+                self._remembered().add(request_key, SeenId(entry.time_us, is_request=True))
+            case Forgotten():
+                self.discard()
+                self._clear(Absent(is_forgotten=True))
+            case Terminate() as terminate:  # For a run that has failed, or cannot be rebuilt.
+                self.discard()
+                self._end(Ended(terminate.outcome), entry.time_us)
+            case message:
+                self.kept.append(entry)
+                self._note_events(message, entry.time_us)
+                if type(message) is Start:
+                    with suppress(Fault):
+                        self._note_start(message, entry.time_us)
+
+    def park(self, entry: Entry) -> None:
+        """As it happens. What the actor holds may be spoiled, so the run resumes from the store."""
+        self.note(entry)
+        if type(self.state) is Parked:
+            self.discard()
+            self.state = structs.replace(self.state, before=None)
+
+    def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
+        self.serial, state, message = entry.serial, self.state, entry.message
+        has_ended = type(state) is Ended or (type(state) is Broken and state.had_ended)
+        if self.parking is not None or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
+            self.note(entry)
+        elif type(state) is not Broken and (
+            fault := self.take(Step(message, entry.time_us, entry.serial, entry, observer))
+        ):
+            self.break_down(fault)
+
+    def break_down(self, fault: Parking) -> None:
+        state = self.state
+        if not isinstance(state, Broken):
+            self.discard()
+            self.state = Broken(fault, isinstance(state, Ended), self.parking, self.kept)
+
+    def reload_at_next_try(self) -> None:
+        assert type(self.state) is Broken
+        self.state = structs.replace(self.state, must_be_reloaded=True)
+
+    def discard(self) -> None:
+        """Stop its actor, as the run leaves memory or makes way for another."""
+        if (actor := self._actor()) is not None and actor.is_alive():
+            actor.tell(_STOP)
+
+    def _note_start(self, start: Start, time_us: int) -> None:
+        self._set_early([])
+        self.about = self.library.about(start.program, time_us)
+
+    def _end(self, ended: Ended, time_us: int) -> None:
+        self.state = ended
+        self.about = structs.replace(self.about or About("?", None, time_us), ended_at_us=time_us)
+
+    def _set_early(self, early: list[Early]) -> None:
+        self.early = early
+        self._early_due_us = min(waiting.until_us for waiting in early) if early else None
+
+    def _note_events(self, message: Message, time_us: int) -> None:
+        for event in message.events if type(message) is Start else events_in(message):
+            if event.dedupe_key is not None:
+                self._remembered().add_event(event, time_us)
+
+    def _remembered(self) -> SeenIds:
+        if self._seen_ids is None:
+            self._seen_ids = SeenIds()
+        return self._seen_ids

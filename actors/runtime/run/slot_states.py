@@ -1,0 +1,55 @@
+"""The states of a run id.
+
+    Absent ──start──▶ Running ──end──▶ Ended ──forgotten──▶ Absent
+                       │   ▲◀──retry, or a new start──┘
+                 fault ▼   │ resume
+                       Parked
+
+A run that cannot be rebuilt from the store is Broken, whichever of these it was. Terminating a parked or a broken run
+makes it Ended.
+"""
+
+from msgspec import Struct
+from pykka import ActorRef
+
+from callboard.actors.behaviours.messages import Outcome
+from callboard.actors.runtime.protocol.records import Entry, Parking
+from callboard.actors.runtime.run.actor_messages import Standing
+from callboard.actors.runtime.run.run_actor import RunActor
+
+
+class Absent(Struct, frozen=True):
+    is_forgotten: bool = False
+    """A run was here, and what is stored of it has yet to be removed."""
+
+
+class Running(Struct, frozen=True):
+    actor: ActorRef[RunActor]
+    standing: Standing
+
+
+class Ended(Struct, frozen=True):
+    outcome: Outcome
+    actor: ActorRef[RunActor] | None = None
+    """Present if it can be retried."""
+
+
+class Parked(Struct, frozen=True):
+    parking: Parking
+    kept: list[Entry]
+    before: Absent | Running | Ended | None
+    """What it resumes as. None if that went with its actor, so that it has to be loaded again first."""
+
+
+class Broken(Struct, frozen=True):
+    fault: Parking
+    """Why it cannot be rebuilt."""
+    had_ended: bool = False
+    parking: Parking | None = None
+    """Its log's own word that it is parked. Its partition adds that when it first has mail for it."""
+    kept: list[Entry] = []
+    must_be_reloaded: bool = False
+    """The next try reads the store again, in case that has been repaired."""
+
+
+SlotState = Absent | Running | Ended | Parked | Broken

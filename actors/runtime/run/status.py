@@ -1,0 +1,109 @@
+"""Where a run stands, for whoever asks."""
+
+from datetime import datetime
+from typing import Any, assert_never
+
+from msgspec import Struct, convert
+
+from callboard.actors.behaviours.description import Description, Wait
+from callboard.actors.runtime.protocol.records import Row, RunState
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_datetime
+
+
+class RunStatus(codec.Packed):
+    id: str
+    state: RunState
+    workflow: str | None = None
+    version: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    reason: str | None = None
+    """Why it is parked, or did not complete."""
+    failed_at: str | None = None
+    machine_state: str | None = None
+    waiting: list[Wait] = []
+    """If there are many: the first few, and those that ask something of a person."""
+    kept_event_count: int = 0
+    is_upgrading: bool = False
+    """It will move to another version when it next comes to rest."""
+    upgrade_refusal: str | None = None
+    """Why it did not fit the version that it was last asked to move to."""
+    # Only on request.
+    variables: dict[str, Any] | None = None
+    facts: dict[Any, Any] | None = None
+    kept_events: list[dict[str, Any]] | None = None
+
+
+class RunSummary(Struct, frozen=True):
+    id: str
+    state: RunState
+    workflow: str | None
+    version: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    machine_state: str | None
+    waiting_since: datetime | None
+
+    @classmethod
+    def of(cls, row: Row) -> "RunSummary":
+        assert row.state is not None
+        about = row.about
+        times = (about and about.started_at_us, about and about.ended_at_us, row.waiting_since_us)
+        started_at, ended_at, waiting_since = (as_datetime(time_us) if time_us else None for time_us in times)
+        workflow, version = (about.workflow, about.version) if about else (None, None)
+        return cls(row.id, row.state, workflow, version, started_at, ended_at, row.machine_state, waiting_since)
+
+
+def load_status(payload: bytes) -> RunStatus:
+    return convert(codec.decode(payload), RunStatus)
+
+
+def state_of(slot: Slot) -> RunState | None:
+    match state := slot.state:
+        case Running():
+            return "running"
+        case Ended():
+            return state.outcome.state
+        case Parked() | Broken():
+            return "parked"
+        case Absent():
+            return None
+        case _:
+            assert_never(state)
+
+
+def row_of(slot: Slot) -> Row:
+    return _row_of(slot, slot.describe("summary"))
+
+
+def _row_of(slot: Slot, described: Description | None) -> Row:
+    if described is None or not slot.is_running:
+        return Row(
+            slot.id, slot.serial, state_of(slot), slot.about, None if described is None else described.machine_state
+        )
+    machine_state, since_us = described.machine_state, described.waiting_since_us
+    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, described.asks)
+
+
+def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
+    described = slot.describe("variables" if with_variables else "waits")
+    summary = RunSummary.of(_row_of(slot, described))
+    status = RunStatus(slot.id, summary.state, summary.workflow, summary.version, summary.started_at, summary.ended_at)
+    if (parking := slot.parking or slot.fault) is not None:
+        status.reason = parking.reason
+    elif slot.outcome is not None and (failure := slot.outcome.failure) is not None:
+        status.reason = str(failure)
+        status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None
+    status.kept_event_count = len(slot.kept)
+    if described is None:
+        return status
+    status.machine_state = described.machine_state
+    status.kept_event_count += described.kept_event_count
+    status.is_upgrading, status.upgrade_refusal = described.is_upgrading, described.upgrade_refusal
+    status.waiting = described.waiting if slot.is_running else []
+    if with_variables:
+        status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events
+    return status

@@ -1,0 +1,1 @@
+"""Reads and writes what a partition keeps: its journal, runs, index and timers."""

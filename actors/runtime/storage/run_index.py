@@ -1,0 +1,184 @@
+"""The index of runs, which `list` reads and retention works through.
+
+Each checkpoint adds a page to two lists in the ledger. The list of ended runs is in the order in which they expire,
+and is trimmed from the front. The list of live runs gains a row whenever one changes or ends, and is rewritten when
+most of its rows are out of date. Of a run's rows, the one with the highest serial counts.
+
+Runs that trickle in make a page each, and reading a page costs as much as reading dozens of rows. So the live list is
+also rewritten when it has many pages, and the ended list's pages are moved, merged, to a packed list in front of it.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from itertools import islice
+
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.records import IndexPage, Row, load_index_page
+from callboard.actors.runtime.storage.journal import Journal
+from callboard.bus.broker import Conflict, Damaged, Item, Shelf
+from callboard.bus.store.store import Store
+
+LIVE, ENDED, PACKED = "live", "ended", "ended.packed"
+"""A list's key is one of these, a dot and the partition's number."""
+
+_PAGE_ROWS = 1000
+_SMALLEST_GARBAGE = 2000
+_LOOSE_PAGES = 128
+_PAGE_COST_IN_ROWS = 100
+_PACKS_PER_RETENTION = 100
+"""A packed page expires with its last run, so its first is kept too long by at most this part of the time."""
+
+_log = logging.getLogger("callboard")
+
+
+async def index_pages(store: Store, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item, IndexPage]]:
+    async for key, item in store.scan(Shelf.LEDGER, prefix, after):
+        try:
+            yield key, item, load_index_page(item.data)
+        except Unreadable as error:
+            _log.warning("the index of runs has %s", error)
+
+
+def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
+    for row in rows:
+        known = into.get(row.id)
+        if known is None or known.serial <= row.serial:
+            into[row.id] = row
+
+
+class Index:
+    """One partition's. Only its checkpointer writes to it."""
+
+    def __init__(self, store: Store, partition: int, journal: Journal, keep_finished_sec: float) -> None:
+        self._store = store
+        self._journal = journal
+        self._last_pages: dict[str, int] = {}
+        self._compacted_through = self._packed_through = 0
+        """The pages up to these have been rewritten, though they may not be trimmed yet."""
+        self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
+        self._state = journal.fold.state
+        self._keep_us = round(keep_finished_sec * 1e6)
+        self.next_expiry_us: int | None = 0
+        """Not later than the first page of ended runs expires. None if there is none."""
+        self._expired_page: tuple[str, int] | None = None
+
+    def count(self, live: list[Row], newcomers: int = 0) -> None:
+        """A run's first row makes no other out of date."""
+        self._state.rows_compacted += newcomers
+        self._state.rows_added += len(live) - newcomers
+        self._state.rows_ended += sum(row.has_ended for row in live)
+
+    async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
+        await self._append(self._ended, ended, now_us)
+        await self._append(self._live, live, now_us)
+        self._state.ended_pages += bool(ended)
+        self._state.live_pages += bool(live)
+        if ended and self.next_expiry_us is None:
+            self.next_expiry_us = now_us + self._keep_us
+
+    def should_compact(self, *, is_idle: bool) -> bool:
+        state = self._state
+        if state.rows_added > state.rows_compacted + _SMALLEST_GARBAGE:
+            return True
+        if state.live_pages > _LOOSE_PAGES + state.rows_compacted // _PAGE_COST_IN_ROWS:
+            return True
+        return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
+
+    async def compact(self, now_us: int) -> dict[str, int]:
+        """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
+        newest: dict[str, int] = {}
+        last, kept = self._compacted_through, 0
+        # Twice, a page at a time: the rows of a million runs would not fit in memory.
+        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
+            last = item.sequence
+            for row in page.rows:
+                if row.serial > newest.get(row.id, -1):
+                    newest[row.id] = row.serial
+            await asyncio.sleep(0)
+        ended: dict[str, int] = {}
+        live: list[Row] = []
+        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
+            for row in page.rows:
+                if newest.get(row.id) == row.serial:
+                    del newest[row.id]
+                    if row.has_ended:
+                        ended[row.id] = item.sequence
+                    else:
+                        live.append(row)
+            if len(live) >= _PAGE_ROWS:
+                await self._append(self._live, live[:_PAGE_ROWS], now_us)
+                live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
+        # Even if it is empty: a list with no page would take a deposed owner's first.
+        await self._append_page(self._live, dump(IndexPage(now_us, live)))
+        await self._store.trim_when_safe(Shelf.LEDGER, self._live, last + 1)
+        self._compacted_through = last
+        self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
+        self._state.live_pages = 0
+        return ended
+
+    @property
+    def should_pack(self) -> bool:
+        return self._state.ended_pages >= _LOOSE_PAGES and self._expired_page is None
+
+    async def pack(self) -> None:
+        """If it is cut short, some runs are in both lists until the next time, which does no harm."""
+        rows: dict[str, Row] = {}
+        first_us, last_us, last = 0, 0, self._packed_through
+        async for _, item, page in index_pages(self._store, self._ended, self._packed_through):
+            is_far = page.written_at_us - first_us > self._keep_us // _PACKS_PER_RETENTION
+            if not rows or is_far or len(rows) + len(page.rows) > _PAGE_ROWS:
+                await self._append(self._packed, list(rows.values()), last_us)
+                rows, first_us = {}, page.written_at_us
+            merge_rows(rows, page.rows)
+            last, last_us = item.sequence, max(last_us, page.written_at_us)
+        await self._append(self._packed, list(rows.values()), last_us)
+        await self._store.trim_when_safe(Shelf.LEDGER, self._ended, last + 1)
+        self._state.ended_pages, self._packed_through = 0, last
+
+    async def next_expired(self, now_us: int) -> list[Row]:
+        """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""
+        if self._expired_page is not None:
+            key, sequence = self._expired_page
+            await self._store.trim(Shelf.LEDGER, key, sequence + 1)
+            self._expired_page = None
+        for key in (self._packed, self._ended):
+            try:
+                if (item := await self._store.read_next(Shelf.LEDGER, key, 0)) is None:
+                    continue
+                self._expired_page = key, item.sequence
+                page = load_index_page(item.data)
+            except (Damaged, Unreadable) as error:
+                if isinstance(error, Damaged):
+                    self._expired_page = key, error.sequence
+                _log.warning("some ended runs will be kept for ever, as their page of the index is lost: %s", error)
+                return []
+            self.next_expiry_us = page.written_at_us + self._keep_us
+            if self.next_expiry_us > now_us:
+                self._expired_page = None
+                return []
+            return page.rows
+        self.next_expiry_us = None
+        return []
+
+    async def _append(self, key: str, rows: list[Row], now_us: int) -> None:
+        remaining = iter(rows)
+        while page := list(islice(remaining, _PAGE_ROWS)):
+            await self._append_page(key, dump(IndexPage(now_us, page)))
+
+    async def _append_page(self, key: str, page: bytes) -> None:
+        """Conditionally: a page that landed late, after a compaction, would list an ended run as running for ever."""
+        while True:
+            if key not in self._last_pages:
+                try:
+                    last = await self._store.read_last(Shelf.LEDGER, key)
+                    self._last_pages[key] = 0 if last is None else last.sequence
+                except Damaged as damage:
+                    self._last_pages[key] = damage.sequence
+                await self._journal.confirm_checkpoints()
+            with suppress(Conflict):
+                self._last_pages[key] = await self._store.append(
+                    Shelf.LEDGER, key, page, after=self._last_pages.pop(key)
+                )
+                return

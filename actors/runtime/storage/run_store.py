@@ -1,0 +1,259 @@
+"""Runs in the store: a record in the key-value bucket, and a log of later entries.
+
+Both are written by compare-and-set, so a deposed owner's late writes cannot reorder a log or roll a snapshot back.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+
+from msgspec import structs
+
+from callboard.actors.behaviours.messages import Start
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.mail import key_of
+from callboard.actors.runtime.protocol.records import (
+    Early,
+    Entry,
+    Forgotten,
+    LogChunk,
+    Parking,
+    RunRecord,
+    load_chunk,
+    load_run,
+)
+from callboard.actors.runtime.run.slot import Filing, Slot
+from callboard.actors.runtime.storage.pack_store import Registry
+from callboard.actors.runtime.storage.run_directory import OWN_KEY
+from callboard.bus.broker import Conflict, Damaged, Shelf
+from callboard.bus.store.store import Store
+
+CHUNK_COST = 1024
+"""What reading one more chunk is reckoned to cost, in bytes of snapshot."""
+
+_MILESTONES = 8
+RIDING_BYTES = 16 * 1024
+_REPLAY_COST_PER_PAUSE = 64 * 1024
+
+
+class Archive:
+    def __init__(self, store: Store, registry: Registry | None = None, keep_history_sec: float = math.inf) -> None:
+        """Without the partition's registry, it does not see packed runs."""
+        self._registry = registry
+        self._store = store
+        self._keep_history_us = keep_history_sec * 1e6
+
+    async def load(
+        self, run_id: str, tail: LogChunk | None, library: Library, broken_by: Parking | None = None
+    ) -> Slot:
+        """Rebuild a run. `tail` is a copy of what the journal had for it when this was called.
+
+        With `broken_by`, none of the run's own code is run.
+        """
+        slot = Slot(run_id, library, None, broken_by)
+        try:
+            record, filing = await self._find_record(run_id)
+            if record is not None:
+                slot = Slot(run_id, library, record, broken_by)
+                slot.filing = filing
+                await _replay(slot, LogChunk(0, record.first_entries))
+            if record is not None and filing.packed is None:
+                async for sequence, size, chunk in self._chunks(run_id, record.log_sequence):
+                    filing.log_sequence, filing.logged_serial = sequence, chunk.entries[-1].serial
+                    slot.replay_cost += size + CHUNK_COST
+                    await _replay(slot, chunk)
+            if tail is not None:
+                await _replay(slot, tail)
+        except (Damaged, Unreadable) as error:
+            slot.break_down(Parking(f"what is stored of it cannot be read: {error}", "other"))
+            slot.filing.is_damaged = True
+            await self._load_kept_mail(slot, tail)
+        return slot
+
+    async def _load_kept_mail(self, slot: Slot, tail: LogChunk | None) -> None:
+        """The rest of its log still says what became of a run that cannot be rebuilt, and holds its mail."""
+        async for _, item in self._store.scan(Shelf.LOG, key_of(slot.id), slot.filing.log_sequence):
+            with suppress(Unreadable):
+                await _replay(slot, load_chunk(item.data))
+        if tail is not None:
+            await _replay(slot, tail)
+
+    async def entries(
+        self, run_id: str, after_sequence: int, tail: list[Entry]
+    ) -> AsyncIterator[tuple[int, list[Entry]]]:
+        """A run's history, a chunk at a time with its sequence, and last `tail`. Entries may be repeated."""
+        with suppress(Damaged, Unreadable):
+            record, _ = await self._find_record(run_id)
+            if record is not None and record.first_entries:
+                yield after_sequence, record.first_entries
+        async for _, item in self._store.scan(Shelf.LOG, key_of(run_id), after_sequence):
+            after_sequence = item.sequence
+            with suppress(Unreadable):
+                yield after_sequence, load_chunk(item.data).entries
+        yield after_sequence, tail
+
+    async def forget(self, run_id: str, filing: Filing) -> Filing:
+        """Up to known sequences only, so that a deposed owner cannot remove a later run of that id."""
+        if filing.is_damaged or not (filing.revision or filing.packed):
+            filing = await self._read_filing(run_id)
+        if filing.log_sequence:
+            await self._store.trim(Shelf.LOG, key_of(run_id), filing.log_sequence + 1)
+        if filing.revision:
+            await self._store.trim(Shelf.RUNS, key_of(run_id), filing.revision + 1)
+        return Filing()
+
+    async def _chunks(self, run_id: str, after: int) -> AsyncIterator[tuple[int, int, LogChunk]]:
+        """Each with its sequence and size."""
+        key = key_of(run_id)
+        while (item := await self._store.read_next(Shelf.LOG, key, after)) is not None:
+            after = item.sequence
+            yield after, len(item.data), load_chunk(item.data)
+
+    async def save(
+        self, run_id: str, filing: Filing, tail: LogChunk, encoded_tail: bytes, record: RunRecord | None, now_us: int
+    ) -> Filing:
+        """Make `tail` durable, and `record` too if it is given and nobody has stored a later one."""
+        if filing.is_damaged:
+            filing = await self._read_filing(run_id)
+        elif filing.packed is not None:
+            filing = await self._give_own_key(run_id, filing.packed)
+        while True:
+            try:
+                await self._write(run_id, filing, tail, encoded_tail, record, now_us)
+            except Conflict:
+                filing = await self._read_filing(run_id)
+                if tail.previous < filing.last_serial < tail.entries[0].serial:
+                    # The run was loaded without some of what is stored: a replicated server before 2.11 can answer
+                    # from behind just after an election. A snapshot of it would bury those entries for good.
+                    record, filing.was_misread = None, True
+            else:
+                return filing
+
+    async def _give_own_key(self, run_id: str, packed: RunRecord) -> Filing:
+        filing = Filing()
+        while filing.snapshot_serial < packed.serial:
+            try:
+                await self._write_record(key_of(run_id), filing, packed)
+            except Conflict:
+                filing = await self._read_filing(run_id)
+        return filing
+
+    async def _write(
+        self, run_id: str, filing: Filing, tail: LogChunk, encoded_tail: bytes, record: RunRecord | None, now_us: int
+    ) -> None:
+        key = key_of(run_id)
+        if filing.revision == 0 == filing.log_sequence and len(encoded_tail) <= RIDING_BYTES:
+            await self._write_record(
+                key, filing, structs.replace(record or RunRecord(run_id), first_entries=tail.entries)
+            )
+            return
+        entries = _after(filing.logged_serial, (*filing.first_entries, *tail.entries))
+        may_ride = not (
+            filing.log_sequence or filing.is_damaged or filing.snapshot_bytes + len(encoded_tail) > RIDING_BYTES
+        )
+        if may_ride and record is not None and record.outcome is not None and filing.last_serial < record.serial:
+            await self._write_record(key, filing, structs.replace(record, first_entries=entries))  # It needs no log.
+            return
+        earlier_sequence, earlier_serial = filing.log_sequence, filing.logged_serial
+        if entries:
+            if filing.first_entries or len(entries) != len(tail.entries):
+                encoded_tail = dump(LogChunk(filing.logged_serial, entries))
+            filing.log_sequence = await self._store.append(Shelf.LOG, key, encoded_tail, after=filing.log_sequence)
+            filing.logged_serial = entries[-1].serial
+        filing.first_entries = []
+        if filing.is_damaged and (record is None or record.outcome is None):
+            return  # Left as it is, for whoever repairs it.
+        # A Python run's snapshot may be from the middle of the tail, and then the chunk just written comes after it.
+        if record is not None and filing.snapshot_serial < record.serial and earlier_serial <= record.serial:
+            log_sequence = filing.log_sequence if record.serial == filing.logged_serial else earlier_sequence
+            milestones, cut = self._milestones(filing, log_sequence, now_us)
+            record = structs.replace(record, log_sequence=log_sequence, milestones=milestones)
+            await self._write_record(key, filing, record)
+            if cut:
+                await self._store.trim(Shelf.LOG, key, cut)
+        elif filing.revision == 0:
+            await self._write_record(key, filing, RunRecord(run_id))
+
+    def _milestones(self, filing: Filing, log_sequence: int, now_us: int) -> tuple[list[tuple[int, int]], int]:
+        """Those to keep, and the sequence below which history has had its time. The snapshot covers all that."""
+        kept = [milestone for milestone in filing.milestones if milestone[0] > now_us - self._keep_history_us]
+        cut = max((sequence for _, sequence in filing.milestones[: len(filing.milestones) - len(kept)]), default=0)
+        if not kept or kept[-1][0] < now_us - self._keep_history_us / _MILESTONES:
+            kept.append((now_us, log_sequence))
+        return kept, cut
+
+    async def _write_record(self, key: str, filing: Filing, record: RunRecord) -> None:
+        encoded = dump(record)
+        filing.revision = await self._store.append(Shelf.RUNS, key, encoded, after=filing.revision)
+        filing.snapshot_serial, filing.snapshot_bytes = record.serial, len(encoded)
+        filing.first_entries, filing.milestones, filing.is_damaged = record.first_entries, record.milestones, False
+
+    async def _find_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
+        place = OWN_KEY if self._registry is None else self._registry.place_of(run_id)
+        if place is None:
+            return None, Filing()
+        if place == OWN_KEY or self._registry is None:
+            return await self._read_record(run_id)
+        record = load_run(await self._registry.unpack(run_id, place))
+        return record, Filing(packed=record)
+
+    async def _read_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
+        item = await self._store.read_last(Shelf.RUNS, key_of(run_id))
+        if item is None:
+            return None, Filing()
+        record = load_run(item.data)
+        logged_serial = record.serial if record.log_sequence else 0
+        size = len(item.data)
+        return record, Filing(
+            item.sequence,
+            record.serial,
+            size,
+            record.first_entries,
+            record.log_sequence,
+            logged_serial,
+            record.milestones,
+        )
+
+    async def _read_filing(self, run_id: str) -> Filing:
+        try:
+            _, filing = await self._read_record(run_id)
+        except (Damaged, Unreadable):
+            filing = Filing(await self._last_sequence(Shelf.RUNS, run_id), is_damaged=True)
+        try:
+            item = await self._store.read_last(Shelf.LOG, key_of(run_id))
+            filing.log_sequence = 0 if item is None else item.sequence
+            if item is not None:
+                filing.logged_serial = load_chunk(item.data).entries[-1].serial
+        except (Damaged, Unreadable):
+            filing.log_sequence, filing.is_damaged = await self._last_sequence(Shelf.LOG, run_id), True
+        return filing
+
+    async def _last_sequence(self, shelf: Shelf, run_id: str) -> int:
+        try:
+            item = await self._store.read_last(shelf, key_of(run_id))
+        except Damaged as damage:
+            return damage.sequence
+        return 0 if item is None else item.sequence
+
+
+def _after(serial: int, entries: Iterable[Entry]) -> list[Entry]:
+    later = []
+    for entry in entries:
+        if entry.serial > serial:
+            later.append(entry)
+            serial = entry.serial
+    return later
+
+
+async def _replay(slot: Slot, chunk: LogChunk) -> None:
+    # What came before a start, or before its run was forgotten, may rightly be gone.
+    if chunk.previous > slot.serial and not isinstance(chunk.entries[0].message, (Start, Early, Forgotten)):
+        slot.break_down(Parking(f"its log has a gap between entries {slot.serial} and {chunk.previous}", "other"))
+    pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
+    for entry in _after(slot.serial, chunk.entries):
+        slot.replay(entry)
+        if slot.replay_cost > pause_at:
+            pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
+            await asyncio.sleep(0)  # Other runs go on meanwhile.

@@ -1,0 +1,130 @@
+"""Distant timers, kept in the store so that a run that sleeps for a year takes no memory.
+
+A bucket is about a sixteenth as wide as it is far away. When its time nears, its timers come back to the partition,
+and those that are still distant go to narrower buckets. So there are never more than a few hundred.
+
+A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead.
+"""
+
+import logging
+from collections import Counter
+from itertools import islice
+
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.storage.run_index import LIVE, index_pages
+from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.store.store import Store
+
+TIMERS = "timers"
+DISTANT_US = 120 * 10**6
+_LEAD_US = 30 * 10**6
+_PAGE_TIMERS = 5000
+_TIMERS_PER_FETCH = 20_000
+
+_log = logging.getLogger("callboard")
+
+
+class TimerBuckets:
+    """Only the checkpointer uses this, so filing and fetching never overlap."""
+
+    def __init__(self, store: Store, partition: int, fold: Fold) -> None:
+        self._store = store
+        self._partition = partition
+        self._fold = fold
+        self._read: dict[int, int] = {}
+
+    @property
+    def next_fetch_us(self) -> int | None:
+        buckets = self._fold.state.buckets
+        return min(buckets) - _LEAD_US if buckets else None
+
+    def take_distant(self, now_us: int) -> dict[int, dict[str, int]]:
+        """They leave the partition's state here, so they must be filed before that is saved."""
+        state = self._fold.state
+        distant: dict[int, dict[str, int]] = {}
+        for run_id, due_us in [timer for timer in state.timers.items() if timer[1] > now_us + DISTANT_US]:
+            width_us = 1 << ((due_us - now_us) // 16).bit_length()
+            start_us = due_us - due_us % width_us
+            distant.setdefault(start_us, {})[run_id] = state.timers.pop(run_id)
+            state.buckets.setdefault(start_us, 0)
+        return distant
+
+    async def file(self, start_us: int, timers: dict[str, int]) -> None:
+        remaining = iter(timers.items())
+        while page := dict(islice(remaining, _PAGE_TIMERS)):
+            await self._store.append(Shelf.LEDGER, self._key(start_us), dump(TimerPage(page)))
+
+    async def fetch(self, now_us: int, slots: dict[str, Slot]) -> None:
+        fold, fetched = self._fold, 0
+        buckets = fold.state.buckets
+        while fetched < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
+            start_us = fetch_us + _LEAD_US
+            sequence, timers = await self._next_page(start_us, now_us)
+            if not sequence:
+                del buckets[start_us]
+                continue
+            for run_id, due_us in timers.items():
+                fetched += 1
+                if (slot := slots.get(run_id)) is not None and slot.fault is None:
+                    fold.set_timer(run_id, slot.wake_at_us)
+                else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
+                    fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
+            buckets[start_us] = self._read[start_us] = sequence
+
+    async def _next_page(self, start_us: int, now_us: int) -> tuple[int, dict[str, int]]:
+        """Its sequence is 0 if there is none. A damaged one might have named any run, so all are woken in its place."""
+        sequence = 0
+        try:
+            item = await self._store.read_next(Shelf.LEDGER, self._key(start_us), self._fold.state.buckets[start_us])
+            if item is None:
+                return 0, {}
+            sequence = item.sequence
+            return sequence, load_timer_page(item.data).timers
+        except (Damaged, Unreadable) as error:
+            _log.warning("a page of timers is lost, so each run of partition %d is asked: %s", self._partition, error)
+            pages = index_pages(self._store, f"{LIVE}.{self._partition}")
+            everybody = {row.id: now_us async for _, _, page in pages for row in page.rows if not row.has_ended}
+            return error.sequence if isinstance(error, Damaged) else sequence, everybody
+
+    async def weed(self, ended: dict[str, int]) -> bool:
+        """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.
+
+        True if there is now something to trim.
+        """
+        buckets = self._fold.state.buckets
+        earliest: dict[str, tuple[int, int]] = {}
+        last_pages: dict[int, int] = {}
+        filed: Counter[int] = Counter()
+        async for key, item in self._store.scan(Shelf.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
+            try:
+                start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
+            except Unreadable:
+                return False  # Trimming it would hide the loss from `fetch`.
+            last_pages[start_us] = item.sequence
+            filed[start_us] += len(timers)
+            if item.sequence > buckets.get(start_us, item.sequence):  # Or else a crash has left the page behind.
+                for run_id, due_us in timers.items():
+                    if item.sequence > ended.get(run_id, 0):
+                        earliest[run_id] = min((due_us, start_us), earliest.get(run_id, (due_us, start_us)))
+        kept: dict[int, dict[str, int]] = {start_us: {} for start_us in last_pages}
+        for run_id, (due_us, start_us) in earliest.items():
+            kept[start_us][run_id] = due_us
+        for start_us, timers in kept.items():
+            if len(timers) < filed[start_us]:
+                await self.file(start_us, timers)
+                buckets[start_us] = self._read[start_us] = last_pages[start_us]
+                if not timers:
+                    del buckets[start_us]
+        return bool(self._read)
+
+    async def trim(self) -> None:
+        """Once the state that no longer needs those pages is saved, which a deposed owner cannot do."""
+        while self._read:
+            start_us, sequence = self._read.popitem()
+            await self._store.trim(Shelf.LEDGER, self._key(start_us), sequence + 1)
+
+    def _key(self, start_us: int) -> str:
+        return f"{TIMERS}.{self._partition}.{start_us}"

@@ -1,0 +1,1 @@
+"""Reads the events that come from outside, and matches them to triggers."""

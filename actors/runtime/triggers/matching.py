@@ -1,0 +1,174 @@
+"""Which runs an event goes to, by the triggers. Used for stored events and for requests alike."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any, Literal
+from uuid import uuid4
+
+from msgspec import Struct, structs
+
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
+from callboard.actors.behaviours.interpreter import fields
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start
+from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
+from callboard.actors.runtime.run.watchdog import THREAD, Watch
+from callboard.spec.errors import WorkflowError
+from callboard.spec.expressions import SURROUNDINGS
+from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
+from callboard.spec.program.trace_context import joined_trace, traceparent_in
+from callboard.spec.program.tree import Locals, Value
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING
+from callboard.spec.values.moments import as_datetime
+
+TO_BE_LOOKED_UP = ProgramRef("")
+
+_FEW_TRIGGERS = 4
+_NOTHING = frozenset[str]()
+
+AsRequest = Callable[[Event, str, bool], Event]
+"""Adds the return address, given the run that is asked and whether the event is only that run's input."""
+
+
+class Dispatch(Struct, gc=False):
+    run: str
+    content: Open | Deliver
+    hold_sec: float = 0
+    holds_event: bool = True
+
+
+class _Moment:
+    """All that a trigger's expressions can see, besides `event`."""
+
+    layers: tuple[dict[str, Any], ...] = ()
+
+    def __init__(self, now_us: int) -> None:
+        self._now_us = now_us
+
+    def now(self) -> datetime:
+        return as_datetime(self._now_us)
+
+    def uuid4(self) -> str:
+        return str(uuid4())  # What a trigger decides is journaled, and never worked out again.
+
+    def computed(self, name: str, local: Locals) -> Any:
+        return {}
+
+    def own(self, name: str) -> None: ...
+
+
+def dispatches(
+    triggers: list[LiveTrigger], event: Event, now_us: int, as_request: AsRequest | None = None
+) -> Iterator[tuple[LiveTrigger, Event, Dispatch | Failure]]:
+    """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
+    request's return address depends on the mail sent before it."""
+    moment, watchdog = _Moment(now_us), THREAD.watchdog
+    for live in _sifted(triggers, event, moment) if len(triggers) > _FEW_TRIGGERS else triggers:
+        trigger, named = live.trigger, event
+        if trigger.stream is not None:
+            named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
+        token = SURROUNDINGS.set(moment)
+        try:
+            watchdog.watch = Watch()
+            outcome: Dispatch | Failure | None = _dispatch(live, named, moment, as_request)
+        except WorkflowError as error:
+            outcome = _failure(live, f"{error.error_type}: {error.error_message}")
+        except (Overrun, MemoryError) as overrun:
+            outcome = _failure(live, f"{type(overrun).__name__}: {str(overrun) or OUT_OF_MEMORY}")
+        finally:
+            watchdog.watch = None
+            SURROUNDINGS.reset(token)
+        if outcome is not None:
+            yield live, named, outcome
+
+
+def _sifted(triggers: list[LiveTrigger], event: Event, moment: _Moment) -> list[LiveTrigger]:
+    """Without those whose condition is plainly false. They share one copy of the event, and one watch."""
+    local, watchdog, left = {"event": event.as_mapping()}, THREAD.watchdog, []
+    token, watchdog.watch, index = SURROUNDINGS.set(moment), Watch(), 0
+    try:
+        for index, live in enumerate(triggers):  # noqa: B007
+            condition = live.trigger.condition
+            if (
+                condition is None
+                or condition.mutated != _NOTHING
+                or live.trigger.stream
+                or condition.evaluate(moment, local)
+            ):
+                left.append(live)
+    except (WorkflowError, Overrun, MemoryError):
+        left += triggers[index:]  # Each on its own, so that the error is laid at the right door.
+    finally:
+        watchdog.watch = None
+        SURROUNDINGS.reset(token)
+    return left
+
+
+def _failure(live: LiveTrigger, cause: str) -> Failure:
+    error = WorkflowError(f"the trigger at {live.trigger.position} failed with {cause}", "TriggerError")
+    return structs.replace(Failure.of(error), code=400)
+
+
+def _hash(*parts: str) -> str:
+    return blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
+
+
+def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRequest | None) -> Dispatch | None:
+    trigger, seen = live.trigger, event.as_mapping()
+
+    def value_of(value: Value) -> Any:
+        return value.evaluate(moment, {"event": seen})
+
+    if trigger.condition is not None and not value_of(trigger.condition):
+        return None
+    run_id = None if trigger.workflow_id is None else _run_id(value_of(trigger.workflow_id))
+    if trigger.action == "deliver":
+        assert run_id is not None
+        return Dispatch(run_id, Deliver(as_request(event, run_id, False) if as_request else event), trigger.hold_sec)
+    if trigger.input is not None:
+        values = value_of(trigger.input)
+    elif live.declared is None:
+        values = seen["data"]
+    else:
+        data = seen["data"]
+        values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
+    trace_id = os.urandom(16).hex()  # Also in the run's id, which must be new even if the run joins a caller's trace.
+    joined = joined_trace(traceparent_in(seen["metadata"]))
+    lineage = Lineage(trace_id) if joined is None else Lineage(joined[0], (), codec.encode(joined[1]))
+    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), lineage)
+    if trigger.action == "start_or_deliver":
+        assert run_id is not None
+        start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))
+        return Dispatch(run_id, Open(start, "unless_failed", live.ref))
+    rule: Literal["new", "once", "generated"] = "new"
+    if run_id is None and event.dedupe_key is not None:  # So that a repeat of the event finds its run there.
+        run_id, rule = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}", "once"
+    elif run_id is None:
+        run_id, rule = f"{live.ref.name[:128]}:{live.version}:default:{trace_id}", "generated"
+    limit, asked = trigger.limit, run_id
+    if limit is not None:
+        key = None if limit.key is None else value_of(limit.key)
+        asked = f"limit:{live.ref.name[:128]}:{_hash(live.key, codec.to_payload(key).hex())}"
+    if as_request is not None:
+        event = as_request(event, asked, True)
+        start = structs.replace(start, events=(event,))
+    request = Open(start, rule, live.ref)
+    if limit is None:
+        return Dispatch(run_id, request, holds_event=False)
+    queued = queued_data(Queued(run_id, request, limit.running, limit.per_sec))
+    wrapped = structs.replace(event, topic=QUEUE_TOPIC, event_type=None, data=queued, metadata=EMPTY_MAPPING)
+    if as_request is None:  # The run's id sees to repeats, and the gate need not remember a flood's ids.
+        wrapped = structs.replace(wrapped, dedupe_key=None)
+    return Dispatch(asked, Open(Start(GATE, EMPTY_MAPPING, start.lineage, (wrapped,)), "entity"), holds_event=False)
+
+
+def _run_id(value: Any) -> str:
+    run_id = fields.as_text("workflow_id", value, None)
+    if not run_id:
+        raise fields.misfit("workflow_id", "a run's id", value, "ValueError")
+    if len(run_id) > RUN_ID_LENGTH.value:
+        raise WorkflowError(RUN_ID_LENGTH.exceeded_by("workflow_id"), "ValueError")
+    return run_id

@@ -1,0 +1,79 @@
+"""`serve --workers N`: further nodes, each a copy of this command in a process of its own.
+
+Each reads a pipe that only this process writes to, and stops in order when that closes. So none outlives it.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from callboard.actors.runtime.node.node import Node
+
+_MARK = "CALLBOARD_IS_CREW"
+_RESTART_SEC = 1
+_CHECK_SEC = 0.02
+
+_log = logging.getLogger("callboard")
+
+
+def is_crew() -> bool:
+    """Ask once: the mark is taken away, so that programs which an activity starts do not inherit it."""
+    return os.environ.pop(_MARK, None) is not None
+
+
+def stop_with_parent() -> None:
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        loop.remove_reader(sys.stdin)
+        signal.raise_signal(signal.SIGTERM)
+
+    loop.add_reader(sys.stdin, stop)
+
+
+class _Hand:
+    def __init__(self) -> None:
+        self.process: asyncio.subprocess.Process | None = None
+
+    async def keep_running(self) -> None:
+        while True:
+            # A session of its own, or Ctrl-C and the closing pipe would be two signals, and the second ends it at once.
+            self.process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "callboard", *sys.argv[1:]),
+                stdin=asyncio.subprocess.PIPE,
+                env=os.environ | {_MARK: "1"},
+                start_new_session=True,
+            )
+            code = await self.process.wait()
+            _log.warning("the worker process %d has ended with code %d; starting another", self.process.pid, code)
+            await asyncio.sleep(_RESTART_SEC)
+
+    async def dismiss(self) -> None:
+        if self.process is not None and self.process.stdin is not None:
+            self.process.stdin.close()
+            await self.process.wait()
+
+
+def _are_all_there(hands: list[_Hand], node: Node) -> bool:
+    assert node.roll is not None
+    present = {beat.pid for beat in node.roll.others("node")}
+    return all(hand.process is not None and hand.process.pid in present for hand in hands)
+
+
+@asynccontextmanager
+async def crew_of(node: Node, size: int) -> AsyncIterator[None]:
+    hands = [_Hand() for _ in range(size)]
+    keepers = [asyncio.create_task(hand.keep_running()) for hand in hands]
+    try:
+        while not _are_all_there(hands, node) and not node.failed.done():  # noqa: ASYNC110 - the roll is only data.
+            await asyncio.sleep(_CHECK_SEC)
+        yield
+    finally:
+        for keeper in keepers:
+            keeper.cancel()
+        if hands:
+            await asyncio.gather(node.hand_over(), *(hand.dismiss() for hand in hands))

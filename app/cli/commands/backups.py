@@ -1,0 +1,130 @@
+"""`backup`, `restore`, and `resume` for a store that was restored paused."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from callboard.activities.secrets.store import SecretStore
+from callboard.actors.runtime.backup.backup import Backup
+from callboard.actors.runtime.backup.backup_file import BackupFile, Manifest, reading, writing
+from callboard.actors.runtime.backup.restore import Restore
+from callboard.actors.runtime.backup.saved_runs import SavedRuns
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.protocol.settings import Settings
+from callboard.actors.runtime.storage.store_format import STORE_KEY, read_store_format
+from callboard.bus.address import ServerAddress
+from callboard.bus.broker import Shelf
+from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
+from callboard.bus.store.store import Store
+from callboard.cli.display import show_fields
+from callboard.cli.options import data_option, json_option, server_options
+from callboard.cli.process import run_until_stopped
+from callboard.cli.remote import take_access
+from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.host.hosting import store_on
+from callboard.host.node_settings import checked_partitions, settings_of
+from callboard.host.read_only import existing_store
+from callboard.spec.errors import Refused
+from callboard.spec.values.moments import as_datetime
+
+
+@asynccontextmanager
+async def _server(
+    url: str | None, data: Path | None, access: Access, replicas: int | None
+) -> AsyncIterator[ServerAddress]:
+    """It starts the local server if nobody has. Only a restore, which gives `replicas`, may make a new folder."""
+    folder = data_folder(data)
+    is_idle = not (url or from_environment("nats") or running_url(folder))
+    async with AsyncExitStack() as stack:
+        if is_idle and (replicas is not None or is_data_folder(str(folder))):
+            if replicas not in (None, 1):
+                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
+            address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
+        else:
+            address = find_server(url, data, access)
+        yield address
+
+
+@asynccontextmanager
+async def _store(url: str | None, data: Path | None, access: Access, verb: str) -> AsyncIterator[Store]:
+    async with _server(url, data, access, None) as address, existing_store(address) as store:
+        if store is None:
+            raise Refused(f"there is no store to {verb} here; check --nats, --data and --prefix")
+        yield store
+
+
+def _show(file: Path, manifest: Manifest, **more: Any) -> None:
+    taken_at = as_datetime(manifest.taken_at_us)
+    show_fields({"file": str(file), "taken_at": taken_at, "partitions": manifest.partitions} | more)
+
+
+@click.command()
+@click.argument("file", type=Path)
+@server_options
+@data_option
+@json_option
+def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> None:
+    """Write a consistent copy of the store to FILE, while it runs."""
+
+    async def take(copy: BackupFile) -> Manifest:
+        async with _store(nats, data, take_access(options), "back up") as store:
+            return await Backup(store, copy).take(settings_of().lease_sec or 0)
+
+    with writing(file) as copy:
+        manifest, runs = run_until_stopped(take(copy)), len(SavedRuns(copy))
+    _show(file, manifest, runs=runs, bytes=file.stat().st_size)
+
+
+@click.command()
+@click.argument("file", type=Path)
+@click.option("--partitions", type=int, help="Of the new store.  [default: as many as the old one had]")
+@click.option("--paused", is_flag=True, help="Runs can be looked at and terminated, and nothing else, until `resume`.")
+@click.option("--replicas", default=1, show_default=True, help="Copies of each stream, on a cluster.")
+@server_options
+@data_option
+@json_option
+def restore(
+    file: Path, partitions: int | None, paused: bool, replicas: int, nats: str | None, data: Path | None, **options: Any
+) -> None:
+    """Fill an empty store from a backup. Start its nodes afterwards."""
+
+    async def fill(copy: BackupFile, manifest: Manifest, count: int) -> None:
+        async with (
+            _server(nats, data, take_access(options), replicas) as address,
+            store_on(address, replicas, Settings(partitions=count)) as store,
+        ):
+            await Restore(store, copy, manifest, count).run(is_paused=paused)
+            secrets = SecretStore(store)
+            if await secrets.names() or await secrets.names(shared=True):
+                click.echo("The backup holds secrets, but not their key: give the nodes the old store's.", err=True)
+            else:
+                await secrets.forget_all()  # So that the nodes may use any key.
+
+    checked_partitions(partitions)
+    with reading(file) as (copy, manifest):
+        count = partitions or manifest.partitions
+        run_until_stopped(fill(copy, manifest, count))
+        _show(file, manifest, partitions=count, runs=len(SavedRuns(copy)), paused=paused)
+
+
+@click.command()
+@server_options
+@data_option
+@json_option
+def resume(nats: str | None, data: Path | None, **options: Any) -> None:
+    """Let the runs of a store that was restored with --paused go on."""
+
+    async def unpause() -> bool:
+        async with _store(nats, data, take_access(options), "resume") as store:
+            found = await read_store_format(store)
+            await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(found.partitions)))
+            return found.is_paused
+
+    show_fields({"was_paused": run_until_stopped(unpause())})
+
+
+COMMANDS = {command.name: command for command in (backup, restore, resume)}

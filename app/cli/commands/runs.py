@@ -1,0 +1,199 @@
+"""The verbs about one run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from callboard.actors.behaviours.description import Wait
+from callboard.actors.runtime.protocol.mail import Watch
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.cli.commands.documents import show_warnings
+from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
+from callboard.cli.outcome import input_option, output_option, report
+from callboard.cli.process import run_until_stopped
+from callboard.cli.progress import harmless
+from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
+from callboard.cli.values import as_json, read_value
+from callboard.client.board import Board
+from callboard.client.calls import value_of
+from callboard.client.handle import Run
+from callboard.client.history import HistoryItem
+from callboard.sources.files import Sources, names_a_file
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING, Payload
+
+_id_argument = click.argument("run_id", metavar="ID")
+_DETAIL_WIDTH = 200
+_KIND_WIDTH = 17
+_COLOURS = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warning": "yellow", "unconsumed": "yellow"}
+
+
+async def start_named(
+    board: Board, name: str, written_input: str | None, run_id: str | None, info: Payload = EMPTY_MAPPING
+) -> Run:
+    """`name` is a published workflow, or a file to publish first."""
+    values = read_value(written_input, "--input")
+    workflow: Any = name
+    if names_a_file(name) or Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
+        sources = Sources.of([name], board.namespace)
+        published = await board.publish(sources)
+        show_warnings(sources)
+        workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
+    run, started = await board.launch(workflow, values, run_id, info)
+    value_of(await started)
+    return run
+
+
+async def report_result(run: Run, output: Path | None) -> None:
+    ended = await run.ask(Watch(or_parked=True))
+    if ended.failure is not None and ended.failure.error_type == "Parked":
+        if (found := await run.status()).state == "parked":
+            click.echo(harmless(f"the run is parked, and goes on after `callboard retry`: {found.reason}"), err=True)
+        ended = await run.ask(Watch())
+    if ended.refused:
+        value_of(ended)
+    report(ended, output)
+
+
+def run_published(
+    name: str,
+    written_input: str | None,
+    run_id: str | None,
+    info: Payload,
+    output: Path | None,
+    url: str | None,
+    data: Path | None,
+    timeout_sec: float,
+    options: dict[str, Any],
+) -> None:
+    async def start_and_report(board: Board) -> None:
+        await report_result(await start_named(board, name, written_input, run_id, info), output)
+
+    run_until_stopped(call_with_board(start_and_report, url, data, take_access(options), timeout_sec or None, {}))
+
+
+@click.command()
+@click.argument("name")
+@input_option
+@click.option("--id", "run_id", help="The run's id. One that is in use is refused.")
+@click.option("--trace", is_flag=True, help="Have the nodes send OpenTelemetry traces of the run and its children.")
+@with_board("writes")
+async def start(board: Board, name: str, written_input: str | None, run_id: str | None, trace: bool) -> None:
+    """Start a published workflow, or publish a file and start that. Prints the run's id."""
+    info = codec.encode({"enable_otel_trace": True}) if trace else EMPTY_MAPPING
+    run = await start_named(board, name, written_input, run_id, info)
+    click.echo(as_json(run.id) if click.get_current_context().meta["json"] else run.id)
+
+
+@click.command()
+@_id_argument
+@output_option
+@with_board("asks", waits=True)
+async def result(board: Board, run_id: str, output: Path | None) -> None:
+    """Wait for a run to end, and print its output."""
+    await report_result(board.run(run_id), output)
+
+
+@click.command()
+@_id_argument
+@click.option("--vars", "variables", is_flag=True, help="Also show its variables, facts and kept events.")
+@with_board("asks")
+async def status(board: Board, run_id: str, variables: bool) -> None:
+    """Show where a run stands: what it waits for, and since when."""
+    _show_status(await board.run(run_id).status(variables=variables), variables)
+
+
+def _show_status(found: RunStatus, with_variables: bool = False) -> None:
+    fields = plain(found)
+    for name in () if with_variables else ("variables", "facts", "kept_events"):
+        del fields[name]
+    if not wants_json():
+        fields |= {name: fields[name] and moment_in_words(fields[name]) for name in ("started_at", "ended_at")}
+        fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
+        fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None
+        for name in ("variables", "facts"):
+            fields[name] = _lines(f"{key} = {as_json(value)}" for key, value in (fields.get(name) or {}).items())
+        events = found.kept_events or ()
+        fields["kept_events"] = _lines(f"{e['event_type']} on {e['topic']}: {as_json(e['data'])}" for e in events)
+    show_fields(fields)
+
+
+def _wait_lines(wait: Wait) -> str:
+    lines = [f"for {wait.waits_for}", f"  in    {wait.task}, {wait.position}", f"  since {moment_in_words(wait.since)}"]
+    return "\n".join(lines if wait.until is None else [*lines, f"  until {moment_in_words(wait.until)}"])
+
+
+def _lines(texts: Iterable[str]) -> str | None:
+    return "\n".join(map(_shortened, texts)) or None
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _DETAIL_WIDTH else f"{text[:_DETAIL_WIDTH]}..."
+
+
+@click.command()
+@_id_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends. As JSON, one item a line.")
+@with_board("asks", waits=True)
+async def history(board: Board, run_id: str, follow: bool) -> None:
+    """Show how a run got where it is, task by task."""
+    if not follow:
+        await expect_node(board)
+    is_json, opening, step = wants_json(), "[", 0
+    async for item in board.run(run_id).history(follow=follow):
+        if not is_json:
+            click.echo(_history_line(item, begins_step=item.step != step))
+            step = item.step
+        elif follow:
+            click.echo(as_json(plain(item)).encode())
+        else:  # Written as it is read, since a history has no limit.
+            click.echo(f"{opening}{as_json(plain(item))}".encode(), nl=False)
+            opening = ",\n"
+    if is_json and not follow:
+        click.echo("[]" if opening == "[" else "]")
+
+
+def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
+    value = item.input or item.result if item.event is None else item.event["data"]
+    parts = [cell(item.name), f"(line {item.line})" if item.line else "", cell(item.detail)]
+    parts.append("" if value is None else _shortened(cell(as_json(value))))
+    at = f"{item.at.astimezone():%F %T.%f}"[:-3]
+    kind = item.kind.replace("_", " ").ljust(_KIND_WIDTH)
+    if item.kind in _COLOURS:
+        kind = click.style(kind, fg=_COLOURS[item.kind])
+    words = " ".join(filter(None, parts)).replace("\n", " ")
+    return f"{at if begins_step else ' ' * len(at)}  {kind} {words}".rstrip()
+
+
+@click.command()
+@_id_argument
+@with_board("writes")
+async def cancel(board: Board, run_id: str) -> None:
+    """Ask a run to stop. Its on_cancel function runs first."""
+    await board.run(run_id).cancel()
+    _show_status(await board.run(run_id).status())
+
+
+@click.command()
+@_id_argument
+@click.option("-r", "--reason", default="the run was terminated", help="Kept as the run's error message.")
+@click.option("--force", is_flag=True, help="Also give up a run that has failed, so that a trigger may replace it.")
+@with_board("writes")
+async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None:
+    """Stop a run at once, without its on_cancel function."""
+    await board.run(run_id).terminate(reason, force=force)
+    _show_status(await board.run(run_id).status())
+
+
+@click.command()
+@_id_argument
+@with_board("writes")
+async def retry(board: Board, run_id: str) -> None:
+    """Resume a failed or parked run at the task that failed."""
+    await board.run(run_id).retry()
+    _show_status(await board.run(run_id).status())
+
+
+COMMANDS = {command.name: command for command in (start, result, status, history, cancel, terminate, retry)}

@@ -1,0 +1,180 @@
+"""The verbs about many runs, and the workflows and triggers behind them."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+from msgspec import UNSET
+
+from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE
+from callboard.actors.runtime.protocol.records import RunState
+from callboard.actors.runtime.run.status import RunSummary
+from callboard.cli.commands.documents import show_warnings
+from callboard.cli.display import age, cell, plain, print_lines, print_table, show_fields, show_rows, wants_json
+from callboard.cli.options import Duration
+from callboard.cli.remote import expect_node, with_board
+from callboard.cli.values import print_json, read_value
+from callboard.client.board import Board
+from callboard.sources.files import Sources
+from callboard.spec.errors import Refused
+
+namespace_option = click.option(
+    "--namespace", default=DEFAULT_NAMESPACE, envvar="CALLBOARD_NAMESPACE", show_default=True, help="Where to publish."
+)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=Path, metavar="[FILE-or-DIR]...")
+@namespace_option
+@click.option("--dry-run", is_flag=True, help="Check, and show the versions, but publish nothing.")
+@with_board("writes", waits=True)
+async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run: bool) -> None:
+    """Publish workflows, folders or packages, with their triggers. By default, this folder."""
+    sources = Sources.of(paths or [Path()], namespace)
+    if not sources.publications and not sources.problems:
+        raise Refused(f"no workflow found in {', '.join(map(str, paths or '.'))}")
+    published = await board.publish(sources, dry_run=dry_run)
+    show_warnings(sources)
+    for file in dict.fromkeys(found.file for found in published if found.is_code):
+        click.echo(f"{file}: its code is not published; a node runs it once `callboard serve` has the file", err=True)
+    columns = ("name", "version", "package", "namespace", "file")
+    show_rows([{name: getattr(found, name) for name in columns} for found in published], columns, "")
+
+
+@click.command(name="list")
+@click.option("--workflow", metavar="NAME", help="Runs of this workflow, in any version.")
+@click.option("--state", type=click.Choice(get_args(RunState)), help="Only runs in this state.")
+@click.option("--in-state", metavar="NAME", help="Runs whose state machine is in this state.")
+@click.option("--waiting-over", type=Duration(), help="Runs that have waited longer than this, such as 90 or 2h.")
+@click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
+@click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1.")
+@click.option("--count", is_flag=True, help="Print only how many there are.")
+@with_board("asks")
+async def list_runs(
+    board: Board,
+    workflow: str | None,
+    state: RunState | None,
+    in_state: str | None,
+    waiting_over: float | None,
+    limit: int,
+    page: int,
+    count: bool,
+) -> None:
+    """List runs, the newest first."""
+    runs = await board.list(workflow=workflow, state=state, in_state=in_state, waiting_over=waiting_over)
+    if count:
+        print_json(len(runs))
+        return
+    end = page * limit or len(runs)
+    shown = runs[(page - 1) * limit : end]
+    if wants_json():
+        print_json(plain(shown))
+    elif shown:
+        print_lines(["workflow", "state", "in state", "age", "waiting", "id"], [_run_row(run) for run in shown])
+    else:
+        click.echo("No runs.", err=True)
+    if end < len(runs):
+        click.echo(f"{len(runs) - end:,} more; see --page {page + 1}", err=True)
+
+
+def _run_row(run: RunSummary) -> list[str]:
+    workflow = " ".join(filter(None, (run.workflow, run.version and f"v{run.version}")))
+    ages = (moment and age(moment) for moment in (run.started_at, run.waiting_since))
+    return [cell(value) for value in (workflow, run.state, run.machine_state, *ages, run.id)]
+
+
+@click.command()
+@click.argument("name")
+@click.option("--to", metavar="VERSION", help="By default, the newest.")
+@click.option("--id", "pattern", default="*", metavar="GLOB", help="Only the runs whose ids match.")
+@click.option("--map-state", multiple=True, metavar="OLD=NEW", help="For a state that was renamed or removed.")
+@click.option("--dry-run", is_flag=True, help="Show which runs fit, and move none.")
+@with_board("writes", waits=True, dry_run_use="asks")
+async def upgrade(
+    board: Board, name: str, to: str | None, pattern: str, map_state: tuple[str, ...], dry_run: bool
+) -> None:
+    """Move waiting state machines and live rules engines to another version."""
+    if wrong := [pair for pair in map_state if not all(pair.partition("="))]:
+        raise Refused(f"--map-state takes OLD=NEW, not {wrong[0]!r}")
+    states = {old: new for old, _, new in (pair.partition("=") for pair in map_state)}
+    await expect_node(board)
+    report = await board.upgrade(name, to=to, id=pattern, map_state=states, dry_run=dry_run)
+    if wants_json():
+        print_json(plain(report))
+        return
+    click.echo(f"{len(report.upgraded):,} {'would move' if dry_run else 'moved'} to version {report.version}")
+    if report.pending:
+        click.echo(
+            f"{len(report.pending):,} busy; each {'would move' if dry_run else 'moves'} when at rest, if it fits"
+        )
+    if report.misfits:
+        click.echo(f"{len(report.misfits):,} {'would stay' if dry_run else 'left'} behind:")
+        print_table(["id", "because"], [[cell(run_id), cell(why)] for run_id, why in report.misfits.items()])
+
+
+@click.group()
+def trigger() -> None:
+    """See the live triggers."""
+
+
+@trigger.command(name="list")
+@with_board("reads")
+async def list_triggers(board: Board) -> None:
+    """List them, each with the number of messages that it has yet to look at."""
+    if not await board.nodes():  # The saved cursors are used at once, and no question is left in the mail.
+        board.line.fail(TimeoutError("no node is running"))
+    show_rows(await board.triggers(), ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
+
+
+@click.group(name="dead-letters")
+def dead_letters() -> None:
+    """See, resend or delete the events that went nowhere."""
+
+
+@dead_letters.command(name="list")
+@click.option("--count", is_flag=True, help="Print only how many there are.")
+@with_board("asks")
+async def list_dead_letters(board: Board, count: bool) -> None:
+    """List them, each with its reason."""
+    letters = [plain(letter) async for letter in board.dead_letters]
+    if count:
+        print_json(len(letters))
+        return
+    if not wants_json():
+        letters = [letter | (letter["event"] or {}) for letter in letters]
+    show_rows(letters, ("id", "at", "topic", "event_type", "run", "reason"), "No dead letters.")
+
+
+def _chosen(ids: tuple[str, ...], every: bool) -> tuple[str, ...] | None:
+    if every == bool(ids):
+        raise Refused("give the ids of dead letters, or --all")
+    return ids or None
+
+
+@dead_letters.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
+@click.option("--with-data", metavar="JSON", help="Replaces the event's data, as an unreadable one needs.")
+@with_board("writes", waits=True)
+async def resend(board: Board, ids: tuple[str, ...], every: bool, with_data: str | None) -> None:
+    """Send them again, the way that they first came."""
+    data = UNSET if with_data is None else read_value(with_data, "--with-data")
+    outcomes = await board.dead_letters.resend(_chosen(ids, every), data=data)
+    kept = {letter_id: reason for letter_id, reason in outcomes.items() if reason is not None}
+    show_fields({"resent": len(outcomes) - len(kept), "kept": kept})
+    if kept and ids:
+        raise click.exceptions.Exit(2)
+
+
+@dead_letters.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "every", is_flag=True, help="Every dead letter, in place of ids.")
+@with_board("writes", waits=True)
+async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
+    """Delete them for good."""
+    show_fields({"purged": await board.dead_letters.purge(_chosen(ids, every))})
+
+
+COMMANDS = {command.name: command for command in (deploy, list_runs, upgrade, trigger, dead_letters)} | {
+    "publish": deploy
+}

@@ -1,0 +1,1 @@
+"""`Board`, and all that a client can ask or do through it."""

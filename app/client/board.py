@@ -1,0 +1,219 @@
+"""The Python client. It is the same object whether the engine is in memory, in this process or across a network."""
+
+# The arguments `input` and `id` and the method `list` have the names that users expect.
+# ruff: noqa: A002
+
+import asyncio
+import builtins
+import os
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from callboard.activities.catalog import own_activities
+from callboard.activities.secrets.store import SecretStore
+from callboard.activities.state.store import StateStore
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
+from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
+from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Library, Publication
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
+from callboard.actors.runtime.protocol.records import RunState
+from callboard.actors.runtime.run.status import RunSummary
+from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
+from callboard.bus.store.store import Store
+from callboard.client.calls import checked_id, payload_of, value_of
+from callboard.client.dead_letters import DeadLetters
+from callboard.client.deliveries import Deliveries
+from callboard.client.handle import Run, new_event
+from callboard.client.listing import Listing, RunFilter
+from callboard.client.members import Member, members_of
+from callboard.client.schedules import Schedules
+from callboard.client.trigger_lag import TriggerStatus, trigger_statuses
+from callboard.client.upgrades import UpgradeReport, move_runs
+from callboard.sources.files import Source, Sources
+from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.activities import ActivityType
+from callboard.spec.program.code import WorkflowRef
+from callboard.spec.program.refs import Ref, parse_ref
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING, Payload
+
+Named = str | Ref | WorkflowRef[Any]
+
+
+def _ref(workflow: object, namespace: str) -> Ref:
+    if isinstance(workflow, WorkflowRef):
+        workflow = workflow.name
+    try:
+        ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)
+    except WorkflowError as error:
+        raise Refused(str(error)) from None
+    return (
+        ref if ref.namespace or namespace == DEFAULT_NAMESPACE else Ref(ref.name, namespace, ref.package, ref.version)
+    )
+
+
+class Board:
+    """Calls made at the same time share messages by themselves, and are sent again across a reconnect or a restart."""
+
+    def __init__(
+        self, store: Store, line: Line, library: Library, clock: Clock, activities: dict[str, ActivityType] | None
+    ) -> None:
+        self.line = line
+        self.library = library
+        self.clock = clock
+        self.namespace = DEFAULT_NAMESPACE
+        """Where it deploys, and looks for a workflow whose name has none."""
+        self.dead_letters = DeadLetters(store, line)
+        self.listing = Listing(store, line, clock)
+        self.schedules = Schedules(self)
+        self.secrets = SecretStore(store)
+        self.state = StateStore(store, clock.now_us)
+        self.store = store
+        self._deliveries = Deliveries(line)
+        self._activities = activities
+        """Those of the node in this process, if there is one."""
+
+    async def deploy(self, *paths: Source, namespace: str | None = None) -> builtins.list[Publication]:
+        """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
+        return await self.publish(Sources.of(paths, namespace or self.namespace))
+
+    async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
+        known = await offered(self.store) if self._activities is None else self._activities
+        sources.activities = (known or {}) | sources.activities
+        sources.check(against_activities=known is not None)
+        if self._activities is None and known is not None:
+            sources.warn_unless_offered(known)
+        if self._activities is not None and sources.activities != self._activities and not dry_run:
+            self._activities.update(sources.activities)
+            await offer_as_node(self.store, self._activities, own_activities())
+        if self._activities is not None and not dry_run:
+            self.library.functions.update(sources.workflows)
+        published = await sources.publish(self.library, dry_run=dry_run)
+        if not dry_run:
+            await self.schedules.follow(published)
+        return published
+
+    async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
+        """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
+        run, started = await self.launch(workflow, input, id)
+        value_of(await started)
+        return run
+
+    async def execute(
+        self,
+        workflow: Named,
+        input: Any = None,
+        *,
+        id: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """`start` and `result` in one call."""
+        if timeout is not None:
+            async with asyncio.timeout(timeout):
+                return await self.execute(workflow, input, id=id)
+        run, started = await self.launch(workflow, input, id)
+        ended = self.line.call(run.id, Watch())
+        try:
+            value_of(await started)
+            self.clock.hurry(ended)
+            return codec.decode_exactly(value_of(await ended))
+        finally:
+            ended.cancel()
+
+    def run(self, id: str) -> Run:
+        return Run(checked_id(id), self.line, self.clock, self.store, self._deliveries)
+
+    async def emit(
+        self,
+        topic: str,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> None:
+        """An event for triggers. Returns once it is stored, whether or not a node is running."""
+        event = new_event(topic, event_type, data, metadata, event_id, self.clock.now_us())
+        await self.publish_event(event)
+
+    async def publish_event(self, event: Event) -> None:
+        """`emit`, for an event that is made already."""
+        await self.line.troubles.admit()
+        await self.line.call_partition(ROUTER, Route(event))
+
+    async def list(
+        self,
+        *,
+        workflow: str | None = None,
+        state: RunState | None = None,
+        in_state: str | None = None,
+        waiting_over: float | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[RunSummary]:
+        """Newest first. `in_state` is a state machine's, and `waiting_over` is in seconds."""
+        wanted = RunFilter(workflow=workflow, state=state, in_state=in_state, waiting_over=waiting_over)
+        return (await self.listing.page(wanted, limit=limit, offset=offset)).runs
+
+    async def upgrade(
+        self,
+        workflow: str,
+        *,
+        to: str | None = None,
+        id: str = "*",
+        map_state: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        patience: float = 10,
+    ) -> UpgradeReport:
+        """Move the runs whose ids match the glob `id` to the newest version, or to `to`.
+
+        Waits up to `patience` seconds for those that are busy.
+        """
+        await self.library.refresh()
+        named = _ref(workflow, self.namespace)
+        wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
+        target = await self._publication(wanted)
+        rows, _ = await self.listing.rows(RunFilter(workflow=target.name, is_live=True))
+        run_ids = [
+            row.id
+            for row in reversed(rows)
+            if (about := row.about) is not None
+            and (about.namespace, about.package, about.workflow) == (target.namespace, target.package, target.name)
+            and about.version not in (None, target.version)
+            and fnmatchcase(row.id, id)
+        ]
+        return await move_runs(
+            self.line, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
+        )
+
+    async def triggers(self) -> builtins.list[TriggerStatus]:
+        return await trigger_statuses(self.store, self.line, self.library)
+
+    async def nodes(self) -> builtins.list[Member]:
+        """The nodes and workers that are there. None in memory."""
+        return await members_of(self.store)
+
+    async def launch(
+        self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""
+    ) -> tuple[Run, asyncio.Future[Answer]]:
+        """Send a start without waiting for its answer. `trace_id` is that of a caller's trace, which the run joins."""
+        await self.line.troubles.admit()
+        ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
+        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
+        request = Open(start, "generated" if run_id is None else "new", ref)
+        if run_id is None:
+            run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{unique}"
+        return self.run(run_id), self.line.call(run_id, request)
+
+    async def _publication(self, ref: Ref) -> Publication:
+        if self._activities is None:  # Only a node follows the catalog: a stream allows few consumers.
+            await self.library.refresh_if_stale()
+        if isinstance(found := self.library.resolve(ref, None), Failure):
+            await self.library.refresh()
+            if isinstance(found := self.library.resolve(ref, None), Failure):
+                raise Refused(found.message)
+        return self.library.publication(found)

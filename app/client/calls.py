@@ -1,0 +1,65 @@
+"""What the client's calls share: checking what goes out, and reading what comes back."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from callboard.actors.behaviours.messages import printable
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.protocol.mail import Answer, CatchUp, Flush
+from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
+from callboard.spec.limits import RUN_ID_LENGTH
+from callboard.spec.values import codec
+from callboard.spec.values.codec import Payload
+from callboard.spec.values.python_values import outward
+
+_CATCH_UP_SEC = 2
+_REFUSALS = {"AlreadyStarted": AlreadyStarted, "NoSuchRun": NoSuchRun}
+
+
+def payload_of(what: str, value: Any) -> Payload:
+    try:
+        return codec.to_payload(value)
+    except WorkflowError as error:
+        with suppress(ValueError, WorkflowError):  # Structs, dataclasses and the like cross as JSON.
+            return codec.to_payload(outward(value))
+        raise Refused(f"{what}: {error}") from None
+
+
+def checked_text(what: str, text: object) -> str:
+    if not isinstance(text, str) or not text or (not text.isascii() and printable(text) != text):
+        raise Refused(f"{what} must be text and not empty, not {text!r}")
+    return text
+
+
+def checked_id(run_id: object) -> str:
+    if len(text := checked_text("a run's id", run_id)) > RUN_ID_LENGTH.value:
+        raise Refused(RUN_ID_LENGTH.exceeded_by("the run's id"))
+    return text
+
+
+def value_of(answer: Answer) -> Payload:
+    failure = answer.failure
+    if failure is None:
+        return answer.value
+    if answer.refused and failure.error_type != "EventDeliveryError":
+        raise _REFUSALS.get(failure.error_type, Refused)(failure.message)
+    error = failure.error().typed()
+    if failure.code:
+        error.error_detail = {"code": failure.code}
+    raise error
+
+
+async def catch_up(line: Line, partitions: Iterable[int]) -> None:
+    """Wait until events published so far have reached their runs, unless the triggers are far behind."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CATCH_UP_SEC):
+            await asyncio.gather(*(line.call_partition(partition, CatchUp()) for partition in partitions))
+
+
+async def flush(line: Line) -> None:
+    """Bring the stored index and dead letters up to date."""
+    partitions = range(len(line.couriers))
+    await catch_up(line, partitions)
+    await asyncio.gather(*(line.call_partition(partition, Flush()) for partition in partitions))

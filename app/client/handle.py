@@ -1,0 +1,203 @@
+"""A client's handle on one run."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from callboard.actors.behaviours.messages import (
+    DEFAULT_TOPIC,
+    Cancel,
+    Deliver,
+    Event,
+    Retry,
+    Terminate,
+    printable,
+)
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, ReadTail, Watch, partition_of
+from callboard.actors.runtime.protocol.records import Entry, load_chunk
+from callboard.actors.runtime.run.status import RunStatus, load_status
+from callboard.actors.runtime.storage.run_store import Archive
+from callboard.bus.store.store import Store
+from callboard.client.calls import catch_up, checked_text, payload_of, value_of
+from callboard.client.deliveries import Deliveries
+from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
+from callboard.client.log_reader import LogReader
+from callboard.spec.values import codec
+from callboard.spec.values.codec import EMPTY_MAPPING
+from callboard.spec.values.moments import as_microseconds
+
+_FOLLOW_SEC = 0.2
+
+
+def new_event(
+    topic: str, event_type: str | None, data: Any, metadata: Mapping[str, Any] | None, event_id: str | None, now_us: int
+) -> Event:
+    return Event(
+        checked_text("the topic", topic),
+        None if event_type is None else checked_text("the event type", event_type),
+        payload_of("the event's data", data),
+        payload_of("the event's metadata", dict(metadata)) if metadata else EMPTY_MAPPING,
+        os.urandom(16).hex() if event_id is None else checked_text("the event id", event_id),
+        None,
+        now_us,
+        event_id,
+    )
+
+
+class Run:
+    """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
+
+    __slots__ = ("_clock", "_deliveries", "_line", "_store", "id")
+
+    def __init__(self, run_id: str, line: Line, clock: Clock, store: Store, deliveries: Deliveries) -> None:
+        self.id = run_id
+        self._line = line
+        self._clock = clock
+        self._store = store
+        self._deliveries = deliveries
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def send(
+        self,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        topic: str = DEFAULT_TOPIC,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> None:
+        """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
+        await self.deliver(new_event(topic, event_type, data, metadata, event_id, self._clock.now_us()))
+
+    async def deliver(self, event: Event) -> None:
+        """`send`, for an event that is made already."""
+        await self._line.troubles.admit()
+        value_of(await self._deliveries.once_it_exists(self.id, lambda: self._line.call(self.id, Deliver(event))))
+
+    def post(
+        self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
+    ) -> asyncio.Future[Answer]:
+        """Send an event without waiting for its answer."""
+        event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
+        return self._line.call(self.id, Deliver(event))
+
+    async def request(
+        self,
+        event_type: str | None,
+        data: Any = None,
+        *,
+        topic: str = DEFAULT_TOPIC,
+        timeout: float | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        event_id: str | None = None,
+    ) -> Any:
+        """Send an event, and give the data of the reply. A repeat of an `event_id` gets the first reply.
+
+        Raises WorkflowError, with a code in its `error_detail`, if the request is refused or the reply is an error.
+        """
+        event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
+        return await self.request_with(event, timeout)
+
+    async def request_with(self, event: Event, timeout: float | None = None) -> Any:
+        """`request`, for an event that is made already."""
+
+        def ask() -> asyncio.Future[Answer]:
+            reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))
+            self._clock.hurry(reply)
+            return reply
+
+        await self._line.troubles.admit()
+        if timeout is None:
+            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
+        async with asyncio.timeout(timeout):
+            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
+
+    async def result(self, timeout: float | None = None) -> Any:
+        """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
+        async with asyncio.timeout(timeout):
+            return codec.decode_exactly(value_of(await self.ask(Watch())))
+
+    async def status(self, *, variables: bool = False) -> RunStatus:
+        """With `variables`, also its context, facts and kept events."""
+        return load_status(value_of(await self.ask(Inspect(variables))))
+
+    async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
+        """Oldest first. With `follow` it goes on until the run has ended."""
+        serial = sequence = 0
+        while True:
+            is_last = not follow or (await self.status()).state not in ("running", "parked")
+            # The journal's part first: what leaves it meanwhile is then sure to be found in the archive.
+            tail = await self._tail(serial)
+            async for filed_at, entries in Archive(self._store).entries(self.id, sequence, tail):
+                sequence = filed_at
+                for entry in entries:
+                    if entry.serial > serial:
+                        for item in items_of(entry, is_first=not serial):
+                            yield item
+                        serial = entry.serial
+            if is_last:
+                return
+            await asyncio.sleep(_FOLLOW_SEC)
+
+    async def history_page(self, *, before: int | None = None, limit: int = 200) -> HistoryPage:
+        """The latest items before the step `before`: whole steps, until there are about `limit` items.
+
+        It costs the same however long the history is.
+        """
+        count = 0
+
+        def is_enough(entry: Entry) -> bool:
+            nonlocal count
+            count += 1 + len(entry.marks) + len(entry.notes)
+            return count >= limit
+
+        reader = LogReader(self._store, self.id, await self._tail(0))
+        entries, has_earlier = await reader.latest(
+            lambda entry: before is not None and entry.serial >= before, is_enough
+        )
+        first = None if has_earlier or not entries else entries[-1]
+        items = [item for entry in reversed(entries) for item in items_of(entry, is_first=entry is first)]
+        return HistoryPage(items, entries[-1].serial if has_earlier else None)
+
+    async def beginning(self, started_at: datetime) -> Beginning | None:
+        """How the run that started then began. None if that is past the time for which history is kept."""
+        reader = LogReader(self._store, self.id, await self._tail(0))
+        start = await reader.start(as_microseconds(started_at))
+        if start is None:
+            return None
+        return Beginning(start.program, codec.decode(start.input), start.parent.run if start.parent else None)
+
+    async def cancel(self) -> None:
+        """Ask it to stop. Its `on_cancel` function runs first."""
+        value_of(await self._line.call(self.id, Cancel()))
+
+    async def terminate(self, reason: str = "the run was terminated", *, force: bool = False) -> None:
+        """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
+        value_of(await self._line.call(self.id, Terminate(printable(reason), force)))
+
+    async def retry(self) -> None:
+        """Resume a failed or parked run at the task that failed."""
+        value_of(await self._line.call(self.id, Retry()))
+
+    async def ask(self, query: Watch | Inspect | ReadTail) -> Answer:
+        """An event that was published just now may be about to start the run, so absence is checked twice."""
+        answer = await self._ask_once(query)
+        if answer.refused:
+            await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
+            answer = await self._ask_once(query)
+        return answer
+
+    async def _tail(self, after: int) -> list[Entry]:
+        return load_chunk(value_of(await self.ask(ReadTail(after)))).entries
+
+    def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
+        answer = self._line.call(self.id, query)
+        if isinstance(query, Watch):
+            self._clock.hurry(answer)
+        return answer

@@ -1,0 +1,113 @@
+"""A run's log, told task by task."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from callboard.actors.behaviours.messages import (
+    Cancel,
+    Deliver,
+    Event,
+    ProgramRef,
+    Recovered,
+    Reply,
+    Retry,
+    Settled,
+    Start,
+    Terminate,
+    Upgrade,
+    Wake,
+)
+from callboard.actors.runtime.protocol.records import Early, Entry, Expired, Forgotten, Parking, Resumed
+from callboard.spec.values import codec
+from callboard.spec.values.moments import as_datetime
+
+_MARKS = {
+    "began": "task_started",
+    "done": "task_completed",
+    "failed": "task_failed",
+    "entered": "state_entered",
+    "logged": "value_logged",
+    "upgraded": "upgraded",
+    "ended": "ended",
+    "more": "tasks_omitted",
+}
+_EVENTS = {Deliver: "event_received", Reply: "reply_received", Early: "event_held"}
+_NOTICES = {
+    Cancel: "cancel_requested",
+    Expired: "hold_expired",
+    Forgotten: "forgotten",
+    Recovered: "recovered",
+    Resumed: "resumed",
+    Retry: "retried",
+    Upgrade: "upgrade_requested",
+    Wake: "timer_fired",
+}
+
+
+class HistoryItem(Struct, omit_defaults=True):
+    step: int
+    """Items of one step were committed together. It grows, with gaps."""
+    at: datetime
+    kind: str
+    name: str | None = None
+    """The task, state, variable, event type or version that it is about."""
+    line: int | None = None
+    detail: str | None = None
+    input: Any = None
+    event: dict[str, Any] | None = None
+    result: Any = None
+    """Of an activity or a child."""
+
+
+class HistoryPage(Struct, frozen=True):
+    items: list[HistoryItem]
+    """Oldest first."""
+    before: int | None
+    """What to ask for to get the page before this one; None if there is none."""
+
+
+class Beginning(Struct, frozen=True):
+    program: ProgramRef
+    input: Any
+    parent: str | None
+
+
+def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
+    at = as_datetime(entry.time_us)
+    if is_first and not isinstance(entry.message, Start | Early | Parking | Forgotten):
+        yield HistoryItem(entry.serial, at, "history_trimmed", detail="what came before is past --keep-finished")
+
+    def about_event(kind: str, event: Event, detail: str | None = None) -> HistoryItem:
+        return HistoryItem(entry.serial, at, kind, event.event_type, detail=detail, event=event.as_mapping())
+
+    match message := entry.message:
+        case Start():
+            yield HistoryItem(entry.serial, at, "started", input=codec.decode(message.input))
+            yield from (about_event("event_received", event) for event in message.events)
+        case Deliver() | Reply() | Early():
+            yield about_event(_EVENTS[type(message)], message.event)
+        case Settled(failure=None) if message.attempt:  # The others are receipts for mail.
+            yield HistoryItem(entry.serial, at, "result_received", result=codec.decode(message.value))
+        case Parking():
+            yield HistoryItem(entry.serial, at, "parked", detail=message.reason)
+        case Terminate():
+            yield HistoryItem(entry.serial, at, "termination_requested", detail=message.reason)
+            if not entry.marks:  # It was written off, with no step.
+                yield HistoryItem(entry.serial, at, "ended", "terminated", detail=message.outcome.reason)
+        case _ if type(message) in _NOTICES:
+            yield HistoryItem(entry.serial, at, _NOTICES[type(message)])
+    marks = [
+        HistoryItem(entry.serial, at, _MARKS[kind], name or None, line or None, detail)
+        for kind, name, line, detail in entry.marks
+    ]
+    end = [marks.pop()] if marks and marks[-1].kind == "ended" else []
+    yield from marks
+    for note in entry.notes:
+        if note.event is None:
+            yield HistoryItem(entry.serial, at, note.kind, detail=note.text)
+        else:
+            yield about_event(note.kind, note.event, note.text)
+    yield from end

@@ -1,0 +1,59 @@
+"""The live triggers, and how far behind each one is."""
+
+import asyncio
+
+from msgspec import Struct, msgpack
+
+from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.protocol.mail import ROUTER, ReadCursors
+from callboard.actors.runtime.protocol.records import Source, load_partition_state
+from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.outside import Outside
+from callboard.bus.store.store import Store
+from callboard.spec.program.subjects import is_pattern
+
+_NODE_PATIENCE_SEC = 2
+
+
+class TriggerStatus(Struct, frozen=True):
+    workflow: str
+    version: str | None
+    action: str
+    stream: str | None
+    subject: str | None
+    """None if no NATS subject can carry its topic or type."""
+    lag: int | None
+    """Messages that it has yet to look at; None if that cannot be told."""
+    position: str
+
+
+async def trigger_statuses(store: Store, line: Line, library: Library) -> list[TriggerStatus]:
+    await library.refresh()
+    sources = await _cursors(store, line)
+    return await asyncio.gather(*(_status(live, sources, store.outside) for live in library.triggers.all()))
+
+
+async def _cursors(store: Store, line: Line) -> dict[str, Source]:
+    try:
+        async with asyncio.timeout(_NODE_PATIENCE_SEC):
+            return msgpack.decode((await line.call_partition(ROUTER, ReadCursors())).value, type=dict[str, Source])
+    except TimeoutError:  # Lag matters most when no node is running.
+        saved = await store.read_last(Shelf.META, f"partition.{ROUTER}")
+        return {} if saved is None else load_partition_state(saved.data).sources
+
+
+async def _status(live: LiveTrigger, sources: dict[str, Source], outside: Outside | None) -> TriggerStatus:
+    trigger = live.trigger
+    stream, subject, lag = trigger.stream, trigger.subject, 0 if outside is None else None
+    if stream is None and outside is not None:
+        stream, subject = outside.events_stream, f"{outside.prefix}.events.{trigger.topic}.{trigger.event_type or '>'}"
+    if outside is not None and stream is not None and is_pattern(subject):
+        source = sources.get(stream, Source(0))
+        try:
+            lag = await outside.count_after(stream, subject, max(source.cursor, live.begins_after))
+        except NoAnswer:
+            lag = None
+    shown = subject if stream is not None and is_pattern(subject) else None
+    return TriggerStatus(live.ref.name, live.version, trigger.action, stream, shown, lag, str(trigger.position))

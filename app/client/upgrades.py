@@ -1,0 +1,75 @@
+"""Moving a workflow's waiting runs to another version."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.protocol.mail import MoveTo
+from callboard.client.handle import Run
+from callboard.spec.errors import NoSuchRun
+from callboard.spec.program.refs import Ref
+from callboard.spec.values import codec
+
+_MOVES_AT_ONCE = 256
+_POLL_SEC = 0.1
+
+
+class UpgradeReport(Struct):
+    workflow: str
+    version: str | None
+    upgraded: list[str] = []
+    """In a dry run, those that would be."""
+    pending: list[str] = []
+    """Still busy. Each moves when it next comes to rest, if it then fits."""
+    misfits: dict[str, str] = {}
+    """They stay on their version, for this reason."""
+
+
+async def move_runs(
+    line: Line,
+    handle_of: Callable[[str], Run],
+    run_ids: Sequence[str],
+    ref: Ref,
+    states: Mapping[str, str],
+    *,
+    dry_run: bool,
+    patience_sec: float,
+) -> UpgradeReport:
+    report = UpgradeReport(ref.name, ref.version)
+    move = MoveTo(ref, dict(states), dry_run)
+
+    async def ask(remaining: Iterator[str]) -> None:
+        for run_id in remaining:
+            answer = await line.call(run_id, move)
+            if answer.failure is not None:
+                report.misfits[run_id] = answer.failure.message
+            else:
+                (report.upgraded if codec.decode(answer.value) else report.pending).append(run_id)
+
+    async def look_again(remaining: Iterator[str]) -> None:
+        for run_id in remaining:
+            try:
+                status = await handle_of(run_id).status()
+            except NoSuchRun:
+                report.misfits[run_id] = "it ended before it came to rest"
+                continue
+            if status.version == ref.version:
+                report.upgraded.append(run_id)
+            elif status.state == "running" and status.is_upgrading:
+                report.pending.append(run_id)
+            else:
+                report.misfits[run_id] = status.upgrade_refusal or f"it was {status.state} before it came to rest"
+
+    remaining = iter(run_ids)
+    await asyncio.gather(*(ask(remaining) for _ in range(_MOVES_AT_ONCE)))
+    deadline = asyncio.get_running_loop().time() + (0 if dry_run else patience_sec)
+    while report.pending and asyncio.get_running_loop().time() < deadline:
+        await asyncio.sleep(_POLL_SEC)
+        remaining, report.pending = iter(report.pending), []
+        await asyncio.gather(*(look_again(remaining) for _ in range(_MOVES_AT_ONCE)))
+    report.misfits = dict(sorted(report.misfits.items()))
+    report.upgraded.sort()
+    report.pending.sort()
+    return report

@@ -1,0 +1,1 @@
+"""Puts a node, a worker or a client together in this process."""

@@ -1,0 +1,177 @@
+"""Runs a workflow inside an activity, on a node in memory that borrows the real one's clock and facilities."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, Protocol, cast
+
+from msgspec import structs
+
+from callboard.activities.builtin.embedded import Embedder, Execution, Wfspec
+from callboard.activities.secrets.access import occasion_of
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef, Start, printable
+from callboard.actors.runtime.catalog.catalog import Functions, Library, Publication
+from callboard.actors.runtime.execution.executor import Executor
+from callboard.actors.runtime.node.node import Node
+from callboard.actors.runtime.protocol.clock import Alarm, Clock
+from callboard.actors.runtime.protocol.mail import Watch
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
+from callboard.client.board import Board
+from callboard.client.calls import checked_id
+from callboard.host import relays
+from callboard.spec.errors import PermanentError, Refused, WorkflowError
+from callboard.spec.limits import NESTING
+from callboard.spec.program.activities import EXECUTE_WORKFLOW, ActivityContext, ActivityType, Occasion
+from callboard.spec.program.refs import parse_ref
+from callboard.spec.values import codec
+
+_CALLER = "header: {schema_version: 2.0.0, workflow_name: embedding}\nmain: {set: []}"
+"""Text that is run, and the names in it, must be looked up on behalf of some published workflow."""
+_INHERITED = ("debug_mode", "tier", "enable_otel_trace")
+
+
+class _Hosted(Protocol):
+    @property
+    def node(self) -> Node: ...
+
+    @property
+    def board(self) -> Board: ...
+
+
+StartNode = Callable[[Store, dict[str, ActivityType], Clock, Functions], AbstractAsyncContextManager[_Hosted]]
+
+
+class _BorrowedClock(Clock):
+    """Not a skipping clock even if the lender is, so that only the lender's node decides when time jumps."""
+
+    def __init__(self, lender: Clock) -> None:
+        self._lender = lender
+
+    def now_us(self) -> int:
+        return self._lender.now_us()
+
+    def alarm(self, at_us: int, callback: Callable[[], None], *, first: bool = False) -> Alarm:
+        return self._lender.alarm(at_us, callback, first=first)
+
+    def hurry(self, answer: asyncio.Future[Any]) -> None:
+        self._lender.hurry(answer)
+
+
+class _Inside:
+    """The context of an attempt inside: its own, but for what belongs to the real node."""
+
+    def __init__(self, own: ActivityContext, outer: ActivityContext, facilities: dict[type, Any]) -> None:
+        self._own, self._outer, self._facilities = own, outer, facilities
+        self.nats, self.shared = outer.nats, outer.shared
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    @property
+    def occasion(self) -> Occasion | None:
+        """Envelopes go by the real run's family, whatever `options.trace_id` says."""
+        own = self._own.occasion
+        return own and structs.replace(own, family=occasion_of(self._outer).family)
+
+    def given(self, kind: type) -> Any:
+        return self._facilities[kind] if kind in self._facilities else self._outer.given(kind)
+
+
+class NodeInMemory(Embedder):
+    def __init__(
+        self, executor: Executor, board: Board, start_node: StartNode, outer: "NodeInMemory | None" = None
+    ) -> None:
+        self._executor = executor
+        self._board = board
+        self._start_node = start_node
+        self._depth: int = 0 if outer is None else outer._depth + 1
+        self._real: Executor = executor if outer is None else outer._real
+
+    async def run(self, execution: Execution, context: ActivityContext) -> Any:
+        if self._depth >= NESTING.value:
+            raise PermanentError(NESTING.exceeded_by(f"the nesting of {EXECUTE_WORKFLOW}"), "RecursionError")
+        activities = {
+            name: declared if declared.queue is None else structs.replace(declared, queue=None)
+            for name, declared in self._executor.activities.items()
+        }
+        store, clock = Store(MemoryBroker()), _BorrowedClock(self._board.clock)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(store.close)
+            inner = await stack.enter_async_context(
+                self._start_node(store, activities, clock, self._board.library.functions)
+            )
+            self._lend(inner, context)
+            program = await self._program(execution.wfspec, inner.node.library)
+            return await self._outcome(inner, *_start(execution, program, context))
+
+    def _lend(self, inner: _Hosted, context: ActivityContext) -> None:
+        executor, library, family = inner.node.executor, inner.node.library, occasion_of(context).family
+        own = relays.facilities(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
+        executor.perform = lambda declared, given, attempt: self._real.perform(
+            declared, given, cast("ActivityContext", _Inside(attempt, context, own))
+        )
+        library.seal = lambda text, _, expires_at_us: self._board.library.seal(text, family, expires_at_us)
+
+    async def _program(self, wfspec: Wfspec, library: Library) -> ProgramRef:
+        draft = Publication(self._board.namespace, EXECUTE_WORKFLOW, None, EXECUTE_WORKFLOW, _CALLER, "wfspec")
+        caller = ProgramRef((await library.publish([draft]))[0].digest)
+        library.inherit(self._board.library)
+        if wfspec.content is None:
+            found = library.resolve(parse_ref({"name": wfspec.name, "version": wfspec.version}), caller)
+        else:
+            texts = [wfspec.content] if isinstance(wfspec.content, str) else wfspec.content
+            written = ProgramRef(caller.digest, "", tuple(map(printable, texts)))
+            found = library.check(written) or written
+        if isinstance(found, Failure):
+            raise found.error().typed(PermanentError)
+        return found
+
+    async def _outcome(self, inner: _Hosted, run_id: str, start: Start) -> Any:
+        line = inner.board.line
+        started, ended = line.call(run_id, Open(start, "new")), line.call(run_id, Watch(or_parked=True))
+
+        def only_waits() -> bool:
+            return inner.node.is_quiet and not ended.done()
+
+        self._executor.waiting.append(only_waits)
+        telling = asyncio.create_task(self._tell_the_clock(inner.node.stirred))
+        try:
+            if (refusal := (await started).failure) is not None:
+                raise refusal.error().typed(PermanentError)
+            answer = await ended
+        finally:
+            self._executor.waiting.remove(only_waits)
+            telling.cancel()
+            ended.cancel()
+        if answer.failure is not None:
+            raise WorkflowError(
+                answer.failure.message, answer.failure.error_type, error_detail=codec.decode(answer.failure.detail)
+            )
+        return codec.decode(answer.value)
+
+    async def _tell_the_clock(self, stirred: asyncio.Event) -> None:
+        """A skipping clock looks again at whether it may jump each time that it is told of an answer."""
+        answered = asyncio.get_running_loop().create_future()
+        answered.set_result(None)
+        while await stirred.wait():
+            stirred.clear()
+            self._board.clock.hurry(answered)
+
+
+def _start(execution: Execution, program: ProgramRef, context: ActivityContext) -> tuple[str, Start]:
+    options, occasion = execution.options, occasion_of(context)
+    outer = codec.decode(occasion.sys_info or codec.EMPTY_MAPPING)
+    info = {name: outer[name] for name in _INHERITED if name in outer}
+    info |= {name: value for name in _INHERITED if (value := getattr(options, name)) is not None}
+    callers = (*outer["wfspec_callstack"], outer["wfspec_name"]) if outer else ()
+    lineage = Lineage(
+        printable(options.trace_id or outer.get("trace_id", occasion.family)), callers, codec.encode(info)
+    )
+    try:
+        run_id = checked_id(options.workflow_id or f"embedded:{os.urandom(12).hex()}")
+    except Refused as refusal:
+        raise PermanentError(f"{EXECUTE_WORKFLOW}: {refusal}", "ValueError") from None
+    return run_id, Start(program, codec.encode(execution.input_data), lineage)

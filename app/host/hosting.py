@@ -1,0 +1,282 @@
+"""The three ways to get a board: a node in memory, a node on a server, or a connection to one elsewhere."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Unpack
+
+from msgspec import Struct, structs
+
+from callboard.activities.catalog import own_activities
+from callboard.activities.secrets.store import SecretStore
+from callboard.actors.runtime.catalog.activity_offers import add_workers_offers, offer_as_node
+from callboard.actors.runtime.catalog.catalog import Functions, Library
+from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.node.node import Node, new_node, running
+from callboard.actors.runtime.node.store_monitor import StoreMonitor
+from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
+from callboard.actors.runtime.protocol.settings import Pace, Settings
+from callboard.actors.runtime.protocol.trouble import TroubleWatch
+from callboard.actors.runtime.storage.store_format import read_store_format
+from callboard.bus.address import ServerAddress
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
+from callboard.client.addressing import (
+    Access,
+    address_of,
+    data_folder,
+    find_server,
+    from_environment,
+    working_namespace,
+)
+from callboard.client.board import Board
+from callboard.host.dependencies import equip
+from callboard.host.node_settings import Duration, fitted_to, settings_of
+from callboard.host.opening import opens_a_board
+from callboard.observing import observe
+from callboard.sources.files import PathLike, Source, Sources
+from callboard.spec.errors import Refused, Unavailable
+from callboard.spec.program.activities import ActivityType
+
+if TYPE_CHECKING:
+    from callboard.bus.nats.jetstream import JetStreamBroker
+    from callboard.bus.nats.local_server import LocalServer
+
+IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(wary_sec=0))
+
+_SHORTEST_DUPLICATE_WINDOW_SEC = 0.1
+"""The server takes 0 to mean its default."""
+_LONGEST_DUPLICATE_WINDOW_SEC = 120
+"""The server holds these ids in memory. Runs remember them for the rest of the time."""
+_SERVER_CHECK_SEC = 0.5
+
+
+class Hosted(Struct, frozen=True):
+    node: Node
+    board: Board
+    url: str
+    """Without its secrets."""
+
+
+@asynccontextmanager
+async def closing(store: Store) -> AsyncIterator[Store]:
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+@asynccontextmanager
+async def store_on(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
+    """With `replicas` None, as for a client, a store that exists is left as it is."""
+    async with _store_and_broker(address, replicas, settings) as (store, _):
+        yield store
+
+
+@asynccontextmanager
+async def _store_and_broker(
+    address: ServerAddress, replicas: int | None, settings: Settings
+) -> AsyncIterator[tuple[Store, "JetStreamBroker"]]:
+    from callboard.bus.nats.jetstream import connect as connect_broker
+
+    broker = await connect_broker(address)
+    async with closing(Store(broker)) as store:
+        if replicas is not None or not await broker.is_provisioned():
+            await broker.reserve(settings.partitions or settings.partitions_if_new, replicas or 1)
+            window_sec = min(max(settings.dedupe_sec, _SHORTEST_DUPLICATE_WINDOW_SEC), _LONGEST_DUPLICATE_WINDOW_SEC)
+            await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
+        if replicas is not None:
+            await broker.open_filing_connection()
+        yield store, broker
+
+
+@asynccontextmanager
+async def node_on(
+    store: Store,
+    activities: dict[str, ActivityType],
+    clock: Clock,
+    settings: Settings,
+    url: str = "memory",
+    functions: Functions | None = None,
+    data: PathLike | None = None,
+    monitor: StoreMonitor | None = None,
+) -> AsyncIterator[Hosted]:
+    node = await new_node(store, activities, {} if functions is None else functions, clock, settings, monitor)
+    line = Line(
+        store, node.partitions, lambda: node.library.sequence, monitor.watch if monitor else TroubleWatch(store)
+    )
+    line.on_stored = node.stirred.set
+    node.attach(line.name, line.receive, line.couriers)
+    node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
+    try:
+        board = Board(store, line, node.library, clock, activities)
+        observe(node)
+        equip(node.executor, board, data, embedded_node)
+        if settings.lease_sec is not None:
+            await line.listen()
+        async with running(node, settings.stop_grace_sec):
+            yield Hosted(node, board, url)
+    finally:
+        await line.hang_up()
+
+
+def embedded_node(
+    store: Store, activities: dict[str, ActivityType], clock: Clock, functions: Functions
+) -> AbstractAsyncContextManager[Hosted]:
+    """For a workflow that runs inside an activity."""
+    return node_on(store, activities, clock, structs.replace(IN_MEMORY, partitions=1), functions=functions)
+
+
+@asynccontextmanager
+async def board_on(store: Store) -> AsyncIterator[Board]:
+    """A client of the nodes that serve the store."""
+    library = Library(store, {})
+    line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence, TroubleWatch(store))
+    try:
+        await asyncio.gather(line.listen(), line.troubles.listen(), library.listen())
+        yield Board(store, line, library, Clock(), None)
+    finally:
+        await line.hang_up()
+
+
+@asynccontextmanager
+async def hosting(
+    sources: Sources,
+    clock: Clock,
+    settings: Settings,
+    *,
+    server: ServerAddress | None = None,
+    data: PathLike | None = None,
+    port: int | None = None,
+    replicas: int = 1,
+    access: Access | None = None,
+    broker: MemoryBroker | None = None,
+) -> AsyncIterator[Hosted]:
+    """A node on `server`, or on a local one that keeps its files in `data`, or else in memory, on `broker` if given."""
+    async with AsyncExitStack() as stack:
+        local = None
+        if server is None and data is not None:
+            from callboard.bus.nats.local_server import local_server
+
+            if replicas != 1:
+                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
+            local = await stack.enter_async_context(local_server(data, port))
+            server = address_of(local.url, access or {})
+        if server is None:
+            store = await stack.enter_async_context(closing(Store(broker or MemoryBroker())))
+        else:
+            store, jetstream = await stack.enter_async_context(_store_and_broker(server, replicas, settings))
+            settings = await fitted_to(jetstream, settings)
+        # Before any write, since a full store takes none until the monitor has released its reserve.
+        monitor = None if store.space is None else StoreMonitor(store, store.space, local)
+        if monitor is not None:
+            await stack.enter_async_context(monitor.running())
+        if settings.lease_sec is not None:
+            await SecretStore(store, data).check_key()
+            await add_workers_offers(store, sources.activities)
+            sources.check()
+        # Before the node starts, so that events which came while it was down meet the new triggers.
+        await sources.publish(Library(store, {}))
+        await offer_as_node(store, sources.activities, own_activities())
+        url = "memory" if server is None else server.redacted_url
+        hosted = await stack.enter_async_context(
+            node_on(store, sources.activities, clock, settings, url, sources.workflows, data, monitor)
+        )
+        hosted.board.namespace = sources.namespace
+        if store.outside is not None:
+            from callboard.actors.runtime.node.gateway import serving_requests
+
+            await stack.enter_async_context(
+                serving_requests(store.outside, hosted.board.line, hosted.node, settings.stop_grace_sec or 0)
+            )
+        if local is not None:
+            stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)
+        yield hosted
+
+
+async def _watch_server(local: "LocalServer", node: Node) -> None:
+    while local.is_running:  # noqa: ASYNC110 - it is not this loop's child, and offers nothing to wait on.
+        await asyncio.sleep(_SERVER_CHECK_SEC)
+    node.fail(Unavailable(f"the local NATS server has stopped; its log is {local.log}"))
+
+
+@opens_a_board
+async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board]:
+    """A board with no server. With `skip_time`, waits take no time while you await a result or a reply."""
+    sources = Sources.of(paths)
+    sources.check()
+    async with hosting(sources, SkippingClock() if skip_time else Clock(), IN_MEMORY) as hosted:
+        await hosted.board.schedules.follow(sources.publications.values())
+        yield hosted.board
+
+
+@asynccontextmanager
+async def serving(
+    sources: Sources,
+    settings: Settings,
+    url: str | None,
+    data: PathLike | None,
+    nats_port: int | None,
+    replicas: int,
+    access: Access,
+    *,
+    joins: bool = False,
+) -> AsyncIterator[Hosted]:
+    """One that `joins` uses the local server that another process runs."""
+    if sources.problems:
+        sources.check()  # Otherwise that waits until the workers' activities are known.
+    url = url or from_environment("nats")
+    server = find_server(url, data, access) if url or joins else None
+    async with hosting(
+        sources,
+        Clock(),
+        settings,
+        server=server,
+        data=None if url else data_folder(data),
+        port=nats_port,
+        replicas=replicas,
+        access=access,
+    ) as hosted:
+        await hosted.board.schedules.follow(sources.publications.values())
+        yield hosted
+
+
+@opens_a_board
+async def serve(
+    *paths: Source,
+    data: PathLike | None = None,
+    nats: str | None = None,
+    nats_port: int | None = None,
+    namespace: str | None = None,
+    replicas: int = 1,
+    partitions: int | None = None,
+    keep_finished: Duration = None,
+    dedupe: Duration = None,
+    timer_grace: Duration = None,
+    stop_grace: Duration = None,
+    routes: Mapping[str, str] | None = None,
+    **access: Unpack[Access],
+) -> AsyncIterator[Board]:
+    """A node inside your own program. With no `nats` URL it starts a server on `data`, on a free port by default."""
+    settings = settings_of(
+        partitions,
+        replicas,
+        routes,
+        keep_finished=keep_finished,
+        dedupe=dedupe,
+        timer_grace=timer_grace,
+        stop_grace=stop_grace,
+    )
+    sources = Sources.of(paths, working_namespace(namespace))
+    async with serving(sources, settings, nats, data, nats_port, replicas, access) as hosted:
+        yield hosted.board
+
+
+@opens_a_board
+async def connect(
+    url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
+) -> AsyncIterator[Board]:
+    """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
+    async with store_on(find_server(url, data, access), None, Settings()) as store, board_on(store) as board:
+        board.namespace = working_namespace(namespace)
+        yield board

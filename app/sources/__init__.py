@@ -1,0 +1,1 @@
+"""Reads users' files and folders into workflows to publish, and activities."""

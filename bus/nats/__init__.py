@@ -1,0 +1,1 @@
+"""The broker on NATS JetStream, and the local server."""

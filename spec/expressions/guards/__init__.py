@@ -1,0 +1,1 @@
+"""What stands in for each operation that could run away, or differ between processes."""

@@ -1,0 +1,1 @@
+"""Libraries as expressions see them. Each is imported on first use."""

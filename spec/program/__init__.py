@@ -1,0 +1,1 @@
+"""What every language compiles to: the program tree, and the declarations around it."""

@@ -1,0 +1,1 @@
+"""Reads YAML and JSON together with the position of everything in them."""

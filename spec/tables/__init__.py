@@ -1,0 +1,1 @@
+"""The definitions of custom tables, and the reading of CSV files into their rows."""

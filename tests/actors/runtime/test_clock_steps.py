@@ -1,0 +1,168 @@
+"""Clocks that are wrong for a while, and are then corrected."""
+
+import asyncio
+
+import pytest
+from support.rig import COUNTER, EAGER, until
+
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, MailBatch
+from callboard.bus.broker import Shelf
+
+HOUR_SEC = 3600
+NAP = "input: {seconds: 0}\nmain: {activity: {type: builtin.delay, input: {duration: '{{ seconds }}'}}}"
+
+
+async def one_partition(rig):
+    rig.partitions = 1
+    await rig.connect()
+    await rig.deploy("nap", NAP)
+    return await rig.start_node()
+
+
+async def fire_a_timer(rig):
+    """All timers that were set before, and that the partition takes to be due, have then fired too."""
+    await rig.board.execute("nap", {"seconds": 0.001})
+
+
+async def test_a_timer_that_is_set_after_a_correction_waits_for_its_time(rig):
+    await one_partition(rig)
+    rig.clock.ahead_sec = HOUR_SEC
+    await fire_a_timer(rig)
+    rig.clock.ahead_sec = 0
+
+    run = await rig.board.start("nap", {"seconds": 1800})
+    await fire_a_timer(rig)
+
+    assert (await run.status()).state == "running"
+
+
+async def test_a_timer_keeps_its_time_while_the_clock_is_behind_for_a_while(rig):
+    await one_partition(rig)
+    await rig.deploy("flow", "main: {wait_for: {event: {event_type: grant}, timeout_sec: 1800}}")
+    run = await rig.board.start("flow")
+    rig.clock.ahead_sec = -HOUR_SEC
+    await run.send("other")
+    rig.clock.ahead_sec = 0
+
+    await fire_a_timer(rig)
+
+    assert (await run.status()).state == "running"
+
+
+async def test_a_tick_for_a_clock_that_was_ahead_shows_nothing(rig):
+    node = await one_partition(rig)
+    tick = MailBatch("partition-0", (), tick_us=rig.clock.now_us() + HOUR_SEC * 10**6)
+    before_us = rig.clock.now_us()
+    await rig.store.append(Shelf.MAIL, "0", dump(tick))
+
+    await rig.board.start("nap", {"seconds": 1800}, id="a")
+
+    assert node.partition_of("a").complete_until_us < before_us
+
+
+@pytest.mark.parametrize("is_replayed", [False, True])
+async def test_a_run_that_saw_a_clock_that_was_ahead_counts_new_timers_from_the_right_time(rig, is_replayed):
+    node = await one_partition(rig)
+    nap = "{activity: {type: builtin.delay, input: {duration: 0.001}}}"
+    note = "{activity: {type: note, input: {what: '{{ now().isoformat() }}'}}}"
+    await rig.deploy(
+        "flow", f"main: {{tasks: [{{wait_for: {{event: {{}}}}}}, {nap}, {note}, {{wait_for: {{event: {{}}}}}}]}}"
+    )
+    rig.clock.ahead_sec = HOUR_SEC
+    run = await rig.board.start("flow")
+    rig.clock.ahead_sec = 0
+
+    await run.send("go")
+    await until(lambda: rig.calls)
+    if is_replayed:
+        await node.crash()
+        await rig.start_node()
+    await run.send("go")
+
+    await run.result()
+
+
+async def test_timers_and_mail_go_on_when_the_clock_goes_back_while_they_wait_for_a_tick(rig):
+    node = await one_partition(rig)
+    await rig.deploy("flow", "output: '{{ got }}'\nmain: {wait_for: {event: {}, timeout_sec: 1800}, output: {as: got}}")
+    run = await rig.board.start("flow", id="a")
+    flowing = asyncio.Event()
+
+    async def hold_back_probes(name, shelf, call):
+        if (name, shelf) == ("append", Shelf.MAIL):
+            await flowing.wait()
+        return await call()
+
+    node.link.meddle, rig.clock.ahead_sec = hold_back_probes, HOUR_SEC
+    run.post("grant", "yes", "default", None, None)
+    await until(lambda: "a" in node.partition_of("a").fold.state.held)
+    rig.clock.ahead_sec = 0
+
+    assert (await run.result())["data"] == "yes"
+    flowing.set()
+    await fire_a_timer(rig)
+
+
+async def test_events_keep_their_order_when_the_brokers_clock_goes_back_between_them(rig):
+    trigger = "metadata: {triggers: [{topic: desk, action: deliver, workflow_id: a}]}"
+    wait = "{wait_for: {event: {topic: desk}}, output: {data: '{{ _[\"data\"] }}', as: first}}"
+    nap = "{activity: {type: builtin.delay, input: {duration: 60}}}"
+    await rig.deploy("flow", f"output: '{{{{ first }}}}'\nmain: {{tasks: [{nap}, {wait}]}}", trigger)
+    node = await rig.start_node()
+    run = await rig.board.start("flow", id="a")
+    await node.stop()
+    for number, rig.clock.ahead_sec in enumerate((HOUR_SEC, 30)):
+        await rig.board.emit("desk", "add", number)
+    rig.clock.ahead_sec = 100
+
+    await rig.start_node()
+
+    assert await run.result() == 0
+
+
+async def test_a_limit_does_not_hold_starts_up_after_a_correction(rig):
+    await one_partition(rig)
+    trigger = "metadata: {triggers: [{topic: jobs, limit: {per_sec: 100, running: 5}}]}"
+    await rig.deploy("job", "input: {n: 0}\nmain: {activity: {type: note, input: {what: '{{ n }}'}}}", trigger)
+    rig.gates[1], rig.clock.ahead_sec = asyncio.Event(), HOUR_SEC
+    await rig.board.emit("jobs", "new", {"n": 1})
+    await until(lambda: rig.calls[1])
+    rig.clock.ahead_sec = 0
+
+    await rig.board.emit("jobs", "new", {"n": 2})
+
+    await until(lambda: rig.calls[2])
+    assert rig.calls == {1: 1, 2: 1}
+
+
+@pytest.mark.parametrize("steps", [(-2, 0), (0, 2)], ids=["behind", "ahead"])
+async def test_the_brokers_clock_alone_makes_no_client_look_silent(rig, steps):
+    await rig.deploy("counter", COUNTER)
+    node = await rig.start_node(EAGER)
+    rig.broker._clock_us = lambda: rig.clock.now_us() + steps[0] * CLIENT_MEMORY_US
+    await rig.board.start("counter", id="a")
+    first = rig.line
+    await first.hang_up()
+    rig.broker._clock_us = lambda: rig.clock.now_us() + steps[1] * CLIENT_MEMORY_US
+    await rig.connect()
+
+    await rig.board.run("a").send("add", 1)
+    await until(lambda: not node.has_in_memory("a"))
+
+    assert first.name in node.partition_of("a").fold.state.senders
+
+
+async def test_a_schedule_that_saw_a_clock_that_was_ahead_ticks_again_once_it_is_paused_and_resumed(rig):
+    await one_partition(rig)
+    await rig.deploy("job", "main: {activity: {type: note, input: {what: tick}}}")
+    rig.clock.ahead_sec = HOUR_SEC
+    await rig.board.schedules.create("often", "job", {"every_sec": 60})
+    rig.clock.ahead_sec = 0
+
+    await rig.board.schedules.pause("often")
+    await rig.board.schedules.resume("often")
+    rig.clock.ahead_sec = 60
+    await fire_a_timer(rig)
+
+    await until(lambda: rig.calls["tick"])

@@ -1,0 +1,178 @@
+import asyncio
+import gc
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.protocol.mail import partition_of
+from callboard.actors.runtime.protocol.records import About, PartitionState, Row
+from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.storage.run_index import Index
+from callboard.bus.broker import Shelf
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
+from callboard.client import listing
+from callboard.client.index_copy import Page
+from callboard.client.listing import Listing, RunFilter
+
+SECOND = 10**6
+KEEP_SEC = 1000
+PARTITIONS = 2
+
+
+class Ledger:
+    """Writes an index as partitions do, and keeps beside it what is true."""
+
+    def __init__(self):
+        self.store, self.now_us, self.serial, self.truth = Store(MemoryBroker()), SECOND, 0, {}
+        self.indexes = [
+            Index(self.store, number, Journal(self.store, number, Fold(PartitionState()), 0), KEEP_SEC)
+            for number in range(PARTITIONS)
+        ]
+        self.listing = self.new_listing()
+
+    def new_listing(self):
+        line, clock = SimpleNamespace(couriers=range(PARTITIONS)), SimpleNamespace(now_us=lambda: self.now_us)
+        return Listing(self.store, line, clock)
+
+    async def write(self, run_id, state, workflow="a", machine_state=None):
+        self.serial, self.now_us = self.serial + 1, self.now_us + SECOND // 10
+        earlier, is_live = self.truth.get(run_id), state in ("running", "parked")
+        started_at_us = earlier.about.started_at_us if earlier else self.now_us
+        about = About(workflow, "1", started_at_us, None if is_live else self.now_us)
+        row = Row(run_id, self.serial, state, about, machine_state, self.now_us if is_live else None)
+        index, live = self.indexes[partition_of(run_id, PARTITIONS)], [row] if is_live or earlier else []
+        index.count(live)
+        await index.add(live, [] if is_live else [row], self.now_us)
+        self.truth[run_id] = row
+
+    async def expire(self):
+        for index in self.indexes:
+            while rows := await index.next_expired(self.now_us):
+                for row in rows:
+                    if self.truth.get(row.id) == row:
+                        del self.truth[row.id]
+
+    async def tidy(self):
+        for index in self.indexes:
+            if index.should_compact(is_idle=False):
+                await index.compact(self.now_us)
+            if index.should_pack:
+                await index.pack()
+
+    async def ids(self, **wanted):
+        return [run.id for run in (await self.listing.page(RunFilter(**wanted), fresh=False)).runs]
+
+    def expected(self, wanted):
+        is_live_only = wanted.state is None and (wanted.in_state or wanted.waiting_over is not None)
+        rows = [
+            row
+            for row in self.truth.values()
+            if row.about.workflow and wanted.workflow in (None, row.about.workflow)
+            if wanted.state in (None, row.state) and not (is_live_only and row.has_ended)
+            if wanted.in_state in (None, row.machine_state) and (wanted.id_contains or "") in row.id
+            if wanted.waiting_over is None
+            or (row.waiting_since_us or self.now_us) <= self.now_us - wanted.waiting_over * SECOND
+        ]
+        return [row.id for row in sorted(rows, key=lambda row: -row.about.started_at_us)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_listing_agrees_with_the_runs_through_retries_rewrites_and_expiry(seed):
+    ledger, choose = Ledger(), random.Random(seed)
+    for _ in range(600):
+        index, chance = choose.choice(ledger.indexes), choose.random()
+        if chance < 0.7:
+            state = choose.choice(["running", "running", "parked", "completed", "failed"])
+            await ledger.write(f"r{choose.randrange(80)}", state, choose.choice(["a", "b", None]), choose.choice("xy"))
+        elif chance < 0.74:
+            await index.compact(ledger.now_us)
+        elif chance < 0.78:
+            await index.pack()
+        elif chance < 0.8:
+            ledger.now_us += KEEP_SEC * SECOND // 2
+            await ledger.expire()
+        else:
+            options = {"workflow": "a", "in_state": "x", "waiting_over": 2, "id_contains": "1"}
+            options["state"] = choose.choice(["running", "failed"])
+            wanted = RunFilter(**{name: value for name, value in options.items() if choose.random() < 0.25})
+            limit, offset, expected = choose.choice([0, 1, 5, 100]), choose.choice([0, 3]), ledger.expected(wanted)
+            for reader in (ledger.listing, ledger.new_listing()):
+                page = await reader.page(wanted, limit=limit, offset=offset, fresh=False)
+                assert ([run.id for run in page.runs], page.total) == (expected[offset:][:limit], len(expected))
+    counted = Counter()
+    for kind, count in (await ledger.listing.census(fresh=False)).kinds.items():
+        counted[kind.state] += count
+    assert counted == Counter(row.state for row in ledger.truth.values() if row.about.workflow)
+
+
+@pytest.mark.parametrize("state", ["running", "completed"])
+@pytest.mark.parametrize("turns", range(0, 40, 3))
+async def test_no_run_is_missed_when_the_index_is_rewritten_during_a_read(state, turns):
+    ledger = Ledger()
+    for number in range(80):
+        await ledger.write(f"r{number}", state)
+    reading = asyncio.create_task(ledger.ids())
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    for index in ledger.indexes:
+        await (index.compact(ledger.now_us) if state == "running" else index.pack())
+
+    assert await reading == ledger.expected(RunFilter())
+
+
+@pytest.mark.parametrize("state", ["running", "completed"])
+async def test_runs_that_trickle_in_end_up_on_few_pages(state):
+    ledger = Ledger()
+    for number in range(3000):
+        await ledger.write(f"r{number}", state)
+        await ledger.tidy()
+
+    pages = [item for prefix in ("live", "ended") async for item in ledger.store.scan(Shelf.LEDGER, prefix)]
+    assert len(pages) < 400
+    assert len(await ledger.ids()) == 3000
+
+
+async def test_a_packed_run_is_kept_for_its_time_and_at_most_a_hundredth_longer():
+    ledger = Ledger()
+    for number in range(400):
+        await ledger.write(f"r{number}", "completed")
+    for index in ledger.indexes:
+        await index.pack()
+    ended = {row.id: row.about.ended_at_us for row in ledger.truth.values()}
+    ledger.now_us = ended["r250"] + KEEP_SEC * SECOND
+    await ledger.expire()
+
+    kept = set(await ledger.ids())
+    assert {run_id for run_id, at_us in ended.items() if at_us > ended["r250"]} <= kept
+    assert min(ended[run_id] for run_id in kept) >= ended["r250"] - KEEP_SEC * SECOND // 100
+
+
+async def test_the_census_counts_starts_and_ends_by_the_minute():
+    ledger = Ledger()
+    await ledger.write("slow", "running")
+    await ledger.listing.census(minutes=3, fresh=False)
+    ledger.now_us += 60 * SECOND
+    await ledger.write("slow", "failed")
+    await ledger.write("quick", "completed")
+
+    minutes = (await ledger.listing.census(minutes=3, fresh=False)).minutes
+    assert minutes == [{}, {"started": 1}, {"started": 1, "failed": 1, "completed": 1}]
+
+
+async def test_nothing_is_held_once_nobody_asks(monkeypatch):
+    def pages_held():
+        gc.collect()
+        return sum(type(found) is Page for found in gc.get_objects())
+
+    monkeypatch.setattr(listing, "FORGET_AFTER_SEC", 0)
+    ledger, before = Ledger(), pages_held()
+    await ledger.write("r", "running")
+    assert await ledger.ids() == ["r"]
+    assert pages_held() == before + 1
+
+    await asyncio.sleep(0.001)
+    assert pages_held() == before

@@ -1,8 +1,0 @@
-import pytest
-from language.determinism import Replayer
-
-
-@pytest.fixture(scope="session")
-def replayer():
-    with Replayer() as replayer:
-        yield replayer

@@ -1,0 +1,161 @@
+"""Runs the examples in the documentation, and checks its links, commands and names against the product.
+
+A YAML block with `header:` or `name:` and `tasks:` is a whole workflow, and so is a JSON block of the steps language.
+Comments in it say what to check; with none, it must validate.
+
+    # input: JSON     # event: JSON (any number, as for --events)     # gives: JSON     # fails: ErrorType
+"""
+
+import ast
+import asyncio
+import json
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+import callboard
+from callboard.cli import callboard as verbs
+from callboard.spec import limits
+from callboard.spec.wfspec import json_schema
+from callboard.testing import AsyncStage
+
+ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("language", "triggers", "schedules")))
+
+
+def workflows():
+    for path, text in PAGES.items():
+        for block in re.finditer(r"^```(?:ya?ml|json)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            if re.search(
+                r'^header:|^name:.*^tasks:|^  "(definition|action_name)":', block[1], re.MULTILINE | re.DOTALL
+            ):
+                line = text.count("\n", 0, block.start()) + 1
+                yield pytest.param(block[1], id=f"{path.name}:{line}")
+
+
+@pytest.mark.parametrize("document", list(workflows()))
+def test_a_workflow_in_the_docs_does_what_its_comments_say(cli, document):
+    notes = re.findall(r"^# (input|event|gives|fails): (.+)", document, re.MULTILINE)
+    stated, flow = dict(notes), cli.write("flow.yaml", document)
+    if not notes:
+        done = cli("validate", flow)
+        assert done.code == 0, done.err
+        return
+    events = cli.write("events.jsonl", "\n".join(value for kind, value in notes if kind == "event"))
+    done = cli("run", flow, "--skip-time", "--input", stated.get("input", "{}"), "--events", events)
+    if "fails" in stated:
+        assert done.failure["error_type"] == stated["fails"]
+    else:
+        assert done.output == json.loads(stated["gives"])
+
+
+def test_the_manual_names_every_field_of_the_language():
+    schema = json_schema()
+    fields = {name for model in (schema, *schema["$defs"].values()) for name in model.get("properties", ())}
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL) + re.findall(r"\w+:", MANUAL))))
+    assert "with_facts" in fields
+    assert fields - named == set()
+
+
+def test_every_limit_is_documented():
+    settings = [limit.setting for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
+    assert settings
+    assert [setting for setting in settings if not any(setting in text for text in PAGES.values())] == []
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[ROOT / "docs" / page], re.MULTILINE | re.DOTALL)
+
+
+def execute(source, **names):
+    """Runs a block that may await at its top level, and gives the names that it defines."""
+    if awaited := eval(compile(source, "<docs>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        asyncio.run(awaited)
+    return names
+
+
+def test_the_activity_in_the_docs_can_be_called(cli):
+    (source,) = blocks("activities.md", "python")
+    parcel = json.dumps({"parcel": {"grams": 30}, "zone": "abroad"})
+    assert cli("activity", "run", "postage", "--with", cli.write("post.py", source), "-i", parcel).output == 150
+
+
+def test_the_suite_in_the_docs_passes(cli):
+    (suite,) = blocks("testing.md", "yaml")
+    examples = ROOT / "examples"
+    files = "--with", examples / "order.yaml", "--with", examples / "shop.py"
+    assert cli("test", cli.write("docs.test.yaml", suite), *files).output["passed"] == 1
+
+
+def test_the_stage_examples_in_the_docs_pass(stage, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    restart, _, asynchronous = blocks("testing.md", "python")
+    execute(restart)["test_a_restart_does_not_put_off_a_reminder"](stage)
+    execute(asynchronous, AsyncStage=AsyncStage)
+
+
+def test_the_test_in_the_page_on_python_passes(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    asyncio.run(execute(blocks("python.md", "python")[0])["test_an_unanswered_request_lapses"]())
+
+
+def test_the_paging_example_in_the_docs_finds_a_run(capsys):
+    async def look_at_one_run():
+        async with callboard.memory(ROOT / "examples" / "approval.yaml", skip_time=True) as board:
+            await board.execute("approval", id="order-17")
+            await look(board)
+
+    look = execute(blocks("python.md", "python")[-1])["look"]
+    asyncio.run(look_at_one_run())
+    assert capsys.readouterr().out == "1 ['order-17']\n"
+
+
+def commands():
+    """Each `callboard ...` in a code span or on a line of a block, without what it quotes."""
+    for path, text in PAGES.items():
+        for command in re.findall(r"(?:`|^|^\$ |\$\()callboard ([a-z][^`)#&\n]*)", text, re.MULTILINE):
+            yield path.name, re.sub(r"'[^']*'", "", command).split()
+
+
+def test_every_command_in_the_docs_has_the_verb_and_the_options_that_it_is_given():
+    assert len(list(commands())) > 100
+    for page, words in commands():
+        command = verbs
+        while isinstance(command, click.Group) and words:
+            verb = words.pop(0)
+            command = command.get_command(click.Context(command), verb)
+            assert command, (page, verb)
+        options = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
+        assert {word for word in words if word.startswith("-")} <= options, (page, command.name)
+
+
+def test_the_page_of_the_command_line_names_every_verb():
+    named = re.findall(r"`([a-z-]+)[ `]", PAGES[ROOT / "docs" / "cli.md"])
+    assert set(verbs.list_commands(click.Context(verbs))) - set(named) == set()
+
+
+def links(text):
+    """The file and the section of each link that stays in the project."""
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_to_files_and_their_headings(page):
+    for file, section in links(PAGES[page]):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if section:
+            headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], file
+
+
+def test_the_table_in_the_readme_lists_every_page():
+    table = "\n".join(re.findall(r"^\|.*", PAGES[README].partition("## Documentation")[2], re.MULTILINE))
+    assert set(PAGES) - {README} - {ROOT / file for file, _ in links(table)} == set()

@@ -1,0 +1,152 @@
+"""Stored bytes that are spoiled, also under a right checksum, are called unreadable or park only their own run."""
+
+import asyncio
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from msgspec import DecodeError, msgpack, structs
+from support.rig import COUNTER, rig_in
+from system.fuzz.mutation import fuzz, shown, spoil_bytes, spoil_tree
+from system.fuzz.player import library_with, play
+from system.fuzz.test_fuzz_documents import corpus
+from system.fuzz.test_fuzz_expressions import VARIABLES
+
+import callboard
+from callboard.actors.behaviours.messages import Recovered
+from callboard.actors.runtime.protocol import records
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.mail import key_of, load_mail
+from callboard.actors.runtime.run.actor_messages import Step
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.status import row_of
+from callboard.bus.broker import Damaged, Item, Shelf
+from callboard.bus.store.frames import Pointer, frame, unframe
+from callboard.spec.values import codec
+from callboard.spec.values.storable import keep
+
+LOADERS = {
+    Shelf.MAIL: load_mail,
+    Shelf.JOURNAL: records.load_journal_record,
+    Shelf.RUNS: records.load_run,
+    Shelf.LOG: records.load_chunk,
+}
+
+
+def spoiled(random, packed):
+    if random.random() < 0.25:
+        return spoil_bytes(random, packed)
+    return msgpack.encode(spoil_tree(random, msgpack.decode(packed, ext_hook=lambda code, _: code)))
+
+
+def spoiled_record(random, data):
+    return data[:1] + spoiled(random, data[1:])
+
+
+async def _use_a_run(rig):
+    """Gives every item that this stores, by shelf."""
+    stored = {shelf: [] for shelf in LOADERS}
+
+    async def note_mail_and_journal():
+        for shelf in (Shelf.MAIL, Shelf.JOURNAL):
+            stored[shelf] += [item.data for key in "01" for item in await rig.items(shelf, key)]
+
+    await rig.deploy("counter", COUNTER)
+    for number in range(2):
+        node = await rig.start_node()
+        run = rig.board.run("hurt") if number else await rig.board.start("counter", id="hurt")
+        await run.send("add", {"n": number}, event_id=str(number))
+        await run.request("tell")
+        await rig.board.emit("topic", "type", [1])
+        await note_mail_and_journal()
+        await node.stop()
+    for shelf in (Shelf.RUNS, Shelf.LOG):
+        stored[shelf] += [item.data for item in await rig.items(shelf, key_of("hurt"))]
+    return stored
+
+
+def on_a_rig(use):
+    async def main():
+        with TemporaryDirectory() as folder:
+            async with rig_in(Path(folder)) as rig:
+                return await use(rig)
+
+    return asyncio.run(main())
+
+
+@cache
+def samples():
+    return on_a_rig(_use_a_run)
+
+
+@fuzz(600)
+def test_a_spoiled_record_is_unreadable_or_is_a_record(random):
+    shelf = random.choice(list(LOADERS))
+    with suppress(Unreadable):
+        assert msgpack.encode(LOADERS[shelf](shown(spoiled_record(random, random.choice(samples()[shelf])))))
+
+
+@fuzz(300)
+def test_a_spoiled_frame_never_passes_for_data(random):
+    sound = frame(random.choice((Pointer("runs.any.1.ab.key", 7), random.choice(samples()[Shelf.JOURNAL]))))
+    if (data := shown(spoil_bytes(random, sound))) != sound:
+        with pytest.raises(Damaged):
+            unframe(Item(1, data, 0))
+
+
+@fuzz(600)
+def test_a_spoiled_value_is_undecodable_or_can_be_stored_again(random):
+    sound = codec.encode(keep([VARIABLES, (2**70, range(3), "\ud800", frozenset({1}), VARIABLES["moment"].timetz())]))
+    with suppress(DecodeError, UnicodeDecodeError):
+        assert codec.encode(codec.decode(shown(spoil_bytes(random, sound))))
+
+
+@fuzz(200)
+def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
+    text = random.choice([text for text, _ in corpus() if "trigger" not in text.partition("main")[0]])
+    library = library_with(text, "fuzzed")
+    for snapshot in list(play(random, library))[-1:]:
+        about = records.About("fuzzed", None, 0)
+        slot = Slot("run", library, records.RunRecord("run", 1, about, shown(spoiled(random, snapshot))))
+        assert "internal error" not in str(slot.fault)
+        if slot.is_running and slot.take(Step(Recovered(), 0, 2)) is None:
+            assert msgpack.encode(row_of(slot))  # A checkpoint does this, where an error would stop more than the run.
+
+
+@fuzz(12)
+def test_a_node_goes_on_answering_after_spoiled_mail_or_a_spoiled_run(random):
+    async def use(rig):
+        stored, shelf = await _use_a_run(rig), random.choice((Shelf.MAIL, Shelf.RUNS))
+        if shelf is Shelf.RUNS and random.random() < 0.5:
+            record = records.load_run(stored[shelf][-1])
+            record = structs.replace(record, snapshot=shown(spoiled(random, record.snapshot)))
+            await rig.store.append(shelf, key_of("hurt"), dump(record))
+        elif shelf is Shelf.RUNS:
+            await rig.store.append(shelf, key_of("hurt"), shown(spoiled_record(random, stored[shelf][-1])))
+        else:
+            fresh = msgpack.decode(random.choice(stored[shelf])[1:])
+            fresh[0] = "stranger"  # From a known sender, it would be taken for a repeat.
+            mail = shown(spoiled_record(random, b"\1" + msgpack.encode(fresh)))
+            for partition in "01":
+                await rig.store.append(shelf, partition, mail)
+        node = await rig.start_node()
+
+        async def carry_on():
+            hurt = rig.board.run("hurt")
+            for call in (lambda: hurt.send("add", 9), lambda: hurt.status(variables=True), hurt.terminate):
+                with suppress(callboard.Refused, callboard.WorkflowError):
+                    await call()
+            for number in range(4):
+                assert await (await rig.board.start("counter", id=f"neighbour-{number}")).request("tell") == []
+            await node.stop()
+
+        carrying_on = asyncio.create_task(carry_on())
+        await asyncio.wait([carrying_on, node.node.failed], return_when=asyncio.FIRST_COMPLETED)
+        if node.node.failed.done():
+            carrying_on.cancel()
+            raise node.node.failed.result()
+        await carrying_on
+
+    on_a_rig(use)

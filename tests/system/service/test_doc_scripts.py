@@ -1,0 +1,134 @@
+"""Gives the shell blocks of the manual to a shell. Only installing, Docker and the default ports are left out."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.nodes import Node
+from support.waiting import PATIENCE_SEC
+
+ROOT = Path(__file__).parents[3]
+
+
+def block(page, holding, language="sh"):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    (found,) = [text for text in blocks if holding in text]
+    return found
+
+
+def values_in(printed):
+    """JSON values, with or without lines between them."""
+    values = []
+    while printed := printed.lstrip():
+        value, end = json.JSONDecoder().raw_decode(printed)
+        values.append(value)
+        printed = printed[end:]
+    return values
+
+
+@pytest.fixture
+def shell(cli, tmp_path_factory):
+    """Runs a script beside a link to the examples, stops at the first command that fails, and gives what it printed."""
+    (cli.folder / "examples").symlink_to(ROOT / "examples")
+    program = tmp_path_factory.mktemp("bin") / "callboard"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m callboard "$@"\n')
+    program.chmod(0o755)
+    environment = os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
+
+    def shell(script, **variables):
+        done = subprocess.run(
+            ["sh", "-ec", script],
+            cwd=cli.folder,
+            env=environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_SEC,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return shell
+
+
+@pytest.fixture
+def serve_here(cli, cleanup):
+    """A node on the folder that commands look in by default, unless it is given another."""
+    return lambda *arguments, data=".callboard": Node(cli, cleanup, arguments, None, cli.folder / data).start()
+
+
+def test_the_run_that_the_readme_kills_counts_on(cli, shell):
+    _, script = block("README.md", "kill -9").split("\n", 1)
+    # On a busy machine, no length of sleep is sure to end between the first number and the last.
+    sleep = "sleep() { until grep -q '_left: 5' progress; do command sleep 0.05; done; }"
+
+    assert json.loads(shell(f"exec 2>progress\n{sleep}\n{script}")) == [6, 5, 4, 3, 2, 1]
+    before, after = (cli.folder / "progress").read_text().split("Picking up launch")
+    assert "_left: 6" in before
+    assert "_left: 6" not in after
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl on PATH")
+def test_the_calls_over_http_get_leave_granted(shell, serve_here):
+    url = re.search(r"http://[\d.:]+", serve_here("--http", "127.0.0.1:0").command.out)[0]
+
+    published, started, _, ended = values_in(shell(block("docs/http.md", "curl"), URL=url))
+
+    assert (published["name"], started["run_id"]) == ("approval", "leave-1")
+    assert ended["output"] == {"decision": "granted", "decided_by": "manager", "reminders": 0}
+
+
+def test_the_weekly_schedule_is_created(cli, shell, serve_here):
+    cli.write("report.yaml", block("docs/schedules.md", "workflow_name: report", "yaml"))
+    serve_here()
+
+    _, created, described = values_in(shell(block("docs/schedules.md", "schedule create")))
+
+    assert created == {"schedule_id": "sales/weekly", "action": "created"}
+    assert (described["spec"]["timezone"], described["input_data"]) == ("Europe/Oslo", {"region": "north"})
+
+
+def test_a_secret_is_uploaded_backed_up_and_read_in_the_restored_store(cli, shell, serve_here):
+    measure = "import callboard\n@callboard.activity\ndef measure(): return len(callboard.activity.secret('CRM_TOKEN'))"
+    code = cli.write("measure.py", measure)
+    serve_here(code, cli.workflow("output: '{{ n }}'\nmain: {activity: {type: measure}, output: {as: n}}"))
+    cli.write("token.txt", "twelve chars\n")
+    *copying, serving = block("docs/cluster.md", "callboard backup").splitlines()
+
+    shell(block("docs/secrets.md", "secret upload") + "\n".join(copying))
+    restored = serve_here(*shlex.split(serving, comments=True)[2:], code, data="new")
+
+    assert restored("run", "flow").output == 12
+    assert len(restored("nodes").output[0]["partitions"]) == 16
+
+
+def test_the_worker_takes_the_calls_of_its_queue(cli, serve_here):
+    cli.write("render.py", "import callboard\n@callboard.activity(queue='gpu')\ndef render(): return 'frame'")
+    node = serve_here()
+    node.begin(*shlex.split(block("docs/cluster.md", "callboard worker"))[1:]).ready()
+
+    assert node("activity", "run", "render").output == "frame"
+
+
+def test_the_events_in_the_pages_on_steps_and_routes_are_taken(shell, serve_here):
+    node = serve_here("examples/returns", "examples/signing")
+    node("start", "returns", "--id", "march", "--input", "@examples/returns/march.json")
+    node("start", "signature", "--id", "buyer", "--input", '{"party": "buyer"}')
+
+    shell(block("docs/steps.md", "callboard send").replace("RUN", "march"))
+    shell(block("docs/routes.md", "callboard send").replace("RUN", "buyer"))
+
+    assert node("result", "march").output["goodwill"] == []
+    assert node("result", "buyer").output == {"proof": {"seal": "b7e1"}, "reminded": 0}
+
+
+def test_the_suites_of_the_examples_pass(shell):
+    command = block("docs/testing.md", "callboard test")
+    assert block("examples/README.md", "callboard test").startswith(command)
+    assert json.loads(shell(command))["passed"] == 5

@@ -1,0 +1,96 @@
+"""Several real nodes on one server: sharing, `--workers`, and a run that kills whoever steps it."""
+
+import os
+import signal
+
+import psutil
+from support.nodes import Node
+from support.waiting import PATIENCE_SEC, wait_until
+
+ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {set: []}"
+POISON = """
+    import os
+    from callboard import Context, workflow
+
+    @workflow
+    async def poison(ctx: Context) -> str:
+        await ctx.receive("go")
+        if not os.path.exists("antidote"):
+            os._exit(9)
+        return "survived"
+"""
+
+
+async def shares(board):
+    return sorted(len(member.partitions) for member in await board.nodes() if member.state == "serving")
+
+
+async def test_nodes_share_the_partitions_as_they_come_and_go(cli, serve, nats_server, until):
+    server, flow = nats_server(), cli.workflow(ECHO)
+    first, second = serve(flow, on=server), serve(flow, on=server)
+    board = await first.board()
+
+    async def has(expected):
+        return await shares(board) == expected
+
+    await until(lambda: has([2, 2]))
+    assert [await board.execute("flow", {"n": n}) for n in range(20)] == list(range(20))
+    assert sorted(index for member in second("nodes").output for index in member["partitions"]) == [0, 1, 2, 3]
+
+    first.kill()
+    assert [await board.execute("flow", {"n": n}) for n in range(20)] == list(range(20))
+    await until(lambda: has([4]))
+
+
+async def test_worker_processes_share_the_work_come_back_and_end_with_their_parent(cli, serve, until):
+    node = serve(cli.workflow(ECHO), "--workers", 3)
+    board = await node.board()
+
+    async def others():
+        pids = {member.pid for member in await board.nodes()} - {node.command.process.pid}
+        return pids if await shares(board) == [1, 1, 2] else None
+
+    victim, _ = await until(others)
+    os.kill(victim, signal.SIGKILL)
+    assert [await board.execute("flow", {"n": n}) for n in range(20)] == list(range(20))
+
+    async def replaced():
+        return pids if (pids := await others()) and victim not in pids else None
+
+    children = [psutil.Process(pid) for pid in await until(replaced)]
+    node.stop()
+    assert not any(child.is_running() for child in children)
+    assert node.command.out.count("ready") == 1
+
+
+async def test_worker_processes_do_not_outlive_a_parent_that_is_killed(cli, serve, nats_server):
+    node = serve(cli.workflow(ECHO), "--workers", 2, on=nats_server())
+    (child,) = psutil.Process(node.command.process.pid).children()
+
+    node.kill()
+
+    assert wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+async def test_a_run_that_kills_node_after_node_is_parked_and_can_be_retried(cli, serve, nats_server):
+    node: Node = serve(cli.write("poison.py", POISON), cli.workflow(ECHO), on=nats_server())
+    board = await node.board()
+    run = await board.start("poison", id="culprit")
+    assert node("send", "culprit", "go", "-t", 1).code == 3
+    node.command.process.wait(PATIENCE_SEC)
+
+    deaths = 0
+    while node.command.process.poll() is not None:
+        assert node.command.code == 9
+        deaths += 1
+        node.command = node.begin("serve", *node.arguments)
+        status = node.begin("status", "culprit", "-t", 0)
+        wait_until(lambda status=status: status.process.poll() is not None or node.command.process.poll() is not None)
+        status.kill()
+
+    assert 3 <= deaths <= 6
+    assert "node after node" in (await run.status()).reason
+    assert [await board.execute("flow", {"n": n}) for n in range(20)] == list(range(20))
+    cli.write("antidote", "")
+    await run.retry()
+    assert await run.result() == "survived"

@@ -1,0 +1,47 @@
+"""Runs the commands of the README and of each guide, and compares what they print with what it shows."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+
+
+def commands(text):
+    """Each command after a prompt, with the lines that are shown below it."""
+    return re.findall(r"^\$ (.+)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("guide", ["guide-events.md", "guide-requests.md"])
+def test_a_guide_prints_what_it_shows(serve, guide):
+    text = (ROOT / "docs" / guide).read_text(encoding="utf-8")
+    (first, _), *steps = commands(text)
+    node = serve(ROOT / first.removeprefix("callboard serve "))
+    assert steps
+
+    for command, shown in steps:
+        program, *arguments = shlex.split(command.replace("$(callboard url)", node.url))
+        if program == "python":
+            done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=False)
+            assert (done.stdout, done.stderr) == (shown, "")
+        else:
+            assert node(*arguments).output == json.loads(shown)
+    assert node.command.err == ""
+
+
+def test_the_workflow_in_the_readme_prints_what_it_shows(serve, cli):
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    (in_memory, result), (first, _), *steps = commands(text)
+    file = cli.write(first.removeprefix("callboard serve "), re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
+    assert cli(*shlex.split(in_memory)[1:]).out == result
+    node = serve(file)
+    assert steps
+
+    for command, shown in steps:
+        done = node(*shlex.split(command)[1:])
+        assert (done.code, done.out) == (0, shown), done.err

@@ -1,0 +1,83 @@
+"""A trigger's `limit`, which queues starts for each key."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from support.outsider import ECHO, Outsider, dead_letters, outputs, triggered
+
+HELD = """
+    input: {n: 0}
+    output: '{{ n }}'
+    main: {wait_for: {event: {topic: release}}}
+"""
+
+
+def limited(limits):
+    key = """'{{ event["data"]["tenant"] }}'"""
+    run_id = """'{{ event["data"]["tenant"] }}:{{ event["data"]["n"] }}'"""
+    return f"{{topic: jobs, workflow_id: {run_id}, limit: {{key: {key}, {limits}}}}}"
+
+
+async def running(board, *expected):
+    ids = {run.id for run in await board.list(state="running")}
+    return ids if ids >= set(expected) else None
+
+
+async def test_a_flood_of_one_key_holds_up_no_other_and_keeps_its_limit_across_a_kill(cli, serve, nats_server, until):
+    node = serve(triggered(cli, "job", HELD, limited("running: 2")), on=nats_server())
+    script, board = await Outsider.of(node), await node.board()
+
+    await script.flood("jobs.due", [{"tenant": "loud", "n": n} for n in range(50_000)])
+    await script.publish("jobs.due", {"tenant": "quiet", "n": 0})
+    assert await until(lambda: running(board, "quiet:0", "loud:1")) == {"quiet:0", "loud:0", "loud:1"}
+
+    node.restart()
+    await board.run("loud:0").send("go", topic="release")
+    await board.run("loud:1").terminate()
+    assert await until(lambda: running(board, "loud:3")) == {"quiet:0", "loud:2", "loud:3"}
+    assert await dead_letters(board) == []
+
+
+async def test_starts_keep_their_rate_and_do_not_make_up_for_an_outage(cli, serve, nats_server, until):
+    node = serve(triggered(cli, "job", ECHO, limited("per_sec: 10")), on=nats_server())
+    script, board = await Outsider.of(node), await node.board()
+
+    began_at = datetime.now(UTC)
+    await script.flood("jobs.due", [{"tenant": "a", "n": n} for n in range(20)])
+    await until(lambda: outputs(board, "job", 3))
+    node.kill()
+    await asyncio.sleep(0.5)
+    back_at = datetime.now(UTC)
+    node.start()
+    assert await until(lambda: outputs(board, "job", 20)) == list(range(20))
+
+    # A busy machine can delay a start, which brings it closer to the next one, but cannot bring one forward.
+    starts = [(await board.run(f"a:{n}").status()).started_at for n in range(20)]
+    for since, uncounted in ((began_at, 0), (back_at, 2)):  # The kill may have caught a start or two on their way.
+        for rank, start in enumerate(sorted(start for start in starts if start >= since)):
+            assert (start - since).total_seconds() >= (rank - uncounted) / 10
+
+
+async def test_a_used_id_takes_no_place_in_the_limit_and_a_request_for_it_is_refused(cli, serve, until):
+    node = serve(triggered(cli, "job", ECHO, limited("running: 1")))
+    script = await Outsider.of(node)
+
+    answers = await asyncio.gather(*(script.ask("jobs.due", {"tenant": "a", "n": n}) for n in (1, 2, 1, 3)))
+
+    assert answers == [1, 2, (409, "a run with the id 'a:1' exists"), 3]
+
+
+async def test_a_new_version_keeps_the_queue_of_each_of_its_triggers(cli, serve, until):
+    deliver = "{topic: jobs, match_expression: '{{ False }}', action: deliver, workflow_id: nobody}"
+    node = serve(triggered(cli, "job", HELD, deliver, limited("running: 1")))
+    script, board = await Outsider.of(node), await node.board()
+    await script.publish("jobs.due", {"tenant": "a", "n": 1})
+    await until(lambda: running(board, "a:1"))
+
+    await board.deploy(cli.folder / triggered(cli, "job", HELD + "    # Edited.\n", deliver, limited("running: 1")))
+    await script.publish("jobs.due", {"tenant": "a", "n": 2})
+    await script.publish("jobs.due", {"tenant": "b", "n": 1})
+
+    assert await until(lambda: running(board, "b:1")) == {"a:1", "b:1"}
+    await board.run("a:1").cancel()
+    assert await until(lambda: running(board, "a:2")) == {"a:2", "b:1"}

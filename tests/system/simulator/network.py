@@ -1,0 +1,169 @@
+"""The in-memory broker behind a network that is slow, loses things, and has the traps of a real server."""
+
+import asyncio
+import contextvars
+from collections import Counter
+
+from system.simulator.streams import SimulatedOutside, Streams
+
+from callboard.actors.runtime.protocol.records import load_run
+from callboard.bus.broker import Conflict, Item, NoAnswer, Shelf
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.frames import unframe
+
+_TIMEOUT_SEC = 5
+_RELAYED = (
+    "provision_partitions",
+    *("append", "read_next", "read_last", "read_page", "last_sequence", "count", "keys_below", "trim", "clear"),
+    *("put_object", "get_object", "delete_object", "list_objects"),
+)
+
+
+def _at_once(call):
+    """The broker only ever waits for a turn of the loop."""
+    try:
+        while True:
+            call.send(None)
+    except StopIteration as stop:
+        return stop.value
+
+
+class Server:
+    def __init__(self, dice, clock_us, max_item_bytes, faults: Counter, complain):
+        self.broker = MemoryBroker(max_item_bytes, clock_us)
+        self.streams = Streams(clock_us)
+        self.dice = dice
+        self.trim_delay_sec = dice.choice((0, 20))
+        self.faults = faults
+        self.context = contextvars.Context()
+        self.mishap_rate = 0.0
+        self.is_down = self.is_full = False
+        self._complain = complain
+        self._purged = {}
+        self._snapshot_serials = {}
+
+    def befalls(self, fault, weight=1.0):
+        if happens := self.mishap_rate and self.dice.random() < self.mishap_rate * weight:
+            self.faults[fault] += 1
+        return happens
+
+    def serve(self, name, *arguments):
+        if self.is_down or (self.is_full and name in ("append", "put_object", "publish")):
+            raise NoAnswer("the server is down or full")
+        if name == "read_next" and arguments[0] is Shelf.JOURNAL and self.befalls("stale read of a journal's end", 3):
+            shelf, key, after = arguments
+            if self.broker._shelves[shelf].items.get(key, [Item(0, b"")])[0].sequence <= after:
+                return None  # A new leader answers before it has applied its log.
+        if name == "trim" and arguments[0] in (Shelf.MAIL, Shelf.JOURNAL):
+            shelf, key, before = arguments
+            items = self.broker._shelves[shelf].items.get(key, ())
+            self._purged[shelf, key] = [item for item in items if item.sequence < before]
+        result = _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
+        if name == "append" and arguments[0] is Shelf.RUNS:
+            self._check_snapshot(arguments[1], Item(result, arguments[2]))
+        return result
+
+    def restart(self):
+        """Purged messages can come back when the server rebuilds its index."""
+        for (shelf, key), items in self._purged.items():
+            if items:
+                self.broker._shelves[shelf].items.setdefault(key, [])[:0] = items
+        self._purged.clear()
+        self.is_down = False
+
+    def _check_snapshot(self, key, item):
+        if isinstance(data := unframe(item), bytes):
+            record = load_run(data)
+            if record.serial < self._snapshot_serials.get(key, 0):
+                self._complain(f"the snapshot of {record.run} went back to position {record.serial}")
+            self._snapshot_serials[key] = record.serial
+
+
+class Link:
+    """One process's connection: a `Broker`."""
+
+    def __init__(self, server, process):
+        self.max_item_bytes = server.broker.max_item_bytes
+        self.trim_delay_sec = server.trim_delay_sec
+        self.is_cut = False
+        self._server = server
+        self._process = process
+        self._loop = asyncio.get_running_loop()
+        self._latency_sec = server.dice.choice((0.0002, 0.002, 0.02))
+        self.outside = SimulatedOutside(server, self._call, self._in_order)
+        for name in _RELAYED:
+            setattr(self, name, lambda *arguments, name=name: self._call(name, *arguments))
+
+    async def follow(self, shelf, key, after, receive):
+        return self._on_server(self._server.broker.follow(shelf, key, after, self._in_order(receive)))
+
+    async def listen(self, address, receive):
+        def unless_lost(data):
+            if not self._is_away and not self._server.befalls("lost notice", 3):
+                self._loop.call_later(self._delay(), receive, data, context=self._process.context)
+
+        return self._on_server(self._server.broker.listen(address, unless_lost))
+
+    async def notify(self, address, data):
+        if not self._is_away:
+            self._on_server(self._server.broker.notify(address, data))
+
+    async def close(self):
+        self.is_cut = True
+
+    @property
+    def _is_away(self):
+        return self.is_cut or self._server.is_down
+
+    def _on_server(self, call):
+        return self._server.context.run(_at_once, call)
+
+    def _delay(self):
+        return self._latency_sec * (0.5 + self._server.dice.random())
+
+    def _in_order(self, receive):
+        waiting = []
+
+        def hand_over():
+            if self._is_away:
+                self._loop.call_later(0.5, hand_over)
+                return
+            while waiting:
+                receive(waiting.pop(0))
+
+        def arrive(item):
+            waiting.append(item)
+            if len(waiting) == 1:
+                delay_sec = 2 if self._server.befalls("stalled feed") else self._delay()
+                self._loop.call_later(delay_sec, hand_over, context=self._process.context)
+
+        return arrive
+
+    def _call(self, name, *arguments):
+        loop, server, answer = self._loop, self._server, self._loop.create_future()
+
+        def give(value, error):
+            if not answer.done():
+                answer.set_exception(error) if error else answer.set_result(value)
+
+        def arrive(is_answered):
+            try:
+                outcome = server.serve(name, *arguments), None
+            except (Conflict, NoAnswer) as error:
+                outcome = None, error
+            if is_answered:
+                loop.call_later(self._delay(), give, *outcome)
+
+        delay_sec, is_answered = self._delay(), False
+        if self.is_cut or server.befalls("lost request"):
+            delay_sec = None
+        elif name in ("append", "publish") and server.befalls("write that timed out and landed later"):
+            delay_sec = server.dice.uniform(0.1, 2 * _TIMEOUT_SEC)
+        elif not server.befalls("lost acknowledgement"):
+            is_answered = True
+        if delay_sec is not None:
+            loop.call_later(delay_sec, arrive, is_answered, context=server.context)
+        if not is_answered:
+            patience_sec = server.dice.choice((0.01, 0.1, 0.1, _TIMEOUT_SEC))
+            loop.call_later(patience_sec, give, None, NoAnswer("no answer"), context=server.context)
+        return answer

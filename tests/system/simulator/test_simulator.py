@@ -1,0 +1,142 @@
+"""The simulator passes on the engine as it is, and fails when any one safeguard is taken out."""
+
+from collections import Counter
+
+import pytest
+from system.simulator.network import Server
+from system.simulator.scenario import Violation, simulate
+
+from callboard.actors.runtime.driver.checked_clock import CheckedClock
+from callboard.actors.runtime.driver.driver import Driver
+from callboard.actors.runtime.partition import router
+from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.partition.router import Probe, Router
+from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.storage.journal import Journal
+from callboard.bus.broker import Shelf
+
+_SEEDS_PER_TEST = 40
+
+
+@pytest.mark.parametrize("first", range(0, 120, _SEEDS_PER_TEST))
+def test_no_seed_breaks_a_promise(first):
+    faults = Counter()
+    for seed in range(first, first + _SEEDS_PER_TEST):
+        simulate(seed, faults)
+
+    expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
+    expected.add("step of a clock")
+    assert expected <= faults.keys()
+
+
+def test_a_seed_takes_the_same_course_each_time():
+    courses = [simulate(seed) for seed in (1, 2, 3, 1, 2, 3)]
+
+    assert courses[:3] == courses[3:]
+    assert len(set(courses)) == 3
+
+
+def _unconditional_writes_to(*shelves):
+    def take_out(monkeypatch):
+        serve = Server.serve
+
+        def serve_without_the_condition(server, name, *arguments):
+            if name == "append" and arguments[0] in shelves:
+                arguments = (*arguments[:3], None)
+            return serve(server, name, *arguments)
+
+        monkeypatch.setattr(Server, "serve", serve_without_the_condition)
+
+    return take_out
+
+
+def _no_mail_numbering(monkeypatch):
+    take = Partition._take_envelopes
+
+    def take_as_new(partition, batch, arrival, mail):
+        batch.record.senders[mail.sender] = 0, arrival.stored_at_us
+        return take(partition, batch, arrival, mail)
+
+    monkeypatch.setattr(Partition, "_take_envelopes", take_as_new)
+
+
+def _effects_before_storing(monkeypatch):
+    turn, append, release, unreleased = Partition.turn, Journal.append, Driver._release, {}
+    run = Driver.run
+
+    async def run_and_be_known(driver):
+        driver._journal.driver = driver
+        await run(driver)
+
+    def turn_and_remember(partition, *arguments):
+        batch = turn(partition, *arguments)
+        if batch.must_be_stored:
+            unreleased[id(batch.record)] = batch
+        return batch
+
+    async def release_then_append(journal, record):
+        if (batch := unreleased.pop(id(record), None)) is not None:
+            await release(journal.driver, batch)
+        await append(journal, record)
+
+    async def release_unless_stored(driver, batch):
+        if not batch.must_be_stored:
+            await release(driver, batch)
+
+    monkeypatch.setattr(Driver, "run", run_and_be_known)
+    monkeypatch.setattr(Partition, "turn", turn_and_remember)
+    monkeypatch.setattr(Journal, "append", release_then_append)
+    monkeypatch.setattr(Driver, "_release", release_unless_stored)
+
+
+def _no_stored_cursors(monkeypatch):
+    monkeypatch.setattr(router, "_moved", lambda source, cursor, floors: source)
+
+
+def _ticks_before_events(monkeypatch):
+    monkeypatch.setattr(Router, "take_probe", lambda self, *probe: self.probes.append(Probe(*probe, until_us=0)))
+
+
+def _no_check_of_the_clock(monkeypatch):
+    monkeypatch.setattr(CheckedClock, "now_us", lambda clock: clock._own.now_us())
+
+
+def _ticks_that_outlast_a_correction(monkeypatch):
+    note_time, fire_timers = Partition.note_time, Stepper.fire_timers
+
+    def note_and_forget_nothing(partition, now_us):
+        until_us = partition.complete_until_us
+        note_time(partition, now_us)
+        partition.complete_until_us = until_us
+
+    def fire_as_told(stepper, batch, slot, until_us):
+        batch.now_us = max(batch.now_us, until_us)
+        fire_timers(stepper, batch, slot, until_us)
+
+    monkeypatch.setattr(Partition, "note_time", note_and_forget_nothing)
+    monkeypatch.setattr(Stepper, "fire_timers", fire_as_told)
+
+
+SAFEGUARDS = {
+    "the fence": _unconditional_writes_to(Shelf.JOURNAL),
+    "the mail numbering": _no_mail_numbering,
+    "the snapshot compare-and-set": _unconditional_writes_to(Shelf.RUNS),
+    "storing before effects": _effects_before_storing,
+    "the triggers' cursors": _no_stored_cursors,
+    "ticks that wait for events": _ticks_before_events,
+    "the check of a node's clock": _no_check_of_the_clock,
+    "forgetting ticks": _ticks_that_outlast_a_correction,
+}
+
+
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+def test_it_fails_and_names_a_seed_without(safeguard, monkeypatch):
+    SAFEGUARDS[safeguard](monkeypatch)
+
+    with pytest.raises(Violation, match=r"seed \d+ fails") as caught:
+        all(map(simulate, range(500)))
+
+    seed = int(str(caught.value).split()[1])
+    print(caught.value)
+    monkeypatch.undo()
+    assert simulate(seed), "that seed passes with the safeguard"
