@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from callboard.activities.common.declaring import AT_MOST_ONCE, REPEATABLE, checking_input, declare
 from callboard.activities.http.headers import TOKEN, scalar_text
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.program.activities import ActivityContext
 from callboard.spec.program.subjects import MAX_SUBJECT_BYTES
@@ -21,7 +21,7 @@ PUBLISH = "nats.publish"
 REQUEST = "nats.request"
 
 _DEFAULT_PREFIX = "callboard"
-_ENGINE_WORDS = frozenset({"notice", *(shelf.value for shelf in Shelf if not shelf.keeps_last_only)})
+_ENGINE_WORDS = frozenset({"notice", *(keyspace.value for keyspace in Keyspace if not keyspace.keeps_last_only)})
 _NOT_IN_A_SUBJECT = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _MESSAGE_ID = "Nats-Msg-Id"

@@ -42,13 +42,13 @@ async def fill(folder: str, runs: int, events: int) -> None:
         await in_bursts(lambda _: counter.post("add", {"amount": 1}, "counters", None, None), events)
         await in_bursts(lambda number: board.start("waiter", id=f"waiting-{number}"), runs // 5)
         await in_bursts(lambda number: board.start("sets", id=f"done-{number}"), runs - runs // 5)
-        await flush(board.line)
+        await flush(board.session)
 
 
 async def measure(folder: str, label: str, path: str, expected: str) -> None:
     async with served(folder) as (node, board):
         process, headers = psutil.Process(node.process.pid), {"Authorization": f"Bearer {token_of(folder)}"}
-        await flush(board.line)
+        await flush(board.session)
         async with aiohttp.ClientSession(f"{url_file(folder).read_text()}/ui/", headers=headers) as session:
             times_ms, memory_mb = [], node.memory_mb
             processor_sec = sum(process.cpu_times()[:2])

@@ -99,7 +99,7 @@ async def goto_state(rounds: int) -> None:
             board.clock.hurry(reached)
             await reached
             done = (await run.status(variables=True)).variables["outputs"]["round"]
-            slots = (driver.partition.residents.slots.get(run.id) for driver in hosted.node.drivers.values())
+            slots = (driver.partition.dispatcher.slots.get(run.id) for driver in hosted.node.drivers.values())
             print(f"goto loop: {len(next(filter(None, slots)).snapshot())} bytes of state after {done:,} rounds")
 
 

@@ -20,7 +20,7 @@ FEW_ITEMS = 16
 _WORDS = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 
 
-class Shelf(Enum):
+class Keyspace(Enum):
     """A stream or bucket. Unless it `is_split`, all its keys share the sequence numbers, so one key's have gaps."""
 
     MAIL = "mail"
@@ -33,8 +33,8 @@ class Shelf(Enum):
     """A key-value bucket of snapshots."""
     META = "meta"
     """A key-value bucket: the store's format, and each partition's checkpoint."""
-    ROLL = "roll"
-    """The beats of nodes and workers."""
+    MEMBERS = "roll"
+    """The heartbeats of nodes and workers."""
     STATE = "state"
     """A key-value bucket of what outlives runs: users' state, secrets and cached results."""
     RECORDS = "records"
@@ -42,7 +42,7 @@ class Shelf(Enum):
 
     @property
     def keeps_last_only(self) -> bool:
-        return self in (Shelf.RUNS, Shelf.META, Shelf.STATE)
+        return self in (Keyspace.RUNS, Keyspace.META, Keyspace.STATE)
 
     @property
     def is_split(self) -> bool:
@@ -51,7 +51,7 @@ class Shelf(Enum):
         A server syncs a stream's writes one at a time. And a message that is trimmed from anywhere but a stream's
         front costs another fsync, during which the stream takes no writes.
         """
-        return self in (Shelf.MAIL, Shelf.JOURNAL)
+        return self in (Keyspace.MAIL, Keyspace.JOURNAL)
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -119,26 +119,26 @@ class Broker(Protocol):
         """None if it has no room to run out of."""
 
     async def provision_partitions(self, count: int) -> None:
-        """Make whatever is missing of the split shelves."""
+        """Make whatever is missing of the split keyspaces."""
 
-    async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
+    async def append(self, keyspace: Keyspace, key: str, data: bytes, after: int | None) -> int:
         """Store durably and give the sequence. `after` must be the key's last sequence, or 0 if it has none."""
 
-    async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
+    async def read_next(self, keyspace: Keyspace, key: str, after: int) -> Item | None:
         """The key's first item past that sequence. None only if the broker said that there is none."""
 
-    async def read_last(self, shelf: Shelf, key: str) -> Item | None: ...
+    async def read_last(self, keyspace: Keyspace, key: str) -> Item | None: ...
 
-    async def last_sequence(self, shelf: Shelf) -> int:
-        """The highest that the shelf has given out, to any key."""
+    async def last_sequence(self, keyspace: Keyspace) -> int:
+        """The highest that the keyspace has given out, to any key."""
 
-    async def count(self, shelf: Shelf) -> int:
+    async def count(self, keyspace: Keyspace) -> int:
         """How many items it holds."""
 
-    async def clear(self, shelf: Shelf) -> None: ...
+    async def clear(self, keyspace: Keyspace) -> None: ...
 
     async def read_page(
-        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+        self, keyspace: Keyspace, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
         """The next items past `after` and up to `end`, with their keys: of that key, or else of all keys below it.
 
@@ -146,12 +146,12 @@ class Broker(Protocol):
         There may be fewer than `most`, but none only if the broker said that there are none.
         """
 
-    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]: ...
+    async def keys_below(self, keyspace: Keyspace, prefix: str) -> list[str]: ...
 
-    async def trim(self, shelf: Shelf, key: str, before: int) -> None:
+    async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
 
-    async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
+    async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         """Hand over each of the key's items past that sequence, once and in order, also across reconnects."""
 
     async def put_object(self, name: str, data: bytes) -> None: ...

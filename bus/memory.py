@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
-from callboard.bus.broker import Conflict, Feed, Item, Shelf, Subscription, checked_key
+from callboard.bus.broker import Conflict, Feed, Item, Keyspace, Subscription, checked_key
 from callboard.bus.window import Window
 
 _Reader = TypeVar("_Reader")
@@ -35,11 +35,11 @@ class _Branch:
         self.removed = 0
 
 
-class _Shelf:
+class _Keyspace:
     def __init__(self) -> None:
         self.last_sequence = 0
         self.last_of_key: dict[str, int] = {}
-        """Of a split shelf."""
+        """Of a split keyspace."""
         self.items: dict[str, list[Item]] = {}
         self.feeds: dict[str, list[_Feed]] = {}
         self._branches: dict[str, _Branch] = {}
@@ -92,8 +92,8 @@ class _Shelf:
 
 
 class _Feed:
-    def __init__(self, shelf: _Shelf, key: str, after: int, receive: Callable[[Item], None]) -> None:
-        self._shelf = shelf
+    def __init__(self, keyspace: _Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> None:
+        self._keyspace = keyspace
         self._key = key
         self._cursor = after
         self._receive = receive
@@ -101,7 +101,7 @@ class _Feed:
         self._loop = asyncio.get_running_loop()
         self._scheduled = False
         self._stopped = False
-        shelf.feeds.setdefault(key, []).append(self)
+        keyspace.feeds.setdefault(key, []).append(self)
         self.wake()
 
     def wake(self) -> None:
@@ -111,7 +111,9 @@ class _Feed:
 
     def _deliver(self) -> None:
         self._scheduled = False
-        while not (self._stopped or self._window.is_full) and (item := self._shelf.next_item(self._key, self._cursor)):
+        while not (self._stopped or self._window.is_full) and (
+            item := self._keyspace.next_item(self._key, self._cursor)
+        ):
             self._cursor = item.sequence
             self._window.hold(item.sequence, len(item.data))
             self._receive(item)
@@ -124,7 +126,7 @@ class _Feed:
     async def stop(self) -> None:
         if not self._stopped:
             self._stopped = True
-            _remove(self._shelf.feeds, self._key, self)
+            _remove(self._keyspace.feeds, self._key, self)
 
 
 class _Listener:
@@ -161,72 +163,72 @@ class MemoryBroker:
     def __init__(self, max_item_bytes: int = 1024 * 1024, clock_us: Callable[[], int] = _wall_clock_us) -> None:
         self.max_item_bytes = max_item_bytes
         self._clock_us = clock_us
-        self._shelves = {shelf: _Shelf() for shelf in Shelf}
+        self._keyspaces = {keyspace: _Keyspace() for keyspace in Keyspace}
         self._objects: dict[str, bytes] = {}
         self._listeners: dict[str, list[_Listener]] = {}
 
     async def provision_partitions(self, count: int) -> None:
         """A key's list comes with its first item."""
 
-    async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
+    async def append(self, keyspace: Keyspace, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
         await asyncio.sleep(0)
-        stored = self._shelves[shelf]
+        stored = self._keyspaces[keyspace]
         items = stored.items.get(checked_key(key))
         if after is not None and after != (items[-1].sequence if items else 0):
-            raise Conflict(f"the last item of {shelf.value} {key} is not {after}")
+            raise Conflict(f"the last item of {keyspace.value} {key} is not {after}")
         sequence = stored.last_sequence + 1
-        if shelf.is_split:
+        if keyspace.is_split:
             sequence = stored.last_of_key[key] = stored.last_of_key.get(key, 0) + 1
         stored.last_sequence = max(stored.last_sequence, sequence)
         item = Item(sequence, data, self._clock_us())
         stored.add(key, item)
-        if shelf.keeps_last_only:
+        if keyspace.keeps_last_only:
             stored.trim(key, item.sequence)
         for feed in stored.feeds.get(key, ()):
             feed.wake()
         return item.sequence
 
-    async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
+    async def read_next(self, keyspace: Keyspace, key: str, after: int) -> Item | None:
         await asyncio.sleep(0)
-        item = self._shelves[shelf].next_item(checked_key(key), after)
+        item = self._keyspaces[keyspace].next_item(checked_key(key), after)
         return Item(item.sequence, item.data) if item else None
 
-    async def read_last(self, shelf: Shelf, key: str) -> Item | None:
+    async def read_last(self, keyspace: Keyspace, key: str) -> Item | None:
         await asyncio.sleep(0)
-        items = self._shelves[shelf].items.get(checked_key(key))
+        items = self._keyspaces[keyspace].items.get(checked_key(key))
         return Item(items[-1].sequence, items[-1].data) if items else None
 
-    async def last_sequence(self, shelf: Shelf) -> int:
-        return self._shelves[shelf].last_sequence
+    async def last_sequence(self, keyspace: Keyspace) -> int:
+        return self._keyspaces[keyspace].last_sequence
 
-    async def count(self, shelf: Shelf) -> int:
-        return sum(map(len, self._shelves[shelf].items.values()))
+    async def count(self, keyspace: Keyspace) -> int:
+        return sum(map(len, self._keyspaces[keyspace].items.values()))
 
-    async def clear(self, shelf: Shelf) -> None:
-        stored = self._shelves[shelf]
+    async def clear(self, keyspace: Keyspace) -> None:
+        stored = self._keyspaces[keyspace]
         for key in list(stored.items):
             stored.trim(key, stored.last_sequence + 1)
 
     async def read_page(
-        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+        self, keyspace: Keyspace, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
         await asyncio.sleep(0)
-        stored = self._shelves[shelf]
+        stored = self._keyspaces[keyspace]
         found = (
             stored.items_below(key and checked_key(key), after) if below else stored.items_of(checked_key(key), after)
         )
         page = islice(takewhile(lambda entry: entry[1].sequence <= end, found), most)
         return [(key, Item(item.sequence, item.data)) for key, item in page]
 
-    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
-        return list(dict.fromkeys(key for key, _ in self._shelves[shelf].items_below(prefix, 0)))
+    async def keys_below(self, keyspace: Keyspace, prefix: str) -> list[str]:
+        return list(dict.fromkeys(key for key, _ in self._keyspaces[keyspace].items_below(prefix, 0)))
 
-    async def trim(self, shelf: Shelf, key: str, before: int) -> None:
-        self._shelves[shelf].trim(checked_key(key), before)
+    async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
+        self._keyspaces[keyspace].trim(checked_key(key), before)
 
-    async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
-        return _Feed(self._shelves[shelf], checked_key(key), after, receive)
+    async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
+        return _Feed(self._keyspaces[keyspace], checked_key(key), after, receive)
 
     async def put_object(self, name: str, data: bytes) -> None:
         self._objects[name] = data

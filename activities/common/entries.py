@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, msgpack
 
-from callboard.bus.broker import Conflict, Item, Shelf
+from callboard.bus.broker import Conflict, Item, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 
@@ -50,20 +50,20 @@ class Entries(Generic[_Record]):
         self._decode = msgpack.Decoder(shape).decode
 
     async def get(self, key: str) -> Found[_Record] | None:
-        return self._found(key, await self._store.read_last(Shelf.STATE, key))
+        return self._found(key, await self._store.read_last(Keyspace.STATE, key))
 
     async def put(self, key: str, record: _Record, *, after: int | None = None) -> None:
         """With `after`, raises Conflict unless that is the entry's sequence."""
-        await self._store.append(Shelf.STATE, key, _FORMAT + msgpack.encode(record), after=after)
+        await self._store.append(Keyspace.STATE, key, _FORMAT + msgpack.encode(record), after=after)
 
     async def remove(self, key: str, sequence: int) -> bool:
         """Whether it was removed, which it is not if it has been written again since that sequence."""
         try:
             # Servers before 2.10.28 may bring back what was only purged. What comes back then is this mark.
-            mark = await self._store.append(Shelf.STATE, key, _REMOVED, after=sequence)
+            mark = await self._store.append(Keyspace.STATE, key, _REMOVED, after=sequence)
         except Conflict:
             return False
-        await self._store.trim(Shelf.STATE, key, mark + 1)
+        await self._store.trim(Keyspace.STATE, key, mark + 1)
         return True
 
     async def discard(self, key: str) -> bool:
@@ -75,12 +75,12 @@ class Entries(Generic[_Record]):
 
     async def keys(self, prefix: str) -> list[str]:
         """Without reading an entry. Some may be of entries that are being removed."""
-        return await self._store.keys_below(Shelf.STATE, prefix)
+        return await self._store.keys_below(Keyspace.STATE, prefix)
 
     async def below(self, prefix: str) -> AsyncIterator[Found[_Record]]:
         """Once each, in no order. An entry that exists throughout is given, however often it is overwritten."""
         seen = set()
-        async for key, item in self._store.scan(Shelf.STATE, prefix):
+        async for key, item in self._store.scan(Keyspace.STATE, prefix):
             seen.add(key)
             if found := self._found(key, item):
                 yield found

@@ -27,7 +27,7 @@ from callboard.activities.steps.contents import (
 )
 from callboard.activities.steps.refusals import Unknown
 from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, load, time_text
-from callboard.bus.broker import Conflict, Shelf
+from callboard.bus.broker import Conflict, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
@@ -120,17 +120,17 @@ class Documents:
         name, tags, metadata = _name(name), _tags(tags), _metadata(metadata or {})
         expires_at_us = self._expiry(ttl_days)
         version = await _checked_version(data, content_type_of(name, content_type), name)
-        if later_version := await self._store.read_last(Shelf.STATE, _checksum_key(version)):
+        if later_version := await self._store.read_last(Keyspace.STATE, _checksum_key(version)):
             with suppress(Unknown):
                 return await self._upload_again(load(later_version.data, str), version, expires_at_us), True
         for attempt in count():
             document_id = "doc_" + sha256(f"{version.checksum} {attempt}".encode()).hexdigest()[:12]
-            if await self._store.read_last(Shelf.STATE, _record_key(document_id)) is None:
+            if await self._store.read_last(Keyspace.STATE, _record_key(document_id)) is None:
                 record = _Record(document_id, name, [version], tags, metadata, expires_at_us)
                 record.note("uploaded", self._now_us())
-                await self._store.append(Shelf.STATE, _bytes_key(document_id, version), FORMAT + data)
+                await self._store.append(Keyspace.STATE, _bytes_key(document_id, version), FORMAT + data)
                 with suppress(Conflict):
-                    await self._store.append(Shelf.STATE, _record_key(document_id), dump(record), after=0)
+                    await self._store.append(Keyspace.STATE, _record_key(document_id), dump(record), after=0)
                     return record.described(), False
             with suppress(Unknown):
                 return await self._upload_again(document_id, version, expires_at_us), True
@@ -141,8 +141,8 @@ class Documents:
         known = await self._live(document_id)
         kind = known.versions[-1].content_type
         version = await _checked_version(data, later_content_type(kind, content_type), known.name)
-        stored_at = await self._store.append(Shelf.STATE, _bytes_key(document_id, version), FORMAT + data)
-        await self._store.append(Shelf.STATE, _checksum_key(version), dump(document_id))
+        stored_at = await self._store.append(Keyspace.STATE, _bytes_key(document_id, version), FORMAT + data)
+        await self._store.append(Keyspace.STATE, _checksum_key(version), dump(document_id))
 
         def add(record: _Record, now_us: int) -> None:
             if record.versions[-1] != version:
@@ -152,7 +152,7 @@ class Documents:
         try:
             return await self._amend(document_id, add)
         except Unknown:
-            await self._store.trim(Shelf.STATE, _bytes_key(document_id, version), stored_at + 1)
+            await self._store.trim(Keyspace.STATE, _bytes_key(document_id, version), stored_at + 1)
             raise
 
     async def get(self, document_id: str) -> Described:
@@ -220,7 +220,7 @@ class Documents:
     async def changed_after(self, cursor: int) -> tuple[list[tuple[Described, list[dict[str, Any]]]], int]:
         """The documents written since that cursor, ended ones too, each with its audit trail; and the next cursor."""
         changed = []
-        async for _key, item in self._store.scan(Shelf.STATE, _RECORDS, cursor):
+        async for _key, item in self._store.scan(Keyspace.STATE, _RECORDS, cursor):
             record, cursor = load(item.data, _Record), item.sequence
             changed.append((record.described(), record.audit))
         return changed, cursor
@@ -287,14 +287,16 @@ class Documents:
                 return record.described()
 
     async def _save(self, record: _Record, after: int) -> None:
-        sequence = await self._store.append(Shelf.STATE, _record_key(record.id), dump(record), after=after)
+        sequence = await self._store.append(Keyspace.STATE, _record_key(record.id), dump(record), after=after)
         if record.status != "ready":
             for version in set(record.versions):
-                await self._store.trim(Shelf.STATE, _bytes_key(record.id, version), sequence)
+                await self._store.trim(Keyspace.STATE, _bytes_key(record.id, version), sequence)
 
     async def _read(self, document_id: str) -> tuple[_Record, int]:
         item = (
-            await self._store.read_last(Shelf.STATE, _record_key(document_id)) if _ID.fullmatch(document_id) else None
+            await self._store.read_last(Keyspace.STATE, _record_key(document_id))
+            if _ID.fullmatch(document_id)
+            else None
         )
         if item is None:
             raise Unknown(f"there is no document {brief(document_id)}")
@@ -310,13 +312,13 @@ class Documents:
             raise Unknown(f"the document {record.id} {'was deleted' if record.status == 'deleted' else 'has expired'}")
 
     async def _bytes(self, record: _Record, version: _Version) -> bytes:
-        if (item := await self._store.read_last(Shelf.STATE, _bytes_key(record.id, version))) is None:
+        if (item := await self._store.read_last(Keyspace.STATE, _bytes_key(record.id, version))) is None:
             raise Unknown(f"the document {record.id} was deleted")
         return bytes(body_of(item.data))
 
     async def _all_live(self) -> list[_Record]:
         for _ in range(2):  # A scan misses a record that is rewritten during it.
-            async for _key, item in self._store.scan(Shelf.STATE, _RECORDS, self._listed_through):
+            async for _key, item in self._store.scan(Keyspace.STATE, _RECORDS, self._listed_through):
                 if item.sequence > self._listed_through:  # Another call may be ahead of this one.
                     self._listed_through = item.sequence
                     record = load(item.data, _Record)

@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from callboard.activities.steps.stored import dump, key_word, load
 from callboard.activities.steps.table_rows import Edit, Row, Rows
-from callboard.bus.broker import FEW_ITEMS, Conflict, Item, Shelf
+from callboard.bus.broker import FEW_ITEMS, Conflict, Item, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import CallboardError, Refused
 from callboard.spec.tables.definitions import TableDefinition
@@ -196,7 +196,9 @@ class TableLog:
         data = dump(_Commit(self._commits + 1, self._writer, changes, ends_segment))
         began = time.monotonic()
         try:
-            sequence = await self._store.append(Shelf.RECORDS, self._key_of(self._segment), data, after=self._sequence)
+            sequence = await self._store.append(
+                Keyspace.RECORDS, self._key_of(self._segment), data, after=self._sequence
+            )
         except Conflict:
             return False
         self._append_sec = time.monotonic() - began
@@ -212,8 +214,8 @@ class TableLog:
         if self._rows is None:
             for segment in range(first, self._segment):
                 # The last commit, which is empty, stays: without it a writer that is far behind could append here.
-                if last := await self._store.read_last(Shelf.RECORDS, self._key_of(segment)):
-                    await self._store.trim_when_safe(Shelf.RECORDS, self._key_of(segment), last.sequence)
+                if last := await self._store.read_last(Keyspace.RECORDS, self._key_of(segment)):
+                    await self._store.trim_when_safe(Keyspace.RECORDS, self._key_of(segment), last.sequence)
 
     async def _save_snapshot(self) -> None:
         definition, rows = (None, []) if self._rows is None else (self._rows.definition, self._rows.rows)
@@ -222,7 +224,7 @@ class TableLog:
         while True:
             with suppress(Conflict):
                 self._snapshot_sequence = await self._store.append(
-                    Shelf.STATE, self._key, data, after=self._snapshot_sequence
+                    Keyspace.STATE, self._key, data, after=self._snapshot_sequence
                 )
                 return
             snapshot, _ = await self._read_snapshot()
@@ -232,7 +234,7 @@ class TableLog:
     # Reading
 
     async def _read_snapshot(self) -> tuple[_Snapshot, int]:
-        item = await self._store.read_last(Shelf.STATE, self._key)
+        item = await self._store.read_last(Keyspace.STATE, self._key)
         self._snapshot_sequence = item.sequence if item else 0
         return (load(item.data, _Snapshot), len(item.data)) if item else (_Snapshot(), 0)
 
@@ -252,13 +254,13 @@ class TableLog:
     async def _catch_up(self) -> bool:
         """Says whether there was anything new."""
         count = 0
-        while item := await self._store.read_next(Shelf.RECORDS, self._key_of(self._segment), self._sequence):
+        while item := await self._store.read_next(Keyspace.RECORDS, self._key_of(self._segment), self._sequence):
             count += 1
             segment = self._segment
             if not self._take(item):
                 await self._pass_gap()
             elif count > FEW_ITEMS // 4 and segment == self._segment:
-                async for _, item in self._store.scan(Shelf.RECORDS, self._key_of(segment), self._sequence):
+                async for _, item in self._store.scan(Keyspace.RECORDS, self._key_of(segment), self._sequence):
                     if not self._take(item):
                         break
         return count > 0
@@ -334,7 +336,7 @@ class TableLog:
         return None
 
     async def _changes_in(self, segment: int) -> AsyncIterator[Change]:
-        async for _, item in self._store.scan(Shelf.RECORDS, self._key_of(segment)):
+        async for _, item in self._store.scan(Keyspace.RECORDS, self._key_of(segment)):
             for change in load(item.data, _Commit).changes:
                 yield change
 

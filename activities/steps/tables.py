@@ -9,7 +9,7 @@ from callboard.activities.steps.refusals import Taken, Unknown
 from callboard.activities.steps.stored import as_stored, dump, key_word, load, time_text
 from callboard.activities.steps.table_log import Caller, Change, TableLog
 from callboard.activities.steps.table_rows import Edit, Row, Rows
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 from callboard.spec.tables.definitions import ROW_ID, TableDefinition
@@ -52,8 +52,8 @@ class Tables:
             return Change("alter", definition=definition)
 
         # First, so that no crash leaves a table that cannot be listed.
-        if await self._store.read_last(Shelf.STATE, key := f"{_NAMES}.{key_word(name)}") is None:
-            await self._store.append(Shelf.STATE, key, dump(name))
+        if await self._store.read_last(Keyspace.STATE, key := f"{_NAMES}.{key_word(name)}") is None:
+            await self._store.append(Keyspace.STATE, key, dump(name))
         await self._log(name).submit(decide, lambda *_: None)
 
     async def definition(self, name: str) -> TableDefinition:
@@ -61,7 +61,7 @@ class Tables:
 
     async def definitions(self) -> list[TableDefinition]:
         found = []
-        for name in sorted([load(item.data, str) async for _, item in self._store.scan(Shelf.STATE, _NAMES)]):
+        for name in sorted([load(item.data, str) async for _, item in self._store.scan(Keyspace.STATE, _NAMES)]):
             with suppress(Unknown):
                 found.append(await self.definition(name))
         return found

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
-from callboard.actors.behaviours.code.context import ERRAND
+from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.description import Description, Detail, Identity
@@ -38,7 +38,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
 from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSchedule
-from callboard.actors.behaviours.schedules.schedule_index import ROSTER, Roster, StoredRoster
+from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX, ScheduleIndex, StoredScheduleIndex
 from callboard.actors.behaviours.world import Fault, World
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
@@ -66,7 +66,7 @@ class StoredRun(codec.Packed, array_like=True):
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
-    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredSchedule | StoredRoster
+    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredSchedule | StoredScheduleIndex
 
 
 _decode_run = codec.decoder(StoredRun)
@@ -77,9 +77,14 @@ _KINDS: dict[type, type[Behaviour]] = {
     StoredScript: Script,
     StoredGate: Gate,
     StoredSchedule: Schedule,
-    StoredRoster: Roster,
+    StoredScheduleIndex: ScheduleIndex,
 }
-_OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {ERRAND: Script, GATE: Gate, SCHEDULE: Schedule, ROSTER: Roster}
+_OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
+    QUEUED_CALL: Script,
+    GATE: Gate,
+    SCHEDULE: Schedule,
+    SCHEDULE_INDEX: ScheduleIndex,
+}
 
 
 def _kind_for(start: Start, world: World) -> type[Behaviour]:

@@ -13,14 +13,14 @@ from contextlib import asynccontextmanager
 
 from callboard.actors.runtime.node.node import Node
 
-_MARK = "CALLBOARD_IS_CREW"
+_MARK = "CALLBOARD_IS_CHILD_NODE"
 _RESTART_SEC = 1
 _CHECK_SEC = 0.02
 
 _log = logging.getLogger("callboard")
 
 
-def is_crew() -> bool:
+def is_child_node() -> bool:
     """Ask once: the mark is taken away, so that programs which an activity starts do not inherit it."""
     return os.environ.pop(_MARK, None) is not None
 
@@ -35,7 +35,7 @@ def stop_with_parent() -> None:
     loop.add_reader(sys.stdin, stop)
 
 
-class _Hand:
+class _ChildNode:
     def __init__(self) -> None:
         self.process: asyncio.subprocess.Process | None = None
 
@@ -52,28 +52,28 @@ class _Hand:
             _log.warning("the worker process %d has ended with code %d; starting another", self.process.pid, code)
             await asyncio.sleep(_RESTART_SEC)
 
-    async def dismiss(self) -> None:
+    async def stop(self) -> None:
         if self.process is not None and self.process.stdin is not None:
             self.process.stdin.close()
             await self.process.wait()
 
 
-def _are_all_there(hands: list[_Hand], node: Node) -> bool:
-    assert node.roll is not None
-    present = {beat.pid for beat in node.roll.others("node")}
-    return all(hand.process is not None and hand.process.pid in present for hand in hands)
+def _are_all_there(children: list[_ChildNode], node: Node) -> bool:
+    assert node.membership is not None
+    present = {heartbeat.pid for heartbeat in node.membership.others("node")}
+    return all(child.process is not None and child.process.pid in present for child in children)
 
 
 @asynccontextmanager
-async def crew_of(node: Node, size: int) -> AsyncIterator[None]:
-    hands = [_Hand() for _ in range(size)]
-    keepers = [asyncio.create_task(hand.keep_running()) for hand in hands]
+async def child_nodes_of(node: Node, size: int) -> AsyncIterator[None]:
+    children = [_ChildNode() for _ in range(size)]
+    supervisors = [asyncio.create_task(child.keep_running()) for child in children]
     try:
-        while not _are_all_there(hands, node) and not node.failed.done():  # noqa: ASYNC110 - the roll is only data.
+        while not _are_all_there(children, node) and not node.failed.done():  # noqa: ASYNC110 - the member list is only data.
             await asyncio.sleep(_CHECK_SEC)
         yield
     finally:
-        for keeper in keepers:
+        for keeper in supervisors:
             keeper.cancel()
-        if hands:
-            await asyncio.gather(node.hand_over(), *(hand.dismiss() for hand in hands))
+        if children:
+            await asyncio.gather(node.hand_over(), *(child.stop() for child in children))

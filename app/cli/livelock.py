@@ -10,13 +10,13 @@ from callboard.client.listing import RunFilter
 IDLE_FIRES = 1000
 
 
-class Treadmill:
+class LivelockDetector:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._fires: dict[str, int] = {}
         self._serials: dict[str, int] | None = None
 
-    async def is_turning(self) -> bool:
+    async def is_livelocked(self) -> bool:
         """Whether every schedule has fired, and one very often, while the other runs stood still with no timer."""
         board = self._board
         fires = {found.schedule_id: found.fire_count for found in await board.schedules.list() if found.next_fire_times}

@@ -34,7 +34,7 @@ async def expect_node(board: Board) -> None:
     """For a verb that may rightly take long, but has no reason to wait for a node to be started."""
     try:
         async with asyncio.timeout(_ANSWER_SEC):
-            await board.line.call_partition(ROUTER, ReadCursors())
+            await board.session.call_partition(ROUTER, ReadCursors())
     except TimeoutError:
         raise Unavailable(f"no answer within {_ANSWER_SEC} s; is `callboard serve` running?") from None
 
@@ -105,7 +105,7 @@ def _board_for(
 
 
 def _advice(board: Board, run_id: str | None) -> str:
-    line, stall = board.line, board.store.oldest_stall
+    line, stall = board.session, board.store.oldest_stall
     if stall is not None or not line.has_stored_all:
         cause = line.troubles.trouble or (stall and stall.cause) or "the server has not acknowledged it"
         return f": {cause}. What was sent may not have been stored"
@@ -120,6 +120,6 @@ def _advice(board: Board, run_id: str | None) -> str:
 
 async def _probe(board: Board, after_sec: float) -> None:
     await asyncio.sleep(after_sec)
-    if not board.line.has_heard:
+    if not board.session.has_heard:
         with suppress(Unavailable):  # The verb's own call reports that.
-            await board.line.call_partition(ROUTER, ReadCursors())
+            await board.session.call_partition(ROUTER, ReadCursors())

@@ -16,8 +16,8 @@ from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Library, Publication
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Catalog, Publication
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
 from callboard.actors.runtime.protocol.records import RunState
@@ -60,20 +60,20 @@ class Board:
     """Calls made at the same time share messages by themselves, and are sent again across a reconnect or a restart."""
 
     def __init__(
-        self, store: Store, line: Line, library: Library, clock: Clock, activities: dict[str, ActivityType] | None
+        self, store: Store, session: Session, catalog: Catalog, clock: Clock, activities: dict[str, ActivityType] | None
     ) -> None:
-        self.line = line
-        self.library = library
+        self.session = session
+        self.catalog = catalog
         self.clock = clock
         self.namespace = DEFAULT_NAMESPACE
         """Where it deploys, and looks for a workflow whose name has none."""
-        self.dead_letters = DeadLetters(store, line)
-        self.listing = Listing(store, line, clock)
+        self.dead_letters = DeadLetters(store, session)
+        self.listing = Listing(store, session, clock)
         self.schedules = Schedules(self)
         self.secrets = SecretStore(store)
         self.state = StateStore(store, clock.now_us)
         self.store = store
-        self._deliveries = Deliveries(line)
+        self._deliveries = Deliveries(session)
         self._activities = activities
         """Those of the node in this process, if there is one."""
 
@@ -91,8 +91,8 @@ class Board:
             self._activities.update(sources.activities)
             await offer_as_node(self.store, self._activities, own_activities())
         if self._activities is not None and not dry_run:
-            self.library.functions.update(sources.workflows)
-        published = await sources.publish(self.library, dry_run=dry_run)
+            self.catalog.functions.update(sources.workflows)
+        published = await sources.publish(self.catalog, dry_run=dry_run)
         if not dry_run:
             await self.schedules.follow(published)
         return published
@@ -116,7 +116,7 @@ class Board:
             async with asyncio.timeout(timeout):
                 return await self.execute(workflow, input, id=id)
         run, started = await self.launch(workflow, input, id)
-        ended = self.line.call(run.id, Watch())
+        ended = self.session.call(run.id, Watch())
         try:
             value_of(await started)
             self.clock.hurry(ended)
@@ -125,7 +125,7 @@ class Board:
             ended.cancel()
 
     def run(self, id: str) -> Run:
-        return Run(checked_id(id), self.line, self.clock, self.store, self._deliveries)
+        return Run(checked_id(id), self.session, self.clock, self.store, self._deliveries)
 
     async def emit(
         self,
@@ -142,8 +142,8 @@ class Board:
 
     async def publish_event(self, event: Event) -> None:
         """`emit`, for an event that is made already."""
-        await self.line.troubles.admit()
-        await self.line.call_partition(ROUTER, Route(event))
+        await self.session.troubles.admit()
+        await self.session.call_partition(ROUTER, Route(event))
 
     async def list(
         self,
@@ -173,7 +173,7 @@ class Board:
 
         Waits up to `patience` seconds for those that are busy.
         """
-        await self.library.refresh()
+        await self.catalog.refresh()
         named = _ref(workflow, self.namespace)
         wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
         target = await self._publication(wanted)
@@ -187,11 +187,11 @@ class Board:
             and fnmatchcase(row.id, id)
         ]
         return await move_runs(
-            self.line, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
+            self.session, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
         )
 
     async def triggers(self) -> builtins.list[TriggerStatus]:
-        return await trigger_statuses(self.store, self.line, self.library)
+        return await trigger_statuses(self.store, self.session, self.catalog)
 
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""
@@ -201,19 +201,19 @@ class Board:
         self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""
     ) -> tuple[Run, asyncio.Future[Answer]]:
         """Send a start without waiting for its answer. `trace_id` is that of a caller's trace, which the run joins."""
-        await self.line.troubles.admit()
+        await self.session.troubles.admit()
         ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
             run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{unique}"
-        return self.run(run_id), self.line.call(run_id, request)
+        return self.run(run_id), self.session.call(run_id, request)
 
     async def _publication(self, ref: Ref) -> Publication:
         if self._activities is None:  # Only a node follows the catalog: a stream allows few consumers.
-            await self.library.refresh_if_stale()
-        if isinstance(found := self.library.resolve(ref, None), Failure):
-            await self.library.refresh()
-            if isinstance(found := self.library.resolve(ref, None), Failure):
+            await self.catalog.refresh_if_stale()
+        if isinstance(found := self.catalog.resolve(ref, None), Failure):
+            await self.catalog.refresh()
+            if isinstance(found := self.catalog.resolve(ref, None), Failure):
                 raise Refused(found.message)
-        return self.library.publication(found)
+        return self.catalog.publication(found)

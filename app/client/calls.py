@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from callboard.actors.behaviours.messages import printable
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Answer, CatchUp, Flush
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
@@ -51,15 +51,15 @@ def value_of(answer: Answer) -> Payload:
     raise error
 
 
-async def catch_up(line: Line, partitions: Iterable[int]) -> None:
+async def catch_up(session: Session, partitions: Iterable[int]) -> None:
     """Wait until events published so far have reached their runs, unless the triggers are far behind."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_CATCH_UP_SEC):
-            await asyncio.gather(*(line.call_partition(partition, CatchUp()) for partition in partitions))
+            await asyncio.gather(*(session.call_partition(partition, CatchUp()) for partition in partitions))
 
 
-async def flush(line: Line) -> None:
+async def flush(session: Session) -> None:
     """Bring the stored index and dead letters up to date."""
-    partitions = range(len(line.couriers))
-    await catch_up(line, partitions)
-    await asyncio.gather(*(line.call_partition(partition, Flush()) for partition in partitions))
+    partitions = range(len(session.mail_senders))
+    await catch_up(session, partitions)
+    await asyncio.gather(*(session.call_partition(partition, Flush()) for partition in partitions))

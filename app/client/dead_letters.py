@@ -10,11 +10,11 @@ from msgspec import UNSET, Struct, structs
 
 from callboard.actors.behaviours.messages import Deliver
 from callboard.actors.runtime.driver.checkpoint import DEAD_LETTERS
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol import records
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import ROUTER, Route
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
@@ -44,9 +44,9 @@ class DeadLetter(Struct, frozen=True):
 
 
 class DeadLetters:
-    def __init__(self, store: Store, line: Line) -> None:
+    def __init__(self, store: Store, session: Session) -> None:
         self._store = store
-        self._line = line
+        self._session = session
 
     async def __aiter__(self) -> AsyncIterator[DeadLetter]:
         async for _, letter in self._stored(None):
@@ -65,7 +65,7 @@ class DeadLetters:
     async def count(self, *, most: int) -> int:
         """It stops at `most`, and may be a few seconds behind."""
         count = 0
-        async for _ in self._store.scan(Shelf.LEDGER, DEAD_LETTERS):
+        async for _ in self._store.scan(Keyspace.LEDGER, DEAD_LETTERS):
             if (count := count + 1) == most:
                 break
         return count
@@ -98,12 +98,12 @@ class DeadLetters:
         event = structs.replace(letter.event, dedupe_key=f"dead-letter:{letter.id}", asker=None)
         if data is not UNSET:
             event = structs.replace(event, data=payload_of("the data", data))
-        await self._line.troubles.admit()
+        await self._session.troubles.admit()
         try:
             if letter.via is not None:
-                await self._line.call_partition(ROUTER, Route(event, letter.via))
+                await self._session.call_partition(ROUTER, Route(event, letter.via))
             elif letter.run is not None:
-                value_of(await self._line.call(letter.run, Deliver(event)))
+                value_of(await self._session.call(letter.run, Deliver(event)))
             else:
                 return "it is a reply that nobody waits for"
         except WorkflowError as refusal:
@@ -111,15 +111,15 @@ class DeadLetters:
         return None
 
     async def _remove(self, sequence: int, letter: records.DeadLetter) -> None:
-        await self._store.trim(Shelf.LEDGER, f"{DEAD_LETTERS}.{letter.id}", sequence + 1)
+        await self._store.trim(Keyspace.LEDGER, f"{DEAD_LETTERS}.{letter.id}", sequence + 1)
 
     async def _scan(self, after: int) -> AsyncIterator[tuple[int, records.DeadLetter]]:
-        async for _, item in self._store.scan(Shelf.LEDGER, DEAD_LETTERS, after):
+        async for _, item in self._store.scan(Keyspace.LEDGER, DEAD_LETTERS, after):
             with suppress(Unreadable):
                 yield item.sequence, records.load_dead_letter(item.data)
 
     async def _stored(self, ids: Iterable[str] | None) -> AsyncIterator[tuple[int, records.DeadLetter]]:
-        await flush(self._line)
+        await flush(self._session)
         if ids is None:
             async for pair in self._scan(0):
                 yield pair
@@ -127,7 +127,7 @@ class DeadLetters:
         found = []
         for letter_id in dict.fromkeys(ids):
             key = f"{DEAD_LETTERS}.{letter_id}"
-            stored = await self._store.read_last(Shelf.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
+            stored = await self._store.read_last(Keyspace.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
             if stored is None:
                 raise Refused(f"there is no dead letter {letter_id!r}")
             found.append((stored.sequence, records.load_dead_letter(stored.data)))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Answer, partition_of
 from callboard.client.calls import catch_up
 
@@ -21,8 +21,8 @@ class _Search:
 
 
 class Deliveries:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._searches: dict[str, _Search] = {}
 
     async def once_it_exists(self, run_id: str, send: Send) -> Answer:
@@ -43,9 +43,9 @@ class Deliveries:
     async def _repeat(self, run_id: str, search: _Search) -> list[asyncio.Future[Answer]]:
         """None is sent again once a later event may have reached the run, as it would then come out of order."""
         try:
-            await catch_up(self._line, [partition_of(run_id, len(self._line.couriers))])
+            await catch_up(self._session, [partition_of(run_id, len(self._session.mail_senders))])
         finally:
             del self._searches[run_id]
-        if search.is_overtaken or self._line.is_delivering_to(run_id):
+        if search.is_overtaken or self._session.is_delivering_to(run_id):
             return []
         return [send() for send in search.sends]

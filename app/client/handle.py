@@ -15,12 +15,12 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     printable,
 )
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Inspect, ReadTail, Watch, partition_of
 from callboard.actors.runtime.protocol.records import Entry, load_chunk
 from callboard.actors.runtime.run.status import RunStatus, load_status
-from callboard.actors.runtime.storage.run_store import Archive
+from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.bus.store.store import Store
 from callboard.client.calls import catch_up, checked_text, payload_of, value_of
 from callboard.client.deliveries import Deliveries
@@ -51,11 +51,11 @@ def new_event(
 class Run:
     """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
 
-    __slots__ = ("_clock", "_deliveries", "_line", "_store", "id")
+    __slots__ = ("_clock", "_deliveries", "_session", "_store", "id")
 
-    def __init__(self, run_id: str, line: Line, clock: Clock, store: Store, deliveries: Deliveries) -> None:
+    def __init__(self, run_id: str, session: Session, clock: Clock, store: Store, deliveries: Deliveries) -> None:
         self.id = run_id
-        self._line = line
+        self._session = session
         self._clock = clock
         self._store = store
         self._deliveries = deliveries
@@ -77,15 +77,15 @@ class Run:
 
     async def deliver(self, event: Event) -> None:
         """`send`, for an event that is made already."""
-        await self._line.troubles.admit()
-        value_of(await self._deliveries.once_it_exists(self.id, lambda: self._line.call(self.id, Deliver(event))))
+        await self._session.troubles.admit()
+        value_of(await self._deliveries.once_it_exists(self.id, lambda: self._session.call(self.id, Deliver(event))))
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
     ) -> asyncio.Future[Answer]:
         """Send an event without waiting for its answer."""
         event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
-        return self._line.call(self.id, Deliver(event))
+        return self._session.call(self.id, Deliver(event))
 
     async def request(
         self,
@@ -108,11 +108,11 @@ class Run:
         """`request`, for an event that is made already."""
 
         def ask() -> asyncio.Future[Answer]:
-            reply = self._line.call(self.id, Deliver(self._line.as_request(event, self.id, False)))
+            reply = self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))
             self._clock.hurry(reply)
             return reply
 
-        await self._line.troubles.admit()
+        await self._session.troubles.admit()
         if timeout is None:
             return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
         async with asyncio.timeout(timeout):
@@ -132,9 +132,9 @@ class Run:
         serial = sequence = 0
         while True:
             is_last = not follow or (await self.status()).state not in ("running", "parked")
-            # The journal's part first: what leaves it meanwhile is then sure to be found in the archive.
+            # The journal's part first: what leaves it meanwhile is then sure to be found in the run store.
             tail = await self._tail(serial)
-            async for filed_at, entries in Archive(self._store).entries(self.id, sequence, tail):
+            async for filed_at, entries in RunStore(self._store).entries(self.id, sequence, tail):
                 sequence = filed_at
                 for entry in entries:
                     if entry.serial > serial:
@@ -175,21 +175,21 @@ class Run:
 
     async def cancel(self) -> None:
         """Ask it to stop. Its `on_cancel` function runs first."""
-        value_of(await self._line.call(self.id, Cancel()))
+        value_of(await self._session.call(self.id, Cancel()))
 
     async def terminate(self, reason: str = "the run was terminated", *, force: bool = False) -> None:
         """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
-        value_of(await self._line.call(self.id, Terminate(printable(reason), force)))
+        value_of(await self._session.call(self.id, Terminate(printable(reason), force)))
 
     async def retry(self) -> None:
         """Resume a failed or parked run at the task that failed."""
-        value_of(await self._line.call(self.id, Retry()))
+        value_of(await self._session.call(self.id, Retry()))
 
     async def ask(self, query: Watch | Inspect | ReadTail) -> Answer:
         """An event that was published just now may be about to start the run, so absence is checked twice."""
         answer = await self._ask_once(query)
         if answer.refused:
-            await catch_up(self._line, [partition_of(self.id, len(self._line.couriers))])
+            await catch_up(self._session, [partition_of(self.id, len(self._session.mail_senders))])
             answer = await self._ask_once(query)
         return answer
 
@@ -197,7 +197,7 @@ class Run:
         return load_chunk(value_of(await self.ask(ReadTail(after)))).entries
 
     def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
-        answer = self._line.call(self.id, query)
+        answer = self._session.call(self.id, query)
         if isinstance(query, Watch):
             self._clock.hurry(answer)
         return answer

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from callboard.actors.runtime.protocol.records import Row, RunState, load_index_page
 from callboard.actors.runtime.storage.run_index import ENDED, LIVE, PACKED, index_pages
-from callboard.bus.broker import Damaged, Item, Shelf
+from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
 MINUTE_US = 60 * 10**6
@@ -147,7 +147,7 @@ class IndexCopy:
 
     async def _front(self, key: str) -> int | None:
         try:
-            item = await self._store.read_next(Shelf.LEDGER, key, 0)
+            item = await self._store.read_next(Keyspace.LEDGER, key, 0)
         except Damaged as damage:
             return damage.sequence
         return None if item is None else item.sequence

@@ -8,7 +8,7 @@ from typing import get_args
 
 from msgspec import Struct
 
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import Row, RunState
 from callboard.actors.runtime.run.status import RunSummary
@@ -69,9 +69,9 @@ class Listing:
     """With `fresh`, the partitions first write out all that they have done, which costs each a checkpoint. Without
     it an answer may be a few seconds behind, and needs no node: that suits whoever asks again and again."""
 
-    def __init__(self, store: Store, line: Line, clock: Clock) -> None:
+    def __init__(self, store: Store, session: Session, clock: Clock) -> None:
         self._store = store
-        self._line = line
+        self._session = session
         self._clock = clock
         self._copy: IndexCopy | None = None
         self._turn = asyncio.Lock()
@@ -137,9 +137,9 @@ class Listing:
     @asynccontextmanager
     async def _reading(self, with_ended: bool, fresh: bool) -> AsyncIterator[list[Page]]:
         if fresh:
-            await flush(self._line)
+            await flush(self._session)
         async with self._turn:
-            copy = self._copy or IndexCopy(self._store, len(self._line.couriers))
+            copy = self._copy or IndexCopy(self._store, len(self._session.mail_senders))
             try:
                 yield await copy.pages(with_ended=with_ended)
             finally:

@@ -13,7 +13,7 @@ from callboard.actors.behaviours.messages import Fact, Start
 from callboard.actors.runtime.protocol.formats import Unreadable, loader
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import Entry, load_run
-from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 _STRIDE = 8
@@ -112,21 +112,21 @@ class LogReader:
 
     async def _read_next(self, after: int) -> tuple[int, list[Raw]] | None:
         try:
-            item = await self._store.read_next(Shelf.LOG, self._key, after)
+            item = await self._store.read_next(Keyspace.LOG, self._key, after)
         except Damaged as damage:
             return damage.sequence, []
         return None if item is None else (item.sequence, _entries_in(item.data))
 
     async def _read_last(self) -> tuple[int, list[Raw]]:
         try:
-            item = await self._store.read_last(Shelf.LOG, self._key)
+            item = await self._store.read_last(Keyspace.LOG, self._key)
         except Damaged as damage:
             return damage.sequence, []
         return (0, []) if item is None else (item.sequence, _entries_in(item.data))
 
     async def _riding_entries(self) -> list[Entry]:
         with suppress(Damaged, Unreadable):
-            if (item := await self._store.read_last(Shelf.RUNS, self._key)) is not None:
+            if (item := await self._store.read_last(Keyspace.RUNS, self._key)) is not None:
                 return load_run(item.data).first_entries
         return []
 

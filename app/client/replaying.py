@@ -6,13 +6,13 @@ from typing import Any
 
 from callboard.actors.behaviours.messages import Start
 from callboard.actors.behaviours.world import Observer
-from callboard.actors.runtime.catalog.catalog import Functions, Library
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.protocol.mail import ReadTail, partition_of
 from callboard.actors.runtime.protocol.records import load_chunk
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.actors.runtime.storage.pack_store import Registry
-from callboard.actors.runtime.storage.run_store import Archive
+from callboard.actors.runtime.storage.pack_store import PackStore
+from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.store.store import Store
 from callboard.client.calls import value_of
@@ -25,12 +25,12 @@ from callboard.spec.values.moments import as_datetime
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
     """Why that code would park the run; None if it fits. It reads the store, and needs no node."""
     partition = partition_of(run_id, (await read_store_format(store)).partitions)
-    journal, registry = await Journal.read(store, partition), Registry(store, partition)
-    await registry.read(journal.fold.state)
+    journal, pack_store = await Journal.read(store, partition), PackStore(store, partition)
+    await pack_store.read(journal.fold.state)
     tail = journal.fold.tails.get(run_id)
-    library, archive = Library(store, {}, functions), Archive(store, registry)
-    await library.refresh()
-    slot = await archive.load(run_id, tail, library)
+    catalog, run_store = Catalog(store, {}, functions), RunStore(store, pack_store)
+    await catalog.refresh()
+    slot = await run_store.load(run_id, tail, catalog)
     if not slot.exists:
         raise NoSuchRun(f"there is no run {run_id!r}")
     if slot.about is not None and slot.about.workflow not in functions:
@@ -38,8 +38,8 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
     if slot.outcome is None:
         return _misfit_in(slot)
     # A run that has ended is loaded without its code, but its history is as good a test as any.
-    slot = Slot(run_id, library)
-    async for _, entries in archive.entries(run_id, 0, tail.entries if tail else []):
+    slot = Slot(run_id, catalog)
+    async for _, entries in run_store.entries(run_id, 0, tail.entries if tail else []):
         for entry in entries:
             if entry.serial > slot.serial and (slot.serial or isinstance(entry.message, Start)):
                 slot.replay(entry)
@@ -60,12 +60,12 @@ class _ContextWatcher(Observer):
         self.context = context
 
 
-async def final_context(store: Store, library: Library, run: Run, started_at: datetime) -> dict[str, Any]:
+async def final_context(store: Store, catalog: Catalog, run: Run, started_at: datetime) -> dict[str, Any]:
     """Of the steps run that started then, and has ended. Empty if its history does not lead to that end."""
     tail = load_chunk(value_of(await run.ask(ReadTail(0)))).entries
-    slot, watcher = Slot(run.id, library), _ContextWatcher()
+    slot, watcher = Slot(run.id, catalog), _ContextWatcher()
     try:
-        async for _, entries in Archive(store).entries(run.id, 0, tail):
+        async for _, entries in RunStore(store).entries(run.id, 0, tail):
             for entry in entries:
                 is_its_start = isinstance(entry.message, Start) and as_datetime(entry.time_us) == started_at
                 if entry.serial > slot.serial and (slot.serial or is_its_start):

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.schedules.orders import Plan
-from callboard.actors.runtime.catalog.catalog import Library, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.client.calls import payload_of
 from callboard.client.schedule_views import Declarations, Declared, workflow_path
 from callboard.sources.files import names_a_file
@@ -65,7 +65,7 @@ class PlannersBoard(Protocol):
     """What planning needs of a board, whose namespace may be changed after it is made."""
 
     namespace: str
-    library: Library
+    catalog: Catalog
 
 
 class Planner:
@@ -104,7 +104,7 @@ class Planner:
         except ValueError as error:
             raise Refused(str(error)) from None
         payload = payload_of("the input", values)
-        if (misfit := self._board.library.check_input(found.program, payload)) is not None:
+        if (misfit := self._board.catalog.check_input(found.program, payload)) is not None:
             raise Refused(misfit.message)
         ref = structs.replace(found.ref, version=pin)
         plan = Plan(ref, payload, spec.timing, spec.overlap, spec.jitter_sec, spec.catchup_window_sec, origin)
@@ -115,7 +115,7 @@ class Planner:
         members = [found]
         if found.name == found.package and self._ref(workflow, version).package is None:
             release = found.namespace, found.package, found.version
-            publications = self._board.library.publications
+            publications = self._board.catalog.publications
             members = [other for other in publications if (other.namespace, other.package, other.version) == release]
         templates = [template for member in members for template in self._templates(member)]
         return Declarations(workflow_path(found.ref), str(found.version), found.namespace, templates)
@@ -124,7 +124,7 @@ class Planner:
         """The workflows whose newest version has a schedule, and with False those that have just lost theirs."""
         given = {structs.replace(publication.ref, version=None): publication for publication in changed}
         versions: dict[Ref, list[Publication]] = {ref: [] for ref in given}
-        for publication in self._board.library.publications:
+        for publication in self._board.catalog.publications:
             versions.get(structs.replace(publication.ref, version=None), []).append(publication)
         for ref, known in versions.items():
             known.sort(key=lambda publication: version_order(publication.version or "0"), reverse=True)
@@ -159,12 +159,12 @@ class Planner:
         self, workflow: Workflow, version: str | None, namespace: str | None
     ) -> tuple[Publication, str | None]:
         """In the schedule's namespace, or else in the board's. Also gives the version that was asked for."""
-        library, ref = self._board.library, self._ref(workflow, version)
-        await library.refresh()
+        catalog, ref = self._board.catalog, self._ref(workflow, version)
+        await catalog.refresh()
         for place in (namespace or self._board.namespace, self._board.namespace):
-            found = library.resolve(structs.replace(ref, namespace=ref.namespace or place), None)
+            found = catalog.resolve(structs.replace(ref, namespace=ref.namespace or place), None)
             if not isinstance(found, Failure):
-                return library.publication(found), ref.version
+                return catalog.publication(found), ref.version
             reason = found.message
         if names_a_file(ref.name):
             raise Refused(f"a file cannot be scheduled; deploy {ref.name}, and give the name of its workflow")

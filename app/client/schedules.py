@@ -29,9 +29,9 @@ from callboard.actors.behaviours.schedules.orders import (
     run_id_of,
 )
 from callboard.actors.behaviours.schedules.schedule import StoredSchedule
-from callboard.actors.behaviours.schedules.schedule_index import ROSTER_RUN, StoredRoster
+from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX_RUN, StoredScheduleIndex
 from callboard.actors.runtime.catalog.catalog import Publication
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Inspect
 from callboard.actors.runtime.run.status import RunStatus, load_status
@@ -42,7 +42,7 @@ from callboard.spec.errors import Refused
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 
-_Stored = TypeVar("_Stored", StoredSchedule, StoredRoster)
+_Stored = TypeVar("_Stored", StoredSchedule, StoredScheduleIndex)
 
 _READS_AT_ONCE = 500
 _NODE_PATIENCE_SEC = 2
@@ -58,7 +58,7 @@ class ScheduleExists(Refused):
 
 
 class _Board(PlannersBoard, Protocol):
-    line: Line
+    session: Session
     clock: Clock
 
     def run(self, run_id: str, /) -> Run: ...
@@ -143,12 +143,16 @@ class Schedules:
 
     async def ids(self, namespace: str | None = None) -> builtins.list[str]:
         """Sorted. Unlike `list`, this loads no schedule."""
-        status = await self._status(ROSTER_RUN)
+        status = await self._status(SCHEDULE_INDEX_RUN)
         if status is not None and status.state == "parked":
-            raise Refused(f"the list of schedules is parked: {status.reason}; see `callboard retry '{ROSTER_RUN}'`")
-        roster = _state_in(status, StoredRoster)
+            raise Refused(
+                f"the list of schedules is parked: {status.reason}; see `callboard retry '{SCHEDULE_INDEX_RUN}'`"
+            )
+        schedule_index = _state_in(status, StoredScheduleIndex)
         prefix = "" if namespace is None else f"{namespace}/"
-        return [] if roster is None else sorted(found for found in roster.ids if found.startswith(prefix))
+        return (
+            [] if schedule_index is None else sorted(found for found in schedule_index.ids if found.startswith(prefix))
+        )
 
     async def list(
         self, namespace: str | None = None, *, limit: int | None = None, offset: int = 0
@@ -176,7 +180,7 @@ class Schedules:
             for ref, has_one in self._planner.with_own_schedules(changed)
         ]
         if answers and (unanswered := (await asyncio.wait(answers, timeout=_NODE_PATIENCE_SEC))[1]):
-            await asyncio.gather(*(courier.drain() for courier in self._board.line.couriers))
+            await asyncio.gather(*(mail_sender.drain() for mail_sender in self._board.session.mail_senders))
             for answer in unanswered:
                 answer.cancel()
 
@@ -188,17 +192,17 @@ class Schedules:
         return _value_of(schedule_id, await self._send(schedule_id, order, may_create=False))
 
     def _send(self, schedule_id: str, order: Order, *, may_create: bool) -> asyncio.Future[Answer]:
-        line, run_id, verb = self._board.line, run_id_of(schedule_id), str(order.__struct_config__.tag)
+        session, run_id, verb = self._board.session, run_id_of(schedule_id), str(order.__struct_config__.tag)
         event = Event(
             ORDER_TOPIC, verb, encode_order(order), EMPTY_MAPPING, verb, None, self._board.clock.now_us(), self._key
         )
-        event = line.as_request(event, run_id, False)
+        event = session.as_request(event, run_id, False)
         if may_create:
-            return line.call(run_id, Open(Start(SCHEDULE, EMPTY_MAPPING, Lineage(""), (event,)), "entity"))
-        return line.call(run_id, Deliver(event))
+            return session.call(run_id, Open(Start(SCHEDULE, EMPTY_MAPPING, Lineage(""), (event,)), "entity"))
+        return session.call(run_id, Deliver(event))
 
     async def _status(self, run_id: str) -> RunStatus | None:
-        answer = await self._board.line.call(run_id, Inspect(with_variables=True))
+        answer = await self._board.session.call(run_id, Inspect(with_variables=True))
         return None if answer.refused else load_status(answer.value)
 
     async def _view(self, schedule_id: str) -> Schedule | None:
@@ -230,5 +234,5 @@ def _value_of(schedule_id: str, answer: Answer) -> Any:
     raise _unknown(schedule_id) if answer.failure.code == _NOT_RUNNING else Refused(answer.failure.message)
 
 
-def facilities(board: _Board) -> dict[type, object]:
+def dependencies(board: _Board) -> dict[type, object]:
     return {ScheduleDesk: ScheduleDesk(Schedules(board))}

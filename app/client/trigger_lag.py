@@ -4,12 +4,12 @@ import asyncio
 
 from msgspec import Struct, msgpack
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import ROUTER, ReadCursors
 from callboard.actors.runtime.protocol.records import Source, load_partition_state
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.bus.store.store import Store
 from callboard.spec.program.subjects import is_pattern
@@ -29,18 +29,18 @@ class TriggerStatus(Struct, frozen=True):
     position: str
 
 
-async def trigger_statuses(store: Store, line: Line, library: Library) -> list[TriggerStatus]:
-    await library.refresh()
-    sources = await _cursors(store, line)
-    return await asyncio.gather(*(_status(live, sources, store.outside) for live in library.triggers.all()))
+async def trigger_statuses(store: Store, session: Session, catalog: Catalog) -> list[TriggerStatus]:
+    await catalog.refresh()
+    sources = await _cursors(store, session)
+    return await asyncio.gather(*(_status(live, sources, store.outside) for live in catalog.triggers.all()))
 
 
-async def _cursors(store: Store, line: Line) -> dict[str, Source]:
+async def _cursors(store: Store, session: Session) -> dict[str, Source]:
     try:
         async with asyncio.timeout(_NODE_PATIENCE_SEC):
-            return msgpack.decode((await line.call_partition(ROUTER, ReadCursors())).value, type=dict[str, Source])
+            return msgpack.decode((await session.call_partition(ROUTER, ReadCursors())).value, type=dict[str, Source])
     except TimeoutError:  # Lag matters most when no node is running.
-        saved = await store.read_last(Shelf.META, f"partition.{ROUTER}")
+        saved = await store.read_last(Keyspace.META, f"partition.{ROUTER}")
         return {} if saved is None else load_partition_state(saved.data).sources
 
 

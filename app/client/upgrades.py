@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import MoveTo
 from callboard.client.handle import Run
 from callboard.spec.errors import NoSuchRun
@@ -28,7 +28,7 @@ class UpgradeReport(Struct):
 
 
 async def move_runs(
-    line: Line,
+    session: Session,
     handle_of: Callable[[str], Run],
     run_ids: Sequence[str],
     ref: Ref,
@@ -42,7 +42,7 @@ async def move_runs(
 
     async def ask(remaining: Iterator[str]) -> None:
         for run_id in remaining:
-            answer = await line.call(run_id, move)
+            answer = await session.call(run_id, move)
             if answer.failure is not None:
                 report.misfits[run_id] = answer.failure.message
             else:

@@ -35,12 +35,12 @@ from callboard.spec.program.activities import (
 )
 
 
-def equip(executor: Executor, board: Board, data: PathLike | None, start_node: StartNode) -> None:
+def provide_dependencies(executor: Executor, board: Board, data: PathLike | None, start_node: StartNode) -> None:
     """`data` is the local server's folder, or None in memory and on a cluster."""
     store, clock = board.store, board.clock
     board.secrets.folder = None if data is None else Path(data).absolute()
-    board.library.seal = partial(_seal, board.secrets)
-    executor.facilities |= {
+    board.catalog.seal = partial(_seal, board.secrets)
+    executor.dependencies |= {
         Store: store,
         Clock: clock,
         Board: board,
@@ -49,7 +49,7 @@ def equip(executor: Executor, board: Board, data: PathLike | None, start_node: S
         Installed: Installed(executor.activities),
         Embedder: NodeInMemory(executor, board, start_node),
     }
-    executor.facilities |= relays.facilities(board) | schedules.facilities(board)
+    executor.dependencies |= relays.dependencies(board) | schedules.dependencies(board)
     executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us))
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from callboard.actors.runtime.protocol.trouble import Trouble, TroubleWatch
 from callboard.bus.address import OLDEST_SERVER_TEXT, SMALLEST_MAX_PAYLOAD, ServerAddress, ServerTooOld
-from callboard.bus.nats.inspection import Survey, survey
+from callboard.bus.nats.inspection import ServerFacts, inspect_server
 from callboard.bus.nats.jetstream import connect
 from callboard.bus.nats.permissions import USER_INFO
 from callboard.bus.nats.quotas import in_mib, needs_of
@@ -42,7 +42,7 @@ class Finding(Struct, frozen=True):
 async def diagnose(address: ServerAddress, local_config: Path | None) -> list[Finding]:
     """Give `local_config` only if the address is that of our own local server. Raises `Unavailable` if none answers."""
     try:
-        found, trouble = await asyncio.gather(survey(address, default_partitions), _ask_the_nodes(address))
+        found, trouble = await asyncio.gather(inspect_server(address, default_partitions), _ask_the_nodes(address))
     except ServerTooOld as error:
         detail, _, advice = str(error).partition("; ")
         return [Finding("version", "problem", detail, advice)]
@@ -83,7 +83,7 @@ def _some(texts: Sequence[str]) -> str:
     return "; ".join(sorted(texts)[:4]) + (f"; and {len(texts) - 4} more" if len(texts) > 4 else "")
 
 
-def _version(found: Survey) -> Finding:
+def _version(found: ServerFacts) -> Finding:
     detail = f"nats-server {'.'.join(map(str, found.version))}"
     if found.version < _BEST_FOR_REPLICAS and any(each.config["num_replicas"] > 1 for each in found.streams.values()):
         detail += ", whose replicas can come to differ around a change of leader"
@@ -91,14 +91,14 @@ def _version(found: Survey) -> Finding:
     return Finding("version", "ok", f"{detail} ({OLDEST_SERVER_TEXT} or later is needed)")
 
 
-def _jetstream(found: Survey) -> Finding:
+def _jetstream(found: ServerFacts) -> Finding:
     if found.usage:
         return Finding("jetstream", "ok", "it is enabled for this account")
     advice = "start nats-server with --jetstream, enable it for the account, and check --js-domain"
     return Finding("jetstream", "problem", f"JetStream cannot be used: {found.jetstream_fault}", advice)
 
 
-def _fsync(found: Survey, local_config: Path | None) -> Finding:
+def _fsync(found: ServerFacts, local_config: Path | None) -> Finding:
     syncs = {report.server.name: report.data.config.sync_always for report in found.servers if report.data.config}
     if not syncs and local_config:
         with suppress(OSError):
@@ -112,7 +112,7 @@ def _fsync(found: Survey, local_config: Path | None) -> Finding:
     return Finding("fsync", "ok", "each write is on disk before it is acknowledged")
 
 
-def _replicas(found: Survey) -> Finding:
+def _replicas(found: ServerFacts) -> Finding:
     streams = found.streams.values()
     is_cluster = any(each.cluster.name for each in streams) or any(each.server.cluster for each in found.servers)
     if not is_cluster:
@@ -133,7 +133,7 @@ def _replicas(found: Survey) -> Finding:
     return Finding("replicas", "ok", f"{copies} copies in {cluster}")
 
 
-def _streams(found: Survey) -> Finding:
+def _streams(found: ServerFacts) -> Finding:
     if found.stream_faults:
         return Finding("streams", "problem", _some(found.stream_faults), "change that, or use another --prefix")
     if not found.streams:
@@ -144,7 +144,7 @@ def _streams(found: Survey) -> Finding:
     return Finding("streams", "ok", f"all {len(found.streams)} are kept in files and drop nothing")
 
 
-def _account(found: Survey) -> Finding:
+def _account(found: ServerFacts) -> Finding:
     if found.quota_fault is not None:
         return Finding(
             "account", "warning", f"cannot tell: {found.quota_fault}", "allow this user $JS.>, and ask again"
@@ -167,7 +167,7 @@ def _account(found: Survey) -> Finding:
     return Finding("account", "ok", detail)
 
 
-def _capacities(found: Survey, local_config: Path | None) -> list[tuple[str, int, int]]:
+def _capacities(found: ServerFacts, local_config: Path | None) -> list[tuple[str, int, int]]:
     """Each known bound on storage: what it is, and the bytes that are free of how many."""
     accounts = [found.usage, *found.usage.tiers.values()] if found.usage else []
     bounds = [("the account's limit", usage.storage, usage.limits.max_storage) for usage in accounts]
@@ -185,7 +185,7 @@ def _capacities(found: Survey, local_config: Path | None) -> list[tuple[str, int
     return capacities
 
 
-def _storage(found: Survey, local_config: Path | None) -> Finding:
+def _storage(found: ServerFacts, local_config: Path | None) -> Finding:
     capacities = _capacities(found, local_config)
     if not capacities:
         detail = "cannot tell: the account has no limit, and a server does not show its disk to clients"
@@ -206,7 +206,7 @@ def _storage(found: Survey, local_config: Path | None) -> Finding:
     return Finding("storage", "ok", described[0][0])
 
 
-def _permissions(found: Survey, prefix: str) -> Finding:
+def _permissions(found: ServerFacts, prefix: str) -> Finding:
     if found.denied is None:
         detail = "cannot tell: the server does not say what this user may do"
         return Finding(
@@ -221,7 +221,7 @@ def _permissions(found: Survey, prefix: str) -> Finding:
     return Finding("permissions", "problem", f"denied: {_some(found.denied)}", advice)
 
 
-def _max_payload(found: Survey) -> Finding:
+def _max_payload(found: ServerFacts) -> Finding:
     detail, advice = f"{found.max_payload:,} bytes", "set max_payload to 1MB, the server's default"
     if found.max_payload < SMALLEST_MAX_PAYLOAD:
         return Finding("max_payload", "problem", f"{detail}, but {SMALLEST_MAX_PAYLOAD:,} are needed", advice)
@@ -230,7 +230,7 @@ def _max_payload(found: Survey) -> Finding:
     return Finding("max_payload", "ok", detail)
 
 
-def _clock(found: Survey) -> Finding:
+def _clock(found: ServerFacts) -> Finding:
     advice = "keep the servers and the nodes on NTP: timers are weighed against the times that a server stamps"
     if not found.clock_offsets_sec:
         return Finding("clock", "warning", "cannot tell: no answer gave the server's time", advice)

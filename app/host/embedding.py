@@ -1,4 +1,4 @@
-"""Runs a workflow inside an activity, on a node in memory that borrows the real one's clock and facilities."""
+"""Runs a workflow inside an activity, on a node in memory that borrows the real one's clock and dependencies."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from callboard.activities.builtin.embedded import Embedder, Execution, Wfspec
 from callboard.activities.secrets.access import occasion_of
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef, Start, printable
-from callboard.actors.runtime.catalog.catalog import Functions, Library, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Alarm, Clock
@@ -63,8 +63,8 @@ class _BorrowedClock(Clock):
 class _Inside:
     """The context of an attempt inside: its own, but for what belongs to the real node."""
 
-    def __init__(self, own: ActivityContext, outer: ActivityContext, facilities: dict[type, Any]) -> None:
-        self._own, self._outer, self._facilities = own, outer, facilities
+    def __init__(self, own: ActivityContext, outer: ActivityContext, dependencies: dict[type, Any]) -> None:
+        self._own, self._outer, self._dependencies = own, outer, dependencies
         self.nats, self.shared = outer.nats, outer.shared
 
     def __getattr__(self, name: str) -> Any:
@@ -77,7 +77,7 @@ class _Inside:
         return own and structs.replace(own, family=occasion_of(self._outer).family)
 
     def given(self, kind: type) -> Any:
-        return self._facilities[kind] if kind in self._facilities else self._outer.given(kind)
+        return self._dependencies[kind] if kind in self._dependencies else self._outer.given(kind)
 
 
 class NodeInMemory(Embedder):
@@ -101,43 +101,43 @@ class NodeInMemory(Embedder):
         async with AsyncExitStack() as stack:
             stack.push_async_callback(store.close)
             inner = await stack.enter_async_context(
-                self._start_node(store, activities, clock, self._board.library.functions)
+                self._start_node(store, activities, clock, self._board.catalog.functions)
             )
             self._lend(inner, context)
-            program = await self._program(execution.wfspec, inner.node.library)
+            program = await self._program(execution.wfspec, inner.node.catalog)
             return await self._outcome(inner, *_start(execution, program, context))
 
     def _lend(self, inner: _Hosted, context: ActivityContext) -> None:
-        executor, library, family = inner.node.executor, inner.node.library, occasion_of(context).family
-        own = relays.facilities(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
+        executor, catalog, family = inner.node.executor, inner.node.catalog, occasion_of(context).family
+        own = relays.dependencies(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
         executor.perform = lambda declared, given, attempt: self._real.perform(
             declared, given, cast("ActivityContext", _Inside(attempt, context, own))
         )
-        library.seal = lambda text, _, expires_at_us: self._board.library.seal(text, family, expires_at_us)
+        catalog.seal = lambda text, _, expires_at_us: self._board.catalog.seal(text, family, expires_at_us)
 
-    async def _program(self, wfspec: Wfspec, library: Library) -> ProgramRef:
+    async def _program(self, wfspec: Wfspec, catalog: Catalog) -> ProgramRef:
         draft = Publication(self._board.namespace, EXECUTE_WORKFLOW, None, EXECUTE_WORKFLOW, _CALLER, "wfspec")
-        caller = ProgramRef((await library.publish([draft]))[0].digest)
-        library.inherit(self._board.library)
+        caller = ProgramRef((await catalog.publish([draft]))[0].digest)
+        catalog.inherit(self._board.catalog)
         if wfspec.content is None:
-            found = library.resolve(parse_ref({"name": wfspec.name, "version": wfspec.version}), caller)
+            found = catalog.resolve(parse_ref({"name": wfspec.name, "version": wfspec.version}), caller)
         else:
             texts = [wfspec.content] if isinstance(wfspec.content, str) else wfspec.content
             written = ProgramRef(caller.digest, "", tuple(map(printable, texts)))
-            found = library.check(written) or written
+            found = catalog.check(written) or written
         if isinstance(found, Failure):
             raise found.error().typed(PermanentError)
         return found
 
     async def _outcome(self, inner: _Hosted, run_id: str, start: Start) -> Any:
-        line = inner.board.line
-        started, ended = line.call(run_id, Open(start, "new")), line.call(run_id, Watch(or_parked=True))
+        session = inner.board.session
+        started, ended = session.call(run_id, Open(start, "new")), session.call(run_id, Watch(or_parked=True))
 
         def only_waits() -> bool:
             return inner.node.is_quiet and not ended.done()
 
         self._executor.waiting.append(only_waits)
-        telling = asyncio.create_task(self._tell_the_clock(inner.node.stirred))
+        telling = asyncio.create_task(self._tell_the_clock(inner.node.wakeup))
         try:
             if (refusal := (await started).failure) is not None:
                 raise refusal.error().typed(PermanentError)
@@ -152,12 +152,12 @@ class NodeInMemory(Embedder):
             )
         return codec.decode(answer.value)
 
-    async def _tell_the_clock(self, stirred: asyncio.Event) -> None:
+    async def _tell_the_clock(self, wakeup: asyncio.Event) -> None:
         """A skipping clock looks again at whether it may jump each time that it is told of an answer."""
         answered = asyncio.get_running_loop().create_future()
         answered.set_result(None)
-        while await stirred.wait():
-            stirred.clear()
+        while await wakeup.wait():
+            wakeup.clear()
             self._board.clock.hurry(answered)
 
 

@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers, offer_as_node
-from callboard.actors.runtime.catalog.catalog import Functions, Library
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.node import Node, new_node, running
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
@@ -30,7 +30,7 @@ from callboard.client.addressing import (
     working_namespace,
 )
 from callboard.client.board import Board
-from callboard.host.dependencies import equip
+from callboard.host.dependencies import provide_dependencies
 from callboard.host.node_settings import Duration, fitted_to, settings_of
 from callboard.host.opening import opens_a_board
 from callboard.observing import observe
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from callboard.bus.nats.jetstream import JetStreamBroker
     from callboard.bus.nats.local_server import LocalServer
 
-IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(wary_sec=0))
+IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(isolation_sec=0))
 
 _SHORTEST_DUPLICATE_WINDOW_SEC = 0.1
 """The server takes 0 to mean its default."""
@@ -102,22 +102,22 @@ async def node_on(
     monitor: StoreMonitor | None = None,
 ) -> AsyncIterator[Hosted]:
     node = await new_node(store, activities, {} if functions is None else functions, clock, settings, monitor)
-    line = Line(
-        store, node.partitions, lambda: node.library.sequence, monitor.watch if monitor else TroubleWatch(store)
+    session = Session(
+        store, node.partitions, lambda: node.catalog.sequence, monitor.watch if monitor else TroubleWatch(store)
     )
-    line.on_stored = node.stirred.set
-    node.attach(line.name, line.receive, line.couriers)
-    node.failed.add_done_callback(lambda failed: line.fail(failed.result()))
+    session.on_stored = node.wakeup.set
+    node.attach(session.name, session.receive, session.mail_senders)
+    node.failed.add_done_callback(lambda failed: session.fail(failed.result()))
     try:
-        board = Board(store, line, node.library, clock, activities)
+        board = Board(store, session, node.catalog, clock, activities)
         observe(node)
-        equip(node.executor, board, data, embedded_node)
+        provide_dependencies(node.executor, board, data, embedded_node)
         if settings.lease_sec is not None:
-            await line.listen()
+            await session.listen()
         async with running(node, settings.stop_grace_sec):
             yield Hosted(node, board, url)
     finally:
-        await line.hang_up()
+        await session.hang_up()
 
 
 def embedded_node(
@@ -130,13 +130,13 @@ def embedded_node(
 @asynccontextmanager
 async def board_on(store: Store) -> AsyncIterator[Board]:
     """A client of the nodes that serve the store."""
-    library = Library(store, {})
-    line = Line(store, (await read_store_format(store)).partitions, lambda: library.sequence, TroubleWatch(store))
+    catalog = Catalog(store, {})
+    session = Session(store, (await read_store_format(store)).partitions, lambda: catalog.sequence, TroubleWatch(store))
     try:
-        await asyncio.gather(line.listen(), line.troubles.listen(), library.listen())
-        yield Board(store, line, library, Clock(), None)
+        await asyncio.gather(session.listen(), session.troubles.listen(), catalog.listen())
+        yield Board(store, session, catalog, Clock(), None)
     finally:
-        await line.hang_up()
+        await session.hang_up()
 
 
 @asynccontextmanager
@@ -176,7 +176,7 @@ async def hosting(
             await add_workers_offers(store, sources.activities)
             sources.check()
         # Before the node starts, so that events which came while it was down meet the new triggers.
-        await sources.publish(Library(store, {}))
+        await sources.publish(Catalog(store, {}))
         await offer_as_node(store, sources.activities, own_activities())
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
@@ -187,7 +187,7 @@ async def hosting(
             from callboard.actors.runtime.node.gateway import serving_requests
 
             await stack.enter_async_context(
-                serving_requests(store.outside, hosted.board.line, hosted.node, settings.stop_grace_sec or 0)
+                serving_requests(store.outside, hosted.board.session, hosted.node, settings.stop_grace_sec or 0)
             )
         if local is not None:
             stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)

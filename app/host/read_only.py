@@ -9,7 +9,7 @@ from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.records import StoreFormat
 from callboard.actors.runtime.storage.store_format import STORE_KEY, is_made
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Item, Shelf
+from callboard.bus.broker import Item, Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.frames import frame
 from callboard.bus.store.store import Store
@@ -26,10 +26,10 @@ _LOOK_AGAIN_SEC = 0.1
 class _NoStore(MemoryBroker):
     """Reads as a new store would, and takes no write."""
 
-    async def read_last(self, shelf: Shelf, key: str) -> Item | None:
-        return Item(1, frame(dump(StoreFormat(1)))) if (shelf, key) == (Shelf.META, STORE_KEY) else None
+    async def read_last(self, keyspace: Keyspace, key: str) -> Item | None:
+        return Item(1, frame(dump(StoreFormat(1)))) if (keyspace, key) == (Keyspace.META, STORE_KEY) else None
 
-    async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> NoReturn:
+    async def append(self, keyspace: Keyspace, key: str, data: bytes, after: int | None) -> NoReturn:
         raise Unavailable(NO_STORE)
 
 
@@ -41,7 +41,7 @@ async def existing_store(address: ServerAddress, patience_sec: float | None = 0)
     broker, loop = await connect(address), asyncio.get_running_loop()
     began = loop.time()
     async with closing(Store(broker)) as store:
-        while not (await broker.has_shelf(Shelf.META) and await is_made(store)):
+        while not (await broker.has_keyspace(Keyspace.META) and await is_made(store)):
             if patience_sec is not None and loop.time() - began >= patience_sec:
                 yield None
                 return

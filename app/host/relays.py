@@ -1,4 +1,4 @@
-"""Delivers the items of streaming activities, over the board's own line."""
+"""Delivers the items of streaming activities, over the board's own session."""
 
 import asyncio
 from collections.abc import Callable
@@ -29,8 +29,8 @@ class _BoardPostbox:
 
         target = source if route.target_workflow_id is None else checked_id(route.target_workflow_id)
         event = new_event(route.relay_topic, route.relay_event_type, data, None, None, self._board.clock.now_us())
-        self._board.line.call(target, Deliver(structs.replace(event, source=source))).add_done_callback(answered)
+        self._board.session.call(target, Deliver(structs.replace(event, source=source))).add_done_callback(answered)
 
 
-def facilities(board: Board) -> dict[type, object]:
+def dependencies(board: Board) -> dict[type, object]:
     return {Postbox: _BoardPostbox(board)}

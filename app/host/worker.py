@@ -10,7 +10,7 @@ from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.worker import running_worker
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.client.addressing import Access, data_folder, find_server, from_environment
-from callboard.host.dependencies import equip
+from callboard.host.dependencies import provide_dependencies
 from callboard.host.hosting import board_on, embedded_node, store_on
 from callboard.observing import observe_worker
 from callboard.sources.files import PathLike, Sources
@@ -36,6 +36,6 @@ async def working(
         executable = {name: declared for name, declared in sources.activities.items() if declared.execute is not None}
         executor = Executor(executable, store.outside, concurrency)
         observe_worker(executor, board)
-        equip(executor, board, data, embedded_node)
-        async with running_worker(store, board.line, executor, queues, concurrency, settings):
+        provide_dependencies(executor, board, data, embedded_node)
+        async with running_worker(store, board.session, executor, queues, concurrency, settings):
             yield {name: declared.queue or queues[0] for name, declared in own.items()}

@@ -18,9 +18,9 @@ _log = logging.getLogger("callboard")
 
 def observe(node: Node) -> None:
     if RUN_LOG.isEnabledFor(logging.INFO):
-        node.witnesses.append(log_step)
+        node.step_listeners.append(log_step)
     if (traces := _traces_around(node.executor)) is not None:
-        node.witnesses.append(traces.witness)
+        node.step_listeners.append(traces.on_step)
         node.executor.perform = traces.perform
 
 

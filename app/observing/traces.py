@@ -158,7 +158,7 @@ class Traces:
                 span.set_status(StatusCode.ERROR, error_type)
                 raise
 
-    def witness(self, taken: TakenStep) -> None:
+    def on_step(self, taken: TakenStep) -> None:
         step, run = taken.step, taken.step.identity
         if step.entry is None or run is None or run.lineage is None:
             return

@@ -13,7 +13,7 @@ from msgspec import DecodeError, Meta, Struct, json
 
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Library, Publication, compiled
+from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Catalog, Publication, compiled
 from callboard.sources.code import publication_of, with_siblings, workflows_in
 from callboard.sources.links import link_problems
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
@@ -70,12 +70,12 @@ def _is_document(path: Path) -> bool:
         return False
 
 
-async def _define_table(draft: Publication, library: Library) -> None:
+async def _define_table(draft: Publication, catalog: Catalog) -> None:
     from callboard.activities.steps.tables import Tables
     from callboard.spec.steps.files import table_in
 
     try:
-        await Tables.of(library.store).define(table_in(draft.document))
+        await Tables.of(catalog.store).define(table_in(draft.document))
     except Refused as refusal:
         raise Refused(f"{draft.file}: {refusal}") from None
 
@@ -151,21 +151,21 @@ class Sources:
         if self.problems:
             raise InvalidDocument(self.problems)
 
-    def check_links(self, library: Library) -> None:
-        """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the library."""
+    def check_links(self, catalog: Catalog) -> None:
+        """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the catalog."""
         read = {publication for key, publication in self.publications.items() if key in self.documents}
-        if problems := link_problems(read, list(self.publications.values()), library, self.activities):
+        if problems := link_problems(read, list(self.publications.values()), catalog, self.activities):
             raise InvalidDocument(problems)
 
-    async def publish(self, library: Library, *, dry_run: bool = False) -> list[Publication]:
+    async def publish(self, catalog: Catalog, *, dry_run: bool = False) -> list[Publication]:
         """Gives each as it stands in the catalog."""
-        await library.refresh()
-        self.check_links(library)
+        await catalog.refresh()
+        self.check_links(catalog)
         drafts = list(self.publications.values())
         for draft in drafts:
             if draft.kind == "table" and not dry_run:
-                await _define_table(draft, library)
-        return await library.publish(drafts, dry_run=dry_run)
+                await _define_table(draft, catalog)
+        return await catalog.publish(drafts, dry_run=dry_run)
 
     def warn_unless_offered(self, offered: Activities) -> None:
         """For a node elsewhere, which does not get the Python files."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Library, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.spec.errors import Problem
 from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.document import Document
@@ -11,8 +11,8 @@ from callboard.spec.program.refs import Ref, action_ref
 
 
 class _Catalog:
-    def __init__(self, library: Library, user: Publication, activities: Activities) -> None:
-        self._library = library
+    def __init__(self, catalog: Catalog, user: Publication, activities: Activities) -> None:
+        self._catalog = catalog
         self._user = user
         self._activities = activities
 
@@ -28,20 +28,20 @@ class _Catalog:
 
     @property
     def callables(self) -> Iterable[str]:
-        return [*(action.name for action in self._library.current("action", self._user.namespace)), *self._activities]
+        return [*(action.name for action in self._catalog.current("action", self._user.namespace)), *self._activities]
 
     def _find(self, ref: Ref) -> Document | str:
-        found = self._library.resolve(ref, self._user.program)
-        return found.message if isinstance(found, Failure) else self._library.publication(found).document
+        found = self._catalog.resolve(ref, self._user.program)
+        return found.message if isinstance(found, Failure) else self._catalog.publication(found).document
 
 
 def link_problems(
-    checked: Collection[Publication], drafts: Sequence[Publication], library: Library, activities: Activities
+    checked: Collection[Publication], drafts: Sequence[Publication], catalog: Catalog, activities: Activities
 ) -> list[Problem]:
     """Of those that are `checked`, among all the `drafts` that are published together."""
     if not any(draft.document.check_links for draft in checked):
         return []
-    trial, published = library.trial(drafts)
+    trial, published = catalog.trial(drafts)
     return [
         problem
         for draft, publication in zip(drafts, published, strict=True)

@@ -60,8 +60,8 @@ async def run_case(
         stack.push_async_callback(node.halt)
         board = node.hosted.board
         # A twin is run, so that a workflow which calls itself gets the real one and not the one under test.
-        [entry] = await board.library.publish([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
-        rewriter = board.library.rewrite = _Rewriter(case, entry)
+        [entry] = await board.catalog.publish([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
+        rewriter = board.catalog.rewrite = _Rewriter(case, entry)
         node.hosted.node.observer_of = lambda _: observer
         run_id = f"{subject.entry.name[:128]}:{entry.version}:default:{os.urandom(16).hex()}"
         try:

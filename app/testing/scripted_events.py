@@ -53,7 +53,7 @@ class Script:
     def stop(self) -> None:
         self._moments.clear()
 
-    def witness(self, taken: TakenStep) -> None:
+    def on_step(self, taken: TakenStep) -> None:
         if taken.run_id == self._run.id:
             self._report_notes(taken.step)
 

@@ -202,7 +202,7 @@ class AsyncStagedRun:
         event_id: str | None = None,
     ) -> Any:
         """The data of the reply. The clock moves on until there is one."""
-        node, line = self._stage._node, self._stage.board.line
+        node, line = self._stage._node, self._stage.board.session
         event = new_event(topic, event_type, data, metadata, event_id, node.clock.now_us())
         reply = line.call(self.id, Deliver(line.as_request(event, self.id, False)))
         return await self._stage._value_of(node.answer_to(reply, self.id, "the request can never be answered"))

@@ -53,7 +53,7 @@ class SteppedNode:
 
     async def ending_of(self, run_id: str, *, may_skip_time: bool) -> Answer:
         """The run's output or failure. Raises Unfinished if it has neither."""
-        ended = self.hosted.board.line.call(run_id, Watch(or_parked=True))
+        ended = self.hosted.board.session.call(run_id, Watch(or_parked=True))
         if may_skip_time:
             answer = await self.answer_to(ended, run_id, "the run can never end")
         else:

@@ -10,7 +10,7 @@ import yaml
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Functions, Library, Publication, compiled
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication, compiled
 from callboard.sources.files import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
 from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable, WorkflowError
 from callboard.spec.program.activities import ActivityType
@@ -34,7 +34,7 @@ def document_of(publication: Publication) -> Document:
 
 
 def find_subject(
-    written: models.Subject, suite: YamlSource, text: str, extras: Sequence[Path], published: Callable[[], Library]
+    written: models.Subject, suite: YamlSource, text: str, extras: Sequence[Path], published: Callable[[], Catalog]
 ) -> Subject:
     """`published` gives the server's catalog, or raises Unavailable. Raises InvalidDocument."""
     sources, home = Sources.of(extras), Path(suite.file).parent
@@ -59,12 +59,12 @@ def find_subject(
         entry = given[0]
     else:
         try:
-            library = published()
-            entry = _published(written, library)
+            catalog = published()
+            entry = _published(written, catalog)
         except (Unavailable, WorkflowError) as error:
             message = f"there is no {written.name}.yaml beside the suite, in ../src or in .."
             raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, str(error))]) from None
-        found += library.publications
+        found += catalog.publications
     if entry.is_code:
         message, hint = f"{entry.name} is a Python workflow", "test it with pytest and the `stage` fixture"
         raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, hint)])
@@ -85,11 +85,11 @@ def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Pu
     return [publication for path, publication in sources.publications.items() if path not in known]
 
 
-def _published(written: models.Subject, library: Library) -> Publication:
-    found = library.resolve(parse_ref({"name": written.name, "version": written.version}), None)
+def _published(written: models.Subject, catalog: Catalog) -> Publication:
+    found = catalog.resolve(parse_ref({"name": written.name, "version": written.version}), None)
     if isinstance(found, Failure):
         raise found.error()
-    return library.publication(found)
+    return catalog.publication(found)
 
 
 def _inline(written: models.Subject, suite: YamlSource, text: str, namespace: str) -> Publication:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.client.handle import new_event
 from callboard.sources.files import read_text
 from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
@@ -47,7 +47,7 @@ class Case(Struct, frozen=True, kw_only=True):
     checks: Checks
 
 
-def read_suite(path: Path, extras: Sequence[Path], published: Callable[[], Library]) -> list[Case]:
+def read_suite(path: Path, extras: Sequence[Path], published: Callable[[], Catalog]) -> list[Case]:
     """Raises Refused."""
     text = read_text(path)
     reader = Reader(yaml_source.read_source(text, str(path)), ())

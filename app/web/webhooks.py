@@ -65,8 +65,8 @@ class Webhooks:
 
     async def mend(self) -> None:
         """A crash may have come between a change to a record and the change to its workflow."""
-        await self._board.library.refresh()
-        published = {publication.name for publication in self._board.library.current("workflow", OWN_NAMESPACE)}
+        await self._board.catalog.refresh()
+        published = {publication.name for publication in self._board.catalog.current("workflow", OWN_NAMESPACE)}
         for webhook_id in published | {webhook.id for webhook in await self.all()}:
             await self._follow(webhook_id)
 
@@ -92,17 +92,17 @@ class Webhooks:
 
     async def _follow(self, webhook_id: str) -> None:
         """Bring the workflow into line with the record, again if another node changes that meanwhile."""
-        library, latest = self._board.library, await self._records.get(key_of(webhook_id))
+        catalog, latest = self._board.catalog, await self._records.get(key_of(webhook_id))
         while True:
             found = latest
             if found is not None:
                 text = _workflow_of(found.record)
-                await library.publish([Publication(OWN_NAMESPACE, webhook_id, None, webhook_id, text, "webhook")])
+                await catalog.publish([Publication(OWN_NAMESPACE, webhook_id, None, webhook_id, text, "webhook")])
             else:
-                await library.refresh()
-                for publication in library.current("workflow", OWN_NAMESPACE):
+                await catalog.refresh()
+                for publication in catalog.current("workflow", OWN_NAMESPACE):
                     if publication.name == webhook_id:
-                        await library.withdraw(publication)
+                        await catalog.withdraw(publication)
             if (latest := await self._records.get(key_of(webhook_id))) == found:
                 return
 

@@ -21,7 +21,7 @@ _HANDSHAKE_SEC = 3
 _CLOSE_SEC = 2
 
 
-async def dial(
+async def open_client(
     address: ServerAddress,
     on_error: Callable[[Exception], None],
     on_change: Callable[[], None],

@@ -12,7 +12,7 @@ from nats.aio.subscription import Subscription as ClientSubscription
 
 from callboard.bus.address import ServerAddress, redact
 from callboard.bus.broker import NoAnswer
-from callboard.bus.nats.connecting import RECONNECT_PAUSE_SEC, dial, hang_up, known_urls
+from callboard.bus.nats.connecting import RECONNECT_PAUSE_SEC, hang_up, known_urls, open_client
 from callboard.bus.nats.failover import Failover
 from callboard.bus.nats.wire import Message, SturdyClient
 from callboard.spec.errors import CallboardError
@@ -191,7 +191,7 @@ class Connection:
             if client is self.client:  # One that has been replaced still reports its own closing.
                 self._note_change()
 
-        client = await dial(self.address, self._note_error, note_change, urls)
+        client = await open_client(self.address, self._note_error, note_change, urls)
         return client
 
     async def _adopt(self, client: SturdyClient) -> None:

@@ -13,13 +13,13 @@ from bisect import bisect_left
 from collections import deque
 from typing import TYPE_CHECKING
 
-from callboard.bus.nats.server_probe import Scouting
+from callboard.bus.nats.server_probe import ServerProbe
 
 if TYPE_CHECKING:
     from callboard.bus.nats.connection import Connection
 
 LOOK_SEC = 0.1
-_LOOKS_BEFORE_SCOUTING = 10
+_LOOKS_BEFORE_PROBING = 10
 _LOOKS_BEFORE_HASTE = 20
 _LOOKS_OF_HASTE = 100
 _HASTY_LOOKS = 3
@@ -42,7 +42,7 @@ class Failover:
         self._patient_until = 0
         self._grown_after_request = 0
         self._watching: asyncio.Task[None] | None = None
-        self._scouting: asyncio.Task[None] | None = None
+        self._probing: asyncio.Task[None] | None = None
 
     @property
     def is_hasty(self) -> bool:
@@ -68,7 +68,7 @@ class Failover:
             self._grown_after_request = self._connection.requests_made
 
     def stop(self) -> None:
-        for task in (self._watching, self._scouting):
+        for task in (self._watching, self._probing):
             if task is not None:
                 task.cancel()
 
@@ -86,9 +86,9 @@ class Failover:
                 self.note_trouble()
             if self.is_hasty:
                 connection.time_out_up_to(self._made_before(self._patience))
-            is_in_doubt = self.is_hasty or connection.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_SCOUTING))
-            if is_in_doubt and (self._scouting is None or self._scouting.done()):
-                self._scouting = connection.in_background(self._move_if_better())
+            is_in_doubt = self.is_hasty or connection.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_PROBING))
+            if is_in_doubt and (self._probing is None or self._probing.done()):
+                self._probing = connection.in_background(self._move_if_better())
             self._requests_by_look.append(connection.requests_made)
 
     def _made_before(self, looks: int) -> int:
@@ -96,6 +96,6 @@ class Failover:
         return self._requests_by_look[-looks] if looks <= len(self._requests_by_look) else 0
 
     async def _move_if_better(self) -> None:
-        if url := await Scouting(self._connection).better_url():
+        if url := await ServerProbe(self._connection).better_url():
             self.note_trouble()
             await self._connection.move_to(url)

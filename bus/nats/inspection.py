@@ -24,7 +24,7 @@ from callboard.bus.nats.wire import Message
 from callboard.spec.errors import Refused
 
 ANSWER_SEC = 5
-ROLL_CALL_SEC = 0.5
+DISCOVERY_SEC = 0.5
 
 _Reply = TypeVar("_Reply", bound=Reply)
 
@@ -72,7 +72,7 @@ class ServerReport(Struct):
     data: _ServerData = field(default_factory=_ServerData)
 
 
-class Survey(Struct):
+class ServerFacts(Struct):
     version: tuple[int, int, int]
     max_payload: int
     denied: list[str] | None = None
@@ -93,16 +93,16 @@ class Survey(Struct):
     """How far each server's clock is, at the least, ahead of ours."""
 
 
-async def survey(address: ServerAddress, partitions_if_new: Callable[[int], int]) -> Survey:
+async def inspect_server(address: ServerAddress, partitions_if_new: Callable[[int], int]) -> ServerFacts:
     """Raises `Unavailable` or `Refused` if it cannot connect. `partitions_if_new` is given the number of replicas."""
     connection = await Connection.open(address)
     try:
-        return await _Surveyor(connection).run(partitions_if_new)
+        return await _Inspector(connection).run(partitions_if_new)
     finally:
         await connection.close()
 
 
-class _Surveyor:
+class _Inspector:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._calls = Calls(connection)
@@ -110,9 +110,9 @@ class _Surveyor:
         prefix = connection.address.prefix
         self._streams = [*common_streams(prefix), *partition_streams(prefix, 0), events_stream(prefix)]
         version = connection.client.connected_server_version
-        self._found = Survey((version.major, version.minor, version.patch), connection.client.max_payload)
+        self._found = ServerFacts((version.major, version.minor, version.patch), connection.client.max_payload)
 
-    async def run(self, partitions_if_new: Callable[[int], int]) -> Survey:
+    async def run(self, partitions_if_new: Callable[[int], int]) -> ServerFacts:
         found = self._found
         await self._read_permissions()
         try:
@@ -125,7 +125,7 @@ class _Surveyor:
             await self._read_quota(found.usage, partitions_if_new)
         # Any account may ask for its own statistics, and so learn which servers there are and their clocks.
         questions = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.ACCOUNT.PING.STATZ")
-        with_settings, without = await asyncio.gather(*map(self._roll_call, questions))
+        with_settings, without = await asyncio.gather(*map(self._discover, questions))
         found.servers = [report for report in with_settings or without if report.server.jetstream]
         return found
 
@@ -189,7 +189,7 @@ class _Surveyor:
                 found.partitions = partition if any(stream.name in found.streams for stream in first) else 0
                 return
 
-    async def _roll_call(self, subject: str) -> list[ServerReport]:
+    async def _discover(self, subject: str) -> list[ServerReport]:
         """Each server answers for itself, and nothing tells how many will."""
         reports: list[ServerReport] = []
         inbox, asked_at = self._connection.client.new_inbox(), datetime.now(UTC)
@@ -202,7 +202,7 @@ class _Surveyor:
         listener = await self._connection.subscribe(inbox, take)
         with suppress(NoAnswer):
             await self._connection.publish(subject, b'{"include_unused":true}' if "STATZ" in subject else b"", inbox)
-            await asyncio.sleep(ROLL_CALL_SEC)
+            await asyncio.sleep(DISCOVERY_SEC)
         await listener.stop()
         return reports
 

@@ -1,6 +1,6 @@
 """The broker on NATS JetStream.
 
-A shelf is a stream or a key-value bucket, and a key is one of its subjects. With the prefix `callboard`:
+A keyspace is a stream or a key-value bucket, and a key is one of its subjects. With the prefix `callboard`:
 
     callboard_mail_<key>, _journal_<key>                 a stream for each partition, on callboard.mail.<key> and so on
     callboard_log, _ledger, _records                     streams on callboard.log.<key> and so on
@@ -16,7 +16,7 @@ from functools import partial
 from itertools import count
 
 from callboard.bus.address import SMALLEST_MAX_PAYLOAD, ServerAddress
-from callboard.bus.broker import FEW_ITEMS, Feed, Item, NoAnswer, Shelf, Subscription, checked_key
+from callboard.bus.broker import FEW_ITEMS, Feed, Item, Keyspace, NoAnswer, Subscription, checked_key
 from callboard.bus.nats.connection import Connection
 from callboard.bus.nats.consumers import pull_page
 from callboard.bus.nats.feed import Feeds
@@ -30,11 +30,11 @@ from callboard.bus.nats.streams import (
     Stream,
     check_replicas,
     common_streams,
+    keyspace_stream,
     partition_stream,
     partition_streams,
     patiently,
     set_up,
-    shelf_stream,
 )
 from callboard.bus.nats.trim_delay import DELAY_SEC, has_only_safe_replicas, trim_delay_sec
 from callboard.bus.nats.wire import Message
@@ -44,7 +44,7 @@ _LARGEST_MESSAGE = 1024 * 1024
 _ROOM_FOR_HEADERS = 4096
 _CONCURRENT_PAGES = 8
 _TOO_MANY_CONSUMERS = 10026
-_FILING_SHELVES = (Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
+_FILING_KEYSPACES = (Keyspace.RUNS, Keyspace.LOG, Keyspace.STATE, Keyspace.RECORDS)
 
 
 async def connect(address: ServerAddress) -> "JetStreamBroker":
@@ -66,12 +66,12 @@ class JetStreamBroker:
         # A leader's answer to a read holds the item in base64, and has to fit in a message as well.
         self.max_item_bytes = min(connection.client.max_payload, _LARGEST_MESSAGE) * 3 // 4 - _ROOM_FOR_HEADERS
         address = connection.address
-        self._streams = {shelf: shelf_stream(address.prefix, shelf) for shelf in Shelf}
+        self._streams = {keyspace: keyspace_stream(address.prefix, keyspace) for keyspace in Keyspace}
         # A bucket's own subjects do not cross from one domain to another.
         self._write_prefixes = {
-            shelf: (f"{self.api.prefix}." if address.js_domain and shelf.keeps_last_only else "")
+            keyspace: (f"{self.api.prefix}." if address.js_domain and keyspace.keeps_last_only else "")
             + stream.subject_prefix
-            for shelf, stream in self._streams.items()
+            for keyspace, stream in self._streams.items()
         }
         self._prefix = address.prefix
         self._notice_prefix = f"{address.prefix}.notice."
@@ -83,20 +83,20 @@ class JetStreamBroker:
 
     @property
     def trim_delay_sec(self) -> float:
-        return trim_delay_sec(self.api, self._streams[Shelf.META].name)
+        return trim_delay_sec(self.api, self._streams[Keyspace.META].name)
 
     async def reserve(self, partitions_if_new: int, replicas: int) -> None:
         """Before `provision`. Raises `Refused`, having made nothing, if the account is too small for the store."""
         check_replicas(replicas)
-        is_begun = await self.has_shelf(Shelf.META)
-        journals = await patiently(self.api, "set up the store", partial(self._describe, Shelf.JOURNAL))
+        is_begun = await self.has_keyspace(Keyspace.META)
+        journals = await patiently(self.api, "set up the store", partial(self._describe, Keyspace.JOURNAL))
         # Until a node has written to it, another one may be half way through making it.
-        written = await patiently(self.api, "set up the store", partial(self.count, Shelf.META)) if is_begun else 0
+        written = await patiently(self.api, "set up the store", partial(self.count, Keyspace.META)) if is_begun else 0
         await reserve(self.api, (written and len(journals)) or partitions_if_new, replicas)
 
     async def safe_retention_sec(self, wanted_sec: float) -> float:
         """Retention trims what takes conditional appends, so it has to wait as long as `store/late_trims.py` does."""
-        if wanted_sec >= DELAY_SEC or self._streams[Shelf.META].name in self.api.unreplicated_streams:
+        if wanted_sec >= DELAY_SEC or self._streams[Keyspace.META].name in self.api.unreplicated_streams:
             return wanted_sec
         try:
             return wanted_sec if await has_only_safe_replicas(self.connection) else DELAY_SEC
@@ -107,7 +107,7 @@ class JetStreamBroker:
 
     async def most_checkpoint_bytes(self) -> int | None:
         """How much may be written to a journal before a checkpoint is due. None if no journal has a limit."""
-        journals = await patiently(self.api, "read the journals' limits", partial(self._describe, Shelf.JOURNAL))
+        journals = await patiently(self.api, "read the journals' limits", partial(self._describe, Keyspace.JOURNAL))
         limited = [info.config for info in journals if info.config["max_bytes"] > 0]
         return min((checkpoint_bytes(config["max_bytes"], config["num_replicas"]) for config in limited), default=None)
 
@@ -118,10 +118,10 @@ class JetStreamBroker:
 
     async def provision_partitions(self, count: int) -> None:
         """With as many replicas as the rest of the store has."""
-        meta = await self.api.call(f"STREAM.INFO.{self._streams[Shelf.META].name}", {}, StreamInfo)
+        meta = await self.api.call(f"STREAM.INFO.{self._streams[Keyspace.META].name}", {}, StreamInfo)
         if (replicas := meta.config["num_replicas"]) > 1:
             # A restore with fewer partitions leaves streams behind, and `doctor` would ask for their replicas for ever.
-            count = max(count, len(await self._describe(Shelf.MAIL)))
+            count = max(count, len(await self._describe(Keyspace.MAIL)))
         await reserve(self.api, count, replicas)
         streams = [stream for partition in range(count) for stream in partition_streams(self._prefix, partition)]
         await self._set_up(streams, replicas)
@@ -136,36 +136,36 @@ class JetStreamBroker:
         """For a client that should make nothing. Without a store, every other call goes unanswered."""
         return await self._set_up(common_streams(self._prefix), None)
 
-    async def has_shelf(self, shelf: Shelf) -> bool:
-        return await self._set_up([self._streams[shelf]], None)
+    async def has_keyspace(self, keyspace: Keyspace) -> bool:
+        return await self._set_up([self._streams[keyspace]], None)
 
-    async def append(self, shelf: Shelf, key: str, data: bytes, after: int | None) -> int:
+    async def append(self, keyspace: Keyspace, key: str, data: bytes, after: int | None) -> int:
         self._check_size(data)
-        return await self._api_for(shelf).write(self._write_prefixes[shelf] + checked_key(key), data, after)
+        return await self._api_for(keyspace).write(self._write_prefixes[keyspace] + checked_key(key), data, after)
 
-    async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
-        return await self._api_for(shelf).read_next(*self._locate(shelf, key), after)
+    async def read_next(self, keyspace: Keyspace, key: str, after: int) -> Item | None:
+        return await self._api_for(keyspace).read_next(*self._locate(keyspace, key), after)
 
-    async def read_last(self, shelf: Shelf, key: str) -> Item | None:
-        return await self._api_for(shelf).read_last(*self._locate(shelf, key))
+    async def read_last(self, keyspace: Keyspace, key: str) -> Item | None:
+        return await self._api_for(keyspace).read_last(*self._locate(keyspace, key))
 
-    async def last_sequence(self, shelf: Shelf) -> int:
-        return max((info.state.last_seq for info in await self._describe(shelf)), default=0)
+    async def last_sequence(self, keyspace: Keyspace) -> int:
+        return max((info.state.last_seq for info in await self._describe(keyspace)), default=0)
 
-    async def count(self, shelf: Shelf) -> int:
-        return sum(info.state.messages for info in await self._describe(shelf))
+    async def count(self, keyspace: Keyspace) -> int:
+        return sum(info.state.messages for info in await self._describe(keyspace))
 
-    async def clear(self, shelf: Shelf) -> None:
-        for info in await self._describe(shelf):
+    async def clear(self, keyspace: Keyspace) -> None:
+        for info in await self._describe(keyspace):
             await self.api.call(f"STREAM.PURGE.{info.config['name']}", {}, Reply)
 
     async def read_page(
-        self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int
+        self, keyspace: Keyspace, key: str, below: bool, after: int, end: int, most: int
     ) -> list[tuple[str, Item]]:
-        stream, subject = self._streams[shelf].name, self._streams[shelf].subject_prefix[:-1]
+        stream, subject = self._streams[keyspace].name, self._streams[keyspace].subject_prefix[:-1]
         if key or not below:
-            stream, subject = self._locate(shelf, key)
-        if below and shelf.is_split:
+            stream, subject = self._locate(keyspace, key)
+        if below and keyspace.is_split:
             return []
         pattern = f"{subject}.>" if below else subject
         page: list[Stored] = []
@@ -177,23 +177,23 @@ class JetStreamBroker:
                 if declined.failure.err_code != _TOO_MANY_CONSUMERS:
                     raise
         page = page or await self._read_singly(stream, pattern, after, end, min(most, FEW_ITEMS))
-        key_start = len(self._streams[shelf].subject_prefix)
+        key_start = len(self._streams[keyspace].subject_prefix)
         return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]
 
-    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
-        stream, subject = self._locate(shelf, prefix)
-        key_start = len(self._streams[shelf].subject_prefix)
+    async def keys_below(self, keyspace: Keyspace, prefix: str) -> list[str]:
+        stream, subject = self._locate(keyspace, prefix)
+        key_start = len(self._streams[keyspace].subject_prefix)
         return [found[key_start:] for found in await self.api.subjects(stream, f"{subject}.>")]
 
-    async def trim(self, shelf: Shelf, key: str, before: int) -> None:
-        await self._api_for(shelf).purge(*self._locate(shelf, key), before)
+    async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
+        await self._api_for(keyspace).purge(*self._locate(keyspace, key), before)
 
-    async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
+    async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         def hand_over(message: Message, sequence: int, stored_at_us: int) -> bool:
             receive(Item(sequence, message.data, stored_at_us))
             return True
 
-        return self._feeds.start(*self._locate(shelf, key), after, hand_over)
+        return self._feeds.start(*self._locate(keyspace, key), after, hand_over)
 
     async def put_object(self, name: str, data: bytes) -> None:
         await self._objects.put(name, data)
@@ -222,13 +222,13 @@ class JetStreamBroker:
         await self._feeds.stop()
         await asyncio.gather(*(connection.close() for connection in {self.connection, self._filing_api.connection}))
 
-    async def _describe(self, shelf: Shelf) -> list[StreamInfo]:
+    async def _describe(self, keyspace: Keyspace) -> list[StreamInfo]:
         """Each of its streams."""
-        if not shelf.is_split:
-            return [await self.api.call(f"STREAM.INFO.{self._streams[shelf].name}", {}, StreamInfo)]
+        if not keyspace.is_split:
+            return [await self.api.call(f"STREAM.INFO.{self._streams[keyspace].name}", {}, StreamInfo)]
         found = []
         for partition in count():
-            name = partition_stream(self._prefix, shelf, partition).name
+            name = partition_stream(self._prefix, keyspace, partition).name
             try:
                 found.append(await self.api.call(f"STREAM.INFO.{name}", {}, StreamInfo))
             except Declined as declined:
@@ -256,11 +256,11 @@ class JetStreamBroker:
             after = found.seq
         return page
 
-    def _api_for(self, shelf: Shelf) -> JetStreamApi:
-        return self._filing_api if shelf in _FILING_SHELVES else self.api
+    def _api_for(self, keyspace: Keyspace) -> JetStreamApi:
+        return self._filing_api if keyspace in _FILING_KEYSPACES else self.api
 
-    def _locate(self, shelf: Shelf, key: str) -> tuple[str, str]:
-        stream = partition_stream(self._prefix, shelf, key) if shelf.is_split else self._streams[shelf]
+    def _locate(self, keyspace: Keyspace, key: str) -> tuple[str, str]:
+        stream = partition_stream(self._prefix, keyspace, key) if keyspace.is_split else self._streams[keyspace]
         return stream.name, stream.subject_prefix + checked_key(key)
 
     def _check_size(self, data: bytes) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.nats.account import Allowance
-from callboard.bus.nats.streams import Stream, events_stream, object_stream, partition_stream, shelf_stream
+from callboard.bus.nats.streams import Stream, events_stream, keyspace_stream, object_stream, partition_stream
 from callboard.bus.store.late_trims import ENOUGH_BYTES
 
 MIB = 1024 * 1024
@@ -21,17 +21,17 @@ _OVERSHOOT_BYTES = 3 * MIB
 _CHECKPOINTS_IN_A_JOURNAL = 10
 """Commits go on until the next checkpoint is four times overdue, and the one being written may have been as late."""
 _WEIGHTS = {
-    Shelf.LOG: 24,
-    Shelf.RUNS: 18,
-    Shelf.LEDGER: 8,
-    Shelf.JOURNAL: 8,
-    Shelf.MAIL: 5,
-    Shelf.RECORDS: 5,
-    Shelf.STATE: 5,
-    Shelf.META: 2,
-    Shelf.ROLL: 0.2,
+    Keyspace.LOG: 24,
+    Keyspace.RUNS: 18,
+    Keyspace.LEDGER: 8,
+    Keyspace.JOURNAL: 8,
+    Keyspace.MAIL: 5,
+    Keyspace.RECORDS: 5,
+    Keyspace.STATE: 5,
+    Keyspace.META: 2,
+    Keyspace.MEMBERS: 0.2,
 }
-"""That of a split shelf is for all its partitions together."""
+"""That of a split keyspace is for all its partitions together."""
 _OBJECTS_WEIGHT, _EVENTS_WEIGHT = 17, 8
 
 
@@ -50,16 +50,20 @@ class Existing(Struct, frozen=True):
 
 def needs_of(prefix: str, partitions: int, replicas: int) -> list[Need]:
     """Every stream of a store."""
-    needs = [Need(shelf_stream(prefix, shelf), _LEAST_BYTES, _WEIGHTS[shelf]) for shelf in Shelf if not shelf.is_split]
+    needs = [
+        Need(keyspace_stream(prefix, keyspace), _LEAST_BYTES, _WEIGHTS[keyspace])
+        for keyspace in Keyspace
+        if not keyspace.is_split
+    ]
     needs += [
         Need(object_stream(prefix), _LEAST_BYTES, _OBJECTS_WEIGHT),
         Need(events_stream(prefix), _LEAST_BYTES, _EVENTS_WEIGHT),
     ]
-    least = {Shelf.MAIL: _LEAST_BYTES, Shelf.JOURNAL: least_journal_bytes(replicas)}
+    least = {Keyspace.MAIL: _LEAST_BYTES, Keyspace.JOURNAL: least_journal_bytes(replicas)}
     return needs + [
-        Need(partition_stream(prefix, shelf, partition), least_bytes, _WEIGHTS[shelf] / partitions)
+        Need(partition_stream(prefix, keyspace, partition), least_bytes, _WEIGHTS[keyspace] / partitions)
         for partition in range(partitions)
-        for shelf, least_bytes in least.items()
+        for keyspace, least_bytes in least.items()
     ]
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.nats.account import Allowance, Usage, allowance_in, version_of
 from callboard.bus.nats.jetstream_api import Declined, JetStreamApi, Reply, StreamInfo
 from callboard.bus.nats.quotas import MIB, Existing, Need, Quota, needs_of
-from callboard.bus.nats.streams import config_of, patiently, set_up, shelf_stream
+from callboard.bus.nats.streams import config_of, keyspace_stream, patiently, set_up
 from callboard.spec.errors import Refused
 
 _TOTALS_TO_TRY = (128 * MIB, 512 * MIB, 2048 * MIB, 8192 * MIB)
@@ -60,7 +60,7 @@ async def read_quota(api: JetStreamApi, partitions: int, replicas: int) -> Quota
     names = [need.stream.name for need in needs_of(prefix, partitions, replicas)]
     configs = await asyncio.gather(*(config_of(api, name) for name in names))
     existing = {config["name"]: Existing(config["num_replicas"], config["max_bytes"]) for config in configs if config}
-    if meta := existing.get(shelf_stream(prefix, Shelf.META).name):
+    if meta := existing.get(keyspace_stream(prefix, Keyspace.META).name):
         replicas = max(replicas, meta.replicas)
     allowance, free_bytes = allowance_in(usage, replicas, version_of(api)), None
     is_complete = len(existing) == len(names) and all(own.replicas >= replicas for own in existing.values())

@@ -1,8 +1,8 @@
 """Finds out whether another server of a cluster would serve a connection better than its own does.
 
 A server that is cut off keeps its clients and answers their pings, and for up to 20 s goes on answering for whatever it
-led. So its own word is no use. Instead a scout connects to each known server, and the scouts and the connection call to
-one another on a core subject. Whoever is in touch with the most scouts, in both directions, is best placed. A
+led. So its own word is no use. Instead a probe connects to each known server, and the probes and the connection call to
+one another on a core subject. Whoever is in touch with the most probes, in both directions, is best placed. A
 connection to a frozen server, or one whose link has lost a direction, is in touch with none.
 
 Time is counted in rounds, so that a blocked event loop makes nobody look unreachable.
@@ -18,7 +18,7 @@ import msgspec
 import nats.errors
 
 from callboard.bus.broker import NoAnswer
-from callboard.bus.nats.connecting import dial, hang_up, known_urls
+from callboard.bus.nats.connecting import hang_up, known_urls, open_client
 from callboard.bus.nats.wire import Message, SturdyClient
 from callboard.spec.errors import CallboardError
 
@@ -31,12 +31,12 @@ _SILENT_ROUNDS = 10
 _OURSELVES = 0
 
 
-class Scouting:
+class ServerProbe:
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
         self._urls = dict(enumerate(known_urls(connection.client), start=1))
         self._subject = f"{connection.address.prefix}.notice.scouts-{os.urandom(8).hex()}"
-        self._scouts: dict[int, SturdyClient] = {}
+        self._probes: dict[int, SturdyClient] = {}
         self._arrived_in: dict[int, int] = {}
         self._heard_in: dict[tuple[int, int], int] = {}
         """The round in which each hearer last heard each caller."""
@@ -46,7 +46,7 @@ class Scouting:
         """None if a few seconds of watching show no better server."""
         connection = self._connection
         listener = await connection.subscribe(self._subject, partial(self._hear, _OURSELVES))
-        tasks = [asyncio.create_task(self._scout(number)) for number in self._urls]
+        tasks = [asyncio.create_task(self._probe(number)) for number in self._urls]
         tasks.append(asyncio.create_task(self._keep_calling_ourselves()))
         try:
             replies, answered_in = connection.replies_taken, 0
@@ -64,19 +64,19 @@ class Scouting:
             for task in tasks:
                 task.cancel()
             connection.in_background(listener.stop())
-            for scout in self._scouts.values():
-                connection.in_background(hang_up(scout))
+            for probe in self._probes.values():
+                connection.in_background(hang_up(probe))
 
-    async def _scout(self, number: int) -> None:
+    async def _probe(self, number: int) -> None:
         with suppress(CallboardError, nats.errors.Error, OSError):
-            scout = await dial(
+            probe = await open_client(
                 self._connection.address, lambda _: None, lambda: None, [self._urls[number]], roams=False
             )
-            self._scouts[number] = scout
-            await scout.receive(self._subject, "", partial(self._hear, number))
+            self._probes[number] = probe
+            await probe.receive(self._subject, "", partial(self._hear, number))
             self._arrived_in[number] = self._round
             while True:
-                await scout.publish(self._subject, b"%d" % number)
+                await probe.publish(self._subject, b"%d" % number)
                 await asyncio.sleep(ROUND_SEC)
 
     async def _keep_calling_ourselves(self) -> None:
@@ -93,13 +93,13 @@ class Scouting:
         return round_number is not None and self._round - round_number < _SILENT_ROUNDS
 
     def _reach(self, member: int) -> set[int]:
-        """Of the scouts that have had time to be heard."""
+        """Of the probes that have had time to be heard."""
         return {
-            scout
-            for scout, arrived_in in self._arrived_in.items()
+            probe
+            for probe, arrived_in in self._arrived_in.items()
             if not self._is_recent(arrived_in)
-            if self._is_recent(self._heard_in.get((member, scout)))
-            if self._is_recent(self._heard_in.get((scout, member)))
+            if self._is_recent(self._heard_in.get((member, probe)))
+            if self._is_recent(self._heard_in.get((probe, member)))
         }
 
     def _best(self) -> int | None:
@@ -112,7 +112,7 @@ class Scouting:
         strangers = [n for n in self._arrived_in.keys() - self._reach(_OURSELVES) if self._reach(n)]
         if not strangers:
             return None
-        clients = [self._connection.client, *(self._scouts[number] for number in strangers)]
+        clients = [self._connection.client, *(self._probes[number] for number in strangers)]
         ours, *theirs = await asyncio.gather(*map(self._has_jetstream, clients))
         return None if ours or not any(theirs) else self._urls[strangers[theirs.index(True)]]
 

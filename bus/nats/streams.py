@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.nats.connection import NoResponders
 from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, StreamInfo
 from callboard.spec.errors import Refused, Unavailable
@@ -31,27 +31,32 @@ class Stream(Struct, frozen=True):
     """What it holds in place of its subjects while it is to take no messages."""
 
 
-def shelf_stream(prefix: str, shelf: Shelf) -> Stream:
-    name = f"{prefix}_{shelf.value}"
-    if shelf.keeps_last_only:
+def keyspace_stream(prefix: str, keyspace: Keyspace) -> Stream:
+    name = f"{prefix}_{keyspace.value}"
+    if keyspace.keeps_last_only:
         config = {"max_msgs_per_subject": 1, "allow_rollup_hdrs": True, "deny_delete": True}
         return Stream(f"KV_{name}", f"$KV.{name}.", {"subjects": [f"$KV.{name}.>"], **config})
-    return Stream(name, f"{prefix}.{shelf.value}.", {"subjects": [f"{prefix}.{shelf.value}.>"]})
+    return Stream(name, f"{prefix}.{keyspace.value}.", {"subjects": [f"{prefix}.{keyspace.value}.>"]})
 
 
-def partition_stream(prefix: str, shelf: Shelf, partition: int | str) -> Stream:
-    """Of a split shelf."""
-    subject_prefix = f"{prefix}.{shelf.value}."
-    return Stream(f"{prefix}_{shelf.value}_{partition}", subject_prefix, {"subjects": [f"{subject_prefix}{partition}"]})
+def partition_stream(prefix: str, keyspace: Keyspace, partition: int | str) -> Stream:
+    """Of a split keyspace."""
+    subject_prefix = f"{prefix}.{keyspace.value}."
+    return Stream(
+        f"{prefix}_{keyspace.value}_{partition}", subject_prefix, {"subjects": [f"{subject_prefix}{partition}"]}
+    )
 
 
 def partition_streams(prefix: str, partition: int) -> list[Stream]:
-    return [partition_stream(prefix, shelf, partition) for shelf in Shelf if shelf.is_split]
+    return [partition_stream(prefix, keyspace, partition) for keyspace in Keyspace if keyspace.is_split]
 
 
 def common_streams(prefix: str) -> list[Stream]:
     """Those that a store has whatever its number of partitions."""
-    return [*(shelf_stream(prefix, shelf) for shelf in Shelf if not shelf.is_split), object_stream(prefix)]
+    return [
+        *(keyspace_stream(prefix, keyspace) for keyspace in Keyspace if not keyspace.is_split),
+        object_stream(prefix),
+    ]
 
 
 def object_bucket(prefix: str) -> str:

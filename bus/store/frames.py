@@ -8,7 +8,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from callboard.bus.broker import Damaged, Item, Shelf
+from callboard.bus.broker import Damaged, Item, Keyspace
 
 _VERSION = 1
 _INLINE, _POINTER = 1, 2
@@ -48,15 +48,15 @@ def unframe(item: Item) -> bytes | Pointer:
 class Origin(Struct, frozen=True):
     """What an object's name tells: where its pointer was to go, and when. A sweep needs nothing else."""
 
-    shelf: Shelf | None
+    keyspace: Keyspace | None
     """None for a notice."""
     key: str
     after: int | None
     made_at_ms: int
 
     @staticmethod
-    def new_name(shelf: Shelf | None, key: str, after: int | None) -> str:
-        place = shelf.value if shelf else "notice"
+    def new_name(keyspace: Keyspace | None, key: str, after: int | None) -> str:
+        place = keyspace.value if keyspace else "notice"
         fence = "any" if after is None else after
         return f"{place}.{fence}.{time.time_ns() // 1_000_000}.{os.urandom(12).hex()}.{key}"
 
@@ -65,7 +65,7 @@ class Origin(Struct, frozen=True):
         """None for an object that no store made."""
         try:
             place, fence, made_at_ms, _, key = name.split(".", 4)
-            shelf = None if place == "notice" else Shelf(place)
-            return cls(shelf, key, None if fence == "any" else int(fence), int(made_at_ms))
+            keyspace = None if place == "notice" else Keyspace(place)
+            return cls(keyspace, key, None if fence == "any" else int(fence), int(made_at_ms))
         except ValueError:
             return None

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.spec.errors import Unavailable
 
 ENOUGH_BYTES = 128 * 1024 * 1024
@@ -31,20 +31,20 @@ class _Waiting(Struct):
 
 
 class LateTrims:
-    def __init__(self, trim: Callable[[Shelf, str, int], Awaitable[None]]) -> None:
-        self.waiting: dict[tuple[Shelf, str], _Waiting] = {}
+    def __init__(self, trim: Callable[[Keyspace, str, int], Awaitable[None]]) -> None:
+        self.waiting: dict[tuple[Keyspace, str], _Waiting] = {}
         self._trim = trim
         self._task: asyncio.Task[None] | None = None
 
-    def add(self, shelf: Shelf, key: str, before: int, delay_sec: float) -> None:
-        waiting = self.waiting.setdefault((shelf, key), _Waiting())
+    def add(self, keyspace: Keyspace, key: str, before: int, delay_sec: float) -> None:
+        waiting = self.waiting.setdefault((keyspace, key), _Waiting())
         due_at = asyncio.get_running_loop().time() + delay_sec
         waiting.trims.append((due_at, waiting.appended_bytes + ENOUGH_BYTES, before))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work(delay_sec / _LOOKS_PER_DELAY))
 
-    def note_append(self, shelf: Shelf, key: str, size: int) -> None:
-        if (waiting := self.waiting.get((shelf, key))) is not None:
+    def note_append(self, keyspace: Keyspace, key: str, size: int) -> None:
+        if (waiting := self.waiting.get((keyspace, key))) is not None:
             waiting.appended_bytes += size
 
     def abandon(self) -> None:

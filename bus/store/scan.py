@@ -10,7 +10,7 @@ PAGE_ITEMS = 8192
 
 Page = list[tuple[str, Item]]
 ReadPage = Callable[[bool, int, int, int], Awaitable[Page]]
-"""`Broker.read_page`, given its shelf and key."""
+"""`Broker.read_page`, given its keyspace and key."""
 
 
 class _Source:

@@ -22,9 +22,9 @@ from callboard.bus.broker import (
     Damaged,
     Feed,
     Item,
+    Keyspace,
     NoAnswer,
     NoRoom,
-    Shelf,
     Subscription,
     checked_key,
 )
@@ -62,7 +62,7 @@ class Store:
     def __init__(self, broker: Broker) -> None:
         self.appended_bytes = 0
         self._broker = broker
-        self._object_names: dict[tuple[Shelf, str], dict[int, str]] = {}
+        self._object_names: dict[tuple[Keyspace, str], dict[int, str]] = {}
         self._relays: dict[Relay, None] = {}
         self._late_trims = LateTrims(self.trim)
         self._closed = False
@@ -89,7 +89,7 @@ class Store:
     async def provision_partitions(self, count: int) -> None:
         await self._persist(self._broker.provision_partitions, count)
 
-    async def append(self, shelf: Shelf, key: str, data: bytes, *, after: int | None = None) -> int:
+    async def append(self, keyspace: Keyspace, key: str, data: bytes, *, after: int | None = None) -> int:
         """Store durably and give the sequence. Without `after`, the item may be stored more than once.
 
         With it, raises `Conflict` unless that is the key's last sequence (0 for none). After a lost answer, an item
@@ -97,88 +97,88 @@ class Store:
         """
         self.appended_bytes += len(data)
         if after is None:
-            sequence, content = await self._persist(self._append_anywhere, shelf, key, data)
+            sequence, content = await self._persist(self._append_anywhere, keyspace, key, data)
         else:
-            content = data if self._fits(data) else await self._spill(shelf, key, after, data)
-            sequence = await self._append_after(shelf, key, content, after)
+            content = data if self._fits(data) else await self._spill(keyspace, key, after, data)
+            sequence = await self._append_after(keyspace, key, content, after)
             if self._late_trims.waiting and isinstance(content, bytes):
-                self._late_trims.note_append(shelf, key, len(content))
+                self._late_trims.note_append(keyspace, key, len(content))
         if isinstance(content, Pointer):
-            self._remember(shelf, key, sequence, content)
-        if self._object_names and shelf.keeps_last_only:
-            await self._delete_objects_below(shelf, key, sequence)
+            self._remember(keyspace, key, sequence, content)
+        if self._object_names and keyspace.keeps_last_only:
+            await self._delete_objects_below(keyspace, key, sequence)
         return sequence
 
-    async def append_once(self, shelf: Shelf, key: str, data: bytes) -> None:
+    async def append_once(self, keyspace: Keyspace, key: str, data: bytes) -> None:
         """A single try at a small item. Raises NoAnswer."""
-        await self._broker.append(shelf, key, frame(data), None)
+        await self._broker.append(keyspace, key, frame(data), None)
 
-    async def read_next(self, shelf: Shelf, key: str, after: int) -> Item | None:
+    async def read_next(self, keyspace: Keyspace, key: str, after: int) -> Item | None:
         """The key's first item past that sequence. Raises `Damaged` for one that cannot be read."""
-        while item := await self._persist(self._broker.read_next, shelf, key, after):
-            if whole := await self._unpack(shelf, key, item):
+        while item := await self._persist(self._broker.read_next, keyspace, key, after):
+            if whole := await self._unpack(keyspace, key, item):
                 return whole
         return None
 
-    async def read_last(self, shelf: Shelf, key: str) -> Item | None:
-        while item := await self._persist(self._broker.read_last, shelf, key):
-            if whole := await self._unpack(shelf, key, item):
+    async def read_last(self, keyspace: Keyspace, key: str) -> Item | None:
+        while item := await self._persist(self._broker.read_last, keyspace, key):
+            if whole := await self._unpack(keyspace, key, item):
                 return whole
         return None
 
     async def scan(
-        self, shelf: Shelf, prefix: str, after: int = 0, *, keeps_damaged: bool = False
+        self, keyspace: Keyspace, prefix: str, after: int = 0, *, keeps_damaged: bool = False
     ) -> AsyncIterator[tuple[str, Item]]:
         """The items past that sequence of the key `prefix` and of all keys below it, in order, each with its key.
 
-        It ends where the shelf did when it began, so it misses a bucket's key that is overwritten before its turn.
+        It ends where the keyspace did when it began, so it misses a bucket's key that is overwritten before its turn.
         An item trimmed meanwhile may or may not be given. A damaged one is left out, or else has empty data.
         """
-        read_page = partial(self._read_page, shelf, checked_key(prefix))
-        end = await self.last_sequence(shelf)
+        read_page = partial(self._read_page, keyspace, checked_key(prefix))
+        end = await self.last_sequence(keyspace)
         async for page in merged_pages(read_page, after, end):
             for key, item in page:
-                if whole := await self._unpack_unless_damaged(shelf, key, item, keeps_damaged):
+                if whole := await self._unpack_unless_damaged(keyspace, key, item, keeps_damaged):
                     yield key, whole
 
-    async def scan_shelf(self, shelf: Shelf, after: int, end: int) -> AsyncIterator[tuple[str, Item]]:
+    async def scan_keyspace(self, keyspace: Keyspace, after: int, end: int) -> AsyncIterator[tuple[str, Item]]:
         """Every key's items past `after` and up to `end`. A damaged one comes with empty data."""
-        while after < end and (page := await self._read_page(shelf, "", True, after, end, PAGE_ITEMS)):
+        while after < end and (page := await self._read_page(keyspace, "", True, after, end, PAGE_ITEMS)):
             after = page[-1][1].sequence
             for key, item in page:
-                if whole := await self._unpack_unless_damaged(shelf, key, item, True):
+                if whole := await self._unpack_unless_damaged(keyspace, key, item, True):
                     yield key, whole
 
-    async def last_sequence(self, shelf: Shelf) -> int:
-        return await self._persist(self._broker.last_sequence, shelf)
+    async def last_sequence(self, keyspace: Keyspace) -> int:
+        return await self._persist(self._broker.last_sequence, keyspace)
 
-    async def count(self, shelf: Shelf) -> int:
-        return await self._persist(self._broker.count, shelf)
+    async def count(self, keyspace: Keyspace) -> int:
+        return await self._persist(self._broker.count, keyspace)
 
-    async def clear(self, shelf: Shelf) -> None:
+    async def clear(self, keyspace: Keyspace) -> None:
         """Its large values are left to a sweep."""
-        await self._persist(self._broker.clear, shelf)
+        await self._persist(self._broker.clear, keyspace)
 
-    async def keys_below(self, shelf: Shelf, prefix: str) -> list[str]:
+    async def keys_below(self, keyspace: Keyspace, prefix: str) -> list[str]:
         """The keys below that one which hold an item. Unlike a scan, it misses none that is being overwritten."""
-        return await self._persist(self._broker.keys_below, shelf, checked_key(prefix))
+        return await self._persist(self._broker.keys_below, keyspace, checked_key(prefix))
 
-    async def trim(self, shelf: Shelf, key: str, before: int) -> None:
+    async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
-        await self._persist(self._broker.trim, shelf, key, before)
-        await self._delete_objects_below(shelf, key, before)
+        await self._persist(self._broker.trim, keyspace, key, before)
+        await self._delete_objects_below(keyspace, key, before)
 
-    async def trim_when_safe(self, shelf: Shelf, key: str, before: int) -> None:
+    async def trim_when_safe(self, keyspace: Keyspace, key: str, before: int) -> None:
         """For recent items of a key that takes conditional appends. With replicas it is done minutes later, if ever."""
         if delay_sec := self._broker.trim_delay_sec:
-            self._late_trims.add(shelf, key, before, delay_sec)
+            self._late_trims.add(keyspace, key, before, delay_sec)
         else:
-            await self.trim(shelf, key, before)
+            await self.trim(keyspace, key, before)
 
-    async def follow(self, shelf: Shelf, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
+    async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         """Hand over the key's items past that sequence, once and in order. A damaged one comes with empty data."""
-        relay = FeedRelay(f"{shelf.value} {key}", partial(self._fetch, shelf, key), receive, self._forget_relay)
-        relay.attach_feed(await self._persist(self._broker.follow, shelf, key, after, relay.accept))
+        relay = FeedRelay(f"{keyspace.value} {key}", partial(self._fetch, keyspace, key), receive, self._forget_relay)
+        relay.attach_feed(await self._persist(self._broker.follow, keyspace, key, after, relay.accept))
         await self._keep_relay(relay)
         return relay
 
@@ -213,16 +213,16 @@ class Store:
         remembered, so that what an earlier process wrote goes with them too.
         """
         newest_ms = (time.time() - older_than_sec) * 1000
-        suspects: dict[tuple[Shelf | None, str, int | None], set[str]] = {}
+        suspects: dict[tuple[Keyspace | None, str, int | None], set[str]] = {}
         young: set[str] = set()
         for name in await self._persist(self._broker.list_objects):
             if origin := Origin.of(name):
-                suspects.setdefault((origin.shelf, origin.key, origin.after), set()).add(name)
+                suspects.setdefault((origin.keyspace, origin.key, origin.after), set()).add(name)
                 if origin.made_at_ms > newest_ms:
                     young.add(name)
         deleted = 0
-        for (shelf, key, after), names in suspects.items():
-            for name in sorted((await self._orphans_among(names, shelf, key, after) if shelf else names) - young):
+        for (keyspace, key, after), names in suspects.items():
+            for name in sorted((await self._orphans_among(names, keyspace, key, after) if keyspace else names) - young):
                 await self._persist(self._broker.delete_object, name)
                 deleted += 1
         return deleted
@@ -269,8 +269,8 @@ class Store:
             if not self._stalls:
                 self._has_warned = False
 
-    async def _read_page(self, shelf: Shelf, key: str, below: bool, after: int, end: int, most: int) -> Page:
-        return await self._persist(self._broker.read_page, shelf, key, below, after, end, most)
+    async def _read_page(self, keyspace: Keyspace, key: str, below: bool, after: int, end: int, most: int) -> Page:
+        return await self._persist(self._broker.read_page, keyspace, key, below, after, end, most)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -278,25 +278,25 @@ class Store:
 
     # Appending
 
-    async def _append_anywhere(self, shelf: Shelf, key: str, data: bytes) -> tuple[int, bytes | Pointer]:
+    async def _append_anywhere(self, keyspace: Keyspace, key: str, data: bytes) -> tuple[int, bytes | Pointer]:
         # Every try may land, so each gets an object of its own: trimming one copy must not gut another.
-        content = data if self._fits(data) else await self._spill(shelf, key, None, data)
-        return await self._broker.append(shelf, key, frame(content), None), content
+        content = data if self._fits(data) else await self._spill(keyspace, key, None, data)
+        return await self._broker.append(keyspace, key, frame(content), None), content
 
-    async def _append_after(self, shelf: Shelf, key: str, content: bytes | Pointer, after: int) -> int:
+    async def _append_after(self, keyspace: Keyspace, key: str, content: bytes | Pointer, after: int) -> int:
         self._check_open()
         framed = frame(content)
         try:
-            return await self._broker.append(shelf, key, framed, after)
+            return await self._broker.append(keyspace, key, framed, after)
         except Conflict:
             await self._discard(content)
             raise
         except NoAnswer as cause:
             first = cause
         try:
-            return await self._retry(first, self._broker.append, shelf, key, framed, after)
+            return await self._retry(first, self._broker.append, keyspace, key, framed, after)
         except Conflict:
-            successor = await self._persist(self._broker.read_next, shelf, key, after)
+            successor = await self._persist(self._broker.read_next, keyspace, key, after)
             if successor and successor.data == framed:
                 return successor.sequence
             if successor:  # Only a rival's item proves that the pointer is not there.
@@ -308,7 +308,7 @@ class Store:
     def _fits(self, data: bytes) -> bool:
         return len(data) + HEADER_BYTES <= self._broker.max_item_bytes
 
-    async def _spill(self, shelf: Shelf | None, key: str, after: int | None, data: bytes) -> Pointer:
+    async def _spill(self, keyspace: Keyspace | None, key: str, after: int | None, data: bytes) -> Pointer:
         checked_key(key)
         name = ""
 
@@ -316,31 +316,31 @@ class Store:
             nonlocal name
             if name:
                 await self._broker.delete_object(name)
-            name = Origin.new_name(shelf, key, after)
+            name = Origin.new_name(keyspace, key, after)
             await self._broker.put_object(name, data)
 
         await self._persist(put_under_new_name)
         return Pointer(name, crc32(data))
 
-    async def _unpack(self, shelf: Shelf, key: str, item: Item) -> Item | None:
+    async def _unpack(self, keyspace: Keyspace, key: str, item: Item) -> Item | None:
         content = unframe(item)
-        data = content if isinstance(content, bytes) else await self._fetch(shelf, key, item, content)
+        data = content if isinstance(content, bytes) else await self._fetch(keyspace, key, item, content)
         return None if data is None else Item(item.sequence, data)
 
-    async def _unpack_unless_damaged(self, shelf: Shelf, key: str, item: Item, gives_blank: bool) -> Item | None:
+    async def _unpack_unless_damaged(self, keyspace: Keyspace, key: str, item: Item, gives_blank: bool) -> Item | None:
         try:
-            return await self._unpack(shelf, key, item)
+            return await self._unpack(keyspace, key, item)
         except Damaged as damage:
-            _log.warning("%s %s: %s", shelf.value, key, damage)
+            _log.warning("%s %s: %s", keyspace.value, key, damage)
             return Item(item.sequence, b"") if gives_blank else None
 
-    async def _fetch(self, shelf: Shelf, key: str, item: Item, pointer: Pointer) -> bytes | None:
+    async def _fetch(self, keyspace: Keyspace, key: str, item: Item, pointer: Pointer) -> bytes | None:
         """None if the item has been trimmed or overwritten since it was read."""
-        self._remember(shelf, key, item.sequence, pointer)
+        self._remember(keyspace, key, item.sequence, pointer)
         data = await self._persist(self._broker.get_object, pointer.name)
         if data is not None and crc32(data) == pointer.checksum:
             return data
-        current = await self._persist(self._broker.read_next, shelf, key, item.sequence - 1)
+        current = await self._persist(self._broker.read_next, keyspace, key, item.sequence - 1)
         if current and current.sequence == item.sequence:
             raise Damaged(item.sequence, f"points to an object that is missing or damaged ({pointer.name})")
         return None
@@ -350,22 +350,22 @@ class Store:
         await self._discard(pointer)
         return data if data is not None and crc32(data) == pointer.checksum else None
 
-    def _remember(self, shelf: Shelf, key: str, sequence: int, pointer: Pointer) -> None:
-        names = self._object_names.pop((shelf, key), {})
-        self._object_names[shelf, key] = names
+    def _remember(self, keyspace: Keyspace, key: str, sequence: int, pointer: Pointer) -> None:
+        names = self._object_names.pop((keyspace, key), {})
+        self._object_names[keyspace, key] = names
         names[sequence] = pointer.name
         if len(names) > REMEMBERED_POINTERS_PER_KEY:
             del names[next(iter(names))]
         if len(self._object_names) > REMEMBERED_KEYS:
             del self._object_names[next(iter(self._object_names))]
 
-    async def _delete_objects_below(self, shelf: Shelf, key: str, before: int) -> None:
-        names = self._object_names.get((shelf, key))
+    async def _delete_objects_below(self, keyspace: Keyspace, key: str, before: int) -> None:
+        names = self._object_names.get((keyspace, key))
         if names is None:
             return
         unused = [names.pop(sequence) for sequence in list(names) if sequence < before]
         if not names:
-            del self._object_names[shelf, key]
+            del self._object_names[keyspace, key]
         # The caller's own write is done and should not wait out an outage. A sweep gets what is left.
         with suppress(NoAnswer):
             for name in unused:
@@ -376,17 +376,17 @@ class Store:
             with suppress(NoAnswer):
                 await self._broker.delete_object(content.name)
 
-    async def _orphans_among(self, names: set[str], shelf: Shelf, key: str, after: int | None) -> set[str]:
+    async def _orphans_among(self, names: set[str], keyspace: Keyspace, key: str, after: int | None) -> set[str]:
         orphans = set(names)
         cursor = after or 0
-        while orphans and (item := await self._persist(self._broker.read_next, shelf, key, cursor)):
+        while orphans and (item := await self._persist(self._broker.read_next, keyspace, key, cursor)):
             try:
                 content = unframe(item)
             except Damaged:
                 return set()  # It might point to any of them.
             if isinstance(content, Pointer):
                 orphans.discard(content.name)
-                self._remember(shelf, key, item.sequence, content)
+                self._remember(keyspace, key, item.sequence, content)
             if after is not None:
                 break  # A conditional append can land nowhere but here.
             cursor = item.sequence

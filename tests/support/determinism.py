@@ -18,7 +18,7 @@ from zlib import crc32
 from msgspec import msgpack
 
 from callboard.actors.behaviours.messages import Start
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol import clock
 from callboard.actors.runtime.protocol.records import Entry, Parking
 from callboard.actors.runtime.run import run_actor
@@ -47,11 +47,11 @@ def _state_of(slot):
 def _reload(slot, log):
     """A Python run's coroutine cannot be saved, so it comes back by a replay of its whole log."""
     if slot.is_running and not slot.state.standing.can_be_stored:
-        again = Slot(slot.id, slot.library)
+        again = Slot(slot.id, slot.catalog)
         for encoded, _ in log:
             again.replay(msgpack.decode(encoded, type=Entry))
     else:
-        again = Slot(slot.id, slot.library, slot.record_at(slot.serial))
+        again = Slot(slot.id, slot.catalog, slot.record_at(slot.serial))
     slot.state = again.state
     return again.fault
 
@@ -64,10 +64,10 @@ def frozen_clock():
 @contextmanager
 def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
     """With `reload`, each run is replaced by its own snapshot after every message."""
-    record, take, publish = Record(), Slot.take, Library.publish
+    record, take, publish = Record(), Slot.take, Catalog.publish
 
-    async def noting_publish(library, drafts, **options):
-        published = await publish(library, drafts, **options)
+    async def noting_publish(catalog, drafts, **options):
+        published = await publish(catalog, drafts, **options)
         record.publications += published
         return published
 
@@ -93,7 +93,7 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
 
     with ExitStack() as patches:
         patches.enter_context(patch.object(Slot, "take", noting_take))
-        patches.enter_context(patch.object(Library, "publish", noting_publish))
+        patches.enter_context(patch.object(Catalog, "publish", noting_publish))
         patches.enter_context(patch.object(run_actor, "TURN_BUDGET", budget))
         patches.enter_context(frozen_clock())
         yield record
@@ -123,9 +123,9 @@ class Replayer:
 
 async def _replay(publications, logs):
     functions = Sources.of({publication.file for publication in publications if publication.is_code}).workflows
-    library = Library(Store(MemoryBroker()), {}, functions)  # A log holds all that its run learnt of the activities.
-    await library.publish(list(dict.fromkeys(publications)))
-    return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, library), log))]
+    catalog = Catalog(Store(MemoryBroker()), {}, functions)  # A log holds all that its run learnt of the activities.
+    await catalog.publish(list(dict.fromkeys(publications)))
+    return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, catalog), log))]
 
 
 def _first_difference(slot, log):

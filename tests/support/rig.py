@@ -10,13 +10,13 @@ from support.waiting import PATIENCE_SEC
 
 from callboard import activity
 from callboard.activities.authoring.functions import declaration
-from callboard.actors.runtime.catalog.catalog import Library
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import key_of, partition_of
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.board import Board
@@ -41,13 +41,13 @@ class Link:
 
     def __init__(self, broker):
         self._broker = broker
-        self.meddle = lambda name, shelf, call: call()
+        self.meddle = lambda name, keyspace, call: call()
 
     def __getattr__(self, name):
         real = getattr(self._broker, name)
         if name not in ("append", "read_last", "read_next", "trim"):
             return real
-        return lambda shelf, *arguments: self.meddle(name, shelf, lambda: real(shelf, *arguments))
+        return lambda keyspace, *arguments: self.meddle(name, keyspace, lambda: real(keyspace, *arguments))
 
 
 class Running:
@@ -58,7 +58,7 @@ class Running:
         return self.node.drivers[partition_of(run_id, self.node.partitions)].partition
 
     def has_in_memory(self, run_id):
-        return run_id in self.partition_of(run_id).residents.slots
+        return run_id in self.partition_of(run_id).dispatcher.slots
 
     async def stop(self):
         await self._exits.aclose()
@@ -93,16 +93,16 @@ class Rig:
         self.activities |= {"note": safe, "charge": structs.replace(safe, name="charge", terms=lambda _: once)}
 
     async def connect(self):
-        library = Library(self.store, {})
-        self.line = Line(self.store, self.partitions, lambda: library.sequence, TroubleWatch(self.store))
-        await self.line.listen()
+        catalog = Catalog(self.store, {})
+        self.session = Session(self.store, self.partitions, lambda: catalog.sequence, TroubleWatch(self.store))
+        await self.session.listen()
         self.hand_in(False)
-        self.board = Board(self.store, self.line, library, self.clock, None)
+        self.board = Board(self.store, self.session, catalog, self.clock, None)
 
     def hand_in(self, whether):
         """A node that is on its own takes mail only from the stream."""
-        for courier in self.line.couriers:
-            courier.hands_in = whether
+        for mail_sender in self.session.mail_senders:
+            mail_sender.hands_in = whether
 
     async def deploy(self, name, body, header=""):
         path = self._folder / f"{name}.yaml"
@@ -115,16 +115,18 @@ class Rig:
         link.meddle = meddle or link.meddle
         store = Store(link)
         exits.push_async_callback(store.close)
-        settings = Settings(partitions=self.partitions, pace=structs.replace(pace, wary_sec=0), lease_sec=lease_sec)
+        settings = Settings(
+            partitions=self.partitions, pace=structs.replace(pace, isolation_sec=0), lease_sec=lease_sec
+        )
         hosted = await exits.enter_async_context(node_on(store, activities or self.activities, self.clock, settings))
         self.nodes.append(Running(hosted, link, exits))
         return self.nodes[-1]
 
-    async def items(self, shelf, key):
-        return [item async for _, item in self.store.scan(shelf, key)]
+    async def items(self, keyspace, key):
+        return [item async for _, item in self.store.scan(keyspace, key)]
 
     async def stored_run(self, run_id):
-        return await self.store.read_last(Shelf.RUNS, key_of(run_id))
+        return await self.store.read_last(Keyspace.RUNS, key_of(run_id))
 
 
 @asynccontextmanager
@@ -137,7 +139,7 @@ async def rig_in(folder):
     finally:
         for node in rig.nodes:
             await node.crash()
-        rig.line.fail(RuntimeError("the test is over"))
+        rig.session.fail(RuntimeError("the test is over"))
         await rig.store.close()
 
 

@@ -41,7 +41,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 Duration = float | timedelta
 
-ERRAND = ProgramRef("errand")
+QUEUED_CALL = ProgramRef("errand")
 """The run that carries out one queued activity, so that it outlives the run that queued it."""
 LONG_REPLAY = 10_000
 
@@ -149,7 +149,7 @@ class Context:
         at, given = script.caller(), payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
         script.command(at, "queue", plan.name, given)
         terms = script.guarded(script.core.world.terms, plan.name, codec.decode(given), plan.policy)
-        start = Start(ERRAND, codec.to_payload([plan.name, given, structs.asdict(terms.policy)]), self._lineage())
+        start = Start(QUEUED_CALL, codec.to_payload([plan.name, given, structs.asdict(terms.policy)]), self._lineage())
         operation = script.core.next_number()
         script.post.open(child_id(script.core, "queued", operation, 0), Open(start, "generated"), detached=True)
         script.core.observer.task_ended(script.task(at, f"queue {plan.name}", ""), None)
@@ -385,7 +385,7 @@ def _settle_call(
         future._settle(error)
 
 
-async def errand(ctx: Context, input: list[Any]) -> Any:
+async def queued_call(ctx: Context, input: list[Any]) -> Any:
     name, given, policy = input
     try:
         return await ctx._call(Position("queued", 0, 0), name, given, policy, Any)

@@ -17,7 +17,7 @@ from callboard.actors.behaviours import description
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.commands import Commands
-from callboard.actors.behaviours.code.context import ERRAND, Context, ContinueAsNew, errand, payload_of
+from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, ContinueAsNew, payload_of, queued_call
 from callboard.actors.behaviours.code.futures import Future, Receive, Stamp, Wait
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
@@ -33,7 +33,7 @@ from callboard.spec.values.codec import Payload
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Future[Any])
 
-_ERRAND = Workflow(errand, "queued")
+_QUEUED_CALL = Workflow(queued_call, "queued")
 _NO_LOOP: Any = NoLoop()
 _OUR_MODULES = "callboard."
 
@@ -205,7 +205,7 @@ class Script(Behaviour):
         try:
             given = codec.decode(self._input)
             self._coroutine = workflow.function(
-                context, *((given,) if workflow is _ERRAND else workflow.arguments(given))
+                context, *((given,) if workflow is _QUEUED_CALL else workflow.arguments(given))
             )
         except WorkflowError as error:
             self._end(error)
@@ -256,7 +256,7 @@ class Script(Behaviour):
             return
         failure = WorkflowError.of(ending)
         self.commands.issue(at, "raise", Failure.of(failure).error_type)
-        failure.origin = None if self.program == ERRAND else Origin(self._workflow().name, at)
+        failure.origin = None if self.program == QUEUED_CALL else Origin(self._workflow().name, at)
         self.stop(CANCELLED if isinstance(ending, Cancelled) else Outcome("failed", failure=Failure.of(failure)))
 
     def _let_go(self) -> None:
@@ -274,7 +274,7 @@ class Script(Behaviour):
         self.stop(Outcome("failed", failure=Failure("WorkflowTimeoutError", "the run reached its timeout")))
 
     def _workflow(self) -> Workflow[Any]:
-        return _ERRAND if self.program == ERRAND else self.core.world.function(self.program)
+        return _QUEUED_CALL if self.program == QUEUED_CALL else self.core.world.function(self.program)
 
     @property
     def _beginning(self) -> Position:

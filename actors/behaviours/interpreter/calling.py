@@ -83,7 +83,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
         self.call = self.run.calls.get(self.state.operation) or self.state.left_behind
         self.run.calls.rejoin(self.state.operation, self._answered)
 
-    def remains(self) -> StoredFrame:
+    def retry_state(self) -> StoredFrame:
         has_result = self.fiber.is_ready and not isinstance(self.fiber.pending, WorkflowError)
         state = CallState(self.state.operation, None if has_result else copy(self.call))
         return StoredFrame(self.task.place, self.since_us, state)

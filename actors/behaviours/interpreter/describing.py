@@ -38,8 +38,8 @@ def describe(run: "Interpreter", detail: Detail) -> Description:
 
 def main_states(run: "Interpreter") -> list[Any]:
     """Of the main fiber's frames. For a failed run, of those that a retry would bring back."""
-    remains = run.trail.remains.fibers
-    return [frame.state for frame in run.main.frames or (remains[0].frames if remains else ())]
+    retry_state = run.trail.retry_state.fibers
+    return [frame.state for frame in run.main.frames or (retry_state[0].frames if retry_state else ())]
 
 
 def _waiting_frames(run: "Interpreter") -> Iterator[Frame[Any, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.frame import AGAIN, Frame, Signal, Step, TaskT, Unwinding
 from callboard.actors.behaviours.interpreter.scope import Layer, Scope
-from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, Remains, SequenceState
+from callboard.actors.behaviours.interpreter.stored import ChoiceState, HandlerState, RetryState, SequenceState
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.tree import Branches, Loop, Switch, Task, Tasks
 from callboard.spec.values.storable import keep
@@ -129,17 +129,17 @@ class HandlerFrame(Frame[Task, HandlerState]):
 
     def rejoin(self) -> None:
         self.inner = self.scope.handling(self.state.variables)
-        self.run.trail.handlers += self.state.remains is not None
+        self.run.trail.handlers += self.state.retry_state is not None
 
     def resume(self, value: Any) -> Step:
-        if self.state.remains is not None:
-            raise self.run.trail.follow(self.state.failure.error(), self.state.remains)
+        if self.state.retry_state is not None:
+            raise self.run.trail.follow(self.state.failure.error(), self.state.retry_state)
         return value
 
     def release(self) -> None:
-        self.run.trail.handlers -= self.state.remains is not None
+        self.run.trail.handlers -= self.state.retry_state is not None
 
-    def left_by_error(self, remains: Remains) -> None:
-        if (first := self.state.remains) is not None:  # The handler's own error has replaced that one.
-            remains.from_machine |= first.from_machine
-            remains.spoiled_event = remains.spoiled_event or first.spoiled_event
+    def left_by_error(self, retry_state: RetryState) -> None:
+        if (first := self.state.retry_state) is not None:  # The handler's own error has replaced that one.
+            retry_state.from_machine |= first.from_machine
+            retry_state.spoiled_event = retry_state.spoiled_event or first.spoiled_event

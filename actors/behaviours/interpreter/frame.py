@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import FrameState, Remains, StoredFiber, StoredFrame
+from callboard.actors.behaviours.interpreter.stored import FrameState, RetryState, StoredFiber, StoredFrame
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.timers import Timer
@@ -112,7 +112,7 @@ class Frame(Generic[TaskT, StateT]):
     def release(self) -> None:
         """It is over, in whatever way: give up all that it still waits for."""
 
-    def remains(self) -> StoredFrame:
+    def retry_state(self) -> StoredFrame:
         """For a retry. Taken before `release`."""
         return StoredFrame(self.task.place, self.since_us, copy(self.state))
 
@@ -120,7 +120,7 @@ class Frame(Generic[TaskT, StateT]):
         """Whether a retry starts the task afresh, if this is a top frame: the one that failed, or a cancelled one."""
         return has_failed
 
-    def left_by_error(self, remains: Remains) -> None:
+    def left_by_error(self, retry_state: RetryState) -> None:
         """It has just been added to these."""
 
     def revive(self) -> None:

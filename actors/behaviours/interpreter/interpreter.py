@@ -21,10 +21,10 @@ from callboard.actors.behaviours.interpreter import describing, fields, stored, 
 from callboard.actors.behaviours.interpreter.flow import HandlerFrame
 from callboard.actors.behaviours.interpreter.frame import AGAIN, START, WAIT, Fiber, Frame, Signal, Unwinding
 from callboard.actors.behaviours.interpreter.kinds import kind_of
-from callboard.actors.behaviours.interpreter.retry_state import Trail, remains_of
+from callboard.actors.behaviours.interpreter.retry_state import ErrorTrail, retry_state_of
 from callboard.actors.behaviours.interpreter.routines import MainFrame
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import Remains, StoredInterpreter
+from callboard.actors.behaviours.interpreter.stored import RetryState, StoredInterpreter
 from callboard.actors.behaviours.interpreter.writes import apply_output, perform
 from callboard.actors.behaviours.messages import CANCELLED, Event, Failure, Lineage, Outcome, Start, Upgrade
 from callboard.actors.behaviours.post import Post
@@ -40,7 +40,7 @@ class Interpreter(Behaviour):
         super().__init__(core, calls, post)
         self.main = Fiber()
         self.ready: deque[Fiber] = deque()
-        self.trail = Trail()
+        self.trail = ErrorTrail()
         self.pending_upgrade: Upgrade | None = None
         """Waits for the run to come to rest."""
         self.upgrade_refusal: str | None = None
@@ -129,7 +129,7 @@ class Interpreter(Behaviour):
                     self.wake_first(fiber, outcome)
                     return False
             except (WorkflowError, Signal) as unwinding:
-                # A handler that lets its error go on has given it back the remains that it came with.
+                # A handler that lets its error go on has given it back the retry state that it came with.
                 if isinstance(unwinding, WorkflowError) and (frame.stands_for_task or unwinding is outcome):
                     self.trail.add(frame, unwinding)
                 frames.pop().release()
@@ -213,7 +213,7 @@ class Interpreter(Behaviour):
         failure = Failure.of(error)
         seen = {"error_type": failure.error_type, "error_message": failure.message}
         seen["error_detail"] = failure.error().error_detail
-        state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self.trail.remains)
+        state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self.trail.retry_state)
         fiber.frames.append(HandlerFrame(self, fiber, task, scope, state))
         return START
 
@@ -224,9 +224,9 @@ class Interpreter(Behaviour):
         main = self.main.frames[0]
         on_cancel = main.scope.activation.definition.program.on_cancel
         if on_cancel is None:
-            remains = remains_of(self.main) if may_resume else None
+            retry_state = retry_state_of(self.main) if may_resume else None
             self.stop(CANCELLED)
-            self.trail.remains = Remains(remains)
+            self.trail.retry_state = RetryState(retry_state)
         elif not main.state.is_winding_down:
             main.state.is_winding_down, self.pending_upgrade = True, None
             self.cancel_fibers([self.main], survivor=main)
@@ -250,26 +250,26 @@ class Interpreter(Behaviour):
 
     @property
     def can_retry(self) -> bool:
-        return not self.main.frames and self.trail.remains.fibers is not None
+        return not self.main.frames and self.trail.retry_state.fibers is not None
 
     @property
     def may_be_retried(self) -> bool:
         return self.trail.handlers > 0 or self.can_retry
 
     def retry(self) -> bool:
-        remains, self.outcome = self.trail.remains.fibers, None
-        assert remains is not None
+        retry_state, self.outcome = self.trail.retry_state.fibers, None
+        assert retry_state is not None
         self.trail.clear()
-        storing.revive(self, remains)
+        storing.revive(self, retry_state)
         return bool(self.main.frames[0].state.is_winding_down)
 
     @property
     def untaken_are_dead_letters(self) -> bool:
-        return self.trail.remains.from_machine
+        return self.trail.retry_state.from_machine
 
     @property
     def spoiled_event(self) -> Event | None:
-        return self.trail.remains.spoiled_event
+        return self.trail.retry_state.spoiled_event
 
     def release(self) -> bool:
         if self.main.frames:

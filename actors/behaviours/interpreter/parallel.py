@@ -8,8 +8,8 @@ from msgspec import structs
 
 from callboard.actors.behaviours.interpreter.flow import bind_item, loop_items
 from callboard.actors.behaviours.interpreter.frame import START, WAIT, Fiber, Frame, Signal, Step, Unwinding
-from callboard.actors.behaviours.interpreter.retry_state import joined, remains_of
-from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, Remains, StoredFrame
+from callboard.actors.behaviours.interpreter.retry_state import joined, retry_state_of
+from callboard.actors.behaviours.interpreter.stored import BranchState, ParallelState, RetryState, StoredFrame
 from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.tree import Join, Loop, Tasks
@@ -69,17 +69,17 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
             if task.raw_is_read and task.join is Join.ALL:
                 state.results[index] = None
         elif isinstance(outcome, WorkflowError):
-            remains = self.run.trail.remains
+            retry_state = self.run.trail.retry_state
             if task.join is Join.ALL:
-                if remains.fibers is not None:
-                    remains.fibers = joined([remains.fibers, *map(remains_of, self.running.values())])
+                if retry_state.fibers is not None:
+                    retry_state.fibers = joined([retry_state.fibers, *map(retry_state_of, self.running.values())])
                 self._decide(outcome)
                 return
             state.last_failure = failure = Failure.of(outcome)
             if task.join is Join.SETTLED:
                 state.errors.append([index, failure.error_type, failure.message, failure.error().error_detail])
-            if remains.fibers is not None:
-                state.failed.append(remains.fibers)
+            if retry_state.fibers is not None:
+                state.failed.append(retry_state.fibers)
         elif task.join is Join.ANY:
             self._decide(outcome)
             return
@@ -95,7 +95,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     def _has_room(self) -> bool:
         return self.state.started < self.total and len(self.running) < self.limit
 
-    def remains(self) -> StoredFrame:
+    def retry_state(self) -> StoredFrame:
         # If a failure decided it, a retry takes that back. A result that only waits for its turn stands.
         is_decided = self.state.is_decided and self.fiber.is_ready
         return StoredFrame(self.task.place, self.since_us, structs.replace(self.state, is_decided=is_decided))
@@ -114,12 +114,12 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     def _all_failed(self, last: Failure, last_outcome: Any) -> WorkflowError:
         """A retry runs the children that failed again, each from where it failed."""
         trail, failed, self.state.failed = self.run.trail, self.state.failed, []
-        remains = trail.remains if isinstance(last_outcome, WorkflowError) else Remains(None)
-        remains.fibers = joined(failed) if failed else None
+        retry_state = trail.retry_state if isinstance(last_outcome, WorkflowError) else RetryState(None)
+        retry_state.fibers = joined(failed) if failed else None
         error = last.error()
         if self.task.join is Join.SETTLED:
             error.error_detail, self.state.errors, self.state.last_failure = sorted(self.state.errors), [], None
-        return trail.follow(error, remains)
+        return trail.follow(error, retry_state)
 
     def _decide(self, outcome: Any) -> None:
         self.run.cancel_fibers(self.running.values())
@@ -145,7 +145,7 @@ class BranchFrame(Frame[Tasks | Loop, BranchState]):
 
     def resume(self, value: Any) -> Step:
         self.scope.context[0].update(self.state.held)
-        self.state.held.clear()  # Its remains must not share these values with the context.
+        self.state.held.clear()  # Its retry state must not share these values with the context.
         self.fiber.frames.clear()
         self.parent.branch_ended(self.state.index, value)
         return WAIT

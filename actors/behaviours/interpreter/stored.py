@@ -56,7 +56,7 @@ class ParallelState(Stored, tag="parallel"):
     last_failure: Failure | None = None
     is_decided: bool = False
     failed: "list[list[StoredFiber]]" = []
-    """In a race, the remains of the children that have failed."""
+    """In a race, the retry state of the children that have failed."""
     errors: list[list[Any]] = []
     """Under `Join.SETTLED`, those so far."""
 
@@ -72,7 +72,7 @@ class ChoiceState(Stored, tag="choice"):
     pass
 
 
-class Remains(Stored):
+class RetryState(Stored):
     """What an error has unwound so far. `retry_state.py` explains."""
 
     fibers: "list[StoredFiber] | None"
@@ -85,7 +85,7 @@ class Remains(Stored):
 class HandlerState(Stored, tag="handler"):
     failure: Failure
     variables: dict[str, Any]
-    remains: Remains | None = None
+    retry_state: RetryState | None = None
     """Only if the error goes on afterwards."""
 
 
@@ -160,7 +160,7 @@ class MachineState(Stored, tag="machine"):
     timeout_sec: float | int | None = None
     """What `deadline` was set from. Without a deadline, the machine has timed out."""
     cut_short: "list[StoredFiber] | None" = None
-    """The remains of what its timeout interrupted, until that error has its turn."""
+    """The retry state of what its timeout interrupted, until that error has its turn."""
 
 
 class Proof(Stored):
@@ -290,7 +290,7 @@ class StoredInterpreter(Stored, tag="interpreter"):
     fibers: list[StoredFiber]
     """Parents before their children."""
     ready: list[int]
-    remains: list[StoredFiber] | None
+    retry_state: list[StoredFiber] | None
     """Only of a run that has ended, and can be retried."""
     upgrade: Upgrade | None
     upgrade_refusal: str | None

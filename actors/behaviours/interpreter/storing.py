@@ -11,7 +11,7 @@ from callboard.actors.behaviours.interpreter.stored import (
     BranchState,
     HandlerState,
     MainState,
-    Remains,
+    RetryState,
     StoredFiber,
     StoredFrame,
     StoredInterpreter,
@@ -29,20 +29,20 @@ def snapshot(run: "Interpreter") -> StoredInterpreter:
         frames = [StoredFrame(frame.task.place, frame.since_us, frame.state) for frame in fiber.frames]
         fibers.append(fiber.stored(parent, frames))
     ready = [positions[fiber] for fiber in run.ready if fiber.is_ready]
-    remains = run.trail.remains.fibers if run.can_retry else None
-    return StoredInterpreter(fibers, ready, remains, run.pending_upgrade, run.upgrade_refusal)
+    retry_state = run.trail.retry_state.fibers if run.can_retry else None
+    return StoredInterpreter(fibers, ready, retry_state, run.pending_upgrade, run.upgrade_refusal)
 
 
 def restore(run: "Interpreter", old: StoredInterpreter) -> None:
     run.pending_upgrade, run.upgrade_refusal = old.upgrade, old.upgrade_refusal
-    if old.remains is not None:
-        run.trail.remains = Remains(old.remains)
+    if old.retry_state is not None:
+        run.trail.retry_state = RetryState(old.retry_state)
     fibers = _rebuild(run, old.fibers)
     run.ready.extend(fibers[position] for position in old.ready)
 
 
-def revive(run: "Interpreter", remains: list[StoredFiber]) -> None:
-    fibers, mailbox = _rebuild(run, remains), run.core.mailbox
+def revive(run: "Interpreter", retry_state: list[StoredFiber]) -> None:
+    fibers, mailbox = _rebuild(run, retry_state), run.core.mailbox
     run.ready.extend(fiber for fiber in fibers if fiber.is_ready)
     for fiber in fibers:
         if fiber.letter is not None and mailbox.holds(fiber.letter):

@@ -34,7 +34,7 @@ from callboard.actors.behaviours.schedules.orders import (
     encode_order,
     schedule_id_of,
 )
-from callboard.actors.behaviours.schedules.schedule_index import tell_roster
+from callboard.actors.behaviours.schedules.schedule_index import tell_schedule_index
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Command, Fault
 from callboard.spec.errors import WorkflowError
@@ -170,7 +170,7 @@ class Schedule(Behaviour):
         for fire_us in waiting:
             self._admit(fire_us)
         if old is None:
-            tell_roster(core, asker, exists=True)
+            tell_schedule_index(core, asker, exists=True)
         else:
             answer(core, asker, "replaced")
 
@@ -202,7 +202,7 @@ class Schedule(Behaviour):
         self.outcome = outcome
         self.post.children.clear()  # Its runs go on.
         self._drop_timer()
-        tell_roster(self.core, asker, exists=False)
+        tell_schedule_index(self.core, asker, exists=False)
 
     def _unused_time_us(self) -> int:
         """For a trigger: this second, unless another fire has it or may get it. Then a time that no tick can be."""

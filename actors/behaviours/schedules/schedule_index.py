@@ -1,7 +1,7 @@
-"""The roster: one run that knows the ids of all schedules, so that listing them reads no other run.
+"""The schedule index: one run that knows the ids of all schedules, so that listing them reads no other run.
 
-A schedule tells it when it begins and ends. The roster then answers whoever asked for that, and so a list that is
-made after the answer is up to date.
+A schedule tells it when it begins and ends. The schedule index then answers whoever asked for that, and so a list that
+is made after the answer is up to date.
 """
 
 from contextlib import suppress
@@ -18,8 +18,8 @@ from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.schedules.orders import ORDER_TOPIC, answer, schedule_id_of
 from callboard.spec.values.codec import EMPTY_MAPPING
 
-ROSTER = ProgramRef("roster")
-ROSTER_RUN = "(schedules)"
+SCHEDULE_INDEX = ProgramRef("roster")
+SCHEDULE_INDEX_RUN = "(schedules)"
 
 
 class _Change(Fact, frozen=True):
@@ -28,23 +28,25 @@ class _Change(Fact, frozen=True):
     asker: Asker | None
 
 
-class StoredRoster(Fact, frozen=True, tag="roster"):
+class StoredScheduleIndex(Fact, frozen=True, tag="roster"):
     ids: list[str]
 
 
 _decode_change = msgpack.Decoder(_Change).decode
 
 
-def tell_roster(core: Core, asker: Asker | None, *, exists: bool) -> None:
+def tell_schedule_index(core: Core, asker: Asker | None, *, exists: bool) -> None:
     """From a schedule, which hands its asker on."""
     if asker is not None:
         core.requests.answered(asker.correlation_id)
     change = msgpack.encode(_Change(schedule_id_of(core.id), exists, asker))
     event = core.new_event(ORDER_TOPIC, None, change, EMPTY_MAPPING)
-    core.effects.append(Send(ROSTER_RUN, Open(Start(ROSTER, EMPTY_MAPPING, Lineage(""), (event,)), "entity")))
+    core.effects.append(
+        Send(SCHEDULE_INDEX_RUN, Open(Start(SCHEDULE_INDEX, EMPTY_MAPPING, Lineage(""), (event,)), "entity"))
+    )
 
 
-class Roster(Behaviour):
+class ScheduleIndex(Behaviour):
     has_work = False
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
@@ -74,8 +76,8 @@ class Roster(Behaviour):
     def describe(self, detail: Detail) -> Description:
         return Description(variables={"state": msgpack.encode(self.snapshot())} if detail == "variables" else {})
 
-    def snapshot(self) -> StoredRoster:
-        return StoredRoster(list(self._ids))
+    def snapshot(self) -> StoredScheduleIndex:
+        return StoredScheduleIndex(list(self._ids))
 
-    def restore(self, old: StoredRoster) -> None:
+    def restore(self, old: StoredScheduleIndex) -> None:
         self._ids = dict.fromkeys(old.ids)

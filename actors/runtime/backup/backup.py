@@ -1,7 +1,7 @@
 """Takes a copy of a store as it stood at one instant, while its nodes run.
 
-Most is copied while they work. Then the backup's beat asks them to commit nothing, and it copies what has changed, the
-journals and what is on its way. That is the instant if no journal has moved meanwhile; otherwise it tries again. So
+Most is copied while they work. Then the backup's heartbeat asks them to commit nothing, and it copies what has changed,
+the journals and what is on its way. That is the instant if no journal has moved meanwhile; otherwise it tries again. So
 the copy is right whether or not the nodes obey, and if the backup dies they go on when its lease runs out.
 """
 
@@ -23,20 +23,20 @@ from callboard.actors.runtime.backup.backup_file import (
     SavedEvent,
     SavedPartition,
 )
-from callboard.actors.runtime.cluster.membership import Phase, Roll, first_beat
+from callboard.actors.runtime.cluster.membership import Membership, Phase, first_heartbeat
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, ROUTER, load_mail
 from callboard.actors.runtime.protocol.records import Source
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.store_format import read_store_format
-from callboard.bus.broker import Item, NoAnswer, Shelf
+from callboard.bus.broker import Item, Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable
 
 # The directory before the runs, a run's record before its log, a table's snapshot before its rows: each points on.
-COPIED = (Shelf.META, Shelf.LEDGER, Shelf.RUNS, Shelf.LOG, Shelf.STATE, Shelf.RECORDS)
+COPIED = (Keyspace.META, Keyspace.LEDGER, Keyspace.RUNS, Keyspace.LOG, Keyspace.STATE, Keyspace.RECORDS)
 
 _PASSES_AHEAD = 3
 _TRIES = 100
@@ -54,19 +54,19 @@ class Backup:
 
     async def take(self, lease_sec: float) -> Manifest:
         clock, partitions = Clock(), (await read_store_format(self._store)).partitions
-        beat = first_beat(os.urandom(6).hex(), "backup", clock.now_us())
-        roll = Roll(
+        heartbeat = first_heartbeat(os.urandom(6).hex(), "backup", clock.now_us())
+        membership = Membership(
             self._store,
             lease_sec,
-            lambda: structs.replace(beat, phase=self._phase, sent_at_us=clock.now_us()),
+            lambda: structs.replace(heartbeat, phase=self._phase, sent_at_us=clock.now_us()),
             lambda: None,
         )
         try:
-            await roll.join()
+            await membership.join()
             for _ in range(_PASSES_AHEAD):
                 await self._catch_up()
             self._phase = "holding_still"
-            roll.beat_soon()
+            membership.heartbeat_soon()
             for _ in range(_TRIES):
                 with suppress(NoAnswer, TimeoutError):
                     if await self._copy_the_instant(partitions):
@@ -74,7 +74,7 @@ class Backup:
             else:
                 raise Unavailable("the nodes did not hold still for the backup; try again")
         finally:
-            await roll.leave()
+            await membership.leave()
         outside = self._store.outside
         events = outside.events_stream if outside else None, self._events_after
         manifest = Manifest(clock.now_us(), partitions, *events, self._file.count())
@@ -87,7 +87,7 @@ class Backup:
         if await _any_has_moved(journals):
             return False
         await self._catch_up(to_the_end=True)
-        for section in (PARTITIONS, Shelf.MAIL.value, EVENTS):
+        for section in (PARTITIONS, Keyspace.MAIL.value, EVENTS):
             self._file.clear(section)
         for index, journal in enumerate(journals):
             fold = journal.fold
@@ -105,7 +105,7 @@ class Backup:
             for receiver, state in enumerate(states)
             for name, sender in state.senders.items()
         ]
-        for key, item in self._file.items(Shelf.MAIL.value):
+        for key, item in self._file.items(Keyspace.MAIL.value):
             with suppress(Unreadable):
                 mail = load_mail(item.data)
                 received += [(mail.sender, int(key), envelope.number) for envelope in mail.envelopes[-1:]]
@@ -113,38 +113,38 @@ class Backup:
         return any(name in sent and number > sent[name].get(receiver, 0) for name, receiver, number in received)
 
     async def _catch_up(self, *, to_the_end: bool = False) -> None:
-        for shelf in COPIED:
-            await self._copy(shelf, to_the_end)
+        for keyspace in COPIED:
+            await self._copy(keyspace, to_the_end)
             # The nodes prune no runs during a backup. Elsewhere, a deletion shows only in the number of items.
-            while shelf not in (Shelf.RUNS, Shelf.LOG) and await self._may_have_lost_items(shelf):
-                self._file.clear(shelf.value)
-                self._cursors[shelf] = 0
-                await self._copy(shelf, to_the_end)
+            while keyspace not in (Keyspace.RUNS, Keyspace.LOG) and await self._may_have_lost_items(keyspace):
+                self._file.clear(keyspace.value)
+                self._cursors[keyspace] = 0
+                await self._copy(keyspace, to_the_end)
                 # A late trim of the index may have come in the middle of that copy too.
-                if not (to_the_end and shelf is Shelf.LEDGER):
+                if not (to_the_end and keyspace is Keyspace.LEDGER):
                     break
 
-    async def _may_have_lost_items(self, shelf: Shelf) -> bool:
+    async def _may_have_lost_items(self, keyspace: Keyspace) -> bool:
         """Each item that was added after the copy could hide one that went."""
-        count = await self._store.count(shelf)
+        count = await self._store.count(keyspace)
         if self._phase == "holding_still":
-            count -= await self._store.last_sequence(shelf) - self._cursors[shelf]
-        return count < self._file.count(shelf.value)
+            count -= await self._store.last_sequence(keyspace) - self._cursors[keyspace]
+        return count < self._file.count(keyspace.value)
 
-    async def _copy(self, shelf: Shelf, to_the_end: bool) -> None:
+    async def _copy(self, keyspace: Keyspace, to_the_end: bool) -> None:
         """A bucket's key that is overwritten meanwhile moves past the end, and is met only by the next pass."""
-        while (end := await self._store.last_sequence(shelf)) > self._cursors[shelf]:
-            async for key, item in self._store.scan_shelf(shelf, self._cursors[shelf], end):
-                self._file.add(shelf.value, key, item, replaces=shelf.keeps_last_only)
-            self._cursors[shelf] = end
+        while (end := await self._store.last_sequence(keyspace)) > self._cursors[keyspace]:
+            async for key, item in self._store.scan_keyspace(keyspace, self._cursors[keyspace], end):
+                self._file.add(keyspace.value, key, item, replaces=keyspace.keeps_last_only)
+            self._cursors[keyspace] = end
             if not to_the_end:
                 return
 
     async def _copy_mail(self, index: int, journal: Journal) -> None:
         key, cursor = str(index), journal.fold.state.mail_cursor
-        if (last := await self._store.read_last(Shelf.MAIL, key)) is not None and last.sequence > cursor:
-            follow = partial(self._store.follow, Shelf.MAIL, key, cursor)
-            await _read_through(last.sequence, follow, partial(self._file.add, Shelf.MAIL.value, key))
+        if (last := await self._store.read_last(Keyspace.MAIL, key)) is not None and last.sequence > cursor:
+            follow = partial(self._store.follow, Keyspace.MAIL, key, cursor)
+            await _read_through(last.sequence, follow, partial(self._file.add, Keyspace.MAIL.value, key))
 
     async def _copy_events(self, router: Journal) -> None:
         outside = self._store.outside

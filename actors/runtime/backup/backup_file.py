@@ -18,7 +18,7 @@ from callboard.bus.broker import Item
 from callboard.spec.errors import Refused
 
 PARTITIONS, EVENTS, MANIFEST = "partitions", "events", "manifest"
-"""Sections, besides one for each shelf that is copied."""
+"""Sections, besides one for each keyspace that is copied."""
 
 _APPLICATION = 0x43414C42
 _VERSION = 1

@@ -16,7 +16,7 @@ from msgspec import structs
 from callboard.actors.runtime.backup.backup import COPIED
 from callboard.actors.runtime.backup.backup_file import EVENTS, BackupFile, Manifest, SavedPartition, load_event
 from callboard.actors.runtime.backup.saved_runs import SavedRuns
-from callboard.actors.runtime.cluster.membership import last_beats
+from callboard.actors.runtime.cluster.membership import last_heartbeats
 from callboard.actors.runtime.driver.checkpoint import work_through
 from callboard.actors.runtime.driver.stream_reader import FIRST_STORED_AT
 from callboard.actors.runtime.partition.fold import Fold
@@ -48,12 +48,12 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.actors.runtime.storage.pack_store import DIRECTORY, Registry
+from callboard.actors.runtime.storage.pack_store import DIRECTORY, PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
-from callboard.actors.runtime.storage.run_index import ENDED, LIVE, Index, merge_rows
+from callboard.actors.runtime.storage.run_index import ENDED, LIVE, RunIndex, merge_rows
 from callboard.actors.runtime.storage.store_format import STORE_KEY
 from callboard.actors.runtime.storage.timer_buckets import TIMERS, TimerBuckets
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused, Unavailable
@@ -79,7 +79,7 @@ class Restore:
             for _ in range(partitions)
         ]
         self._journals = [Journal(store, index, Fold(state), 0) for index, state in enumerate(self._states)]
-        self._registries = [Registry(store, index) for index in range(partitions)]
+        self._pack_stores = [PackStore(store, index) for index in range(partitions)]
         self._numbers = [0] * partitions
 
     async def run(self, *, is_paused: bool) -> None:
@@ -96,33 +96,37 @@ class Restore:
             await self._write_partition(index)
         for index, saved in enumerate(self._old):
             await self._forward_mail(index, saved)
-        await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(partitions, is_paused)))
+        await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(partitions, is_paused)))
 
     async def _claim_the_store(self) -> None:
         store = self._store
-        item = await store.read_last(Shelf.META, STORE_KEY)
+        item = await store.read_last(Keyspace.META, STORE_KEY)
         if item is None or not load_store_format(item.data).is_being_restored:
-            counts = [await store.count(shelf) for shelf in (*COPIED, Shelf.MAIL) if shelf is not Shelf.META]
+            counts = [
+                await store.count(keyspace) for keyspace in (*COPIED, Keyspace.MAIL) if keyspace is not Keyspace.META
+            ]
             events = store.outside and await store.outside.describe(store.outside.events_stream)
-            if any(counts) or (events and events.last_matching) or await last_beats(store):
+            if any(counts) or (events and events.last_matching) or await last_heartbeats(store):
                 raise Refused(
                     "the store is in use; restore into a new --data folder or another --prefix, with no node running"
                 )
-        for shelf in sorted(Shelf, key=lambda shelf: shelf is Shelf.META):  # The mark stays until all else has gone.
-            await store.clear(shelf)
+        for keyspace in sorted(
+            Keyspace, key=lambda keyspace: keyspace is Keyspace.META
+        ):  # The mark stays until all else has gone.
+            await store.clear(keyspace)
         await store.provision_partitions(len(self._states))
-        await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(len(self._states), is_being_restored=True)))
+        await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(len(self._states), is_being_restored=True)))
 
-    async def _append_once(self, shelf: Shelf, key: str, data: bytes, last: dict[str, int]) -> int:
-        last[key] = await self._store.append(shelf, key, data, after=last.get(key, 0))
+    async def _append_once(self, keyspace: Keyspace, key: str, data: bytes, last: dict[str, int]) -> int:
+        last[key] = await self._store.append(keyspace, key, data, after=last.get(key, 0))
         return last[key]
 
     async def _copy_runs(self) -> None:
         old, new, last = array("q", [0]), array("q", [0]), dict[str, int]()
-        for key, item in self._file.items(Shelf.LOG.value):
+        for key, item in self._file.items(Keyspace.LOG.value):
             if self._runs.has_own_key(key):
                 old.append(item.sequence)
-                new.append(await self._append_once(Shelf.LOG, key, item.data, last))
+                new.append(await self._append_once(Keyspace.LOG, key, item.data, last))
 
         def moved(sequence: int) -> int:
             return new[bisect_right(old, sequence) - 1]
@@ -131,54 +135,54 @@ class Restore:
             try:
                 record = load_run(data)
             except Unreadable:  # The run is parked there, and will be here, in whichever partition.
-                for registry in self._registries:
-                    registry.note_key(key, OWN_KEY)
+                for pack_store in self._pack_stores:
+                    pack_store.note_key(key, OWN_KEY)
                 return data
-            self._registries[partition_of(record.run, len(self._states))].note_key(key, OWN_KEY)
+            self._pack_stores[partition_of(record.run, len(self._states))].note_key(key, OWN_KEY)
             milestones = [(at_us, moved(sequence)) for at_us, sequence in record.milestones]
             return dump(structs.replace(record, log_sequence=moved(record.log_sequence), milestones=milestones))
 
         writes = (
-            self._store.append(Shelf.RUNS, key, renumbered(key, item.data), after=0)
-            for key, item in self._file.items(Shelf.RUNS.value)
+            self._store.append(Keyspace.RUNS, key, renumbered(key, item.data), after=0)
+            for key, item in self._file.items(Keyspace.RUNS.value)
             if self._runs.has_own_key(key)
         )
         await asyncio.gather(*(work_through(writes) for _ in range(_WRITES_AT_ONCE)))
 
     async def _copy_packs(self) -> None:
-        waiting: list[list[tuple[str, bytes]]] = [[] for _ in self._registries]
+        waiting: list[list[tuple[str, bytes]]] = [[] for _ in self._pack_stores]
         for run_id, record in self._runs.packed():
             index = partition_of(run_id, len(waiting))
             waiting[index].append((run_id, record))
             if len(waiting[index]) == _RUNS_PER_RECORD:
-                await self._registries[index].pack(waiting[index])
+                await self._pack_stores[index].pack(waiting[index])
                 waiting[index] = []
-        for registry, records in zip(self._registries, waiting, strict=True):
-            await registry.pack(records)
+        for pack_store, records in zip(self._pack_stores, waiting, strict=True):
+            await pack_store.pack(records)
 
     async def _copy_the_rest(self) -> None:
         """But for what depends on the number of partitions."""
-        for shelf, left_out in (
-            (Shelf.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
-            (Shelf.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
-            (Shelf.RECORDS, ()),
-            (Shelf.STATE, ()),
+        for keyspace, left_out in (
+            (Keyspace.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
+            (Keyspace.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
+            (Keyspace.RECORDS, ()),
+            (Keyspace.STATE, ()),
         ):
             last: dict[str, int] = {}
-            for key, item in self._file.items(shelf.value):
+            for key, item in self._file.items(keyspace.value):
                 if key.partition(".")[0] not in left_out:
-                    await self._append_once(shelf, key, item.data, {} if shelf.keeps_last_only else last)
+                    await self._append_once(keyspace, key, item.data, {} if keyspace.keeps_last_only else last)
 
     def _ledger(self, first_word: str) -> Iterator[tuple[int, bytes]]:
-        for key, item in self._file.items(Shelf.LEDGER.value):
+        for key, item in self._file.items(Keyspace.LEDGER.value):
             if key.partition(".")[0] == first_word and item.data:
                 yield item.sequence, item.data
 
     async def _write_index(self) -> None:
-        indexes = [Index(self._store, index, journal, 0) for index, journal in enumerate(self._journals)]
+        indexes = [RunIndex(self._store, index, journal, 0) for index, journal in enumerate(self._journals)]
         ended = sorted((load_index_page(data).written_at_us, sequence) for sequence, data in self._ledger(ENDED))
         for written_at_us, sequence in ended:
-            for _, item in self._file.items(Shelf.LEDGER.value, sequence):
+            for _, item in self._file.items(Keyspace.LEDGER.value, sequence):
                 for index, rows in zip(indexes, self._by_partition(load_index_page(item.data).rows), strict=True):
                     await index.add([], rows, written_at_us)
         live: dict[str, Row] = {}
@@ -188,7 +192,7 @@ class Restore:
         for index, state, rows in zip(indexes, self._states, shares, strict=True):
             await index.add(rows, [], self._manifest.taken_at_us)
             state.rows_compacted, state.live_pages = len(rows), 0
-        for key, item in self._file.items(Shelf.LEDGER.value):
+        for key, item in self._file.items(Keyspace.LEDGER.value):
             if key.partition(".")[0] == TIMERS:  # A page that was damaged might have named any run.
                 self._set_timers(load_timer_page(item.data).timers if item.data else dict.fromkeys(live, 1))
 
@@ -237,13 +241,13 @@ class Restore:
             self._state_of(run_id).busy[run_id] = None
         for run_id in old.lacking:
             self._state_of(run_id).lacking[run_id] = None
-        for address, keeping in old.custody.items():
-            if keeping.order is not None:  # Those with a holder are lost to this store.
-                self._state_of(address.run).custody[address] = keeping
+        for address, placement in old.placements.items():
+            if placement.order is not None:  # Those with a holder are lost to this store.
+                self._state_of(address.run).placements[address] = placement
 
     async def _write_partition(self, index: int) -> None:
         state, journal = self._states[index], self._journals[index]
-        await self._registries[index].save(state.position)
+        await self._pack_stores[index].save(state.position)
         buckets = TimerBuckets(self._store, index, journal.fold)
         for start_us, timers in buckets.take_distant(Clock().now_us()).items():
             await buckets.file(start_us, timers)
@@ -282,10 +286,10 @@ class Restore:
                         shares.setdefault(index, []).append(structs.replace(envelope, number=self._numbers[index]))
             for index, envelopes in shares.items():
                 forwarded = MailBatch(_SENDER, tuple(envelopes), stored_at_us=mail.stored_at_us or stored_at_us)
-                await self._store.append(Shelf.MAIL, str(index), dump(forwarded))
+                await self._store.append(Keyspace.MAIL, str(index), dump(forwarded))
 
     def _stored_mail(self, receiver: int) -> Iterator[tuple[MailBatch, int]]:
-        for key, item in self._file.items(Shelf.MAIL.value):
+        for key, item in self._file.items(Keyspace.MAIL.value):
             if key == str(receiver):
                 with suppress(Unreadable):
                     yield load_mail(item.data), item.stored_at_us

@@ -7,8 +7,8 @@ from callboard.actors.runtime.backup.backup_file import PARTITIONS, BackupFile, 
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import key_of, partition_of
 from callboard.actors.runtime.storage.pack_store import DIRECTORY, PACKS, load_pack
-from callboard.actors.runtime.storage.run_directory import OWN_KEY, Directory, load_directory_page, print_of
-from callboard.bus.broker import Shelf
+from callboard.actors.runtime.storage.run_directory import OWN_KEY, RunDirectory, load_directory_page, print_of
+from callboard.bus.broker import Keyspace
 from callboard.spec.errors import Refused
 
 _DAMAGED = "the store's directory of runs is damaged; a node mends it when it starts"
@@ -18,8 +18,8 @@ class SavedRuns:
     def __init__(self, file: BackupFile) -> None:
         self.partitions = [load_partition(item.data) for _, item in file.items(PARTITIONS)]
         self._file = file
-        self._directories = [Directory() for _ in self.partitions]
-        for key, item in file.items(Shelf.LEDGER.value):
+        self._directories = [RunDirectory() for _ in self.partitions]
+        for key, item in file.items(Keyspace.LEDGER.value):
             name, _, partition = key.partition(".")
             if name == DIRECTORY:
                 try:
@@ -39,7 +39,7 @@ class SavedRuns:
         return "." not in key and any(directory.get(print_of(key)) == OWN_KEY for directory in self._directories)
 
     def packed(self) -> Iterator[tuple[str, bytes]]:
-        for key, item in self._file.items(Shelf.LOG.value):
+        for key, item in self._file.items(Keyspace.LOG.value):
             if key.startswith(f"{PACKS}."):
                 with suppress(Unreadable):
                     records = load_pack(item.data).records

@@ -8,7 +8,7 @@ from msgspec import json
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import dump, loader
-from callboard.bus.broker import Conflict, Shelf
+from callboard.bus.broker import Conflict, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.program.activities import Activities, ActivityType, Terms
 
@@ -53,19 +53,19 @@ _load_offers = loader(_Offers)
 async def offer_as_node(store: Store, activities: Activities, known: Container[str]) -> None:
     """The schemas of the `known` types are left out."""
     offers = _Offers({name: _Offered.of(each, None, is_known=name in known) for name, each in activities.items()})
-    await store.append(Shelf.META, _BY_NODES, dump(offers))
+    await store.append(Keyspace.META, _BY_NODES, dump(offers))
 
 
 async def offer_as_worker(store: Store, activities: Activities, queue: str) -> None:
     """They stay on offer when the worker is gone, so that calls wait for the next."""
     mine = {name: _Offered.of(declared, declared.queue or queue) for name, declared in activities.items()}
     while True:
-        item = await store.read_last(Shelf.META, _BY_WORKERS)
+        item = await store.read_last(Keyspace.META, _BY_WORKERS)
         known = {} if item is None else _load_offers(item.data).by_name
         with suppress(Conflict):
             if known | mine != known:
                 await store.append(
-                    Shelf.META, _BY_WORKERS, dump(_Offers(known | mine)), after=item.sequence if item else 0
+                    Keyspace.META, _BY_WORKERS, dump(_Offers(known | mine)), after=item.sequence if item else 0
                 )
             return
 
@@ -84,7 +84,7 @@ async def add_workers_offers(store: Store, activities: dict[str, ActivityType]) 
 
 
 async def _read(store: Store, key: str) -> dict[str, ActivityType] | None:
-    item = await store.read_last(Shelf.META, key)
+    item = await store.read_last(Keyspace.META, key)
     if item is None:
         return None
     return {name: found.declaration(name) for name, found in _load_offers(item.data).by_name.items()}

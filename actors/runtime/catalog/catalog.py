@@ -17,7 +17,7 @@ from callboard.actors.behaviours.world import Configuration, Definition, Fault, 
 from callboard.actors.runtime.catalog.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.protocol.formats import dump, loader
 from callboard.actors.runtime.protocol.records import About
-from callboard.bus.broker import Conflict, Feed, Item, Shelf
+from callboard.bus.broker import Conflict, Feed, Item, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.languages import compile_document
@@ -100,7 +100,7 @@ def _newest(publications: Sequence[Publication]) -> Publication:
     return max(publications, key=lambda publication: version_order(publication.version or "0"))
 
 
-class Library:
+class Catalog:
     """A copy of the catalog in memory, so that a step can look a workflow up without waiting."""
 
     def __init__(self, store: Store, activities: Activities, functions: Functions | None = None) -> None:
@@ -138,19 +138,19 @@ class Library:
                 versions.setdefault((found.name, found.namespace, found.package), []).append(found)
         return [_newest(versions[key]) for key in sorted(versions)]
 
-    def inherit(self, other: "Library") -> None:
+    def inherit(self, other: "Catalog") -> None:
         """Know the workflows that another does now, without their triggers."""
         self._by_digest |= other._by_digest
         self._by_name |= {name: list(named) for name, named in other._by_name.items()}
         self._retired |= other._retired
 
-    def trial(self, drafts: Sequence[Publication]) -> tuple["Library", list[Publication]]:
+    def trial(self, drafts: Sequence[Publication]) -> tuple["Catalog", list[Publication]]:
         """The catalog as publishing those would leave it, and them as they would stand in it. Nothing is stored."""
         published = self._versioned(drafts)
         return self._with(published), published
 
     async def refresh(self) -> None:
-        while (item := await self.store.read_next(Shelf.LEDGER, _CATALOG, self.sequence)) is not None:
+        while (item := await self.store.read_next(Keyspace.LEDGER, _CATALOG, self.sequence)) is not None:
             self._add(item)
 
     async def listen(self) -> None:
@@ -172,7 +172,7 @@ class Library:
     async def follow(self) -> None:
         """Catch up, and stay so until the store is closed. It takes a consumer, so it is not for clients."""
         await self.refresh()
-        self._feed = await self.store.follow(Shelf.LEDGER, _CATALOG, self.sequence, self._arrived)
+        self._feed = await self.store.follow(Keyspace.LEDGER, _CATALOG, self.sequence, self._arrived)
 
     async def publish(self, drafts: Sequence[Publication], *, dry_run: bool = False) -> list[Publication]:
         """Gives each draft as it stands in the catalog, with its version."""
@@ -197,7 +197,7 @@ class Library:
 
     async def _try_to_append(self, release: Release) -> None:
         with suppress(Conflict):
-            await self.store.append(Shelf.LEDGER, _CATALOG, dump(release), after=self.sequence)
+            await self.store.append(Keyspace.LEDGER, _CATALOG, dump(release), after=self.sequence)
             await self.store.notify_once(_CATALOG, b"released")
 
     def definition(self, ref: ProgramRef) -> Definition:
@@ -383,8 +383,8 @@ class Library:
             return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"
         return _newest(fitting)
 
-    def _with(self, publications: Sequence[Publication]) -> "Library":
-        copy = Library(self.store, self._activities)
+    def _with(self, publications: Sequence[Publication]) -> "Catalog":
+        copy = Catalog(self.store, self._activities)
         copy.inherit(self)
         for publication in publications:
             copy._enter(publication)

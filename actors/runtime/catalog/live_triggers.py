@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct, structs
 
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
 from callboard.spec.program.refs import Ref
@@ -57,8 +57,8 @@ async def start_of(trigger: Trigger, outside: Outside | None) -> int:
 
 
 def _is_our_own(stream: str, outside: Outside) -> bool:
-    shelves = (rf"{shelf.value}_\d+" if shelf.is_split else shelf.value for shelf in Shelf)
-    return bool(re.fullmatch(f"(KV_|OBJ_)?{re.escape(outside.prefix)}_(events|objects|{'|'.join(shelves)})", stream))
+    keyspaces = (rf"{keyspace.value}_\d+" if keyspace.is_split else keyspace.value for keyspace in Keyspace)
+    return bool(re.fullmatch(f"(KV_|OBJ_)?{re.escape(outside.prefix)}_(events|objects|{'|'.join(keyspaces)})", stream))
 
 
 class LiveTriggers:

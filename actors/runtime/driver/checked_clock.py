@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, MailBatch
-from callboard.bus.broker import Item, Shelf
+from callboard.bus.broker import Item, Keyspace
 from callboard.bus.store.store import Store
 
 _STEP_US = 10**6
@@ -92,9 +92,9 @@ def checked_clock(store: Store, own: Clock, *, is_suspect: bool) -> Clock:
 async def read_brokers_time_us(store: Store, partition: int) -> int:
     """It shows only as the timestamp of something stored, and only to a feed."""
     key, blank = str(partition), MailBatch(f"{PARTITION_SENDER}{partition}", ())
-    sequence = await store.append(Shelf.MAIL, key, dump(blank))
+    sequence = await store.append(Keyspace.MAIL, key, dump(blank))
     arrivals = asyncio.Queue[Item]()
-    feed = await store.follow(Shelf.MAIL, key, sequence - 1, arrivals.put_nowait)
+    feed = await store.follow(Keyspace.MAIL, key, sequence - 1, arrivals.put_nowait)
     try:
         return (await arrivals.get()).stored_at_us
     finally:

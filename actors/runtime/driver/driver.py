@@ -17,13 +17,13 @@ from callboard.actors.runtime.driver.eviction import Evictor
 from callboard.actors.runtime.driver.handover import Handover
 from callboard.actors.runtime.driver.housekeeper import Housekeeper
 from callboard.actors.runtime.driver.loader import Loader
-from callboard.actors.runtime.driver.poison import Wariness
+from callboard.actors.runtime.driver.poison import PoisonDetector
 from callboard.actors.runtime.driver.services import Services
 from callboard.actors.runtime.driver.stream_reader import StreamReader
 from callboard.actors.runtime.driver.timekeeper import Timekeeper
-from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.dispatcher import Residents
+from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.partition import Arrival, Partition
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.protocol.formats import Unreadable
@@ -37,10 +37,10 @@ from callboard.actors.runtime.protocol.mail import (
     load_mail,
 )
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.actors.runtime.storage.pack_store import Registry
-from callboard.actors.runtime.storage.run_index import Index
-from callboard.actors.runtime.storage.run_store import Archive
-from callboard.bus.broker import Feed, Item, Shelf, Subscription
+from callboard.actors.runtime.storage.pack_store import PackStore
+from callboard.actors.runtime.storage.run_index import RunIndex
+from callboard.actors.runtime.storage.run_store import RunStore
+from callboard.bus.broker import Feed, Item, Keyspace, Subscription
 
 _HANDED_WAITING = 256
 
@@ -48,40 +48,40 @@ _log = logging.getLogger("callboard")
 
 
 class Driver:
-    def __init__(self, services: Services, index: int, journal: Journal, registry: Registry) -> None:
-        store, library, settings = services.store, services.library, services.settings
-        clock = self._clock = checked_clock(store, services.clock, is_suspect=services.beat_sec is not None)
+    def __init__(self, services: Services, index: int, journal: Journal, pack_store: PackStore) -> None:
+        store, catalog, settings = services.store, services.catalog, services.settings
+        clock = self._clock = checked_clock(store, services.clock, is_suspect=services.heartbeat_sec is not None)
         fold, outside = journal.fold, services.store.outside
         self._services = services
         self._journal = journal
         self._woken = asyncio.Event()
         wake = self._woken.set
-        router = Router(fold.state, library, outside.events_stream if outside else None) if index == ROUTER else None
-        residents = Residents(
-            fold, library, registry.place_of, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
+        router = Router(fold.state, catalog, outside.events_stream if outside else None) if index == ROUTER else None
+        dispatcher = Dispatcher(
+            fold, catalog, pack_store.place_of, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
         )
-        residents.stepper.witnesses = services.witnesses
-        partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, residents, router)
-        partition.clock_skips = residents.stepper.clock_skips = services.clock.skips
+        dispatcher.stepper.step_listeners = services.step_listeners
+        partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, dispatcher, router)
+        partition.clock_skips = dispatcher.stepper.clock_skips = services.clock.skips
         partition.is_short_of_room = services.is_short_of_room
-        couriers = self.couriers = [
-            Courier(store, f"{PARTITION_SENDER}{index}", receiver, lambda: library.sequence, self._mail_stored)
+        mail_senders = self.mail_senders = [
+            MailSender(store, f"{PARTITION_SENDER}{index}", receiver, lambda: catalog.sequence, self._mail_stored)
             for receiver in range(services.partitions)
         ]
-        archive = Archive(store, registry, settings.keep_finished_sec)
-        run_index = Index(store, index, journal, settings.keep_finished_sec)
-        checkpointer = Checkpointer(store, archive, registry, journal, partition, run_index, settings.pace)
+        run_store = RunStore(store, pack_store, settings.keep_finished_sec)
+        run_index = RunIndex(store, index, journal, settings.keep_finished_sec)
+        checkpointer = Checkpointer(store, run_store, pack_store, journal, partition, run_index, settings.pace)
         self._housekeeper = Housekeeper(
             partition, checkpointer, run_index, settings.pace, services.compacting, self._checkpointed
         )
         self._evictor = Evictor(partition, settings.pace)
-        self._loader = Loader(partition, archive, library, clock, self._spawn, wake)
+        self._loader = Loader(partition, run_store, catalog, clock, self._spawn, wake)
         self._timekeeper = Timekeeper(
-            partition, clock, couriers[ROUTER], couriers[index], settings.timer_grace_sec, wake
+            partition, clock, mail_senders[ROUTER], mail_senders[index], settings.timer_grace_sec, wake
         )
-        self._reader = StreamReader(outside, router, fold.state, library, clock, wake) if router and outside else None
+        self._reader = StreamReader(outside, router, fold.state, catalog, clock, wake) if router and outside else None
         self._handover = Handover(services, partition, wake)
-        self._wariness = Wariness(partition, journal, self._loader, services)
+        self._poison_detector = PoisonDetector(partition, journal, self._loader, services)
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
         self._feed: Feed | None = None
@@ -92,7 +92,7 @@ class Driver:
         self._catalog_needed = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._housekeeping: asyncio.Task[None] | None = None
-        self._surveying: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
         self._may_finish = False
 
@@ -117,17 +117,17 @@ class Driver:
         try:
             for receiver, envelopes in state.outbox.items():
                 if envelopes:
-                    self.couriers[receiver].send(envelopes)
-            if partition.is_wary:
-                self._housekeeping = self._spawn(self._wariness.last())
-                await self._wariness.retry_suspect(self._take_turn)
+                    self.mail_senders[receiver].send(envelopes)
+            if partition.is_isolating:
+                self._housekeeping = self._spawn(self._poison_detector.last())
+                await self._poison_detector.retry_suspect(self._take_turn)
             if self._reader is not None:
                 await self._take_turn()  # Its readings begin before any mail is taken.
-            self._feed = await store.follow(Shelf.MAIL, str(partition.index), state.mail_cursor, self._receive)
+            self._feed = await store.follow(Keyspace.MAIL, str(partition.index), state.mail_cursor, self._receive)
             if partition.router is not None:
                 # Until this comes back, there may be older events in its mail than any in its streams.
-                self.couriers[ROUTER].signal(tick_us=1)
-            if self._services.beat_sec is not None:
+                self.mail_senders[ROUTER].signal(tick_us=1)
+            if self._services.heartbeat_sec is not None:
                 self._counter = await store.listen(address_of_owner(partition.index), self._take_by_hand)
             await store.notify(NEW_OWNER_ADDRESS, str(partition.index).encode())
             while not self._may_finish:
@@ -138,8 +138,8 @@ class Driver:
             self._handover.let_go()
             for task in (pulse, *self._tasks):
                 task.cancel()
-            for courier in self.couriers:
-                courier.abandon()
+            for mail_sender in self.mail_senders:
+                mail_sender.abandon()
             self._timekeeper.stop()
             await asyncio.gather(
                 *(part.stop() for part in (self._feed, self._counter, self._reader) if part is not None)
@@ -161,21 +161,21 @@ class Driver:
             await self._woken.wait()
             return
         await self._check_clock()
-        if not partition.is_wary:
+        if not partition.is_isolating:
             self._evictor.tend(self._clock.now_us())
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
             if job := self._housekeeper.next_job(self._clock.now_us(), may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
-        elif not partition.is_wary and self._housekeeper.checkpointer.is_far_behind:
+        elif not partition.is_isolating and self._housekeeper.checkpointer.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
         self._tend_time()
         await self._handover.tend()
-        if services.beat_sec is not None and time.monotonic() - self._confirmed_at > services.beat_sec:
+        if services.heartbeat_sec is not None and time.monotonic() - self._confirmed_at > services.heartbeat_sec:
             await self._confirm()  # An idle owner has no other way to learn that it is deposed.
-        services.stirred.set()
-        if partition.is_wary and await self._wariness.step_one(self._take_turn):
+        services.wakeup.set()
+        if partition.is_isolating and await self._poison_detector.step_one(self._take_turn):
             return
         if not partition.has_work:
             self._is_asleep = True
@@ -192,9 +192,9 @@ class Driver:
         await self._check_clock()
         if reader is not None:
             await reader.before_turn()
-        while services.library.sequence < self._catalog_needed:
+        while services.catalog.sequence < self._catalog_needed:
             self._catalog_needed = 0
-            await services.library.refresh()
+            await services.catalog.refresh()
         results = len(partition.results)
         batch = partition.turn(self._clock.now_us(), self._consumed)
         results -= len(partition.results)
@@ -205,14 +205,14 @@ class Driver:
             await self._journal.append(batch.record)
             self._confirmed_at = time.monotonic()
             services.counters.count(batch, self._confirmed_at - began)
-        elif batch.replies and services.beat_sec is not None:
+        elif batch.replies and services.heartbeat_sec is not None:
             await self._confirm()  # What a deposed owner knows of a run is out of date.
         else:
             await asyncio.sleep(0)
         self._handover.committed(results)
         await self._release(batch)
         if batch.started:
-            self._housekeeper.checkpointer.sleepers.note(batch.record, batch.now_us)
+            self._housekeeper.checkpointer.passivated_runs.note(batch.record, batch.now_us)
         if batch.attempts and partition.has_work:
             # So that the results of quick ones share the next commit, and do not need their own.
             await asyncio.sleep(0)
@@ -240,7 +240,7 @@ class Driver:
             else:
                 services.executor.cancel(attempt.address)
         for receiver, envelopes in batch.record.mail.items():
-            self.couriers[receiver].send(envelopes)
+            self.mail_senders[receiver].send(envelopes)
         for client, answers in batch.replies.items():
             await services.answer(client, AnswerBatch(self.partition.index, answers))
         if batch.offers or batch.revoked:
@@ -253,9 +253,9 @@ class Driver:
         self.partition.note_time(self._clock.now_us())
         if router is not None:
             for partition, tick_us in router.ticks_due().items():
-                self.couriers[partition].signal(tick_us=tick_us)
-            if self._reader is not None and self._surveying is None and self._reader.should_survey:
-                self._surveying = self._spawn(self._reader.survey())
+                self.mail_senders[partition].signal(tick_us=tick_us)
+            if self._reader is not None and self._polling is None and self._reader.should_poll:
+                self._polling = self._spawn(self._reader.poll())
         is_free = self._housekeeping is None and not self.partition.is_forgetting
         self._timekeeper.tend(self._housekeeper.checkpointer.buckets.next_fetch_us if is_free else None)
 
@@ -271,8 +271,8 @@ class Driver:
             self._failure = task.exception()
         if task is self._housekeeping:
             self._housekeeping = None
-        elif task is self._surveying:
-            self._surveying = None
+        elif task is self._polling:
+            self._polling = None
         self._woken.set()
 
     def _receive(self, item: Item) -> None:
@@ -306,7 +306,7 @@ class Driver:
 
     async def _checkpointed(self, checkpoint: Checkpoint) -> None:
         if not self._newest_mail_is_blank:  # It is never trimmed, and users' data must not stay for good.
-            self.couriers[self.partition.index].send()
+            self.mail_senders[self.partition.index].send()
         if self._reader is not None:
             await self._reader.trim(checkpoint.sources)
 
@@ -316,7 +316,7 @@ class Driver:
             self._woken.set()
 
     async def _finish(self) -> None:
-        if self.partition.is_wary:
+        if self.partition.is_isolating:
             return
         if self._housekeeping is not None:
             await self._housekeeping
@@ -324,6 +324,6 @@ class Driver:
             raise self._failure
         with suppress(TimeoutError):
             async with asyncio.timeout(1):  # What is left stays in the outbox, for the next owner.
-                for courier in self.couriers:
-                    await courier.drain()
+                for mail_sender in self.mail_senders:
+                    await mail_sender.drain()
         await self._housekeeper.finish(self._clock.now_us())

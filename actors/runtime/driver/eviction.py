@@ -19,28 +19,28 @@ class Evictor:
         self._partition = partition
         self._pace = pace
         self._swept_at = time.monotonic()
-        self._crowded_at = pace.residents
+        self._crowded_at = pace.resident_runs
 
     def tend(self, now_us: int) -> None:
         """Call only while no record is on its way. A checkpoint may be, for it needs only runs that are not filed."""
-        slots = self._partition.residents.slots
+        slots = self._partition.dispatcher.slots
         if len(slots) > self._crowded_at or time.monotonic() - self._swept_at >= self._pace.interval_sec:
             self._sweep(now_us)
-            self._swept_at, staying = time.monotonic(), max(len(slots), self._pace.residents)
+            self._swept_at, staying = time.monotonic(), max(len(slots), self._pace.resident_runs)
             self._crowded_at = staying + staying // _SLACK
 
     def _sweep(self, now_us: int) -> None:
-        fold, slots = self._partition.fold, self._partition.residents.slots
+        fold, slots = self._partition.fold, self._partition.dispatcher.slots
         idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
         resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
         resting = [slot for slot in resting if type(slot.state) is not Running or not slot.state.standing.has_work]
-        excess = len(slots) - self._pace.residents
+        excess = len(slots) - self._pace.resident_runs
         if excess > 0:
             resting.sort(key=lambda slot: slot.used_at_us)
         for rank, slot in enumerate(resting):
             if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
                 slots.pop(slot.id).discard()
-        self._partition.residents.stepper.forget_watchers()
+        self._partition.dispatcher.stepper.forget_watchers()
 
 
 def _is_costly(slot: Slot) -> bool:

@@ -28,7 +28,7 @@ class Handover:
     def report(self, delivery: Delivery) -> None:
         """Takes the end of each attempt that was started in this tenure."""
         if self._has_let_go:
-            self._services.holder.report(delivery)
+            self._services.result_sender.report(delivery)
             return
         if type(delivery.content) is Settled:
             self._uncommitted.append(delivery)
@@ -46,16 +46,16 @@ class Handover:
         if self._has_let_go:
             return
         self._has_let_go = True
-        holder, attempts = self._services.holder, self._services.executor.attempts
+        result_sender, attempts = self._services.result_sender, self._services.executor.attempts
         held = [address for address, attempt in attempts.items() if attempt.report == self.report]
         for delivery in self._uncommitted:
             settled = delivery.content
             assert isinstance(settled, Settled)
             held.append(Address(delivery.run, settled.incarnation, settled.operation, settled.attempt))
         if held or self._partition.fold.state.busy:
-            holder.mail(self._partition.index, Holding(self._partition.fold.state.owner, tuple(held)))
+            result_sender.mail(self._partition.index, Holding(self._partition.fold.state.owner, tuple(held)))
         while self._uncommitted:
-            holder.report(self._uncommitted.popleft())
+            result_sender.report(self._uncommitted.popleft())
 
     async def notify(self, batch: Batch) -> None:
         for queue in batch.offers:
@@ -67,17 +67,17 @@ class Handover:
         """Offer again what nobody has claimed, and give up on holders that have fallen silent."""
         services, index, fold = self._services, self._partition.index, self._partition.fold
         state = fold.state
-        if not (state.custody or state.awaited) or time.monotonic() < self._tend_at:
+        if not (state.placements or state.awaited) or time.monotonic() < self._tend_at:
             return
-        self._tend_at = time.monotonic() + (services.beat_sec or 1) / 2
-        for queue in fold.custody.queues:
+        self._tend_at = time.monotonic() + (services.heartbeat_sec or 1) / 2
+        for queue in fold.remote_attempts.queues:
             await self._send(address_of_queue(queue), Offer(queue, index))
-        for holder in [*(state.awaited | fold.custody.by_holder)]:
+        for holder in [*(state.awaited | fold.remote_attempts.by_holder)]:
             gone = Gone(holder, services.silence_sec(member_of(holder)), services.settings.lease_sec or 0)
-            kept = (state.custody[address] for address in fold.custody.by_holder.get(holder, ()))
+            kept = (state.placements[address] for address in fold.remote_attempts.by_holder.get(holder, ()))
             is_overdue = holder in state.awaited and gone.silence_sec >= gone.lease_sec
-            if is_overdue or (gone.silence_sec and any(is_given_up(keeping, gone) for keeping in kept)):
-                services.holder.mail(index, gone)
+            if is_overdue or (gone.silence_sec and any(is_given_up(placement, gone) for placement in kept)):
+                services.result_sender.mail(index, gone)
             elif holder in state.awaited:
                 await self._send(address_of_member(member_of(holder)), Enquiry(holder, index))
 

@@ -8,7 +8,7 @@ from callboard.actors.runtime.driver.checkpoint import Checkpoint, Checkpointer
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.protocol.records import ClientCall, Delivery, Forgotten
 from callboard.actors.runtime.protocol.settings import Pace
-from callboard.actors.runtime.storage.run_index import Index
+from callboard.actors.runtime.storage.run_index import RunIndex
 
 Job = Coroutine[Any, Any, None]
 
@@ -18,7 +18,7 @@ class Housekeeper:
         self,
         partition: Partition,
         checkpointer: Checkpointer,
-        index: Index,
+        index: RunIndex,
         pace: Pace,
         compacting: set[int],
         after_checkpoint: Callable[[Checkpoint], Awaitable[None]],
@@ -54,7 +54,7 @@ class Housekeeper:
             )
         if (fetch_us := checkpointer.buckets.next_fetch_us) is not None and fetch_us <= now_us:
             self._is_urgent = True
-            return checkpointer.buckets.fetch(now_us, partition.residents.slots)
+            return checkpointer.buckets.fetch(now_us, partition.dispatcher.slots)
         if not may_prune:
             return None
         is_idle = time.monotonic() - self._active_at > self._pace.interval_sec

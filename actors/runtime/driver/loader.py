@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import LogChunk, Parking
-from callboard.actors.runtime.storage.run_store import Archive
+from callboard.actors.runtime.storage.run_store import RunStore
 
 _LOADS_AT_ONCE = 32
 _PATIENCE_SEC = 0.02
@@ -19,38 +19,38 @@ class Loader:
     def __init__(
         self,
         partition: Partition,
-        archive: Archive,
-        library: Library,
+        run_store: RunStore,
+        catalog: Catalog,
         clock: Clock,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         wake: Callable[[], None],
     ) -> None:
         self.workers = 0
         self._partition = partition
-        self._archive = archive
-        self._library = library
+        self._run_store = run_store
+        self._catalog = catalog
         self._clock = clock
         self._spawn = spawn
         self._wake = wake
-        self._loading = partition.residents.loading
+        self._loading = partition.dispatcher.loading
         self._done: asyncio.Future[None] | None = None
 
     def start(self) -> None:
         partition = self._partition
-        if partition.wanted and not partition.is_wary:
+        if partition.wanted and not partition.is_isolating:
             for _ in range(min(len(partition.wanted), _LOADS_AT_ONCE - self.workers)):
                 self.workers += 1
                 self._spawn(self._work())
 
     async def load(self, run_id: str, *, broken_by: Parking | None = None) -> None:
         partition = self._partition
-        if run_id in self._loading or run_id in partition.residents.slots:
+        if run_id in self._loading or run_id in partition.dispatcher.slots:
             return
         self._loading.add(run_id)
         # Copied now: a checkpoint may file it, and forget it, between two of the reads.
         tail = partition.fold.tails.get(run_id)
         tail = tail and LogChunk(tail.previous, [*tail.entries])
-        slot = await self._archive.load(run_id, tail, self._library, broken_by)
+        slot = await self._run_store.load(run_id, tail, self._catalog, broken_by)
         self._loading.remove(run_id)
         partition.loaded(slot, self._clock.now_us())
         self._wake()

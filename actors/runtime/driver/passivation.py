@@ -19,17 +19,17 @@ _KEPT_AWAKE = 64
 _SOON_US = 10**6
 
 
-class Sleeper(Struct, gc=False):
+class PassivatedRun(Struct, gc=False):
     record: RunRecord | None
     row: Row
 
 
-class Sleepers:
+class PassivatedRuns:
     def __init__(self, partition: Partition) -> None:
-        self._slots = partition.residents.slots
+        self._slots = partition.dispatcher.slots
         self._fold = partition.fold
         self._latest: deque[tuple[str, int]] = deque()
-        self._set_aside: dict[str, Sleeper] = {}
+        self._set_aside: dict[str, PassivatedRun] = {}
 
     def note(self, record: JournalRecord, now_us: int) -> None:
         """Call when that record is acknowledged, and before the next turn."""
@@ -44,16 +44,16 @@ class Sleepers:
             if slot is not None and slot.is_running and slot.serial == serial and run_id in self._fold.tails:
                 self._put_aside(slot)
 
-    def get(self, run_id: str) -> Sleeper | None:
+    def get(self, run_id: str) -> PassivatedRun | None:
         """Unless it has been woken since."""
-        sleeper = self._set_aside.get(run_id)
+        passivated_run = self._set_aside.get(run_id)
         if (
-            sleeper is None
+            passivated_run is None
             or run_id in self._slots
-            or sleeper.row.serial != self._fold.tails[run_id].entries[-1].serial
+            or passivated_run.row.serial != self._fold.tails[run_id].entries[-1].serial
         ):
             return None
-        return sleeper
+        return passivated_run
 
     def clear(self) -> None:
         self._set_aside.clear()
@@ -61,5 +61,5 @@ class Sleepers:
     def _put_aside(self, slot: Slot) -> None:
         if slot.id not in self._fold.state.held:
             with suppress(Exception):  # The checkpoint will park it.
-                self._set_aside[slot.id] = Sleeper(slot.record(), row_of(slot))
+                self._set_aside[slot.id] = PassivatedRun(slot.record(), row_of(slot))
                 self._slots.pop(slot.id).discard()

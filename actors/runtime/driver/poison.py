@@ -1,8 +1,8 @@
 """Finds the run that brings down every node that steps it.
 
-When owners keep changing with no checkpoint between them, the next is wary for a while. It journals all mail without
-applying it, and then takes one run at a time: it journals the run's id, loads it, steps it, and commits. A node does
-that for one partition at a time, so if it dies, one mark is left unfinished. The next owner begins with that run.
+When owners keep changing with no checkpoint between them, the next isolates its runs for a while. It journals all mail
+without applying it, and then takes one run at a time: it journals the run's id, loads it, steps it, and commits. A node
+does that for one partition at a time, so if it dies, one mark is left unfinished. The next owner begins with that run.
 
 A node can also be killed from outside at just that moment, so it takes two unfinished marks in a row to park a run.
 """
@@ -25,22 +25,22 @@ _LONGEST_SPELL = 8
 Turn = Callable[[], Awaitable[None]]
 
 
-class Wariness:
+class PoisonDetector:
     def __init__(self, partition: Partition, journal: Journal, loader: Loader, services: Services) -> None:
         self._partition = partition
         self._journal = journal
         self._loader = loader
         self._services = services
-        self._lock, spell_sec = services.wary_lock, services.settings.pace.wary_sec
+        self._lock, spell_sec = services.isolation_lock, services.settings.pace.isolation_sec
         excess = partition.fold.state.takeovers - _TAKEOVERS
         # Longer each time, since the last spell may have ended before it got to the culprit.
         self._spell_sec = spell_sec * min(1 + excess, _LONGEST_SPELL)
-        partition.is_wary = excess >= 0 and spell_sec > 0
+        partition.is_isolating = excess >= 0 and spell_sec > 0
 
     async def last(self) -> None:
         await asyncio.sleep(self._spell_sec)
         async with self._lock:
-            self._partition.is_wary = False
+            self._partition.is_isolating = False
             self._partition.release_all()
 
     async def retry_suspect(self, turn: Turn) -> None:
@@ -69,8 +69,8 @@ class Wariness:
             # If sparing it the step has not helped, it is its replay that kills.
             await self._loader.load(run_id, broken_by=POISON if state.marks > _MARKS + 1 else None)
             partition.suspect = run_id
-            partition.residents.stepper.condemned = run_id if state.marks > _MARKS else None
+            partition.dispatcher.stepper.condemned = run_id if state.marks > _MARKS else None
             try:
                 await turn()
             finally:
-                partition.suspect = partition.residents.stepper.condemned = None
+                partition.suspect = partition.dispatcher.stepper.condemned = None

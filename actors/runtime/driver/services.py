@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct, field
 
 from callboard.actors.behaviours.world import Observer
-from callboard.actors.runtime.catalog.catalog import Library
-from callboard.actors.runtime.cluster.membership import BEATS_PER_LEASE
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.cluster.membership import HEARTBEATS_PER_LEASE
 from callboard.actors.runtime.execution.executor import Executor
-from callboard.actors.runtime.execution.result_sender import Holder
+from callboard.actors.runtime.execution.result_sender import ResultSender
 from callboard.actors.runtime.partition.attempts import QueueOf
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.lifecycle import Witness
+from callboard.actors.runtime.partition.lifecycle import StepListener
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import AnswerBatch
 from callboard.actors.runtime.protocol.settings import Settings
@@ -59,26 +59,26 @@ class BackupWatch(Struct):
 class Services(Struct, frozen=True):
     partitions: int
     store: Store
-    library: Library
+    catalog: Catalog
     executor: Executor
-    holder: Holder
+    result_sender: ResultSender
     clock: Clock
     settings: Settings
     observer_of: Callable[[str], Observer]
     queue_of: QueueOf
     silence_sec: Callable[[str], float]
-    """Of a member of the roll."""
+    """Of a node or a worker."""
     answer: Callable[[str, AnswerBatch], Awaitable[None]]
-    stirred: asyncio.Event
+    wakeup: asyncio.Event
     counters: Counters
-    witnesses: list[Witness] = []
+    step_listeners: list[StepListener] = []
     backup: BackupWatch = field(default_factory=BackupWatch)
     compacting: set[int] = set()
-    wary_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    isolation_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     is_short_of_room: Callable[[], bool] = lambda: False
     """Whether the store is nearly full. Published events then wait in their streams."""
 
     @property
-    def beat_sec(self) -> float | None:
+    def heartbeat_sec(self) -> float | None:
         """None for a node that is on its own."""
-        return None if self.settings.lease_sec is None else self.settings.lease_sec / BEATS_PER_LEASE
+        return None if self.settings.lease_sec is None else self.settings.lease_sec / HEARTBEATS_PER_LEASE

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.router import Reading, Router
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import PartitionState, Source
@@ -18,7 +18,7 @@ from callboard.bus.outside import Incoming, IncomingFeed, Outside, StreamFacts
 FIRST_STORED_AT = "Callboard-First-Stored-At"
 """A restored event's header. With it, the event keeps its place among timers."""
 
-_SURVEY_SEC = 5.0
+_POLL_SEC = 5.0
 _RETRY_SEC = 0.2
 
 _log = logging.getLogger("callboard")
@@ -30,19 +30,19 @@ class StreamReader:
         outside: Outside,
         router: Router,
         state: PartitionState,
-        library: Library,
+        catalog: Catalog,
         clock: Clock,
         wake: Callable[[], None],
     ) -> None:
         self._outside = outside
         self._router = router
         self._state = state
-        self._library = library
+        self._catalog = catalog
         self._clock = clock
         self._wake = wake
         self._feeds: dict[Reading, IncomingFeed] = {}
-        self._surveyed_at = 0.0
-        self._surveyed_until_us = 0
+        self._polled_at = 0.0
+        self._polled_until_us = 0
         self._missing: set[str] = set()
         self._trimmed = 0
 
@@ -52,8 +52,8 @@ class StreamReader:
         counts = [(reading, len(reading.pending)) for reading in self._router.readings.values() if reading.pending]
         if any(not reading.cleared for reading, _ in counts):
             now_us, ours = self._clock.now_us(), self._outside.events_stream
-            surveys = (self._survey(reading, now_us) for reading, _ in counts if reading.stream != ours)
-            await asyncio.gather(self._library.refresh(), *surveys)
+            polls = (self._poll(reading, now_us) for reading, _ in counts if reading.stream != ours)
+            await asyncio.gather(self._catalog.refresh(), *polls)
             for reading, count in counts:
                 reading.cleared = count
 
@@ -63,28 +63,28 @@ class StreamReader:
             await self._feeds.pop(reading).stop()
         new = [reading for reading in readings.values() if reading not in self._feeds]
         # First, so that streams with nothing waiting are known to have nothing older than what the others bring.
-        await asyncio.gather(*(self._survey(reading, self._clock.now_us()) for reading in new))
+        await asyncio.gather(*(self._poll(reading, self._clock.now_us()) for reading in new))
         for reading in new:
             feed = await self._outside.follow(reading.stream, reading.subjects, reading.cursor, self._receiver(reading))
             self._feeds[reading], reading.consumed = feed, feed.consumed
         if new:
-            self._surveyed_until_us = 0
+            self._polled_until_us = 0
 
     @property
-    def should_survey(self) -> bool:
+    def should_poll(self) -> bool:
         probes = self._router.probes
-        if self._surveyed_until_us > self._clock.now_us():
-            self._surveyed_until_us = 0  # The clock has gone back.
-        is_asked = any(probe.until_us > self._surveyed_until_us for probe in probes)
-        return is_asked or time.monotonic() - self._surveyed_at > (10 * _RETRY_SEC if probes else _SURVEY_SEC)
+        if self._polled_until_us > self._clock.now_us():
+            self._polled_until_us = 0  # The clock has gone back.
+        is_asked = any(probe.until_us > self._polled_until_us for probe in probes)
+        return is_asked or time.monotonic() - self._polled_at > (10 * _RETRY_SEC if probes else _POLL_SEC)
 
-    async def survey(self) -> None:
+    async def poll(self) -> None:
         until_us = self._clock.now_us()
-        if all(await asyncio.gather(*(self._survey(reading, until_us) for reading in self._router.readings.values()))):
-            self._surveyed_until_us = until_us
+        if all(await asyncio.gather(*(self._poll(reading, until_us) for reading in self._router.readings.values()))):
+            self._polled_until_us = until_us
         else:
             await asyncio.sleep(_RETRY_SEC)
-        self._surveyed_at = time.monotonic()
+        self._polled_at = time.monotonic()
 
     async def trim(self, saved: dict[str, Source]) -> None:
         """Our own events stream keeps only what has not been routed, and its newest event."""
@@ -107,7 +107,7 @@ class StreamReader:
 
         return receive
 
-    async def _survey(self, reading: Reading, until_us: int) -> bool:
+    async def _poll(self, reading: Reading, until_us: int) -> bool:
         try:
             await self._look_at(reading, until_us)
         except NoAnswer:
@@ -117,7 +117,7 @@ class StreamReader:
     async def _look_at(self, reading: Reading, until_us: int) -> None:
         stream, cursor, skip_to = reading.stream, reading.cursor, reading.may_skip_to
         if skip_to > cursor:
-            await self._library.refresh()  # A trigger that is new may want what would be skipped.
+            await self._catalog.refresh()  # A trigger that is new may want what would be skipped.
         facts = await self._outside.describe(stream, reading.subjects)
         if facts is None:  # It holds up no timer, and is followed again if it comes back.
             if stream not in self._missing:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.protocol.clock import Alarm, Clock
 
@@ -16,8 +16,8 @@ class Timekeeper:
         self,
         partition: Partition,
         clock: Clock,
-        to_router: Courier,
-        to_self: Courier,
+        to_router: MailSender,
+        to_self: MailSender,
         grace_sec: float,
         wake: Callable[[], None],
     ) -> None:

@@ -44,7 +44,7 @@ class Executor:
         self.nats = nats
         self.activities = activities
         self.loop = asyncio.get_running_loop()
-        self.facilities: dict[type, Any] = {}
+        self.dependencies: dict[type, Any] = {}
         self.perform: Perform = _execute
         self.attempts: dict[Address, Attempt] = {}
         self.waiting: list[Callable[[], bool]] = []
@@ -139,7 +139,7 @@ class Attempt:
         return self.order.occasion
 
     def given(self, kind: type[_T]) -> _T:
-        return cast("_T", self._executor.facilities[kind])
+        return cast("_T", self._executor.dependencies[kind])
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         return await self._executor.shared(opener)

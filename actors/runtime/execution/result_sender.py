@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from callboard.actors.runtime.execution.executor import Executor
-from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import (
     HOLDER_SENDER,
@@ -33,13 +33,13 @@ def address_of_queue(queue: str) -> str:
     return f"queue.{queue}"
 
 
-class Holder:
-    """Its mail needs no answer: a courier tries until it is stored, and then it will be applied."""
+class ResultSender:
+    """Its mail needs no answer: a mail sender tries until it is stored, and then it will be applied."""
 
     def __init__(self, member: str, store: Store, partitions: int, executor: Executor, on_stored: Callable[[], None]):
         self.member = member
-        self.couriers = [
-            Courier(store, HOLDER_SENDER + member, index, lambda: 0, lambda *_: on_stored())
+        self.mail_senders = [
+            MailSender(store, HOLDER_SENDER + member, index, lambda: 0, lambda *_: on_stored())
             for index in range(partitions)
         ]
         self._store = store
@@ -48,10 +48,10 @@ class Holder:
 
     def mail(self, partition: int, content: Content, run_id: str = "") -> None:
         self._numbers[partition] += 1
-        self.couriers[partition].send((Envelope(self._numbers[partition], run_id, content),))
+        self.mail_senders[partition].send((Envelope(self._numbers[partition], run_id, content),))
 
     def report(self, result: Delivery) -> None:
-        self.mail(partition_of(result.run, len(self.couriers)), result.content, result.run)  # type: ignore[arg-type]
+        self.mail(partition_of(result.run, len(self.mail_senders)), result.content, result.run)  # type: ignore[arg-type]
 
     async def listen(self, address: str, receive: Callable[[Notice], None]) -> Subscription:
         def take(data: bytes) -> None:
@@ -75,10 +75,10 @@ class Holder:
         self._executor.cancel_all()
         with suppress(TimeoutError):
             async with asyncio.timeout(_STORING_SEC):
-                for courier in self.couriers:
-                    await courier.drain()
-        return all(courier.is_idle for courier in self.couriers)
+                for mail_sender in self.mail_senders:
+                    await mail_sender.drain()
+        return all(mail_sender.is_idle for mail_sender in self.mail_senders)
 
     def abandon(self) -> None:
-        for courier in self.couriers:
-            courier.abandon()
+        for mail_sender in self.mail_senders:
+            mail_sender.abandon()

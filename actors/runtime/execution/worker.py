@@ -9,10 +9,10 @@ from functools import partial
 
 from msgspec import structs
 
-from callboard.actors.runtime.cluster.membership import Beat, Phase, Roll, first_beat
+from callboard.actors.runtime.cluster.membership import Heartbeat, Membership, Phase, first_heartbeat
 from callboard.actors.runtime.execution.executor import Executor
-from callboard.actors.runtime.execution.result_sender import Holder, address_of_member, address_of_queue
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.execution.result_sender import ResultSender, address_of_member, address_of_queue
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Claim, Gone, Notice, Offer, load_grant
 from callboard.actors.runtime.protocol.records import Delivery
@@ -24,14 +24,22 @@ _LAST_CLAIMS_SEC = 2
 
 class Worker:
     def __init__(
-        self, store: Store, line: Line, executor: Executor, queues: Sequence[str], concurrency: int, settings: Settings
+        self,
+        store: Store,
+        session: Session,
+        executor: Executor,
+        queues: Sequence[str],
+        concurrency: int,
+        settings: Settings,
     ) -> None:
         self.id = os.urandom(6).hex()
-        self.holder = Holder(self.id, store, len(line.couriers), executor, lambda: None)
+        self.result_sender = ResultSender(self.id, store, len(session.mail_senders), executor, lambda: None)
         self.phase: Phase = "serving"
         self._clock = Clock()
-        self._beat = structs.replace(first_beat(self.id, "worker", self._clock.now_us()), queues=tuple(queues))
-        self._line = line
+        self._heartbeat = structs.replace(
+            first_heartbeat(self.id, "worker", self._clock.now_us()), queues=tuple(queues)
+        )
+        self._session = session
         self._executor = executor
         self._concurrency = concurrency
         self._tenures = Counter[int]()
@@ -39,10 +47,10 @@ class Worker:
         self._claims: dict[Offer, tuple[int, asyncio.Future[Answer]]] = {}
         """Each keeps room for as many attempts as it asks for."""
         self._is_claim_due = False
-        self.roll = Roll(store, settings.lease_sec or 1, self._describe, lambda: None)
+        self.membership = Membership(store, settings.lease_sec or 1, self._describe, lambda: None)
 
     def hear(self, notice: Notice) -> None:
-        if isinstance(notice, Offer) and notice.partition < len(self._line.couriers):
+        if isinstance(notice, Offer) and notice.partition < len(self._session.mail_senders):
             self._offers[notice] = None
         self._claim_soon()
 
@@ -50,16 +58,16 @@ class Worker:
         self.phase = "leaving"
         if self._claims:
             await asyncio.wait([answer for _, answer in self._claims.values()], timeout=_LAST_CLAIMS_SEC)
-        if await self.holder.wind_down(grace_sec):
-            await self.roll.leave()
+        if await self.result_sender.wind_down(grace_sec):
+            await self.membership.leave()
 
     def halt(self) -> None:
         self.phase = "left"
-        self.holder.abandon()
+        self.result_sender.abandon()
 
-    def _describe(self) -> Beat:
+    def _describe(self) -> Heartbeat:
         attempts, now_us = len(self._executor.attempts), self._clock.now_us()
-        return structs.replace(self._beat, phase=self.phase, sent_at_us=now_us, attempts=attempts)
+        return structs.replace(self._heartbeat, phase=self.phase, sent_at_us=now_us, attempts=attempts)
 
     def _claim_soon(self) -> None:
         """Attempts tend to end together, and one claim serves them all."""
@@ -78,7 +86,7 @@ class Worker:
             room -= most
             del self._offers[offer]
             claim = Claim(self._name_at(offer.partition), offer.queue, tuple(self._executor.activities), most)
-            answer = self._line.call_partition(offer.partition, claim)
+            answer = self._session.call_partition(offer.partition, claim)
             self._claims[offer] = most, answer
             answer.add_done_callback(partial(self._granted, offer))
 
@@ -91,7 +99,7 @@ class Worker:
             return
         if answer.cancelled() or answer.exception() is not None:
             # The claim may have been granted all the same, and those attempts would wait for this worker for ever.
-            self.holder.mail(offer.partition, Gone(self._name_at(offer.partition)))
+            self.result_sender.mail(offer.partition, Gone(self._name_at(offer.partition)))
             self._tenures[offer.partition] += 1
             return
         grant = load_grant(answer.result().value)
@@ -102,24 +110,24 @@ class Worker:
         self._claim_soon()
 
     def _report(self, result: Delivery) -> None:
-        self.holder.report(result)
+        self.result_sender.report(result)
         self._claim_soon()
 
 
 @asynccontextmanager
 async def running_worker(
-    store: Store, line: Line, executor: Executor, queues: Sequence[str], concurrency: int, settings: Settings
+    store: Store, session: Session, executor: Executor, queues: Sequence[str], concurrency: int, settings: Settings
 ) -> AsyncIterator[Worker]:
-    worker = Worker(store, line, executor, queues, concurrency, settings)
+    worker = Worker(store, session, executor, queues, concurrency, settings)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(executor.close)
         stack.callback(worker.halt)
-        stack.push_async_callback(worker.roll.drop_out)
-        await worker.roll.join()
+        stack.push_async_callback(worker.membership.drop_out)
+        await worker.membership.join()
         for address in (address_of_member(worker.id), *map(address_of_queue, queues)):
-            stack.push_async_callback((await worker.holder.listen(address, worker.hear)).stop)
+            stack.push_async_callback((await worker.result_sender.listen(address, worker.hear)).stop)
         for queue in queues:  # What waits already is offered again only now and then.
-            for partition in range(len(line.couriers)):
+            for partition in range(len(session.mail_senders)):
                 worker.hear(Offer(queue, partition))
         stack.push_async_callback(worker.stop, settings.stop_grace_sec or 0)
         yield worker

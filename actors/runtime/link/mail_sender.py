@@ -14,7 +14,7 @@ from msgspec import Raw, msgpack
 
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import QUERIES, Envelope, MailBatch, Route, address_of_owner
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 
 _BATCH_BYTES = 256 * 1024
@@ -26,13 +26,13 @@ _LONGEST_PATIENCE_SEC = 0.25
 _encode = msgpack.Encoder().encode
 
 
-class Courier:
+class MailSender:
     def __init__(
         self,
         store: Store,
         sender: str,
         partition: int,
-        catalog: Callable[[], int],
+        catalog_sequence: Callable[[], int],
         on_stored: Callable[[int, int], None],
     ) -> None:
         """`on_stored` gets the partition, and the last number of a batch that the broker now holds, or 0."""
@@ -43,7 +43,7 @@ class Courier:
         self.before_repeating: Callable[[], None] = lambda: None
         self._store = store
         self._sender = sender
-        self._catalog = catalog
+        self._catalog_sequence = catalog_sequence
         self._on_stored = on_stored
         self._queue: deque[Envelope | tuple[int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
@@ -146,7 +146,7 @@ class Courier:
                 self._take_back()
                 continue
             # Raw stands for the envelopes, which had to be encoded one by one to be measured.
-            batch = MailBatch(self._sender, encoded, self._catalog(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
+            batch = MailBatch(self._sender, encoded, self._catalog_sequence(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
             self.confirmed, self._last_sent = [], max(self._last_sent, number)
             if by_hand:
                 self._handed.extend(envelopes)
@@ -156,7 +156,7 @@ class Courier:
                 await self._store.notify_once(address_of_owner(self.partition), dump(batch))
             else:
                 self._last_streamed = max(self._last_streamed, number)
-                self.last_sequence = await self._store.append(Shelf.MAIL, str(self.partition), dump(batch))
+                self.last_sequence = await self._store.append(Keyspace.MAIL, str(self.partition), dump(batch))
                 self._last_stored = max(self._last_stored, number)
             is_last = not self._queue
             if is_last:

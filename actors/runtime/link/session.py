@@ -1,4 +1,4 @@
-"""A client's line to the partitions: numbers its calls, sends them again until they are answered, and confirms."""
+"""A client's session with the partitions: numbers its calls, sends them again until they are answered, and confirms."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from functools import partial
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Deliver, Event
-from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import (
     NEW_OWNER_ADDRESS,
@@ -43,11 +43,15 @@ class _Call(Struct, gc=False):
     patience_sec: float = _FIRST_REPEAT_SEC
 
 
-class Line:
-    def __init__(self, store: Store, partitions: int, catalog: Callable[[], int], troubles: TroubleWatch) -> None:
+class Session:
+    def __init__(
+        self, store: Store, partitions: int, catalog_sequence: Callable[[], int], troubles: TroubleWatch
+    ) -> None:
         self.troubles = troubles
         self.name = os.urandom(8).hex()
-        self.couriers = [Courier(store, self.name, index, catalog, self._stored) for index in range(partitions)]
+        self.mail_senders = [
+            MailSender(store, self.name, index, catalog_sequence, self._stored) for index in range(partitions)
+        ]
         self.on_stored: Callable[[], None] = lambda: None
         self.has_heard = False
         """Whether any node has answered."""
@@ -63,14 +67,14 @@ class Line:
     @property
     def has_stored_all(self) -> bool:
         """Whether each call so far has been answered, or lies in a mail stream."""
-        return all(courier.last_safe >= self._numbers[courier.partition] for courier in self.couriers)
+        return all(mail_sender.last_safe >= self._numbers[mail_sender.partition] for mail_sender in self.mail_senders)
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""
         store = self._store
-        for courier in self.couriers:
-            courier.hands_in = True
-            courier.before_repeating = partial(self._give_up_if_cut_off, courier.partition)
+        for mail_sender in self.mail_senders:
+            mail_sender.hands_in = True
+            mail_sender.before_repeating = partial(self._give_up_if_cut_off, mail_sender.partition)
         await asyncio.gather(
             store.listen(self.name, self.receive_bytes), store.listen(NEW_OWNER_ADDRESS, self.owner_changed)
         )
@@ -102,7 +106,7 @@ class Line:
         )
         if type(content) is Route:
             self._emitted.append(number)
-        self.couriers[partition].send((call.envelope,))
+        self.mail_senders[partition].send((call.envelope,))
         return call.answer
 
     def is_delivering_to(self, run_id: str) -> bool:
@@ -115,9 +119,9 @@ class Line:
 
     def receive(self, batch: AnswerBatch) -> None:
         self._give_up_if_cut_off(batch.partition)
-        calls, courier = self._calls[batch.partition], self.couriers[batch.partition]
-        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, courier.confirmed, time.time()
-        courier.answered(max((answer.number for answer in batch.answers), default=0))
+        calls, mail_sender = self._calls[batch.partition], self.mail_senders[batch.partition]
+        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, mail_sender.confirmed, time.time()
+        mail_sender.answered(max((answer.number for answer in batch.answers), default=0))
         for answer in batch.answers:
             confirmed.append(answer.number)
             call = calls.pop(answer.number, None)
@@ -134,13 +138,13 @@ class Line:
     async def hang_up(self) -> None:
         """Confirm the last answers, so that the partitions need not keep them."""
         self._repeater.cancel()
-        for courier in self.couriers:
-            if courier.confirmed and self._failure is None:
-                courier.send()
+        for mail_sender in self.mail_senders:
+            if mail_sender.confirmed and self._failure is None:
+                mail_sender.send()
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                for courier in self.couriers:
-                    await courier.drain()
+                for mail_sender in self.mail_senders:
+                    await mail_sender.drain()
         self.fail(Unavailable("the connection is closed"))
 
     def owner_changed(self, notice: bytes) -> None:
@@ -148,7 +152,7 @@ class Line:
         if notice.isdigit() and (partition := int(notice)) < len(self._calls):
             for call in self._calls[partition].values():
                 call.repeat_at = 0
-            if self.couriers[partition].is_idle:
+            if self.mail_senders[partition].is_idle:
                 self._repeat(partition, time.time())
 
     def _stored(self, partition: int, number: int) -> None:
@@ -161,7 +165,7 @@ class Line:
         self.on_stored()
 
     def _give_up(self, partition: int, failure: BaseException) -> None:
-        self.couriers[partition].abandon()
+        self.mail_senders[partition].abandon()
         calls, self._calls[partition] = self._calls[partition], {}
         for call in calls.values():
             if not call.answer.done():
@@ -176,7 +180,7 @@ class Line:
                 for number in [number for number, call in calls.items() if call.answer.done()]:
                     del calls[number]
                 self._give_up_if_cut_off(partition)
-                if self.couriers[partition].is_idle:
+                if self.mail_senders[partition].is_idle:
                     self._repeat(partition, now)
 
     def _give_up_if_cut_off(self, partition: int) -> None:
@@ -194,4 +198,4 @@ class Line:
             call.patience_sec = min(2 * call.patience_sec, _LONGEST_REPEAT_SEC)
             call.repeat_at = now + call.patience_sec
         if overdue:
-            self.couriers[partition].send(call.envelope for call in overdue)
+            self.mail_senders[partition].send(call.envelope for call in overdue)

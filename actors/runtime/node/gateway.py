@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, printable
-from callboard.actors.runtime.catalog.catalog import Library
-from callboard.actors.runtime.link.session import Line
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.node.request_group import RequestGroup
 from callboard.actors.runtime.partition.router import event_of, topic_and_type
@@ -28,9 +28,9 @@ _ERROR_LENGTH = 1000
 
 
 class Gateway:
-    def __init__(self, line: Line, library: Library, clock: Clock) -> None:
-        self._line = line
-        self._library = library
+    def __init__(self, session: Session, catalog: Catalog, clock: Clock) -> None:
+        self._session = session
+        self._catalog = catalog
         self._clock = clock
         self._requests: set[asyncio.Task[None]] = set()
 
@@ -82,11 +82,11 @@ class Gateway:
     async def request(self, event: Event, target: str | None = None) -> Answer:
         """Ask that run or, with none, those that the triggers choose."""
         try:
-            await self._line.troubles.admit()
+            await self._session.troubles.admit()
         except StoreFull as refusal:
             return _refusal(507, str(refusal))
-        if target is None and not self._library.triggers.on_topic(event.topic, event.event_type):
-            await self._library.refresh()
+        if target is None and not self._catalog.triggers.on_topic(event.topic, event.event_type):
+            await self._catalog.refresh()
         answer = await self._ask(event, target)
         if _is_absent(answer):
             # An event that was published just before may be about to start the run.
@@ -97,13 +97,13 @@ class Gateway:
         return answer
 
     async def _catch_up(self) -> None:
-        partitions = range(len(self._line.couriers))
-        await asyncio.gather(*(self._line.call_partition(partition, CatchUp()) for partition in partitions))
+        partitions = range(len(self._session.mail_senders))
+        await asyncio.gather(*(self._session.call_partition(partition, CatchUp()) for partition in partitions))
 
     async def _ask(self, event: Event, target: str | None) -> Answer:
         """The first response that is no error. It says that a run is absent only if all of them are."""
         if target is not None:
-            return await self._line.call(target, Deliver(self._line.as_request(event, target, False)))
+            return await self._session.call(target, Deliver(self._session.as_request(event, target, False)))
         calls, refusal = self._route(event)
         try:
             for call in calls if len(calls) == 1 else asyncio.as_completed(calls):
@@ -119,21 +119,21 @@ class Gateway:
 
     def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
         calls, refusal = [], None
-        triggers = self._library.triggers.on_topic(event.topic, event.event_type)
-        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), self._line.as_request):
+        triggers = self._catalog.triggers.on_topic(event.topic, event.event_type)
+        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), self._session.as_request):
             if isinstance(outcome, Failure):
                 refusal = refusal or Answer(0, failure=outcome)
             else:
-                calls.append(self._line.call(outcome.run, outcome.content))
+                calls.append(self._session.call(outcome.run, outcome.content))
         return calls, refusal
 
 
 @asynccontextmanager
-async def serving_requests(outside: Outside, line: Line, node: Node, grace_sec: float) -> AsyncIterator[None]:
-    gateway = Gateway(line, node.library, node.clock)
+async def serving_requests(outside: Outside, session: Session, node: Node, grace_sec: float) -> AsyncIterator[None]:
+    gateway = Gateway(session, node.catalog, node.clock)
     subscription = (
-        RequestGroup(outside, node.roll, gateway.receive)
-        if node.roll
+        RequestGroup(outside, node.membership, gateway.receive)
+        if node.membership
         else await outside.serve_requests(gateway.receive)
     )
     try:

@@ -12,13 +12,13 @@ from msgspec import structs
 
 from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
-from callboard.actors.runtime.catalog.catalog import Functions, Library
-from callboard.actors.runtime.cluster.membership import Beat, Phase, Roll, first_beat
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.cluster.membership import Heartbeat, Membership, Phase, first_heartbeat
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Counters, Services
 from callboard.actors.runtime.execution.executor import Executor
-from callboard.actors.runtime.execution.result_sender import Holder, address_of_member
-from callboard.actors.runtime.link.mail_sender import Courier
+from callboard.actors.runtime.execution.result_sender import ResultSender, address_of_member
+from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.node.ownership import Ownership
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
@@ -55,49 +55,49 @@ class Node:
         self.monitor = monitor
         self.clock = clock
         self.partitions = store_format.partitions
-        self.library = Library(store, activities, functions)
+        self.catalog = Catalog(store, activities, functions)
         self.executor = Executor(activities, store.outside)
         self.counters = Counters()
-        self.stirred = asyncio.Event()
+        self.wakeup = asyncio.Event()
         self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
         self.phase: Phase = "serving"
         self._activities = activities
         self._settings = settings
-        self._holder = Holder(self.id, store, self.partitions, self.executor, self.stirred.set)
-        self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[Courier]]] = {}
+        self._result_sender = ResultSender(self.id, store, self.partitions, self.executor, self.wakeup.set)
+        self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[MailSender]]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._workers: set[str] = set()
         self._services = Services(
             partitions=self.partitions,
             store=store,
-            library=self.library,
+            catalog=self.catalog,
             executor=self.executor,
-            holder=self._holder,
+            result_sender=self._result_sender,
             clock=clock,
             settings=settings,
             observer_of=lambda run_id: self.observer_of(run_id),
             queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
-            silence_sec=lambda member: math.inf if self.roll is None else self.roll.silence_sec(member),
+            silence_sec=lambda member: math.inf if self.membership is None else self.membership.silence_sec(member),
             answer=self._answer,
-            stirred=self.stirred,
+            wakeup=self.wakeup,
             counters=self.counters,
             is_short_of_room=lambda: monitor is not None and monitor.watch.shortage is not None,
         )
-        self.witnesses = self._services.witnesses
+        self.step_listeners = self._services.step_listeners
         self._ownership = Ownership(self._services, self._share_changed, self.fail)
         self._ownership.is_paused = store_format.is_paused
         if monitor is not None:
             monitor.is_in_charge = lambda: ROUTER in self.drivers
-        self._beat = first_beat(self.id, "node", clock.now_us())
-        self.roll: Roll | None = None
+        self._heartbeat = first_heartbeat(self.id, "node", clock.now_us())
+        self.membership: Membership | None = None
         if settings.lease_sec is not None:
-            self.roll = Roll(store, settings.lease_sec, self._describe, self._look_around)
+            self.membership = Membership(store, settings.lease_sec, self._describe, self._look_around)
 
-    def attach(self, client: str, receive: Callable[[AnswerBatch], None], couriers: list[Courier]) -> None:
+    def attach(self, client: str, receive: Callable[[AnswerBatch], None], mail_senders: list[MailSender]) -> None:
         """A client in this process gets its answers without the broker, and its mail counts for `is_quiet`."""
-        self._local_clients[client] = receive, couriers
+        self._local_clients[client] = receive, mail_senders
 
     @property
     def drivers(self) -> dict[int, Driver]:
@@ -110,7 +110,9 @@ class Node:
 
     @property
     def has_successors(self) -> bool:
-        return self.roll is not None and any(beat.phase == "serving" for beat in self.roll.others("node"))
+        return self.membership is not None and any(
+            heartbeat.phase == "serving" for heartbeat in self.membership.others("node")
+        )
 
     @property
     def is_paused(self) -> bool:
@@ -128,12 +130,13 @@ class Node:
             return False
         if not all(driver.is_quiet for driver in drivers.values()):
             return False
-        fleets = [self._holder.couriers, *(driver.couriers for driver in drivers.values())]
-        fleets += [couriers for _, couriers in self._local_clients.values()]
+        fleets = [self._result_sender.mail_senders, *(driver.mail_senders for driver in drivers.values())]
+        fleets += [mail_senders for _, mail_senders in self._local_clients.values()]
         return all(
-            courier.is_idle and courier.last_sequence <= drivers[courier.partition].partition.fold.state.mail_cursor
+            mail_sender.is_idle
+            and mail_sender.last_sequence <= drivers[mail_sender.partition].partition.fold.state.mail_cursor
             for fleet in fleets
-            for courier in fleet
+            for mail_sender in fleet
         )
 
     @property
@@ -143,10 +146,10 @@ class Node:
 
     async def start(self) -> None:
         """Returns when it has the partitions that were free. Others come as their owners hand them over."""
-        await self.library.follow()
-        if self.roll is not None:
-            await self._holder.listen(address_of_member(self.id), self._hear)
-            await self.roll.join()
+        await self.catalog.follow()
+        if self.membership is not None:
+            await self._result_sender.listen(address_of_member(self.id), self._hear)
+            await self.membership.join()
         self._look_around()
         await self._ownership.settle()
         if self.failed.done():
@@ -168,8 +171,8 @@ class Node:
 
     async def stop(self, grace_sec: float) -> None:
         await self.hand_over()
-        if await self._holder.wind_down(grace_sec) and self.roll is not None:
-            await self.roll.leave()
+        if await self._result_sender.wind_down(grace_sec) and self.membership is not None:
+            await self.membership.leave()
 
     def fail(self, cause: BaseException) -> None:
         if not self.failed.done():
@@ -182,14 +185,14 @@ class Node:
             chore.cancel()
         self.executor.cancel_all()
         await self._ownership.halt()
-        self._holder.abandon()
-        if self.roll is not None:
-            await self.roll.drop_out()
+        self._result_sender.abandon()
+        if self.membership is not None:
+            await self.membership.drop_out()
         await self.executor.close()
 
-    def _describe(self) -> Beat:
+    def _describe(self) -> Heartbeat:
         return structs.replace(
-            self._beat,
+            self._heartbeat,
             phase=self.phase,
             sent_at_us=self.clock.now_us(),
             partitions=tuple(sorted(self._ownership.claimed)),
@@ -198,26 +201,29 @@ class Node:
         )
 
     def _look_around(self) -> None:
-        roll, backup = self.roll, self._services.backup
+        membership, backup = self.membership, self._services.backup
         if self.phase != "serving" or self.failed.done():
             return
-        if roll is None:
+        if membership is None:
             self._ownership.rebalance([])
             return
-        backups = roll.others("backup")
-        backup.is_running, backup.holds_still = bool(backups), any(beat.phase == "holding_still" for beat in backups)
-        workers = {beat.member for beat in roll.others("worker")}
+        backups = membership.others("backup")
+        backup.is_running, backup.holds_still = (
+            bool(backups),
+            any(heartbeat.phase == "holding_still" for heartbeat in backups),
+        )
+        workers = {heartbeat.member for heartbeat in membership.others("worker")}
         if workers - self._workers:
             self._begin(self._meet_workers())
         self._workers = workers
-        self._ownership.rebalance(roll.others("node"))
+        self._ownership.rebalance(membership.others("node"))
         for driver in self.drivers.values():
             driver.wake()
 
     def _share_changed(self) -> None:
-        """The beat comes back by the roll, and then it looks around."""
-        if self.roll is not None:
-            self.roll.beat_soon()
+        """The heartbeat comes back by the member list, and then it looks around."""
+        if self.membership is not None:
+            self.membership.heartbeat_soon()
 
     def _hear(self, notice: Notice) -> None:
         if isinstance(notice, Enquiry) and notice.partition < self.partitions:

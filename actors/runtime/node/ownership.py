@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable
 from itertools import count
 
-from callboard.actors.runtime.cluster.assignment import fair_shares
-from callboard.actors.runtime.cluster.membership import Beat
+from callboard.actors.runtime.cluster.assignment import fair_assignment
+from callboard.actors.runtime.cluster.membership import Heartbeat
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Services
 from callboard.actors.runtime.protocol.mail import Enquiry, Holding
 from callboard.actors.runtime.storage.journal import Deposed, Journal
-from callboard.actors.runtime.storage.pack_store import Registry
+from callboard.actors.runtime.storage.pack_store import PackStore
 
 _log = logging.getLogger("callboard")
 
@@ -28,27 +28,27 @@ class Ownership:
         self._tenures: dict[int, asyncio.Task[None]] = {}
         self._numbers = count()
 
-    def rebalance(self, others: list[Beat]) -> None:
+    def rebalance(self, others: list[Heartbeat]) -> None:
         """A partition that another node claims is left until that has let go, or has fallen silent."""
-        me = self._services.holder.member
-        owned = {beat.member: beat.partitions for beat in others if beat.phase == "serving"}
-        share = fair_shares(self._services.partitions, {**owned, me: self.claimed})[me]
+        me = self._services.result_sender.member
+        owned = {heartbeat.member: heartbeat.partitions for heartbeat in others if heartbeat.phase == "serving"}
+        share = fair_assignment(self._services.partitions, {**owned, me: self.claimed})[me]
         for index in self.drivers.keys() - share:
             self.drivers[index].finish()
-        for index in sorted(share.difference(self._tenures, *(beat.partitions for beat in others))):
+        for index in sorted(share.difference(self._tenures, *(heartbeat.partitions for heartbeat in others))):
             self.claimed[index] = f"{me}.{next(self._numbers)}"
             self._tenures[index] = asyncio.create_task(self._own(index))
 
     async def settle(self) -> None:
         """Until it has those that it is taking, or has failed to get one."""
         while self.claimed.keys() - self.drivers.keys():
-            self._services.stirred.clear()
-            await self._services.stirred.wait()
+            self._services.wakeup.clear()
+            await self._services.wakeup.wait()
 
     def answer(self, enquiry: Enquiry) -> None:
         """If it held anything, it has said so, and this comes behind that."""
         if self.claimed.get(enquiry.partition) != enquiry.holder:
-            self._services.holder.mail(enquiry.partition, Holding(enquiry.holder))
+            self._services.result_sender.mail(enquiry.partition, Holding(enquiry.holder))
 
     def unpause(self) -> None:
         self.is_paused = False
@@ -80,14 +80,14 @@ class Ownership:
             finally:
                 del self.claimed[index]
                 self.drivers.pop(index, None)
-                self._services.stirred.set()
+                self._services.wakeup.set()
         except Deposed as deposed:
-            if self._services.beat_sec is None:
+            if self._services.heartbeat_sec is None:
                 self._fail(deposed)
             else:
                 _log.warning("%s", deposed)
                 self._on_change()
-                await asyncio.sleep(self._services.beat_sec)  # What it knows of the roll may be as stale.
+                await asyncio.sleep(self._services.heartbeat_sec)  # What it knows of the member list may be as stale.
         except Exception as error:
             self._fail(error)
         finally:
@@ -98,11 +98,11 @@ class Ownership:
         services = self._services
         self._on_change()
         journal = await Journal.take_over(services.store, index, self.claimed[index])
-        registry = Registry(services.store, index)
+        pack_store = PackStore(services.store, index)
         # After the takeover, so that they hold all that the last owner used.
-        await asyncio.gather(services.library.refresh(), registry.read(journal.fold.state))
+        await asyncio.gather(services.catalog.refresh(), pack_store.read(journal.fold.state))
         services.counters.takeovers += 1
-        driver = self.drivers[index] = Driver(services, index, journal, registry)
+        driver = self.drivers[index] = Driver(services, index, journal, pack_store)
         driver.partition.is_paused = self.is_paused
-        services.stirred.set()
+        services.wakeup.set()
         await driver.run()

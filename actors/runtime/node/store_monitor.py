@@ -23,7 +23,7 @@ from callboard.actors.runtime.protocol.trouble import (
     TroubleWatch,
     stored_shortage,
 )
-from callboard.bus.broker import NoAnswer, NoRoom, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer, NoRoom
 from callboard.bus.space import OwnServer, Space, Usage
 from callboard.bus.store.store import Stall, Store
 
@@ -169,7 +169,7 @@ class StoreMonitor:
         await self._tend_events(shortage, is_in_charge)
         if (shortage is not None or is_in_charge) and await stored_shortage(self._store) != shortage:
             # One try only: the server may have no room even for this.
-            await self._store.append_once(Shelf.META, SHORTAGE_KEY, dump(TroubleReport(shortage)))
+            await self._store.append_once(Keyspace.META, SHORTAGE_KEY, dump(TroubleReport(shortage)))
         if is_in_charge and shortage is None and watch.shortage is not None:
             await watch.report(None)
 

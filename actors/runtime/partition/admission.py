@@ -7,7 +7,7 @@ from msgspec import structs
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, Reply, Start
 from callboard.actors.behaviours.post import mailbox_full
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
@@ -35,9 +35,9 @@ def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
 
 
 class Admission:
-    def __init__(self, stepper: Stepper, library: Library, random_bytes: Callable[[int], bytes], dedupe_sec: float):
+    def __init__(self, stepper: Stepper, catalog: Catalog, random_bytes: Callable[[int], bytes], dedupe_sec: float):
         self._stepper = stepper
-        self._library = library
+        self._catalog = catalog
         self._random_bytes = random_bytes
         self._dedupe_us = round(dedupe_sec * 1e6)
         self._requesters: dict[tuple[str, str], dict[ClientCall, None]] = {}
@@ -74,11 +74,11 @@ class Admission:
                 reason = f"the run {slot.id!r} has failed, and is kept for a retry"
                 batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
                 return
-        program = start.program if request.ref is None else self._library.resolve(request.ref, None)
+        program = start.program if request.ref is None else self._catalog.resolve(request.ref, None)
         if isinstance(program, Failure):
             batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
             return
-        if (misfit := self._library.check_input(program, start.input)) is not None:
+        if (misfit := self._catalog.check_input(program, start.input)) is not None:
             if request.ref is not None and isinstance(caller, RunCall):  # A gate, which has nobody to pass it on to.
                 as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
                 batch.dead_letter(misfit.message, slot.id, as_event)

@@ -71,7 +71,7 @@ class Batch:
         self.offers: dict[str, None] = {}
         """The queues that have gained an attempt."""
         self.revoked: dict[str, list[Address]] = {}
-        """By the member of the roll that holds them."""
+        """By the node or worker that holds them."""
         self.started = 0
         self.replies: dict[str, list[Answer]] = {}
         """For clients: the record's answers, repeats of older ones, and answers to queries."""
@@ -88,7 +88,7 @@ class Batch:
         record = self.record
         if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
             return True
-        if record.custody or record.accounted_for or self._state.suspect is not None:
+        if record.placements or record.accounted_for or self._state.suspect is not None:
             return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters

@@ -21,7 +21,7 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.world import Fault, Observer
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.admission import Admission, not_running
 from callboard.actors.runtime.partition.attempts import Attempts, QueueOf
 from callboard.actors.runtime.partition.batch import Batch
@@ -49,11 +49,11 @@ from callboard.spec.values import codec
 _RESUMING = frozenset({Retry, Terminate, Reconsider})
 
 
-class Residents:
+class Dispatcher:
     def __init__(
         self,
         fold: Fold,
-        library: Library,
+        catalog: Catalog,
         place_of: Callable[[str], int | None],
         random_bytes: Callable[[int], bytes],
         observer_of: Callable[[str], Observer],
@@ -66,8 +66,8 @@ class Residents:
         self.attempts = Attempts(fold, queue_of)
         self.stepper = Stepper(observer_of, self.attempts)
         self._fold = fold
-        self._library = library
-        self._admission = Admission(self.stepper, library, random_bytes, dedupe_sec)
+        self._catalog = catalog
+        self._admission = Admission(self.stepper, catalog, random_bytes, dedupe_sec)
 
     def is_unused(self, run_id: str) -> bool:
         """Whether nothing is stored under the id."""
@@ -77,7 +77,7 @@ class Residents:
         """None if the run has to be loaded first."""
         slot, content = self.slots.get(delivery.run), delivery.content
         if slot is None and ((type(content) is Open and content.rule == "generated") or self.is_unused(delivery.run)):
-            slot = self.slots[delivery.run] = Slot(delivery.run, self._library)
+            slot = self.slots[delivery.run] = Slot(delivery.run, self._catalog)
         elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
             del self.slots[delivery.run]
             return None
@@ -131,9 +131,9 @@ class Residents:
     def _give_up_attempts(self, batch: Batch, slot: Slot, gone: Gone) -> None:
         """A missed heartbeat fails an attempt. A holder that is known to be dead has only lost it."""
         lost = self.attempts.give_up(batch, slot.id, gone)
-        for address, keeping in lost.items():
-            if keeping.patience_sec is not None and math.isfinite(gone.silence_sec):
-                failure = Failure("TimeoutError", f"its worker gave no heartbeat for {keeping.patience_sec:g} s")
+        for address, placement in lost.items():
+            if placement.patience_sec is not None and math.isfinite(gone.silence_sec):
+                failure = Failure("TimeoutError", f"its worker gave no heartbeat for {placement.patience_sec:g} s")
                 settled = Settled(address.incarnation, address.operation, address.attempt, failure=failure)
                 self.stepper.step(batch, slot, settled)
         if lost:
@@ -206,7 +206,7 @@ class Residents:
 
     def _move(self, batch: Batch, slot: Slot, move: MoveTo, caller: Caller) -> None:
         """The answer is whether it has moved already; in a dry run, whether it would at once."""
-        program = self._library.resolve(move.ref, None)
+        program = self._catalog.resolve(move.ref, None)
         moved: bool | str
         if isinstance(program, Failure):
             moved = program.message
@@ -227,7 +227,7 @@ class Residents:
     def _rehearse(self, slot: Slot, step: Step) -> bool | str:
         """Upgrade a copy of the run, and throw it away with its effects."""
         try:
-            copy = Slot(slot.id, self._library, RunRecord(slot.id, about=slot.about, snapshot=slot.snapshot()))
+            copy = Slot(slot.id, self._catalog, RunRecord(slot.id, about=slot.about, snapshot=slot.snapshot()))
         except Fault as fault:
             return str(fault)
         if copy.is_running:

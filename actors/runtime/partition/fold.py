@@ -2,7 +2,7 @@
 
 from heapq import heapify, heappop, heappush
 
-from callboard.actors.runtime.partition.remote_attempts import Custody
+from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
 from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
 
@@ -15,7 +15,7 @@ class Fold:
         state.carried = {}
         self.dead_letters: list[DeadLetter] = []
         self.is_unsaved = False
-        self.custody = Custody(state)
+        self.remote_attempts = RemoteAttempts(state)
         self._due: list[tuple[int, str]] = []
         self._sort_timers()
 
@@ -30,8 +30,8 @@ class Fold:
             state.suspect, state.marked_by = record.suspect, record.owner
         for holder in record.accounted_for:
             state.awaited.pop(holder, None)
-        for address, keeping in record.custody.items():
-            self.custody.apply(address, keeping)
+        for address, placement in record.placements.items():
+            self.remote_attempts.apply(address, placement)
         for run_id, touch in record.touches.items():
             if entries := touch.entries:
                 if (tail := self.tails.get(run_id)) is None:

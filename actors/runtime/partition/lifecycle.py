@@ -1,4 +1,4 @@
-"""What happens to runs, told to those outside them: webhooks, which must not miss it, and witnesses, which may.
+"""What happens to runs, told to those outside them: webhooks, which must not miss it, and step listeners, which may.
 
 A webhook is a workflow of the engine's own with a trigger on `TOPIC`. Its start is mail in the journal record of the
 step that it reports, so it is made once, whatever crashes. Where no such trigger exists, no event is even built.
@@ -32,7 +32,7 @@ class TakenStep(Struct, frozen=True):
     step: Step
 
 
-Witness = Callable[[TakenStep], None]
+StepListener = Callable[[TakenStep], None]
 """Called once a step is stored, and never for a replay."""
 
 _log = logging.getLogger("callboard.runs")
@@ -62,7 +62,7 @@ def report_stop(batch: Batch, slot: Slot, state: str, reason: str | None) -> Non
 
 
 def _is_wanted(slot: Slot, name: str) -> bool:
-    return bool(slot.library.triggers.on_topic(TOPIC, name))
+    return bool(slot.catalog.triggers.on_topic(TOPIC, name))
 
 
 def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> None:
@@ -76,7 +76,7 @@ def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> Non
     except WorkflowError:  # The details alone were just within the limit on a value.
         data = codec.to_payload(run | {"truncated": True})
     event = Event(TOPIC, name, data, EMPTY_MAPPING, f"{slot.id}:{slot.serial}", slot.id, batch.now_us)
-    for _, _, outcome in dispatches(slot.library.triggers.on_topic(TOPIC, name), event, batch.now_us):
+    for _, _, outcome in dispatches(slot.catalog.triggers.on_topic(TOPIC, name), event, batch.now_us):
         if isinstance(outcome, Failure):
             batch.dead_letter(outcome.message, None, event)
         else:

@@ -20,7 +20,7 @@ from msgspec import Struct, msgpack, structs
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Continue, Deliver, Failure, Recovered, Settled, Terminate, Wake
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.dispatcher import Residents
+from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.router import Router, source_of
 from callboard.actors.runtime.protocol.mail import (
@@ -78,11 +78,11 @@ class Arrival(Struct):
 
 class Partition:
     def __init__(
-        self, index: int, partitions: int, owner: str, fold: Fold, residents: Residents, router: Router | None
+        self, index: int, partitions: int, owner: str, fold: Fold, dispatcher: Dispatcher, router: Router | None
     ) -> None:
         self.index = index
         self.fold = fold
-        self.residents = residents
+        self.dispatcher = dispatcher
         self.router = router
         self.inbox: deque[Arrival] = deque()
         self.wanted = OrderedDict.fromkeys([*fold.state.held, *fold.state.busy])
@@ -101,7 +101,7 @@ class Partition:
         """Runs can be looked at and terminated, and all else waits."""
         self.is_short_of_room: Callable[[], bool] = lambda: False
         """While the store is nearly full, stored events are not routed. All else goes on, since it frees room."""
-        self.is_wary = False
+        self.is_isolating = False
         """Only the suspect is loaded or stepped. See `driver/poison.py`."""
         self.suspect: str | None = None
         self._partitions = partitions
@@ -110,7 +110,7 @@ class Partition:
         self._has_recovered = False
         self._flushed: list[ClientCall] = []
         self._forgetting: set[str] = set()
-        self._restless: dict[str, None] = {}
+        self._runnable: dict[str, None] = {}
         """Runs that used up their turn."""
         self._releasable: list[str] = []
         self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
@@ -127,12 +127,12 @@ class Partition:
     def receive(self, arrival: Arrival) -> None:
         self.inbox.append(arrival)
         if isinstance(arrival.mail, MailBatch):
-            residents, slots, new = self.residents, self.residents.slots, {""}
+            dispatcher, slots, new = self.dispatcher, self.dispatcher.slots, {""}
             for envelope in arrival.mail.envelopes:
                 if envelope.run not in slots and envelope.run not in new:
                     # Whether a start's id is in use is found out in its turn, since it hardly ever is.
                     is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
-                    if is_start or residents.is_unused(envelope.run):
+                    if is_start or dispatcher.is_unused(envelope.run):
                         new.add(envelope.run)
                     elif len(self.wanted) < _LOADS_AHEAD:
                         self.wanted[envelope.run] = None
@@ -156,7 +156,7 @@ class Partition:
 
     def loaded(self, slot: Slot, now_us: int) -> None:
         slot.used_at_us = now_us
-        self.residents.slots.setdefault(slot.id, slot)
+        self.dispatcher.slots.setdefault(slot.id, slot)
         if slot.id in self._holding:
             self._releasable.append(slot.id)
 
@@ -171,8 +171,8 @@ class Partition:
         self._prompts.extend(Delivery(run_id, Reconsider()) for run_id in self.fold.state.lacking)
 
     def release_all(self) -> None:
-        """After a pause or a wary spell."""
-        self._releasable += [run_id for run_id in self.fold.state.held if run_id in self.residents.slots]
+        """After a pause or a spell of isolation."""
+        self._releasable += [run_id for run_id in self.fold.state.held if run_id in self.dispatcher.slots]
 
     def next_suspect(self) -> str | None:
         return next((run_id for run_id in self.fold.state.held if run_id not in self._deferred), None)
@@ -181,7 +181,7 @@ class Partition:
 
     @property
     def is_computing(self) -> bool:
-        return bool(self._restless)
+        return bool(self._runnable)
 
     @property
     def is_forgetting(self) -> bool:
@@ -189,13 +189,13 @@ class Partition:
 
     @property
     def has_work(self) -> bool:
-        if self.results or self._prompts or self._flushed or (self._releasable and not self.is_wary):
+        if self.results or self._prompts or self._flushed or (self._releasable and not self.is_isolating):
             return True
         if (self.inbox and self._may_load_more()) or (self.router is not None and self.router.must_adopt):
             return True
         if self.is_paused:
             return False
-        if (self._restless or self._has_events_to_route()) and self._outbox_has_room():
+        if (self._runnable or self._has_events_to_route()) and self._outbox_has_room():
             return True
         due_us = self.fold.next_due_us()
         return due_us is not None and due_us <= self.complete_until_us and self._may_load_more()
@@ -203,7 +203,7 @@ class Partition:
     def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
         self.note_time(now_us)
         batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
-        self._release(batch, self._releasable if not self.is_wary else [self.suspect] if self.suspect else [])
+        self._release(batch, self._releasable if not self.is_isolating else [self.suspect] if self.suspect else [])
         # Each source gets at least one go, so that a flood in one cannot starve the others.
         for source in (self._prompts, self.results):
             while source:
@@ -218,16 +218,16 @@ class Partition:
             self._take_mail(batch, consumed)
             if not self.is_paused:
                 self._fire_timers(batch)
-        if not self.is_paused and (self._restless or self.router is not None) and self._outbox_has_room():
+        if not self.is_paused and (self._runnable or self.router is not None) and self._outbox_has_room():
             self._route_and_continue(batch)
         while self._flushed:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))
         for slot in batch.seal():
             if type(slot.state) is Running and slot.state.standing.has_work:
-                self._restless[slot.id] = None
-            elif self._restless:
-                self._restless.pop(slot.id, None)
+                self._runnable[slot.id] = None
+            elif self._runnable:
+                self._runnable.pop(slot.id, None)
         if batch.must_be_stored:
             self.fold.apply(batch.record)
         else:
@@ -246,16 +246,16 @@ class Partition:
         is_queued = run_id in self._holding and not self._overtakes(delivery)
         if self.is_paused:
             is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
-        if self.is_wary and run_id != self.suspect:
+        if self.is_isolating and run_id != self.suspect:
             is_queued = True
-        slot = None if is_queued else self.residents.slot_for(delivery)
+        slot = None if is_queued else self.dispatcher.slot_for(delivery)
         if slot is None or (delivery.stored_at_us and not self.is_paused and not self._catch_up(batch, slot, delivery)):
             self._hold(batch, delivery)
             return
         if type(delivery.content) is Forgotten:
             self._forgetting.discard(run_id)
         batch.mail_stored_at_us = 0 if self.clock_skips else delivery.stored_at_us
-        self.residents.deliver(batch, slot, delivery)
+        self.dispatcher.deliver(batch, slot, delivery)
         batch.mail_stored_at_us = 0
 
     def _overtakes(self, delivery: Delivery) -> bool:
@@ -274,7 +274,7 @@ class Partition:
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
         known_until_us = max(self.complete_until_us, self._routed_until_us - 1)
-        self.residents.stepper.catch_up(batch, slot, min(before_us, known_until_us))
+        self.dispatcher.stepper.catch_up(batch, slot, min(before_us, known_until_us))
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
         batch.touch(slot)  # So that the timer is set, and brings the tick.
@@ -293,7 +293,7 @@ class Partition:
         sources = self._holding.setdefault(delivery.run, set())
         if isinstance(delivery.caller, Routed):
             sources.add(source_of(delivery.caller))
-        if delivery.run not in self.residents.slots:
+        if delivery.run not in self.dispatcher.slots:
             self.wanted[delivery.run] = None
             batch.spend(tasks=_TASKS_PER_LOAD)
 
@@ -390,11 +390,11 @@ class Partition:
                 self.router.route_mail(batch, content, stored_at_us)
         elif isinstance(content, Claim):
             claim = structs.replace(content, most=0) if self.is_paused else content
-            self.residents.attempts.grant(batch, claim, caller)
+            self.dispatcher.attempts.grant(batch, claim, caller)
         elif isinstance(content, Holding):
-            self.residents.attempts.hold(batch, content)
+            self.dispatcher.attempts.hold(batch, content)
         elif isinstance(content, Gone):
-            for run_id in self.residents.attempts.runs_left_by(batch, content):
+            for run_id in self.dispatcher.attempts.runs_left_by(batch, content):
                 self._deliver(batch, Delivery(run_id, content))
         elif isinstance(caller, ClientCall):
             if isinstance(content, CatchUp):
@@ -428,8 +428,8 @@ class Partition:
     def _route_and_continue(self, batch: Batch) -> None:
         if self.router is not None and not self.is_short_of_room():
             self.router.route_stored(batch)
-        for run_id in list(self._restless):
-            del self._restless[run_id]  # It goes to the back when the batch is sealed.
+        for run_id in list(self._runnable):
+            del self._runnable[run_id]  # It goes to the back when the batch is sealed.
             self._deliver(batch, Delivery(run_id, Continue()))
             if batch.room <= 0:
                 return
@@ -439,7 +439,7 @@ class Partition:
 
     def _may_load_more(self) -> bool:
         """If not, mail and timers wait where they are: a flood would bring runs into memory faster than they leave."""
-        return len(self.wanted) < _LOADS_WAITING or self.is_wary
+        return len(self.wanted) < _LOADS_WAITING or self.is_isolating
 
     def _outbox_has_room(self) -> bool:
         """While it is full, triggers and runs that compute without pause are held back, but not mail or results."""

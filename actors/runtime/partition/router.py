@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import Route, Routed, Via
@@ -88,21 +88,21 @@ class Reading:
 
 
 class Router:
-    def __init__(self, state: PartitionState, library: Library, events_stream: str | None) -> None:
+    def __init__(self, state: PartitionState, catalog: Catalog, events_stream: str | None) -> None:
         self.readings: dict[str, Reading] = {}
         self.probes: deque[Probe] = deque(maxlen=_PROBES_KEPT)
         self.events_stream = events_stream
         self._mail_complete_until_us = 0
         self._now_us = 0
         self._state = state
-        self._library = library
+        self._catalog = catalog
         self._adopted: int | None = None
 
     @property
     def must_adopt(self) -> bool:
         if self.events_stream is None:
             return False
-        return self._adopted != self._library.releases or any(r.recreated_as for r in self.readings.values())
+        return self._adopted != self._catalog.releases or any(r.recreated_as for r in self.readings.values())
 
     @property
     def has_events(self) -> bool:
@@ -131,7 +131,7 @@ class Router:
     def adopt(self, batch: Batch) -> None:
         """Give new triggers their places, and begin or end readings to suit."""
         assert self.events_stream is not None
-        triggers, state = self._library.triggers, self._state
+        triggers, state = self._catalog.triggers, self._state
         wanted = {self.events_stream: [live for live in triggers.all() if live.trigger.stream is None]}
         wanted |= triggers.by_stream
         for stream in state.sources.keys() - wanted.keys():
@@ -149,7 +149,7 @@ class Router:
             )
             if reading is None or reading.subjects != subjects or source.cursor < reading.cursor:
                 self.readings[stream] = Reading(stream, subjects, source.cursor)
-        batch.record.catalog = self._adopted = self._library.releases
+        batch.record.catalog = self._adopted = self._catalog.releases
 
     def _place(self, stream: str, triggers: list[LiveTrigger], old: Source | None) -> Source:
         new = [live for live in triggers if old is None or live.release > self._state.catalog]
@@ -188,7 +188,7 @@ class Router:
 
     def route_mail(self, batch: Batch, route: Route, stored_at_us: int) -> None:
         self.took_mail(stored_at_us)
-        via, triggers, event = route.via, self._library.triggers, route.event
+        via, triggers, event = route.via, self._catalog.triggers, route.event
         if via.stream is None:
             via = Via(via.workflow) if via.subject else via  # A dead letter that is sent again.
             found = triggers.on_topic(event.topic, event.event_type)
@@ -198,7 +198,7 @@ class Router:
         self._dispatch(batch, found, event, via, stored_at_us)
 
     def ticks_due(self) -> dict[int, int]:
-        """Call when all mail made so far has been handed to the couriers."""
+        """Call when all mail made so far has been handed to the mail senders."""
         for reading in self.readings.values():
             if reading.end is not None and reading.cursor >= reading.end[0]:
                 reading.complete_until_us = max(reading.complete_until_us, reading.end[1])
@@ -218,7 +218,7 @@ class Router:
         return batch.record.sources.get(stream) or self._state.sources[stream]
 
     def _route_incoming(self, batch: Batch, incoming: Incoming, stream: str, floors: dict[str, int]) -> None:
-        triggers = self._library.triggers
+        triggers = self._catalog.triggers
         if stream == self.events_stream:
             topic, event_type = topic_and_type(incoming.subject)
             via, found = Via(subject=_ALL_EVENTS), None

@@ -20,7 +20,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.lifecycle import TakenStep, Witness, report_step, report_stop
+from callboard.actors.runtime.partition.lifecycle import StepListener, TakenStep, report_step, report_stop
 from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.actors.runtime.protocol.records import ClientCall, Entry, Expired, Happening, Parking, Resumed, RunCall
 from callboard.actors.runtime.run.actor_messages import Step
@@ -36,7 +36,7 @@ _PROMPTS = (Wake, Continue, Recovered)
 
 class Stepper:
     def __init__(self, observer_of: Callable[[str], Observer], attempts: Attempts) -> None:
-        self.witnesses: list[Witness] = []
+        self.step_listeners: list[StepListener] = []
         self.condemned: str | None = None
         """A run whose step has brought nodes down. It is parked instead of being stepped."""
         self.clock_skips = False
@@ -62,7 +62,7 @@ class Stepper:
         now_us = batch.now_us
         if self.clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
-        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), bool(self.witnesses))
+        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), bool(self.step_listeners))
         fault = POISON if slot.id == self.condemned else slot.take(step)
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
@@ -70,8 +70,8 @@ class Stepper:
             return True
         assert step.entry is not None
         batch.log(slot, step.entry)
-        for witness in self.witnesses:
-            batch.afterwards.append(partial(witness, TakenStep(slot.id, slot.about, step)))
+        for listener in self.step_listeners:
+            batch.afterwards.append(partial(listener, TakenStep(slot.id, slot.about, step)))
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:

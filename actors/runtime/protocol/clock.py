@@ -52,10 +52,10 @@ class _RealAlarm:
             self._callback()
 
 
-class Bustle(Protocol):
+class Workload(Protocol):
     """What a skipping clock needs to know of its node."""
 
-    stirred: asyncio.Event
+    wakeup: asyncio.Event
 
     @property
     def is_working(self) -> bool:
@@ -86,7 +86,7 @@ class SkippingClock(Clock):
         self._alarms: list[_SkippedAlarm] = []
         self._order = count()
         self._awaited: set[asyncio.Future[Any]] = set()
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
     def now_us(self) -> int:
         return self._now_us
@@ -100,19 +100,19 @@ class SkippingClock(Clock):
     def alarm(self, at_us: int, callback: Callable[[], None], *, first: bool = False) -> Alarm:
         alarm = _SkippedAlarm(at_us, (not first, next(self._order)), callback)
         heappush(self._alarms, alarm)
-        self._stirred.set()
+        self._wakeup.set()
         return alarm
 
     def hurry(self, answer: asyncio.Future[Any]) -> None:
         self._awaited.add(answer)
         answer.add_done_callback(self._awaited.discard)
-        self._stirred.set()
+        self._wakeup.set()
 
-    async def keep_time(self, node: Bustle) -> None:
-        self._stirred = node.stirred
+    async def keep_time(self, node: Workload) -> None:
+        self._wakeup = node.wakeup
         worked_sec = 0.0
         while True:
-            node.stirred.clear()
+            node.wakeup.clear()
             if node.is_quiet:
                 worked_sec = 0.0
                 may_jump = any(not answer.done() for answer in self._awaited)
@@ -122,7 +122,7 @@ class SkippingClock(Clock):
             was_working, began = node.is_working, time.monotonic()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FLOW_STEP_SEC if was_working else None):
-                    await node.stirred.wait()
+                    await node.wakeup.wait()
             if was_working:
                 worked_sec += time.monotonic() - began
                 if worked_sec >= _FLOW_STEP_SEC:

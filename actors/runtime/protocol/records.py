@@ -225,7 +225,7 @@ class Touch(Struct, array_like=True, omit_defaults=True, gc=False):
     """Whether it is parked for want of an activity, or of code that fits its history."""
 
 
-class Keeping(Fact, frozen=True):
+class Placement(Fact, frozen=True):
     """Where an attempt is, if not with the partition's owner."""
 
     place: str
@@ -266,11 +266,11 @@ class JournalRecord(Struct, array_like=True):
     sources: dict[str, Source | None] = {}
     catalog: int | None = None
     """Present if the router has looked at the triggers anew."""
-    custody: dict[Address, Keeping | None] = {}
+    placements: dict[Address, Placement | None] = {}
     accounted_for: list[str] = []
     """Earlier owners that have said what they hold, or are gone."""
     suspect: str | None = None
-    """The run that is about to be loaded and stepped, if the owner is wary."""
+    """The run that is about to be loaded and stepped, if the owner is isolating its runs."""
     confirmed: list[tuple[str, tuple[int, ...]]] = []
     """Clients, and the answers that they have received."""
 
@@ -310,7 +310,7 @@ class PartitionState(Struct, array_like=True):
     owner: str = ""
     awaited: dict[str, None] = {}
     """Earlier owners that may hold attempts. Until each is accounted for, no attempt counts as lost."""
-    custody: dict[Address, Keeping] = {}
+    placements: dict[Address, Placement] = {}
     lacking: dict[str, None] = {}
     takeovers: int = 0
     """Since the last checkpoint."""

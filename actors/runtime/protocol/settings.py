@@ -13,10 +13,10 @@ class Pace(Struct, frozen=True):
     runs: int = 1000
     idle_sec: float = 30.0
     """A run that has had no message for this long leaves memory."""
-    residents: int = 2500
+    resident_runs: int = 2500
     """Per partition, at about 12 KB each. Past this, the runs that were used longest ago leave sooner."""
-    wary_sec: float = 2.0
-    """How long an owner is wary at first. 0 is never, as suits a store that would die with its node."""
+    isolation_sec: float = 2.0
+    """How long an owner isolates its runs at first. 0 is never, as suits a store that would die with its node."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     stop_grace_sec: float | None = 60
     """How long a stopping node waits for attempts in flight. With None it saves nothing, as suits a store in memory."""
     lease_sec: float | None = 5
-    """The silence after which others take over. With None the node answers no roll call, and does everything itself."""
+    """The silence after which others take over. With None the node sends no heartbeats, and does everything itself."""
     routes: tuple[tuple[str, str], ...] = ()
     """Patterns of activity types, each with the queue that they go to."""
     pace: Pace = Pace()

@@ -11,7 +11,7 @@ from typing import Literal
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
-from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import StoreFull
 
@@ -50,7 +50,7 @@ load_report = loader(TroubleReport)
 
 async def stored_shortage(store: Store) -> Trouble | None:
     with suppress(Damaged, Unreadable):  # The node that tends the store's room writes it anew.
-        if (item := await store.read_last(Shelf.META, SHORTAGE_KEY)) is not None:
+        if (item := await store.read_last(Keyspace.META, SHORTAGE_KEY)) is not None:
             return load_report(item.data).trouble
     return None
 

@@ -25,7 +25,7 @@ from callboard.actors.behaviours.world import (
     Lookup,
     Sealed,
 )
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.records import Entry, Parking
 from callboard.actors.runtime.run.actor_messages import (
     CheckUpgrade,
@@ -65,7 +65,7 @@ class _RecordingWorld:
 
     __slots__ = ("definition", "function", "noted", "recorded", "world")
 
-    def __init__(self, world: Library) -> None:
+    def __init__(self, world: Catalog) -> None:
         self.world = world
         self.definition: Callable[[ProgramRef], Definition] = world.definition
         self.function: Callable[[ProgramRef], Workflow[Any]] = world.function
@@ -101,7 +101,7 @@ class _RecordingWorld:
 
 
 class RunActor(CooperativeActor):
-    def __init__(self, run_id: str, world: Library, restore: Restore | None = None) -> None:
+    def __init__(self, run_id: str, world: Catalog, restore: Restore | None = None) -> None:
         """With nothing to restore, its first message has to be the run's start."""
         super().__init__(run_id)
         self._run_id = run_id

@@ -9,7 +9,7 @@ from pykka import ActorRef
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.messages import Deliver, Message, Outcome, Retry, Settled, Start, Terminate, Upgrade
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.mail import events_in
 from callboard.actors.runtime.protocol.records import (
     About,
@@ -73,7 +73,7 @@ class Slot:
     """Others read `state`, `about` and `early`. Only the methods here change them, and only they reach the actor."""
 
     __slots__ = (
-        *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "library"),
+        *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us"),
     )
 
@@ -88,11 +88,11 @@ class Slot:
         """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
 
     def __init__(
-        self, run_id: str, library: Library, record: RunRecord | None = None, broken_by: Parking | None = None
+        self, run_id: str, catalog: Catalog, record: RunRecord | None = None, broken_by: Parking | None = None
     ) -> None:
         """With `broken_by`, none of the run's own code is run."""
         self.id = run_id
-        self.library = library
+        self.catalog = catalog
         self.filing = Filing()
         self.serial = 0
         self.replay_cost = 0
@@ -111,7 +111,7 @@ class Slot:
     def _restored(self, snapshot: bytes | None, outcome: Outcome | None) -> SlotState:
         if snapshot is None:
             return _ABSENT if outcome is None else Ended(outcome)
-        actor = RunActor.start(self.id, self.library, restore := Restore(snapshot))
+        actor = RunActor.start(self.id, self.catalog, restore := Restore(snapshot))
         if restore.fault is not None:
             return Broken(restore.fault, had_ended=outcome is not None)
         assert restore.standing is not None
@@ -227,7 +227,7 @@ class Slot:
         message, before = step.message, self.state
         if type(message) is Start:
             self.discard()
-            actor: ActorRef[RunActor] | None = RunActor.start(self.id, self.library)
+            actor: ActorRef[RunActor] | None = RunActor.start(self.id, self.catalog)
             self._base = None
         else:
             actor = before.actor if type(before) is Running or type(before) is Ended else None
@@ -246,7 +246,7 @@ class Slot:
             self._note_start(message, step.time_us)
         assert self.about is not None
         if step.upgraded_to is not None:
-            self.about = self.library.about(step.upgraded_to, self.about.started_at_us)
+            self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us)
         if step.outcome is not None:
             if not step.can_retry:
                 actor.tell(_STOP)
@@ -333,7 +333,7 @@ class Slot:
 
     def _note_start(self, start: Start, time_us: int) -> None:
         self._set_early([])
-        self.about = self.library.about(start.program, time_us)
+        self.about = self.catalog.about(start.program, time_us)
 
     def _end(self, ended: Ended, time_us: int) -> None:
         self.state = ended

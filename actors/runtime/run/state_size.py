@@ -23,7 +23,7 @@ _STRUCT_BYTES = 128
 _BYTES_PER_SEC = 64 * 1024 * 1024
 """For parts too small for `keep` to count, made in memory that the process already had."""
 _PATIENCE_PER_ITEM = 16
-"""So that a run just under the limit does not spend its time on the scales."""
+"""So that a run just under the limit does not spend its time being measured."""
 
 _SMALL = frozenset({type(None), bool, int, float})
 _CONTAINERS = (list, tuple, set, frozenset)

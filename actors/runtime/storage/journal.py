@@ -10,7 +10,7 @@ from callboard.actors.runtime.protocol.records import (
     load_journal_record,
     load_partition_state,
 )
-from callboard.bus.broker import Conflict, Damaged, Shelf
+from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import CallboardError
 
@@ -60,7 +60,7 @@ class Journal:
         data, state = dump(record), self.fold.state
         try:
             state.journal_sequence = await self._store.append(
-                Shelf.JOURNAL, self._key, data, after=state.journal_sequence
+                Keyspace.JOURNAL, self._key, data, after=state.journal_sequence
             )
         except Conflict:
             raise self._deposed() from None
@@ -68,7 +68,7 @@ class Journal:
 
     async def confirm(self) -> None:
         """Raises Deposed. For an owner that has had nothing to append."""
-        if await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
+        if await self._store.read_next(Keyspace.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
             raise self._deposed()
 
     async def confirm_checkpoints(self) -> None:
@@ -78,13 +78,13 @@ class Journal:
 
     async def has_moved(self) -> bool:
         """Whether its owner has committed or checkpointed since this was read."""
-        following = await self._store.read_next(Shelf.JOURNAL, self._key, self.fold.state.journal_sequence)
+        following = await self._store.read_next(Keyspace.JOURNAL, self._key, self.fold.state.journal_sequence)
         return following is not None or await self._saved_revision() != self._state_revision
 
     async def save_state(self, encoded: bytes) -> None:
         try:
             self._state_revision = await self._store.append(
-                Shelf.META, f"partition.{self._key}", encoded, after=self._state_revision
+                Keyspace.META, f"partition.{self._key}", encoded, after=self._state_revision
             )
         except Conflict:
             raise self._deposed() from None
@@ -92,20 +92,20 @@ class Journal:
     async def trim(self, journal_sequence: int, mail_cursor: int) -> None:
         """The journal's newest record always stays: an empty subject would let a stalled first owner back in.
         So does the mail last applied, since an empty stream can lose count in a crash."""
-        await self._store.trim_when_safe(Shelf.JOURNAL, self._key, journal_sequence)
-        await self._store.trim(Shelf.MAIL, self._key, mail_cursor)
+        await self._store.trim_when_safe(Keyspace.JOURNAL, self._key, journal_sequence)
+        await self._store.trim(Keyspace.MAIL, self._key, mail_cursor)
 
     def _deposed(self) -> Deposed:
         return Deposed(f"another node has taken over partition {self._key}")
 
     async def _saved_revision(self) -> int:
-        saved = await self._store.read_last(Shelf.META, f"partition.{self._key}")
+        saved = await self._store.read_last(Keyspace.META, f"partition.{self._key}")
         return 0 if saved is None else saved.sequence
 
     async def _fence_checkpoints(self) -> bool:
         """Write the saved state back as it is. After that, the last owner can finish no checkpoint, and so trims
         nothing that this one still counts on."""
-        item = await self._store.read_last(Shelf.META, f"partition.{self._key}")
+        item = await self._store.read_last(Keyspace.META, f"partition.{self._key}")
         if (0 if item is None else item.sequence) != self._state_revision:
             return False
         try:
@@ -118,25 +118,25 @@ class Journal:
     async def _read(cls, store: Store, partition: int) -> Self | None:
         """None if a checkpoint trimmed the journal meanwhile."""
         state_key = f"partition.{partition}"
-        saved = await store.read_last(Shelf.META, state_key)
+        saved = await store.read_last(Keyspace.META, state_key)
         state = PartitionState() if saved is None else load_partition_state(saved.data)
         journal = cls(store, partition, Fold(state), 0 if saved is None else saved.sequence)
         try:
             await journal._read_records()
         except (Damaged, StoreDamaged):
-            if await store.read_last(Shelf.META, state_key) != saved:
+            if await store.read_last(Keyspace.META, state_key) != saved:
                 return None
             raise
         return journal
 
     async def _read_records(self) -> None:
         store, state = self._store, self.fold.state
-        while (item := await store.read_next(Shelf.JOURNAL, self._key, state.journal_sequence)) is not None:
+        while (item := await store.read_next(Keyspace.JOURNAL, self._key, state.journal_sequence)) is not None:
             record = load_journal_record(item.data)
             if record.position != state.position + 1:
                 raise StoreDamaged(f"the journal of partition {self._key} has a gap after record {state.position}")
             self.fold.apply(record)
             state.journal_sequence = item.sequence
             self.bytes_since_checkpoint += len(item.data)
-        if state.journal_sequence and await store.read_last(Shelf.JOURNAL, self._key) is None:
+        if state.journal_sequence and await store.read_last(Keyspace.JOURNAL, self._key) is None:
             raise StoreDamaged(f"the journal of partition {self._key} is gone")

@@ -17,12 +17,12 @@ from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import PartitionState
 from callboard.actors.runtime.storage.run_directory import (
     OWN_KEY,
-    Directory,
     DirectoryPage,
+    RunDirectory,
     load_directory_page,
     print_of,
 )
-from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 DIRECTORY, PACKS = "directory", "packs"
@@ -51,9 +51,9 @@ class _Cached(Struct):
     pack: Pack | None = None
 
 
-class Registry:
+class PackStore:
     def __init__(self, store: Store, partition: int) -> None:
-        self.directory = Directory()
+        self.directory = RunDirectory()
         self._store = store
         self._pages, self._packs = f"{DIRECTORY}.{partition}", f"{PACKS}.{partition}"
         self._changes: dict[bytes, int | None] = {}
@@ -77,7 +77,7 @@ class Registry:
         self._last_pack = max(self.directory.pack_sizes, default=0)
 
     async def _read_pages(self) -> None:
-        async for _, item in self._store.scan(Shelf.LEDGER, self._pages, keeps_damaged=True):
+        async for _, item in self._store.scan(Keyspace.LEDGER, self._pages, keeps_damaged=True):
             page = load_directory_page(item.data)
             self.directory.apply(page)
             self._changes_stored += len(page.changes) + _PAGE_COST_IN_CHANGES
@@ -115,7 +115,7 @@ class Registry:
             del self._cache[next(iter(self._cache))]
         async with cached.lock:
             if cached.pack is None:
-                item = await self._store.read_next(Shelf.LOG, self._packs, place - 1)
+                item = await self._store.read_next(Keyspace.LOG, self._packs, place - 1)
                 if item is None or item.sequence != place:
                     raise Damaged(place, "is missing")
                 cached.pack = load_pack(item.data)
@@ -131,13 +131,13 @@ class Registry:
         if not (runs := len(self.directory)) or self._changes_stored > max(_FEWEST_CHANGES, runs // 4):
             pages, self._changes_stored, self._superseded = self.directory.pages(position), 0, self._last_page
         for page in pages:
-            self._last_page = await self._store.append(Shelf.LEDGER, self._pages, dump(page))
+            self._last_page = await self._store.append(Keyspace.LEDGER, self._pages, dump(page))
 
     async def trim(self) -> None:
         """Once the state that no longer needs them is saved, which a deposed owner cannot do."""
         if superseded := self._superseded:
             self._superseded = 0
-            await self._store.trim(Shelf.LEDGER, self._pages, superseded + 1)
+            await self._store.trim(Keyspace.LEDGER, self._pages, superseded + 1)
         sizes = self.directory.pack_sizes
         if (
             self._packs_trimmed not in sizes
@@ -145,20 +145,20 @@ class Registry:
         ):
             self._packs_trimmed = first
             if first > 1:
-                await self._store.trim(Shelf.LOG, self._packs, first)
+                await self._store.trim(Keyspace.LOG, self._packs, first)
 
     async def _write_pack(self, records: dict[str, bytes]) -> None:
-        self._last_pack = await self._store.append(Shelf.LOG, self._packs, dump(Pack(records)))
+        self._last_pack = await self._store.append(Keyspace.LOG, self._packs, dump(Pack(records)))
         for run_id in records:
             self.note(run_id, self._last_pack)
 
     async def _rebuild(self) -> None:
         """Other partitions' keys get in too, where they only take room."""
-        self.directory, self._changes_stored = Directory(), _REBUILT
-        self._last_page = await self._store.last_sequence(Shelf.LEDGER)
-        async for _, item in self._store.scan(Shelf.LOG, self._packs):
+        self.directory, self._changes_stored = RunDirectory(), _REBUILT
+        self._last_page = await self._store.last_sequence(Keyspace.LEDGER)
+        async for _, item in self._store.scan(Keyspace.LOG, self._packs):
             with suppress(Unreadable):
                 for run_id in load_pack(item.data).records:
                     self.directory.set(print_of(key_of(run_id)), item.sequence)
-        async for key, _ in self._store.scan_shelf(Shelf.RUNS, 0, await self._store.last_sequence(Shelf.RUNS)):
+        async for key, _ in self._store.scan_keyspace(Keyspace.RUNS, 0, await self._store.last_sequence(Keyspace.RUNS)):
             self.directory.set(print_of(key), OWN_KEY)

@@ -35,7 +35,7 @@ def print_of(key: str) -> bytes:
     return bytes.fromhex(key[:20])
 
 
-class Directory:
+class RunDirectory:
     def __init__(self) -> None:
         self.position = 0
         self.pack_sizes: Counter[int] = Counter()

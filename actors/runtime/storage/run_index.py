@@ -17,7 +17,7 @@ from itertools import islice
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import IndexPage, Row, load_index_page
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.bus.broker import Conflict, Damaged, Item, Shelf
+from callboard.bus.broker import Conflict, Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
 LIVE, ENDED, PACKED = "live", "ended", "ended.packed"
@@ -34,7 +34,7 @@ _log = logging.getLogger("callboard")
 
 
 async def index_pages(store: Store, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item, IndexPage]]:
-    async for key, item in store.scan(Shelf.LEDGER, prefix, after):
+    async for key, item in store.scan(Keyspace.LEDGER, prefix, after):
         try:
             yield key, item, load_index_page(item.data)
         except Unreadable as error:
@@ -48,7 +48,7 @@ def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
             into[row.id] = row
 
 
-class Index:
+class RunIndex:
     """One partition's. Only its checkpointer writes to it."""
 
     def __init__(self, store: Store, partition: int, journal: Journal, keep_finished_sec: float) -> None:
@@ -112,7 +112,7 @@ class Index:
                 live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
         # Even if it is empty: a list with no page would take a deposed owner's first.
         await self._append_page(self._live, dump(IndexPage(now_us, live)))
-        await self._store.trim_when_safe(Shelf.LEDGER, self._live, last + 1)
+        await self._store.trim_when_safe(Keyspace.LEDGER, self._live, last + 1)
         self._compacted_through = last
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
         self._state.live_pages = 0
@@ -134,18 +134,18 @@ class Index:
             merge_rows(rows, page.rows)
             last, last_us = item.sequence, max(last_us, page.written_at_us)
         await self._append(self._packed, list(rows.values()), last_us)
-        await self._store.trim_when_safe(Shelf.LEDGER, self._ended, last + 1)
+        await self._store.trim_when_safe(Keyspace.LEDGER, self._ended, last + 1)
         self._state.ended_pages, self._packed_through = 0, last
 
     async def next_expired(self, now_us: int) -> list[Row]:
         """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""
         if self._expired_page is not None:
             key, sequence = self._expired_page
-            await self._store.trim(Shelf.LEDGER, key, sequence + 1)
+            await self._store.trim(Keyspace.LEDGER, key, sequence + 1)
             self._expired_page = None
         for key in (self._packed, self._ended):
             try:
-                if (item := await self._store.read_next(Shelf.LEDGER, key, 0)) is None:
+                if (item := await self._store.read_next(Keyspace.LEDGER, key, 0)) is None:
                     continue
                 self._expired_page = key, item.sequence
                 page = load_index_page(item.data)
@@ -172,13 +172,13 @@ class Index:
         while True:
             if key not in self._last_pages:
                 try:
-                    last = await self._store.read_last(Shelf.LEDGER, key)
+                    last = await self._store.read_last(Keyspace.LEDGER, key)
                     self._last_pages[key] = 0 if last is None else last.sequence
                 except Damaged as damage:
                     self._last_pages[key] = damage.sequence
                 await self._journal.confirm_checkpoints()
             with suppress(Conflict):
                 self._last_pages[key] = await self._store.append(
-                    Shelf.LEDGER, key, page, after=self._last_pages.pop(key)
+                    Keyspace.LEDGER, key, page, after=self._last_pages.pop(key)
                 )
                 return

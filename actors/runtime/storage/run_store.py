@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec import structs
 
 from callboard.actors.behaviours.messages import Start
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import (
@@ -25,9 +25,9 @@ from callboard.actors.runtime.protocol.records import (
     load_run,
 )
 from callboard.actors.runtime.run.slot import Filing, Slot
-from callboard.actors.runtime.storage.pack_store import Registry
+from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
-from callboard.bus.broker import Conflict, Damaged, Shelf
+from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 CHUNK_COST = 1024
@@ -38,25 +38,25 @@ RIDING_BYTES = 16 * 1024
 _REPLAY_COST_PER_PAUSE = 64 * 1024
 
 
-class Archive:
-    def __init__(self, store: Store, registry: Registry | None = None, keep_history_sec: float = math.inf) -> None:
-        """Without the partition's registry, it does not see packed runs."""
-        self._registry = registry
+class RunStore:
+    def __init__(self, store: Store, pack_store: PackStore | None = None, keep_history_sec: float = math.inf) -> None:
+        """Without the partition's pack store, it does not see packed runs."""
+        self._pack_store = pack_store
         self._store = store
         self._keep_history_us = keep_history_sec * 1e6
 
     async def load(
-        self, run_id: str, tail: LogChunk | None, library: Library, broken_by: Parking | None = None
+        self, run_id: str, tail: LogChunk | None, catalog: Catalog, broken_by: Parking | None = None
     ) -> Slot:
         """Rebuild a run. `tail` is a copy of what the journal had for it when this was called.
 
         With `broken_by`, none of the run's own code is run.
         """
-        slot = Slot(run_id, library, None, broken_by)
+        slot = Slot(run_id, catalog, None, broken_by)
         try:
             record, filing = await self._find_record(run_id)
             if record is not None:
-                slot = Slot(run_id, library, record, broken_by)
+                slot = Slot(run_id, catalog, record, broken_by)
                 slot.filing = filing
                 await _replay(slot, LogChunk(0, record.first_entries))
             if record is not None and filing.packed is None:
@@ -74,7 +74,7 @@ class Archive:
 
     async def _load_kept_mail(self, slot: Slot, tail: LogChunk | None) -> None:
         """The rest of its log still says what became of a run that cannot be rebuilt, and holds its mail."""
-        async for _, item in self._store.scan(Shelf.LOG, key_of(slot.id), slot.filing.log_sequence):
+        async for _, item in self._store.scan(Keyspace.LOG, key_of(slot.id), slot.filing.log_sequence):
             with suppress(Unreadable):
                 await _replay(slot, load_chunk(item.data))
         if tail is not None:
@@ -88,7 +88,7 @@ class Archive:
             record, _ = await self._find_record(run_id)
             if record is not None and record.first_entries:
                 yield after_sequence, record.first_entries
-        async for _, item in self._store.scan(Shelf.LOG, key_of(run_id), after_sequence):
+        async for _, item in self._store.scan(Keyspace.LOG, key_of(run_id), after_sequence):
             after_sequence = item.sequence
             with suppress(Unreadable):
                 yield after_sequence, load_chunk(item.data).entries
@@ -99,15 +99,15 @@ class Archive:
         if filing.is_damaged or not (filing.revision or filing.packed):
             filing = await self._read_filing(run_id)
         if filing.log_sequence:
-            await self._store.trim(Shelf.LOG, key_of(run_id), filing.log_sequence + 1)
+            await self._store.trim(Keyspace.LOG, key_of(run_id), filing.log_sequence + 1)
         if filing.revision:
-            await self._store.trim(Shelf.RUNS, key_of(run_id), filing.revision + 1)
+            await self._store.trim(Keyspace.RUNS, key_of(run_id), filing.revision + 1)
         return Filing()
 
     async def _chunks(self, run_id: str, after: int) -> AsyncIterator[tuple[int, int, LogChunk]]:
         """Each with its sequence and size."""
         key = key_of(run_id)
-        while (item := await self._store.read_next(Shelf.LOG, key, after)) is not None:
+        while (item := await self._store.read_next(Keyspace.LOG, key, after)) is not None:
             after = item.sequence
             yield after, len(item.data), load_chunk(item.data)
 
@@ -160,7 +160,7 @@ class Archive:
         if entries:
             if filing.first_entries or len(entries) != len(tail.entries):
                 encoded_tail = dump(LogChunk(filing.logged_serial, entries))
-            filing.log_sequence = await self._store.append(Shelf.LOG, key, encoded_tail, after=filing.log_sequence)
+            filing.log_sequence = await self._store.append(Keyspace.LOG, key, encoded_tail, after=filing.log_sequence)
             filing.logged_serial = entries[-1].serial
         filing.first_entries = []
         if filing.is_damaged and (record is None or record.outcome is None):
@@ -172,7 +172,7 @@ class Archive:
             record = structs.replace(record, log_sequence=log_sequence, milestones=milestones)
             await self._write_record(key, filing, record)
             if cut:
-                await self._store.trim(Shelf.LOG, key, cut)
+                await self._store.trim(Keyspace.LOG, key, cut)
         elif filing.revision == 0:
             await self._write_record(key, filing, RunRecord(run_id))
 
@@ -186,21 +186,21 @@ class Archive:
 
     async def _write_record(self, key: str, filing: Filing, record: RunRecord) -> None:
         encoded = dump(record)
-        filing.revision = await self._store.append(Shelf.RUNS, key, encoded, after=filing.revision)
+        filing.revision = await self._store.append(Keyspace.RUNS, key, encoded, after=filing.revision)
         filing.snapshot_serial, filing.snapshot_bytes = record.serial, len(encoded)
         filing.first_entries, filing.milestones, filing.is_damaged = record.first_entries, record.milestones, False
 
     async def _find_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
-        place = OWN_KEY if self._registry is None else self._registry.place_of(run_id)
+        place = OWN_KEY if self._pack_store is None else self._pack_store.place_of(run_id)
         if place is None:
             return None, Filing()
-        if place == OWN_KEY or self._registry is None:
+        if place == OWN_KEY or self._pack_store is None:
             return await self._read_record(run_id)
-        record = load_run(await self._registry.unpack(run_id, place))
+        record = load_run(await self._pack_store.unpack(run_id, place))
         return record, Filing(packed=record)
 
     async def _read_record(self, run_id: str) -> tuple[RunRecord | None, Filing]:
-        item = await self._store.read_last(Shelf.RUNS, key_of(run_id))
+        item = await self._store.read_last(Keyspace.RUNS, key_of(run_id))
         if item is None:
             return None, Filing()
         record = load_run(item.data)
@@ -220,19 +220,19 @@ class Archive:
         try:
             _, filing = await self._read_record(run_id)
         except (Damaged, Unreadable):
-            filing = Filing(await self._last_sequence(Shelf.RUNS, run_id), is_damaged=True)
+            filing = Filing(await self._last_sequence(Keyspace.RUNS, run_id), is_damaged=True)
         try:
-            item = await self._store.read_last(Shelf.LOG, key_of(run_id))
+            item = await self._store.read_last(Keyspace.LOG, key_of(run_id))
             filing.log_sequence = 0 if item is None else item.sequence
             if item is not None:
                 filing.logged_serial = load_chunk(item.data).entries[-1].serial
         except (Damaged, Unreadable):
-            filing.log_sequence, filing.is_damaged = await self._last_sequence(Shelf.LOG, run_id), True
+            filing.log_sequence, filing.is_damaged = await self._last_sequence(Keyspace.LOG, run_id), True
         return filing
 
-    async def _last_sequence(self, shelf: Shelf, run_id: str) -> int:
+    async def _last_sequence(self, keyspace: Keyspace, run_id: str) -> int:
         try:
-            item = await self._store.read_last(shelf, key_of(run_id))
+            item = await self._store.read_last(keyspace, key_of(run_id))
         except Damaged as damage:
             return damage.sequence
         return 0 if item is None else item.sequence

@@ -4,7 +4,7 @@ from callboard.actors.runtime.protocol.formats import FORMAT, Unreadable, dump
 from callboard.actors.runtime.protocol.records import StoreFormat, load_store_format
 from callboard.actors.runtime.protocol.settings import DEFAULT_PARTITIONS
 from callboard.actors.runtime.storage.journal import StoreDamaged
-from callboard.bus.broker import Conflict, Damaged, Shelf
+from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 
@@ -13,7 +13,7 @@ STORE_KEY = "store"
 
 async def is_made(store: Store) -> bool:
     try:
-        return await store.read_last(Shelf.META, STORE_KEY) is not None
+        return await store.read_last(Keyspace.META, STORE_KEY) is not None
     except Damaged:
         return True
 
@@ -22,10 +22,10 @@ async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTI
     """It finishes the making of a new store, so whoever only looks has to ask `is_made` first."""
     while True:
         try:
-            item = await store.read_last(Shelf.META, STORE_KEY)
+            item = await store.read_last(Keyspace.META, STORE_KEY)
             if item is None:
                 await store.provision_partitions(partitions_if_new)  # First, so that whoever reads this finds them.
-                await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(partitions_if_new)), after=0)
+                await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(partitions_if_new)), after=0)
             elif item.data[:1] > bytes([FORMAT]):
                 raise Refused(f"the store is in format {item.data[0]}, which needs a newer release of Callboard")
             elif (found := load_store_format(item.data)).is_being_restored:

@@ -15,7 +15,7 @@ from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.run_index import LIVE, index_pages
-from callboard.bus.broker import Damaged, Shelf
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 TIMERS = "timers"
@@ -55,7 +55,7 @@ class TimerBuckets:
     async def file(self, start_us: int, timers: dict[str, int]) -> None:
         remaining = iter(timers.items())
         while page := dict(islice(remaining, _PAGE_TIMERS)):
-            await self._store.append(Shelf.LEDGER, self._key(start_us), dump(TimerPage(page)))
+            await self._store.append(Keyspace.LEDGER, self._key(start_us), dump(TimerPage(page)))
 
     async def fetch(self, now_us: int, slots: dict[str, Slot]) -> None:
         fold, fetched = self._fold, 0
@@ -78,7 +78,7 @@ class TimerBuckets:
         """Its sequence is 0 if there is none. A damaged one might have named any run, so all are woken in its place."""
         sequence = 0
         try:
-            item = await self._store.read_next(Shelf.LEDGER, self._key(start_us), self._fold.state.buckets[start_us])
+            item = await self._store.read_next(Keyspace.LEDGER, self._key(start_us), self._fold.state.buckets[start_us])
             if item is None:
                 return 0, {}
             sequence = item.sequence
@@ -98,7 +98,7 @@ class TimerBuckets:
         earliest: dict[str, tuple[int, int]] = {}
         last_pages: dict[int, int] = {}
         filed: Counter[int] = Counter()
-        async for key, item in self._store.scan(Shelf.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
+        async for key, item in self._store.scan(Keyspace.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
             try:
                 start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
             except Unreadable:
@@ -124,7 +124,7 @@ class TimerBuckets:
         """Once the state that no longer needs those pages is saved, which a deposed owner cannot do."""
         while self._read:
             start_us, sequence = self._read.popitem()
-            await self._store.trim(Shelf.LEDGER, self._key(start_us), sequence + 1)
+            await self._store.trim(Keyspace.LEDGER, self._key(start_us), sequence + 1)
 
     def _key(self, start_us: int) -> str:
         return f"{TIMERS}.{self._partition}.{start_us}"

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from callboard.activities.builtin.manifests import manifests_of
 from callboard.activities.catalog import builtin_activities, own_activities
 from callboard.activities.common.declaring import missing_field, unknown_field
-from callboard.actors.behaviours.code.context import ERRAND
+from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Lineage, Start
 from callboard.actors.runtime.catalog.activity_offers import offered
@@ -203,9 +203,9 @@ async def _start(board: Board, name: str, given: dict[str, Any], policy: dict[st
     if problem := unknown_field(given, fields) or missing_field(given, declared.required):
         raise Refused(f"{name}: {problem}")
     lineage = Lineage(os.urandom(16).hex())
-    call = Start(ERRAND, codec.to_payload([name, payload_of("the input", given), policy]), lineage)
+    call = Start(QUEUED_CALL, codec.to_payload([name, payload_of("the input", given), policy]), lineage)
     started = board.run(f"{name[:128]}:{lineage.trace_id}")
-    value_of(await board.line.call(started.id, Open(call, "generated")))
+    value_of(await board.session.call(started.id, Open(call, "generated")))
     return started
 
 

@@ -17,7 +17,7 @@ from callboard.actors.runtime.protocol.records import StoreFormat
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.actors.runtime.storage.store_format import STORE_KEY, read_store_format
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
 from callboard.bus.store.store import Store
 from callboard.cli.display import show_fields
@@ -121,7 +121,7 @@ def resume(nats: str | None, data: Path | None, **options: Any) -> None:
     async def unpause() -> bool:
         async with _store(nats, data, take_access(options), "resume") as store:
             found = await read_store_format(store)
-            await store.append(Shelf.META, STORE_KEY, dump(StoreFormat(found.partitions)))
+            await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(found.partitions)))
             return found.is_paused
 
     show_fields({"was_paused": run_until_stopped(unpause())})

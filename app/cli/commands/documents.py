@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.cli.values import print_json
@@ -35,7 +35,7 @@ def validate(files: tuple[Path, ...], extras: tuple[Path, ...]) -> None:
     sources = Sources.of((*extras, *files))
     try:
         sources.check()
-        sources.check_links(Library(Store(MemoryBroker()), {}))
+        sources.check_links(Catalog(Store(MemoryBroker()), {}))
     finally:
         show_warnings(sources)
     if not sources.publications and all(file.is_dir() for file in files):

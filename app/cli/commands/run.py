@@ -19,7 +19,7 @@ from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.mail import Answer, Watch, partition_of
 from callboard.actors.runtime.run.status import RunStatus, status_of
 from callboard.cli.commands.documents import show_warnings, with_option
-from callboard.cli.livelock import Treadmill
+from callboard.cli.livelock import LivelockDetector
 from callboard.cli.nats_client import import_nats_client
 from callboard.cli.options import server_options, timeout_option
 from callboard.cli.outcome import input_option, output_option, report
@@ -186,7 +186,7 @@ async def _run(job: _Job) -> Answer:
         started_at_us = round(status.started_at.timestamp() * 1e6) if status and status.started_at else clock.now_us()
         script = Script([] if had_ended else job.events, handle, clock, started_at_us, warn_of_event)
         if job.events:
-            node.witnesses.append(script.witness)
+            node.step_listeners.append(script.on_step)
         stack.callback(script.stop)
         if hasattr(progress, "shown"):
             await stack.enter_async_context(progress.shown(partial(_status_in_memory, node, handle.id)))
@@ -201,7 +201,7 @@ async def _run(job: _Job) -> Answer:
 async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> tuple[Run, bool]:
     """The run, and whether it had ended before this command."""
     drafts = list(job.sources.publications.values())
-    entry = (await board.library.publish(drafts))[drafts.index(job.entry)]
+    entry = (await board.catalog.publish(drafts))[drafts.index(job.entry)]
     info = {"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace}
     if job.as_activity:
         from callboard.cli.commands.activities import start_as_activity
@@ -231,21 +231,21 @@ async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) ->
 
 
 async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Answer:
-    ended = board.line.call(handle.id, Watch(or_parked=True))
+    ended = board.session.call(handle.id, Watch(or_parked=True))
     board.clock.hurry(ended)
-    treadmill = Treadmill(board)
+    livelock = LivelockDetector(board)
     try:
         async with asyncio.timeout(job.timeout_sec):
             while not (await asyncio.wait([ended], timeout=_STUCK_CHECK_SEC))[0]:
                 if job.data is not None or not script.is_over:
                     continue
-                if (node.is_at_rest or (job.skip_time and await treadmill.is_turning())) and not ended.done():
+                if (node.is_at_rest or (job.skip_time and await livelock.is_livelocked())) and not ended.done():
                     waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
                     await script.report_kept()
                     raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
             await script.report_the_rest()
             for queued in await board.list(workflow=QUEUED, state="running") if job.sources.workflows else ():
-                board.clock.hurry(finished := board.line.call(queued.id, Watch(or_parked=True)))
+                board.clock.hurry(finished := board.session.call(queued.id, Watch(or_parked=True)))
                 await finished
     except TimeoutError:
         raise Unavailable(f"the run has not ended after {job.timeout_sec:g} s") from None
@@ -253,7 +253,7 @@ async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script
 
 
 def _status_in_memory(node: Node, run_id: str) -> RunStatus | None:
-    slot = node.drivers[partition_of(run_id, node.partitions)].partition.residents.slots.get(run_id)
+    slot = node.drivers[partition_of(run_id, node.partitions)].partition.dispatcher.slots.get(run_id)
     return None if slot is None else status_of(slot)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from callboard.cli.child_nodes import crew_of, is_crew, stop_with_parent
+from callboard.cli.child_nodes import child_nodes_of, is_child_node, stop_with_parent
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.commands.workflows import namespace_option
 from callboard.cli.display import show_rows
@@ -71,11 +71,11 @@ def serve(
     With no --nats it starts a server of its own, which keeps its files in --data. Nodes on one server share the work.
     """
     listen = parse_http_address(http or from_environment("http"))
-    access, joins = take_access(options), is_crew()
+    access, joins = take_access(options), is_child_node()
     settings = settings_of(partitions, replicas, dict(map(_route, routes)), workers, **options)
     sources = Sources.of((*extras, *paths), namespace)
     node = serving(sources, settings, nats, data, nats_port, replicas, access, joins=joins)
-    run_until_stopped(_serve_as_crew(node) if joins else _serve(node, sources, data, workers, listen), 0)
+    run_until_stopped(_serve_as_child_node(node) if joins else _serve(node, sources, data, workers, listen), 0)
 
 
 def _route(written: str) -> tuple[str, str]:
@@ -92,7 +92,7 @@ async def _serve(
     workers: int,
     listen: HttpAddress | None,
 ) -> None:
-    async with node as hosted, crew_of(hosted.node, workers - 1), AsyncExitStack() as stack:
+    async with node as hosted, child_nodes_of(hosted.node, workers - 1), AsyncExitStack() as stack:
         show_warnings(sources)
         if workers > (partitions := hosted.node.partitions):
             click.echo(f"warning: the store has {partitions} partitions, so further nodes only stand by", err=True)
@@ -108,7 +108,7 @@ async def _serve(
         raise await asyncio.shield(hosted.node.failed)
 
 
-async def _serve_as_crew(node: AbstractAsyncContextManager[Hosted]) -> None:
+async def _serve_as_child_node(node: AbstractAsyncContextManager[Hosted]) -> None:
     stop_with_parent()
     async with node as hosted:
         raise await asyncio.shield(hosted.node.failed)

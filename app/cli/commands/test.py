@@ -13,7 +13,7 @@ from typing import Any, cast
 import click
 
 from callboard.actors.behaviours.world import NOBODY
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.cli.commands.documents import with_option
 from callboard.cli.display import wants_json
 from callboard.cli.options import Duration, data_option, json_option, server_options
@@ -81,10 +81,10 @@ def test(
         raise click.exceptions.Exit(1)
 
 
-async def _catalog(url: str | None, data: Path | None, access: dict[str, Any]) -> Library:
+async def _catalog(url: str | None, data: Path | None, access: dict[str, Any]) -> Catalog:
     async with reading_board(find_server(url, data, cast("Access", access))) as board:
-        await board.library.refresh()
-        return board.library
+        await board.catalog.refresh()
+        return board.catalog
 
 
 def _suites_in(patterns: tuple[str, ...]) -> list[Path]:
@@ -106,7 +106,7 @@ def _matches(pattern: str) -> Iterator[Path]:
         yield from (Path(name) for name in inside if name.endswith(_SUITE_ENDINGS))
 
 
-def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Library]) -> list[Case]:
+def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Catalog]) -> list[Case]:
     cases, refusals = [], []
     for suite in suites:
         try:

@@ -122,7 +122,7 @@ def trigger() -> None:
 async def list_triggers(board: Board) -> None:
     """List them, each with the number of messages that it has yet to look at."""
     if not await board.nodes():  # The saved cursors are used at once, and no question is left in the mail.
-        board.line.fail(TimeoutError("no node is running"))
+        board.session.fail(TimeoutError("no node is running"))
     show_rows(await board.triggers(), ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
 
 

@@ -78,7 +78,7 @@ async def replace_workflow(board: Board, request: web.Request, workflow: str) ->
 async def delete_workflow(board: Board, workflow: str) -> Workflow:
     """Withdraw all its versions, with their triggers and schedule. Runs in progress go on."""
     found = await find_workflow(board, workflow)
-    await board.library.withdraw(found)
+    await board.catalog.withdraw(found)
     await board.schedules.follow([found])
     return _workflow(found)
 
@@ -118,7 +118,7 @@ async def replace_action(board: Board, request: web.Request, action: str) -> Obj
 async def delete_action(board: Board, action: str) -> Object:
     """Withdraw it. A step that calls it afterwards fails."""
     found = await _find_action(board, action)
-    await board.library.withdraw(found)
+    await board.catalog.withdraw(found)
     return _action(found)
 
 
@@ -137,11 +137,11 @@ async def find_workflow(board: Board, name: str) -> Publication:
         ref = parse_ref(name)
     except WorkflowError as error:
         raise Rejected(404, str(error)) from None
-    await board.library.refresh()
-    found = board.library.resolve(Ref(ref.name, ref.namespace or board.namespace, ref.package, ref.version), None)
+    await board.catalog.refresh()
+    found = board.catalog.resolve(Ref(ref.name, ref.namespace or board.namespace, ref.package, ref.version), None)
     if isinstance(found, Failure):
         raise Rejected(404, found.message)
-    if (publication := board.library.publication(found)).kind != "workflow":
+    if (publication := board.catalog.publication(found)).kind != "workflow":
         raise Rejected(404, f"there is no workflow {name!r}")
     return publication
 
@@ -153,8 +153,8 @@ async def _find_action(board: Board, name: str) -> Publication:
 
 
 async def _current(board: Board, kind: _Kind) -> list[Publication]:
-    await board.library.refresh()
-    return board.library.current(kind, board.namespace)
+    await board.catalog.refresh()
+    return board.catalog.current(kind, board.namespace)
 
 
 async def _publish(board: Board, request: web.Request, kind: _Kind, replaced: Publication | None) -> Publication:

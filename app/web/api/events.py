@@ -58,7 +58,7 @@ async def request_by_trigger(
 ) -> Any:
     """Ask the run that a trigger chooses. Gives its reply or, if it was started for this and has none, its output."""
     event = _event(board, request, topic, event_type, body)
-    answer = await _within(query.timeout, Gateway(board.line, board.library, board.clock).request(event))
+    answer = await _within(query.timeout, Gateway(board.session, board.catalog, board.clock).request(event))
     if (failure := answer.failure) is not None:
         raise WorkflowError(failure.message, failure.error_type or None, error_detail={"code": failure.code or 500})
     return codec.decode(answer.value)

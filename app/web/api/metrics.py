@@ -77,7 +77,7 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _gauge("attempts_in_flight", "Attempts under way.", (), {(): len(node.executor.attempts)})
     yield _gauge("partitions", "Partitions of the store.", (), {(): node.partitions})
     yield _gauge("partitions_owned", "Partitions that this process owns.", (), {(): len(node.drivers)})
-    in_memory = sum(len(driver.partition.residents.slots) for driver in node.drivers.values())
+    in_memory = sum(len(driver.partition.dispatcher.slots) for driver in node.drivers.values())
     yield _gauge("runs_in_memory", "Runs that are loaded.", (), {(): in_memory})
     found = node.trouble and node.trouble.kind
     troubles = {(kind,): kind == found for kind in get_args(TroubleKind)}

@@ -97,11 +97,11 @@ async def _last_context(board: Board, run: Run, started_at: datetime, result: Re
     if (beginning := await run.beginning(started_at)) is None:
         return {}
     context = {"input": beginning.input or {}}
-    document = None if beginning.program in OWN_PROGRAMS else board.library.definition(beginning.program).document
+    document = None if beginning.program in OWN_PROGRAMS else board.catalog.definition(beginning.program).document
     if document is None or document.language != "steps":
         return context
     if any(map(_writes_own_names, document.tasks.values())):
-        context |= await final_context(board.store, board.library, run, started_at)
+        context |= await final_context(board.store, board.catalog, run, started_at)
     return context | result.output if result.status == "completed" else context
 
 

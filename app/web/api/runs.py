@@ -84,7 +84,7 @@ async def get_run_result(board: Board, request: web.Request, run_id: str, query:
     """Wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     run = board.run(run_id)
     await in_time(run.status())  # This gives an event that is about to start the run the time to do so.
-    ended = board.line.call(run.id, Watch(or_parked=True))
+    ended = board.session.call(run.id, Watch(or_parked=True))
     return await reply_after_wait(run, await request.app[WAITS].for_end(ended, query.timeout))
 
 

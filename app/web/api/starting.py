@@ -52,7 +52,7 @@ async def run_to_its_end(board: Board, request: web.Request, workflow: str, body
     """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     try:
         run, started = await launch(board, request, workflow, body)
-        ended = board.line.call(run.id, _UNTIL_IT_STOPS)
+        ended = board.session.call(run.id, _UNTIL_IT_STOPS)
         # Not awaited in turn, which would cost each call a second wake-up.
         started.add_done_callback(lambda _: _stop_if_refused(started, ended))
         answer = await request.app[WAITS].for_end(ended, body.timeout)

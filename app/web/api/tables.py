@@ -55,10 +55,10 @@ async def delete_table(board: Board, name: str) -> Object:
     """Its rows and its audit trail go with it."""
     file = await get_table(board, name)
     await Tables.of(board.store).drop(name)
-    await board.library.refresh()
-    for publication in board.library.current("table", board.namespace):
+    await board.catalog.refresh()
+    for publication in board.catalog.current("table", board.namespace):
         if publication.name == name:
-            await board.library.withdraw(publication)
+            await board.catalog.withdraw(publication)
     return file
 
 

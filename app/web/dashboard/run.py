@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.world import Definition, Fault
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.run.status import RunStatus
 from callboard.client.handle import Run
 from callboard.client.history import Beginning
@@ -35,12 +35,12 @@ def run_of(request: web.Request) -> Run:
 
 @routes.get("/run")
 async def show(request: web.Request) -> web.Response:
-    library, run, before = board_of(request).library, run_of(request), query_of(request, _Query).before
+    catalog, run, before = board_of(request).catalog, run_of(request), query_of(request, _Query).before
     status, history = await asyncio.gather(
         run.status(variables=True), run.history_page(before=before, limit=_HISTORY_ITEMS)
     )
     beginning = None if status.started_at is None else await run.beginning(status.started_at)
-    definition = _definition(library, status, beginning)
+    definition = _definition(catalog, status, beginning)
     tasks = {} if definition is None or definition.is_code else definition.document.tasks
     places: dict[TaskKey, str] = {(task.label, task.position.line): place for place, task in tasks.items()}
     is_drawn = definition is not None and not definition.is_code
@@ -54,26 +54,26 @@ async def show(request: web.Request) -> web.Response:
         moments=moments_of(history.items, places, is_running=before is None and status.ended_at is None),
         earlier=history.before,
         is_latest=before is None,
-        publication=definition and library.publication(definition.ref),
+        publication=definition and catalog.publication(definition.ref),
         figures=await asyncio.to_thread(figures_of, definition.program) if definition and is_drawn else None,
         marks=_marks(status, definition) if definition and is_drawn else {},
     )
 
 
-def _definition(library: Library, status: RunStatus, beginning: Beginning | None) -> Definition | None:
+def _definition(catalog: Catalog, status: RunStatus, beginning: Beginning | None) -> Definition | None:
     """The one that it started with, unless it has been upgraded, or its start is no longer in its history."""
     with suppress(Fault, CallboardError):
-        first = None if beginning is None else library.definition(beginning.program)
+        first = None if beginning is None else catalog.definition(beginning.program)
         if first is not None and first.version == status.version:
             return first
-        package = first and library.publication(first.ref).package
+        package = first and catalog.publication(first.ref).package
         named = [
             found
-            for found in library.publications
+            for found in catalog.publications
             if (found.name, found.version) == (status.workflow, status.version) and package in (None, found.package)
         ]
         if len(named) == 1:
-            return library.definition(named[0].program)
+            return catalog.definition(named[0].program)
     return None
 
 

@@ -28,7 +28,7 @@ class Attempts(AsyncExitStack):
 
     def __init__(self, store):
         super().__init__()
-        self.facilities = {Store: store, SecretStore: SecretStore(store)}
+        self.dependencies = {Store: store, SecretStore: SecretStore(store)}
         self._keys = count()
         self._resources = {}
 
@@ -38,7 +38,7 @@ class Attempts(AsyncExitStack):
         return self._resources[opener]
 
     def __call__(self, name, /, key=None, **given):
-        context = Context(key or f"{id(self)}-{next(self._keys)}", self.facilities.__getitem__, self._shared)
+        context = Context(key or f"{id(self)}-{next(self._keys)}", self.dependencies.__getitem__, self._shared)
         return masking(builtin_activities()[name].execute(given, context), context)
 
 

@@ -23,8 +23,8 @@ TOKEN = {"parts": ["Token ", {"secret": "api:erp"}]}
 
 @pytest.fixture
 def secrets(runner, attempt):
-    runner.run(attempt.facilities[SecretStore].put("api:erp", "s3cret/value"))
-    return attempt.facilities[SecretStore]
+    runner.run(attempt.dependencies[SecretStore].put("api:erp", "s3cret/value"))
+    return attempt.dependencies[SecretStore]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from callboard.activities.steps.documents import Documents
 from callboard.activities.steps.refusals import Unknown
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 from callboard.host.hosting import serve
 from callboard.spec.errors import PermanentError, Refused
@@ -28,7 +28,7 @@ def documents(store, clock):
 
 
 async def bytes_stored(store):
-    return [key async for key, _ in store.scan(Shelf.STATE, "document-bytes")]
+    return [key async for key, _ in store.scan(Keyspace.STATE, "document-bytes")]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from callboard.activities.steps import table_log
 from callboard.activities.steps.refusals import Taken, Unknown
 from callboard.activities.steps.tables import Tables
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, Refused
@@ -29,7 +29,7 @@ def step(node, operation, **given):
 
 
 def tables_of(node):
-    return Tables.of(node.facilities[Store])
+    return Tables.of(node.dependencies[Store])
 
 
 @pytest.fixture
@@ -140,8 +140,8 @@ class Counting(MemoryBroker):
     appends = bytes_read = 0
     loses_answers = False
 
-    async def append(self, shelf, key, data, after):
-        sequence = await super().append(shelf, key, data, after)
+    async def append(self, keyspace, key, data, after):
+        sequence = await super().append(keyspace, key, data, after)
         self.appends += 1
         if self.loses_answers:
             raise NoAnswer
@@ -192,8 +192,10 @@ async def test_a_dropped_table_leaves_no_rows_and_a_node_that_missed_the_drop_fi
 
     assert await behind.insert("stock", [{"sku": "new"}]) == [{"_id": 1} | row("new")]
     assert len(await ahead.audit("stock")) == 1
-    store = early.facilities[Store]
-    stored = [item.data for shelf in (Shelf.STATE, Shelf.RECORDS) async for _, item in store.scan(shelf, "tables")]
+    store = early.dependencies[Store]
+    stored = [
+        item.data for keyspace in (Keyspace.STATE, Keyspace.RECORDS) async for _, item in store.scan(keyspace, "tables")
+    ]
     assert b"private" not in b"".join(stored)
     assert await behind.definitions() == [STOCK]
     await ahead.drop("stock")

@@ -5,7 +5,7 @@ import pytest
 
 import callboard
 from callboard.activities.state.cache import ResultCache
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 
 ON = {"enable_cache": True}
 
@@ -72,6 +72,6 @@ async def test_a_sweep_removes_only_what_has_expired(hosted, flows):
         await flows.run(board, *tasks, flows.task("builtin.delay", duration="2h"))
 
         assert await ResultCache(board.store, board.clock.now_us).sweep() == 1
-        left = [len(await board.store.keys_below(Shelf.STATE, prefix)) for prefix in ("cache", "cache-expiry")]
+        left = [len(await board.store.keys_below(Keyspace.STATE, prefix)) for prefix in ("cache", "cache-expiry")]
         assert left == [2, 1]
         assert await flows.run(board, *tasks) == [4, 2, 3]

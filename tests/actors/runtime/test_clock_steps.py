@@ -7,7 +7,7 @@ from support.rig import COUNTER, EAGER, until
 
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, MailBatch
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 
 HOUR_SEC = 3600
 NAP = "input: {seconds: 0}\nmain: {activity: {type: builtin.delay, input: {duration: '{{ seconds }}'}}}"
@@ -54,7 +54,7 @@ async def test_a_tick_for_a_clock_that_was_ahead_shows_nothing(rig):
     node = await one_partition(rig)
     tick = MailBatch("partition-0", (), tick_us=rig.clock.now_us() + HOUR_SEC * 10**6)
     before_us = rig.clock.now_us()
-    await rig.store.append(Shelf.MAIL, "0", dump(tick))
+    await rig.store.append(Keyspace.MAIL, "0", dump(tick))
 
     await rig.board.start("nap", {"seconds": 1800}, id="a")
 
@@ -89,8 +89,8 @@ async def test_timers_and_mail_go_on_when_the_clock_goes_back_while_they_wait_fo
     run = await rig.board.start("flow", id="a")
     flowing = asyncio.Event()
 
-    async def hold_back_probes(name, shelf, call):
-        if (name, shelf) == ("append", Shelf.MAIL):
+    async def hold_back_probes(name, keyspace, call):
+        if (name, keyspace) == ("append", Keyspace.MAIL):
             await flowing.wait()
         return await call()
 
@@ -142,7 +142,7 @@ async def test_the_brokers_clock_alone_makes_no_client_look_silent(rig, steps):
     node = await rig.start_node(EAGER)
     rig.broker._clock_us = lambda: rig.clock.now_us() + steps[0] * CLIENT_MEMORY_US
     await rig.board.start("counter", id="a")
-    first = rig.line
+    first = rig.session
     await first.hang_up()
     rig.broker._clock_us = lambda: rig.clock.now_us() + steps[1] * CLIENT_MEMORY_US
     await rig.connect()

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.rig import COUNTER, EAGER, until
 
-from callboard.actors.runtime.cluster.assignment import fair_shares
+from callboard.actors.runtime.cluster.assignment import fair_assignment
 from callboard.actors.runtime.partition import partition as partition_module
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, partition_of
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 
 LONG_LEASE_SEC = 20
 TWO_CHARGES = """
@@ -29,13 +29,13 @@ def id_in(partition, partitions=2):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.integers(1, 20), st.lists(st.sets(st.integers(0, 19)), min_size=1, max_size=6))
 def test_shares_are_even_and_whole_and_then_stay_as_they_are(partitions, claims):
-    shares = fair_shares(partitions, {f"node-{n}": claim for n, claim in enumerate(claims)})
+    assignment = fair_assignment(partitions, {f"node-{n}": claim for n, claim in enumerate(claims)})
 
-    assert sorted(index for share in shares.values() for index in share) == list(range(partitions))
-    assert max(map(len, shares.values())) - min(map(len, shares.values())) <= 1
-    assert fair_shares(partitions, shares) == shares
-    grown = fair_shares(partitions, shares | {"new": ()})
-    assert all(grown[node] <= share for node, share in shares.items())
+    assert sorted(index for share in assignment.values() for index in share) == list(range(partitions))
+    assert max(map(len, assignment.values())) - min(map(len, assignment.values())) <= 1
+    assert fair_assignment(partitions, assignment) == assignment
+    grown = fair_assignment(partitions, assignment | {"new": ()})
+    assert all(grown[node] <= share for node, share in assignment.items())
 
 
 async def test_a_node_that_joins_gets_its_share_while_the_old_owner_finishes_its_unsafe_attempts(rig):
@@ -49,7 +49,7 @@ async def test_a_node_that_joins_gets_its_share_while_the_old_owner_finishes_its
     new = await rig.start_node(lease_sec=LONG_LEASE_SEC)
     await until(lambda: len(old.node.drivers) == len(new.node.drivers) == 1)
     (moved,) = new.node.drivers.values()
-    await until(lambda: moved.partition.fold.state.custody)
+    await until(lambda: moved.partition.fold.state.placements)
     for gate in rig.gates.values():
         gate.set()
 
@@ -65,8 +65,8 @@ async def test_a_deposed_owner_keeps_a_result_that_it_could_not_commit_and_mails
     run = await rig.board.start("flow", {"name": "a"}, id=id_in(1))
     await until(lambda: rig.calls)
 
-    async def hold_the_journal(name, shelf, call):
-        if shelf is Shelf.JOURNAL and name == "append":
+    async def hold_the_journal(name, keyspace, call):
+        if keyspace is Keyspace.JOURNAL and name == "append":
             reached.set()
             await thawed.wait()
         return await call()
@@ -101,8 +101,8 @@ async def test_a_run_that_was_loaded_from_a_lagging_server_is_not_saved_over_wha
         await run.send("add", number)
     await until(lambda: not node.has_in_memory("a"))
 
-    async def lag(name, shelf, call):
-        return None if (name, shelf) == ("read_next", Shelf.LOG) else await call()
+    async def lag(name, keyspace, call):
+        return None if (name, keyspace) == ("read_next", Keyspace.LOG) else await call()
 
     node.link.meddle = lag
     await run.send("add", "x" * 10_000)  # Enough to call for a snapshot.
@@ -118,9 +118,9 @@ async def test_a_damaged_page_of_timers_loses_none(rig):
     node = await rig.start_node(EAGER)
     run = await rig.board.start("nap")
     await node.stop()
-    ((key, page),) = [found async for found in rig.store.scan(Shelf.LEDGER, "timers")]
-    await rig.store.trim(Shelf.LEDGER, key, page.sequence + 1)
-    await rig.broker.append(Shelf.LEDGER, key, b"noise", None)
+    ((key, page),) = [found async for found in rig.store.scan(Keyspace.LEDGER, "timers")]
+    await rig.store.trim(Keyspace.LEDGER, key, page.sequence + 1)
+    await rig.broker.append(Keyspace.LEDGER, key, b"noise", None)
 
     rig.clock.ahead_sec = 3601
     await rig.start_node(EAGER)
@@ -135,8 +135,8 @@ async def test_a_full_outbox_holds_back_the_run_that_fills_it_and_no_other(rig, 
     await rig.deploy("flood", f"main: {{loop: {{execute_mode: parallel, in: '{{{{ range(9000) }}}}', do: {emit}}}}}")
     flowing = asyncio.Event()
 
-    async def dam(name, shelf, call):
-        if (name, shelf) == ("append", Shelf.MAIL):
+    async def dam(name, keyspace, call):
+        if (name, keyspace) == ("append", Keyspace.MAIL):
             await flowing.wait()
         return await call()
 
@@ -159,7 +159,7 @@ async def test_a_partition_forgets_a_client_only_after_it_can_no_longer_retry(ri
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node(EAGER)
     await rig.board.start("counter", id="a")
-    first = rig.line
+    first = rig.session
     await first.hang_up()
     rig.clock.ahead_sec = silence_us / 1e6
     await rig.connect()

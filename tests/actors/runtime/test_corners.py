@@ -1,4 +1,5 @@
-"""Where two of a partition's rarer states meet: paused, wary, parked, lacking, broken, or held for a run to come."""
+"""Where two of a partition's rarer states meet: paused, isolating, parked, lacking, broken, or held for a run to
+come."""
 
 import asyncio
 import sqlite3
@@ -16,7 +17,7 @@ from callboard.actors.behaviours.messages import Address, Deliver
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.backup_file import BackupFile
 from callboard.actors.runtime.backup.saved_runs import SavedRuns
-from callboard.actors.runtime.link import session as line_module
+from callboard.actors.runtime.link import session as session_module
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.fold import Fold
@@ -25,7 +26,7 @@ from callboard.actors.runtime.protocol.mail import Claim, Gone, partition_of
 from callboard.actors.runtime.protocol.records import Parking, PartitionState, StoreFormat
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.run.slot import Slot
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 from callboard.host.hosting import node_on
 from callboard.spec.program.activities import RetryPolicy, Terms
@@ -37,7 +38,7 @@ async def test_in_a_paused_store_a_run_is_terminated_without_taking_its_overdue_
     node = await rig.start_node()
     run = await rig.board.start("flow")
     await node.stop()
-    await rig.store.append(Shelf.META, "store", dump(StoreFormat(2, is_paused=True)))
+    await rig.store.append(Keyspace.META, "store", dump(StoreFormat(2, is_paused=True)))
     rig.clock.ahead_sec = 3600
     await rig.start_node()
     await rig.board.list()
@@ -83,7 +84,7 @@ async def test_a_message_larger_than_the_journal_may_be_is_found_out_as_poison_t
 
     monkeypatch.setattr(Slot, "take", die_of_events)
     sent = run.post("add", "x" * 5_000_000, "default", None, None)
-    settings, deaths = Settings(lease_sec=None, pace=Pace(wary_sec=5)), 0
+    settings, deaths = Settings(lease_sec=None, pace=Pace(isolation_sec=5)), 0
     while not sent.done():
         with suppress(SystemError):
             async with node_on(Store(Link(rig.broker)), rig.activities, rig.clock, settings) as hosted:
@@ -142,16 +143,16 @@ async def test_answers_that_a_client_has_confirmed_do_not_come_back_with_a_crash
 
     node = await rig.start_node()
 
-    assert len(node.partition_of("a").fold.state.senders[rig.line.name].answers) == 1
+    assert len(node.partition_of("a").fold.state.senders[rig.session.name].answers) == 1
 
 
 async def test_a_client_that_wakes_after_it_has_been_forgotten_repeats_nothing(rig, monkeypatch):
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node(EAGER)
     unanswered = asyncio.ensure_future((await rig.board.start("counter", id="a")).request("add", 1))
-    sleeper = rig.line
+    sleeper = rig.session
     await asyncio.sleep(0)
-    await asyncio.gather(*(courier.drain() for courier in sleeper.couriers))
+    await asyncio.gather(*(mail_sender.drain() for mail_sender in sleeper.mail_senders))
     sleeper._repeater.cancel()  # As if its process were suspended.
     await rig.connect()
     await until(lambda: _has(rig, [1]))
@@ -159,7 +160,7 @@ async def test_a_client_that_wakes_after_it_has_been_forgotten_repeats_nothing(r
     await rig.board.run("a").send("add", 2)
     await until(lambda: sleeper.name not in node.partition_of("a").fold.state.senders)
 
-    monkeypatch.setattr(line_module, "time", SimpleNamespace(time=lambda: time.time() + 4000))
+    monkeypatch.setattr(session_module, "time", SimpleNamespace(time=lambda: time.time() + 4000))
     sleeper.owner_changed(str(partition_of("a", 2)).encode())
 
     with pytest.raises(callboard.Unavailable, match="may have taken effect"):
@@ -195,13 +196,13 @@ async def test_a_backup_tries_again_if_journals_only_seemed_to_stand_still(rig):
     node = await rig.start_node()
     await rig.board.start("counter", id=run_id)
     link, hidden = Link(rig.broker), []
-    old = {item.data for key in "01" for item in await rig.items(Shelf.JOURNAL, key)}
+    old = {item.data for key in "01" for item in await rig.items(Keyspace.JOURNAL, key)}
     await rig.board.emit("default", "add", 1)
     await until(lambda: "partition-0" in node.partition_of(run_id).fold.state.senders)
 
-    async def answer_the_first_try_from_behind(name, shelf, call):
+    async def answer_the_first_try_from_behind(name, keyspace, call):
         item = await call()
-        if (name, shelf) == ("read_next", Shelf.JOURNAL) and item and item.data not in old and len(hidden) < 6:
+        if (name, keyspace) == ("read_next", Keyspace.JOURNAL) and item and item.data not in old and len(hidden) < 6:
             return hidden.append(item)
         return item
 

@@ -11,7 +11,7 @@ from callboard.actors.runtime.protocol.formats import FORMAT
 from callboard.actors.runtime.protocol.mail import load_mail, partition_of
 from callboard.actors.runtime.protocol.settings import Pace
 from callboard.actors.runtime.storage.journal import Deposed, StoreDamaged
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.bus.broker import Keyspace, NoAnswer
 
 ONE_CALL = "output: '{{ got }}'\nmain: {activity: {type: %s, input: {what: x}}, output: {as: got}}"
 
@@ -21,8 +21,8 @@ async def test_no_effect_leaves_before_its_record_is_stored(rig):
     node = await rig.start_node()
     reached, stored = asyncio.Event(), asyncio.Event()
 
-    async def hold_the_journal(name, shelf, call):
-        if shelf is Shelf.JOURNAL:
+    async def hold_the_journal(name, keyspace, call):
+        if keyspace is Keyspace.JOURNAL:
             reached.set()
             await stored.wait()
         return await call()
@@ -56,8 +56,8 @@ async def test_a_deposed_owners_late_checkpoint_rolls_nothing_back(rig):
     await rig.deploy("counter", COUNTER)
     thawed, frozen = asyncio.Event(), asyncio.Event()
 
-    async def freeze_at_filing(name, shelf, call):
-        if name == "append" and shelf in (Shelf.RUNS, Shelf.LOG):
+    async def freeze_at_filing(name, keyspace, call):
+        if name == "append" and keyspace in (Keyspace.RUNS, Keyspace.LOG):
             frozen.set()
             await thawed.wait()
         return await call()
@@ -132,12 +132,12 @@ async def test_repeated_mail_counts_once_and_gets_the_first_answer_from_a_new_ow
     run = await rig.board.start("counter", id="a")
     key = str(partition_of("a", rig.partitions))
     await run.send("add", 1)
-    last_batch = (await rig.items(Shelf.MAIL, key))[-1].data
+    last_batch = (await rig.items(Keyspace.MAIL, key))[-1].data
     await node.crash()
 
     heard = []
-    await rig.store.listen(rig.line.name, heard.append)
-    await rig.store.append(Shelf.MAIL, key, last_batch)
+    await rig.store.listen(rig.session.name, heard.append)
+    await rig.store.append(Keyspace.MAIL, key, last_batch)
     await rig.start_node()
     await until(lambda: heard)
 
@@ -147,7 +147,7 @@ async def test_repeated_mail_counts_once_and_gets_the_first_answer_from_a_new_ow
 async def test_unreadable_mail_is_a_dead_letter_and_blocks_nothing(rig):
     await rig.deploy("counter", COUNTER)
     await rig.start_node()
-    await rig.store.append(Shelf.MAIL, str(partition_of("a", rig.partitions)), bytes([FORMAT]) + b"\xc1 noise")
+    await rig.store.append(Keyspace.MAIL, str(partition_of("a", rig.partitions)), bytes([FORMAT]) + b"\xc1 noise")
 
     assert await (await rig.board.start("counter", id="a")).request("tell") == []
     (letter,) = [letter async for letter in rig.board.dead_letters]
@@ -161,12 +161,12 @@ async def test_a_checkpoint_trims_mail_and_journal_but_keeps_the_newest_record(r
     for number in range(30):
         await run.send("add", number)
     key = str(partition_of("a", rig.partitions))
-    assert len(await rig.items(Shelf.JOURNAL, key)) > 30
+    assert len(await rig.items(Keyspace.JOURNAL, key)) > 30
 
     await node.stop()
 
-    assert len(await rig.items(Shelf.JOURNAL, key)) == 1
-    assert len(await rig.items(Shelf.MAIL, key)) == 1
+    assert len(await rig.items(Keyspace.JOURNAL, key)) == 1
+    assert len(await rig.items(Keyspace.MAIL, key)) == 1
 
 
 async def test_the_mail_that_stays_to_keep_the_count_is_soon_a_blank_one(rig):
@@ -175,7 +175,7 @@ async def test_the_mail_that_stays_to_keep_the_count_is_soon_a_blank_one(rig):
     await rig.board.start("counter", id="a")
 
     async def envelopes_left():
-        items = await rig.items(Shelf.MAIL, str(partition_of("a", rig.partitions)))
+        items = await rig.items(Keyspace.MAIL, str(partition_of("a", rig.partitions)))
         return [len(load_mail(item.data).envelopes) for item in items]
 
     while await envelopes_left() != [0]:
@@ -188,14 +188,14 @@ async def test_a_gap_in_the_journal_stops_recovery_loudly(rig):
     await (await rig.board.start("counter", id="a")).send("add", 1)
     await node.crash()
     key = str(partition_of("a", rig.partitions))
-    await rig.store.trim(Shelf.JOURNAL, key, (await rig.items(Shelf.JOURNAL, key))[-1].sequence)
+    await rig.store.trim(Keyspace.JOURNAL, key, (await rig.items(Keyspace.JOURNAL, key))[-1].sequence)
 
     with pytest.raises(StoreDamaged, match="gap"):
         await rig.start_node()
 
 
 async def test_a_node_refuses_a_store_in_a_newer_format(rig):
-    await rig.store.append(Shelf.META, "store", bytes([FORMAT + 1]) + b"whatever it holds")
+    await rig.store.append(Keyspace.META, "store", bytes([FORMAT + 1]) + b"whatever it holds")
 
     with pytest.raises(callboard.Refused, match="newer release"):
         await rig.start_node()
@@ -226,7 +226,7 @@ async def test_crashes_and_lost_answers_lose_repeat_and_reorder_nothing(rig, see
     await rig.deploy("relay", RELAY)
     crash_due, calls_left = asyncio.Event(), 10**9
 
-    async def unreliably(name, shelf, call):
+    async def unreliably(name, keyspace, call):
         nonlocal calls_left
         calls_left -= 1
         if calls_left < 0:  # The node dies here, just before this call or just after it.

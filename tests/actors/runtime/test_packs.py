@@ -9,8 +9,8 @@ from support.rig import COUNTER, until
 
 import callboard
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.storage.run_directory import Directory, DirectoryPage
-from callboard.bus.broker import Shelf
+from callboard.actors.runtime.storage.run_directory import DirectoryPage, RunDirectory
+from callboard.bus.broker import Keyspace
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {activity: {type: note, input: {what: x}}}"
 LONG_LEASE_SEC = 20
@@ -27,7 +27,7 @@ _PRINTS = st.builds(
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(_PRINTS, st.none() | st.integers(0, 3))), _PRINTS)
 def test_the_directory_and_a_copy_of_it_behave_as_a_mapping(changes, other):
-    directory, copy, expected = Directory(), Directory(), {}
+    directory, copy, expected = RunDirectory(), RunDirectory(), {}
     for change in changes:
         directory.set(*change)
         expected.update([change])
@@ -55,7 +55,7 @@ async def assert_all_are_there(rig):
 
 async def test_short_runs_share_a_few_writes_and_keep_their_results_ids_and_histories(rig):
     await fill(rig)
-    assert (await rig.store.count(Shelf.RUNS), await rig.store.count(Shelf.LOG)) == (0, 2)
+    assert (await rig.store.count(Keyspace.RUNS), await rig.store.count(Keyspace.LOG)) == (0, 2)
 
     await rig.start_node()
 
@@ -72,16 +72,16 @@ async def test_a_directory_that_is_damaged_or_gone_is_rebuilt_from_the_runs(rig,
     await (await rig.board.start("counter", id="alive")).send("add", 1)
     await node.stop()
     for key in ("directory.0", "directory.1"):
-        await rig.store.trim(Shelf.LEDGER, key, 10**9)
+        await rig.store.trim(Keyspace.LEDGER, key, 10**9)
         if page:
-            await rig.broker.append(Shelf.LEDGER, key, page, None)
+            await rig.broker.append(Keyspace.LEDGER, key, page, None)
 
     for _ in range(2):
         node = await rig.start_node()
         await assert_all_are_there(rig)
         assert await rig.board.run("alive").request("tell") == [1]
         await node.stop()
-    assert all(item.data for item in await rig.items(Shelf.LEDGER, "directory"))
+    assert all(item.data for item in await rig.items(Keyspace.LEDGER, "directory"))
 
 
 async def test_packs_go_when_their_runs_have_been_kept_long_enough(rig):
@@ -91,7 +91,7 @@ async def test_packs_go_when_their_runs_have_been_kept_long_enough(rig):
 
     async def are_gone():
         await rig.board.list()
-        return not await rig.store.count(Shelf.LOG)
+        return not await rig.store.count(Keyspace.LOG)
 
     await until(are_gone)
     assert await rig.board.execute("echo", {"n": -1}, id="run-7") == -1
@@ -125,7 +125,7 @@ async def test_a_lone_call_goes_to_the_owner_without_the_mail_stream(rig, monkey
     for number in range(5):
         await run.send("add", number)
 
-    assert await rig.items(Shelf.MAIL, "1") == []
+    assert await rig.items(Keyspace.MAIL, "1") == []
     await node.crash()
     await rig.start_node()
     assert (await asyncio.gather(run.status(), run.request("tell")))[1] == list(range(5))

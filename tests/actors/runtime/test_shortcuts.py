@@ -55,10 +55,10 @@ async def test_an_attempt_that_hangs_among_quick_ones_meets_its_limit(timeout_se
     assert (first, hung.error_type, last) == ("answered", "TimeoutError", "answered")
 
 
-async def test_a_witness_that_fails_costs_a_step_none_of_its_effects(rig, caplog):
+async def test_a_step_listener_that_fails_costs_a_step_none_of_its_effects(rig, caplog):
     await rig.deploy("flow", "output: done\nmain: {activity: {type: charge, input: {what: x}}}")
     node = await rig.start_node()
-    node.node.witnesses.append(lambda taken: 1 / 0)
+    node.node.step_listeners.append(lambda taken: 1 / 0)
 
     assert await rig.board.execute("flow") == "done"
     assert "a witness of a step failed" in caplog.text

@@ -15,8 +15,8 @@ from callboard.actors.runtime.protocol.mail import Flush, key_of
 from callboard.actors.runtime.protocol.records import LogChunk, load_chunk, load_run
 from callboard.actors.runtime.protocol.settings import Pace
 from callboard.actors.runtime.run import watchdog
-from callboard.actors.runtime.storage.run_index import Index
-from callboard.bus.broker import NoAnswer, Shelf
+from callboard.actors.runtime.storage.run_index import RunIndex
+from callboard.bus.broker import Keyspace, NoAnswer
 
 DAY = 86400
 
@@ -26,7 +26,7 @@ async def test_a_run_is_a_pykka_actor_that_stays_out_of_the_global_registry(rig)
     node = await rig.start_node()
     await rig.board.start("counter", id="a")
 
-    assert isinstance(node.partition_of("a").residents.slots["a"].state.actor, pykka.ActorRef)
+    assert isinstance(node.partition_of("a").dispatcher.slots["a"].state.actor, pykka.ActorRef)
     assert pykka.ActorRegistry.get_all() == []
 
 
@@ -35,16 +35,16 @@ async def test_a_short_run_costs_one_write_and_no_read(rig):
     node = await rig.start_node()
     asked = []
 
-    def count(name, shelf, call):
-        if shelf in (Shelf.RUNS, Shelf.LOG):
-            asked.append((name, shelf))
+    def count(name, keyspace, call):
+        if keyspace in (Keyspace.RUNS, Keyspace.LOG):
+            asked.append((name, keyspace))
         return call()
 
     node.link.meddle = count
     await rig.board.execute("flow", id="chosen")
     await node.stop()
 
-    assert asked == [("append", Shelf.RUNS)]
+    assert asked == [("append", Keyspace.RUNS)]
 
 
 async def test_an_idle_run_leaves_memory_and_its_next_event_brings_it_back(rig):
@@ -66,7 +66,7 @@ async def test_idle_runs_with_distant_timers_add_nothing_to_a_partitions_state(r
     runs = await asyncio.gather(*(rig.board.start("sleeper", {"days": 10 + n % 2 * 20}) for n in range(1000)))
     await rig.board.list()
     await node.stop()
-    assert len((await rig.store.read_last(Shelf.META, "partition.1")).data) < 500
+    assert len((await rig.store.read_last(Keyspace.META, "partition.1")).data) < 500
 
     for ahead_days, ended in ((9.9, 0), (10.1, 500), (29.9, 500), (30.1, 1000)):
         rig.clock.ahead_sec = ahead_days * DAY
@@ -80,7 +80,7 @@ async def test_idle_runs_with_distant_timers_add_nothing_to_a_partitions_state(r
 
 
 async def _is_empty(rig, key):
-    return not await rig.items(Shelf.LEDGER, key)
+    return not await rig.items(Keyspace.LEDGER, key)
 
 
 async def test_a_restart_does_not_extend_a_deadline(rig):
@@ -110,7 +110,7 @@ async def test_after_an_outage_an_event_and_a_deadline_keep_their_real_order(rig
     await node.stop()
     rig.clock.ahead_sec = sent_after_sec
     run.post("approve", "yes", "default", None, None)
-    await asyncio.gather(*(courier.drain() for courier in rig.line.couriers))
+    await asyncio.gather(*(mail_sender.drain() for mail_sender in rig.session.mail_senders))
 
     rig.clock.ahead_sec = 500
     await rig.start_node()
@@ -125,8 +125,8 @@ async def test_a_failed_read_never_means_that_a_run_is_absent(rig):
     await node.stop()
     failures = iter(range(3))
 
-    async def fail_at_first(name, shelf, call):
-        if shelf is Shelf.RUNS and next(failures, None) is not None:
+    async def fail_at_first(name, keyspace, call):
+        if keyspace is Keyspace.RUNS and next(failures, None) is not None:
             raise NoAnswer("no leader")
         return await call()
 
@@ -141,7 +141,9 @@ async def test_a_run_that_is_slow_to_load_holds_up_no_neighbour_and_keeps_its_ma
     node = await rig.start_node()
     slow = await rig.board.start("counter", id="slow")
     await node.stop()
-    node = await rig.start_node(meddle=lambda _, shelf, call: asyncio.Event().wait() if shelf is Shelf.RUNS else call())
+    node = await rig.start_node(
+        meddle=lambda _, keyspace, call: asyncio.Event().wait() if keyspace is Keyspace.RUNS else call()
+    )
     sends = asyncio.gather(*(slow.send("add", number) for number in range(5)))
 
     for _ in range(20):  # Some of these share its partition.
@@ -191,7 +193,7 @@ async def test_a_result_for_an_earlier_run_of_the_same_id_is_ignored(rig):
     await rig.board.execute("opener", {"what": "second"})
     await until(lambda: rig.calls["second"])
 
-    rig.line.call("e", Settled(old.incarnation, old.operation, old.attempt, b"\xa5stale"))
+    rig.session.call("e", Settled(old.incarnation, old.operation, old.attempt, b"\xa5stale"))
     assert (await rig.board.run("e").status()).state == "running"
     rig.gates["second"].set()
     assert await rig.board.run("e").result() == "second"
@@ -204,7 +206,7 @@ async def test_a_corrupt_snapshot_parks_only_its_run_which_resumes_once_repaired
     await hurt.send("add", 1)
     await node.stop()
     sound = (await rig.stored_run("hurt")).data
-    await rig.broker.append(Shelf.RUNS, key_of("hurt"), b"rubbish", None)
+    await rig.broker.append(Keyspace.RUNS, key_of("hurt"), b"rubbish", None)
     node = await rig.start_node(EAGER)
 
     await hurt.send("add", 2)
@@ -217,7 +219,7 @@ async def test_a_corrupt_snapshot_parks_only_its_run_which_resumes_once_repaired
         await hurt.retry()
 
     await node.stop()
-    await rig.store.append(Shelf.RUNS, key_of("hurt"), sound)
+    await rig.store.append(Keyspace.RUNS, key_of("hurt"), sound)
     await rig.start_node()
     await hurt.retry()
     assert await hurt.request("tell") == [1, 2]
@@ -231,10 +233,10 @@ async def test_a_replay_with_other_effects_parks_the_run(rig):
     await run.request("tell")
     await rig.board.list()
     await node.crash()
-    (item,) = await rig.items(Shelf.LOG, key_of("a"))
+    (item,) = await rig.items(Keyspace.LOG, key_of("a"))
     *earlier, last = load_chunk(item.data).entries
-    await rig.store.trim(Shelf.LOG, key_of("a"), item.sequence + 1)
-    await rig.store.append(Shelf.LOG, key_of("a"), dump(LogChunk(0, [*earlier, structs.replace(last, digest=1)])))
+    await rig.store.trim(Keyspace.LOG, key_of("a"), item.sequence + 1)
+    await rig.store.append(Keyspace.LOG, key_of("a"), dump(LogChunk(0, [*earlier, structs.replace(last, digest=1)])))
     await rig.start_node()
 
     status = await run.status()
@@ -286,10 +288,10 @@ async def test_an_endless_loop_and_a_runaway_expression_stop_no_neighbour(rig, m
 async def test_a_checkpoint_that_was_cut_short_leaves_no_ended_run_listed_as_running(rig):
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node()
-    node.link.meddle = lambda *what: asyncio.Event().wait() if what[:2] == ("append", Shelf.META) else what[2]()
+    node.link.meddle = lambda *what: asyncio.Event().wait() if what[:2] == ("append", Keyspace.META) else what[2]()
     run = await rig.board.start("counter", id="a")
-    rig.line.call_partition(node.partition_of("a").index, Flush()).cancel()
-    await until(lambda: rig.items(Shelf.LEDGER, "live"))
+    rig.session.call_partition(node.partition_of("a").index, Flush()).cancel()
+    await until(lambda: rig.items(Keyspace.LEDGER, "live"))
     await node.crash()
     await rig.start_node()
 
@@ -323,8 +325,8 @@ async def test_a_flood_for_runs_that_are_not_in_memory_is_taken_as_they_are_load
     await node.stop()
     rig.clock.ahead_sec = 101 if woken_by == "timers" else 0
 
-    async def hold_loads(name, shelf, call):
-        if shelf is Shelf.RUNS:
+    async def hold_loads(name, keyspace, call):
+        if keyspace is Keyspace.RUNS:
             await loads_may_end.wait()
         return await call()
 
@@ -346,7 +348,7 @@ async def test_a_run_whose_listing_was_cut_short_is_not_left_as_running_when_it_
     run = await rig.board.start("flow", id="a")
     await rig.board.list()
     await run.send("end")
-    append, is_cut_short = Index._append, asyncio.Event()
+    append, is_cut_short = RunIndex._append, asyncio.Event()
 
     async def stop_before_the_live_list(index, key, rows, now_us):
         if key.startswith("live") and rows:
@@ -355,7 +357,7 @@ async def test_a_run_whose_listing_was_cut_short_is_not_left_as_running_when_it_
         await append(index, key, rows, now_us)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "_append", stop_before_the_live_list)
+        patch.setattr(RunIndex, "_append", stop_before_the_live_list)
         listing = asyncio.create_task(rig.board.list())
         await is_cut_short.wait()
         listing.cancel()

@@ -10,7 +10,7 @@ from support.rig import COUNTER, until
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import load_journal_record
 from callboard.actors.runtime.run import watchdog
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.spec.expressions import expression
 from callboard.spec.expressions.libraries import re as re_library
 
@@ -23,7 +23,7 @@ def often(monkeypatch):
 
 
 async def entries_by_record(rig, run_id):
-    items = await rig.items(Shelf.JOURNAL, str(partition_of(run_id, rig.partitions)))
+    items = await rig.items(Keyspace.JOURNAL, str(partition_of(run_id, rig.partitions)))
     touches = (load_journal_record(item.data).touches.get(run_id) for item in items)
     return [touch.entries for touch in touches if touch]
 

@@ -103,7 +103,7 @@ FILLING = (
     "secret upload key value",
     """table insert loans '{"isbn": "1"}'""",
 )
-ROLL, MAIL, META = "callboard_roll", "callboard_mail_", "KV_callboard_meta"
+MEMBERS, MAIL, META = "callboard_roll", "callboard_mail_", "KV_callboard_meta"
 
 
 def names_of(group, words=()):
@@ -142,7 +142,7 @@ class Bench:
         self._loop.close()
 
     def start_node(self):
-        # It checkpoints only when a command makes it, so that nothing moves by itself but its beats.
+        # It checkpoints only when a command makes it, so that nothing moves by itself but its heartbeats.
         settings = Settings(partitions=2, pace=Pace(interval_sec=1e6))
         node = hosting(Sources.of(["flows"]), Clock(), settings, server=ServerAddress(self.url), data="data")
         self.wait(self.node.enter_async_context(node))
@@ -185,7 +185,7 @@ class Bench:
 @pytest.fixture
 def bench(any_server, server_with, tmp_path, monkeypatch):
     monkeypatch.setattr(process, "configure_logging", lambda: None)
-    monkeypatch.setattr("callboard.bus.nats.inspection.ROLL_CALL_SEC", 0)
+    monkeypatch.setattr("callboard.bus.nats.inspection.DISCOVERY_SEC", 0)
     monkeypatch.chdir(tmp_path)
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -198,7 +198,7 @@ def bench(any_server, server_with, tmp_path, monkeypatch):
 
 def without_the_traces_of_questions(streams):
     """A partition saves how far it has read its mail, and from whom."""
-    kept = {name: stream for name, stream in streams.items() if name != ROLL and not name.startswith(MAIL)}
+    kept = {name: stream for name, stream in streams.items() if name != MEMBERS and not name.startswith(MAIL)}
     config, created, _, messages = kept[META]
     values = {message["subject"]: message for message in messages}
     for subject, message in values.items():
@@ -240,7 +240,7 @@ def test_reading_commands_leave_every_stream_as_it_was(bench):
 
     # It has to say on the roll that it is there, since a node may start meanwhile.
     bench.run("backup another.backup")
-    assert bench.streams() | {ROLL: None} == before | {ROLL: None}
+    assert bench.streams() | {MEMBERS: None} == before | {MEMBERS: None}
 
 
 def test_reading_makes_no_data_folder(tmp_path, monkeypatch):

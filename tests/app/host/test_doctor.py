@@ -6,7 +6,7 @@ import pytest
 
 from callboard.bus import address as address_module
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.nats import inspection
 from callboard.bus.nats.jetstream import connect
 from callboard.bus.nats.local_server import local_server
@@ -39,7 +39,7 @@ def test_the_local_server_is_healthy_and_is_left_as_it_was(tmp_path):
             await broker.provision()
             await broker.provision_partitions(2)
             await broker.outside.provision(1, 60)
-            await broker.append(Shelf.LOG, "a", b"kept", 0)
+            await broker.append(Keyspace.LOG, "a", b"kept", 0)
             streams = broker.connection.client.jetstream().streams_info
             before = [(info.config, info.state) for info in await streams()]
             findings = await diagnose(ServerAddress(server.url), tmp_path / "nats-server.conf")
@@ -63,11 +63,11 @@ def test_what_a_server_does_not_show_is_not_guessed(server_with):
 def test_fsync_is_read_from_the_local_file_or_through_the_system_account(
     server_with, tmp_path, monkeypatch, setting, status
 ):
-    monkeypatch.setattr(inspection, "ROLL_CALL_SEC", 2)
+    monkeypatch.setattr(inspection, "DISCOVERY_SEC", 2)
     accounts = "accounts { A: {jetstream: on, users: [{user: a, password: p}]}, S: {users: [{user: s, password: p}]} }"
     host = server_with(f"{accounts}\nsystem_account: S", jetstream=setting)
     assert examine(f"nats://s:p@{host}")["fsync"].status == status
-    monkeypatch.setattr(inspection, "ROLL_CALL_SEC", 0)  # Nothing answers an ordinary account.
+    monkeypatch.setattr(inspection, "DISCOVERY_SEC", 0)  # Nothing answers an ordinary account.
     assert examine(f"nats://a:p@{host}", local_config=tmp_path / "server.conf")["fsync"].status == status
 
 
@@ -106,7 +106,7 @@ def test_a_stream_that_drops_messages_and_a_full_account_are_problems(server_wit
     async def spoil(broker):
         jetstream = broker.connection.client.jetstream()
         await jetstream.update_stream((await jetstream.stream_info("callboard_log")).config, max_age=3600)
-        await broker.append(Shelf.LEDGER, "a", bytes(98_000), None)
+        await broker.append(Keyspace.LEDGER, "a", bytes(98_000), None)
 
     host = server_with("accounts { A: {jetstream: {max_file: 100000}, users: [{user: a, password: p}]} }")
     findings = examine(f"nats://a:p@{host}", spoil)

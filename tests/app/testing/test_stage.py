@@ -225,7 +225,7 @@ def test_an_async_test_can_crash_the_node_in_the_middle_of_an_activity(flow):
 
 
 def test_a_parked_run_says_why(stage, flow, monkeypatch):
-    monkeypatch.setattr("callboard.actors.runtime.catalog.catalog.Library.terms", lambda *_: 1 / 0)
+    monkeypatch.setattr("callboard.actors.runtime.catalog.catalog.Catalog.terms", lambda *_: 1 / 0)
     stage.mock("scale")
     with pytest.raises(Unfinished, match=r"flow is parked: .*ZeroDivisionError"):
         stage.start(flow(WEIGH)).result()

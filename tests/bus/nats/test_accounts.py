@@ -9,7 +9,7 @@ from system.faults.nats_cluster import NatsCluster
 import callboard
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.nats import trim_delay
 from callboard.bus.nats.account import Usage, allowance_in
 from callboard.bus.nats.quotas import MIB, Existing, Quota
@@ -195,8 +195,8 @@ async def test_clients_need_no_consumer_and_see_a_deploy_at_once(account, cleanu
         assert {len(runs) for runs in await asyncio.gather(*(board.list() for board in boards))} == {40}
 
         store = Store(await open_broker(url))  # A long scan likes to have a consumer, and the node holds the only one.
-        await asyncio.gather(*(store.append(Shelf.LEDGER, "many", b"") for _ in range(100)))
-        assert len([item async for item in store.scan(Shelf.LEDGER, "many")]) == 100
+        await asyncio.gather(*(store.append(Keyspace.LEDGER, "many", b"") for _ in range(100)))
+        assert len([item async for item in store.scan(Keyspace.LEDGER, "many")]) == 100
 
 
 async def test_a_replicated_store_keeps_history_as_long_as_its_replicas_need(

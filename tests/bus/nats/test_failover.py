@@ -103,7 +103,7 @@ async def test_a_connection_stays_on_a_good_server_while_another_is_frozen(clust
     monkeypatch.setattr(server_probe, "_SILENT_ROUNDS", 30)
     cluster.servers[0].freeze()
 
-    assert await server_probe.Scouting(connection).better_url() is None
+    assert await server_probe.ServerProbe(connection).better_url() is None
 
 
 async def test_a_lost_request_is_given_up_early_but_a_slow_answer_gets_its_time(open_on, until):

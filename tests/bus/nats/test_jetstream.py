@@ -13,7 +13,7 @@ import pytest
 from support.counterparts import certificate
 
 from callboard.bus.address import ServerAddress, redact
-from callboard.bus.broker import Item, NoAnswer, Shelf
+from callboard.bus.broker import Item, Keyspace, NoAnswer
 from callboard.bus.nats import connection, feed
 from callboard.bus.nats.jetstream import connect
 from callboard.bus.nats.local_server import local_server
@@ -115,8 +115,8 @@ async def test_missing_permissions_are_named(server_with, open_broker, short_tim
 async def test_a_store_works_through_a_domain_and_with_small_messages(server_with, open_broker, until):
     url = server_with("max_payload: 16384", jetstream="domain: hub")
     store, received = Store(await open_broker(url, js_domain="hub")), []
-    await store.follow(Shelf.RUNS, "a", 0, received.append)
-    await store.append(Shelf.RUNS, "a", bytes(50_000), after=0)
+    await store.follow(Keyspace.RUNS, "a", 0, received.append)
+    await store.append(Keyspace.RUNS, "a", bytes(50_000), after=0)
     await until(lambda: received)
     assert received[0].data == bytes(50_000)
 
@@ -125,13 +125,13 @@ async def test_nodes_can_provision_at_once_and_prefixes_keep_stores_apart(server
     client = await open_broker(server.url, provision=False)
     assert not await client.is_provisioned()
     with pytest.raises(NoAnswer, match="stream not found"):
-        await client.read_last(Shelf.RUNS, "a")
+        await client.read_last(Keyspace.RUNS, "a")
 
     *_, other = await asyncio.gather(*(open_broker(server.url, prefix=p) for p in ["callboard"] * 3 + ["other"]))
-    await client.append(Shelf.RUNS, "a", b"x", 0)
+    await client.append(Keyspace.RUNS, "a", b"x", 0)
     await client.provision()
-    assert await client.read_last(Shelf.RUNS, "a") == Item(1, b"x")
-    assert await other.read_last(Shelf.RUNS, "a") is None
+    assert await client.read_last(Keyspace.RUNS, "a") == Item(1, b"x")
+    assert await other.read_last(Keyspace.RUNS, "a") is None
 
 
 async def test_replicas_are_refused_on_a_lone_server(server, open_broker):
@@ -141,7 +141,7 @@ async def test_replicas_are_refused_on_a_lone_server(server, open_broker):
 
 async def test_other_clients_see_real_buckets_and_can_use_the_public_subjects(server, open_broker):
     broker = await open_broker(server.url)
-    await broker.append(Shelf.RUNS, "a", b"snapshot", 0)
+    await broker.append(Keyspace.RUNS, "a", b"snapshot", 0)
     await broker.put_object("big", bytes(2_000_000))
     jetstream = broker.connection.client.jetstream()
     assert (await (await jetstream.key_value("callboard_runs")).get("a")).value == b"snapshot"
@@ -167,10 +167,10 @@ async def test_a_full_store_gives_no_answer_with_the_cause_and_drops_nothing(ser
     broker = await open_broker(server.url)
     jetstream = broker.connection.client.jetstream()
     await jetstream.update_stream((await jetstream.stream_info("callboard_ledger")).config, max_bytes=1500)
-    await broker.append(Shelf.LEDGER, "a", bytes(1000), None)
+    await broker.append(Keyspace.LEDGER, "a", bytes(1000), None)
     with pytest.raises(NoAnswer, match="maximum bytes exceeded"):
-        await broker.append(Shelf.LEDGER, "a", bytes(1000), None)
-    assert await broker.read_next(Shelf.LEDGER, "a", 0) == Item(1, bytes(1000))
+        await broker.append(Keyspace.LEDGER, "a", bytes(1000), None)
+    assert await broker.read_next(Keyspace.LEDGER, "a", 0) == Item(1, bytes(1000))
 
 
 async def test_reads_go_to_the_leader_once_direct_get_is_turned_off(server, open_broker):
@@ -178,9 +178,9 @@ async def test_reads_go_to_the_leader_once_direct_get_is_turned_off(server, open
     jetstream = broker.connection.client.jetstream()
     await jetstream.update_stream((await jetstream.stream_info("KV_callboard_runs")).config, allow_direct=False)
     for data in (b"", bytes(broker.max_item_bytes)):
-        sequence = await broker.append(Shelf.RUNS, "a", data, None)
-        assert await broker.read_last(Shelf.RUNS, "a") == Item(sequence, data)
-    assert await broker.read_next(Shelf.RUNS, "a", sequence) is None
+        sequence = await broker.append(Keyspace.RUNS, "a", data, None)
+        assert await broker.read_last(Keyspace.RUNS, "a") == Item(sequence, data)
+    assert await broker.read_next(Keyspace.RUNS, "a", sequence) is None
 
 
 @pytest.mark.parametrize("answer", [b'{"seq":0,"duplicate":true}', b'{"error":{"err_code":10164}}', b"hello"])
@@ -192,15 +192,15 @@ async def test_an_answer_that_decides_nothing_is_neither_success_nor_conflict(se
 
     await broker.connection.client.subscribe("callboard.log.a", cb=respond)
     with pytest.raises(NoAnswer, match=r"callboard\.log\.a"):
-        await broker.append(Shelf.LOG, "a", b"x", 0)
+        await broker.append(Keyspace.LOG, "a", b"x", 0)
 
 
 async def test_an_append_whose_ack_is_lost_on_the_wire_is_stored_once(link, open_broker, short_timeouts):
     store = Store(await open_broker(link.url))
     link.drop_first(rb'"seq": ?1}')
-    assert await store.append(Shelf.LOG, "a", b"x", after=0) == 1
+    assert await store.append(Keyspace.LOG, "a", b"x", after=0) == 1
     assert link.dropped
-    assert await store.read_last(Shelf.LOG, "a") == Item(1, b"x")
+    assert await store.read_last(Keyspace.LOG, "a") == Item(1, b"x")
 
 
 async def test_an_interrupted_upload_is_absent_but_listed_for_the_sweep(link, open_broker, monkeypatch):
@@ -219,10 +219,10 @@ async def test_a_feed_recovers_a_dropped_message(link, open_broker, short_timeou
     store, received = Store(await open_broker(link.url)), []
     sent = [b"item-%d" % n for n in range(5)]
     link.drop_first(lost)
-    cursor = await store.append(Shelf.LEDGER, "a", b"already applied")
-    await store.follow(Shelf.LEDGER, "a", cursor, received.append)
+    cursor = await store.append(Keyspace.LEDGER, "a", b"already applied")
+    await store.follow(Keyspace.LEDGER, "a", cursor, received.append)
     for data in sent:
-        await store.append(Shelf.LEDGER, "a", data)
+        await store.append(Keyspace.LEDGER, "a", data)
     await until(lambda: len(received) >= len(sent))
     assert link.dropped
     assert [item.data for item in received] == sent
@@ -231,11 +231,11 @@ async def test_a_feed_recovers_a_dropped_message(link, open_broker, short_timeou
 async def test_a_feed_outlives_its_consumer_and_leaves_none_behind(server, open_broker):
     broker, received = await open_broker(server.url), asyncio.Queue()
     jetstream = broker.connection.client.jetstream()
-    reader = await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
-    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
+    reader = await broker.follow(Keyspace.LEDGER, "a", 0, received.put_nowait)
+    assert await broker.append(Keyspace.LEDGER, "a", b"", None) == (await received.get()).sequence
     [consumer] = await jetstream.consumers_info("callboard_ledger")
     await jetstream.delete_consumer("callboard_ledger", consumer.name)
-    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
+    assert await broker.append(Keyspace.LEDGER, "a", b"", None) == (await received.get()).sequence
 
     await reader.stop()
     while await jetstream.consumers_info("callboard_ledger"):  # noqa: ASYNC110
@@ -249,9 +249,9 @@ async def test_a_consumer_whose_making_goes_unanswered_is_made_again_before_the_
     broker, received = await open_broker(link.url), asyncio.Queue()
     link.drop_first(b"consumer_create_response")
 
-    await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
+    await broker.follow(Keyspace.LEDGER, "a", 0, received.put_nowait)
 
-    assert await broker.append(Shelf.LEDGER, "a", b"", None) == (await received.get()).sequence
+    assert await broker.append(Keyspace.LEDGER, "a", b"", None) == (await received.get()).sequence
     assert link.dropped
 
 
@@ -262,10 +262,10 @@ async def test_a_feed_keeps_one_consumer_through_pulls_that_end_in_every_way(ser
     monkeypatch.setattr(feed, "_PULL_BYTES", 300)
     broker, received = await open_broker(server.url), asyncio.Queue()
     jetstream = broker.connection.client.jetstream()
-    await broker.follow(Shelf.LEDGER, "a", 0, received.put_nowait)
+    await broker.follow(Keyspace.LEDGER, "a", 0, received.put_nowait)
     consumers = set()
     for sequence, size in enumerate([*range(200), 5000], start=1):
-        await broker.append(Shelf.LEDGER, "a", bytes(size), sequence - 1)
+        await broker.append(Keyspace.LEDGER, "a", bytes(size), sequence - 1)
         assert (await received.get()).sequence == sequence
         consumers |= {consumer.name for consumer in await jetstream.consumers_info("callboard_ledger")}
     assert len(consumers) == 1
@@ -278,12 +278,12 @@ async def test_appends_and_feeds_carry_on_across_a_killed_server(open_link, open
         for n in range(200):
             if n == 100:
                 asyncio.get_running_loop().call_soon(os.kill, first.pid, signal.SIGKILL)
-            await store.append(Shelf.LOG, "a", b"%d" % n, after=n)
+            await store.append(Keyspace.LOG, "a", b"%d" % n, after=n)
 
     async with local_server(tmp_path) as first:
         link = await open_link(first)
         store = Store(await open_broker(link.url))
-        await store.follow(Shelf.LOG, "a", 0, received.append)
+        await store.follow(Keyspace.LOG, "a", 0, received.append)
         writing = asyncio.create_task(write())
         await until(lambda: not first.is_running)
         link.server = None
@@ -298,11 +298,11 @@ async def test_the_connection_is_rebuilt_after_an_error_that_closes_the_client(l
     broker, received = await open_broker(link.url), []
     store, first_client = Store(broker), broker.connection.client
     await store.listen("a", received.append)
-    await store.follow(Shelf.LEDGER, "a", 0, lambda item: received.append(item.data))
+    await store.follow(Keyspace.LEDGER, "a", 0, lambda item: received.append(item.data))
     link.clients[0].write(b"-ERR 'Unknown Protocol Operation'\r\n")
     await until(lambda: first_client.is_closed)
 
-    await store.append(Shelf.LEDGER, "a", b"item", after=0)
+    await store.append(Keyspace.LEDGER, "a", b"item", after=0)
     await store.notify("a", b"notice")
     await until(lambda: len(received) == 2)
     assert sorted(received) == [b"item", b"notice"]
@@ -310,11 +310,11 @@ async def test_the_connection_is_rebuilt_after_an_error_that_closes_the_client(l
 
 async def test_calls_fail_at_once_while_disconnected_and_closing_does_not_hang(link, open_broker, until):
     broker = await open_broker(link.url)
-    await broker.follow(Shelf.LEDGER, "a", 0, print)
+    await broker.follow(Keyspace.LEDGER, "a", 0, print)
     link.server = None
     link.cut()
     await until(lambda: not broker.connection.client.is_connected)
     with pytest.raises(NoAnswer, match=r"not connected to nats://\*\*\*@"):
-        await broker.append(Shelf.LEDGER, "a", b"x", None)
+        await broker.append(Keyspace.LEDGER, "a", b"x", None)
     await broker.close()
     assert broker.connection.client.is_closed

@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 
-from callboard.bus.broker import Item, Shelf
+from callboard.bus.broker import Item, Keyspace
 from callboard.bus.nats import local_server as local_server_module
 from callboard.bus.nats.local_server import local_server, running_url
 from callboard.spec.errors import Refused, Unavailable
@@ -76,14 +76,14 @@ async def test_data_and_token_last_from_one_start_to_the_next_in_any_folder(tmp_
     async with local_server(folder) as first:
         assert running_url(folder) == first.url
         broker = await open_broker(first.url)
-        await broker.append(Shelf.RUNS, "a", b"kept", 0)
+        await broker.append(Keyspace.RUNS, "a", b"kept", 0)
         await broker.close()
     assert not first.is_running
     assert running_url(folder) is None
 
     async with local_server(folder) as second:
         assert second.url.partition("@")[0] == first.url.partition("@")[0]
-        assert await (await open_broker(second.url)).read_last(Shelf.RUNS, "a") == Item(1, b"kept")
+        assert await (await open_broker(second.url)).read_last(Keyspace.RUNS, "a") == Item(1, b"kept")
 
 
 async def test_the_server_is_private_and_syncs_every_write(tmp_path):
@@ -182,21 +182,21 @@ async def test_the_server_does_not_outlive_a_killed_owner(tmp_path, start_owner,
 async def test_a_restart_straight_after_a_kill_waits_for_the_old_server(tmp_path, start_owner, open_broker, is_frozen):
     owner, old_server, url = start_owner(tmp_path)
     broker = await open_broker(url)
-    await broker.append(Shelf.LOG, "a", b"kept", 0)
+    await broker.append(Keyspace.LOG, "a", b"kept", 0)
     await broker.close()
     if is_frozen:
         old_server.suspend()
     owner.kill()
     async with local_server(tmp_path) as server:
         assert is_gone(old_server)
-        assert await (await open_broker(server.url)).read_last(Shelf.LOG, "a") == Item(1, b"kept")
+        assert await (await open_broker(server.url)).read_last(Keyspace.LOG, "a") == Item(1, b"kept")
 
 
 async def test_ctrl_c_reaches_only_the_owner_which_then_stops_the_server(tmp_path, start_owner, open_broker):
     owner, server, url = start_owner(tmp_path)
     os.killpg(owner.pid, signal.SIGINT)
     assert owner.stdout.readline() == "interrupted\n"
-    assert await (await open_broker(url)).append(Shelf.RUNS, "a", b"last words", 0) == 1
+    assert await (await open_broker(url)).append(Keyspace.RUNS, "a", b"last words", 0) == 1
 
     owner.communicate("\n")
     assert owner.returncode == 0

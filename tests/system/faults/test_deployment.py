@@ -97,7 +97,7 @@ def test_the_cluster_syncs_each_write_wants_its_token_and_keeps_a_stream_whose_l
 
 
 def test_raising_the_replicas_reaches_every_stream_even_those_left_from_more_partitions(tmp_path):
-    names = [f"callboard_{shelf}_{partition}" for shelf in ("mail", "journal") for partition in (0, 1)]
+    names = [f"callboard_{keyspace}_{partition}" for keyspace in ("mail", "journal") for partition in (0, 1)]
 
     async def replicas_after_raising(url):
         broker = await connect(ServerAddress(url))

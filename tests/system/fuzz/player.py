@@ -17,7 +17,7 @@ from callboard.actors.behaviours.messages import (
     Start,
     Wake,
 )
-from callboard.actors.runtime.catalog.catalog import Library, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.bus.memory import MemoryBroker
@@ -34,21 +34,21 @@ def activities():
     return Sources().activities
 
 
-def library_with(text, name):
+def catalog_with(text, name):
     async def publish():
-        library = Library(Store(MemoryBroker()), activities())
-        await library.publish([Publication("default", name, None, name, text, "fuzzed")])
-        return library
+        catalog = Catalog(Store(MemoryBroker()), activities())
+        await catalog.publish([Publication("default", name, None, name, text, "fuzzed")])
+        return catalog
 
     return asyncio.run(publish())
 
 
-def play(random, library):
+def play(random, catalog):
     """Gives the run events, results and timers, and reloads it in between. Yields each snapshot."""
-    start = Start(ProgramRef(library.publications[0].digest), codec.EMPTY_MAPPING, Lineage("0" * 32))
-    if library.check_input(start.program, start.input) is not None:
+    start = Start(ProgramRef(catalog.publications[0].digest), codec.EMPTY_MAPPING, Lineage("0" * 32))
+    if catalog.check_input(start.program, start.input) is not None:
         return
-    slot, mail, now_us = Slot("run", library), [start], _BEGAN_US
+    slot, mail, now_us = Slot("run", catalog), [start], _BEGAN_US
     for serial in range(_STEPS):
         step = Step(mail.pop(0), now_us, serial)
         if (fault := slot.take(step)) is not None:
@@ -58,7 +58,7 @@ def play(random, library):
             return
         record = slot.record_at(serial)
         yield record.snapshot
-        slot = Slot("run", library, record)
+        slot = Slot("run", catalog, record)
         assert slot.fault is None
         mail += filter(None, (_answer(random, effect) for effect in step.effects[:_STEPS]))
         if slot.state.standing.has_work:

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from support.scenarios import header, scenarios
 from system.fuzz.mutation import fuzz, shown, spoil_text, spoil_tree
-from system.fuzz.player import activities, library_with, play
+from system.fuzz.player import activities, catalog_with, play
 
 from callboard.actors.runtime.catalog.catalog import compiled
 from callboard.spec.diagram.mermaid import mermaid
@@ -92,7 +92,7 @@ def check(random, text):
         return
     assert mermaid(document.entry).encode()
     if not check_activities(document, activities())[0] and not document.entry.triggers:
-        list(play(random, library_with(text, document.entry.name)))
+        list(play(random, catalog_with(text, document.entry.name)))
 
 
 @fuzz(400)

@@ -10,7 +10,7 @@ import pytest
 from msgspec import DecodeError, msgpack, structs
 from support.rig import COUNTER, rig_in
 from system.fuzz.mutation import fuzz, shown, spoil_bytes, spoil_tree
-from system.fuzz.player import library_with, play
+from system.fuzz.player import catalog_with, play
 from system.fuzz.test_fuzz_documents import corpus
 from system.fuzz.test_fuzz_expressions import VARIABLES
 
@@ -22,16 +22,16 @@ from callboard.actors.runtime.protocol.mail import key_of, load_mail
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.status import row_of
-from callboard.bus.broker import Damaged, Item, Shelf
+from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.frames import Pointer, frame, unframe
 from callboard.spec.values import codec
 from callboard.spec.values.storable import keep
 
 LOADERS = {
-    Shelf.MAIL: load_mail,
-    Shelf.JOURNAL: records.load_journal_record,
-    Shelf.RUNS: records.load_run,
-    Shelf.LOG: records.load_chunk,
+    Keyspace.MAIL: load_mail,
+    Keyspace.JOURNAL: records.load_journal_record,
+    Keyspace.RUNS: records.load_run,
+    Keyspace.LOG: records.load_chunk,
 }
 
 
@@ -46,12 +46,12 @@ def spoiled_record(random, data):
 
 
 async def _use_a_run(rig):
-    """Gives every item that this stores, by shelf."""
-    stored = {shelf: [] for shelf in LOADERS}
+    """Gives every item that this stores, by keyspace."""
+    stored = {keyspace: [] for keyspace in LOADERS}
 
     async def note_mail_and_journal():
-        for shelf in (Shelf.MAIL, Shelf.JOURNAL):
-            stored[shelf] += [item.data for key in "01" for item in await rig.items(shelf, key)]
+        for keyspace in (Keyspace.MAIL, Keyspace.JOURNAL):
+            stored[keyspace] += [item.data for key in "01" for item in await rig.items(keyspace, key)]
 
     await rig.deploy("counter", COUNTER)
     for number in range(2):
@@ -62,8 +62,8 @@ async def _use_a_run(rig):
         await rig.board.emit("topic", "type", [1])
         await note_mail_and_journal()
         await node.stop()
-    for shelf in (Shelf.RUNS, Shelf.LOG):
-        stored[shelf] += [item.data for item in await rig.items(shelf, key_of("hurt"))]
+    for keyspace in (Keyspace.RUNS, Keyspace.LOG):
+        stored[keyspace] += [item.data for item in await rig.items(keyspace, key_of("hurt"))]
     return stored
 
 
@@ -83,14 +83,14 @@ def samples():
 
 @fuzz(600)
 def test_a_spoiled_record_is_unreadable_or_is_a_record(random):
-    shelf = random.choice(list(LOADERS))
+    keyspace = random.choice(list(LOADERS))
     with suppress(Unreadable):
-        assert msgpack.encode(LOADERS[shelf](shown(spoiled_record(random, random.choice(samples()[shelf])))))
+        assert msgpack.encode(LOADERS[keyspace](shown(spoiled_record(random, random.choice(samples()[keyspace])))))
 
 
 @fuzz(300)
 def test_a_spoiled_frame_never_passes_for_data(random):
-    sound = frame(random.choice((Pointer("runs.any.1.ab.key", 7), random.choice(samples()[Shelf.JOURNAL]))))
+    sound = frame(random.choice((Pointer("runs.any.1.ab.key", 7), random.choice(samples()[Keyspace.JOURNAL]))))
     if (data := shown(spoil_bytes(random, sound))) != sound:
         with pytest.raises(Damaged):
             unframe(Item(1, data, 0))
@@ -106,10 +106,10 @@ def test_a_spoiled_value_is_undecodable_or_can_be_stored_again(random):
 @fuzz(200)
 def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
     text = random.choice([text for text, _ in corpus() if "trigger" not in text.partition("main")[0]])
-    library = library_with(text, "fuzzed")
-    for snapshot in list(play(random, library))[-1:]:
+    catalog = catalog_with(text, "fuzzed")
+    for snapshot in list(play(random, catalog))[-1:]:
         about = records.About("fuzzed", None, 0)
-        slot = Slot("run", library, records.RunRecord("run", 1, about, shown(spoiled(random, snapshot))))
+        slot = Slot("run", catalog, records.RunRecord("run", 1, about, shown(spoiled(random, snapshot))))
         assert "internal error" not in str(slot.fault)
         if slot.is_running and slot.take(Step(Recovered(), 0, 2)) is None:
             assert msgpack.encode(row_of(slot))  # A checkpoint does this, where an error would stop more than the run.
@@ -118,19 +118,19 @@ def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
 @fuzz(12)
 def test_a_node_goes_on_answering_after_spoiled_mail_or_a_spoiled_run(random):
     async def use(rig):
-        stored, shelf = await _use_a_run(rig), random.choice((Shelf.MAIL, Shelf.RUNS))
-        if shelf is Shelf.RUNS and random.random() < 0.5:
-            record = records.load_run(stored[shelf][-1])
+        stored, keyspace = await _use_a_run(rig), random.choice((Keyspace.MAIL, Keyspace.RUNS))
+        if keyspace is Keyspace.RUNS and random.random() < 0.5:
+            record = records.load_run(stored[keyspace][-1])
             record = structs.replace(record, snapshot=shown(spoiled(random, record.snapshot)))
-            await rig.store.append(shelf, key_of("hurt"), dump(record))
-        elif shelf is Shelf.RUNS:
-            await rig.store.append(shelf, key_of("hurt"), shown(spoiled_record(random, stored[shelf][-1])))
+            await rig.store.append(keyspace, key_of("hurt"), dump(record))
+        elif keyspace is Keyspace.RUNS:
+            await rig.store.append(keyspace, key_of("hurt"), shown(spoiled_record(random, stored[keyspace][-1])))
         else:
-            fresh = msgpack.decode(random.choice(stored[shelf])[1:])
+            fresh = msgpack.decode(random.choice(stored[keyspace])[1:])
             fresh[0] = "stranger"  # From a known sender, it would be taken for a repeat.
             mail = shown(spoiled_record(random, b"\1" + msgpack.encode(fresh)))
             for partition in "01":
-                await rig.store.append(shelf, partition, mail)
+                await rig.store.append(keyspace, partition, mail)
         node = await rig.start_node()
 
         async def carry_on():

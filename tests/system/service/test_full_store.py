@@ -107,7 +107,7 @@ async def test_a_full_store_refuses_new_work_and_can_be_emptied(any_server, nats
 
         assert await readiness() == (503, "full")
         async with callboard.connect(server.url) as newcomer:
-            await until(lambda: newcomer.line.troubles.shortage)
+            await until(lambda: newcomer.session.troubles.shortage)
             for call in (newcomer.start("wait"), newcomer.emit("a", "b"), newcomer.run(waiting.id).send("go")):
                 with pytest.raises(callboard.StoreFull, match="keep-finished"):
                     await call
@@ -164,7 +164,7 @@ async def test_a_node_waits_for_room_and_outlives_a_disk_that_fills(any_server, 
         take_all_room(small_disk)
         written = asyncio.create_task(board.state.set("a", "b", "x" * 100_000))
         await until(lambda: board.store.oldest_stall)
-        await until(lambda: board.line.troubles.shortage)
+        await until(lambda: board.session.troubles.shortage)
         assert (await readiness())[0] == 503
 
         (small_disk / "other").unlink()

@@ -1,4 +1,4 @@
-"""Plain NATS requests while a node is frozen, or cannot reach the roll."""
+"""Plain NATS requests while a node is frozen, or cannot reach the member list."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ from contextlib import suppress
 import nats
 import nats.errors
 
-from callboard.actors.runtime.cluster.membership import Roll, first_beat
+from callboard.actors.runtime.cluster.membership import Membership, first_heartbeat
 from callboard.actors.runtime.node.request_group import RequestGroup
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
@@ -61,7 +61,7 @@ async def test_a_frozen_node_loses_its_share_and_applies_nothing_again_when_it_w
 
 
 class Member:
-    """A node's part in the group. Its way to the roll can be shut while requests still reach it."""
+    """A node's part in the group. Its way to the member list can be shut while requests still reach it."""
 
     def __init__(self, name, broker):
         self.served = []
@@ -69,15 +69,17 @@ class Member:
         self.is_open.set()
         self._store = Store(broker)
         self._unread = []
-        self.roll = Roll(self, 0.5, lambda: first_beat(name, "node", 0), lambda: None)
+        self.membership = Membership(self, 0.5, lambda: first_heartbeat(name, "node", 0), lambda: None)
 
     async def join(self, url, cleanup):
         self.broker = await connect(ServerAddress(url))
         cleanup.push_async_callback(self.broker.close)
         cleanup.push_async_callback(self._store.close)
-        await self.roll.join()
-        cleanup.push_async_callback(self.roll.drop_out)
-        group = RequestGroup(self.broker.outside, self.roll, lambda incoming, _: self.served.append(incoming.data))
+        await self.membership.join()
+        cleanup.push_async_callback(self.membership.drop_out)
+        group = RequestGroup(
+            self.broker.outside, self.membership, lambda incoming, _: self.served.append(incoming.data)
+        )
         cleanup.push_async_callback(group.stop)
         await group.until_joined()
         return self
@@ -89,37 +91,37 @@ class Member:
     async def trim(self, *arguments):
         await self._store.trim(*arguments)
 
-    async def follow(self, shelf, key, after, receive):
+    async def follow(self, keyspace, key, after, receive):
         def pass_on(item):
             self._unread.append(item)
             while self._unread and self.is_open.is_set():
                 receive(self._unread.pop(0))
 
-        return await self._store.follow(shelf, key, after, pass_on)
+        return await self._store.follow(keyspace, key, after, pass_on)
 
     async def send(self, data):
         """Returns once its own connection has had any copy that was meant for it."""
         await self.broker.outside.publish("callboard.request.a.b", data, {})
 
 
-async def test_requests_wait_while_the_roll_is_away_and_are_served_once(nats_server, serve, until):
-    url, roll = nats_server().url, MemoryBroker()
-    first = await Member("first", roll).join(url, serve.cleanup)
+async def test_requests_wait_while_the_membership_is_away_and_are_served_once(nats_server, serve, until):
+    url, membership = nats_server().url, MemoryBroker()
+    first = await Member("first", membership).join(url, serve.cleanup)
     first.is_open.clear()
-    await until(lambda: not first.roll.is_surely_there)
+    await until(lambda: not first.membership.is_surely_there)
     await first.send(b"held")
     assert first.served == []
     first.is_open.set()
     assert await until(lambda: first.served) == [b"held"]
 
-    second = await Member("second", roll).join(url, serve.cleanup)
+    second = await Member("second", membership).join(url, serve.cleanup)
     first.is_open.clear()
 
     async def second_serves():
         await first.send(b"copied")
-        return second.roll.request_group > first.roll.request_group and b"copied" in second.served
+        return second.membership.request_group > first.membership.request_group and b"copied" in second.served
 
-    await until(lambda: second.roll.request_group > first.roll.request_group)
+    await until(lambda: second.membership.request_group > first.membership.request_group)
     await until(second_serves)
     first.is_open.set()
 

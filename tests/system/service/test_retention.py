@@ -8,7 +8,7 @@ import callboard
 from callboard.actors.runtime.protocol.clock import SkippingClock
 from callboard.actors.runtime.protocol.records import load_timer_page
 from callboard.actors.runtime.protocol.settings import Pace, Settings
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.host.hosting import hosting
 from callboard.sources.files import Sources
 
@@ -161,7 +161,7 @@ async def test_weeding_the_timers_of_ended_runs_spares_those_of_the_living(cli, 
         board = hosted.board
 
         async def timers_filed():
-            pages = hosted.node.store.scan(Shelf.LEDGER, "timers")
+            pages = hosted.node.store.scan(Keyspace.LEDGER, "timers")
             return [run_id async for _, page in pages for run_id in load_timer_page(page.data).timers]
 
         async def only_the_living_have_timers():

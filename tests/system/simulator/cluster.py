@@ -10,7 +10,7 @@ from msgspec import structs
 from system.simulator.loop import Process
 from system.simulator.network import Link, Server
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.worker import running_worker
 from callboard.actors.runtime.protocol.clock import Clock
@@ -28,7 +28,7 @@ _PACES = (
     Pace(),
     Pace(interval_sec=0.3, idle_sec=0),
     Pace(journal_bytes=1, idle_sec=0),
-    Pace(journal_bytes=3000, residents=1),
+    Pace(journal_bytes=3000, resident_runs=1),
 )
 
 
@@ -88,7 +88,7 @@ class Cluster:
     async def deploy(self, partitions):
         store = Store(self.connect("deployer")[1])
         await read_store_format(store, partitions)
-        await Library(store, {}).publish(list(_sources().publications.values()))
+        await Catalog(store, {}).publish(list(_sources().publications.values()))
 
     def as_client(self, work):
         """Runs `work(board)` in a process of its own."""
@@ -129,7 +129,7 @@ class Cluster:
         store, executor = Store(member.link), Executor(self._activities, None)
         async with (
             board_on(store) as board,
-            running_worker(store, board.line, executor, ["far"], self.dice.choice((1, 3, 50)), settings),
+            running_worker(store, board.session, executor, ["far"], self.dice.choice((1, 3, 50)), settings),
         ):
             await member.told_to_stop.wait()
         await store.close()

@@ -7,7 +7,7 @@ from collections import Counter
 from system.simulator.streams import SimulatedOutside, Streams
 
 from callboard.actors.runtime.protocol.records import load_run
-from callboard.bus.broker import Conflict, Item, NoAnswer, Shelf
+from callboard.bus.broker import Conflict, Item, Keyspace, NoAnswer
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.frames import unframe
 
@@ -50,24 +50,28 @@ class Server:
     def serve(self, name, *arguments):
         if self.is_down or (self.is_full and name in ("append", "put_object", "publish")):
             raise NoAnswer("the server is down or full")
-        if name == "read_next" and arguments[0] is Shelf.JOURNAL and self.befalls("stale read of a journal's end", 3):
-            shelf, key, after = arguments
-            if self.broker._shelves[shelf].items.get(key, [Item(0, b"")])[0].sequence <= after:
+        if (
+            name == "read_next"
+            and arguments[0] is Keyspace.JOURNAL
+            and self.befalls("stale read of a journal's end", 3)
+        ):
+            keyspace, key, after = arguments
+            if self.broker._keyspaces[keyspace].items.get(key, [Item(0, b"")])[0].sequence <= after:
                 return None  # A new leader answers before it has applied its log.
-        if name == "trim" and arguments[0] in (Shelf.MAIL, Shelf.JOURNAL):
-            shelf, key, before = arguments
-            items = self.broker._shelves[shelf].items.get(key, ())
-            self._purged[shelf, key] = [item for item in items if item.sequence < before]
+        if name == "trim" and arguments[0] in (Keyspace.MAIL, Keyspace.JOURNAL):
+            keyspace, key, before = arguments
+            items = self.broker._keyspaces[keyspace].items.get(key, ())
+            self._purged[keyspace, key] = [item for item in items if item.sequence < before]
         result = _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
-        if name == "append" and arguments[0] is Shelf.RUNS:
+        if name == "append" and arguments[0] is Keyspace.RUNS:
             self._check_snapshot(arguments[1], Item(result, arguments[2]))
         return result
 
     def restart(self):
         """Purged messages can come back when the server rebuilds its index."""
-        for (shelf, key), items in self._purged.items():
+        for (keyspace, key), items in self._purged.items():
             if items:
-                self.broker._shelves[shelf].items.setdefault(key, [])[:0] = items
+                self.broker._keyspaces[keyspace].items.setdefault(key, [])[:0] = items
         self._purged.clear()
         self.is_down = False
 
@@ -94,8 +98,8 @@ class Link:
         for name in _RELAYED:
             setattr(self, name, lambda *arguments, name=name: self._call(name, *arguments))
 
-    async def follow(self, shelf, key, after, receive):
-        return self._on_server(self._server.broker.follow(shelf, key, after, self._in_order(receive)))
+    async def follow(self, keyspace, key, after, receive):
+        return self._on_server(self._server.broker.follow(keyspace, key, after, self._in_order(receive)))
 
     async def listen(self, address, receive):
         def unless_lost(data):

@@ -186,9 +186,9 @@ class Scenario:
 
     async def _final_reports(self, cluster, board):
         """Each sender's, once only the tallies run and the partitions are shared out."""
-        partitions, was_settled = range(len(board.line.couriers)), False
+        partitions, was_settled = range(len(board.session.mail_senders)), False
         while True:
-            await asyncio.gather(*(board.line.call_partition(index, CatchUp()) for index in partitions))
+            await asyncio.gather(*(board.session.call_partition(index, CatchUp()) for index in partitions))
             runs = await board.list()
             # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
             if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
@@ -222,7 +222,7 @@ class Scenario:
         assert dead <= Counter(self.strays) if is_restored else dead == Counter(self.strays), (letters, self.strays)
         for member in cluster.members:
             for driver in member.node.drivers.values() if member.node else ():
-                assert not driver.partition.fold.custody.queues
+                assert not driver.partition.fold.remote_attempts.queues
         return reports
 
     def _check_calls(self, cluster, reports):

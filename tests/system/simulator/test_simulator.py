@@ -13,7 +13,7 @@ from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 
 _SEEDS_PER_TEST = 40
 
@@ -36,12 +36,12 @@ def test_a_seed_takes_the_same_course_each_time():
     assert len(set(courses)) == 3
 
 
-def _unconditional_writes_to(*shelves):
+def _unconditional_writes_to(*keyspaces):
     def take_out(monkeypatch):
         serve = Server.serve
 
         def serve_without_the_condition(server, name, *arguments):
-            if name == "append" and arguments[0] in shelves:
+            if name == "append" and arguments[0] in keyspaces:
                 arguments = (*arguments[:3], None)
             return serve(server, name, *arguments)
 
@@ -118,9 +118,9 @@ def _ticks_that_outlast_a_correction(monkeypatch):
 
 
 SAFEGUARDS = {
-    "the fence": _unconditional_writes_to(Shelf.JOURNAL),
+    "the fence": _unconditional_writes_to(Keyspace.JOURNAL),
     "the mail numbering": _no_mail_numbering,
-    "the snapshot compare-and-set": _unconditional_writes_to(Shelf.RUNS),
+    "the snapshot compare-and-set": _unconditional_writes_to(Keyspace.RUNS),
     "storing before effects": _effects_before_storing,
     "the triggers' cursors": _no_stored_cursors,
     "ticks that wait for events": _ticks_before_events,

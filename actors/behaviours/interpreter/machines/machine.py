@@ -17,9 +17,9 @@ from msgspec import structs
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.frame import AGAIN, WAIT, Frame, Step, Unwinding
 from callboard.actors.behaviours.interpreter.machines import restarts, state_timers, undoing
-from callboard.actors.behaviours.interpreter.retry_state import remains_of
+from callboard.actors.behaviours.interpreter.retry_state import retry_state_of
 from callboard.actors.behaviours.interpreter.scope import Scope
-from callboard.actors.behaviours.interpreter.stored import MachineState, Remains, StoredFrame
+from callboard.actors.behaviours.interpreter.stored import MachineState, RetryState, StoredFrame
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure
 from callboard.actors.behaviours.timers import Timer
@@ -100,14 +100,14 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         if isinstance(unwinding, WorkflowError):
             if state.cut_short is not None:
-                remains, state.cut_short = Remains(state.cut_short), None
-                raise self.run.trail.follow(unwinding, remains)
+                retry_state, state.cut_short = RetryState(state.cut_short), None
+                raise self.run.trail.follow(unwinding, retry_state)
             if state.undo is not None:
                 undoing.take_back(self, state.undo, Failure.of(unwinding))
                 return AGAIN
         raise unwinding
 
-    def remains(self) -> StoredFrame:
+    def retry_state(self) -> StoredFrame:
         # A handler further out changes the context without a thought for the values that `old_context` shares.
         state = structs.replace(self.state, old_context=keep(self.state.old_context))
         return StoredFrame(self.task.place, self.since_us, state)
@@ -115,9 +115,9 @@ class MachineFrame(Frame[StateMachine, MachineState]):
     def begins_again(self, *, has_failed: bool) -> bool:
         return not self.state.state
 
-    def left_by_error(self, remains: Remains) -> None:
-        remains.from_machine = True
-        remains.spoiled_event = remains.spoiled_event or self.state.spoiled_event
+    def left_by_error(self, retry_state: RetryState) -> None:
+        retry_state.from_machine = True
+        retry_state.spoiled_event = retry_state.spoiled_event or self.state.spoiled_event
 
     def revive(self) -> None:
         if self.state.deadline is None and self.state.cut_short is None:
@@ -335,9 +335,9 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         state.deadline = None
         self.rouse()
-        remains = remains_of(self.fiber)
-        del remains[0].frames[: self.fiber.frames.index(self) + 1]  # The error adds these as it passes them.
-        state.cut_short = remains
+        retry_state = retry_state_of(self.fiber)
+        del retry_state[0].frames[: self.fiber.frames.index(self) + 1]  # The error adds these as it passes them.
+        state.cut_short = retry_state
         state_timers.detach(self)
         restarts.detach(self)
         message = f"the state machine reached its timeout_sec in state {state.state!r}"

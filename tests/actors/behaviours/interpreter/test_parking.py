@@ -9,14 +9,14 @@ from support.scenarios import BEGUN, FINISHED, read, skip_to, write_files
 
 import callboard
 from callboard.actors.behaviours.world import Fault
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 
 RELAY = "main: {tasks: [!await first, !work a, !await second, !timed second, !await third, !timed third]}"
 
 
 def broken():
     """While this holds, a step that calls an activity faults."""
-    return patch.object(Library, "terms", side_effect=Fault("the engine slipped"))
+    return patch.object(Catalog, "terms", side_effect=Fault("the engine slipped"))
 
 
 @asynccontextmanager

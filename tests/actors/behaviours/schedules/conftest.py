@@ -32,7 +32,7 @@ class Desk(AsyncStage):
 
     @property
     def residents(self):
-        return self._node.hosted.node.drivers[0].partition.residents.slots
+        return self._node.hosted.node.drivers[0].partition.dispatcher.slots
 
     async def publish(self, text, name="flow.yaml"):
         (self.folder / name).write_text(text)

@@ -240,7 +240,7 @@ async def test_a_change_under_one_key_is_made_once(desk):
     assert await desk.fires() == [0]
 
 
-async def test_stray_events_do_not_disturb_a_schedule_or_the_roster(desk):
+async def test_stray_events_do_not_disturb_a_schedule_or_the_schedule_index(desk):
     await desk.schedules.create("s", "job", MINUTELY)
     for run_id in ("(schedule)default/s", "(schedules)"):
         await desk.run(run_id).send("hello", {"order": "put"})

@@ -46,7 +46,7 @@ async def test_it_follows_new_versions_and_goes_when_one_drops_it(desk):
 async def test_it_finds_out_by_itself_that_a_version_has_dropped_it(desk):
     await publish(desk, {"every": "10m"})
     (desk.folder / "tally.json").write_text(tally(None))
-    await desk.board.library.publish(list(Sources.of([desk.folder / "tally.json"]).publications.values()))
+    await desk.board.catalog.publish(list(Sources.of([desk.folder / "tally.json"]).publications.values()))
     await desk.advance(hours=1)
 
     assert (await desk.fires(), await desk.schedules.ids()) == ([], [])
@@ -84,8 +84,8 @@ async def test_a_pause_outlasts_a_new_version(desk):
 async def test_a_withdrawn_workflow_takes_its_own_schedule_along_and_leaves_others_with_a_problem(desk):
     await publish(desk, {"every": "10m"})
     await desk.schedules.create("extra", "tally", {"every_sec": 60})
-    [publication] = [found for found in desk.board.library.publications if found.name == "tally"]
-    await desk.board.library.withdraw(publication)
+    [publication] = [found for found in desk.board.catalog.publications if found.name == "tally"]
+    await desk.board.catalog.withdraw(publication)
     await desk.schedules.follow([publication])
     await desk.advance(60)
 

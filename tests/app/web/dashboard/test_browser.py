@@ -147,7 +147,7 @@ async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its
     hidden_width = "tables => Math.max(...tables.map(table => table.scrollWidth - table.clientWidth))"
     async with site(cli.workflow(DOOR, name)) as (board, served), signed_in(served) as page:
         await board.start(name)
-        await flush(board.line)
+        await flush(board.session)
         await page.set_viewport_size({"width": 360, "height": 640})
 
         for path in ("", "workflows"):
@@ -182,7 +182,7 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
         await board.start("ask", {"text": MARKUP})
         await board.emit("t", MARKUP, {"text": MARKUP})
         await board.schedules.create("nightly", "marked", {"every_sec": 86400, "paused": True, "note": MARKUP})
-        await flush(board.line)
+        await flush(board.session)
         await page.set_viewport_size({"width": 360, "height": 640})
 
         async def check():

@@ -7,7 +7,7 @@ from callboard.actors.behaviours.messages import Wake
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import Entry, LogChunk
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
@@ -43,9 +43,9 @@ async def stored_log(chunks, most_between):
     broker, choose = CountingBroker(), random.Random(1)
     store = Store(broker)
     for serial in range(1, chunks + 1):
-        await store.append(Shelf.LOG, key_of("r"), dump(LogChunk(serial - 1, [Entry(serial, serial, Wake(0))])))
+        await store.append(Keyspace.LOG, key_of("r"), dump(LogChunk(serial - 1, [Entry(serial, serial, Wake(0))])))
         for _ in range(choose.randint(0, most_between)):
-            await store.append(Shelf.LOG, "other", b"")
+            await store.append(Keyspace.LOG, "other", b"")
     return broker, LogReader(store, "r", [])
 
 
@@ -68,7 +68,7 @@ async def test_the_pages_from_the_end_add_up_to_the_history(cli, checkpoints):
         for number in range(30):
             await run.send("tick", number)
             if number % 3 == 0 and number // 3 < checkpoints:
-                await flush(board.line)
+                await flush(board.session)
         pages = [await run.history_page(limit=7)]
         while pages[-1].before is not None:
             pages.append(await run.history_page(before=pages[-1].before, limit=7))
@@ -81,11 +81,11 @@ async def test_the_beginning_of_a_run_is_its_own_and_not_that_of_an_earlier_run_
     async with callboard.memory(cli.folder / cli.write("monitor.yaml", MONITOR)) as board:
         run = await board.start("monitor", {"shift": 1}, id="m")
         assert (await run.beginning((await run.status()).started_at)).input == {"shift": 1}
-        await flush(board.line)
+        await flush(board.session)
         await run.send("shut")
-        await flush(board.line)
+        await flush(board.session)
         await board.emit("default", "tick", {"shift": 2})
-        await flush(board.line)
+        await flush(board.session)
         await run.send("tick")
 
         assert (await run.beginning((await run.status()).started_at)).input == {"shift": 2}

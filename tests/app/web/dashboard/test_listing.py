@@ -10,8 +10,8 @@ from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import About, PartitionState, Row
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.actors.runtime.storage.run_index import Index
-from callboard.bus.broker import Shelf
+from callboard.actors.runtime.storage.run_index import RunIndex
+from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client import listing
@@ -29,13 +29,13 @@ class Ledger:
     def __init__(self):
         self.store, self.now_us, self.serial, self.truth = Store(MemoryBroker()), SECOND, 0, {}
         self.indexes = [
-            Index(self.store, number, Journal(self.store, number, Fold(PartitionState()), 0), KEEP_SEC)
+            RunIndex(self.store, number, Journal(self.store, number, Fold(PartitionState()), 0), KEEP_SEC)
             for number in range(PARTITIONS)
         ]
         self.listing = self.new_listing()
 
     def new_listing(self):
-        line, clock = SimpleNamespace(couriers=range(PARTITIONS)), SimpleNamespace(now_us=lambda: self.now_us)
+        line, clock = SimpleNamespace(mail_senders=range(PARTITIONS)), SimpleNamespace(now_us=lambda: self.now_us)
         return Listing(self.store, line, clock)
 
     async def write(self, run_id, state, workflow="a", machine_state=None):
@@ -131,7 +131,7 @@ async def test_runs_that_trickle_in_end_up_on_few_pages(state):
         await ledger.write(f"r{number}", state)
         await ledger.tidy()
 
-    pages = [item for prefix in ("live", "ended") async for item in ledger.store.scan(Shelf.LEDGER, prefix)]
+    pages = [item for prefix in ("live", "ended") async for item in ledger.store.scan(Keyspace.LEDGER, prefix)]
     assert len(pages) < 400
     assert len(await ledger.ids()) == 3000
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from callboard.bus.broker import Shelf
+from callboard.bus.broker import Keyspace
 from callboard.client.calls import flush
 from callboard.web.credentials import token_of
 
@@ -73,7 +73,7 @@ async def test_runs_are_filtered_and_paged(cli, visiting):
         for number in range(60):
             await board.start("waiter", id=f"w-{number}")
         await board.execute("quick", id="q-1")
-        await flush(board.line)
+        await flush(board.session)
 
         assert "1–50 of 60 runs" in await visit("runs?workflow=waiter&in_state=&q=")  # noqa: RUF001
         await visit(visit.links(r"runs\?[^\"]*offset")[0])
@@ -111,14 +111,14 @@ async def test_a_mistake_gets_a_page_that_names_it(cli, visiting, path, form, st
 
 async def test_pages_that_poll_force_no_checkpoint(cli, visiting):
     async with visiting(cli.workflow(WAITER, "waiter"), checkpoint_sec=3600) as (board, visit):
-        await flush(board.line)
-        before = await board.store.read_last(Shelf.META, "partition.0")
+        await flush(board.session)
+        before = await board.store.read_last(Keyspace.META, "partition.0")
         for number in range(20):
             await board.start("waiter", id=f"w-{number}")
         for path in (*PAGES, "badges", "run?id=w-1"):
             await visit(path)
 
-        assert await board.store.read_last(Shelf.META, "partition.0") == before
+        assert await board.store.read_last(Keyspace.META, "partition.0") == before
         await visit("run/cancel?id=w-1", {})
         assert "Running 19" in await visit("runs")
 
@@ -137,7 +137,7 @@ async def test_a_run_shows_the_version_that_it_runs_and_links_to_its_family(cli,
     parent = cli.workflow("main: {workflow: {ref: waiter, mode: sync}}", "parent")
     async with visiting(cli.workflow(WAITER, "waiter"), parent, cli.write("nap.py", CODE)) as (board, visit):
         await board.start("parent", id="p")
-        await flush(board.line)
+        await flush(board.session)
         await board.deploy(cli.folder / cli.workflow(WAITER.replace("linger", "dawdle"), "waiter"))
 
         await visit("run?id=p")
@@ -154,7 +154,7 @@ async def test_a_run_shows_the_version_that_it_runs_and_links_to_its_family(cli,
 
 async def test_a_parked_run_says_why_and_can_be_terminated(cli, visiting):
     async with visiting(cli.write("nap.py", CODE)) as (board, visit):
-        board.library.functions.clear()
+        board.catalog.functions.clear()
         await board.start("nap", id="n")
 
         assert "is not loaded on this node" in await visit("run?id=n")
@@ -166,7 +166,7 @@ async def test_dead_letters_are_paged_resent_with_other_data_and_purged(cli, vis
     async with visiting(cli.write("picky.yaml", PICKY)) as (board, visit):
         for number in range(53):
             await board.emit("jobs", "job", {"number": number})
-        await flush(board.line)
+        await flush(board.session)
 
         await visit("dead-letters")
         assert '{"number": 52}' in await visit(visit.links(r"dead-letters\?after")[0])

@@ -99,10 +99,10 @@ def test_definitions_are_published_from_text_listed_by_kind_and_withdrawn(theatr
 
     same_name = waits, http_action("main", "http://x"), table("main", n="integer")
     published = theatre.on_board(lambda board: publish(board, *same_name))
-    library = theatre.board.library
-    assert [library.current(kind) for kind in ("workflow", "action", "table")] == [[found] for found in published]
+    catalog = theatre.board.catalog
+    assert [catalog.current(kind) for kind in ("workflow", "action", "table")] == [[found] for found in published]
     run = theatre.stage.start("main")
-    theatre.on_board(lambda board: library.withdraw(published[0]))
+    theatre.on_board(lambda board: catalog.withdraw(published[0]))
     theatre.stage.crash_and_restart()
     assert "no workflow 'main'" in theatre.refusal()
     with pytest.raises(callboard.Refused, match="not a workflow"):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from support.dialect_documents import fetch, http_action, process, react, required, step, stop, task, workflow
 
-from callboard.actors.runtime.catalog.catalog import Library
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.sources.files import Sources
@@ -88,7 +88,7 @@ def read(documents):
     for number, document in enumerate(documents):
         draft = sources.add_text(json.dumps(document), f"{number}.json")
     sources.check()
-    sources.check_links(Library(Store(MemoryBroker()), {}))
+    sources.check_links(Catalog(Store(MemoryBroker()), {}))
     mermaid(draft.document.entry)
 
 

@@ -296,7 +296,7 @@ def test_the_state_of_a_goto_loop_does_not_grow(theatre):
     [driver], sizes = theatre.stage._inner._node.hosted.node.drivers.values(), []
     for _ in range(2):
         theatre.stage.advance(150)
-        sizes.append(len(driver.partition.residents.slots[run.id].snapshot()))
+        sizes.append(len(driver.partition.dispatcher.slots[run.id].snapshot()))
     assert run.status().variables == {"outputs": {"count": 1300}}
     assert sizes[1] <= sizes[0] + 2  # Its counter of timers takes another byte now and then.
 
@@ -316,8 +316,8 @@ def test_a_child_that_cannot_start_passes_every_rule(theatre):
     parent = acting({"type": "child", "name": "child", "result_schema": {}})
     child = process(task("t"), name="child", config_schema=required(region="string"))
     assert theatre.failure(child, parent).error_type == "engine.config"
-    library = theatre.board.library
-    theatre.on_board(lambda _: library.withdraw(library.current()[0]))
+    catalog = theatre.board.catalog
+    theatre.on_board(lambda _: catalog.withdraw(catalog.current()[0]))
     assert theatre.failure().error_type == "engine.definition"
 
 
