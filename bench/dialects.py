@@ -11,6 +11,7 @@ from typing import Any
 
 import callboard
 from callboard.actors.runtime.protocol.clock import SkippingClock
+from callboard.client.replaying import read_run
 from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.sources.files import Sources
 
@@ -99,8 +100,8 @@ async def goto_state(rounds: int) -> None:
             board.clock.hurry(reached)
             await reached
             done = (await run.status(variables=True)).variables["outputs"]["round"]
-            slots = (driver.partition.dispatcher.slots.get(run.id) for driver in hosted.node.drivers.values())
-            print(f"goto loop: {len(next(filter(None, slots)).snapshot())} bytes of state after {done:,} rounds")
+            slot, *_ = await read_run(board.store, board.catalog, run.id)
+            print(f"goto loop: {len(slot.snapshot())} bytes of state after {done:,} rounds")
 
 
 async def main(count: int) -> None:

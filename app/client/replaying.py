@@ -8,7 +8,7 @@ from callboard.actors.behaviours.messages import Start
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.protocol.mail import ReadTail, partition_of
-from callboard.actors.runtime.protocol.records import load_chunk
+from callboard.actors.runtime.protocol.records import Entry, load_chunk
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.pack_store import PackStore
@@ -22,15 +22,20 @@ from callboard.spec.values.encoded_lists import unfolded
 from callboard.spec.values.moments import as_datetime
 
 
-async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
-    """Why that code would park the run; None if it fits. It reads the store, and needs no node."""
+async def read_run(store: Store, catalog: Catalog, run_id: str) -> tuple[Slot, RunStore, list[Entry]]:
+    """As a new owner would load it, with where its history lies. It reads the store, and needs no node."""
     partition = partition_of(run_id, (await read_store_format(store)).partitions)
-    journal, pack_store = await Journal.read(store, partition), PackStore(store, partition)
-    await pack_store.read(journal.fold.state)
-    tail = journal.fold.tails.get(run_id)
-    catalog, run_store = Catalog(store, {}, functions), RunStore(store, pack_store)
+    fold, pack_store = (await Journal.read(store, partition)).fold, PackStore(store, partition)
+    await pack_store.read(fold.state)
     await catalog.refresh()
-    slot = await run_store.load(run_id, tail, catalog)
+    tail, run_store = fold.tails.get(run_id), RunStore(store, pack_store)
+    return await run_store.load(run_id, tail, catalog), run_store, tail.entries if tail else []
+
+
+async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
+    """Why that code would park the run; None if it fits."""
+    catalog = Catalog(store, {}, functions)
+    slot, run_store, tail = await read_run(store, catalog, run_id)
     if not slot.exists:
         raise NoSuchRun(f"there is no run {run_id!r}")
     if slot.about is not None and slot.about.workflow not in functions:
@@ -39,7 +44,7 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
         return _misfit_in(slot)
     # A run that has ended is loaded without its code, but its history is as good a test as any.
     slot = Slot(run_id, catalog)
-    async for _, entries in run_store.entries(run_id, 0, tail.entries if tail else []):
+    async for _, entries in run_store.entries(run_id, 0, tail):
         for entry in entries:
             if entry.serial > slot.serial and (slot.serial or isinstance(entry.message, Start)):
                 slot.replay(entry)

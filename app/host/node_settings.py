@@ -67,8 +67,8 @@ def settings_of(
 
 async def fitted_to(broker: "JetStreamBroker", settings: Settings) -> Settings:
     """Changed where the store, as it really is, could not bear them."""
-    if (most_bytes := await broker.most_checkpoint_bytes()) is not None and most_bytes < settings.pace.journal_bytes:
-        settings = structs.replace(settings, pace=structs.replace(settings.pace, journal_bytes=most_bytes))
+    if (most_bytes := await broker.most_checkpoint_bytes()) is not None:
+        settings = structs.replace(settings, pace=structs.replace(settings.pace, most_journal_bytes=most_bytes))
     # Not refused: a server that is away counts as an old one, and a node has to be able to start without it.
     if (keep_sec := await broker.safe_retention_sec(settings.keep_finished_sec)) > settings.keep_finished_sec:
         _log.warning(

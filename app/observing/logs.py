@@ -8,7 +8,7 @@ from typing import Any
 
 from callboard.activities.authoring.functions import activity
 from callboard.actors.behaviours.messages import Start
-from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.actors.runtime.partition.ready import TakenStep
 from callboard.client.addressing import from_environment
 from callboard.spec.errors import Refused
 from callboard.spec.expressions import SURROUNDINGS

@@ -26,7 +26,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from callboard.activities.http.inputs import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address, Deliver, Lineage
-from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.actors.runtime.partition.ready import TakenStep
 from callboard.actors.runtime.protocol.mail import ReadTail
 from callboard.actors.runtime.protocol.records import load_chunk
 from callboard.client.board import Board

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.runtime.partition.lifecycle import TakenStep
+from callboard.actors.runtime.partition.ready import TakenStep
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.actors.runtime.run.actor_messages import Step

@@ -16,6 +16,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import key_of, partition_of
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
+from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
@@ -58,7 +59,7 @@ class Running:
         return self.node.drivers[partition_of(run_id, self.node.partitions)].partition
 
     def has_in_memory(self, run_id):
-        return run_id in self.partition_of(run_id).dispatcher.slots
+        return self.node.peek(run_id) is not None
 
     async def stop(self):
         await self._exits.aclose()
@@ -108,6 +109,14 @@ class Rig:
         path = self._folder / f"{name}.yaml"
         path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}, {header}}}\n{textwrap.dedent(body)}")
         await self.board.deploy(path)
+
+    async def stored(self, run_id, part):
+        """That part of the state of the run's partition, as a successor would find it."""
+        _, fold = await Journal.read(self.store, partition_of(run_id, self.partitions))
+        return getattr(fold.state, part)
+
+    async def stores(self, run_id, part, key, is_there=True):
+        return (key in await self.stored(run_id, part)) == is_there
 
     async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None):
         self.hand_in(lease_sec is not None)

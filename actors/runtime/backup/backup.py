@@ -28,7 +28,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, ROUTER, load_mail
 from callboard.actors.runtime.protocol.records import Source
-from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.storage.journal import Journal, Recovery
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.broker import Item, Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
@@ -96,7 +96,7 @@ class Backup:
         await self._copy_events(journals[ROUTER])
         return not await _any_has_moved(journals) and not self._holds_unsent_mail(journals)
 
-    def _holds_unsent_mail(self, journals: list[Journal]) -> bool:
+    def _holds_unsent_mail(self, journals: list[Recovery]) -> bool:
         """A server that has just become leader can answer from behind, and a journal then only seems to stand still.
         If the copy held mail from the records that it missed, the restored partition would send that mail again."""
         states = [journal.fold.state for journal in journals]
@@ -140,13 +140,13 @@ class Backup:
             if not to_the_end:
                 return
 
-    async def _copy_mail(self, index: int, journal: Journal) -> None:
+    async def _copy_mail(self, index: int, journal: Recovery) -> None:
         key, cursor = str(index), journal.fold.state.mail_cursor
         if (last := await self._store.read_last(Keyspace.MAIL, key)) is not None and last.sequence > cursor:
             follow = partial(self._store.follow, Keyspace.MAIL, key, cursor)
             await _read_through(last.sequence, follow, partial(self._file.add, Keyspace.MAIL.value, key))
 
-    async def _copy_events(self, router: Journal) -> None:
+    async def _copy_events(self, router: Recovery) -> None:
         outside = self._store.outside
         if outside is None or (facts := await outside.describe(outside.events_stream)) is None:
             return
@@ -160,8 +160,8 @@ class Backup:
             await _read_through(facts.last_matching, partial(outside.follow, outside.events_stream, (), cursor), keep)
 
 
-async def _any_has_moved(journals: list[Journal]) -> bool:
-    return any(await asyncio.gather(*(journal.has_moved() for journal in journals)))
+async def _any_has_moved(journals: list[Recovery]) -> bool:
+    return any(await asyncio.gather(*(journal.has_moved() for journal, _ in journals)))
 
 
 async def _read_through(last: int, follow: Callable[[Any], Awaitable[Any]], keep: Callable[[Any], None]) -> None:

@@ -39,6 +39,7 @@ from callboard.actors.runtime.protocol.records import (
     PartitionState,
     Row,
     Sender,
+    StorageState,
     StoreFormat,
     Touch,
     load_index_page,
@@ -74,11 +75,9 @@ class Restore:
         # Past every old one, since entries are told apart by their serials, and dead letters by their positions.
         position = max(saved.state.position for saved in self._old)
         serial = max(saved.state.serial for saved in self._old)
-        self._states = [
-            PartitionState(position, serial=serial, owner=_OWNER, directory_position=position)
-            for _ in range(partitions)
-        ]
-        self._journals = [Journal(store, index, Fold(state), 0) for index, state in enumerate(self._states)]
+        self._states = [PartitionState(position, serial=serial, owner=_OWNER) for _ in range(partitions)]
+        self._journals = [Journal(store, index) for index in range(partitions)]
+        self._storage = [StorageState(directory_position=position) for _ in range(partitions)]
         self._pack_stores = [PackStore(store, index) for index in range(partitions)]
         self._numbers = [0] * partitions
 
@@ -179,7 +178,10 @@ class Restore:
                 yield item.sequence, item.data
 
     async def _write_index(self) -> None:
-        indexes = [RunIndex(self._store, index, journal, 0) for index, journal in enumerate(self._journals)]
+        indexes = [
+            RunIndex(self._store, index, journal, self._storage[index], 0)
+            for index, journal in enumerate(self._journals)
+        ]
         ended = sorted((load_index_page(data).written_at_us, sequence) for sequence, data in self._ledger(ENDED))
         for written_at_us, sequence in ended:
             for _, item in self._file.items(Keyspace.LEDGER.value, sequence):
@@ -189,9 +191,9 @@ class Restore:
         for _, data in self._ledger(LIVE):
             merge_rows(live, load_index_page(data).rows)
         shares = self._by_partition(row for row in live.values() if not row.has_ended)
-        for index, state, rows in zip(indexes, self._states, shares, strict=True):
+        for index, storage, rows in zip(indexes, self._storage, shares, strict=True):
             await index.add(rows, [], self._manifest.taken_at_us)
-            state.rows_compacted, state.live_pages = len(rows), 0
+            storage.rows_compacted, storage.live_pages = len(rows), 0
         for key, item in self._file.items(Keyspace.LEDGER.value):
             if key.partition(".")[0] == TIMERS:  # A page that was damaged might have named any run.
                 self._set_timers(load_timer_page(item.data).timers if item.data else dict.fromkeys(live, 1))
@@ -246,12 +248,12 @@ class Restore:
                 self._state_of(address.run).placements[address] = placement
 
     async def _write_partition(self, index: int) -> None:
-        state, journal = self._states[index], self._journals[index]
+        state, journal, storage = self._states[index], self._journals[index], self._storage[index]
         await self._pack_stores[index].save(state.position)
-        buckets = TimerBuckets(self._store, index, journal.fold)
-        for start_us, timers in buckets.take_distant(Clock().now_us()).items():
+        buckets = TimerBuckets(self._store, index, storage.buckets)
+        for start_us, timers in Fold(state).take_distant(Clock().now_us(), storage.buckets).items():
             await buckets.file(start_us, timers)
-        await journal.save_state(dump(state))
+        await journal.save_state(dump(storage.within(state)))
         touches = (
             (
                 run_id,

@@ -2,7 +2,7 @@
 
 from msgspec import json
 
-from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.ready import Ready
 from callboard.bus.outside import Outside
 from callboard.spec.values.moments import as_datetime
 
@@ -10,17 +10,18 @@ _NAME_LENGTH = 256
 _encode = json.Encoder().encode
 
 
-async def announce(outside: Outside, batch: Batch) -> None:
-    at = as_datetime(batch.now_us)
+async def announce(outside: Outside, ready: Ready) -> None:
+    at = as_datetime(ready.now_us)
     bodies: dict[tuple[str, str | None], list[bytes]] = {}
-    for run_id, state, about, reason in batch.stopped:
+    for run in ready.stopped:
+        state, about = run.state, run.about
         news = {
-            "id": run_id,
+            "id": run.run_id,
             "state": state,
             "workflow": about.workflow,
             "version": about.version,
             "at": at,
-            "reason": reason,
+            "reason": run.reason,
         }
         bodies.setdefault((state, about.workflow), []).append(_encode(news))
     for (state, workflow), some in bodies.items():

@@ -11,7 +11,6 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import dump
@@ -75,18 +74,6 @@ class CheckedClock(Clock):
                 abs(own_us - brokers_us) / 1e6,
                 "ahead of" if own_us > brokers_us else "behind",
             )
-
-
-_CHECKED = WeakKeyDictionary[Store, CheckedClock]()
-
-
-def checked_clock(store: Store, own: Clock, *, is_suspect: bool) -> Clock:
-    """The same for all of a node's partitions, so that one which is taken over later knows of earlier steps."""
-    if own.skips or store.outside is None:  # A broker in memory has no other clock.
-        return own
-    if store not in _CHECKED:
-        _CHECKED[store] = CheckedClock(own, is_suspect=is_suspect)
-    return _CHECKED[store]
 
 
 async def read_brokers_time_us(store: Store, partition: int) -> int:

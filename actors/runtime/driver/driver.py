@@ -11,21 +11,22 @@ from typing import Any
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.runtime.driver.announcing import announce
-from callboard.actors.runtime.driver.checked_clock import CheckedClock, checked_clock, read_brokers_time_us
-from callboard.actors.runtime.driver.checkpoint import Checkpoint, Checkpointer
-from callboard.actors.runtime.driver.eviction import Evictor
+from callboard.actors.runtime.driver.checked_clock import CheckedClock, read_brokers_time_us
+from callboard.actors.runtime.driver.checkpoint import Checkpointer
 from callboard.actors.runtime.driver.handover import Handover
 from callboard.actors.runtime.driver.housekeeper import Housekeeper
 from callboard.actors.runtime.driver.loader import Loader
 from callboard.actors.runtime.driver.poison import PoisonDetector
 from callboard.actors.runtime.driver.services import Services
 from callboard.actors.runtime.driver.stream_reader import StreamReader
-from callboard.actors.runtime.driver.timekeeper import Timekeeper
 from callboard.actors.runtime.link.mail_sender import MailSender
-from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.dispatcher import Dispatcher
-from callboard.actors.runtime.partition.partition import Arrival, Partition
+from callboard.actors.runtime.partition.capture import Checkpoint
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.inbox import Arrival
+from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.partition.ready import Ready
 from callboard.actors.runtime.partition.router import Router
+from callboard.actors.runtime.protocol.clock import Alarm
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import (
     NEW_OWNER_ADDRESS,
@@ -36,59 +37,56 @@ from callboard.actors.runtime.protocol.mail import (
     address_of_owner,
     load_mail,
 )
-from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.protocol.records import StorageState
+from callboard.actors.runtime.storage.journal import Recovery
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.actors.runtime.storage.run_store import RunStore
+from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
 from callboard.bus.broker import Feed, Item, Keyspace, Subscription
 
-_HANDED_WAITING = 256
-
 _log = logging.getLogger("callboard")
+_run_log = logging.getLogger("callboard.runs")
 
 
 class Driver:
-    def __init__(self, services: Services, index: int, journal: Journal, pack_store: PackStore) -> None:
-        store, catalog, settings = services.store, services.catalog, services.settings
-        clock = self._clock = checked_clock(store, services.clock, is_suspect=services.heartbeat_sec is not None)
-        fold, outside = journal.fold, services.store.outside
+    def __init__(self, services: Services, index: int, recovery: Recovery, pack_store: PackStore) -> None:
+        store, catalog, settings, clock = services.store, services.catalog, services.settings, services.clock
+        (journal, fold), outside = recovery, store.outside
         self._services = services
+        self._index = index
+        self._clock = clock
         self._journal = journal
         self._woken = asyncio.Event()
-        wake = self._woken.set
+        wake, storage, owner = self._woken.set, StorageState.of(fold.state), fold.state.owner
         router = Router(fold.state, catalog, outside.events_stream if outside else None) if index == ROUTER else None
-        dispatcher = Dispatcher(
-            fold, catalog, pack_store.place_of, os.urandom, services.observer_of, services.queue_of, settings.dedupe_sec
-        )
-        dispatcher.stepper.step_listeners = services.step_listeners
-        partition = self.partition = Partition(index, services.partitions, fold.state.owner, fold, dispatcher, router)
-        partition.clock_skips = dispatcher.stepper.clock_skips = services.clock.skips
-        partition.is_short_of_room = services.is_short_of_room
-        mail_senders = self.mail_senders = [
+        environment = _environment(services, index, pack_store)
+        partition = self.partition = Partition(environment, fold, router, time.monotonic())
+        self.mail_senders = [
             MailSender(store, f"{PARTITION_SENDER}{index}", receiver, lambda: catalog.sequence, self._mail_stored)
             for receiver in range(services.partitions)
         ]
         run_store = RunStore(store, pack_store, settings.keep_finished_sec)
-        run_index = RunIndex(store, index, journal, settings.keep_finished_sec)
-        checkpointer = Checkpointer(store, run_store, pack_store, journal, partition, run_index, settings.pace)
+        run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec)
+        buckets = TimerBuckets(store, index, storage.buckets)
+        checkpointer = Checkpointer(
+            store, partition, storage, journal, run_store, pack_store, run_index, buckets, settings.pace
+        )
         self._housekeeper = Housekeeper(
-            partition, checkpointer, run_index, settings.pace, services.compacting, self._checkpointed
+            partition, checkpointer, run_index, buckets, settings.pace, services.compacting, self._checkpointed
         )
-        self._evictor = Evictor(partition, settings.pace)
         self._loader = Loader(partition, run_store, catalog, clock, self._spawn, wake)
-        self._timekeeper = Timekeeper(
-            partition, clock, mail_senders[ROUTER], mail_senders[index], settings.timer_grace_sec, wake
-        )
-        self._reader = StreamReader(outside, router, fold.state, catalog, clock, wake) if router and outside else None
-        self._handover = Handover(services, partition, wake)
+        self._reader = StreamReader(outside, router, catalog, clock, wake) if router and outside else None
+        self._handover = Handover(services, index, owner, partition, wake)
         self._poison_detector = PoisonDetector(partition, journal, self._loader, services)
+        self._alarm: tuple[int, Alarm] | None = None
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
         self._feed: Feed | None = None
-        self._counter: Subscription | None = None
+        self._handed_mail: Subscription | None = None
         """Where clients hand mail in."""
         self._unconsumed: deque[Item] = deque()
-        self._newest_mail_is_blank = not fold.state.mail_cursor
+        self._newest_mail_is_blank = not partition.mail_cursor
         self._catalog_needed = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._housekeeping: asyncio.Task[None] | None = None
@@ -102,34 +100,31 @@ class Driver:
 
     @property
     def is_quiet(self) -> bool:
-        return self.is_asleep and not self._tasks and not self._timekeeper.is_waiting
+        return self.is_asleep and not self._tasks and not self.partition.awaits_tick
 
     @property
     def has_timers(self) -> bool:
-        state = self.partition.fold.state
-        return bool(state.timers or state.buckets)
+        return self.partition.has_timers or self._housekeeper.next_fetch_us is not None
 
     async def run(self) -> None:
         """Until `finish` is called. Raises Deposed if another node takes the partition."""
         store, partition = self._services.store, self.partition
-        state = partition.fold.state
         pulse = asyncio.create_task(self._pulse())
         try:
-            for receiver, envelopes in state.outbox.items():
-                if envelopes:
-                    self.mail_senders[receiver].send(envelopes)
-            if partition.is_isolating:
+            for receiver, envelopes in partition.unsent_mail().items():
+                self.mail_senders[receiver].send(envelopes)
+            if partition.isolation_sec:
                 self._housekeeping = self._spawn(self._poison_detector.last())
                 await self._poison_detector.retry_suspect(self._take_turn)
             if self._reader is not None:
                 await self._take_turn()  # Its readings begin before any mail is taken.
-            self._feed = await store.follow(Keyspace.MAIL, str(partition.index), state.mail_cursor, self._receive)
-            if partition.router is not None:
+            self._feed = await store.follow(Keyspace.MAIL, str(self._index), partition.mail_cursor, self._receive)
+            if self._index == ROUTER:
                 # Until this comes back, there may be older events in its mail than any in its streams.
                 self.mail_senders[ROUTER].signal(tick_us=1)
             if self._services.heartbeat_sec is not None:
-                self._counter = await store.listen(address_of_owner(partition.index), self._take_by_hand)
-            await store.notify(NEW_OWNER_ADDRESS, str(partition.index).encode())
+                self._handed_mail = await store.listen(address_of_owner(self._index), self._take_by_hand)
+            await store.notify(NEW_OWNER_ADDRESS, str(self._index).encode())
             while not self._may_finish:
                 await self._go_round()
             self._handover.let_go()
@@ -140,9 +135,9 @@ class Driver:
                 task.cancel()
             for mail_sender in self.mail_senders:
                 mail_sender.abandon()
-            self._timekeeper.stop()
+            self._set_alarm(None)
             await asyncio.gather(
-                *(part.stop() for part in (self._feed, self._counter, self._reader) if part is not None)
+                *(part.stop() for part in (self._feed, self._handed_mail, self._reader) if part is not None)
             )
 
     def wake(self) -> None:
@@ -161,13 +156,11 @@ class Driver:
             await self._woken.wait()
             return
         await self._check_clock()
-        if not partition.is_isolating:
-            self._evictor.tend(self._clock.now_us())
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
             if job := self._housekeeper.next_job(self._clock.now_us(), may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
-        elif not partition.is_isolating and self._housekeeper.checkpointer.is_far_behind:
+        elif not partition.isolation_sec and self._housekeeper.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
         self._tend_time()
@@ -175,7 +168,7 @@ class Driver:
         if services.heartbeat_sec is not None and time.monotonic() - self._confirmed_at > services.heartbeat_sec:
             await self._confirm()  # An idle owner has no other way to learn that it is deposed.
         services.wakeup.set()
-        if partition.is_isolating and await self._poison_detector.step_one(self._take_turn):
+        if partition.isolation_sec and await self._poison_detector.step_one(self._take_turn):
             return
         if not partition.has_work:
             self._is_asleep = True
@@ -183,7 +176,7 @@ class Driver:
             self._is_asleep = False
         if not partition.has_work or self._may_finish or services.backup.holds_still:
             return
-        if self._loader.workers and partition.inbox:
+        if self._loader.workers and partition.has_mail:
             await self._loader.wait_a_little()
         await self._take_turn()
 
@@ -195,69 +188,83 @@ class Driver:
         while services.catalog.sequence < self._catalog_needed:
             self._catalog_needed = 0
             await services.catalog.refresh()
-        results = len(partition.results)
-        batch = partition.turn(self._clock.now_us(), self._consumed)
-        results -= len(partition.results)
-        if batch.must_be_stored:
+        ready = partition.turn(self._clock.now_us(), time.monotonic())
+        self._consume(ready.mail_consumed)
+        if ready.record is not None:
             # Store first: a crash after the append only delays the effects, whereas one after an early release
             # would leave a charge that no run remembers making.
             began = time.monotonic()
-            await self._journal.append(batch.record)
+            await self._journal.append(ready.record)
             self._confirmed_at = time.monotonic()
-            services.counters.count(batch, self._confirmed_at - began)
-        elif batch.replies and services.heartbeat_sec is not None:
+            services.counters.count(ready, self._confirmed_at - began)
+        elif ready.replies and services.heartbeat_sec is not None:
             await self._confirm()  # What a deposed owner knows of a run is out of date.
         else:
             await asyncio.sleep(0)
-        self._handover.committed(results)
-        await self._release(batch)
-        if batch.started:
-            self._housekeeper.checkpointer.passivated_runs.note(batch.record, batch.now_us)
-        if batch.attempts and partition.has_work:
+        partition.committed(ready)
+        await self._release(ready)
+        if ready.attempts and partition.has_work:
             # So that the results of quick ones share the next commit, and do not need their own.
             await asyncio.sleep(0)
-        if reader is not None and batch.record.catalog is not None:
+        if reader is not None and ready.readings_changed:
             await reader.follow_readings()
 
     async def _check_clock(self) -> None:
         if isinstance(self._clock, CheckedClock) and self._clock.needs_check:
-            await self._clock.check(lambda: read_brokers_time_us(self._services.store, self.partition.index))
+            await self._clock.check(lambda: read_brokers_time_us(self._services.store, self._index))
 
     async def _confirm(self) -> None:
         await self._journal.confirm()
         self._confirmed_at = time.monotonic()
 
-    async def _release(self, batch: Batch) -> None:
+    async def _release(self, ready: Ready) -> None:
         services = self._services
-        for once_stored in batch.afterwards:
-            try:
-                once_stored()
-            except Exception:  # A log or a trace must not cost the batch its effects.
-                _log.exception("a witness of a step failed")
-        for attempt in batch.attempts:
+        self._report(ready)
+        for attempt in ready.attempts:
             if type(attempt) is StartAttempt:
                 services.executor.start(attempt, self._handover.report)
             else:
                 services.executor.cancel(attempt.address)
-        for receiver, envelopes in batch.record.mail.items():
+        for receiver, envelopes in ready.mail.items():
             self.mail_senders[receiver].send(envelopes)
-        for client, answers in batch.replies.items():
-            await services.answer(client, AnswerBatch(self.partition.index, answers))
-        if batch.offers or batch.revoked:
-            await self._handover.notify(batch)
-        if batch.stopped and (outside := services.store.outside) is not None:
-            await announce(outside, batch)
+        for client, answers in ready.replies.items():
+            await services.answer(client, AnswerBatch(self._index, answers))
+        if ready.offers or ready.revoked:
+            await self._handover.notify(ready)
+        if ready.stopped and (outside := services.store.outside) is not None:
+            await announce(outside, ready)
+
+    def _report(self, ready: Ready) -> None:
+        for step in ready.steps:
+            for listener in self._services.step_listeners:
+                try:
+                    listener(step)
+                except Exception:  # A log or a trace must not cost the batch its effects.
+                    _log.exception("a listener for steps failed")
+        for run in ready.stopped:
+            if run.state == "parked":
+                _run_log.info("parked: %s", run.reason, extra={"run_id": run.run_id})
 
     def _tend_time(self) -> None:
-        router = self.partition.router
-        self.partition.note_time(self._clock.now_us())
-        if router is not None:
-            for partition, tick_us in router.ticks_due().items():
-                self.mail_senders[partition].signal(tick_us=tick_us)
-            if self._reader is not None and self._polling is None and self._reader.should_poll:
-                self._polling = self._spawn(self._reader.poll())
+        agenda = self.partition.tend(self._clock.now_us(), time.monotonic())
+        for signal in agenda.signals:
+            self.mail_senders[signal.receiver].signal(probe_us=signal.probe_us, tick_us=signal.tick_us)
+        if self._reader is not None and self._polling is None and self._reader.should_poll:
+            self._polling = self._spawn(self._reader.poll())
         is_free = self._housekeeping is None and not self.partition.is_forgetting
-        self._timekeeper.tend(self._housekeeper.checkpointer.buckets.next_fetch_us if is_free else None)
+        for at_us in (agenda.alarm_us, self._housekeeper.next_fetch_us if is_free else None):
+            if at_us is not None and (self._alarm is None or at_us < self._alarm[0]):
+                self._set_alarm(at_us)
+
+    def _set_alarm(self, at_us: int | None) -> None:
+        if self._alarm is not None:
+            self._alarm[1].cancel()
+        self._alarm = None if at_us is None else (at_us, self._clock.alarm(at_us, self._ring))
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.partition.alarm_rang(self._clock.now_us(), time.monotonic())
+        self._woken.set()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -287,26 +294,26 @@ class Driver:
         if item.sequence:
             self._unconsumed.append(item)
             self._newest_mail_is_blank = isinstance(mail, MailBatch) and not mail.envelopes
-        self.partition.receive(Arrival(item.sequence, stored_at_us, len(item.data), mail))
+        self.partition.mail_arrived(Arrival(item.sequence, stored_at_us, len(item.data), mail))
         self._loader.start()
         self._woken.set()
 
     def _take_by_hand(self, data: bytes) -> None:
-        if len(self.partition.inbox) < _HANDED_WAITING:
-            self._receive(Item(0, data, self._clock.now_us()))
+        self._receive(Item(0, data, self._clock.now_us()))
 
-    def _consumed(self) -> None:
-        assert self._feed is not None
-        self._feed.consumed(self._unconsumed.popleft())
+    def _consume(self, count: int) -> None:
+        for _ in range(count):
+            assert self._feed is not None
+            self._feed.consumed(self._unconsumed.popleft())
 
     def _mail_stored(self, receiver: int, number: int) -> None:
         if number:
-            self.partition.fold.mail_stored(receiver, number)
+            self.partition.mail_stored(receiver, number)
         self._woken.set()
 
     async def _checkpointed(self, checkpoint: Checkpoint) -> None:
         if not self._newest_mail_is_blank:  # It is never trimmed, and users' data must not stay for good.
-            self.mail_senders[self.partition.index].send()
+            self.mail_senders[self._index].send()
         if self._reader is not None:
             await self._reader.trim(checkpoint.sources)
 
@@ -316,7 +323,7 @@ class Driver:
             self._woken.set()
 
     async def _finish(self) -> None:
-        if self.partition.is_isolating:
+        if self.partition.isolation_sec:
             return
         if self._housekeeping is not None:
             await self._housekeeping
@@ -327,3 +334,19 @@ class Driver:
                 for mail_sender in self.mail_senders:
                     await mail_sender.drain()
         await self._housekeeper.finish(self._clock.now_us())
+
+
+def _environment(services: Services, index: int, pack_store: PackStore) -> Environment:
+    return Environment(
+        index=index,
+        partitions=services.partitions,
+        settings=services.settings,
+        catalog=services.catalog,
+        random_bytes=os.urandom,
+        is_stored=lambda run_id: pack_store.place_of(run_id) is not None,
+        queue_of=services.queue_of,
+        observer_of=services.observer_of,
+        reports_steps=lambda: bool(services.step_listeners),
+        is_short_of_room=services.is_short_of_room,
+        clock_skips=services.clock.skips,
+    )

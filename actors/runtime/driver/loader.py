@@ -6,8 +6,8 @@ from typing import Any
 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.partition.ready import Load
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.records import LogChunk, Parking
 from callboard.actors.runtime.storage.run_store import RunStore
 
 _LOADS_AT_ONCE = 32
@@ -32,27 +32,17 @@ class Loader:
         self._clock = clock
         self._spawn = spawn
         self._wake = wake
-        self._loading = partition.dispatcher.loading
         self._done: asyncio.Future[None] | None = None
 
     def start(self) -> None:
-        partition = self._partition
-        if partition.wanted and not partition.is_isolating:
-            for _ in range(min(len(partition.wanted), _LOADS_AT_ONCE - self.workers)):
+        if wanted := self._partition.loads_wanted:
+            for _ in range(min(wanted, _LOADS_AT_ONCE - self.workers)):
                 self.workers += 1
                 self._spawn(self._work())
 
-    async def load(self, run_id: str, *, broken_by: Parking | None = None) -> None:
-        partition = self._partition
-        if run_id in self._loading or run_id in partition.dispatcher.slots:
-            return
-        self._loading.add(run_id)
-        # Copied now: a checkpoint may file it, and forget it, between two of the reads.
-        tail = partition.fold.tails.get(run_id)
-        tail = tail and LogChunk(tail.previous, [*tail.entries])
-        slot = await self._run_store.load(run_id, tail, self._catalog, broken_by)
-        self._loading.remove(run_id)
-        partition.loaded(slot, self._clock.now_us())
+    async def load(self, load: Load) -> None:
+        slot = await self._run_store.load(load.run_id, load.tail, self._catalog, load.broken_by)
+        self._partition.run_loaded(slot, self._clock.now_us())
         self._wake()
 
     async def wait_a_little(self) -> None:
@@ -67,10 +57,9 @@ class Loader:
             self._done.set_result(None)
 
     async def _work(self) -> None:
-        partition = self._partition
         try:
-            while partition.wanted:
-                await self.load(partition.wanted.popitem(last=False)[0])
+            while (load := self._partition.next_load()) is not None:
+                await self.load(load)
         finally:
             self.workers -= 1
             if not self.workers:

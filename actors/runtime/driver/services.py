@@ -11,13 +11,15 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.cluster.membership import HEARTBEATS_PER_LEASE
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.result_sender import ResultSender
-from callboard.actors.runtime.partition.attempts import QueueOf
-from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.lifecycle import StepListener
+from callboard.actors.runtime.partition.environment import QueueOf
+from callboard.actors.runtime.partition.ready import Ready, TakenStep
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import AnswerBatch
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.bus.store.store import Store
+
+StepListener = Callable[[TakenStep], None]
+"""Called once a step is stored, and never for a replay."""
 
 
 class Counters(Struct):
@@ -33,15 +35,16 @@ class Counters(Struct):
     runs_stopped: Counter[tuple[str | None, str]] = field(default_factory=Counter)
     """By workflow, and the state in which they ended or were parked."""
 
-    def count(self, batch: Batch, commit_sec: float) -> None:
+    def count(self, ready: Ready, commit_sec: float) -> None:
+        assert ready.record is not None
         self.commits += 1
         self.commit_sec += commit_sec
-        self.steps += batch.serial - batch.first_serial
-        self.attempts += len(batch.attempts)
-        self.runs_started += batch.started
-        self.dead_letters += len(batch.record.dead_letters)
-        for _, state, about, _ in batch.stopped:
-            self.runs_stopped[about.workflow, state] += 1
+        self.steps += ready.step_count
+        self.attempts += len(ready.attempts)
+        self.runs_started += ready.runs_started
+        self.dead_letters += len(ready.record.dead_letters)
+        for run in ready.stopped:
+            self.runs_stopped[run.about.workflow, run.state] += 1
 
     def totals(self) -> dict[str, int]:
         totals = Counter(steps=self.steps, attempts=self.attempts, started=self.runs_started)
@@ -63,6 +66,7 @@ class Services(Struct, frozen=True):
     executor: Executor
     result_sender: ResultSender
     clock: Clock
+    """What the partitions go by, which may be a checked one."""
     settings: Settings
     observer_of: Callable[[str], Observer]
     queue_of: QueueOf
@@ -73,7 +77,7 @@ class Services(Struct, frozen=True):
     counters: Counters
     step_listeners: list[StepListener] = []
     backup: BackupWatch = field(default_factory=BackupWatch)
-    compacting: set[int] = set()
+    compacting: set[object] = set()
     isolation_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     is_short_of_room: Callable[[], bool] = lambda: False
     """Whether the store is nearly full. Published events then wait in their streams."""

@@ -11,7 +11,7 @@ from msgspec import structs
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.router import Reading, Router
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.records import PartitionState, Source
+from callboard.actors.runtime.protocol.records import Source
 from callboard.bus.broker import NoAnswer
 from callboard.bus.outside import Incoming, IncomingFeed, Outside, StreamFacts
 
@@ -29,14 +29,12 @@ class StreamReader:
         self,
         outside: Outside,
         router: Router,
-        state: PartitionState,
         catalog: Catalog,
         clock: Clock,
         wake: Callable[[], None],
     ) -> None:
         self._outside = outside
         self._router = router
-        self._state = state
         self._catalog = catalog
         self._clock = clock
         self._wake = wake
@@ -99,7 +97,7 @@ class StreamReader:
 
     def _receiver(self, reading: Reading) -> Callable[[Incoming], None]:
         def receive(incoming: Incoming) -> None:
-            if incoming.sequence <= self._state.restored_events and reading.stream == self._outside.events_stream:
+            if incoming.sequence <= self._router.restored_events and reading.stream == self._outside.events_stream:
                 first_stored_at_us = int(incoming.headers.pop(FIRST_STORED_AT, incoming.stored_at_us))
                 incoming = structs.replace(incoming, stored_at_us=first_stored_at_us)
             reading.pending.append(incoming)
@@ -125,15 +123,13 @@ class StreamReader:
             self._missing.add(stream)
             reading.end = 0, until_us
             return
-        source = self._state.sources.get(stream)
-        if source is None or self._router.readings.get(stream) is not reading:
+        if (source := self._router.source_behind(reading)) is None:
             return
         self._missing.discard(stream)
         if source.created and source.created != facts.created:
             reading.recreated_as = await self._place_anew(stream, source, facts)
             return
-        newest_us = max(source.last_stored_at_us, facts.last_stored_at_us)
-        self._state.sources[stream] = Source(source.cursor, facts.created, source.floors, newest_us)
+        self._router.stream_seen(stream, facts.created, facts.last_stored_at_us)
         reading.end = facts.last_matching, until_us
         if cursor >= facts.last_matching and not reading.pending and not self._router.must_adopt:
             # Past messages on other subjects, so that a trigger that widens its subject does not meet old ones.

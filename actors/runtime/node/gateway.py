@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -77,7 +78,7 @@ class Gateway:
         if len(self._requests) > _REQUESTS_AT_ONCE:
             return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
         topic, event_type = topic_and_type(incoming.subject)
-        return await self.request(*event_of(incoming, topic, event_type, self._clock.now_us()))
+        return await self.request(*event_of(incoming, topic, event_type, self._clock.now_us(), os.urandom(16).hex()))
 
     async def request(self, event: Event, target: str | None = None) -> Answer:
         """Ask that run or, with none, those that the triggers choose."""
@@ -120,7 +121,7 @@ class Gateway:
     def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
         calls, refusal = [], None
         triggers = self._catalog.triggers.on_topic(event.topic, event.event_type)
-        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), self._session.as_request):
+        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), os.urandom, self._session.as_request):
             if isinstance(outcome, Failure):
                 refusal = refusal or Answer(0, failure=outcome)
             else:

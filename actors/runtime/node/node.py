@@ -14,6 +14,7 @@ from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.cluster.membership import Heartbeat, Membership, Phase, first_heartbeat
+from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Counters, Services
 from callboard.actors.runtime.execution.executor import Executor
@@ -23,10 +24,11 @@ from callboard.actors.runtime.node.ownership import Ownership
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice
+from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice, partition_of
 from callboard.actors.runtime.protocol.records import StoreFormat
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.actors.runtime.protocol.trouble import Trouble
+from callboard.actors.runtime.run.status import RunStatus
 from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.store.store import Store
@@ -69,13 +71,14 @@ class Node:
         self._local_clients: dict[str, tuple[Callable[[AnswerBatch], None], list[MailSender]]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._workers: set[str] = set()
+        has_one_clock = clock.skips or store.outside is None  # A broker in memory has none of its own.
         self._services = Services(
             partitions=self.partitions,
             store=store,
             catalog=self.catalog,
             executor=self.executor,
             result_sender=self._result_sender,
-            clock=clock,
+            clock=clock if has_one_clock else CheckedClock(clock, is_suspect=settings.lease_sec is not None),
             settings=settings,
             observer_of=lambda run_id: self.observer_of(run_id),
             queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
@@ -103,6 +106,15 @@ class Node:
     def drivers(self) -> dict[int, Driver]:
         """Of the partitions that it owns now."""
         return self._ownership.drivers
+
+    @property
+    def runs_in_memory(self) -> int:
+        return sum(driver.partition.runs_in_memory for driver in self.drivers.values())
+
+    def peek(self, run_id: str) -> RunStatus | None:
+        """As `Partition.peek`. None, too, if another node has the run."""
+        driver = self.drivers.get(partition_of(run_id, self.partitions))
+        return None if driver is None else driver.partition.peek(run_id)
 
     @property
     def trouble(self) -> Trouble | None:
@@ -133,8 +145,7 @@ class Node:
         fleets = [self._result_sender.mail_senders, *(driver.mail_senders for driver in drivers.values())]
         fleets += [mail_senders for _, mail_senders in self._local_clients.values()]
         return all(
-            mail_sender.is_idle
-            and mail_sender.last_sequence <= drivers[mail_sender.partition].partition.fold.state.mail_cursor
+            mail_sender.is_idle and mail_sender.last_sequence <= drivers[mail_sender.partition].partition.mail_cursor
             for fleet in fleets
             for mail_sender in fleet
         )
@@ -250,7 +261,7 @@ class Node:
     async def _meet_workers(self) -> None:
         await add_workers_offers(self.store, self._activities)
         for driver in self.drivers.values():
-            driver.partition.reconsider()
+            driver.partition.code_arrived()
             driver.wake()
 
     async def _wait_for_resume(self) -> None:

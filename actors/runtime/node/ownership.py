@@ -53,8 +53,7 @@ class Ownership:
     def unpause(self) -> None:
         self.is_paused = False
         for driver in self.drivers.values():
-            driver.partition.is_paused = False
-            driver.partition.release_all()
+            driver.partition.set_paused(False)
             driver.wake()
 
     async def give_up_all(self, patience_sec: float) -> None:
@@ -97,12 +96,12 @@ class Ownership:
     async def _drive(self, index: int) -> None:
         services = self._services
         self._on_change()
-        journal = await Journal.take_over(services.store, index, self.claimed[index])
+        recovery = await Journal.take_over(services.store, index, self.claimed[index])
         pack_store = PackStore(services.store, index)
         # After the takeover, so that they hold all that the last owner used.
-        await asyncio.gather(services.catalog.refresh(), pack_store.read(journal.fold.state))
+        await asyncio.gather(services.catalog.refresh(), pack_store.read(recovery.fold.state))
         services.counters.takeovers += 1
-        driver = self.drivers[index] = Driver(services, index, journal, pack_store)
-        driver.partition.is_paused = self.is_paused
+        driver = self.drivers[index] = Driver(services, index, recovery, pack_store)
+        driver.partition.set_paused(self.is_paused)
         services.wakeup.set()
         await driver.run()

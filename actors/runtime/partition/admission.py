@@ -1,7 +1,5 @@
 """Whether a start or an event gets to its run: repeats, used ids, full mailboxes, and events that come early."""
 
-from collections.abc import Callable
-
 from msgspec import structs
 
 from callboard.actors.behaviours.effects import Open
@@ -35,10 +33,9 @@ def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
 
 
 class Admission:
-    def __init__(self, stepper: Stepper, catalog: Catalog, random_bytes: Callable[[int], bytes], dedupe_sec: float):
+    def __init__(self, stepper: Stepper, catalog: Catalog, dedupe_sec: float) -> None:
         self._stepper = stepper
         self._catalog = catalog
-        self._random_bytes = random_bytes
         self._dedupe_us = round(dedupe_sec * 1e6)
         self._requesters: dict[tuple[str, str], dict[ClientCall, None]] = {}
         """Who waits for the response to each request with a chosen id. They ask again after a takeover."""
@@ -86,7 +83,7 @@ class Admission:
             return
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         self._accept(batch, slot, event, caller, _STARTED)
-        start = structs.replace(start, program=program, events=events, incarnation=self._random_bytes(12))
+        start = structs.replace(start, program=program, events=events, incarnation=batch.random_bytes(12))
         batch.started += 1
         self._step(batch, slot, start, event, caller)
 
@@ -115,7 +112,7 @@ class Admission:
         if request.rule == "once" and is_old and slot.seen(slot.id, since_us) is None:
             self._stepper.note(batch, slot, Reused(event.dedupe_key if event else None))
             self._accept(batch, slot, event, caller, _STARTED)
-            run_id, routed = f"{slot.id}:{self._random_bytes(8).hex()}", caller if isinstance(caller, Routed) else None
+            run_id, routed = f"{slot.id}:{batch.random_bytes(8).hex()}", caller if isinstance(caller, Routed) else None
             batch.send(run_id, structs.replace(request, rule="generated"), routed=routed)
         elif not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
             failure = Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409)

@@ -1,10 +1,9 @@
 """Where each of a partition's attempts goes and is: on this node, in a named queue, or with a holder."""
 
-from collections.abc import Callable
-
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address
 from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.environment import QueueOf
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.remote_attempts import member_of
 from callboard.actors.runtime.protocol.formats import dump
@@ -13,12 +12,9 @@ from callboard.actors.runtime.protocol.records import Caller, ClientCall, Placem
 
 _GRANT_BYTES = 256 * 1024
 
-QueueOf = Callable[[str], str | None]
-"""Gives the queue that an activity type is routed to."""
 
-
-def is_given_up(placement: Placement, gone: Gone) -> bool:
-    return placement.place == gone.holder and gone.silence_sec >= (placement.patience_sec or gone.lease_sec)
+def has_run_out(patience_sec: float | None, gone: Gone) -> bool:
+    return gone.silence_sec >= (patience_sec or gone.lease_sec)
 
 
 class Attempts:
@@ -91,7 +87,11 @@ class Attempts:
 
     def give_up(self, batch: Batch, run_id: str, gone: Gone) -> dict[Address, Placement]:
         kept = {address: self._state.placements[address] for address in self._remote_attempts.by_run.get(run_id, ())}
-        lost = {address: placement for address, placement in kept.items() if is_given_up(placement, gone)}
+        lost = {
+            address: placement
+            for address, placement in kept.items()
+            if placement.place == gone.holder and has_run_out(placement.patience_sec, gone)
+        }
         for address in lost:
             self.ended(batch, address)
         return lost

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
 from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.ready import Ready, Stopped, TakenStep
 from callboard.actors.runtime.protocol.mail import (
     ONCE_CORRELATION,
     Answer,
@@ -14,7 +16,6 @@ from callboard.actors.runtime.protocol.mail import (
     partition_of,
 )
 from callboard.actors.runtime.protocol.records import (
-    About,
     Caller,
     ClientCall,
     DeadLetter,
@@ -37,49 +38,32 @@ _BYTES_PER_TASK = 16
 
 class Batch:
     __slots__ = (
-        "_partition",
-        "_partitions",
-        "_state",
-        "_touched",
-        "afterwards",
-        "attempts",
-        "first_serial",
-        "mail_stored_at_us",
-        "must_be_stored",
-        "now_us",
-        "offers",
-        "record",
-        "replies",
-        "revoked",
-        "room",
-        "serial",
-        "started",
-        "stopped",
+        *("_partition", "_partitions", "_state", "_touched", "attempts", "mail_consumed", "mail_stored_at_us"),
+        *("monotonic_sec", "now_us", "offers", "random_bytes", "record", "replies", "revoked", "room", "serial"),
+        *("started", "steps", "stopped"),
     )
 
-    def __init__(self, state: PartitionState, owner: str, partition: int, partitions: int, now_us: int) -> None:
-        self.record = JournalRecord(state.position + 1, owner, state.mail_cursor)
+    def __init__(self, environment: Environment, state: PartitionState, now_us: int, monotonic_sec: float) -> None:
+        self.record = JournalRecord(state.position + 1, state.owner, state.mail_cursor)
         self.now_us = now_us
+        self.monotonic_sec = monotonic_sec
+        self.random_bytes = environment.random_bytes
         self.mail_stored_at_us = 0
         """Of the mail that is being applied, if any."""
-        self.serial = self.first_serial = state.serial
+        self.serial = state.serial
         self.room = _ROOM
-        self.must_be_stored = False
-        self.afterwards: list[Callable[[], None]] = []
-        """For logs and traces, once it is stored."""
+        # `Ready` says what these are.
         self.attempts: list[StartAttempt | CancelAttempt] = []
-        self.offers: dict[str, None] = {}
-        """The queues that have gained an attempt."""
-        self.revoked: dict[str, list[Address]] = {}
-        """By the node or worker that holds them."""
-        self.started = 0
         self.replies: dict[str, list[Answer]] = {}
-        """For clients: the record's answers, repeats of older ones, and answers to queries."""
-        self.stopped: list[tuple[str, str, About, str | None]] = []
-        """The runs that ended or were parked: id, state, what it is, and why."""
+        self.offers: dict[str, None] = {}
+        self.revoked: dict[str, list[Address]] = {}
+        self.stopped: list[Stopped] = []
+        self.steps: list[TakenStep] | None = [] if environment.reports_steps() else None
+        self.mail_consumed = 0
+        self.started = 0
         self._state = state
-        self._partition = partition
-        self._partitions = partitions
+        self._partition = environment.index
+        self._partitions = environment.partitions
         self._touched: dict[str, Slot] = {}
         THREAD.watchdog.batch = self  # Slow steps use up its room too.
 
@@ -176,13 +160,29 @@ class Batch:
             if type(state := slot.state) is Running:
                 touch.wake_at_us, touch.is_busy = state.standing.wake_at_us, state.standing.is_busy
             else:
-                touch.wake_at_us, touch.is_lacking = (
-                    slot.wake_at_us,
-                    slot.parking is not None and slot.parking.lacks_code,
-                )
-        self.must_be_stored = self._changes_anything()
+                touch.wake_at_us = slot.wake_at_us
+                touch.is_lacking = slot.parking is not None and slot.parking.lacks_code
         THREAD.watchdog.batch = None
         return list(self._touched.values())
+
+    def ready(self) -> Ready:
+        """Once it is sealed, and before its record is applied to the partition's state."""
+        record = self.record
+        return Ready(
+            record if self._changes_anything() else None,
+            self.now_us,
+            self.attempts,
+            record.mail,
+            self.replies,
+            list(self.offers),
+            self.revoked,
+            self.stopped,
+            self.steps or [],
+            self.mail_consumed,
+            record.catalog is not None,
+            self.serial - self._state.serial,
+            self.started,
+        )
 
 
 Order = Callable[[Batch, StartAttempt | CancelAttempt], None]

@@ -1,7 +1,6 @@
 """The runs that a partition has in memory, and what each kind of mail does to one."""
 
 import math
-from collections.abc import Callable
 from typing import assert_never
 
 from callboard.actors.behaviours.calls import CANNOT_RESUME
@@ -20,11 +19,11 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.world import Fault, Observer
-from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.behaviours.world import Fault
 from callboard.actors.runtime.partition.admission import Admission, not_running
-from callboard.actors.runtime.partition.attempts import Attempts, QueueOf
+from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.formats import dump
@@ -50,28 +49,19 @@ _RESUMING = frozenset({Retry, Terminate, Reconsider})
 
 
 class Dispatcher:
-    def __init__(
-        self,
-        fold: Fold,
-        catalog: Catalog,
-        place_of: Callable[[str], int | None],
-        random_bytes: Callable[[int], bytes],
-        observer_of: Callable[[str], Observer],
-        queue_of: QueueOf,
-        dedupe_sec: float,
-    ) -> None:
+    def __init__(self, environment: Environment, fold: Fold) -> None:
         self.slots: dict[str, Slot] = {}
         self.loading: set[str] = set()
-        self._place_of = place_of
-        self.attempts = Attempts(fold, queue_of)
-        self.stepper = Stepper(observer_of, self.attempts)
+        self.attempts = Attempts(fold, environment.queue_of)
+        self.stepper = Stepper(environment, self.attempts)
         self._fold = fold
-        self._catalog = catalog
-        self._admission = Admission(self.stepper, catalog, random_bytes, dedupe_sec)
+        self._catalog = environment.catalog
+        self._is_stored = environment.is_stored
+        self._admission = Admission(self.stepper, environment.catalog, environment.settings.dedupe_sec)
 
     def is_unused(self, run_id: str) -> bool:
         """Whether nothing is stored under the id."""
-        return run_id not in self._fold.tails and run_id not in self.loading and self._place_of(run_id) is None
+        return run_id not in self._fold.tails and run_id not in self.loading and not self._is_stored(run_id)
 
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""

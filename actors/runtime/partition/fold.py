@@ -6,6 +6,9 @@ from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
 from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
 
+DISTANT_US = 120 * 10**6
+"""Timers further away than this are kept in the store."""
+
 
 class Fold:
     def __init__(self, state: PartitionState) -> None:
@@ -132,6 +135,17 @@ class Fold:
         run_id = heappop(self._due)[1]
         del self.state.timers[run_id]
         return run_id
+
+    def take_distant(self, now_us: int, buckets: dict[int, int]) -> dict[int, dict[str, int]]:
+        """By the start of their buckets, which are added to those given. File them before the state is saved."""
+        timers = self.state.timers
+        distant: dict[int, dict[str, int]] = {}
+        for run_id, due_us in [timer for timer in timers.items() if timer[1] > now_us + DISTANT_US]:
+            width_us = 1 << ((due_us - now_us) // 16).bit_length()
+            start_us = due_us - due_us % width_us
+            distant.setdefault(start_us, {})[run_id] = timers.pop(run_id)
+            buckets.setdefault(start_us, 0)
+        return distant
 
     def _sort_timers(self) -> None:
         self._due = [(due_us, run_id) for run_id, due_us in self.state.timers.items()]

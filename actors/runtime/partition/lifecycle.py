@@ -1,19 +1,13 @@
-"""What happens to runs, told to those outside them: webhooks, which must not miss it, and step listeners, which may.
+"""Tells webhooks what happens to runs.
 
 A webhook is a workflow of the engine's own with a trigger on `TOPIC`. Its start is mail in the journal record of the
 step that it reports, so it is made once, whatever crashes. Where no such trigger exists, no event is even built.
 """
 
-import logging
-from collections.abc import Callable
-from functools import partial
 from typing import Any
-
-from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Event, Failure, Start
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.protocol.records import About
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.triggers.matching import dispatches
@@ -26,18 +20,6 @@ OWN_NAMESPACE = "callboard.system"
 """Its runs are not reported, or a delivery would set off the next."""
 
 
-class TakenStep(Struct, frozen=True):
-    run_id: str
-    about: About | None
-    step: Step
-
-
-StepListener = Callable[[TakenStep], None]
-"""Called once a step is stored, and never for a replay."""
-
-_log = logging.getLogger("callboard.runs")
-
-
 def report_step(batch: Batch, slot: Slot, step: Step) -> None:
     if type(step.message) is Start and _is_wanted(slot, "workflow_run_started"):
         _report(batch, slot, "workflow_run_started", {"status": "running"})
@@ -47,8 +29,6 @@ def report_step(batch: Batch, slot: Slot, step: Step) -> None:
 
 
 def report_stop(batch: Batch, slot: Slot, state: str, reason: str | None) -> None:
-    if state == "parked":
-        batch.afterwards.append(partial(_log.info, "parked: %s", reason, extra={"run_id": slot.id}))
     if not _is_wanted(slot, name := f"workflow_run_{state}"):
         return
     details: dict[str, Any] = {"status": state}
@@ -76,7 +56,9 @@ def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> Non
     except WorkflowError:  # The details alone were just within the limit on a value.
         data = codec.to_payload(run | {"truncated": True})
     event = Event(TOPIC, name, data, EMPTY_MAPPING, f"{slot.id}:{slot.serial}", slot.id, batch.now_us)
-    for _, _, outcome in dispatches(slot.catalog.triggers.on_topic(TOPIC, name), event, batch.now_us):
+    for _, _, outcome in dispatches(
+        slot.catalog.triggers.on_topic(TOPIC, name), event, batch.now_us, batch.random_bytes
+    ):
         if isinstance(outcome, Failure):
             batch.dead_letter(outcome.message, None, event)
         else:

@@ -1,466 +1,372 @@
-"""A partition as a pure state machine: things arrive, and `turn` makes one journal record of them.
+"""A partition as a pure state machine. It does no I/O, reads no clock, and shows its state to nobody.
 
-Its driver stores the record, and only then lets the batch's effects out.
+Its driver tells it what has happened, and asks for a `turn`. That gives one journal record to store, and what to do
+once it is stored. Between turns the driver lets it `tend` its memory and timers, loads the runs that it wants, and now
+and then has it `capture` a checkpoint.
 
-Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when a
-tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
-was due waits for that tick, while events that were published before it go past. The router's mail says how far it has
-got, which for this purpose is as good as a tick.
-
-Any clock can be wrong for a while. So word that all has arrived up to some time counts only if this node's clock has
-reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
+`now_us` is the workflow clock, which may be set or may skip. `monotonic_sec` only measures how long things take.
 """
 
-from collections import OrderedDict, deque
-from collections.abc import Callable
-from typing import get_args
+from collections import deque
 
-from msgspec import Struct, msgpack, structs
-
-from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Continue, Deliver, Failure, Recovered, Settled, Terminate, Wake
+from callboard.actors.behaviours.messages import Continue, Recovered, Settled
 from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.capture import Capturer, Checkpoint, RunWrite
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.eviction import Evictor
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.partition.router import Router, source_of
+from callboard.actors.runtime.partition.inbox import Arrival, Inbox
+from callboard.actors.runtime.partition.ready import Agenda, Holder, Load, Ready, Signal
+from callboard.actors.runtime.partition.router import Router
+from callboard.actors.runtime.partition.sequencer import Sequencer
+from callboard.actors.runtime.partition.stepper import POISON
+from callboard.actors.runtime.partition.timekeeper import Timekeeper
 from callboard.actors.runtime.protocol.mail import (
-    PARTITION_SENDER,
-    QUERIES,
     Answer,
-    CatchUp,
-    Claim,
-    Content,
     Envelope,
-    Flush,
-    Gone,
-    Holding,
-    MailBatch,
-    Route,
-    Routed,
-    RunContent,
-    may_be_repeated,
 )
 from callboard.actors.runtime.protocol.records import (
-    Caller,
     ClientCall,
     Delivery,
     Forgotten,
+    JournalRecord,
+    LogChunk,
     Reconsider,
-    RunCall,
-    Sender,
+    Row,
+    StorageState,
 )
-from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot import Filing, Slot
 from callboard.actors.runtime.run.slot_states import Running
-from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.actors.runtime.run.status import RunStatus, status_of
 
 _OUTBOX_ROOM = 10_000
-_LOADS_AHEAD = 256
-"""How many runs may be wanted for mail that has yet to have its turn."""
-_LOADS_WAITING = 512
-_TASKS_PER_LOAD = 64
-_NOBODY = Sender()
-_TAKEN_WHILE_PAUSED = QUERIES | {Terminate}
-_FOR_A_RUN = frozenset(get_args(RunContent))
-"""Looking a type up is several times quicker than `isinstance`, which msgspec's metaclass has a say in."""
-
-
-class Arrival(Struct):
-    """A batch of mail, from when it is read until all of it is applied."""
-
-    sequence: int
-    """0 if it was handed in, and so is stored nowhere."""
-    stored_at_us: int
-    size: int
-    mail: MailBatch | str
-    """Or why it is unreadable."""
-    applied: int = 0
+_TAKEOVERS_TO_ISOLATE = 2
+_MARKS_TO_PARK = 2
+_LONGEST_ISOLATION = 8
 
 
 class Partition:
-    def __init__(
-        self, index: int, partitions: int, owner: str, fold: Fold, dispatcher: Dispatcher, router: Router | None
-    ) -> None:
-        self.index = index
-        self.fold = fold
-        self.dispatcher = dispatcher
-        self.router = router
-        self.inbox: deque[Arrival] = deque()
-        self.wanted = OrderedDict.fromkeys([*fold.state.held, *fold.state.busy])
-        """Runs that should be loaded."""
-        self.mail_time_us = 0
-        """When the broker stored the mail last applied, or when it was applied if that seems earlier."""
-        self.complete_until_us = 0
-        """The time of the latest tick."""
-        self.catch_ups: dict[ClientCall, int] = {}
-        self.flushes: list[ClientCall] = []
-        self.results: deque[Delivery] = deque()
-        """Of the attempts on this node."""
-        self.clock_skips = False
-        """If so, the broker's timestamps lag behind the runs' time, and say nothing of mail's place among timers."""
-        self.is_paused = False
-        """Runs can be looked at and terminated, and all else waits."""
-        self.is_short_of_room: Callable[[], bool] = lambda: False
-        """While the store is nearly full, stored events are not routed. All else goes on, since it frees room."""
-        self.is_isolating = False
-        """Only the suspect is loaded or stepped. See `driver/poison.py`."""
-        self.suspect: str | None = None
-        self._partitions = partitions
-        self._owner = owner
+    def __init__(self, environment: Environment, fold: Fold, router: Router | None, monotonic_sec: float) -> None:
+        """The fold is its own from here on."""
+        self._environment = environment
+        self._fold = fold
+        self._router = router
+        self._dispatcher = dispatcher = Dispatcher(environment, fold)
+        self._sequencer = sequencer = Sequencer(environment, fold, dispatcher)
+        self._inbox = Inbox(environment, fold, sequencer, dispatcher.attempts, router)
+        self._timekeeper = Timekeeper(environment, fold, sequencer)
+        self._evictor = Evictor(fold, dispatcher, environment.settings.pace, monotonic_sec)
         self._prompts = deque[Delivery]()
-        self._has_recovered = False
+        """From this node itself. A successor would work them out again."""
+        self._capturer = Capturer(fold, dispatcher.slots, self._prompts.append)
+        self._results = deque[Delivery]()
+        """Of the attempts on this node."""
+        self._uncommitted_results: list[Delivery] = []
         self._flushed: list[ClientCall] = []
-        self._forgetting: set[str] = set()
         self._runnable: dict[str, None] = {}
         """Runs that used up their turn."""
-        self._releasable: list[str] = []
-        self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
-        """Runs whose mail waits, and the sources of the events that this owner has put there."""
-        self._deferred: dict[str, int] = {}
-        """Runs whose mail waits for a tick, and when the first of it was stored."""
-        self._routed_until_us = 0
-        self._now_us = 0
+        self._has_recovered = False
+        # Longer each time, since the last spell may have ended before it got to the culprit.
+        spells = min(max(1 + fold.state.takeovers - _TAKEOVERS_TO_ISOLATE, 0), _LONGEST_ISOLATION)
+        self._isolation_sec = environment.settings.pace.isolation_sec * spells
+        sequencer.is_isolating = self._isolation_sec > 0
         self._recover()
-        self.reconsider()
+        self.code_arrived()
 
-    # What arrives
+    # What has happened
 
-    def receive(self, arrival: Arrival) -> None:
-        self.inbox.append(arrival)
-        if isinstance(arrival.mail, MailBatch):
-            dispatcher, slots, new = self.dispatcher, self.dispatcher.slots, {""}
-            for envelope in arrival.mail.envelopes:
-                if envelope.run not in slots and envelope.run not in new:
-                    # Whether a start's id is in use is found out in its turn, since it hardly ever is.
-                    is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
-                    if is_start or dispatcher.is_unused(envelope.run):
-                        new.add(envelope.run)
-                    elif len(self.wanted) < _LOADS_AHEAD:
-                        self.wanted[envelope.run] = None
+    def mail_arrived(self, arrival: Arrival) -> None:
+        self._inbox.add(arrival)
 
-    def note_time(self, now_us: int) -> None:
-        if now_us < self._now_us:
-            self.complete_until_us = self._routed_until_us = 0
-            self.catch_ups = dict.fromkeys(self.catch_ups, now_us)
-            self._releasable += self._deferred  # The timers that their mail waits for may no longer be due.
-        self._now_us = now_us
-        if self.router is not None:
-            self.router.note_time(now_us)
+    def mail_stored(self, receiver: int, number: int) -> None:
+        """Its own mail to that partition, up to that number."""
+        self._fold.mail_stored(receiver, number)
 
-    def prompt(self, delivery: Delivery) -> None:
-        """Something from this node itself, which a successor would work out again."""
-        self._prompts.append(delivery)
+    def attempt_ended(self, delivery: Delivery) -> None:
+        (self._results if type(delivery.content) is Settled else self._prompts).append(delivery)
 
-    def forget(self, delivery: Delivery) -> None:
-        self._forgetting.add(delivery.run)
-        self._prompts.append(delivery)
-
-    def loaded(self, slot: Slot, now_us: int) -> None:
+    def run_loaded(self, slot: Slot, now_us: int) -> None:
         slot.used_at_us = now_us
-        self.dispatcher.slots.setdefault(slot.id, slot)
-        if slot.id in self._holding:
-            self._releasable.append(slot.id)
+        self._dispatcher.loading.remove(slot.id)
+        self._dispatcher.slots.setdefault(slot.id, slot)
+        self._sequencer.note_loaded(slot.id)
 
-    def take_flushes(self) -> list[ClientCall]:
-        flushes, self.flushes = self.flushes, []
-        return flushes
+    def alarm_rang(self, now_us: int, monotonic_sec: float) -> None:
+        self._timekeeper.alarm_rang(now_us, monotonic_sec)
 
-    def flushed(self, calls: list[ClientCall]) -> None:
-        self._flushed += calls
+    def timers_fetched(self, timers: dict[str, int]) -> None:
+        fold, slots = self._fold, self._dispatcher.slots
+        for run_id, due_us in timers.items():
+            if (slot := slots.get(run_id)) is not None and slot.fault is None:
+                fold.set_timer(run_id, slot.wake_at_us)
+            else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
+                fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
 
-    def reconsider(self) -> None:
-        self._prompts.extend(Delivery(run_id, Reconsider()) for run_id in self.fold.state.lacking)
+    def runs_expired(self, rows: list[Row]) -> None:
+        self._sequencer.forgetting.update(row.id for row in rows)
+        self._prompts.extend(Delivery(row.id, Forgotten(row.serial)) for row in rows)
 
-    def release_all(self) -> None:
-        """After a pause or a spell of isolation."""
-        self._releasable += [run_id for run_id in self.fold.state.held if run_id in self.dispatcher.slots]
+    def code_arrived(self) -> None:
+        """What its parked runs lacked may be there now."""
+        self._prompts.extend(Delivery(run_id, Reconsider()) for run_id in self._fold.state.lacking)
+
+    def set_paused(self, is_paused: bool) -> None:
+        self._sequencer.is_paused = is_paused
+        if not is_paused:
+            self._sequencer.release_all()
+
+    # Turns
+
+    @property
+    def has_work(self) -> bool:
+        sequencer = self._sequencer
+        if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release:
+            return True
+        if (self._inbox and sequencer.may_load_more) or (self._router is not None and self._router.must_adopt):
+            return True
+        if sequencer.is_paused:
+            return False
+        if (self._runnable or self._has_events_to_route()) and self._outbox_has_room():
+            return True
+        return sequencer.has_due_timers and sequencer.may_load_more
+
+    def turn(self, now_us: int, monotonic_sec: float) -> Ready:
+        self._note_time(now_us)
+        sequencer, router = self._sequencer, self._router
+        batch = Batch(self._environment, self._fold.state, now_us, monotonic_sec)
+        sequencer.release(batch)
+        # Each source gets at least one go, so that a flood in one cannot starve the others.
+        self._deliver_some(batch, self._prompts)
+        self._uncommitted_results = self._deliver_some(batch, self._results)
+        if router is not None and router.must_adopt:
+            router.adopt(batch)
+        if sequencer.may_load_more:
+            self._inbox.take(batch)
+            if not sequencer.is_paused:
+                sequencer.fire_timers(batch)
+        if not sequencer.is_paused and (self._runnable or router is not None) and self._outbox_has_room():
+            self._route_and_continue(batch)
+        while self._flushed:
+            call = self._flushed.pop()
+            batch.tell(call.client, Answer(call.number))
+        return self._finish_turn(batch)
+
+    def committed(self, ready: Ready) -> None:
+        """The last turn's record, if it had one, is stored."""
+        self._uncommitted_results = []
+        if ready.runs_started and ready.record is not None:
+            self._capturer.passivated_runs.note(ready.record, ready.now_us)
+
+    def tend(self, now_us: int, monotonic_sec: float) -> Agenda:
+        """Call between turns, once the last one's mail has been handed on, and now and then."""
+        if not self._sequencer.is_isolating:
+            self._evictor.tend(now_us, monotonic_sec)
+        self._note_time(now_us)
+        agenda = self._timekeeper.tend(now_us, monotonic_sec)
+        if self._router is not None:
+            agenda.signals.extend(Signal(asker, tick_us=at_us) for asker, at_us in self._router.ticks_due().items())
+        return agenda
+
+    # Loading runs
+
+    @property
+    def loads_wanted(self) -> int:
+        return 0 if self._sequencer.is_isolating else len(self._sequencer.wanted)
+
+    def next_load(self) -> Load | None:
+        """Each has to end in `run_loaded`."""
+        wanted = self._sequencer.wanted
+        while wanted:
+            if (load := self._begin_load(wanted.popitem(last=False)[0])) is not None:
+                return load
+        return None
+
+    # Checkpoints
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self._fold.is_unsaved
+
+    @property
+    def unfiled_runs(self) -> int:
+        return len(self._fold.tails)
+
+    @property
+    def is_flush_asked(self) -> bool:
+        return bool(self._inbox.flushes)
+
+    @property
+    def is_forgetting(self) -> bool:
+        return bool(self._sequencer.forgetting)
+
+    @property
+    def has_inherited_runs(self) -> bool:
+        """Until this owner's first checkpoint. The last one's may have been cut short while listing them."""
+        return self._capturer.is_first
+
+    def capture(self, now_us: int, storage: StorageState, *, is_last: bool = False) -> Checkpoint | None:
+        """Only while no record is on its way, and no checkpoint. None if it has to load some runs first."""
+        if missing := self._capturer.missing_runs():
+            self._sequencer.wanted.update(dict.fromkeys(missing))
+            return None
+        flushes, self._inbox.flushes = self._inbox.flushes, []
+        self._fold.forget_silent_clients(self._inbox.mail_time_us)
+        return self._capturer.capture(now_us, storage, flushes, is_last=is_last)
+
+    def run_filed(self, write: RunWrite, filing: Filing) -> None:
+        self._capturer.filed(write, filing)
+
+    def checkpoint_saved(self, checkpoint: Checkpoint) -> None:
+        self._flushed += checkpoint.flushes
+
+    def checkpoint_skipped(self) -> None:
+        """There is nothing to save, and no checkpoint under way."""
+        self._flushed += self._inbox.flushes
+        self._inbox.flushes = []
+
+    # Finding a run that brings nodes down: see `driver/poison.py`
+
+    @property
+    def isolation_sec(self) -> float:
+        """How long it is to take one run at a time. 0 if it does not, or no longer."""
+        return self._isolation_sec
+
+    def end_isolation(self) -> None:
+        self._isolation_sec, self._sequencer.is_isolating = 0, False
+        self._sequencer.release_all()
+
+    def unfinished_mark(self) -> tuple[str, str] | None:
+        """The run that an earlier owner was about to step, and that owner."""
+        state = self._fold.state
+        return None if state.suspect is None else (state.suspect, state.marked_by)
 
     def next_suspect(self) -> str | None:
-        return next((run_id for run_id in self.fold.state.held if run_id not in self._deferred), None)
+        return None if self._sequencer.is_paused else self._sequencer.next_suspect()
 
-    # What it does
+    def mark(self, run_id: str) -> tuple[JournalRecord, Load | None]:
+        """Store the record, make the load, and then take a turn, in which only that run is stepped."""
+        state = self._fold.state
+        record = JournalRecord(state.position + 1, state.owner, state.mail_cursor, suspect=run_id)
+        self._fold.apply(record)
+        self._sequencer.suspect = run_id
+        self._dispatcher.stepper.condemned = run_id if state.marks > _MARKS_TO_PARK else None
+        # If sparing it the step has not helped, it is its replay that kills.
+        return record, self._begin_load(run_id, is_poison=state.marks > _MARKS_TO_PARK + 1)
+
+    # Questions
+
+    @property
+    def is_paused(self) -> bool:
+        return self._sequencer.is_paused
+
+    @property
+    def has_mail(self) -> bool:
+        return bool(self._inbox)
+
+    @property
+    def mail_cursor(self) -> int:
+        return self._fold.state.mail_cursor
 
     @property
     def is_computing(self) -> bool:
         return bool(self._runnable)
 
     @property
-    def is_forgetting(self) -> bool:
-        return bool(self._forgetting)
+    def has_timers(self) -> bool:
+        """Near ones. The distant are in the store."""
+        return bool(self._fold.state.timers)
 
     @property
-    def has_work(self) -> bool:
-        if self.results or self._prompts or self._flushed or (self._releasable and not self.is_isolating):
-            return True
-        if (self.inbox and self._may_load_more()) or (self.router is not None and self.router.must_adopt):
-            return True
-        if self.is_paused:
-            return False
-        if (self._runnable or self._has_events_to_route()) and self._outbox_has_room():
-            return True
-        due_us = self.fold.next_due_us()
-        return due_us is not None and due_us <= self.complete_until_us and self._may_load_more()
+    def awaits_tick(self) -> bool:
+        return self._timekeeper.is_waiting
 
-    def turn(self, now_us: int, consumed: Callable[[], None]) -> Batch:
-        self.note_time(now_us)
-        batch = Batch(self.fold.state, self._owner, self.index, self._partitions, now_us)
-        self._release(batch, self._releasable if not self.is_isolating else [self.suspect] if self.suspect else [])
-        # Each source gets at least one go, so that a flood in one cannot starve the others.
-        for source in (self._prompts, self.results):
-            while source:
-                delivery = source.popleft()
-                batch.spend(size=len(delivery.content.value) if type(delivery.content) is Settled else 0)
-                self._deliver(batch, delivery)
-                if batch.room <= 0:
-                    break
-        if self.router is not None and self.router.must_adopt:
-            self.router.adopt(batch)
-        if self._may_load_more():
-            self._take_mail(batch, consumed)
-            if not self.is_paused:
-                self._fire_timers(batch)
-        if not self.is_paused and (self._runnable or self.router is not None) and self._outbox_has_room():
-            self._route_and_continue(batch)
-        while self._flushed:
-            call = self._flushed.pop()
-            batch.tell(call.client, Answer(call.number))
+    @property
+    def has_busy_runs(self) -> bool:
+        """If so, its next owner waits to hear which attempts this one holds."""
+        return bool(self._fold.state.busy)
+
+    @property
+    def runs_in_memory(self) -> int:
+        return len(self._dispatcher.slots)
+
+    def peek(self, run_id: str) -> RunStatus | None:
+        """Of a run in memory, without waiting for its last step to be stored."""
+        slot = self._dispatcher.slots.get(run_id)
+        return None if slot is None or not slot.exists else status_of(slot)
+
+    def unsent_mail(self) -> dict[int, list[Envelope]]:
+        return {receiver: [*envelopes] for receiver, envelopes in self._fold.state.outbox.items() if envelopes}
+
+    def uncommitted_results(self) -> list[Delivery]:
+        return [*self._uncommitted_results, *self._results]
+
+    def waiting_queues(self) -> list[str]:
+        return list(self._fold.remote_attempts.queues)
+
+    def holders(self) -> list[Holder]:
+        state, by_holder = self._fold.state, self._fold.remote_attempts.by_holder
+        return [
+            Holder(name, name in state.awaited, {state.placements[at].patience_sec for at in by_holder.get(name, ())})
+            for name in state.awaited | by_holder
+        ]
+
+    def _note_time(self, now_us: int) -> None:
+        self._sequencer.note_time(now_us)
+        if self._router is not None:
+            self._router.note_time(now_us)
+
+    def _deliver_some(self, batch: Batch, source: deque[Delivery]) -> list[Delivery]:
+        taken = []
+        while source:
+            taken.append(delivery := source.popleft())
+            batch.spend(size=len(delivery.content.value) if type(delivery.content) is Settled else 0)
+            self._sequencer.deliver(batch, delivery)
+            if batch.room <= 0:
+                break
+        return taken
+
+    def _route_and_continue(self, batch: Batch) -> None:
+        if self._router is not None and not self._environment.is_short_of_room():
+            self._router.route_stored(batch)
+        for run_id in list(self._runnable):
+            del self._runnable[run_id]  # It goes to the back when the batch is sealed.
+            self._sequencer.deliver(batch, Delivery(run_id, Continue()))
+            if batch.room <= 0:
+                return
+
+    def _finish_turn(self, batch: Batch) -> Ready:
         for slot in batch.seal():
             if type(slot.state) is Running and slot.state.standing.has_work:
                 self._runnable[slot.id] = None
             elif self._runnable:
                 self._runnable.pop(slot.id, None)
-        if batch.must_be_stored:
-            self.fold.apply(batch.record)
+        ready = batch.ready()
+        if ready.record is None:
+            self._fold.note_progress(batch.record)
         else:
-            self.fold.note_progress(batch.record)
+            self._fold.apply(ready.record)
+        self._sequencer.suspect = self._dispatcher.stepper.condemned = None
         if not self._has_recovered:
             self._recover()
-        return batch
+        return ready
 
     def _recover(self) -> None:
-        if not self.fold.state.awaited:
+        if not self._fold.state.awaited:
             self._has_recovered = True
-            self._prompts.extend(Delivery(run_id, Recovered()) for run_id in self.fold.state.busy)
+            self._prompts.extend(Delivery(run_id, Recovered()) for run_id in self._fold.state.busy)
 
-    def _deliver(self, batch: Batch, delivery: Delivery) -> None:
-        run_id = delivery.run
-        is_queued = run_id in self._holding and not self._overtakes(delivery)
-        if self.is_paused:
-            is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
-        if self.is_isolating and run_id != self.suspect:
-            is_queued = True
-        slot = None if is_queued else self.dispatcher.slot_for(delivery)
-        if slot is None or (delivery.stored_at_us and not self.is_paused and not self._catch_up(batch, slot, delivery)):
-            self._hold(batch, delivery)
-            return
-        if type(delivery.content) is Forgotten:
-            self._forgetting.discard(run_id)
-        batch.mail_stored_at_us = 0 if self.clock_skips else delivery.stored_at_us
-        self.dispatcher.deliver(batch, slot, delivery)
-        batch.mail_stored_at_us = 0
-
-    def _overtakes(self, delivery: Delivery) -> bool:
-        """Whether it goes past the run's mail that waits for a tick."""
-        deferred_since_us = self._deferred.get(delivery.run)
-        if deferred_since_us is None or type(delivery.content) is Wake:
-            return False
-        if not isinstance(delivery.caller, Routed):
-            return not delivery.stored_at_us
-        is_first_of_its_source = source_of(delivery.caller) not in self._holding[delivery.run]
-        return is_first_of_its_source and delivery.stored_at_us <= deferred_since_us
-
-    def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
-        """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
-        before_us = min(delivery.stored_at_us, batch.now_us) - 1
-        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
-            return True
-        known_until_us = max(self.complete_until_us, self._routed_until_us - 1)
-        self.dispatcher.stepper.catch_up(batch, slot, min(before_us, known_until_us))
-        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
-            return True
-        batch.touch(slot)  # So that the timer is set, and brings the tick.
-        self._deferred[slot.id] = before_us
-        return False
-
-    def _hold(self, batch: Batch, delivery: Delivery) -> None:
-        is_full = len(self.fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value
-        if is_full and type(delivery.content) is Deliver and delivery.run not in batch.record.released:
-            failure = Failure(
-                "EventDeliveryError", UNTAKEN_EVENTS.exceeded_by("the mail waiting for the run"), code=429
-            )
-            batch.refuse(delivery.caller, failure, delivery.run, delivery.content.event)
-            return
-        batch.record.held.append(delivery)
-        sources = self._holding.setdefault(delivery.run, set())
-        if isinstance(delivery.caller, Routed):
-            sources.add(source_of(delivery.caller))
-        if delivery.run not in self.dispatcher.slots:
-            self.wanted[delivery.run] = None
-            batch.spend(tasks=_TASKS_PER_LOAD)
-
-    def _release(self, batch: Batch, releasable: list[str]) -> None:
-        released: set[str] = set()
-        while releasable and batch.room > 0:
-            run_id = releasable.pop()
-            if run_id in self._holding and run_id not in released:
-                released.add(run_id)
-                del self._holding[run_id]
-                self._deferred.pop(run_id, None)
-                batch.record.released.append(run_id)
-                for delivery in _oldest_first(self.fold.state.held[run_id]):
-                    self._deliver(batch, delivery)
-
-    def _take_mail(self, batch: Batch, consumed: Callable[[], None]) -> None:
-        while self.inbox:
-            arrival = self.inbox[0]
-            if not arrival.sequence:
-                if not self._take_handed(batch, arrival):
-                    return
-                continue
-            if isinstance(arrival.mail, str):
-                batch.dead_letter(f"unreadable mail at sequence {arrival.sequence}: {arrival.mail}", None, None)
-            elif self._take_envelopes(batch, arrival, arrival.mail):
-                self._take_signals(batch, arrival, arrival.mail)
-            else:
-                return
-            self.inbox.popleft()
-            batch.record.mail_cursor, self.mail_time_us = arrival.sequence, min(arrival.stored_at_us, batch.now_us)
-            batch.spend(size=arrival.size)
-            consumed()
-            if batch.room <= 0:
-                return
-
-    def _take_handed(self, batch: Batch, arrival: Arrival) -> bool:
-        """False if the batch is full. Mail that would leave a gap is dropped, and comes again by the stream."""
-        mail = arrival.mail
-        if isinstance(mail, MailBatch) and mail.envelopes and not mail.sender.startswith(PARTITION_SENDER):
-            highest = self._highest_from(mail.sender, batch)
-            is_next = arrival.applied or mail.envelopes[0].number == highest + 1
-            if is_next and not self._take_envelopes(batch, arrival, mail):
-                return False
-        self.inbox.popleft()
-        return batch.room > 0
-
-    def _highest_from(self, name: str, batch: Batch) -> int:
-        in_batch = batch.record.senders.get(name)
-        return self.fold.state.senders.get(name, _NOBODY).highest if in_batch is None else in_batch[0]
-
-    def _take_envelopes(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> bool:
-        """False if the batch filled up first."""
-        name, stored_at_us = mail.sender, arrival.stored_at_us
-        sender = self.fold.state.senders.get(name, _NOBODY)
-        if mail.confirmed:
-            batch.record.confirmed.append((name, mail.confirmed))
-        highest = self._highest_from(name, batch)
-        is_client = not name.startswith(PARTITION_SENDER)
-        # By the latest clock, so that one which is behind does not make a client look silent.
-        heard_at_us = stored_at_us if self.clock_skips else max(stored_at_us, batch.now_us, sender.heard_at_us)
-        for envelope in mail.envelopes[arrival.applied :]:
-            arrival.applied += 1
-            is_new = envelope.number > highest
-            if is_new:
-                highest = envelope.number
-            batch.record.senders[name] = highest, heard_at_us
-            if not is_new and (answer := sender.answers.get(envelope.number)) is not None:
-                batch.tell(name, answer)
-            elif is_new or (is_client and may_be_repeated(envelope.content)):
-                caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
-                if type(envelope.content) in _FOR_A_RUN:
-                    self._take_for_run(batch, envelope, caller, stored_at_us)
-                else:
-                    self._take_for_partition(batch, envelope.content, caller, stored_at_us)
-            if batch.room <= 0 and arrival.applied < len(mail.envelopes):
-                return False
-        return True
-
-    def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
-        content: RunContent = envelope.content  # type: ignore[assignment]
-        if envelope.routed is not None:
-            stored_at_us = envelope.routed.stored_at_us
-            if self._routed_until_us < envelope.routed.complete_until_us <= batch.now_us:
-                self._routed_until_us = envelope.routed.complete_until_us
-            if self._deferred.get(envelope.run, self._routed_until_us) < self._routed_until_us:
-                self._releasable.append(envelope.run)
-        # A holder's result counts from when it arrives, as one from this node does.
-        is_timeless = type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall)
-        self._deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
-
-    def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
-        if isinstance(content, Route):
-            if self.router is not None:
-                self.router.route_mail(batch, content, stored_at_us)
-        elif isinstance(content, Claim):
-            claim = structs.replace(content, most=0) if self.is_paused else content
-            self.dispatcher.attempts.grant(batch, claim, caller)
-        elif isinstance(content, Holding):
-            self.dispatcher.attempts.hold(batch, content)
-        elif isinstance(content, Gone):
-            for run_id in self.dispatcher.attempts.runs_left_by(batch, content):
-                self._deliver(batch, Delivery(run_id, content))
-        elif isinstance(caller, ClientCall):
-            if isinstance(content, CatchUp):
-                self.catch_ups.setdefault(caller, batch.now_us)
-            elif isinstance(content, Flush):
-                self.flushes.append(caller)
-            else:
-                batch.tell(caller.client, Answer(caller.number, msgpack.encode(self.fold.state.sources)))
-
-    def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
-        if self.router is not None:
-            self.router.took_mail(arrival.stored_at_us)
-            asker = mail.sender.removeprefix(PARTITION_SENDER)
-            if mail.probe_us and asker.isdecimal() and int(asker) < self._partitions:
-                self.router.take_probe(int(asker), mail.probe_us)
-        if 0 < mail.tick_us <= batch.now_us:
-            self.complete_until_us = max(self.complete_until_us, mail.tick_us)
-            self._releasable += self._deferred
-            for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= mail.tick_us]:
-                del self.catch_ups[call]
-                batch.tell(call.client, Answer(call.number))
-
-    def _fire_timers(self, batch: Batch) -> None:
-        until_us = self.complete_until_us
-        while (run_id := self.fold.take_due(until_us)) is not None:
-            batch.spend()
-            self._deliver(batch, Delivery(run_id, Wake(until_us)))
-            if batch.room <= 0:
-                return
-
-    def _route_and_continue(self, batch: Batch) -> None:
-        if self.router is not None and not self.is_short_of_room():
-            self.router.route_stored(batch)
-        for run_id in list(self._runnable):
-            del self._runnable[run_id]  # It goes to the back when the batch is sealed.
-            self._deliver(batch, Delivery(run_id, Continue()))
-            if batch.room <= 0:
-                return
+    def _begin_load(self, run_id: str, *, is_poison: bool = False) -> Load | None:
+        dispatcher = self._dispatcher
+        if run_id in dispatcher.loading or run_id in dispatcher.slots:
+            return None
+        dispatcher.loading.add(run_id)
+        tail = self._fold.tails.get(run_id)
+        return Load(run_id, tail and LogChunk(tail.previous, [*tail.entries]), POISON if is_poison else None)
 
     def _has_events_to_route(self) -> bool:
-        return self.router is not None and self.router.has_events and not self.is_short_of_room()
-
-    def _may_load_more(self) -> bool:
-        """If not, mail and timers wait where they are: a flood would bring runs into memory faster than they leave."""
-        return len(self.wanted) < _LOADS_WAITING or self.is_isolating
+        return self._router is not None and self._router.has_events and not self._environment.is_short_of_room()
 
     def _outbox_has_room(self) -> bool:
         """While it is full, triggers and runs that compute without pause are held back, but not mail or results."""
-        return sum(map(len, self.fold.state.outbox.values())) < _OUTBOX_ROOM
-
-
-def _partition_caller(envelope: Envelope) -> Caller:
-    return envelope.routed if envelope.answer_to is None else RunCall(envelope.answer_to)
-
-
-def _oldest_first(held: list[Delivery]) -> list[Delivery]:
-    """Events move ahead of what was stored later. All else stays behind whatever arrived before it.
-
-    The events of one source keep their order, since the broker's clock may have gone back between two of them.
-    """
-    times: list[int] = []
-    latest_us, latest_of_source = 0, dict[str, int]()
-    for delivery in held:
-        time_us = latest_us = max(latest_us, delivery.stored_at_us)
-        if isinstance(delivery.caller, Routed):
-            source = source_of(delivery.caller)
-            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0))
-        times.append(time_us)
-    return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]
+        return sum(map(len, self._fold.state.outbox.values())) < _OUTBOX_ROOM

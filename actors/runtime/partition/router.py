@@ -1,6 +1,5 @@
 """The part of one partition that turns published events into mail. Its cursors commit with that mail."""
 
-import os
 from collections import deque
 from collections.abc import Callable
 
@@ -31,7 +30,9 @@ def topic_and_type(subject: str) -> tuple[str, str | None]:
     return topic, rest[0] if rest else None
 
 
-def event_of(incoming: Incoming, topic: str, event_type: str | None, now_us: int) -> tuple[Event, str | None]:
+def event_of(
+    incoming: Incoming, topic: str, event_type: str | None, now_us: int, default_id: str
+) -> tuple[Event, str | None]:
     """The event, and the run that it names, if any. Raises UnreadableEvent."""
     inbound = read_event(incoming, topic, event_type)
     if inbound.target is not None and len(inbound.target) > RUN_ID_LENGTH.value:
@@ -40,9 +41,7 @@ def event_of(incoming: Incoming, topic: str, event_type: str | None, now_us: int
         data, metadata = codec.to_payload(inbound.data), codec.to_payload(inbound.metadata)
     except WorkflowError as error:
         raise UnreadableEvent(error.error_message) from None
-    event_id = inbound.event_id or (
-        f"{incoming.stream}:{incoming.sequence}" if incoming.stream else os.urandom(16).hex()
-    )
+    event_id = inbound.event_id or default_id
     sent_at_us = incoming.stored_at_us or now_us
     event = Event(topic, inbound.event_type, data, metadata, event_id, None, sent_at_us, inbound.dedupe_key)
     return event, inbound.target
@@ -108,8 +107,22 @@ class Router:
     def has_events(self) -> bool:
         return any(reading.pending for reading in self.readings.values())
 
+    @property
+    def restored_events(self) -> int:
+        """Up to this sequence, the events stream was filled from a backup."""
+        return self._state.restored_events
+
+    def source_behind(self, reading: Reading) -> Source | None:
+        """None if that reading is over."""
+        return self._state.sources.get(reading.stream) if self.readings.get(reading.stream) is reading else None
+
+    def stream_seen(self, stream: str, created: str, last_stored_at_us: int) -> None:
+        source = self._state.sources[stream]
+        newest_us = max(source.last_stored_at_us, last_stored_at_us)
+        self._state.sources[stream] = Source(source.cursor, created, source.floors, newest_us)
+
     def note_time(self, now_us: int) -> None:
-        """Forget what was learned of times that have not come. `partition.py` says why."""
+        """Forget what was learned of times that have not come. `sequencer.py` says why."""
         for reading in self.readings.values():
             if reading.complete_until_us > now_us:
                 reading.complete_until_us = 0
@@ -228,10 +241,10 @@ class Router:
             found = [live for live in found if incoming.sequence > floors.get(live.place, 0)]
             if not found:
                 return
+        event_id = f"{stream}:{incoming.sequence}"
         try:
-            event, target = event_of(incoming, topic, event_type, batch.now_us)
+            event, target = event_of(incoming, topic, event_type, batch.now_us, event_id)
         except UnreadableEvent as unreadable:
-            event_id = f"{stream}:{incoming.sequence}"
             body, about = codec.encode(incoming.data), codec.encode({"nats": origin_of(incoming)})
             event = Event(topic, event_type or incoming.subject, body, about, event_id, None, incoming.stored_at_us)
             target = target_of(incoming) if found is None else None
@@ -255,7 +268,7 @@ class Router:
         if not triggers:
             batch.dead_letter(f"no trigger takes {event.event_type!r} on topic {event.topic!r}", None, event, via)
         complete_until_us = self._complete_until(stored_at_us)
-        for live, named, outcome in dispatches(triggers, event, batch.now_us):
+        for live, named, outcome in dispatches(triggers, event, batch.now_us, batch.random_bytes):
             own_via = structs.replace(via, workflow=live.workflow)
             if isinstance(outcome, Failure):
                 batch.dead_letter(outcome.message, None, named, own_via)

@@ -1,9 +1,5 @@
 """Gives runs their messages, and sees to what follows: attempts to track, watchers to tell, parking and resuming."""
 
-import time
-from collections.abc import Callable
-from functools import partial
-
 from callboard.actors.behaviours.messages import (
     Continue,
     Deliver,
@@ -17,10 +13,11 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     Wake,
 )
-from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.lifecycle import StepListener, TakenStep, report_step, report_stop
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.lifecycle import report_step, report_stop
+from callboard.actors.runtime.partition.ready import Stopped, TakenStep
 from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.actors.runtime.protocol.records import ClientCall, Entry, Expired, Happening, Parking, Resumed, RunCall
 from callboard.actors.runtime.run.actor_messages import Step
@@ -35,13 +32,12 @@ _PROMPTS = (Wake, Continue, Recovered)
 
 
 class Stepper:
-    def __init__(self, observer_of: Callable[[str], Observer], attempts: Attempts) -> None:
-        self.step_listeners: list[StepListener] = []
+    def __init__(self, environment: Environment, attempts: Attempts) -> None:
         self.condemned: str | None = None
         """A run whose step has brought nodes down. It is parked instead of being stepped."""
-        self.clock_skips = False
+        self._clock_skips = environment.clock_skips
         """If so, a run that is ahead of the clock has skipped there under an earlier node, and keeps its time."""
-        self._observer_of = observer_of
+        self._observer_of = environment.observer_of
         self._attempts = attempts
         self._watchers: dict[str, dict[ClientCall, tuple[Watch, float]]] = {}
 
@@ -60,9 +56,9 @@ class Stepper:
                 return True
             message = Recovered(alive)
         now_us = batch.now_us
-        if self.clock_skips and type(state) is Running:
+        if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
-        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), bool(self.step_listeners))
+        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), batch.steps is not None)
         fault = POISON if slot.id == self.condemned else slot.take(step)
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
@@ -70,8 +66,8 @@ class Stepper:
             return True
         assert step.entry is not None
         batch.log(slot, step.entry)
-        for listener in self.step_listeners:
-            batch.afterwards.append(partial(listener, TakenStep(slot.id, slot.about, step)))
+        if batch.steps is not None:
+            batch.steps.append(TakenStep(slot.id, slot.about, step))
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
@@ -148,7 +144,7 @@ class Stepper:
         self.stopped(batch, slot)
 
     def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
-        self._watchers.setdefault(slot.id, {})[call] = watch, time.monotonic()
+        self._watchers.setdefault(slot.id, {})[call] = watch, batch.monotonic_sec
         if not slot.is_running:
             self._tell_watchers(batch, slot)
 
@@ -159,14 +155,14 @@ class Stepper:
             state, reason = "parked", None if slot.parking is None else slot.parking.reason
             if outcome is not None:
                 state, reason = outcome.state, outcome.reason and outcome.reason[:1000]
-            batch.stopped.append((slot.id, state, about, reason))
+            batch.stopped.append(Stopped(slot.id, state, about, reason))
             report_stop(batch, slot, state, reason)
         if slot.id in self._watchers:
             self._tell_watchers(batch, slot)
 
-    def forget_watchers(self) -> None:
+    def forget_watchers(self, monotonic_sec: float) -> None:
         """A client that still waits keeps asking."""
-        since = time.monotonic() - _WATCH_SEC
+        since = monotonic_sec - _WATCH_SEC
         for run_id, watchers in list(self._watchers.items()):
             self._watchers[run_id] = {call: asked for call, asked in watchers.items() if asked[1] > since}
             if not self._watchers[run_id]:

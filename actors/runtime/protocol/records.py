@@ -1,5 +1,6 @@
 """What is stored about runs and partitions. Tags never change, and a new field goes last and has a default."""
 
+from copy import copy
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -324,6 +325,26 @@ class PartitionState(Struct, array_like=True):
     """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
     directory_position: int | None = None
     """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
+
+
+class StorageState(Struct):
+    """The fields of a partition's saved state that belong to its storage. The partition only saves them."""
+
+    journal_sequence: int = 0
+    buckets: dict[int, int] = {}
+    rows_compacted: int = 0
+    rows_added: int = 0
+    rows_ended: int = 0
+    live_pages: int = 0
+    ended_pages: int = 0
+    directory_position: int | None = None
+
+    @classmethod
+    def of(cls, state: PartitionState) -> "StorageState":
+        return cls(*(copy(getattr(state, name)) for name in cls.__struct_fields__))
+
+    def within(self, state: PartitionState) -> PartitionState:
+        return structs.replace(state, **structs.asdict(self))
 
 
 class TimerPage(Fact, frozen=True):

@@ -1,5 +1,7 @@
 """What an operator can set about a node."""
 
+import math
+
 from msgspec import Struct
 
 DEFAULT_PARTITIONS = 4
@@ -11,6 +13,8 @@ class Pace(Struct, frozen=True):
     interval_sec: float = 2.0
     journal_bytes: int = 1024 * 1024
     runs: int = 1000
+    most_journal_bytes: float = math.inf
+    """Checkpoints are rarer while a partition's state is large, but never so rare that a limited journal fills."""
     idle_sec: float = 30.0
     """A run that has had no message for this long leaves memory."""
     resident_runs: int = 2500

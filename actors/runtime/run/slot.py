@@ -40,6 +40,11 @@ from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running, SlotState
 
+CHUNK_COST = 1024
+"""What reading one more chunk of a log is reckoned to cost, in bytes of snapshot."""
+RIDING_BYTES = 16 * 1024
+"""A run this small is filed with its entries in its record."""
+
 _Answer = TypeVar("_Answer")
 
 _ABSENT, _STOP = Absent(), Stop()

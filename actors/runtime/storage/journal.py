@@ -1,6 +1,6 @@
 """A partition's journal and saved state in the store. The conditional append is the only lock there is."""
 
-from typing import Self
+from typing import NamedTuple
 
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
@@ -23,52 +23,56 @@ class StoreDamaged(CallboardError):
     """Going on would lose or repeat something that was acknowledged."""
 
 
+class Recovery(NamedTuple):
+    journal: "Journal"
+    fold: Fold
+
+
 class Journal:
-    def __init__(self, store: Store, partition: int, fold: Fold, state_revision: int) -> None:
-        self.fold = fold
+    def __init__(self, store: Store, partition: int, sequence: int = 0, state_revision: int = 0) -> None:
+        self.sequence = sequence
+        """Of its last record."""
         self.bytes_since_checkpoint = 0
         self._store = store
         self._key = str(partition)
         self._state_revision = state_revision
 
     @classmethod
-    async def take_over(cls, store: Store, partition: int, owner: str) -> Self:
+    async def take_over(cls, store: Store, partition: int, owner: str) -> Recovery:
         while True:
-            journal = await cls.read(store, partition)
-            state = journal.fold.state
+            journal, fold = await cls.read(store, partition)
+            state = fold.state
             record = JournalRecord(state.position + 1, owner, state.mail_cursor)
             try:
                 # Only a write that the fence lets through proves that what was read was the end.
                 await journal.append(record)
             except Deposed:
                 continue
-            journal.fold.apply(record)
+            fold.apply(record)
             if await journal._fence_checkpoints():
-                return journal
+                return Recovery(journal, fold)
 
     @classmethod
-    async def read(cls, store: Store, partition: int) -> Self:
+    async def read(cls, store: Store, partition: int) -> Recovery:
         """As it stands, without taking it from its owner."""
         while True:
             try:
-                if (journal := await cls._read(store, partition)) is not None:
-                    return journal
+                if (recovery := await cls._read(store, partition)) is not None:
+                    return recovery
             except (Damaged, Unreadable) as error:
                 raise StoreDamaged(f"partition {partition} cannot be read: {error}") from None
 
     async def append(self, record: JournalRecord) -> None:
-        data, state = dump(record), self.fold.state
+        data = dump(record)
         try:
-            state.journal_sequence = await self._store.append(
-                Keyspace.JOURNAL, self._key, data, after=state.journal_sequence
-            )
+            self.sequence = await self._store.append(Keyspace.JOURNAL, self._key, data, after=self.sequence)
         except Conflict:
             raise self._deposed() from None
         self.bytes_since_checkpoint += len(data)
 
     async def confirm(self) -> None:
         """Raises Deposed. For an owner that has had nothing to append."""
-        if await self._store.read_next(Keyspace.JOURNAL, self._key, self.fold.state.journal_sequence) is not None:
+        if await self._store.read_next(Keyspace.JOURNAL, self._key, self.sequence) is not None:
             raise self._deposed()
 
     async def confirm_checkpoints(self) -> None:
@@ -78,7 +82,7 @@ class Journal:
 
     async def has_moved(self) -> bool:
         """Whether its owner has committed or checkpointed since this was read."""
-        following = await self._store.read_next(Keyspace.JOURNAL, self._key, self.fold.state.journal_sequence)
+        following = await self._store.read_next(Keyspace.JOURNAL, self._key, self.sequence)
         return following is not None or await self._saved_revision() != self._state_revision
 
     async def save_state(self, encoded: bytes) -> None:
@@ -115,28 +119,31 @@ class Journal:
         return True
 
     @classmethod
-    async def _read(cls, store: Store, partition: int) -> Self | None:
+    async def _read(cls, store: Store, partition: int) -> Recovery | None:
         """None if a checkpoint trimmed the journal meanwhile."""
         state_key = f"partition.{partition}"
         saved = await store.read_last(Keyspace.META, state_key)
         state = PartitionState() if saved is None else load_partition_state(saved.data)
-        journal = cls(store, partition, Fold(state), 0 if saved is None else saved.sequence)
+        journal, fold = (
+            cls(store, partition, state.journal_sequence, 0 if saved is None else saved.sequence),
+            Fold(state),
+        )
         try:
-            await journal._read_records()
+            await journal._read_records(fold)
         except (Damaged, StoreDamaged):
             if await store.read_last(Keyspace.META, state_key) != saved:
                 return None
             raise
-        return journal
+        return Recovery(journal, fold)
 
-    async def _read_records(self) -> None:
-        store, state = self._store, self.fold.state
-        while (item := await store.read_next(Keyspace.JOURNAL, self._key, state.journal_sequence)) is not None:
+    async def _read_records(self, fold: Fold) -> None:
+        store, state = self._store, fold.state
+        while (item := await store.read_next(Keyspace.JOURNAL, self._key, self.sequence)) is not None:
             record = load_journal_record(item.data)
             if record.position != state.position + 1:
                 raise StoreDamaged(f"the journal of partition {self._key} has a gap after record {state.position}")
-            self.fold.apply(record)
-            state.journal_sequence = item.sequence
+            fold.apply(record)
+            self.sequence = item.sequence
             self.bytes_since_checkpoint += len(item.data)
-        if state.journal_sequence and await store.read_last(Keyspace.JOURNAL, self._key) is None:
+        if self.sequence and await store.read_last(Keyspace.JOURNAL, self._key) is None:
             raise StoreDamaged(f"the journal of partition {self._key} is gone")

@@ -15,7 +15,7 @@ from contextlib import suppress
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
-from callboard.actors.runtime.protocol.records import IndexPage, Row, load_index_page
+from callboard.actors.runtime.protocol.records import IndexPage, Row, StorageState, load_index_page
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
@@ -51,24 +51,20 @@ def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
 class RunIndex:
     """One partition's. Only its checkpointer writes to it."""
 
-    def __init__(self, store: Store, partition: int, journal: Journal, keep_finished_sec: float) -> None:
+    def __init__(
+        self, store: Store, partition: int, journal: Journal, state: StorageState, keep_finished_sec: float
+    ) -> None:
         self._store = store
         self._journal = journal
         self._last_pages: dict[str, int] = {}
         self._compacted_through = self._packed_through = 0
         """The pages up to these have been rewritten, though they may not be trimmed yet."""
         self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
-        self._state = journal.fold.state
+        self._state = state
         self._keep_us = round(keep_finished_sec * 1e6)
         self.next_expiry_us: int | None = 0
         """Not later than the first page of ended runs expires. None if there is none."""
         self._expired_page: tuple[str, int] | None = None
-
-    def count(self, live: list[Row], newcomers: int = 0) -> None:
-        """A run's first row makes no other out of date."""
-        self._state.rows_compacted += newcomers
-        self._state.rows_added += len(live) - newcomers
-        self._state.rows_ended += sum(row.has_ended for row in live)
 
     async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
         await self._append(self._ended, ended, now_us)

@@ -24,17 +24,13 @@ from callboard.actors.runtime.protocol.records import (
     load_chunk,
     load_run,
 )
-from callboard.actors.runtime.run.slot import Filing, Slot
+from callboard.actors.runtime.run.slot import CHUNK_COST, RIDING_BYTES, Filing, Slot
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
 from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 
-CHUNK_COST = 1024
-"""What reading one more chunk is reckoned to cost, in bytes of snapshot."""
-
 _MILESTONES = 8
-RIDING_BYTES = 16 * 1024
 _REPLAY_COST_PER_PAUSE = 64 * 1024
 
 

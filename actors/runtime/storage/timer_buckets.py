@@ -10,16 +10,13 @@ import logging
 from collections import Counter
 from itertools import islice
 
-from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
-from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.run_index import LIVE, index_pages
 from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 TIMERS = "timers"
-DISTANT_US = 120 * 10**6
 _LEAD_US = 30 * 10**6
 _PAGE_TIMERS = 5000
 _TIMERS_PER_FETCH = 20_000
@@ -30,55 +27,42 @@ _log = logging.getLogger("callboard")
 class TimerBuckets:
     """Only the checkpointer uses this, so filing and fetching never overlap."""
 
-    def __init__(self, store: Store, partition: int, fold: Fold) -> None:
+    def __init__(self, store: Store, partition: int, buckets: dict[int, int]) -> None:
+        """`buckets` is saved with the partition's state, and kept up to date here."""
         self._store = store
         self._partition = partition
-        self._fold = fold
+        self._buckets = buckets
         self._read: dict[int, int] = {}
 
     @property
     def next_fetch_us(self) -> int | None:
-        buckets = self._fold.state.buckets
+        buckets = self._buckets
         return min(buckets) - _LEAD_US if buckets else None
-
-    def take_distant(self, now_us: int) -> dict[int, dict[str, int]]:
-        """They leave the partition's state here, so they must be filed before that is saved."""
-        state = self._fold.state
-        distant: dict[int, dict[str, int]] = {}
-        for run_id, due_us in [timer for timer in state.timers.items() if timer[1] > now_us + DISTANT_US]:
-            width_us = 1 << ((due_us - now_us) // 16).bit_length()
-            start_us = due_us - due_us % width_us
-            distant.setdefault(start_us, {})[run_id] = state.timers.pop(run_id)
-            state.buckets.setdefault(start_us, 0)
-        return distant
 
     async def file(self, start_us: int, timers: dict[str, int]) -> None:
         remaining = iter(timers.items())
         while page := dict(islice(remaining, _PAGE_TIMERS)):
             await self._store.append(Keyspace.LEDGER, self._key(start_us), dump(TimerPage(page)))
 
-    async def fetch(self, now_us: int, slots: dict[str, Slot]) -> None:
-        fold, fetched = self._fold, 0
-        buckets = fold.state.buckets
-        while fetched < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
+    async def fetch(self, now_us: int) -> dict[str, int]:
+        """Some of the timers whose time is near, each run's earliest."""
+        fetched: dict[str, int] = {}
+        while len(fetched) < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
             start_us = fetch_us + _LEAD_US
             sequence, timers = await self._next_page(start_us, now_us)
             if not sequence:
-                del buckets[start_us]
+                del self._buckets[start_us]
                 continue
             for run_id, due_us in timers.items():
-                fetched += 1
-                if (slot := slots.get(run_id)) is not None and slot.fault is None:
-                    fold.set_timer(run_id, slot.wake_at_us)
-                else:  # The run may have moved its timer since. Then it is woken for nothing, and says when.
-                    fold.set_timer(run_id, min(due_us, fold.state.timers.get(run_id, due_us)))
-            buckets[start_us] = self._read[start_us] = sequence
+                fetched[run_id] = min(due_us, fetched.get(run_id, due_us))
+            self._buckets[start_us] = self._read[start_us] = sequence
+        return fetched
 
     async def _next_page(self, start_us: int, now_us: int) -> tuple[int, dict[str, int]]:
         """Its sequence is 0 if there is none. A damaged one might have named any run, so all are woken in its place."""
         sequence = 0
         try:
-            item = await self._store.read_next(Keyspace.LEDGER, self._key(start_us), self._fold.state.buckets[start_us])
+            item = await self._store.read_next(Keyspace.LEDGER, self._key(start_us), self._buckets[start_us])
             if item is None:
                 return 0, {}
             sequence = item.sequence
@@ -94,7 +78,7 @@ class TimerBuckets:
 
         True if there is now something to trim.
         """
-        buckets = self._fold.state.buckets
+        buckets = self._buckets
         earliest: dict[str, tuple[int, int]] = {}
         last_pages: dict[int, int] = {}
         filed: Counter[int] = Counter()

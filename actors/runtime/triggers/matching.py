@@ -1,11 +1,10 @@
 """Which runs an event goes to, by the triggers. Used for stored events and for requests alike."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from hashlib import blake2b
 from typing import Any, Literal
-from uuid import uuid4
+from uuid import UUID
 
 from msgspec import Struct, structs
 
@@ -29,6 +28,7 @@ TO_BE_LOOKED_UP = ProgramRef("")
 _FEW_TRIGGERS = 4
 _NOTHING = frozenset[str]()
 
+RandomBytes = Callable[[int], bytes]
 AsRequest = Callable[[Event, str, bool], Event]
 """Adds the return address, given the run that is asked and whether the event is only that run's input."""
 
@@ -45,14 +45,16 @@ class _Moment:
 
     layers: tuple[dict[str, Any], ...] = ()
 
-    def __init__(self, now_us: int) -> None:
+    def __init__(self, now_us: int, random_bytes: RandomBytes) -> None:
+        self.random_bytes = random_bytes
         self._now_us = now_us
 
     def now(self) -> datetime:
         return as_datetime(self._now_us)
 
     def uuid4(self) -> str:
-        return str(uuid4())  # What a trigger decides is journaled, and never worked out again.
+        # What a trigger decides is journaled, and never worked out again.
+        return str(UUID(bytes=self.random_bytes(16), version=4))
 
     def computed(self, name: str, local: Locals) -> Any:
         return {}
@@ -61,11 +63,15 @@ class _Moment:
 
 
 def dispatches(
-    triggers: list[LiveTrigger], event: Event, now_us: int, as_request: AsRequest | None = None
+    triggers: list[LiveTrigger],
+    event: Event,
+    now_us: int,
+    random_bytes: RandomBytes,
+    as_request: AsRequest | None = None,
 ) -> Iterator[tuple[LiveTrigger, Event, Dispatch | Failure]]:
     """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
     request's return address depends on the mail sent before it."""
-    moment, watchdog = _Moment(now_us), THREAD.watchdog
+    moment, watchdog = _Moment(now_us, random_bytes), THREAD.watchdog
     for live in _sifted(triggers, event, moment) if len(triggers) > _FEW_TRIGGERS else triggers:
         trigger, named = live.trigger, event
         if trigger.stream is not None:
@@ -135,7 +141,8 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     else:
         data = seen["data"]
         values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
-    trace_id = os.urandom(16).hex()  # Also in the run's id, which must be new even if the run joins a caller's trace.
+    # Also in the run's id, which must be new even if the run joins a caller's trace.
+    trace_id = moment.random_bytes(16).hex()
     joined = joined_trace(traceparent_in(seen["metadata"]))
     lineage = Lineage(trace_id) if joined is None else Lineage(joined[0], (), codec.encode(joined[1]))
     start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), lineage)

@@ -16,8 +16,7 @@ from callboard.actors.behaviours.own_programs import QUEUED
 from callboard.actors.runtime.catalog.catalog import Publication
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
-from callboard.actors.runtime.protocol.mail import Answer, Watch, partition_of
-from callboard.actors.runtime.run.status import RunStatus, status_of
+from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.livelock import LivelockDetector
 from callboard.cli.nats_client import import_nats_client
@@ -189,7 +188,7 @@ async def _run(job: _Job) -> Answer:
             node.step_listeners.append(script.on_step)
         stack.callback(script.stop)
         if hasattr(progress, "shown"):
-            await stack.enter_async_context(progress.shown(partial(_status_in_memory, node, handle.id)))
+            await stack.enter_async_context(progress.shown(partial(node.peek, handle.id)))
         try:
             return await _wait_for_end(job, node, board, handle, script)
         except (asyncio.CancelledError, Unavailable):
@@ -250,11 +249,6 @@ async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script
     except TimeoutError:
         raise Unavailable(f"the run has not ended after {job.timeout_sec:g} s") from None
     return ended.result()
-
-
-def _status_in_memory(node: Node, run_id: str) -> RunStatus | None:
-    slot = node.drivers[partition_of(run_id, node.partitions)].partition.dispatcher.slots.get(run_id)
-    return None if slot is None else status_of(slot)
 
 
 COMMANDS = {"run": run}

@@ -77,8 +77,7 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _gauge("attempts_in_flight", "Attempts under way.", (), {(): len(node.executor.attempts)})
     yield _gauge("partitions", "Partitions of the store.", (), {(): node.partitions})
     yield _gauge("partitions_owned", "Partitions that this process owns.", (), {(): len(node.drivers)})
-    in_memory = sum(len(driver.partition.dispatcher.slots) for driver in node.drivers.values())
-    yield _gauge("runs_in_memory", "Runs that are loaded.", (), {(): in_memory})
+    yield _gauge("runs_in_memory", "Runs that are loaded.", (), {(): node.runs_in_memory})
     found = node.trouble and node.trouble.kind
     troubles = {(kind,): kind == found for kind in get_args(TroubleKind)}
     yield _gauge("store_trouble", "Whether the store is full, frozen or stalled.", ("kind",), troubles)

@@ -1,12 +1,15 @@
 """Clocks that are wrong for a while, and are then corrected."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from support.rig import COUNTER, EAGER, until
 
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, MailBatch
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.sequencer import Sequencer
+from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US
+from callboard.actors.runtime.protocol.records import PartitionState
 from callboard.bus.broker import Keyspace
 
 HOUR_SEC = 3600
@@ -50,15 +53,14 @@ async def test_a_timer_keeps_its_time_while_the_clock_is_behind_for_a_while(rig)
     assert (await run.status()).state == "running"
 
 
-async def test_a_tick_for_a_clock_that_was_ahead_shows_nothing(rig):
-    node = await one_partition(rig)
-    tick = MailBatch("partition-0", (), tick_us=rig.clock.now_us() + HOUR_SEC * 10**6)
-    before_us = rig.clock.now_us()
-    await rig.store.append(Keyspace.MAIL, "0", dump(tick))
+@pytest.mark.parametrize(("tick_us", "counts"), [(1000, True), (1001, False)])
+def test_a_tick_for_a_clock_that_was_ahead_shows_nothing(tick_us, counts):
+    fold = Fold(PartitionState(timers={"a": 500}))
+    sequencer = Sequencer(SimpleNamespace(clock_skips=False), fold, None)
 
-    await rig.board.start("nap", {"seconds": 1800}, id="a")
+    sequencer.take_tick(SimpleNamespace(now_us=1000), tick_us)
 
-    assert node.partition_of("a").complete_until_us < before_us
+    assert sequencer.has_due_timers == counts
 
 
 @pytest.mark.parametrize("is_replayed", [False, True])
@@ -96,7 +98,7 @@ async def test_timers_and_mail_go_on_when_the_clock_goes_back_while_they_wait_fo
 
     node.link.meddle, rig.clock.ahead_sec = hold_back_probes, HOUR_SEC
     run.post("grant", "yes", "default", None, None)
-    await until(lambda: "a" in node.partition_of("a").fold.state.held)
+    await until(lambda: rig.stores("a", "held", "a"))
     rig.clock.ahead_sec = 0
 
     assert (await run.result())["data"] == "yes"
@@ -150,7 +152,7 @@ async def test_the_brokers_clock_alone_makes_no_client_look_silent(rig, steps):
     await rig.board.run("a").send("add", 1)
     await until(lambda: not node.has_in_memory("a"))
 
-    assert first.name in node.partition_of("a").fold.state.senders
+    assert first.name in (await rig.stored("a", "senders"))
 
 
 async def test_a_schedule_that_saw_a_clock_that_was_ahead_ticks_again_once_it_is_paused_and_resumed(rig):

@@ -49,7 +49,7 @@ async def test_a_node_that_joins_gets_its_share_while_the_old_owner_finishes_its
     new = await rig.start_node(lease_sec=LONG_LEASE_SEC)
     await until(lambda: len(old.node.drivers) == len(new.node.drivers) == 1)
     (moved,) = new.node.drivers.values()
-    await until(lambda: moved.partition.fold.state.placements)
+    await until(lambda: any(holder.patiences_sec for holder in moved.partition.holders()))
     for gate in rig.gates.values():
         gate.set()
 
@@ -148,7 +148,7 @@ async def test_a_full_outbox_holds_back_the_run_that_fills_it_and_no_other(rig, 
         await neighbour.send("add", number)
 
     assert await neighbour.request("tell") == list(range(20))
-    assert 100 <= len(node.partition_of(flood.id).fold.state.outbox[1]) < 5000
+    assert 100 <= len(node.partition_of(flood.id).unsent_mail()[1]) < 5000
     flowing.set()
     await flood.result()
     assert await target.request("tell") == list(range(9000))
@@ -167,7 +167,7 @@ async def test_a_partition_forgets_a_client_only_after_it_can_no_longer_retry(ri
     await rig.board.run("a").send("add", 1)
     await until(lambda: not node.has_in_memory("a"))
 
-    assert (first.name in node.partition_of("a").fold.state.senders) == is_known
+    assert (first.name in (await rig.stored("a", "senders"))) == is_known
 
 
 async def test_among_many_triggers_each_sees_the_event_as_it_came_and_an_error_is_laid_at_its_own_door(rig):

@@ -57,14 +57,14 @@ async def test_a_retry_that_comes_due_on_a_node_without_the_activity_is_made_whe
     await rig.deploy("flow", "main: {activity: {type: shaky, input: {what: x}}}")
     node = await rig.start_node(activities={"shaky": structs.replace(sound, execute=fail)})
     run = await rig.board.start("flow", id="a")
-    await until(lambda: node.partition_of("a").fold.state.timers)
+    await until(lambda: rig.stored("a", "timers"))
     await node.stop()
     rig.clock.ahead_sec, activities = 100, dict(rig.activities)
     node = await rig.start_node(activities=activities)
-    await until(lambda: node.partition_of("a").fold.state.lacking)
+    await until(lambda: rig.stored("a", "lacking"))
 
     activities["shaky"] = sound
-    node.partition_of("a").reconsider()
+    node.partition_of("a").code_arrived()
 
     assert (await asyncio.gather(run.status(), run.result()))[1] == {}
     assert rig.calls == {"x": 1}
@@ -143,12 +143,12 @@ async def test_answers_that_a_client_has_confirmed_do_not_come_back_with_a_crash
 
     node = await rig.start_node()
 
-    assert len(node.partition_of("a").fold.state.senders[rig.session.name].answers) == 1
+    assert len((await rig.stored("a", "senders"))[rig.session.name].answers) == 1
 
 
 async def test_a_client_that_wakes_after_it_has_been_forgotten_repeats_nothing(rig, monkeypatch):
     await rig.deploy("counter", COUNTER)
-    node = await rig.start_node(EAGER)
+    await rig.start_node(EAGER)
     unanswered = asyncio.ensure_future((await rig.board.start("counter", id="a")).request("add", 1))
     sleeper = rig.session
     await asyncio.sleep(0)
@@ -158,7 +158,7 @@ async def test_a_client_that_wakes_after_it_has_been_forgotten_repeats_nothing(r
     await until(lambda: _has(rig, [1]))
     rig.clock.ahead_sec = 4000
     await rig.board.run("a").send("add", 2)
-    await until(lambda: sleeper.name not in node.partition_of("a").fold.state.senders)
+    await until(lambda: rig.stores("a", "senders", sleeper.name, False))
 
     monkeypatch.setattr(session_module, "time", SimpleNamespace(time=lambda: time.time() + 4000))
     sleeper.owner_changed(str(partition_of("a", 2)).encode())
@@ -175,7 +175,8 @@ async def _has(rig, expected):
 
 def test_an_attempt_that_goes_back_to_the_worker_that_had_it_is_not_revoked_there():
     fold, order = Fold(PartitionState()), StartAttempt(Address("a", b"", 1, 1), "note", b"", None)
-    attempts, batch = Attempts(fold, lambda _: "far"), Batch(fold.state, "node.0", 0, 1, 0)
+    environment = SimpleNamespace(index=0, partitions=1, random_bytes=None, reports_steps=bool)
+    attempts, batch = Attempts(fold, lambda _: "far"), Batch(environment, fold.state, 0, 0)
     claim = Claim("worker.0", "far", ("note",), 1)
     attempts.order(batch, order)
     attempts.grant(batch, claim, None)
@@ -193,12 +194,12 @@ async def test_a_backup_tries_again_if_journals_only_seemed_to_stand_still(rig):
     await rig.deploy(
         "counter", COUNTER, f"metadata: {{triggers: [{{topic: default, action: deliver, workflow_id: {run_id}}}]}}"
     )
-    node = await rig.start_node()
+    await rig.start_node()
     await rig.board.start("counter", id=run_id)
     link, hidden = Link(rig.broker), []
     old = {item.data for key in "01" for item in await rig.items(Keyspace.JOURNAL, key)}
     await rig.board.emit("default", "add", 1)
-    await until(lambda: "partition-0" in node.partition_of(run_id).fold.state.senders)
+    await until(lambda: rig.stores(run_id, "senders", "partition-0"))
 
     async def answer_the_first_try_from_behind(name, keyspace, call):
         item = await call()

@@ -61,7 +61,7 @@ async def test_a_step_listener_that_fails_costs_a_step_none_of_its_effects(rig, 
     node.node.step_listeners.append(lambda taken: 1 / 0)
 
     assert await rig.board.execute("flow") == "done"
-    assert "a witness of a step failed" in caplog.text
+    assert "a listener for steps failed" in caplog.text
 
 
 @pytest.mark.parametrize("other_key", ["text", 7])

@@ -11,22 +11,28 @@ from support.rig import COUNTER, EAGER, until
 import callboard
 from callboard.actors.behaviours.messages import Settled
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import Flush, key_of
+from callboard.actors.runtime.protocol.mail import Flush, key_of, partition_of
 from callboard.actors.runtime.protocol.records import LogChunk, load_chunk, load_run
 from callboard.actors.runtime.protocol.settings import Pace
 from callboard.actors.runtime.run import watchdog
+from callboard.actors.runtime.run.run_actor import RunActor
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.bus.broker import Keyspace, NoAnswer
 
 DAY = 86400
 
 
-async def test_a_run_is_a_pykka_actor_that_stays_out_of_the_global_registry(rig):
+async def test_a_run_is_a_pykka_actor_that_stays_out_of_the_global_registry(rig, monkeypatch):
     await rig.deploy("counter", COUNTER)
-    node = await rig.start_node()
-    await rig.board.start("counter", id="a")
+    await rig.start_node()
+    told, receive = [], RunActor.on_receive
+    monkeypatch.setattr(RunActor, "on_receive", lambda actor, message: told.append(actor) or receive(actor, message))
+    run = await rig.board.start("counter", id="a")
+    await run.status()
 
-    assert isinstance(node.partition_of("a").dispatcher.slots["a"].state.actor, pykka.ActorRef)
+    assert len(told) == 2
+    assert told[0] is told[1]
+    assert isinstance(told[0], pykka.Actor)
     assert pykka.ActorRegistry.get_all() == []
 
 
@@ -148,7 +154,7 @@ async def test_a_run_that_is_slow_to_load_holds_up_no_neighbour_and_keeps_its_ma
 
     for _ in range(20):  # Some of these share its partition.
         assert await (await rig.board.start("counter")).request("tell") == []
-    assert len(node.partition_of("slow").fold.state.held["slow"]) == 5
+    assert len((await rig.stored("slow", "held"))["slow"]) == 5
 
     await node.crash()
     await rig.start_node()
@@ -290,7 +296,7 @@ async def test_a_checkpoint_that_was_cut_short_leaves_no_ended_run_listed_as_run
     node = await rig.start_node()
     node.link.meddle = lambda *what: asyncio.Event().wait() if what[:2] == ("append", Keyspace.META) else what[2]()
     run = await rig.board.start("counter", id="a")
-    rig.session.call_partition(node.partition_of("a").index, Flush()).cancel()
+    rig.session.call_partition(partition_of("a", 2), Flush()).cancel()
     await until(lambda: rig.items(Keyspace.LEDGER, "live"))
     await node.crash()
     await rig.start_node()
@@ -333,8 +339,8 @@ async def test_a_flood_for_runs_that_are_not_in_memory_is_taken_as_they_are_load
     node = await rig.start_node(meddle=hold_loads)
     sends = asyncio.gather(*(run.send("end") for run in runs if woken_by == "events"))
     partition = node.partition_of("run-0")
-    await until(lambda: partition.fold.state.held and not partition.has_work)
-    held = len(partition.fold.state.held)
+    await until(lambda: partition.loads_wanted > 450 and node.node.drivers[0].is_asleep and not partition.has_work)
+    held = len(await rig.stored("run-0", "held"))
     loads_may_end.set()
     await sends
 

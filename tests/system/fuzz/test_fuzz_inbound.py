@@ -46,7 +46,7 @@ def test_a_spoiled_message_is_an_event_or_is_unreadable(random):
     incoming = shown(Incoming(subject, headers, body, random.choice((None, "EVENTS")), 1, 1))
 
     try:
-        event, target = event_of(incoming, *topic_and_type(subject), 1)
+        event, target = event_of(incoming, *topic_and_type(subject), 1, "id")
     except UnreadableEvent as unreadable:
         assert unreadable.reason.encode()  # noqa: PT017 - Either outcome is right.
     else:

@@ -8,12 +8,11 @@ import contextvars
 import heapq
 import os
 import time
-from collections import deque
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 from callboard.actors.runtime.cluster import membership
-from callboard.actors.runtime.run import run_actor, watchdog
+from callboard.actors.runtime.run import watchdog
 
 EPOCH_SEC = 1_900_000_000
 _CALLBACK_SEC = 5e-6
@@ -101,11 +100,6 @@ def simulated(dice):
         (time, "time", lambda: EPOCH_SEC + loop.now),
         (time, "time_ns", lambda: EPOCH_SEC * 10**9 + round(loop.now * 1e9)),
         (os, "urandom", dice.randbytes),
-        (
-            run_actor,
-            "_RETIRED",
-            deque(maxlen=2),
-        ),  # A new actor draws random bytes, and one of an earlier seed does not.
         (membership, "_host", lambda: _current.get().name),
         (watchdog.Watchdog, "watching", lambda _: nullcontext()),  # It measures the real processor.
     )

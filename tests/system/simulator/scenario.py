@@ -22,7 +22,7 @@ from system.simulator.streams import PREFIX, TILL
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
-from callboard.actors.runtime.driver import checkpoint, passivation
+from callboard.actors.runtime.partition import capture, fold, passivation
 from callboard.actors.runtime.partition.stepper import POISON
 from callboard.actors.runtime.protocol.mail import CatchUp
 from callboard.actors.runtime.storage import pack_store, timer_buckets
@@ -222,7 +222,7 @@ class Scenario:
         assert dead <= Counter(self.strays) if is_restored else dead == Counter(self.strays), (letters, self.strays)
         for member in cluster.members:
             for driver in member.node.drivers.values() if member.node else ():
-                assert not driver.partition.fold.remote_attempts.queues
+                assert not driver.partition.waiting_queues()
         return reports
 
     def _check_calls(self, cluster, reports):
@@ -314,8 +314,9 @@ def simulate(seed, faults=None):
     dice = random.Random(seed)
     # So that a few runs, and timers of a few seconds, take the ways of many and of distant ones.
     with (
-        mock.patch.multiple(timer_buckets, DISTANT_US=2_000_000, _LEAD_US=500_000),
-        mock.patch.object(checkpoint, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
+        mock.patch.object(fold, "DISTANT_US", 2_000_000),
+        mock.patch.object(timer_buckets, "_LEAD_US", 500_000),
+        mock.patch.object(capture, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
         mock.patch.object(passivation, "_KEPT_AWAKE", dice.choice((0, 64))),
         mock.patch.object(pack_store, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
         simulated(dice) as loop,

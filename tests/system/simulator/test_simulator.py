@@ -9,8 +9,10 @@ from system.simulator.scenario import Violation, simulate
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.partition import router
+from callboard.actors.runtime.partition.inbox import Inbox
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
+from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Keyspace
@@ -51,13 +53,13 @@ def _unconditional_writes_to(*keyspaces):
 
 
 def _no_mail_numbering(monkeypatch):
-    take = Partition._take_envelopes
+    take = Inbox._take_envelopes
 
-    def take_as_new(partition, batch, arrival, mail):
+    def take_as_new(inbox, batch, arrival, mail):
         batch.record.senders[mail.sender] = 0, arrival.stored_at_us
-        return take(partition, batch, arrival, mail)
+        return take(inbox, batch, arrival, mail)
 
-    monkeypatch.setattr(Partition, "_take_envelopes", take_as_new)
+    monkeypatch.setattr(Inbox, "_take_envelopes", take_as_new)
 
 
 def _effects_before_storing(monkeypatch):
@@ -69,19 +71,19 @@ def _effects_before_storing(monkeypatch):
         await run(driver)
 
     def turn_and_remember(partition, *arguments):
-        batch = turn(partition, *arguments)
-        if batch.must_be_stored:
-            unreleased[id(batch.record)] = batch
-        return batch
+        ready = turn(partition, *arguments)
+        if ready.record is not None:
+            unreleased[id(ready.record)] = ready
+        return ready
 
     async def release_then_append(journal, record):
-        if (batch := unreleased.pop(id(record), None)) is not None:
-            await release(journal.driver, batch)
+        if (ready := unreleased.pop(id(record), None)) is not None:
+            await release(journal.driver, ready)
         await append(journal, record)
 
-    async def release_unless_stored(driver, batch):
-        if not batch.must_be_stored:
-            await release(driver, batch)
+    async def release_unless_stored(driver, ready):
+        if ready.record is None:
+            await release(driver, ready)
 
     monkeypatch.setattr(Driver, "run", run_and_be_known)
     monkeypatch.setattr(Partition, "turn", turn_and_remember)
@@ -102,18 +104,18 @@ def _no_check_of_the_clock(monkeypatch):
 
 
 def _ticks_that_outlast_a_correction(monkeypatch):
-    note_time, fire_timers = Partition.note_time, Stepper.fire_timers
+    note_time, fire_timers = Sequencer.note_time, Stepper.fire_timers
 
-    def note_and_forget_nothing(partition, now_us):
-        until_us = partition.complete_until_us
-        note_time(partition, now_us)
-        partition.complete_until_us = until_us
+    def note_and_forget_nothing(sequencer, now_us):
+        until_us = sequencer.complete_until_us
+        note_time(sequencer, now_us)
+        sequencer.complete_until_us = until_us
 
     def fire_as_told(stepper, batch, slot, until_us):
         batch.now_us = max(batch.now_us, until_us)
         fire_timers(stepper, batch, slot, until_us)
 
-    monkeypatch.setattr(Partition, "note_time", note_and_forget_nothing)
+    monkeypatch.setattr(Sequencer, "note_time", note_and_forget_nothing)
     monkeypatch.setattr(Stepper, "fire_timers", fire_as_told)
 
 

@@ -31,8 +31,8 @@ class Desk(AsyncStage):
         return self._node._broker
 
     @property
-    def residents(self):
-        return self._node.hosted.node.drivers[0].partition.dispatcher.slots
+    def runs_in_memory(self):
+        return self._node.hosted.node.runs_in_memory
 
     async def publish(self, text, name="flow.yaml"):
         (self.folder / name).write_text(text)

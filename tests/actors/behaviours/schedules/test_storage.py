@@ -5,6 +5,7 @@ from functools import partial
 
 from support.waiting import eventually
 
+from callboard.client.replaying import read_run
 from callboard.spec.program import schedules
 
 NIGHTLY = {"cron": ["0 3 * * *"], "timezone": "Asia/Tokyo"}
@@ -28,7 +29,7 @@ async def test_ten_thousand_waiting_schedules_cause_no_store_traffic_and_leave_m
     await asyncio.gather(*(desk.schedules.create(f"s{number}", "job", NIGHTLY) for number in range(10_000)))
     assert await desk.board.list() == []
     await desk.advance(60)
-    await eventually(lambda: not desk.residents)  # Idle runs are swept by real time.
+    await eventually(lambda: not desk.runs_in_memory)  # Idle runs are swept by real time.
     await desk.board.list()
     await desk.advance()
     calls = counting_calls(desk.broker, monkeypatch)
@@ -45,8 +46,8 @@ async def test_ten_thousand_waiting_schedules_cause_no_store_traffic_and_leave_m
 
 async def test_what_is_stored_of_a_schedule_does_not_grow_with_its_age(desk):
     async def size():
-        await desk.schedules.describe("s")
-        return len(desk.residents["(schedule)default/s"].run.snapshot())
+        slot, *_ = await read_run(desk.board.store, desk.board.catalog, "(schedule)default/s")
+        return len(slot.snapshot())
 
     await desk.schedules.create("s", "job", {"every_sec": 1, "overlap": "allow_all"}, {"takes": "1d"})
     await desk.advance(30)

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.protocol.records import About, PartitionState, Row
+from callboard.actors.runtime.protocol.records import About, Row, StorageState
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.bus.broker import Keyspace
@@ -29,7 +28,7 @@ class Ledger:
     def __init__(self):
         self.store, self.now_us, self.serial, self.truth = Store(MemoryBroker()), SECOND, 0, {}
         self.indexes = [
-            RunIndex(self.store, number, Journal(self.store, number, Fold(PartitionState()), 0), KEEP_SEC)
+            RunIndex(self.store, number, Journal(self.store, number), StorageState(), KEEP_SEC)
             for number in range(PARTITIONS)
         ]
         self.listing = self.new_listing()

@@ -8,6 +8,7 @@ from support.counterparts import free_port
 from support.dialect_documents import acting, fetch, process, required, stop, task
 
 import callboard
+from callboard.actors.runtime.run.slot import Slot
 
 
 def test_a_fetch_posts_json_with_the_ids_of_its_run_and_task(theatre, service):
@@ -290,13 +291,14 @@ def test_a_process_calls_its_own_version_until_the_nesting_limit(theatre):
     assert theatre.failure(given={"n": -1}).error_type == "engine.spawn"
 
 
-def test_the_state_of_a_goto_loop_does_not_grow(theatre):
+def test_the_state_of_a_goto_loop_does_not_grow(theatre, monkeypatch):
     count = task("count", {"type": "delay", "for": 1000}, "$count", output="$: (self.previous ?? 1000) + 1")
     run = theatre.start(process(count))
-    [driver], sizes = theatre.stage._inner._node.hosted.node.drivers.values(), []
+    sizes, snapshots, take = [], [], Slot.take
+    monkeypatch.setattr(Slot, "take", lambda slot, step: take(slot, step) or snapshots.append(slot.snapshot()))
     for _ in range(2):
         theatre.stage.advance(150)
-        sizes.append(len(driver.partition.dispatcher.slots[run.id].snapshot()))
+        sizes.append(len(snapshots[-1]))
     assert run.status().variables == {"outputs": {"count": 1300}}
     assert sizes[1] <= sizes[0] + 2  # Its counter of timers takes another byte now and then.
 

@@ -1,12 +1,10 @@
 """Drops runs from memory: those that have been idle for long, and those used longest ago when there are too many."""
 
-import time
-
-from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.partition.dispatcher import Dispatcher
+from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.settings import Pace
-from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot import CHUNK_COST, Slot
 from callboard.actors.runtime.run.slot_states import Running
-from callboard.actors.runtime.storage.run_store import CHUNK_COST
 
 _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
@@ -15,22 +13,24 @@ _SLACK = 16
 
 
 class Evictor:
-    def __init__(self, partition: Partition, pace: Pace) -> None:
-        self._partition = partition
+    def __init__(self, fold: Fold, dispatcher: Dispatcher, pace: Pace, monotonic_sec: float) -> None:
+        self._fold = fold
+        self._dispatcher = dispatcher
         self._pace = pace
-        self._swept_at = time.monotonic()
+        self._swept_at = monotonic_sec
         self._crowded_at = pace.resident_runs
 
-    def tend(self, now_us: int) -> None:
+    def tend(self, now_us: int, monotonic_sec: float) -> None:
         """Call only while no record is on its way. A checkpoint may be, for it needs only runs that are not filed."""
-        slots = self._partition.dispatcher.slots
-        if len(slots) > self._crowded_at or time.monotonic() - self._swept_at >= self._pace.interval_sec:
+        slots = self._dispatcher.slots
+        if len(slots) > self._crowded_at or monotonic_sec - self._swept_at >= self._pace.interval_sec:
             self._sweep(now_us)
-            self._swept_at, staying = time.monotonic(), max(len(slots), self._pace.resident_runs)
+            self._dispatcher.stepper.forget_watchers(monotonic_sec)
+            self._swept_at, staying = monotonic_sec, max(len(slots), self._pace.resident_runs)
             self._crowded_at = staying + staying // _SLACK
 
     def _sweep(self, now_us: int) -> None:
-        fold, slots = self._partition.fold, self._partition.dispatcher.slots
+        fold, slots = self._fold, self._dispatcher.slots
         idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
         resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
         resting = [slot for slot in resting if type(slot.state) is not Running or not slot.state.standing.has_work]
@@ -40,7 +40,6 @@ class Evictor:
         for rank, slot in enumerate(resting):
             if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
                 slots.pop(slot.id).discard()
-        self._partition.dispatcher.stepper.forget_watchers()
 
 
 def _is_costly(slot: Slot) -> bool:

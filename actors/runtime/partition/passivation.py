@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from callboard.actors.runtime.partition.partition import Partition
+from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.records import JournalRecord, Row, RunRecord
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.status import row_of
@@ -25,9 +25,9 @@ class PassivatedRun(Struct, gc=False):
 
 
 class PassivatedRuns:
-    def __init__(self, partition: Partition) -> None:
-        self._slots = partition.dispatcher.slots
-        self._fold = partition.fold
+    def __init__(self, fold: Fold, slots: dict[str, Slot]) -> None:
+        self._slots = slots
+        self._fold = fold
         self._latest: deque[tuple[str, int]] = deque()
         self._set_aside: dict[str, PassivatedRun] = {}
 

@@ -1,0 +1,32 @@
+"""All that a partition is given from outside, besides what happens to it and the time."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from callboard.actors.behaviours.world import Observer
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.protocol.settings import Settings
+
+QueueOf = Callable[[str], str | None]
+"""Gives the queue that an activity type is routed to."""
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """The functions answer from memory."""
+
+    index: int
+    partitions: int
+    settings: Settings
+    catalog: Catalog
+    random_bytes: Callable[[int], bytes]
+    is_stored: Callable[[str], bool]
+    """Whether a checkpoint has filed anything under that run id."""
+    queue_of: QueueOf
+    observer_of: Callable[[str], Observer]
+    reports_steps: Callable[[], bool]
+    """Whether anybody listens for `Ready.steps`."""
+    is_short_of_room: Callable[[], bool]
+    """While the store is nearly full, stored events are not routed. All else goes on, since it frees room."""
+    clock_skips: bool = False
+    """If so, the broker's timestamps lag behind the runs' time, and say nothing of mail's place among timers."""

@@ -1,0 +1,186 @@
+"""A partition's mail, from its arrival until it is applied: each numbered piece counts once, and in order."""
+
+from collections import deque
+from typing import get_args
+
+from msgspec import Struct, msgpack, structs
+
+from callboard.actors.behaviours.messages import Settled
+from callboard.actors.runtime.partition.attempts import Attempts
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.router import Router
+from callboard.actors.runtime.partition.sequencer import Sequencer
+from callboard.actors.runtime.protocol.mail import (
+    PARTITION_SENDER,
+    QUERIES,
+    Answer,
+    CatchUp,
+    Claim,
+    Content,
+    Envelope,
+    Flush,
+    Gone,
+    Holding,
+    MailBatch,
+    Route,
+    RunContent,
+    may_be_repeated,
+)
+from callboard.actors.runtime.protocol.records import (
+    Caller,
+    ClientCall,
+    Delivery,
+    RunCall,
+    Sender,
+)
+
+_HANDED_WAITING = 256
+_NOBODY = Sender()
+_FOR_A_RUN = frozenset(get_args(RunContent))
+"""Looking a type up is several times quicker than `isinstance`, which msgspec's metaclass has a say in."""
+
+
+class Arrival(Struct):
+    """A batch of mail, from when it is read until all of it is applied."""
+
+    sequence: int
+    """0 if it was handed in, and so is stored nowhere."""
+    stored_at_us: int
+    size: int
+    mail: MailBatch | str
+    """Or why it is unreadable."""
+    applied: int = 0
+
+
+class Inbox:
+    def __init__(
+        self, environment: Environment, fold: Fold, sequencer: Sequencer, attempts: Attempts, router: Router | None
+    ) -> None:
+        self.flushes: list[ClientCall] = []
+        """Clients that wait for a checkpoint."""
+        self.mail_time_us = 0
+        """When the broker stored the mail last applied, or when it was applied if that seems earlier."""
+        self._arrivals: deque[Arrival] = deque()
+        self._fold = fold
+        self._sequencer = sequencer
+        self._attempts = attempts
+        self._router = router
+        self._partitions = environment.partitions
+        self._clock_skips = environment.clock_skips
+
+    def __bool__(self) -> bool:
+        return bool(self._arrivals)
+
+    def add(self, arrival: Arrival) -> None:
+        """Handed mail is dropped while much is waiting. It comes again by the stream."""
+        if arrival.sequence or len(self._arrivals) < _HANDED_WAITING:
+            self._arrivals.append(arrival)
+            if isinstance(arrival.mail, MailBatch):
+                self._sequencer.load_ahead(arrival.mail)
+
+    def take(self, batch: Batch) -> None:
+        while self._arrivals:
+            arrival = self._arrivals[0]
+            if not arrival.sequence:
+                if not self._take_handed(batch, arrival):
+                    return
+                continue
+            if isinstance(arrival.mail, str):
+                batch.dead_letter(f"unreadable mail at sequence {arrival.sequence}: {arrival.mail}", None, None)
+            elif self._take_envelopes(batch, arrival, arrival.mail):
+                self._take_signals(batch, arrival, arrival.mail)
+            else:
+                return
+            self._arrivals.popleft()
+            batch.record.mail_cursor, self.mail_time_us = arrival.sequence, min(arrival.stored_at_us, batch.now_us)
+            batch.spend(size=arrival.size)
+            batch.mail_consumed += 1
+            if batch.room <= 0:
+                return
+
+    def _take_handed(self, batch: Batch, arrival: Arrival) -> bool:
+        """False if the batch is full. Mail that would leave a gap is dropped, and comes again by the stream."""
+        mail = arrival.mail
+        if isinstance(mail, MailBatch) and mail.envelopes and not mail.sender.startswith(PARTITION_SENDER):
+            highest = self._highest_from(mail.sender, batch)
+            is_next = arrival.applied or mail.envelopes[0].number == highest + 1
+            if is_next and not self._take_envelopes(batch, arrival, mail):
+                return False
+        self._arrivals.popleft()
+        return batch.room > 0
+
+    def _highest_from(self, name: str, batch: Batch) -> int:
+        in_batch = batch.record.senders.get(name)
+        return self._fold.state.senders.get(name, _NOBODY).highest if in_batch is None else in_batch[0]
+
+    def _take_envelopes(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> bool:
+        """False if the batch filled up first."""
+        name, stored_at_us = mail.sender, arrival.stored_at_us
+        sender = self._fold.state.senders.get(name, _NOBODY)
+        if mail.confirmed:
+            batch.record.confirmed.append((name, mail.confirmed))
+        highest = self._highest_from(name, batch)
+        is_client = not name.startswith(PARTITION_SENDER)
+        # By the latest clock, so that one which is behind does not make a client look silent.
+        heard_at_us = stored_at_us if self._clock_skips else max(stored_at_us, batch.now_us, sender.heard_at_us)
+        for envelope in mail.envelopes[arrival.applied :]:
+            arrival.applied += 1
+            is_new = envelope.number > highest
+            if is_new:
+                highest = envelope.number
+            batch.record.senders[name] = highest, heard_at_us
+            if not is_new and (answer := sender.answers.get(envelope.number)) is not None:
+                batch.tell(name, answer)
+            elif is_new or (is_client and may_be_repeated(envelope.content)):
+                caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
+                if type(envelope.content) in _FOR_A_RUN:
+                    self._take_for_run(batch, envelope, caller, stored_at_us)
+                else:
+                    self._take_for_partition(batch, envelope.content, caller, stored_at_us)
+            if batch.room <= 0 and arrival.applied < len(mail.envelopes):
+                return False
+        return True
+
+    def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
+        content: RunContent = envelope.content  # type: ignore[assignment]
+        if envelope.routed is not None:
+            stored_at_us = envelope.routed.stored_at_us
+            self._sequencer.note_routed(batch, envelope.run, envelope.routed)
+        # A holder's result counts from when it arrives, as one from this node does.
+        is_timeless = type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall)
+        self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
+
+    def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
+        if isinstance(content, Route):
+            if self._router is not None:
+                self._router.route_mail(batch, content, stored_at_us)
+        elif isinstance(content, Claim):
+            claim = structs.replace(content, most=0) if self._sequencer.is_paused else content
+            self._attempts.grant(batch, claim, caller)
+        elif isinstance(content, Holding):
+            self._attempts.hold(batch, content)
+        elif isinstance(content, Gone):
+            for run_id in self._attempts.runs_left_by(batch, content):
+                self._sequencer.deliver(batch, Delivery(run_id, content))
+        elif isinstance(caller, ClientCall):
+            if isinstance(content, CatchUp):
+                self._sequencer.catch_ups.setdefault(caller, batch.now_us)
+            elif isinstance(content, Flush):
+                self.flushes.append(caller)
+            else:
+                batch.tell(caller.client, Answer(caller.number, msgpack.encode(self._fold.state.sources)))
+
+    def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
+        if self._router is not None:
+            self._router.took_mail(arrival.stored_at_us)
+            asker = mail.sender.removeprefix(PARTITION_SENDER)
+            if mail.probe_us and asker.isdecimal() and int(asker) < self._partitions:
+                self._router.take_probe(int(asker), mail.probe_us)
+        if mail.tick_us:
+            self._sequencer.take_tick(batch, mail.tick_us)
+
+
+def _partition_caller(envelope: Envelope) -> Caller:
+    return envelope.routed if envelope.answer_to is None else RunCall(envelope.answer_to)

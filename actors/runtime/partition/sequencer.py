@@ -1,0 +1,217 @@
+"""Decides whether a delivery goes to its run now, or is journaled to wait: for a load, a tick, or a pause to end.
+
+Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when a
+tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
+was due waits for that tick, while events that were published before it go past. The router's mail says how far it has
+got, which for this purpose is as good as a tick.
+
+Any clock can be wrong for a while. So word that all has arrived up to some time counts only if this node's clock has
+reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
+"""
+
+from collections import OrderedDict
+
+from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.messages import Deliver, Failure, Terminate, Wake
+from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.dispatcher import Dispatcher
+from callboard.actors.runtime.partition.environment import Environment
+from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.router import source_of
+from callboard.actors.runtime.protocol.mail import (
+    QUERIES,
+    Answer,
+    MailBatch,
+    Routed,
+)
+from callboard.actors.runtime.protocol.records import (
+    ClientCall,
+    Delivery,
+    Forgotten,
+)
+from callboard.actors.runtime.run.slot import Slot
+from callboard.spec.limits import UNTAKEN_EVENTS
+
+_LOADS_AHEAD = 256
+"""How many runs may be wanted for mail that has yet to have its turn."""
+_LOADS_WAITING = 512
+_TASKS_PER_LOAD = 64
+_TAKEN_WHILE_PAUSED = QUERIES | {Terminate}
+
+
+class Sequencer:
+    def __init__(self, environment: Environment, fold: Fold, dispatcher: Dispatcher) -> None:
+        self.wanted = OrderedDict.fromkeys([*fold.state.held, *fold.state.busy])
+        """Runs that should be loaded."""
+        self.forgetting: set[str] = set()
+        """Runs that have expired, and have yet to be told."""
+        self.complete_until_us = 0
+        """The time of the latest tick."""
+        self.catch_ups: dict[ClientCall, int] = {}
+        """Clients that wait for a tick, and for what time."""
+        self.is_paused = False
+        """Runs can be looked at and terminated, and all else waits."""
+        self.is_isolating = False
+        """Only the suspect is loaded or stepped."""
+        self.suspect: str | None = None
+        self._fold = fold
+        self._dispatcher = dispatcher
+        self._clock_skips = environment.clock_skips
+        self._releasable: list[str] = []
+        self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
+        """Runs whose mail waits, and the sources of the events that this owner has put there."""
+        self._deferred: dict[str, int] = {}
+        """Runs whose mail waits for a tick, and when the first of it was stored."""
+        self._routed_until_us = 0
+        self._now_us = 0
+
+    @property
+    def has_mail_to_release(self) -> bool:
+        return bool(self._releasable) and not self.is_isolating
+
+    @property
+    def has_due_timers(self) -> bool:
+        due_us = self._fold.next_due_us()
+        return due_us is not None and due_us <= self.complete_until_us
+
+    @property
+    def may_load_more(self) -> bool:
+        """If not, mail and timers wait where they are: a flood would bring runs into memory faster than they leave."""
+        return len(self.wanted) < _LOADS_WAITING or self.is_isolating
+
+    def next_suspect(self) -> str | None:
+        return next((run_id for run_id in self._fold.state.held if run_id not in self._deferred), None)
+
+    def load_ahead(self, mail: MailBatch) -> None:
+        slots, new = self._dispatcher.slots, {""}
+        for envelope in mail.envelopes:
+            if envelope.run not in slots and envelope.run not in new:
+                # Whether a start's id is in use is found out in its turn, since it hardly ever is.
+                is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
+                if is_start or self._dispatcher.is_unused(envelope.run):
+                    new.add(envelope.run)
+                elif len(self.wanted) < _LOADS_AHEAD:
+                    self.wanted[envelope.run] = None
+
+    def note_loaded(self, run_id: str) -> None:
+        if run_id in self._holding:
+            self._releasable.append(run_id)
+
+    def note_time(self, now_us: int) -> None:
+        if now_us < self._now_us:
+            self.complete_until_us = self._routed_until_us = 0
+            self.catch_ups = dict.fromkeys(self.catch_ups, now_us)
+            self._releasable += self._deferred  # The timers that their mail waits for may no longer be due.
+        self._now_us = now_us
+
+    def note_routed(self, batch: Batch, run_id: str, routed: Routed) -> None:
+        if self._routed_until_us < routed.complete_until_us <= batch.now_us:
+            self._routed_until_us = routed.complete_until_us
+        if self._deferred.get(run_id, self._routed_until_us) < self._routed_until_us:
+            self._releasable.append(run_id)
+
+    def take_tick(self, batch: Batch, tick_us: int) -> None:
+        if tick_us <= batch.now_us:
+            self.complete_until_us = max(self.complete_until_us, tick_us)
+            self._releasable += self._deferred
+            for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= tick_us]:
+                del self.catch_ups[call]
+                batch.tell(call.client, Answer(call.number))
+
+    def release_all(self) -> None:
+        """After a pause or a spell of isolation."""
+        self._releasable += [run_id for run_id in self._fold.state.held if run_id in self._dispatcher.slots]
+
+    def deliver(self, batch: Batch, delivery: Delivery) -> None:
+        run_id = delivery.run
+        is_queued = run_id in self._holding and not self._overtakes(delivery)
+        if self.is_paused:
+            is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
+        if self.is_isolating and run_id != self.suspect:
+            is_queued = True
+        slot = None if is_queued else self._dispatcher.slot_for(delivery)
+        if slot is None or (delivery.stored_at_us and not self.is_paused and not self._catch_up(batch, slot, delivery)):
+            self._hold(batch, delivery)
+            return
+        if type(delivery.content) is Forgotten:
+            self.forgetting.discard(run_id)
+        batch.mail_stored_at_us = 0 if self._clock_skips else delivery.stored_at_us
+        self._dispatcher.deliver(batch, slot, delivery)
+        batch.mail_stored_at_us = 0
+
+    def _overtakes(self, delivery: Delivery) -> bool:
+        """Whether it goes past the run's mail that waits for a tick."""
+        deferred_since_us = self._deferred.get(delivery.run)
+        if deferred_since_us is None or type(delivery.content) is Wake:
+            return False
+        if not isinstance(delivery.caller, Routed):
+            return not delivery.stored_at_us
+        is_first_of_its_source = source_of(delivery.caller) not in self._holding[delivery.run]
+        return is_first_of_its_source and delivery.stored_at_us <= deferred_since_us
+
+    def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
+        """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
+        before_us = min(delivery.stored_at_us, batch.now_us) - 1
+        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
+            return True
+        known_until_us = max(self.complete_until_us, self._routed_until_us - 1)
+        self._dispatcher.stepper.catch_up(batch, slot, min(before_us, known_until_us))
+        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
+            return True
+        batch.touch(slot)  # So that the timer is set, and brings the tick.
+        self._deferred[slot.id] = before_us
+        return False
+
+    def _hold(self, batch: Batch, delivery: Delivery) -> None:
+        is_full = len(self._fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value
+        if is_full and type(delivery.content) is Deliver and delivery.run not in batch.record.released:
+            failure = Failure(
+                "EventDeliveryError", UNTAKEN_EVENTS.exceeded_by("the mail waiting for the run"), code=429
+            )
+            batch.refuse(delivery.caller, failure, delivery.run, delivery.content.event)
+            return
+        batch.record.held.append(delivery)
+        sources = self._holding.setdefault(delivery.run, set())
+        if isinstance(delivery.caller, Routed):
+            sources.add(source_of(delivery.caller))
+        if delivery.run not in self._dispatcher.slots:
+            self.wanted[delivery.run] = None
+            batch.spend(tasks=_TASKS_PER_LOAD)
+
+    def release(self, batch: Batch) -> None:
+        """Deliver the mail that has nothing more to wait for."""
+        releasable = self._releasable if not self.is_isolating else [self.suspect] if self.suspect else []
+        released: set[str] = set()
+        while releasable and batch.room > 0:
+            run_id = releasable.pop()
+            if run_id in self._holding and run_id not in released:
+                released.add(run_id)
+                del self._holding[run_id]
+                self._deferred.pop(run_id, None)
+                batch.record.released.append(run_id)
+                for delivery in _oldest_first(self._fold.state.held[run_id]):
+                    self.deliver(batch, delivery)
+
+    def fire_timers(self, batch: Batch) -> None:
+        until_us = self.complete_until_us
+        while (run_id := self._fold.take_due(until_us)) is not None:
+            batch.spend()
+            self.deliver(batch, Delivery(run_id, Wake(until_us)))
+            if batch.room <= 0:
+                return
+
+
+def _oldest_first(held: list[Delivery]) -> list[Delivery]:
+    """Events move ahead of what was stored later. All else stays behind whatever arrived before it.
+
+    The events of one source keep their order, since the broker's clock may have gone back between two of them.
+    """
+    times: list[int] = []
+    latest_us, latest_of_source = 0, dict[str, int]()
+    for delivery in held:
+        time_us = latest_us = max(latest_us, delivery.stored_at_us)
+        if isinstance(delivery.caller, Routed):
+            source = source_of(delivery.caller)
+            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0))
+        times.append(time_us)
+    return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]
