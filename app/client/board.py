@@ -17,6 +17,7 @@ from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
 from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Catalog, Publication
+from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
@@ -26,7 +27,6 @@ from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_id, payload_of, value_of
 from callboard.client.dead_letters import DeadLetters
-from callboard.client.deliveries import Deliveries
 from callboard.client.handle import Run, new_event
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.members import Member, members_of
@@ -73,7 +73,7 @@ class Board:
         self.secrets = SecretStore(store)
         self.state = StateStore(store, clock.now_us)
         self.store = store
-        self._deliveries = Deliveries(session)
+        self._finder = RunFinder(session)
         self._activities = activities
         """Those of the node in this process, if there is one."""
 
@@ -125,7 +125,7 @@ class Board:
             ended.cancel()
 
     def run(self, id: str) -> Run:
-        return Run(checked_id(id), self.session, self.clock, self.store, self._deliveries)
+        return Run(checked_id(id), self.session, self.clock, self.store, self._finder)
 
     async def emit(
         self,

@@ -1,20 +1,19 @@
 """What the client's calls share: checking what goes out, and reading what comes back."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from callboard.actors.behaviours.messages import printable
+from callboard.actors.runtime.link.run_finder import catch_up
 from callboard.actors.runtime.link.session import Session
-from callboard.actors.runtime.protocol.mail import Answer, CatchUp, Flush
+from callboard.actors.runtime.protocol.mail import Answer, Flush
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.python_values import outward
 
-_CATCH_UP_SEC = 2
 _REFUSALS = {"AlreadyStarted": AlreadyStarted, "NoSuchRun": NoSuchRun}
 
 
@@ -51,15 +50,8 @@ def value_of(answer: Answer) -> Payload:
     raise error
 
 
-async def catch_up(session: Session, partitions: Iterable[int]) -> None:
-    """Wait until events published so far have reached their runs, unless the triggers are far behind."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_CATCH_UP_SEC):
-            await asyncio.gather(*(session.call_partition(partition, CatchUp()) for partition in partitions))
-
-
 async def flush(session: Session) -> None:
     """Bring the stored index and dead letters up to date."""
     partitions = range(len(session.mail_senders))
-    await catch_up(session, partitions)
+    await catch_up(session)
     await asyncio.gather(*(session.call_partition(partition, Flush()) for partition in partitions))

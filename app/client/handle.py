@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from callboard.actors.behaviours.messages import (
@@ -15,15 +16,15 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     printable,
 )
+from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import Answer, Inspect, ReadTail, Watch, partition_of
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, ReadTail, Watch
 from callboard.actors.runtime.protocol.records import Entry, load_chunk
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.bus.store.store import Store
-from callboard.client.calls import catch_up, checked_text, payload_of, value_of
-from callboard.client.deliveries import Deliveries
+from callboard.client.calls import checked_text, payload_of, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.log_reader import LogReader
 from callboard.spec.values import codec
@@ -51,14 +52,14 @@ def new_event(
 class Run:
     """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
 
-    __slots__ = ("_clock", "_deliveries", "_session", "_store", "id")
+    __slots__ = ("_clock", "_finder", "_session", "_store", "id")
 
-    def __init__(self, run_id: str, session: Session, clock: Clock, store: Store, deliveries: Deliveries) -> None:
+    def __init__(self, run_id: str, session: Session, clock: Clock, store: Store, finder: RunFinder) -> None:
         self.id = run_id
         self._session = session
         self._clock = clock
         self._store = store
-        self._deliveries = deliveries
+        self._finder = finder
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -78,7 +79,8 @@ class Run:
     async def deliver(self, event: Event) -> None:
         """`send`, for an event that is made already."""
         await self._session.troubles.admit()
-        value_of(await self._deliveries.once_it_exists(self.id, lambda: self._session.call(self.id, Deliver(event))))
+        call = partial(self._session.call, self.id, Deliver(event))
+        value_of(await self._finder.ask(self.id, call, keeps_order=True))
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
@@ -114,9 +116,9 @@ class Run:
 
         await self._session.troubles.admit()
         if timeout is None:
-            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
+            return codec.decode(value_of(await self._finder.ask(self.id, ask, keeps_order=True)))
         async with asyncio.timeout(timeout):
-            return codec.decode(value_of(await self._deliveries.once_it_exists(self.id, ask)))
+            return codec.decode(value_of(await self._finder.ask(self.id, ask, keeps_order=True)))
 
     async def result(self, timeout: float | None = None) -> Any:
         """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
@@ -186,12 +188,7 @@ class Run:
         value_of(await self._session.call(self.id, Retry()))
 
     async def ask(self, query: Watch | Inspect | ReadTail) -> Answer:
-        """An event that was published just now may be about to start the run, so absence is checked twice."""
-        answer = await self._ask_once(query)
-        if answer.refused:
-            await catch_up(self._session, [partition_of(self.id, len(self._session.mail_senders))])
-            answer = await self._ask_once(query)
-        return answer
+        return await self._finder.ask(self.id, partial(self._ask_once, query))
 
     async def _tail(self, after: int) -> list[Entry]:
         return load_chunk(value_of(await self.ask(ReadTail(after)))).entries

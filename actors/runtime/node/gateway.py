@@ -4,16 +4,17 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, printable
 from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.link.run_finder import RunFinder, is_absent
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.node.request_group import RequestGroup
 from callboard.actors.runtime.partition.router import event_of, topic_and_type
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import Answer, CatchUp
+from callboard.actors.runtime.protocol.mail import Answer
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
@@ -24,7 +25,6 @@ from callboard.spec.values.json_form import json_form
 REQUEST_PATIENCE_SEC = 300
 _REQUESTS_AT_ONCE = 100_000
 _DRAIN_SEC = 2
-_CATCH_UP_SEC = 2
 _ERROR_LENGTH = 1000
 
 
@@ -33,6 +33,7 @@ class Gateway:
         self._session = session
         self._catalog = catalog
         self._clock = clock
+        self._finder = RunFinder(session)
         self._requests: set[asyncio.Task[None]] = set()
 
     def receive(self, incoming: Incoming, respond: Respond) -> None:
@@ -88,18 +89,7 @@ class Gateway:
             return _refusal(507, str(refusal))
         if target is None and not self._catalog.triggers.on_topic(event.topic, event.event_type):
             await self._catalog.refresh()
-        answer = await self._ask(event, target)
-        if _is_absent(answer):
-            # An event that was published just before may be about to start the run.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CATCH_UP_SEC):
-                    await self._catch_up()
-            answer = await self._ask(event, target)
-        return answer
-
-    async def _catch_up(self) -> None:
-        partitions = range(len(self._session.mail_senders))
-        await asyncio.gather(*(self._session.call_partition(partition, CatchUp()) for partition in partitions))
+        return await self._finder.ask(target, lambda: self._ask(event, target))
 
     async def _ask(self, event: Event, target: str | None) -> Answer:
         """The first response that is no error. It says that a run is absent only if all of them are."""
@@ -111,7 +101,7 @@ class Gateway:
                 answer = await call
                 if answer.failure is None:
                     return answer
-                if refusal is None or _is_absent(refusal):
+                if refusal is None or is_absent(refusal):
                     refusal = answer
         finally:
             for made in calls:
@@ -144,10 +134,6 @@ async def serving_requests(outside: Outside, session: Session, node: Node, grace
     finally:
         await subscription.stop()
         await gateway.drain(node, grace_sec)
-
-
-def _is_absent(answer: Answer) -> bool:
-    return answer.refused and answer.failure is not None and answer.failure.code == 404
 
 
 def _refusal(code: int, message: str) -> Answer:
