@@ -18,6 +18,8 @@ class Behaviour(ABC):
 
     answers_requests: ClassVar[bool] = True
     """If not, it only passes them on, and whoever gets them answers."""
+    is_workflow: ClassVar[bool] = False
+    """If not, it works for the engine: it goes by the clock, and the runs that it starts are not its family."""
     is_replayed: ClassVar[bool] = False
     """Whether it can be stored only at rare moments, and is otherwise rebuilt from its log."""
 

@@ -43,6 +43,8 @@ class Execute(Fact, frozen=True, tag="execute"):
 
 class Delay(Fact, frozen=True, tag="delay"):
     seconds: float
+    place: str = ""
+    """Of its task."""
 
 
 class Known(Fact, frozen=True, tag="known"):
@@ -100,11 +102,12 @@ def work_for(
     sys_info: Payload | None = None,
     is_deferred: bool = False,
     folds_result: bool = False,
+    place: str = "",
 ) -> Work:
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
-            occasion = Occasion(core.now_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
+            occasion = Occasion(core.clock_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
         return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
@@ -115,7 +118,7 @@ def work_for(
         return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))
     if activity_type == NOW:
         return Known(codec.encode(core.now()))
-    return Delay(float(seconds)) if seconds else Known(codec.encode(None if seconds is None else True))
+    return Delay(float(seconds), place) if seconds else Known(codec.encode(None if seconds is None else True))
 
 
 def _pause_sec(policy: RetryPolicy, failures: int) -> float:
@@ -164,7 +167,7 @@ class Calls:
         self._calls[call.operation] = call
         if policy.schedule_to_close_timeout_sec is not None:
             on_deadline = partial(self._deadline_passed, call)
-            call.deadline = self._core.set_timer(policy.schedule_to_close_timeout_sec, on_deadline)
+            call.deadline = self._core.set_deadline(policy.schedule_to_close_timeout_sec, on_deadline)
         self._launch(call)
         return call
 
@@ -196,7 +199,9 @@ class Calls:
         self._calls[call.operation] = call
         if receiver is not None:
             self._receivers[call.operation] = receiver
-        call.deadline = core.set_timer(call.policy.schedule_to_close_timeout_sec, partial(self._deadline_passed, call))
+        call.deadline = core.set_deadline(
+            call.policy.schedule_to_close_timeout_sec, partial(self._deadline_passed, call)
+        )
         if (result := self.late.pop(call.operation, None)) is not None:
             self._finish(call, result, None)
         elif call.phase == "pausing" or isinstance(work, Delay):
@@ -204,7 +209,7 @@ class Calls:
         elif isinstance(work, RunChild):
             address = core.address(call.operation, call.attempt)
             core.effects.append(Send(self.child_id_of(call), Retry(address), address))
-            call.timer = core.set_timer(call.policy.timeout_sec, partial(self._timer_fired, call))
+            call.timer = core.set_deadline(call.policy.timeout_sec, partial(self._timer_fired, call))
         elif call.phase == "running":
             self.in_flight += 1
             self._attempt_lost(call, "the run's failure")
@@ -258,7 +263,7 @@ class Calls:
                 )
             )
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
-                call.timer = self._core.set_timer(policy.timeout_sec, partial(self._timer_fired, call))
+                call.timer = self._core.set_deadline(policy.timeout_sec, partial(self._timer_fired, call))
 
     def _check_it_is_loaded(self, call: Call) -> None:
         """Parks the run if it has come to a node that lacks the activity, before any attempt counts as begun."""
@@ -286,12 +291,13 @@ class Calls:
             self._end_attempt(call, work.value, work.failure)
             return
         if isinstance(work, Delay):
-            limit_sec = work.seconds if limit_sec is None else min(work.seconds, limit_sec)
-        else:
-            address = core.address(call.operation, call.attempt)
-            start = structs.replace(work.start, parent=address, parent_waits=True)
-            core.effects.append(Send(self.child_id_of(call), Open(start, "new" if work.chosen_id else "generated")))
-        call.timer = core.set_timer(limit_sec, partial(self._timer_fired, call))
+            delay_sec = work.seconds if limit_sec is None else min(work.seconds, limit_sec)
+            call.timer = core.set_timer(core.delay_of_round(work.place, delay_sec), partial(self._timer_fired, call))
+            return
+        address = core.address(call.operation, call.attempt)
+        start = structs.replace(work.start, parent=address, parent_waits=True)
+        core.effects.append(Send(self.child_id_of(call), Open(start, "new" if work.chosen_id else "generated")))
+        call.timer = core.set_deadline(limit_sec, partial(self._timer_fired, call))
 
     def _timer_fired(self, call: Call) -> None:
         call.timer = None
@@ -300,6 +306,7 @@ class Calls:
             self._check_it_is_loaded(call)
             self._launch(call)
         elif isinstance(call.work, Delay) and (limit_sec is None or call.work.seconds <= limit_sec):
+            self._core.round_ended(call.work.place)
             self._end_attempt(call, _TRUE, None)
         else:
             self._abort(call)
@@ -341,7 +348,7 @@ class Calls:
         self._core.timers.cancel(call.timer)
         call.phase = "pausing"
         call.attempt += 1
-        call.timer = self._core.set_timer(pause_sec, partial(self._timer_fired, call))
+        call.timer = self._core.set_deadline(pause_sec, partial(self._timer_fired, call))
 
     def _forget(self, call: Call) -> Receiver | None:
         del self._calls[call.operation]

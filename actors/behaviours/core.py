@@ -17,10 +17,12 @@ from callboard.spec.values.moments import as_datetime
 
 # Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
 _END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
+_ROUNDS_KEPT = 32
 
 
 class Core:
     __slots__ = (
+        "behind_us",
         "counter",
         "effects",
         "id",
@@ -29,6 +31,7 @@ class Core:
         "now_us",
         "observer",
         "requests",
+        "rounds",
         "timers",
         "trace_id",
         "world",
@@ -50,6 +53,11 @@ class Core:
         """Set by the behaviour, which stores it."""
         self.counter = 0
         self.now_us = 0
+        """The time of the event or timer that caused the step. It never goes back, unless the clock does."""
+        self.behind_us = 0
+        """How far the clock is ahead of that, as after an outage."""
+        self.rounds: dict[str, None] = {}
+        """The places whose timers have fired since the last event. A timer that is set there again is repeating."""
         self.observer = NOBODY
         self.effects: list[Effect] = []
         self.timers = Timers()
@@ -70,11 +78,21 @@ class Core:
     def now(self) -> datetime:
         return as_datetime(self.now_us)
 
+    @property
+    def clock_us(self) -> int:
+        return self.now_us + self.behind_us
+
+    def move_on_to(self, time_us: int) -> None:
+        """No further than the clock."""
+        if (by_us := min(time_us - self.now_us, self.behind_us)) > 0:
+            self.now_us += by_us
+            self.behind_us -= by_us
+
     def uuid4(self) -> str:
         return str(UUID(bytes=blake2b(self.unique_id().encode(), digest_size=16).digest(), version=4))
 
     def encrypt(self, text: str, seconds: float) -> dict[str, str]:
-        sealed = self.world.seal(printable(text), self.trace_id, expiry_us(self.now_us, seconds))
+        sealed = self.world.seal(printable(text), self.trace_id, expiry_us(self.clock_us, seconds))
         if isinstance(sealed, Failure):
             raise sealed.error()
         return {ENVELOPE_DATA: sealed.data, ENVELOPE_KEY_NAME: sealed.key_name}
@@ -86,6 +104,21 @@ class Core:
         timer = Timer(self.now_us + delay_us, self.next_number())
         self.timers.set(timer, callback)
         return timer
+
+    def set_deadline(self, delay_sec: float | None, callback: Callable[[], None]) -> Timer | None:
+        """For what somebody else is to do. They hear of it only now, so their time counts from the clock."""
+        return self.set_timer(None if delay_sec is None else delay_sec + self.behind_us / 1e6, callback)
+
+    def round_ended(self, place: str) -> None:
+        self.rounds[place] = None
+        if len(self.rounds) > _ROUNDS_KEPT:
+            del self.rounds[next(iter(self.rounds))]
+
+    def delay_of_round(self, place: str, delay_sec: float | None) -> float | None:
+        """A repeating timer does not make up the rounds that it has missed: its next one counts from the clock."""
+        if delay_sec and delay_sec * 1e6 <= self.behind_us and place in self.rounds:
+            return delay_sec + self.behind_us / 1e6
+        return delay_sec
 
     def listen(self, topic: str, event_type: str | None, listener: Listener) -> Interest:
         interest = Interest(topic, event_type, self.next_number())

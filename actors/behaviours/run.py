@@ -67,6 +67,7 @@ class StoredRun(codec.Packed, array_like=True):
     cut_off: list[Call]
     is_dismissed: bool
     behaviour: StoredInterpreter | StoredScript | StoredGate | StoredSchedule | StoredScheduleIndex
+    rounds: list[str] = []
 
 
 _decode_run = codec.decoder(StoredRun)
@@ -124,7 +125,7 @@ class Run:
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
         old = _decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
-        core.now_us, core.counter = old.now_us, old.counter
+        core.now_us, core.counter, core.rounds = old.now_us, old.counter, dict.fromkeys(old.rounds)
         calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
         calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
@@ -150,6 +151,7 @@ class Run:
             self._cut_off,
             self._is_dismissed,
             self.behaviour.snapshot(),
+            list(core.rounds),
         )
 
     def snapshot(self) -> bytes:
@@ -179,13 +181,18 @@ class Run:
             return _matters_to_a_retry(message) and message.incarnation == self.core.incarnation
         return type(message) is Retry and message.by in (None, self.parent)
 
-    def step(self, message: Message, now_us: int, budget: int) -> list[Effect]:
-        """Apply a message, then work until there is nothing left to do or `budget` tasks have been run."""
+    def step(self, message: Message, clock_us: int, caused_at_us: int, budget: int) -> list[Effect]:
+        """Apply a message, then work until there is nothing left to do or `budget` tasks have been run.
+
+        `caused_at_us` is when the message was stored, or its timer was due. 0 stands for the clock's time.
+        """
         core, behaviour = self.core, self.behaviour
-        if now_us > core.now_us:  # `max` takes five times as long.
-            core.now_us = now_us
-        elif now_us < core.now_us - _CLOCK_SKEW_US:
-            self._set_clock_back(now_us)
+        if clock_us < core.now_us - _CLOCK_SKEW_US:
+            self._set_clock_back(clock_us)
+        time_us = caused_at_us if 0 < caused_at_us < clock_us and behaviour.is_workflow else clock_us
+        if time_us > core.now_us:  # `max` takes five times as long.
+            core.now_us = time_us
+        core.behind_us = clock_us - core.now_us if clock_us > core.now_us else 0
         core.effects = []
         behaviour.budget, behaviour.upgraded_to = budget, None
         token = SURROUNDINGS.set(core)
@@ -239,8 +246,10 @@ class Run:
                 assert_never(message)
 
     def _take_in(self, event: Event) -> None:
+        if self.core.rounds:
+            self.core.rounds.clear()
         if event.asker is not None and self.behaviour.answers_requests:
-            self.core.requests.arrived(event.asker, self.core.now_us)
+            self.core.requests.arrived(event.asker, self.core.clock_us)
         self.core.mailbox.post(event)
 
     def _settle(self, settled: Settled) -> None:
@@ -264,9 +273,12 @@ class Run:
 
     def _fire_timers(self, until_us: int) -> None:
         """One at a time, because what the first one sets off may cancel the second."""
+        core = self.core
         if self.behaviour.has_work:  # Work that was cut short goes before the timers of this very instant.
-            until_us = min(until_us, self.core.now_us - 1)
-        while self.core.timers.fire_next(until_us):
+            until_us = min(until_us, core.clock_us - 1)
+        while (due_us := core.timers.next_due_us()) is not None and due_us <= until_us:
+            core.move_on_to(due_us)
+            core.timers.fire_next()
             self.behaviour.advance()
             if self.behaviour.outcome is not None or self.behaviour.has_work:
                 return

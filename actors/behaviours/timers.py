@@ -40,9 +40,6 @@ class Timers:
             heappop(heap)
         return heap[0][0] if heap else None
 
-    def fire_next(self, until_us: int) -> bool:
-        due_us = self.next_due_us()
-        if due_us is None or due_us > until_us:
-            return False
+    def fire_next(self) -> None:
+        """Only just after `next_due_us` has given a time."""
         self._callbacks.pop(heappop(self._heap)[1])()
-        return True

@@ -169,9 +169,9 @@ class Context:
 
     def sleep(self, duration: Duration) -> Future[None]:
         script, at = self._script, self._script.caller()
-        seconds = script.command(at, "sleep", "", b"", _seconds(duration) or 0).seconds
+        limit = script.timed_command(at, "sleep", "", b"", _seconds(duration) or 0)
         future: Future[None] = script.open(Future(script, script.task(at, "sleep", "a timer")))
-        script.time_limit(future, seconds, partial(future._settle, None))
+        script.time_limit(future, limit, partial(future._settle, None))
         return future
 
     @overload
@@ -205,11 +205,11 @@ class Context:
         """The oldest event of that type, or of any type with None. Gives None if the timeout passes first."""
         script, at, topic = self._script, self._script.caller(), _text("the topic", topic)
         event_type = None if event_type is None else _text("the event type", event_type)
-        seconds = script.command(at, "receive", event_type or "", topic.encode(), _seconds(timeout)).seconds
+        limit = script.timed_command(at, "receive", event_type or "", topic.encode(), _seconds(timeout))
         future = script.open(
             Receive(script, script.task(at, f"receive {event_type or 'any'}", ""), topic, event_type, returns)
         )
-        script.time_limit(future, seconds, future.time_out)
+        script.time_limit(future, limit, future.time_out)
         return future
 
     def emit(
@@ -294,7 +294,7 @@ class Context:
             answered(error)
             return future
         future._give_up = partial(script.post.abandon, operation)
-        script.time_limit(future, seconds, lambda: future._settle(RequestTimeoutError(f"{to!r} did not reply in time")))
+        script.deadline(future, seconds, lambda: future._settle(RequestTimeoutError(f"{to!r} did not reply in time")))
         return future
 
     def reply(self, event: Event[Any], data: Any = None, *, metadata: Mapping[str, Any] | None = None) -> None:
@@ -354,9 +354,12 @@ class Context:
             raise TypeError(f"ctx.wait takes the futures that ctx gives, not {wrong[0]!r}; for more, start a child")
         if not isinstance(count, int) or not 0 <= count <= len(members):
             raise ValueError(f"count must be from 0 to the number of futures, {len(members)}, not {count!r}")
-        seconds = script.command(at, "wait", f"{count} of {len(members)}", b"", _seconds(timeout)).seconds
+        limit = script.timed_command(at, "wait", f"{count} of {len(members)}", b"", _seconds(timeout))
         future = script.open(Wait(script, script.task(at, "wait", ""), members, count))
-        script.time_limit(future, seconds, future.time_out)
+        if future.is_for_calls:
+            script.deadline(future, limit[0], future.time_out)
+        else:
+            script.time_limit(future, limit, future.time_out)
         return future
 
     def continue_as_new(self, input: Any = None) -> NoReturn:

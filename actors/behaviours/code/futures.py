@@ -203,6 +203,11 @@ class Wait(Future[list[Any]]):
             else:
                 future._watchers.append(self._member_settled)
 
+    @property
+    def is_for_calls(self) -> bool:
+        """Whether none of its members waits for an event."""
+        return not self._lazy
+
     def time_out(self) -> None:
         if not self._poll():
             self._settle(TimeoutError(f"only {len(self._succeeded)} of the {self._count} needed finished in time"))

@@ -33,6 +33,9 @@ from callboard.spec.values.codec import Payload
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Future[Any])
 
+TimeLimit = tuple[float | None, str]
+"""The seconds to wait, and the place in the code that waits."""
+
 _QUEUED_CALL = Workflow(queued_call, "queued")
 _NO_LOOP: Any = NoLoop()
 _OUR_MODULES = "callboard."
@@ -56,7 +59,7 @@ def _is_users(frame: FrameType) -> bool:
 
 
 class Script(Behaviour):
-    is_replayed = True
+    is_workflow = is_replayed = True
     has_work = False
     task = staticmethod(_task)
 
@@ -81,7 +84,7 @@ class Script(Behaviour):
         self.core.trace_id = start.lineage.trace_id
         workflow = self._workflow()
         timeout_sec = self.commands.issue(self._beginning, "start", seconds=workflow.timeout_sec).seconds
-        self._deadline = self.core.set_timer(timeout_sec, self._out_of_time)
+        self._deadline = self.core.set_deadline(timeout_sec, self._out_of_time)
 
     def advance(self) -> None:
         self.has_work = False
@@ -180,11 +183,28 @@ class Script(Behaviour):
             self.core.observer.task_started(future._task)
         return future
 
-    def time_limit(self, future: Future[Any], seconds: float | None, expire: Callable[[], None]) -> None:
+    def timed_command(self, at: Position, kind: str, target: str, data: Payload, seconds: float | None) -> TimeLimit:
+        """The delay is recorded with the command, so a replay keeps it even if the code's lines have moved."""
+        place = f"{at.line} {seconds}" if seconds else ""
+        return self.command(at, kind, target, data, self.core.delay_of_round(place, seconds)).seconds, place
+
+    def time_limit(self, future: Future[Any], limit: TimeLimit, expire: Callable[[], None]) -> None:
+        seconds, place = limit
+
+        def fired() -> None:
+            self.core.round_ended(place)
+            expire()
+
         if seconds == 0:
             expire()
         elif seconds is not None:
-            self._open[future] = self.core.set_timer(seconds, expire)
+            self._open[future] = self.core.set_timer(seconds, fired)
+
+    def deadline(self, future: Future[Any], seconds: float | None, expire: Callable[[], None]) -> None:
+        if seconds == 0:
+            expire()
+        else:
+            self._open[future] = self.core.set_deadline(seconds, expire)
 
     def stamp(self) -> Stamp:
         self._stamps += 1

@@ -68,7 +68,15 @@ class CallFrame(Frame[Activity | Child, CallState]):
             if task.activity_type in _TOLD_OF_THE_RUN:
                 sys_info = codec.to_payload(scope.computed("__sys_info__", {}))
             work = work_for(
-                core, task.activity_type, given, terms, cache_for_sec, sys_info, task.is_deferred, task.folds_result
+                core,
+                task.activity_type,
+                given,
+                terms,
+                cache_for_sec,
+                sys_info,
+                task.is_deferred,
+                task.folds_result,
+                task.place,
             )
             if is_async:
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)

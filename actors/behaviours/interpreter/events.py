@@ -139,7 +139,7 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         timeout_sec = fields.seconds("timeout_sec", task.timeout_sec, scope)
         state.target = target
         state.operation = self.run.post.request(target, topic, *content, reply_topic, self._answered)
-        state.timer = self.run.core.set_timer(timeout_sec, self._timed_out)
+        state.timer = self.run.core.set_deadline(timeout_sec, self._timed_out)
 
     def _start_child(self, task: Child) -> None:
         core = self.run.core
@@ -177,7 +177,7 @@ class WaitFrame(Frame[WaitFor, WaitState]):
             raise fields.misfit("timeout_sec", "a number", None)
         if timeout_sec == 0:
             return None
-        self.state.timer = core.set_timer(timeout_sec, self._timed_out)
+        self.state.timer = core.set_timer(core.delay_of_round(task.place, timeout_sec), self._timed_out)
         return WAIT
 
     def rejoin(self) -> None:
@@ -222,5 +222,6 @@ class WaitFrame(Frame[WaitFor, WaitState]):
         return Verdict.TAKE
 
     def _timed_out(self) -> None:
+        self.run.core.round_ended(self.task.place)
         self.release()
         self.wake(None)

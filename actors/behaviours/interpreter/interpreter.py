@@ -36,6 +36,8 @@ from callboard.spec.values.storable import keep
 class Interpreter(Behaviour):
     __slots__ = ("main", "pending_upgrade", "ready", "trail", "upgrade_refusal")
 
+    is_workflow = True
+
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         super().__init__(core, calls, post)
         self.main = Fiber()

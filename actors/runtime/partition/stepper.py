@@ -55,10 +55,18 @@ class Stepper:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message = Recovered(alive)
-        now_us = batch.now_us
+        now_us, caused_at_us = batch.now_us, slot.wake_at_us or 0 if type(message) is Wake else batch.mail_stored_at_us
         if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
-        step = Step(message, now_us, batch.next_serial(), None, self._observer_of(slot.id), batch.steps is not None)
+        step = Step(
+            message,
+            now_us,
+            batch.next_serial(),
+            caused_at_us,
+            None,
+            self._observer_of(slot.id),
+            batch.steps is not None,
+        )
         fault = POISON if slot.id == self.condemned else slot.take(step)
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
@@ -77,7 +85,7 @@ class Stepper:
         return True
 
     def note(self, batch: Batch, slot: Slot, message: Message | Happening, stored_at_us: int = 0) -> None:
-        entry = Entry(batch.next_serial(), batch.now_us, message, stored_at_us=stored_at_us)
+        entry = Entry(batch.next_serial(), batch.now_us, message, caused_at_us=stored_at_us)
         batch.log(slot, entry)
         slot.note(entry)
 
@@ -115,7 +123,7 @@ class Stepper:
             self.step(batch, slot, first)
         for entry in kept:
             assert not isinstance(entry.message, Happening)
-            batch.mail_stored_at_us = entry.stored_at_us or entry.time_us
+            batch.mail_stored_at_us = entry.caused_at_us or entry.time_us
             self.catch_up(batch, slot, batch.mail_stored_at_us - 1)
             if not self.step(batch, slot, entry.message):
                 self.discard(batch, slot, entry)

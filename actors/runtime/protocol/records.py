@@ -111,8 +111,8 @@ class Entry(Fact, frozen=True, omit_defaults=True):
     lookups: tuple[Lookup, ...] = ()
     yielded_after: int | None = None
     notes: tuple[Note, ...] = ()
-    stored_at_us: int = 0
-    """Of mail that a parked run keeps: its place among the run's timers, which an outage sets apart from `time_us`."""
+    caused_at_us: int = 0
+    """When its mail was stored, or its timer was due, which an outage sets apart from `time_us`. 0 if neither."""
 
 
 class LogChunk(Fact, frozen=True):

@@ -45,6 +45,7 @@ class Step(Struct):
     message: Message
     time_us: int
     serial: int
+    caused_at_us: int = 0
     recorded: Entry | None = None
     """What happened the first time, if this is a replay."""
     observer: Observer = NOBODY

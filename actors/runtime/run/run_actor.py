@@ -191,7 +191,7 @@ class RunActor(CooperativeActor):
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
         behaviour = run.behaviour
         behaviour.budget, watch.behaviour = 0, behaviour
-        effects = step.effects = run.step(step.message, step.time_us, budget)
+        effects = step.effects = run.step(step.message, step.time_us, step.caused_at_us, budget)
         watch.behaviour = None
         budget -= watch.tasks_withdrawn
         step.tasks_run = budget - behaviour.budget + (watch.slowness if watch.seconds else 0)
@@ -211,7 +211,17 @@ class RunActor(CooperativeActor):
             if (outcome := behaviour.outcome) is not None:
                 tracer.ended(outcome)
             marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
-            step.entry = Entry(step.serial, run.core.now_us, step.message, digest, marks, lookups, yielded_after, notes)
+            step.entry = Entry(
+                step.serial,
+                run.core.clock_us,
+                step.message,
+                digest,
+                marks,
+                lookups,
+                yielded_after,
+                notes,
+                step.caused_at_us,
+            )
         elif digest != recorded.digest:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:

@@ -317,7 +317,7 @@ class Slot:
         if self.parking is not None or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
             self.note(entry)
         elif type(state) is not Broken and (
-            fault := self.take(Step(message, entry.time_us, entry.serial, entry, observer))
+            fault := self.take(Step(message, entry.time_us, entry.serial, entry.caused_at_us, entry, observer))
         ):
             self.break_down(fault)
 

@@ -97,9 +97,14 @@ def carry_over(machine: "MachineFrame", old: State, periods: dict[str | None, fl
 
 
 def _arm(machine: "MachineFrame", index: int, period_sec: float) -> None:
-    slot = machine.state.timers[index]
+    slot, core = machine.state.timers[index], machine.run.core
     slot.timeout_sec = period_sec
-    slot.timer = machine.run.core.set_timer(period_sec, partial(_fired, machine, index))
+    delay_sec = core.delay_of_round(_place_of(machine, index), period_sec) if core.rounds else period_sec
+    slot.timer = core.set_timer(delay_sec, partial(_fired, machine, index))
+
+
+def _place_of(machine: "MachineFrame", index: int) -> str:
+    return f"{machine.task.place} {machine.state.state} {index}"
 
 
 def _fired(machine: "MachineFrame", fired: int) -> None:
@@ -109,6 +114,7 @@ def _fired(machine: "MachineFrame", fired: int) -> None:
     for index, slot in enumerate(state.timers):
         if slot.timer is not None and slot.timer.due_us == due_us:
             core.timers.cancel(slot.timer)
+            core.round_ended(_place_of(machine, index))
             slot.timer = None
             state.due.append([core.mailbox.last_number, index])
     machine.rouse()

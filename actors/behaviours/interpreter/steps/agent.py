@@ -121,7 +121,7 @@ class AgentFrame(StepFrame[nodes.Agent, AgentState]):
             "turns": turns,
             "model": settings.model,
             "temperature": settings.temperature,
-            "timeout_sec": max(state.deadline.due_us - self.run.core.now_us, 1000) / 1e6,
+            "timeout_sec": max(state.deadline.due_us - self.run.core.clock_us, 1000) / 1e6,
         }
 
     def _act_on(self, reply: dict[str, Any]) -> Step:
@@ -209,7 +209,7 @@ class AgentFrame(StepFrame[nodes.Agent, AgentState]):
         return self.running("")
 
     def _start_clock(self) -> None:
-        self.state.deadline = self.run.core.set_timer(self.state.left_us / 1e6, self._timed_out)
+        self.state.deadline = self.run.core.set_deadline(self.state.left_us / 1e6, self._timed_out)
 
     def _timed_out(self) -> None:
         self.state.phase, self.state.deadline = "timed_out", None

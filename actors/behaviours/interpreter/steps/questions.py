@@ -131,7 +131,8 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
             raise misfit("ttl_seconds", "a number from 0", ttl)
         if not isinstance(reminders, list) or not all(map(_is_seconds, reminders)):
             raise misfit("reminder_intervals", "an array of numbers from 0", reminders)
-        deadline = self.state.deadline = self.run.core.set_timer(ttl, self._expired)
+        self.since_us = self.run.core.clock_us  # Nobody sees the form before now.
+        deadline = self.state.deadline = self.run.core.set_deadline(ttl, self._expired)
         self.state.reminders_sec = sorted(set(reminders), reverse=True)
         self._set_reminder()
         return {"expected_keys": keys, "expires_at": deadline and timestamp(as_datetime(deadline.due_us))}
@@ -148,6 +149,9 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
         )
 
     def _remind(self) -> None:
+        reminders_sec, waited_sec = self.state.reminders_sec, (self.run.core.clock_us - self.since_us) / 1e6
+        while reminders_sec and self.run.core.behind_us and reminders_sec[-1] <= waited_sec:
+            reminders_sec.pop()  # One stands for all that an outage has held up.
         self._announce("external_form_reminder")
         self.run.core.observer.value_logged("reminder", f"the form of step {self.state.asks['step_id']} is still open")
         self._set_reminder()
