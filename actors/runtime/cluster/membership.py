@@ -119,6 +119,8 @@ class Membership:
         """The number of each heartbeat on its way, and both clocks: the steady one stands still while a machine
         sleeps."""
         self._sure_until = self._sure_until_by_wall = -math.inf
+        self._brokers_lead_us: int | None = None
+        """Of the broker's clock over the steady one."""
         self._stored_request_group = 0
         self._wants_new_request_group = False
         self._heard_back = asyncio.Event()
@@ -144,6 +146,10 @@ class Membership:
     def agrees_on_request_group(self) -> bool:
         groups = {self._stored_request_group, *(heartbeat.request_group for heartbeat in self.others("node"))}
         return groups == {self.request_group}
+
+    def brokers_time_us(self) -> int | None:
+        """As the timestamp of its last heartbeat shows it."""
+        return None if self._brokers_lead_us is None else self._brokers_lead_us + round(time.monotonic() * 1e6)
 
     def change_request_group(self) -> None:
         """Once its next heartbeat is back: nobody could join the new group while the member list takes no
@@ -224,19 +230,20 @@ class Membership:
             self._count_silence()
         self._choose_request_group(heartbeat)
         if heartbeat.member == self.me:
-            self._note_own(heartbeat)
+            self._note_own(heartbeat, item.stored_at_us)
         if self._heard_back.is_set():
             self._on_change()
             for watcher in self.watchers:
                 watcher()
 
-    def _note_own(self, heartbeat: Heartbeat) -> None:
+    def _note_own(self, heartbeat: Heartbeat, stored_at_us: int) -> None:
         self._stored_request_group = max(self._stored_request_group, heartbeat.request_group)
         self.heartbeats_back = max(self.heartbeats_back, heartbeat.number)
         sure_sec = _HEARTBEATS_SURELY_THERE * self._interval_sec
         while self._sent_at and self._sent_at[0][0] <= heartbeat.number:
             _, steady, wall = self._sent_at.popleft()
             self._sure_until, self._sure_until_by_wall = steady + sure_sec, wall + sure_sec
+            self._brokers_lead_us = stored_at_us - round(steady * 1e6)
 
     def _choose_request_group(self, heartbeat: Heartbeat) -> None:
         group = max(self.request_group, heartbeat.request_group)

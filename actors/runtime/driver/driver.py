@@ -348,5 +348,6 @@ def _environment(services: Services, index: int, pack_store: PackStore) -> Envir
         observer_of=services.observer_of,
         reports_steps=lambda: bool(services.step_listeners),
         is_short_of_room=services.is_short_of_room,
+        brokers_time_us=services.brokers_time_us,
         clock_skips=services.clock.skips,
     )

@@ -72,6 +72,7 @@ class Services(Struct, frozen=True):
     queue_of: QueueOf
     silence_sec: Callable[[str], float]
     """Of a node or a worker."""
+    brokers_time_us: Callable[[], int | None]
     answer: Callable[[str, AnswerBatch], Awaitable[None]]
     wakeup: asyncio.Event
     counters: Counters

@@ -83,6 +83,7 @@ class Node:
             observer_of=lambda run_id: self.observer_of(run_id),
             queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
             silence_sec=lambda member: math.inf if self.membership is None else self.membership.silence_sec(member),
+            brokers_time_us=lambda: None if self.membership is None else self.membership.brokers_time_us(),
             answer=self._answer,
             wakeup=self.wakeup,
             counters=self.counters,

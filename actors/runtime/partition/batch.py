@@ -40,7 +40,7 @@ class Batch:
     __slots__ = (
         *("_partition", "_partitions", "_state", "_touched", "attempts", "mail_consumed", "mail_stored_at_us"),
         *("monotonic_sec", "now_us", "offers", "random_bytes", "record", "replies", "revoked", "room", "serial"),
-        *("started", "steps", "stopped"),
+        *("broker_behind_us", "started", "steps", "stopped"),
     )
 
     def __init__(self, environment: Environment, state: PartitionState, now_us: int, monotonic_sec: float) -> None:
@@ -49,7 +49,9 @@ class Batch:
         self.monotonic_sec = monotonic_sec
         self.random_bytes = environment.random_bytes
         self.mail_stored_at_us = 0
-        """Of the mail that is being applied, if any."""
+        """Of the mail that is being applied, if any, by this node's clock."""
+        self.broker_behind_us = max(now_us - (environment.brokers_time_us() or now_us), 0)
+        """Without this, a broker with a slow clock would make all mail look old, and its timers fire early."""
         self.serial = state.serial
         self.room = _ROOM
         # `Ready` says what these are.

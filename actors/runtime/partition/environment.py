@@ -28,5 +28,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     """Whether anybody listens for `Ready.steps`."""
     is_short_of_room: Callable[[], bool]
     """While the store is nearly full, stored events are not routed. All else goes on, since it frees room."""
+    brokers_time_us: Callable[[], int | None]
+    """None if it is not known, and is taken to be the node's."""
     clock_skips: bool = False
     """If so, the broker's timestamps lag behind the runs' time, and say nothing of mail's place among timers."""

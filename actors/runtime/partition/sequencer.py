@@ -135,7 +135,8 @@ class Sequencer:
             return
         if type(delivery.content) is Forgotten:
             self.forgetting.discard(run_id)
-        batch.mail_stored_at_us = 0 if self._clock_skips else delivery.stored_at_us
+        if delivery.stored_at_us and not self._clock_skips:
+            batch.mail_stored_at_us = delivery.stored_at_us + batch.broker_behind_us
         self._dispatcher.deliver(batch, slot, delivery)
         batch.mail_stored_at_us = 0
 

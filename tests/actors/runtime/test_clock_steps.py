@@ -11,6 +11,8 @@ from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US
 from callboard.actors.runtime.protocol.records import PartitionState
 from callboard.bus.broker import Keyspace
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
 
 HOUR_SEC = 3600
 NAP = "input: {seconds: 0}\nmain: {activity: {type: builtin.delay, input: {duration: '{{ seconds }}'}}}"
@@ -168,3 +170,17 @@ async def test_a_schedule_that_saw_a_clock_that_was_ahead_ticks_again_once_it_is
     await fire_a_timer(rig)
 
     await until(lambda: rig.calls["tick"])
+
+
+async def test_a_broker_whose_clock_is_behind_does_not_make_timers_fire_early(rig):
+    rig.broker = MemoryBroker(clock_us=lambda: rig.clock.now_us() - 50 * 10**6)
+    rig.store = Store(rig.broker)
+    await rig.connect()
+    await rig.deploy("nap", NAP)
+    await rig.start_node(lease_sec=5)
+    rig.hand_in(False)
+
+    run = await rig.board.start("nap", {"seconds": 30})
+
+    (wait,) = (await run.status()).waiting
+    assert wait.until.timestamp() > rig.clock.now_us() / 1e6
