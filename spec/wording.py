@@ -1,10 +1,11 @@
-"""Values and exceptions inside error messages.
+"""Values, exceptions and suggestions inside error messages.
 
 A workflow can read such a message, so it must be the same in every process, and building it must not fail.
 """
 
 import re
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=>)")
@@ -38,3 +39,21 @@ def message_of(exception: BaseException) -> str:
         return without_addresses(str(exception))
     except ValueError:  # A KeyError writes out its key.
         return ", ".join(map(brief, exception.args))
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:
+    """The known name that is most like the word. difflib breaks ties by the names themselves, not by their order.
+
+    Where a run can read the message, its caller's `cutoff` is part of how stored runs replay.
+    """
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, known, n=1, cutoff=cutoff)), None)
+
+
+def suggesting(meant: str | None) -> str | None:
+    return None if meant is None else f"did you mean {meant!r}?"
+
+
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:
+    return suggesting(closest(word, known, cutoff))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import ActivityContext, ActivityType, RetryPolicy, Terms
 
@@ -91,11 +92,9 @@ def unknown_field(given: Mapping[str, Any], fields: frozenset[str]) -> str | Non
     """What to say of the first field that is not one of `fields`."""
     if fields.issuperset(given):
         return None
-    from difflib import get_close_matches
-
     field = next(field for field in given if field not in fields)
-    if close := get_close_matches(str(field), fields, n=1):
-        return f"unknown field {field!r}; did you mean {close[0]!r}?"
+    if hint := did_you_mean(str(field), fields, 0.6):
+        return f"unknown field {field!r}; {hint}"
     return f"unknown field {field!r}; it takes {', '.join(sorted(fields)) or 'no input'}"
 
 

@@ -80,12 +80,11 @@ def _command(verb: str) -> click.Command:
 
 
 def _meant_by(word: str) -> str | None:
-    from difflib import get_close_matches
-
     from callboard.sources.files import names_a_file
+    from callboard.spec.wording import closest
 
     if word in _LIKELY_GUESSES:
         return _LIKELY_GUESSES[word]
     if names_a_file(word):
         return f"run {word}"
-    return next(iter(get_close_matches(word, _HOMES, n=1, cutoff=0.7)), None)
+    return closest(word, _HOMES, 0.7)

@@ -3,7 +3,7 @@
 import os
 from typing import TypedDict
 
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.bus.address import ServerAddress
 from callboard.sources.files import PathLike
 

@@ -10,13 +10,15 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from callboard.spec.program.refs import generated_run_id
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
@@ -206,7 +208,7 @@ class Board:
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
-            run_id = f"{ref.name[:128]}:{(await self._publication(ref)).version}:default:{unique}"
+            run_id = generated_run_id(ref.name, (await self._publication(ref)).version, unique)
         return self.run(run_id), self.session.call(run_id, request)
 
     async def _publication(self, ref: Ref) -> Publication:

@@ -11,9 +11,10 @@ from typing import Annotated, Any, Self
 
 from msgspec import DecodeError, Meta, Struct, json
 
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE, Catalog, Publication, compiled
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication, compiled
 from callboard.sources.code import publication_of, with_siblings, workflows_in
 from callboard.sources.links import link_problems
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError

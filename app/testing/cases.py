@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.messages import ProgramRef
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.catalog.catalog import Publication
@@ -63,7 +64,7 @@ async def run_case(
         [entry] = await board.catalog.publish([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
         rewriter = board.catalog.rewrite = _Rewriter(case, entry)
         node.hosted.node.observer_of = lambda _: observer
-        run_id = f"{subject.entry.name[:128]}:{entry.version}:default:{os.urandom(16).hex()}"
+        run_id = generated_run_id(subject.entry.name, entry.version, os.urandom(16).hex())
         try:
             run, started = await board.launch(entry.ref, case.input, run_id, codec.to_payload({"debug_mode": debug}))
             value_of(await started)

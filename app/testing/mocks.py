@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.spec.wording import did_you_mean
 from callboard.activities.authoring.functions import activity, declaration
 from callboard.spec.errors import Refused
 from callboard.spec.program.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
@@ -83,8 +84,6 @@ class MockedActivities(dict[str, ActivityType]):
     def refuse_misspelled(self, used: Collection[str]) -> None:
         """The real activity would run in place of a misspelled mock."""
         for name, placeholder in self._placeholders.items():
-            if self[name] is placeholder and name not in used:
-                from difflib import get_close_matches
-
-                for meant in get_close_matches(name, self.keys() - self._mocks.keys(), n=1, cutoff=0.8):
-                    raise Refused(f"{name!r} is mocked, but there is no such activity; did you mean {meant!r}?")
+            is_unused = self[name] is placeholder and name not in used
+            if is_unused and (hint := did_you_mean(name, self.keys() - self._mocks.keys(), 0.8)):
+                raise Refused(f"{name!r} is mocked, but there is no such activity; {hint}")

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from callboard.activities.common.entries import Entries
 from callboard.activities.steps.documents import Documents
-from callboard.actors.runtime.partition.lifecycle import TOPIC
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.actors.runtime.protocol.mail import ROUTER, Route
 from callboard.client.board import Board
 from callboard.client.handle import new_event
@@ -46,7 +46,7 @@ class DocumentNews:
         while True:
             self.changed.clear()
             try:
-                is_wanted = any(self._board.catalog.triggers.on_topic(TOPIC, name) for name in EVENTS)
+                is_wanted = any(self._board.catalog.triggers.on_topic(WEBHOOK_TOPIC, name) for name in EVENTS)
                 if is_wanted or loop.time() >= expire_at:
                     expire_at = loop.time() + _EXPIRE_EVERY_SEC
                     await self._documents.expire()
@@ -73,4 +73,4 @@ class DocumentNews:
     async def _emit(self, name: str, document: dict[str, Any], entry: dict[str, Any], event_id: str) -> None:
         at_us = as_microseconds(datetime.fromisoformat(entry["timestamp"]))
         payload = document | {"document_id": document["id"], "version": entry["version"]}
-        await self._board.session.call_partition(ROUTER, Route(new_event(TOPIC, name, payload, None, event_id, at_us)))
+        await self._board.session.call_partition(ROUTER, Route(new_event(WEBHOOK_TOPIC, name, payload, None, event_id, at_us)))

@@ -9,11 +9,12 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.spec.program.refs import OWN_NAMESPACE
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.activities.builtin.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
 from callboard.activities.common.entries import Entries, Found
 from callboard.activities.secrets.store import SecretStore
 from callboard.actors.runtime.catalog.catalog import Publication, compiled
-from callboard.actors.runtime.partition.lifecycle import OWN_NAMESPACE, TOPIC
 from callboard.bus.broker import Conflict
 from callboard.client.board import Board
 from callboard.spec.errors import InvalidDocument, Refused
@@ -119,7 +120,7 @@ def _workflow_of(webhook: Webhook) -> str:
         tests.append(f"event['timestamp'] >= {_literal(webhook.listening_since.isoformat())}")
     given = {"name": "{{ event['event_type'] }}", "at": "{{ event['timestamp'] }}", "payload": "{{ event['data'] }}"}
     condition = "{{ " + " and ".join(tests) + " }}"
-    trigger = {"topic": TOPIC, "event_type": webhook.event, "match_expression": condition, "input": given}
+    trigger = {"topic": WEBHOOK_TOPIC, "event_type": webhook.event, "match_expression": condition, "input": given}
     metadata = {"triggers": [trigger] if webhook.active else []}
     delivery = {"webhook": webhook.id, "event_type": "{{ name }}", "timestamp": "{{ at }}", "payload": "{{ payload }}"}
     document = {

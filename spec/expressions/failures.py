@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import WorkflowError
 from callboard.spec.wording import message_of
 
@@ -34,8 +35,4 @@ def _hint(exception: Exception, visible: Iterable[Mapping[str, Any]]) -> str | N
 
 @lru_cache(maxsize=64)  # A machine may read an unset variable, to no harm, for each of its events.
 def _closest(name: str, known: frozenset[str]) -> str | None:
-    """difflib breaks ties by the names themselves, so a replay gives the same message."""
-    from difflib import get_close_matches
-
-    close = get_close_matches(name, known, n=1, cutoff=0.75)
-    return f"did you mean {close[0]!r}?" if close else None
+    return did_you_mean(name, known)

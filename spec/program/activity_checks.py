@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import Problem
 from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.document import ActivityUse, Document
@@ -84,10 +85,3 @@ def _hint_for_unknown(activity_type: str, known: Collection[str]) -> str:
     if dot and (kin := sorted(name for name in known if name.rpartition(".")[0] == family)):
         return f"that family has {', '.join(kin)}"
     return "if it is your own @activity, give its file to `callboard serve`, or to `run` or `validate` with --with"
-
-
-def did_you_mean(word: str, known: Collection[str]) -> str | None:
-    import difflib
-
-    close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
-    return f"did you mean {close[0]!r}?" if close else None

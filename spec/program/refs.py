@@ -13,6 +13,9 @@ _VERSION_PATTERN = re.compile(r"([0-9]{1,18}|\*)(\.([0-9]{1,18}|\*)){0,2}")
 
 ACTIONS, TABLES = "(actions)", "(tables)"
 """The packages that registered actions and tables are published in. No workflow's package can have such a name."""
+DEFAULT_NAMESPACE = "default"
+OWN_NAMESPACE = "callboard.system"
+"""Of the workflows behind webhooks. Their runs are not reported to webhooks, or a delivery would set off the next."""
 
 
 class Ref(Struct, frozen=True, array_like=True, gc=False):
@@ -38,6 +41,11 @@ def name_problem(name: str) -> str | None:
     if _NAME.fullmatch(name):
         return None
     return f"{name!r} cannot be a name: it is empty, or holds a '/' or a control character"
+
+
+def generated_run_id(name: str, version: str | None, unique: str) -> str:
+    """For a run whose starter chose no id."""
+    return f"{name[:128]}:{version}:default:{unique}"
 
 
 def action_ref(name: str) -> Ref:

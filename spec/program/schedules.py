@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from callboard.spec.wording import closest, suggesting
 from callboard.spec.values.durations import parse_duration
 from callboard.spec.wording import brief
 
@@ -99,11 +100,9 @@ def zone_named(name: str) -> tzinfo:
             return ZoneInfo(name)
     except (KeyError, ValueError, OSError, ImportError, TypeError):
         pass
-    from difflib import get_close_matches
-
     known = {zone.lower(): zone for zone in available_timezones() if zone not in _MACHINES_OWN_ZONES}
-    close = get_close_matches(name[:100].lower(), known, n=1)
-    hint = f"did you mean {known[close[0]]!r}?" if close else "write an IANA name, such as Asia/Tokyo"
+    close = closest(name[:100].lower(), known, 0.6)
+    hint = suggesting(close and known[close]) or "write an IANA name, such as Asia/Tokyo"
     raise ValueError(f"{brief(name)} is not a time zone; {hint}")
 
 

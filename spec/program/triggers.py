@@ -9,6 +9,8 @@ from callboard.spec.errors import Position
 from callboard.spec.program.tree import Value
 
 DEFAULT_HOLD_SEC = 60.0
+WEBHOOK_TOPIC = "_webhooks"
+"""Carries the engine's own news of runs and documents."""
 
 
 class StartLimit(Struct, frozen=True, kw_only=True):

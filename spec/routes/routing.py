@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.spec.wording import suggesting
 from callboard.spec.routes.evaluation import evaluator, shown
 from callboard.spec.routes.nodes import Arm, Curve, Route, Rule
 from callboard.spec.routes.reader import Reader
@@ -130,7 +131,7 @@ class Routing:
             return Route(goto=target[1:])
         elif target != "end":
             close = self._reader.source.closest(target.removeprefix("$"), self._known)
-            hint = f"did you mean ${close}?" if close else "write next, end, or $ and a task's id"
+            hint = suggesting(close and f"${close}") or "write next, end, or $ and a task's id"
             report(path, f"{target!r} leads to no task", hint)
         return Route()
 

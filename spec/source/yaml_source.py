@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from msgspec import Struct, structs
 
+from callboard.spec.wording import closest, suggesting
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.limits import DOCUMENT_SIZE, NESTING, VALUE_SIZE, Limit
 
@@ -70,16 +71,12 @@ class YamlSource:
         return f"YAML reads a bare {word} as a boolean, so write '{word}' in quotes" if found and word else None
 
     def closest(self, word: str, known: Collection[str]) -> str | None:
-        import difflib
-
-        if len(self.problems) >= _MOST_SUGGESTIONS:
-            return None
-        return next(iter(difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)), None)
+        return closest(word.lower(), known, 0.7) if len(self.problems) < _MOST_SUGGESTIONS else None
 
     def suggestion(self, word: str, known: Collection[str]) -> str | None:
         """The hint for a name that is not among `known`."""
-        if close := self.closest(word, known):
-            return f"did you mean {close!r}?"
+        if hint := suggesting(self.closest(word, known)):
+            return hint
         return f"expected one of {', '.join(sorted(known))}" if 0 < len(known) <= _MOST_NAMES_LISTED else None
 
     def _find(self, path: Path) -> tuple[Spot, bool]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypedDict
 
+from callboard.spec.wording import suggesting
 from callboard.spec.errors import InvalidDocument, Position, Problem, WorkflowError
 from callboard.spec.program.document import Catalog, Document
 from callboard.spec.program.tree import (
@@ -282,7 +283,7 @@ def _check_links(
             required = tuple(sorted(activity.required))
         else:
             close = source.closest(name, [*REQUIRED, *OAUTH_TOOLS, *catalog.callables])
-            hint = f"did you mean {close!r}?" if close else "publish its action's file, or load its Python file"
+            hint = suggesting(close) or "publish its action's file, or load its Python file"
             yield Problem(source.position(path), f"unknown {'tool' if written is None else 'step type'} {name!r}", hint)
         for field in required:
             if written is not None and field not in written:

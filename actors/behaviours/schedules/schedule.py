@@ -12,6 +12,7 @@ from math import ceil
 
 from msgspec import DecodeError, Struct, msgpack
 
+from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
@@ -319,7 +320,7 @@ class Schedule(Behaviour):
             self._fail(fire_us, program.message, asker)
             return
         version = core.world.definition(program).version
-        run_id = f"{plan.ref.name[:128]}:{version}:{OWNER}:schedule-{schedule_id_of(core.id)}-{_time_text(fire_us)}"
+        run_id = generated_run_id(plan.ref.name, version, f"schedule-{schedule_id_of(core.id)}-{_time_text(fire_us)}")
         start = Start(program, plan.input, Lineage(core.uuid4().replace("-", "")))
         self.post.children.clear()  # Only the last run counts, so runs that never end do not add up here.
         operation = self.post.open(run_id, Open(start, "new"), detached=False)

@@ -11,6 +11,8 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
+from callboard.spec.wording import closest, suggesting
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
@@ -31,7 +33,6 @@ from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.json_payload import exact_json_of
 
-DEFAULT_NAMESPACE = "default"
 _CATALOG = "catalog"
 _FRESH_SEC = 1.0
 _KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
@@ -370,14 +371,9 @@ class Catalog:
         if not named and kind != "workflow":
             return f"no {kind} {ref.name!r} is published"
         if not named:
-            from difflib import get_close_matches
-
-            close = [
-                name
-                for name in get_close_matches(ref.name, {found.name for found in self.publications}, n=1)
-                if name != ref.name
-            ]
-            return f"no workflow {str(ref)!r} is published" + (f"; did you mean {close[0]!r}?" if close else "")
+            close = closest(ref.name, {found.name for found in self.publications}, 0.6)
+            hint = suggesting(None if close == ref.name else close)
+            return f"no workflow {str(ref)!r} is published" + (f"; {hint}" if hint else "")
         fitting = [found for found in named if ref.admits(found.version or "0")]
         if not fitting:
             return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"

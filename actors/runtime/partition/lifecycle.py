@@ -1,11 +1,13 @@
 """Tells webhooks what happens to runs.
 
-A webhook is a workflow of the engine's own with a trigger on `TOPIC`. Its start is mail in the journal record of the
+A webhook is a workflow of the engine's own with a trigger on `WEBHOOK_TOPIC`. Its start is mail in the journal record of the
 step that it reports, so it is made once, whatever crashes. Where no such trigger exists, no event is even built.
 """
 
 from typing import Any
 
+from callboard.spec.program.refs import OWN_NAMESPACE
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.actors.behaviours.messages import Event, Failure, Start
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.run.actor_messages import Step
@@ -14,10 +16,6 @@ from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.spec.errors import WorkflowError
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
-
-TOPIC = "_webhooks"
-OWN_NAMESPACE = "callboard.system"
-"""Its runs are not reported, or a delivery would set off the next."""
 
 
 def report_step(batch: Batch, slot: Slot, step: Step) -> None:
@@ -42,7 +40,7 @@ def report_stop(batch: Batch, slot: Slot, state: str, reason: str | None) -> Non
 
 
 def _is_wanted(slot: Slot, name: str) -> bool:
-    return bool(slot.catalog.triggers.on_topic(TOPIC, name))
+    return bool(slot.catalog.triggers.on_topic(WEBHOOK_TOPIC, name))
 
 
 def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> None:
@@ -55,9 +53,9 @@ def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> Non
         data = codec.to_payload(run | details)
     except WorkflowError:  # The details alone were just within the limit on a value.
         data = codec.to_payload(run | {"truncated": True})
-    event = Event(TOPIC, name, data, EMPTY_MAPPING, f"{slot.id}:{slot.serial}", slot.id, batch.now_us)
+    event = Event(WEBHOOK_TOPIC, name, data, EMPTY_MAPPING, f"{slot.id}:{slot.serial}", slot.id, batch.now_us)
     for _, _, outcome in dispatches(
-        slot.catalog.triggers.on_topic(TOPIC, name), event, batch.now_us, batch.random_bytes
+        slot.catalog.triggers.on_topic(WEBHOOK_TOPIC, name), event, batch.now_us, batch.random_bytes
     ):
         if isinstance(outcome, Failure):
             batch.dead_letter(outcome.message, None, event)

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from msgspec import Struct, structs
 
+from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
 from callboard.actors.behaviours.interpreter import fields
@@ -154,7 +155,7 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     if run_id is None and event.dedupe_key is not None:  # So that a repeat of the event finds its run there.
         run_id, rule = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}", "once"
     elif run_id is None:
-        run_id, rule = f"{live.ref.name[:128]}:{live.version}:default:{trace_id}", "generated"
+        run_id, rule = generated_run_id(live.ref.name, live.version, trace_id), "generated"
     limit, asked = trigger.limit, run_id
     if limit is not None:
         key = None if limit.key is None else value_of(limit.key)

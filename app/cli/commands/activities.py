@@ -34,7 +34,7 @@ from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused, Unavailable, WorkflowError
 from callboard.spec.program.activities import EXECUTE_WORKFLOW
-from callboard.spec.program.activity_checks import did_you_mean
+from callboard.spec.wording import did_you_mean
 from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.values import codec
 

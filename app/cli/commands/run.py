@@ -33,7 +33,7 @@ from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.host.node_settings import settings_of
 from callboard.sources.files import FILE_SUFFIXES, PACKAGE_FILE, Sources, names_a_file
 from callboard.spec.errors import Refused, Unavailable
-from callboard.spec.program.activity_checks import did_you_mean
+from callboard.spec.wording import did_you_mean
 from callboard.spec.program.refs import Ref
 from callboard.spec.values import codec
 from callboard.testing.scripted_events import Script, ScriptedEvent

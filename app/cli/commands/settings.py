@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.bus.address import redact
 from callboard.cli.display import show_rows
 from callboard.cli.options import data_option, json_option, server_options

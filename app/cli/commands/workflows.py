@@ -6,7 +6,7 @@ from typing import get_args
 import click
 from msgspec import UNSET
 
-from callboard.actors.runtime.catalog.catalog import DEFAULT_NAMESPACE
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.actors.runtime.protocol.records import RunState
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.cli.commands.documents import show_warnings

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication
-from callboard.actors.runtime.partition.lifecycle import OWN_NAMESPACE
+from callboard.spec.program.refs import OWN_NAMESPACE
 from callboard.spec.errors import CallboardError
 from callboard.spec.program.refs import version_order
 from callboard.spec.values.json_form import json_form

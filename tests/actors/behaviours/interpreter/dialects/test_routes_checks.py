@@ -146,7 +146,7 @@ def retrying(retry):
     [
         (task("end"), "cannot be an id"),
         (task("t", switch="next"), "no next"),
-        (task("t", switch="t"), "did you mean $t?"),
+        (task("t", switch="t"), "did you mean '$t'?"),
         ({"id": "t"}, "needs 'switch'"),
         (task("t", colour=1), "unknown key 'colour'"),
         (task("t", switch=[{"goto": "end"}, {"goto": "end"}]), "only the last arm"),
