@@ -18,7 +18,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from callboard.actors.behaviours.description import Wait
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.cli.display import cell
 from callboard.cli.progress import PlainProgress, harmless
 from callboard.spec.errors import Position, WorkflowError

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from callboard.client.results import Outcome
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.cli.progress import show_failure
 from callboard.cli.values import print_json, write_result
@@ -17,7 +18,7 @@ output_option = click.option(
 )
 
 
-def report(ended: Answer, output: Path | None = None) -> None:
+def report(ended: Outcome, output: Path | None = None) -> None:
     if (failure := ended.failure) is not None:
         show_failure(failure)
         detail = {"code": failure.code} if failure.code else codec.decode(failure.detail)
@@ -25,6 +26,6 @@ def report(ended: Answer, output: Path | None = None) -> None:
         print_json(error if detail is None else error | {"error_detail": detail})
         raise click.exceptions.Exit(1)
     if output is None:
-        print_json(codec.decode_to_pass_on(ended.value))
+        print_json(ended.value(codec.decode_to_pass_on))
     else:
-        write_result(codec.decode_to_pass_on(ended.value), output)
+        write_result(ended.value(codec.decode_to_pass_on), output)

@@ -34,7 +34,7 @@ async def expect_node(board: Board) -> None:
     """For a verb that may rightly take long, but has no reason to wait for a node to be started."""
     try:
         async with asyncio.timeout(_ANSWER_SEC):
-            await board.session.call_partition(ROUTER, ReadCursors())
+            await board.cluster.ping_node()
     except TimeoutError:
         raise Unavailable(f"no answer within {_ANSWER_SEC} s; is `callboard serve` running?") from None
 
@@ -105,13 +105,12 @@ def _board_for(
 
 
 def _advice(board: Board, run_id: str | None) -> str:
-    line, stall = board.session, board.store.oldest_stall
-    if stall is not None or not line.has_stored_all:
-        cause = line.troubles.trouble or (stall and stall.cause) or "the server has not acknowledged it"
-        return f": {cause}. What was sent may not have been stored"
-    if (trouble := line.troubles.trouble) is not None:
-        return f": {trouble}. What was sent is stored, and waits for that"
-    if not line.has_heard:
+    contact = board.cluster.contact
+    if not contact.is_stored:
+        return f": {contact.trouble or 'the server has not acknowledged it'}. What was sent may not have been stored"
+    if contact.trouble is not None:
+        return f": {contact.trouble}. What was sent is stored, and waits for that"
+    if not contact.has_heard:
         return "; is `callboard serve` running? What was sent is stored, and will be applied when it is"
     if run_id is None:
         return ", though a node is running; for longer, give --timeout"
@@ -120,6 +119,6 @@ def _advice(board: Board, run_id: str | None) -> str:
 
 async def _probe(board: Board, after_sec: float) -> None:
     await asyncio.sleep(after_sec)
-    if not board.session.has_heard:
+    if not board.cluster.contact.has_heard:
         with suppress(Unavailable):  # The verb's own call reports that.
-            await board.session.call_partition(ROUTER, ReadCursors())
+            await board.cluster.ping_node()

@@ -8,8 +8,14 @@ import builtins
 import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cached_property
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
+from callboard.client.cluster import Cluster
+from callboard.client.definitions import Definitions
+from callboard.client.results import Pending
+from callboard.client.run_options import RunOptions
 from callboard.spec.program.refs import generated_run_id
 from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.catalog import own_activities
@@ -43,6 +49,12 @@ from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 
+if TYPE_CHECKING:
+    from callboard.activities.steps.documents import Documents
+    from callboard.activities.steps.tables import Tables
+    from callboard.client.activity_calls import ActivityCalls
+    from callboard.client.events import Events
+
 Named = str | Ref | WorkflowRef[Any]
 
 
@@ -69,6 +81,8 @@ class Board:
         self.clock = clock
         self.namespace = DEFAULT_NAMESPACE
         """Where it deploys, and looks for a workflow whose name has none."""
+        self.cluster = Cluster(store, session)
+        self.definitions = Definitions(catalog, is_on_a_node=activities is not None)
         self.dead_letters = DeadLetters(store, session)
         self.listing = Listing(store, session, clock)
         self.schedules = Schedules(self)
@@ -78,6 +92,32 @@ class Board:
         self._finder = RunFinder(session)
         self._activities = activities
         """Those of the node in this process, if there is one."""
+
+    # These groups are imported on first use, so that a command which needs none of them starts sooner.
+
+    @cached_property
+    def activities(self) -> "ActivityCalls":
+        from callboard.client.activity_calls import ActivityCalls
+
+        return ActivityCalls(self.store, self.session, self.run)
+
+    @cached_property
+    def documents(self) -> "Documents":
+        from callboard.activities.steps.documents import Documents
+
+        return Documents(self.store, self.clock)
+
+    @cached_property
+    def events(self) -> "Events":
+        from callboard.client.events import Events
+
+        return Events(self.session, self.catalog, self.clock)
+
+    @cached_property
+    def tables(self) -> "Tables":
+        from callboard.activities.steps.tables import Tables
+
+        return Tables.of(self.store)
 
     async def deploy(self, *paths: Source, namespace: str | None = None) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
@@ -99,11 +139,22 @@ class Board:
             await self.schedules.follow(published)
         return published
 
-    async def start(self, workflow: Named, input: Any = None, *, id: str | None = None) -> Run:
+    async def withdraw(self, publication: Publication) -> None:
+        """All its versions, with their triggers and schedule. Runs in progress go on."""
+        await self.catalog.withdraw(publication)
+        if publication.kind == "workflow":
+            await self.schedules.follow([publication])
+
+    async def start(self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
-        run, started = await self.launch(workflow, input, id)
+        run, started = await self._open(workflow, input, id, options)
         value_of(await started)
         return run
+
+    async def launch(self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None) -> tuple[Run, Pending]:
+        """`start`, without waiting until the run is stored."""
+        run, started = await self._open(workflow, input, id, options)
+        return run, Pending(started)
 
     async def execute(
         self,
@@ -117,7 +168,7 @@ class Board:
         if timeout is not None:
             async with asyncio.timeout(timeout):
                 return await self.execute(workflow, input, id=id)
-        run, started = await self.launch(workflow, input, id)
+        run, started = await self._open(workflow, input, id, None)
         ended = self.session.call(run.id, Watch())
         try:
             value_of(await started)
@@ -178,7 +229,7 @@ class Board:
         await self.catalog.refresh()
         named = _ref(workflow, self.namespace)
         wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
-        target = await self._publication(wanted)
+        target = self.definitions.resolve(wanted)
         rows, _ = await self.listing.rows(RunFilter(workflow=target.name, is_live=True))
         run_ids = [
             row.id
@@ -192,30 +243,28 @@ class Board:
             self.session, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
         )
 
-    async def triggers(self) -> builtins.list[TriggerStatus]:
-        return await trigger_statuses(self.store, self.session, self.catalog)
+    async def triggers(self, *, ask_node: bool = True) -> builtins.list[TriggerStatus]:
+        """Unless a node is asked and answers, the lag is that at the last checkpoint."""
+        return await trigger_statuses(self.store, self.session if ask_node else None, self.catalog)
 
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""
         return await members_of(self.store)
 
-    async def launch(
-        self, workflow: Named, values: Any, run_id: str | None, info: Payload = EMPTY_MAPPING, trace_id: str = ""
+    async def final_context(self, run: Run, started_at: datetime) -> dict[str, Any]:
+        """The variables with which the steps run that started then has ended. It is replayed for them."""
+        from callboard.client.replaying import final_context
+
+        return await final_context(self.store, self.catalog, run, started_at)
+
+    async def _open(
+        self, workflow: Named, values: Any, run_id: str | None, options: RunOptions | None
     ) -> tuple[Run, asyncio.Future[Answer]]:
-        """Send a start without waiting for its answer. `trace_id` is that of a caller's trace, which the run joins."""
         await self.session.troubles.admit()
         ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
-        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), Lineage(trace_id or unique, (), info))
+        lineage = Lineage(unique) if options is None else options.lineage(unique)
+        start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), lineage)
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
-            run_id = generated_run_id(ref.name, (await self._publication(ref)).version, unique)
+            run_id = generated_run_id(ref.name, (await self.definitions.find(ref, fresh=False)).version, unique)
         return self.run(run_id), self.session.call(run_id, request)
-
-    async def _publication(self, ref: Ref) -> Publication:
-        if self._activities is None:  # Only a node follows the catalog: a stream allows few consumers.
-            await self.catalog.refresh_if_stale()
-        if isinstance(found := self.catalog.resolve(ref, None), Failure):
-            await self.catalog.refresh()
-            if isinstance(found := self.catalog.resolve(ref, None), Failure):
-                raise Refused(found.message)
-        return self.catalog.publication(found)

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from callboard.client.results import Outcome, Pending
 from callboard.actors.behaviours.messages import (
     DEFAULT_TOPIC,
     Cancel,
@@ -32,6 +33,7 @@ from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds
 
 _FOLLOW_SEC = 0.2
+_UNTIL_IT_STOPS = Watch(or_parked=True)
 
 
 def new_event(
@@ -84,10 +86,16 @@ class Run:
 
     def post(
         self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
-    ) -> asyncio.Future[Answer]:
-        """Send an event without waiting for its answer."""
+    ) -> Pending:
+        """`send`, without waiting. The run has to exist."""
         event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
-        return self._session.call(self.id, Deliver(event))
+        return Pending(self._session.call(self.id, Deliver(event)))
+
+    def post_request(
+        self, event_type: str | None, data: Any, topic: str, metadata: Mapping[str, Any] | None, event_id: str | None
+    ) -> Pending:
+        """`request`, without waiting. The run has to exist."""
+        return Pending(self._request(new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())))
 
     async def request(
         self,
@@ -110,7 +118,7 @@ class Run:
         """`request`, for an event that is made already."""
 
         def ask() -> asyncio.Future[Answer]:
-            reply = self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))
+            reply = self._request(event)
             self._clock.hurry(reply)
             return reply
 
@@ -123,11 +131,28 @@ class Run:
     async def result(self, timeout: float | None = None) -> Any:
         """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
         async with asyncio.timeout(timeout):
-            return codec.decode_exactly(value_of(await self.ask(Watch())))
+            return (await self.outcome()).value()
+
+    async def outcome(self, *, or_parked: bool = False) -> Outcome:
+        """Wait for its end. With `or_parked`, a run that is parked gives a failure in place of a longer wait."""
+        return Outcome(await self._ask(Watch(or_parked)))
+
+    def watch(self, *, after: Pending | None = None, skips_time: bool = False) -> Pending:
+        """`outcome(or_parked=True)`, without waiting. The run has to exist, or to be started by the call `after`.
+
+        A clock that skips does so for this only with `skips_time`.
+        """
+        answer = self._session.call(self.id, _UNTIL_IT_STOPS)
+        if skips_time:
+            self._clock.hurry(answer)
+        ended = Pending(answer)
+        if after is not None:  # A start that is refused may have met another run with this id.
+            after.when_done(lambda started: None if started and started.failure is None else ended.give_up())
+        return ended
 
     async def status(self, *, variables: bool = False) -> RunStatus:
         """With `variables`, also its context, facts and kept events."""
-        return load_status(value_of(await self.ask(Inspect(variables))))
+        return load_status(value_of(await self._ask(Inspect(variables))))
 
     async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
         """Oldest first. With `follow` it goes on until the run has ended."""
@@ -135,7 +160,7 @@ class Run:
         while True:
             is_last = not follow or (await self.status()).state not in ("running", "parked")
             # The journal's part first: what leaves it meanwhile is then sure to be found in the run store.
-            tail = await self._tail(serial)
+            tail = await self.journal_tail(serial)
             async for filed_at, entries in RunStore(self._store).entries(self.id, sequence, tail):
                 sequence = filed_at
                 for entry in entries:
@@ -159,7 +184,7 @@ class Run:
             count += 1 + len(entry.marks) + len(entry.notes)
             return count >= limit
 
-        reader = LogReader(self._store, self.id, await self._tail(0))
+        reader = LogReader(self._store, self.id, await self.journal_tail(0))
         entries, has_earlier = await reader.latest(
             lambda entry: before is not None and entry.serial >= before, is_enough
         )
@@ -169,7 +194,7 @@ class Run:
 
     async def beginning(self, started_at: datetime) -> Beginning | None:
         """How the run that started then began. None if that is past the time for which history is kept."""
-        reader = LogReader(self._store, self.id, await self._tail(0))
+        reader = LogReader(self._store, self.id, await self.journal_tail(0))
         start = await reader.start(as_microseconds(started_at))
         if start is None:
             return None
@@ -187,11 +212,15 @@ class Run:
         """Resume a failed or parked run at the task that failed."""
         value_of(await self._session.call(self.id, Retry()))
 
-    async def ask(self, query: Watch | Inspect | ReadTail) -> Answer:
-        return await self._finder.ask(self.id, partial(self._ask_once, query))
+    async def journal_tail(self, after: int) -> list[Entry]:
+        """The entries of its log after that step which are so far only in the journal."""
+        return load_chunk(value_of(await self._ask(ReadTail(after)))).entries
 
-    async def _tail(self, after: int) -> list[Entry]:
-        return load_chunk(value_of(await self.ask(ReadTail(after)))).entries
+    def _request(self, event: Event) -> asyncio.Future[Answer]:
+        return self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))
+
+    async def _ask(self, query: Watch | Inspect | ReadTail) -> Answer:
+        return await self._finder.ask(self.id, partial(self._ask_once, query))
 
     def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
         answer = self._session.call(self.id, query)

@@ -77,6 +77,10 @@ class Listing:
         self._turn = asyncio.Lock()
         self._expiry: asyncio.TimerHandle | None = None
 
+    async def catch_up(self) -> None:
+        """Afterwards, what is read without `fresh` shows all that was done before."""
+        await flush(self._session)
+
     async def page(
         self, wanted: RunFilter, *, limit: int | None = None, offset: int = 0, fresh: bool = True
     ) -> RunPage:

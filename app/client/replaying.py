@@ -67,7 +67,7 @@ class _ContextWatcher(Observer):
 
 async def final_context(store: Store, catalog: Catalog, run: Run, started_at: datetime) -> dict[str, Any]:
     """Of the steps run that started then, and has ended. Empty if its history does not lead to that end."""
-    tail = load_chunk(value_of(await run.ask(ReadTail(0)))).entries
+    tail = await run.journal_tail(0)
     slot, watcher = Slot(run.id, catalog), _ContextWatcher()
     try:
         async for _, entries in RunStore(store).entries(run.id, 0, tail):

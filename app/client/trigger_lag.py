@@ -1,6 +1,7 @@
 """The live triggers, and how far behind each one is."""
 
 import asyncio
+from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
@@ -29,19 +30,21 @@ class TriggerStatus(Struct, frozen=True):
     position: str
 
 
-async def trigger_statuses(store: Store, session: Session, catalog: Catalog) -> list[TriggerStatus]:
+async def trigger_statuses(store: Store, session: Session | None, catalog: Catalog) -> list[TriggerStatus]:
+    """With no session, no node is asked."""
     await catalog.refresh()
     sources = await _cursors(store, session)
     return await asyncio.gather(*(_status(live, sources, store.outside) for live in catalog.triggers.all()))
 
 
-async def _cursors(store: Store, session: Session) -> dict[str, Source]:
-    try:
-        async with asyncio.timeout(_NODE_PATIENCE_SEC):
-            return msgpack.decode((await session.call_partition(ROUTER, ReadCursors())).value, type=dict[str, Source])
-    except TimeoutError:  # Lag matters most when no node is running.
-        saved = await store.read_last(Keyspace.META, f"partition.{ROUTER}")
-        return {} if saved is None else load_partition_state(saved.data).sources
+async def _cursors(store: Store, session: Session | None) -> dict[str, Source]:
+    if session is not None:
+        with suppress(TimeoutError):  # Lag matters most when no node is running.
+            async with asyncio.timeout(_NODE_PATIENCE_SEC):
+                answer = await session.call_partition(ROUTER, ReadCursors())
+            return msgpack.decode(answer.value, type=dict[str, Source])
+    saved = await store.read_last(Keyspace.META, f"partition.{ROUTER}")
+    return {} if saved is None else load_partition_state(saved.data).sources
 
 
 async def _status(live: LiveTrigger, sources: dict[str, Source], outside: Outside | None) -> TriggerStatus:

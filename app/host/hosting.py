@@ -200,12 +200,16 @@ async def _watch_server(local: "LocalServer", node: Node) -> None:
     node.fail(Unavailable(f"the local NATS server has stopped; its log is {local.log}"))
 
 
+def in_memory_node(sources: Sources, *, skip_time: bool = False) -> AbstractAsyncContextManager[Hosted]:
+    return hosting(sources, SkippingClock() if skip_time else Clock(), IN_MEMORY)
+
+
 @opens_a_board
 async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board]:
     """A board with no server. With `skip_time`, waits take no time while you await a result or a reply."""
     sources = Sources.of(paths)
     sources.check()
-    async with hosting(sources, SkippingClock() if skip_time else Clock(), IN_MEMORY) as hosted:
+    async with in_memory_node(sources, skip_time=skip_time) as hosted:
         await hosted.board.schedules.follow(sources.publications.values())
         yield hosted.board
 

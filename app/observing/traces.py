@@ -132,7 +132,7 @@ class Traces:
         with suppress(CallboardError, TimeoutError):  # The work matters more than its span.
             async with asyncio.timeout(_LOOK_UP_SEC):
                 if (started_at := (await run.status()).started_at) is not None:
-                    reader = LogReader(board.store, run_id, load_chunk(value_of(await run.ask(ReadTail(0)))).entries)
+                    reader = LogReader(board.store, run_id, await run.journal_tail(0))
                     start = await reader.start(as_microseconds(started_at))
         if start is None or not (self._traces_all or codec.decode(start.lineage.info).get("enable_otel_trace")):
             return None

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Self
 
 from msgspec import DecodeError, Meta, Struct, json
 
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
 from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
@@ -152,8 +154,9 @@ class Sources:
         if self.problems:
             raise InvalidDocument(self.problems)
 
-    def check_links(self, catalog: Catalog) -> None:
+    def check_links(self, catalog: Catalog | None = None) -> None:
         """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the catalog."""
+        catalog = catalog or Catalog(Store(MemoryBroker()), {})
         read = {publication for key, publication in self.publications.items() if key in self.documents}
         if problems := link_problems(read, list(self.publications.values()), catalog, self.activities):
             raise InvalidDocument(problems)

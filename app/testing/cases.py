@@ -6,10 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from callboard.client.results import Outcome
+from callboard.client.run_options import RunOptions
 from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.messages import ProgramRef
 from callboard.actors.behaviours.world import Observer
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.client.results import Publication
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.client.calls import value_of
 from callboard.client.handle import Run
@@ -61,13 +63,12 @@ async def run_case(
         stack.push_async_callback(node.halt)
         board = node.hosted.board
         # A twin is run, so that a workflow which calls itself gets the real one and not the one under test.
-        [entry] = await board.catalog.publish([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
+        [entry] = await board.definitions.put([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
         rewriter = board.catalog.rewrite = _Rewriter(case, entry)
         node.hosted.node.observer_of = lambda _: observer
         run_id = generated_run_id(subject.entry.name, entry.version, os.urandom(16).hex())
         try:
-            run, started = await board.launch(entry.ref, case.input, run_id, codec.to_payload({"debug_mode": debug}))
-            value_of(await started)
+            run = await board.start(entry.ref, case.input, id=run_id, options=RunOptions(debug=debug))
             stack.callback(Script(case.events, run, node.clock, node.clock.now_us(), warn).stop)
             ending = await _ending(case, run, await node.ending_of(run_id, may_skip_time=True), node)
         except CallboardError as error:
@@ -88,12 +89,12 @@ def _hint(account: str) -> str:
     return "\n  a case can send events, under 'events'" if "can never end" in account else ""
 
 
-async def _ending(case: Case, run: Run, answer: Answer, node: SteppedNode) -> Ending:
+async def _ending(case: Case, run: Run, outcome: Outcome, node: SteppedNode) -> Ending:
     now = as_datetime(node.clock.now_us())
-    if answer.failure is not None:
+    if outcome.failure is not None:
         context = None if case.step_name is None else (await run.status(variables=True)).variables
-        return Ending(now, context, answer.failure)
-    ended = codec.decode(answer.value)
+        return Ending(now, context, outcome.failure)
+    ended = outcome.value(codec.decode)
     seen, message = ended["seen"], ended.get("terminate_message")
     if message is not None:
         seen = (seen if isinstance(seen, dict) else {"result": seen}) | {"terminate_message": message}

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from callboard.client.results import Outcome, Pending
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.runtime.partition.ready import TakenStep
@@ -39,7 +40,7 @@ class Script:
         self._warn = warn
         self._clock = clock
         self._by_id = {event.event_id: event for event in events}
-        self._unanswered: set[asyncio.Future[Answer]] = set()
+        self._unanswered: set[Pending] = set()
         self._moments: dict[int, list[ScriptedEvent]] = {}
         for event in events:
             self._moments.setdefault(started_at_us + round(event.at * 1e6), []).append(event)
@@ -55,13 +56,13 @@ class Script:
 
     def on_step(self, taken: TakenStep) -> None:
         if taken.run_id == self._run.id:
-            self._report_notes(taken.step)
+            self._report_notes(taken)
 
     async def report_the_rest(self) -> None:
         """Once the run has stopped."""
         unsent, self._moments = self._moments, {}
-        if self._unanswered:
-            await asyncio.wait(self._unanswered)
+        for sent in list(self._unanswered):
+            await sent.wait()
         if unsent and (await self._run.status()).state != "parked":
             for event in chain.from_iterable(reversed(unsent.values())):
                 self._warn(event, "was not sent: the run had ended")
@@ -78,17 +79,17 @@ class Script:
 
     def _send(self) -> None:
         for event in self._moments.popitem()[1] if self._moments else ():
-            answer = self._run.post(event.event_type, event.data, event.topic, event.metadata, event.event_id)
-            self._unanswered.add(answer)
-            answer.add_done_callback(partial(self._report_refusal, event))
+            sent = self._run.post(event.event_type, event.data, event.topic, event.metadata, event.event_id)
+            self._unanswered.add(sent)
+            sent.when_done(partial(self._report_refusal, event, sent))
         self._await_next()
 
-    def _report_refusal(self, event: ScriptedEvent, answer: asyncio.Future[Answer]) -> None:
-        self._unanswered.discard(answer)
-        if answer.exception() is None and (failure := answer.result().failure) is not None:
+    def _report_refusal(self, event: ScriptedEvent, sent: Pending, outcome: Outcome | None) -> None:
+        self._unanswered.discard(sent)
+        if outcome is not None and (failure := outcome.failure) is not None:
             self._warn(event, f"was not delivered: {failure.message}")
 
-    def _report_notes(self, step: Step) -> None:
-        for note in step.effects:
+    def _report_notes(self, taken: TakenStep) -> None:
+        for note in taken.step.effects:
             if type(note) is Note and note.event is not None and note.event.event_id in self._by_id:
                 self._warn(self._by_id[note.event.event_id], f"was not taken: {note.text}")

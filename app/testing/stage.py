@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
+from callboard.client.results import Outcome
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver
 from callboard.actors.runtime.protocol.mail import Answer
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.client.board import Board
 from callboard.client.calls import checked_id, value_of
 from callboard.client.dead_letters import DeadLetter
@@ -144,9 +145,9 @@ class AsyncStage:
         documents = sources.documents.values()
         self._used_activities.update(use.activity_type for document in documents for use in document.activity_uses)
 
-    async def _value_of(self, answering: Awaitable[Answer]) -> Any:
+    async def _value_of(self, answering: Awaitable[Outcome]) -> Any:
         try:
-            return codec.decode_exactly(value_of(await answering))
+            return (await answering).value()
         except WorkflowError as error:
             place = f", in {error.origin.task} at {error.origin.position}" if error.origin else ""
             error.add_note(f"Its error_type is {error.error_type}{place}.")
@@ -202,9 +203,7 @@ class AsyncStagedRun:
         event_id: str | None = None,
     ) -> Any:
         """The data of the reply. The clock moves on until there is one."""
-        node, line = self._stage._node, self._stage.board.session
-        event = new_event(topic, event_type, data, metadata, event_id, node.clock.now_us())
-        reply = line.call(self.id, Deliver(line.as_request(event, self.id, False)))
+        node, reply = self._stage._node, self._handle.post_request(event_type, data, topic, metadata, event_id)
         return await self._stage._value_of(node.answer_to(reply, self.id, "the request can never be answered"))
 
     async def status(self) -> RunStatus:

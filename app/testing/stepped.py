@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.client.results import Outcome, Pending
 from callboard.actors.runtime.protocol.clock import SkippingClock
 from callboard.actors.runtime.protocol.mail import Answer, Watch
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.bus.memory import MemoryBroker
 from callboard.host.hosting import IN_MEMORY, Hosted, hosting
 from callboard.sources.files import Sources
@@ -51,33 +52,34 @@ class SteppedNode:
             if until_us > self.clock.now_us():
                 await self._reach(until_us)
 
-    async def ending_of(self, run_id: str, *, may_skip_time: bool) -> Answer:
+    async def ending_of(self, run_id: str, *, may_skip_time: bool) -> Outcome:
         """The run's output or failure. Raises Unfinished if it has neither."""
-        ended = self.hosted.board.session.call(run_id, Watch(or_parked=True))
+        ended = self.hosted.board.run(run_id).watch()
         if may_skip_time:
-            answer = await self.answer_to(ended, run_id, "the run can never end")
+            outcome = await self.answer_to(ended, run_id, "the run can never end")
         else:
             await self.advance(0)
-            if ended.cancel():
+            if not ended.is_done:
+                ended.give_up()
                 hint = "result() moves the clock on until it has"
                 raise await self._unfinished(f"the run has not ended yet; {hint}", run_id)
-            answer = ended.result()
-        if answer.failure and not answer.refused and (await self.hosted.board.run(run_id).status()).state == "parked":
+            outcome = await ended
+        if outcome.failure and not outcome.is_refusal and (await self.hosted.board.run(run_id).status()).state == "parked":
             raise await self._unfinished("the run cannot go on", run_id)
-        return answer
+        return outcome
 
-    async def answer_to(self, call: asyncio.Future[Answer], run_id: str, if_never: str) -> Answer:
+    async def answer_to(self, call: Pending, run_id: str, if_never: str) -> Outcome:
         """Jumps from alarm to alarm until the answer is there."""
         try:
             async with self._in_time(run_id):
                 await self._settle()
-                while not call.done() and (next_us := self.clock.next_alarm_us) is not None:
+                while not call.is_done and (next_us := self.clock.next_alarm_us) is not None:
                     await self._reach(next_us)
-            if not call.done():
+            if not call.is_done:
                 raise await self._unfinished(f"{if_never}, as no timer is left and no event is coming", run_id)
-            return call.result()
+            return await call
         finally:
-            call.cancel()
+            call.give_up()
 
     async def _settle(self) -> None:
         node, clock = self.hosted.node, self.clock

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
+from callboard.client.definitions import Definitions
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication, compiled
 from callboard.sources.files import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
@@ -34,9 +35,9 @@ def document_of(publication: Publication) -> Document:
 
 
 def find_subject(
-    written: models.Subject, suite: YamlSource, text: str, extras: Sequence[Path], published: Callable[[], Catalog]
+    written: models.Subject, suite: YamlSource, text: str, extras: Sequence[Path], published: Callable[[], Definitions]
 ) -> Subject:
-    """`published` gives the server's catalog, or raises Unavailable. Raises InvalidDocument."""
+    """`published` gives the server's definitions, or raises Unavailable. Raises InvalidDocument."""
     sources, home = Sources.of(extras), Path(suite.file).parent
     folders = [home, Path(normpath(home / "../src")), Path(normpath(home / ".."))]
     files = [folder / f"{written.name}{suffix}" for folder in folders for suffix in DOCUMENT_SUFFIXES]
@@ -59,12 +60,12 @@ def find_subject(
         entry = given[0]
     else:
         try:
-            catalog = published()
-            entry = _published(written, catalog)
-        except (Unavailable, WorkflowError) as error:
+            definitions = published()
+            entry = definitions.resolve(parse_ref({"name": written.name, "version": written.version}))
+        except (Refused, Unavailable, WorkflowError) as error:
             message = f"there is no {written.name}.yaml beside the suite, in ../src or in .."
             raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, str(error))]) from None
-        found += catalog.publications
+        found += definitions.known
     if entry.is_code:
         message, hint = f"{entry.name} is a Python workflow", "test it with pytest and the `stage` fixture"
         raise InvalidDocument([Problem(suite.position((*written.at, "name")), message, hint)])
@@ -83,13 +84,6 @@ def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Pu
                 with suppress(Refused):
                     sources.add(path)
     return [publication for path, publication in sources.publications.items() if path not in known]
-
-
-def _published(written: models.Subject, catalog: Catalog) -> Publication:
-    found = catalog.resolve(parse_ref({"name": written.name, "version": written.version}), None)
-    if isinstance(found, Failure):
-        raise found.error()
-    return catalog.publication(found)
 
 
 def _inline(written: models.Subject, suite: YamlSource, text: str, namespace: str) -> Publication:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from callboard.client.definitions import Definitions
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.client.handle import new_event
@@ -47,7 +48,7 @@ class Case(Struct, frozen=True, kw_only=True):
     checks: Checks
 
 
-def read_suite(path: Path, extras: Sequence[Path], published: Callable[[], Catalog]) -> list[Case]:
+def read_suite(path: Path, extras: Sequence[Path], published: Callable[[], Definitions]) -> list[Case]:
     """Raises Refused."""
     text = read_text(path)
     reader = Reader(yaml_source.read_source(text, str(path)), ())

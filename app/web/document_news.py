@@ -46,7 +46,7 @@ class DocumentNews:
         while True:
             self.changed.clear()
             try:
-                is_wanted = any(self._board.catalog.triggers.on_topic(WEBHOOK_TOPIC, name) for name in EVENTS)
+                is_wanted = any(self._board.events.has_webhook_for(name) for name in EVENTS)
                 if is_wanted or loop.time() >= expire_at:
                     expire_at = loop.time() + _EXPIRE_EVERY_SEC
                     await self._documents.expire()
@@ -73,4 +73,4 @@ class DocumentNews:
     async def _emit(self, name: str, document: dict[str, Any], entry: dict[str, Any], event_id: str) -> None:
         at_us = as_microseconds(datetime.fromisoformat(entry["timestamp"]))
         payload = document | {"document_id": document["id"], "version": entry["version"]}
-        await self._board.session.call_partition(ROUTER, Route(new_event(WEBHOOK_TOPIC, name, payload, None, event_id, at_us)))
+        await self._board.events.tell_webhooks(name, payload, event_id, at_us)

@@ -56,7 +56,7 @@ def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     board, responses = hosted.board, Responses()
     app = web.Application(middlewares=[gate(credentials, responses)], client_max_size=VALUE_SIZE.value)
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
-    app[SECRETS], app[DOCUMENTS] = hosted.node.executor.dependencies[SecretStore], Documents(board.store, board.clock)
+    app[SECRETS], app[DOCUMENTS] = hosted.node.executor.dependencies[SecretStore], board.documents
     app[DOCUMENT_NEWS] = DocumentNews(board, app[DOCUMENTS])
     app[PUBLISHING], app[WORKFLOW_LABELS], app[WAITS] = asyncio.Lock(), set(), Waits()
     app.cleanup_ctx.append(_chores)

@@ -2,23 +2,16 @@
 
 import asyncio
 
-from callboard.actors.runtime.protocol.mail import Answer
-
-NO_END = Answer(0)
-
-
-def stop_waiting(ended: asyncio.Future[Answer]) -> None:
-    if not ended.done():
-        ended.set_result(NO_END)
+from callboard.client.results import Outcome, Pending
 
 
 class Waits:
     def __init__(self) -> None:
-        self._waits: set[asyncio.Future[Answer]] = set()
+        self._waits: set[Pending] = set()
 
-    async def for_end(self, ended: asyncio.Future[Answer], timeout_sec: float) -> Answer:
-        """NO_END if the time is up first."""
-        timer = ended.get_loop().call_later(timeout_sec, stop_waiting, ended)
+    async def for_end(self, ended: Pending, timeout_sec: float) -> Outcome:
+        """It is given up if the time is up first."""
+        timer = asyncio.get_running_loop().call_later(timeout_sec, ended.give_up)
         self._waits.add(ended)
         try:
             return await ended
@@ -28,4 +21,4 @@ class Waits:
 
     def stop_all(self) -> None:
         for ended in self._waits:
-            stop_waiting(ended)
+            ended.give_up()

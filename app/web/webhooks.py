@@ -9,12 +9,13 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.spec.languages import compile_document
 from callboard.spec.program.refs import OWN_NAMESPACE
 from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.activities.builtin.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
 from callboard.activities.common.entries import Entries, Found
 from callboard.activities.secrets.store import SecretStore
-from callboard.actors.runtime.catalog.catalog import Publication, compiled
+from callboard.client.results import Publication
 from callboard.bus.broker import Conflict
 from callboard.client.board import Board
 from callboard.spec.errors import InvalidDocument, Refused
@@ -66,8 +67,7 @@ class Webhooks:
 
     async def mend(self) -> None:
         """A crash may have come between a change to a record and the change to its workflow."""
-        await self._board.catalog.refresh()
-        published = {publication.name for publication in self._board.catalog.current("workflow", OWN_NAMESPACE)}
+        published = {found.name for found in await self._board.definitions.current("workflow", OWN_NAMESPACE)}
         for webhook_id in published | {webhook.id for webhook in await self.all()}:
             await self._follow(webhook_id)
 
@@ -84,7 +84,7 @@ class Webhooks:
     async def _put(self, webhook: Webhook, secret: str | None, after: int) -> None:
         """The secret goes in after the check, which may refuse, and before the record, whose deliveries need it."""
         try:
-            compiled((_workflow_of(webhook),), "webhook")
+            compile_document((_workflow_of(webhook),), "webhook")
         except InvalidDocument as invalid:
             raise Refused(f"'filter' cannot be used: {invalid.problems[0].message}") from None
         if secret:
@@ -93,17 +93,14 @@ class Webhooks:
 
     async def _follow(self, webhook_id: str) -> None:
         """Bring the workflow into line with the record, again if another node changes that meanwhile."""
-        catalog, latest = self._board.catalog, await self._records.get(key_of(webhook_id))
+        definitions, latest = self._board.definitions, await self._records.get(key_of(webhook_id))
         while True:
             found = latest
             if found is not None:
                 text = _workflow_of(found.record)
-                await catalog.publish([Publication(OWN_NAMESPACE, webhook_id, None, webhook_id, text, "webhook")])
+                await definitions.put([Publication(OWN_NAMESPACE, webhook_id, None, webhook_id, text, "webhook")])
             else:
-                await catalog.refresh()
-                for publication in catalog.current("workflow", OWN_NAMESPACE):
-                    if publication.name == webhook_id:
-                        await catalog.withdraw(publication)
+                await definitions.remove("workflow", OWN_NAMESPACE, webhook_id)
             if (latest := await self._records.get(key_of(webhook_id))) == found:
                 return
 

@@ -1,5 +1,6 @@
 """The shape of the tree, as far as import-linter does not check it."""
 
+import ast
 from collections import Counter
 from pathlib import Path
 
@@ -12,3 +13,41 @@ def test_no_source_folder_has_too_many_modules():
     [(fullest, count)] = Counter(path.parent for path in modules).most_common(1)
 
     assert count <= MOST_MODULES, f"split {fullest.relative_to(ROOT)}"
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def files_that_import(folders, *modules):
+    paths = (path for folder in folders for path in (ROOT / "app" / folder).rglob("*.py"))
+    prefixes = tuple(f"callboard.{module}" for module in modules)
+    return {
+        str(path.relative_to(ROOT)) for path in paths if any(name.startswith(prefixes) for name in imports_of(path))
+    }
+
+
+def test_only_the_files_that_look_after_the_node_in_their_process_import_the_runtime():
+    assert files_that_import(("cli", "web"), "actors.runtime") <= {
+        "app/cli/child_nodes.py",
+        "app/cli/commands/run.py",
+        "app/web/api/metrics.py",
+        "app/web/keys.py",
+    }
+
+
+def test_the_users_of_the_board_put_no_mail_together():
+    folders = ("cli", "testing", "web")
+    paths = (path for folder in folders for path in (ROOT / "app" / folder).rglob("*.py"))
+    with_session = {
+        str(path.relative_to(ROOT))
+        for path in paths
+        if any(isinstance(node, ast.Attribute) and node.attr == "session" for node in ast.walk(ast.parse(path.read_text())))
+    }
+
+    assert not with_session
+    assert not files_that_import(folders, "actors.runtime.protocol.mail", "actors.runtime.link")

@@ -10,6 +10,8 @@ import click
 import msgspec
 from msgspec import Meta, Struct
 
+from callboard.client.run_options import RunOptions
+from callboard.host.hosting import in_memory_node
 from callboard.activities.builtin.manifests import manifests_of
 from callboard.activities.catalog import builtin_activities, own_activities
 from callboard.activities.common.declaring import missing_field, unknown_field
@@ -80,8 +82,7 @@ def list_types(include: tuple[str, ...], extras: tuple[Path, ...], in_memory: bo
     """Describe the types that the server offers or, without one, those installed here. JSON has their schemas."""
 
     async def ask(board: Board) -> None:
-        known, own = await offered(board.store) or builtin_activities(), own_activities()
-        _show(manifests_of({name: own.get(name, declared) for name, declared in known.items()}, include or None))
+        _show(manifests_of(await board.activities.offered(), include or None))
 
     if _is_local(extras, in_memory, server) or not _has_server(server):
         _show(manifests_of(Sources.of(extras).activities, include or None))
@@ -116,7 +117,7 @@ def run(
 
     async def call(board: Board) -> None:
         await expect_node(board)
-        await runs.report_result(await _start(board, name, given, policy), output)
+        await runs.report_result(await board.activities.start(name, given, policy), output)
 
     if _is_local(extras, in_memory, server):
         run_until_stopped(_in_memory(call, Sources.of(extras), timeout or None))
@@ -134,12 +135,12 @@ def run(
 @with_board("writes")
 async def start(board: Board, name: str, written_input: str | None, written_policy: str | None) -> None:
     """Start an activity on the server, and print the id of the run that it is."""
-    started = await _start(board, name, _input_of(written_input), _policy_of(written_policy))
+    started = await board.activities.start(name, _input_of(written_input), _policy_of(written_policy))
     click.echo(as_json(started.id) if click.get_current_context().meta["json"] else started.id)
 
 
 def run_published_as_activity(
-    name: str, values: Any, options: dict[str, Any], output: Path | None, timeout_sec: float, server: dict[str, Any]
+    name: str, values: Any, options: RunOptions, output: Path | None, timeout_sec: float, server: dict[str, Any]
 ) -> None:
     async def call(board: Board) -> None:
         await expect_node(board)
@@ -170,7 +171,7 @@ def _has_server(server: dict[str, Any]) -> bool:
 
 async def _in_memory(call: Callable[[Board], Awaitable[None]], sources: Sources, timeout_sec: float | None) -> None:
     sources.check()
-    async with hosting(sources, Clock(), IN_MEMORY) as hosted:
+    async with in_memory_node(sources) as hosted:
         try:
             await asyncio.wait_for(call(hosted.board), timeout_sec)
         except TimeoutError:
@@ -193,28 +194,12 @@ def _policy_of(written: str | None) -> dict[str, Any]:
     return {field: value for field, value in msgspec.structs.asdict(policy).items() if value is not None}
 
 
-async def _start(board: Board, name: str, given: dict[str, Any], policy: dict[str, Any]) -> Run:
-    """Checked first, since a run that calls an unknown type is parked and not failed."""
-    known = await offered(board.store) or builtin_activities()
-    if (declared := known.get(name)) is None:
-        hint = did_you_mean(name, known) or "`callboard activity list` shows those that there are"
-        raise Refused(f"unknown activity type {name!r}; {hint}")
-    fields = frozenset(given) if declared.fields is None else declared.fields
-    if problem := unknown_field(given, fields) or missing_field(given, declared.required):
-        raise Refused(f"{name}: {problem}")
-    lineage = Lineage(os.urandom(16).hex())
-    call = Start(QUEUED_CALL, codec.to_payload([name, payload_of("the input", given), policy]), lineage)
-    started = board.run(f"{name[:128]}:{lineage.trace_id}")
-    value_of(await board.session.call(started.id, Open(call, "generated")))
-    return started
-
-
-async def start_as_activity(board: Board, workflow: Ref, values: Any, options: dict[str, Any]) -> Run:
+async def start_as_activity(board: Board, workflow: Ref, values: Any, options: RunOptions) -> Run:
     if not isinstance(values, dict | None):
         raise Refused("with --activity, --input must be a mapping")
     name = str(msgspec.structs.replace(workflow, namespace=workflow.namespace or board.namespace))
-    given = {"wfspec": {"name": name}, "input_data": values, "options": options}
-    return await _start(board, EXECUTE_WORKFLOW, given, {})
+    given = {"wfspec": {"name": name}, "input_data": values, "options": options.sys_info}
+    return await board.activities.start(EXECUTE_WORKFLOW, given)
 
 
 def _show(manifests: list[dict[str, Any]]) -> None:

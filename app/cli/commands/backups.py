@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from callboard.host.backups import Copied, back_up, restore_from, unpause
 from callboard.activities.secrets.store import SecretStore
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.backup_file import BackupFile, Manifest, reading, writing
@@ -57,9 +58,9 @@ async def _store(url: str | None, data: Path | None, access: Access, verb: str) 
         yield store
 
 
-def _show(file: Path, manifest: Manifest, **more: Any) -> None:
-    taken_at = as_datetime(manifest.taken_at_us)
-    show_fields({"file": str(file), "taken_at": taken_at, "partitions": manifest.partitions} | more)
+def _show(file: Path, copied: Copied, **more: Any) -> None:
+    fields = {"file": str(file), "taken_at": copied.taken_at, "partitions": copied.partitions, "runs": copied.runs}
+    show_fields(fields | more)
 
 
 @click.command()
@@ -69,14 +70,8 @@ def _show(file: Path, manifest: Manifest, **more: Any) -> None:
 @json_option
 def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> None:
     """Write a consistent copy of the store to FILE, while it runs."""
-
-    async def take(copy: BackupFile) -> Manifest:
-        async with _store(nats, data, take_access(options), "back up") as store:
-            return await Backup(store, copy).take(settings_of().lease_sec or 0)
-
-    with writing(file) as copy:
-        manifest, runs = run_until_stopped(take(copy)), len(SavedRuns(copy))
-    _show(file, manifest, runs=runs, bytes=file.stat().st_size)
+    copied = run_until_stopped(back_up(file, _store(nats, data, take_access(options), "back up")))
+    _show(file, copied, bytes=file.stat().st_size)
 
 
 @click.command()
@@ -91,24 +86,11 @@ def restore(
     file: Path, partitions: int | None, paused: bool, replicas: int, nats: str | None, data: Path | None, **options: Any
 ) -> None:
     """Fill an empty store from a backup. Start its nodes afterwards."""
-
-    async def fill(copy: BackupFile, manifest: Manifest, count: int) -> None:
-        async with (
-            _server(nats, data, take_access(options), replicas) as address,
-            store_on(address, replicas, Settings(partitions=count)) as store,
-        ):
-            await Restore(store, copy, manifest, count).run(is_paused=paused)
-            secrets = SecretStore(store)
-            if await secrets.names() or await secrets.names(shared=True):
-                click.echo("The backup holds secrets, but not their key: give the nodes the old store's.", err=True)
-            else:
-                await secrets.forget_all()  # So that the nodes may use any key.
-
-    checked_partitions(partitions)
-    with reading(file) as (copy, manifest):
-        count = partitions or manifest.partitions
-        run_until_stopped(fill(copy, manifest, count))
-        _show(file, manifest, partitions=count, runs=len(SavedRuns(copy)), paused=paused)
+    server = _server(nats, data, take_access(options), replicas)
+    copied = run_until_stopped(restore_from(file, server, replicas, partitions, paused))
+    if copied.needs_key:
+        click.echo("The backup holds secrets, but not their key: give the nodes the old store's.", err=True)
+    _show(file, copied, paused=paused)
 
 
 @click.command()
@@ -118,13 +100,11 @@ def restore(
 def resume(nats: str | None, data: Path | None, **options: Any) -> None:
     """Let the runs of a store that was restored with --paused go on."""
 
-    async def unpause() -> bool:
+    async def was_paused() -> bool:
         async with _store(nats, data, take_access(options), "resume") as store:
-            found = await read_store_format(store)
-            await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(found.partitions)))
-            return found.is_paused
+            return await unpause(store)
 
-    show_fields({"was_paused": run_until_stopped(unpause())})
+    show_fields({"was_paused": run_until_stopped(was_paused())})
 
 
 COMMANDS = {command.name: command for command in (backup, restore, resume)}

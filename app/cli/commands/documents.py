@@ -35,7 +35,7 @@ def validate(files: tuple[Path, ...], extras: tuple[Path, ...]) -> None:
     sources = Sources.of((*extras, *files))
     try:
         sources.check()
-        sources.check_links(Catalog(Store(MemoryBroker()), {}))
+        sources.check_links()
     finally:
         show_warnings(sources)
     if not sources.publications and all(file.is_dir() for file in files):

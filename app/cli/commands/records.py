@@ -26,14 +26,7 @@ _limit_option = click.option("--limit", type=click.IntRange(0), metavar="N", hel
 _offset_option = click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Skip this many.")
 
 
-def _documents(board: Board) -> Documents:
-    return Documents(board.store, board.clock)
-
-
-def _whole_document(reference: str) -> str:
-    document_id, version = split_reference(reference)
-    if version is not None:
-        raise Refused(f"this verb is about a whole document; leave out the @{version}")
+@{version}")
     return document_id
 
 
@@ -70,7 +63,7 @@ async def upload(
 ) -> None:
     """Store a file. Bytes that are known give the document that has them."""
     data, content_type = _read(file), content_type or type_by_ending(file.name)
-    document, is_known = await _documents(board).upload(
+    document, is_known = await board.documents.upload(
         data, name or file.name, content_type, metadata=read_value(metadata, "--metadata"), **details
     )
     show_fields(document | {"deduplicated": is_known})
@@ -84,7 +77,7 @@ async def upload(
 async def add_version(board: Board, reference: str, file: Path, content_type: str | None) -> None:
     """Store a file as a document's newest version."""
     data, content_type = _read(file), content_type or type_by_ending(file.name)
-    show_fields(await _documents(board).add_version(_whole_document(reference), data, content_type))
+    show_fields(await board.documents.add_version(_whole_document(reference), data, content_type))
 
 
 @doc.command("list")
@@ -93,7 +86,7 @@ async def add_version(board: Board, reference: str, file: Path, content_type: st
 async def list_documents(board: Board, tag: str | None) -> None:
     """List the documents, oldest first."""
     columns = ("id", "name", "current_version", "size_bytes", "tags", "created_at")
-    show_rows(await _documents(board).listing(tag), columns, "No documents.")
+    show_rows(await board.documents.listing(tag), columns, "No documents.")
 
 
 @doc.command()
@@ -101,7 +94,7 @@ async def list_documents(board: Board, tag: str | None) -> None:
 @with_board("reads")
 async def describe(board: Board, reference: str) -> None:
     """Show a document's name, type, tags and times."""
-    show_fields(await _documents(board).get(_whole_document(reference)))
+    show_fields(await board.documents.get(_whole_document(reference)))
 
 
 @doc.command()
@@ -109,7 +102,7 @@ async def describe(board: Board, reference: str) -> None:
 @with_board("reads", waits=True)
 async def read(board: Board, reference: str) -> None:
     """Print the value that a step gets for it."""
-    print_json(await _documents(board).resolve(reference))
+    print_json(await board.documents.resolve(reference))
 
 
 @doc.command()
@@ -118,7 +111,7 @@ async def read(board: Board, reference: str) -> None:
 @with_board("reads", waits=True)
 async def download(board: Board, reference: str, output: Path | None) -> None:
     """Give the bytes as they were uploaded."""
-    data, _, _ = await _documents(board).download(*split_reference(reference))
+    data, _, _ = await board.documents.download(*split_reference(reference))
     if output is None:
         click.echo(data, nl=False)
     else:
@@ -135,7 +128,7 @@ async def download(board: Board, reference: str, output: Path | None) -> None:
 async def update(board: Board, /, reference: str, tags: tuple[str, ...], metadata: str | None, **details: Any) -> None:
     """Replace a document's name, tags, metadata or time to live."""
     details |= {"tags": tags or None, "metadata": read_value(metadata, "--metadata")}
-    show_fields(await _documents(board).change(_whole_document(reference), **details))
+    show_fields(await board.documents.change(_whole_document(reference), **details))
 
 
 @doc.command()
@@ -143,7 +136,7 @@ async def update(board: Board, /, reference: str, tags: tuple[str, ...], metadat
 @with_board("writes")
 async def delete(board: Board, reference: str) -> None:
     """Remove a document with all its versions."""
-    show_fields(await _documents(board).delete(_whole_document(reference)))
+    show_fields(await board.documents.delete(_whole_document(reference)))
 
 
 @doc.command("audit")
@@ -151,7 +144,7 @@ async def delete(board: Board, reference: str) -> None:
 @with_board("reads")
 async def audit_document(board: Board, reference: str) -> None:
     """List what was done to a document."""
-    entries = await _documents(board).audit(_whole_document(reference))
+    entries = await board.documents.audit(_whole_document(reference))
     show_rows(entries, ("timestamp", "action", "version", "changed"), "Nothing.")
 
 
@@ -159,7 +152,7 @@ async def audit_document(board: Board, reference: str) -> None:
 @with_board("reads")
 async def usage(board: Board) -> None:
     """Count the documents and their bytes."""
-    show_fields(await _documents(board).usage())
+    show_fields(await board.documents.usage())
 
 
 @click.group()
@@ -171,7 +164,7 @@ def table() -> None:
 @with_board("reads")
 async def list_tables(board: Board) -> None:
     """List the tables and their columns."""
-    files = [definition.file() for definition in await Tables.of(board.store).definitions()]
+    files = [definition.file() for definition in await board.tables.definitions()]
     show_rows(files, ("name", "fields"), "No tables.")
 
 
@@ -183,7 +176,7 @@ async def list_tables(board: Board) -> None:
 @with_board("reads")
 async def rows(board: Board, name: str, where: str | None, limit: int | None, offset: int) -> None:
     """List a table's rows, oldest first."""
-    found = await Tables.of(board.store).rows(name, read_value(where, "--where"), limit, offset)
+    found = await board.tables.rows(name, read_value(where, "--where"), limit, offset)
     show_rows(found, tuple(found[0]) if found else (ROW_ID,), "No rows.")
 
 
@@ -194,7 +187,7 @@ async def rows(board: Board, name: str, where: str | None, limit: int | None, of
 async def insert(board: Board, name: str, given: str) -> None:
     """Add a row, or an array of rows, from JSON or @FILE."""
     value = read_value(given, "the rows")
-    added = await Tables.of(board.store).insert(name, value if isinstance(value, list) else [value])
+    added = await board.tables.insert(name, value if isinstance(value, list) else [value])
     show_fields({"inserted": len(added)})
 
 
@@ -205,7 +198,7 @@ async def insert(board: Board, name: str, given: str) -> None:
 @with_board("reads", waits=True)
 async def audit_table(board: Board, name: str, limit: int | None, offset: int) -> None:
     """List every change to a table's rows, oldest first."""
-    entries = await Tables.of(board.store).audit(name, limit, offset)
+    entries = await board.tables.audit(name, limit, offset)
     show_rows(entries, ("timestamp", "operation", "row_id", "before", "after", "run_id"), "No changes.")
 
 
@@ -217,7 +210,7 @@ async def audit_table(board: Board, name: str, limit: int | None, offset: int) -
 @with_board("writes")
 async def drop(board: Board, name: str) -> None:
     """Remove a table, its rows and its audit trail."""
-    await Tables.of(board.store).drop(name)
+    await board.tables.drop(name)
 
 
 COMMANDS = {command.name: command for command in (doc, table)}

@@ -12,8 +12,11 @@ from typing import Any
 import click
 from msgspec import Struct, structs
 
+from callboard.client.run_options import RunOptions
+from callboard.client.results import Outcome
+from callboard.spec.errors import AlreadyStarted
 from callboard.actors.behaviours.own_programs import QUEUED
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.client.results import Publication
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.mail import Answer, Watch
@@ -50,8 +53,7 @@ class _Job(Struct, kw_only=True):
     skip_time: bool
     data: Path | None
     timeout_sec: float | None
-    tier: str | None
-    trace: bool
+    options: RunOptions
     as_activity: bool
 
 
@@ -103,16 +105,16 @@ def run(
         if extras or events or skip_time or in_memory:
             raise Refused(f"{file}: no such file; --with, --events, --skip-time and --in-memory need one")
         _expect_server(file, nats, data)
-        info = {"debug_mode": debug, "tier": tier, "enable_otel_trace": trace}
+        options = RunOptions(debug=debug, tier=tier, trace=trace)
         if as_activity:
             from callboard.cli.commands.activities import run_published_as_activity
 
             values, server = read_value(written_input, "--input"), access | {"nats": nats, "data": data}
-            run_published_as_activity(str(file), values, info, output, timeout, server)
+            run_published_as_activity(str(file), values, options, output, timeout, server)
         else:
             from callboard.cli.commands.runs import run_published
 
-            run_published(str(file), written_input, run_id, codec.to_payload(info), output, nats, data, timeout, access)
+            run_published(str(file), written_input, run_id, options, output, nats, data, timeout, access)
         return
     if nats is not None:
         raise Refused("a file runs on a node of its own; to run it on a server, use `callboard start` and `result`")
@@ -132,8 +134,7 @@ def run(
         skip_time=skip_time,
         data=data,
         timeout_sec=timeout or None,
-        tier=tier,
-        trace=trace,
+        options=RunOptions(debug=True, tier=tier, trace=trace),
         as_activity=as_activity,
     )
     _warn_of_misspelt_input(job)
@@ -167,7 +168,7 @@ def _is_name(path: Path) -> bool:
     return not path.exists() and not names_a_file(path.name)
 
 
-async def _run(job: _Job) -> Answer:
+async def _run(job: _Job) -> Outcome:
     clock = SkippingClock() if job.skip_time else Clock()
     settings = IN_MEMORY if job.data is None else structs.replace(settings_of(), lease_sec=None)
     async with AsyncExitStack() as stack:
@@ -200,20 +201,22 @@ async def _run(job: _Job) -> Answer:
 async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) -> tuple[Run, bool]:
     """The run, and whether it had ended before this command."""
     drafts = list(job.sources.publications.values())
-    entry = (await board.catalog.publish(drafts))[drafts.index(job.entry)]
-    info = {"debug_mode": True, "tier": job.tier, "enable_otel_trace": job.trace}
+    entry = (await board.definitions.put(drafts))[drafts.index(job.entry)]
     if job.as_activity:
         from callboard.cli.commands.activities import start_as_activity
 
-        ref = Ref(entry.name, entry.namespace, entry.package, entry.version)
-        return await start_as_activity(board, ref, job.values, info), False
-    handle, started = await board.launch(entry.ref, job.values, job.run_id, codec.to_payload(info))
-    if (refusal := (await started).failure) is None:
-        if job.data is not None and job.run_id is None:
-            progress.say(f"Started {handle.id}")
-        return handle, False
-    if refusal.error_type != "AlreadyStarted":
-        raise Refused(refusal.message)
+        return await start_as_activity(board, entry.ref, job.values, job.options), False
+    try:
+        handle = await board.start(entry.ref, job.values, id=job.run_id, options=job.options)
+    except AlreadyStarted:
+        assert job.run_id is not None
+        return await _pick_up(board.run(job.run_id), entry, job.entry.file, progress)
+    if job.data is not None and job.run_id is None:
+        progress.say(f"Started {handle.id}")
+    return handle, False
+
+
+async def _pick_up(handle: Run, entry: Publication, file: str, progress: PlainProgress) -> tuple[Run, bool]:
     status = await handle.status()
     if status.workflow not in (None, entry.name):
         raise Refused(f"the id {handle.id!r} belongs to a run of {status.workflow!r}; choose another")
@@ -222,33 +225,31 @@ async def _start_or_pick_up(job: _Job, board: Board, progress: PlainProgress) ->
         return handle, True
     progress.say(f"Picking up {handle.id}, with the input that it was started with.")
     if status.version not in (None, entry.version):
-        progress.say(f"warning: {job.entry.file} has changed; the run keeps the version that it began with")
+        progress.say(f"warning: {file} has changed; the run keeps the version that it began with")
     if status.state == "parked":
         with suppress(Refused):  # If it stays parked, or has just been resumed, waiting for it tells.
             await handle.retry()
     return handle, False
 
 
-async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Answer:
-    ended = board.session.call(handle.id, Watch(or_parked=True))
-    board.clock.hurry(ended)
+async def _wait_for_end(job: _Job, node: Node, board: Board, handle: Run, script: Script) -> Outcome:
+    ended = handle.watch(skips_time=True)
     livelock = LivelockDetector(board)
     try:
         async with asyncio.timeout(job.timeout_sec):
-            while not (await asyncio.wait([ended], timeout=_STUCK_CHECK_SEC))[0]:
+            while not await ended.wait(_STUCK_CHECK_SEC):
                 if job.data is not None or not script.is_over:
                     continue
-                if (node.is_at_rest or (job.skip_time and await livelock.is_livelocked())) and not ended.done():
+                if (node.is_at_rest or (job.skip_time and await livelock.is_livelocked())) and not ended.is_done:
                     waits = "; ".join(f"{wait.position}: {wait.waits_for}" for wait in (await handle.status()).waiting)
                     await script.report_kept()
                     raise Unavailable(f"the run waits for what nothing here can send ({waits}); give it --events FILE")
             await script.report_the_rest()
             for queued in await board.list(workflow=QUEUED, state="running") if job.sources.workflows else ():
-                board.clock.hurry(finished := board.session.call(queued.id, Watch(or_parked=True)))
-                await finished
+                await board.run(queued.id).watch(skips_time=True)
     except TimeoutError:
         raise Unavailable(f"the run has not ended after {job.timeout_sec:g} s") from None
-    return ended.result()
+    return await ended
 
 
 COMMANDS = {"run": run}

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from callboard.client.run_options import RunOptions
 from callboard.actors.behaviours.description import Wait
 from callboard.actors.runtime.protocol.mail import Watch
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
@@ -31,7 +32,7 @@ _COLOURS = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warnin
 
 
 async def start_named(
-    board: Board, name: str, written_input: str | None, run_id: str | None, info: Payload = EMPTY_MAPPING
+    board: Board, name: str, written_input: str | None, run_id: str | None, options: RunOptions | None = None
 ) -> Run:
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
@@ -41,19 +42,17 @@ async def start_named(
         published = await board.publish(sources)
         show_warnings(sources)
         workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
-    run, started = await board.launch(workflow, values, run_id, info)
-    value_of(await started)
-    return run
+    return await board.start(workflow, values, id=run_id, options=options)
 
 
 async def report_result(run: Run, output: Path | None) -> None:
-    ended = await run.ask(Watch(or_parked=True))
+    ended = await run.outcome(or_parked=True)
     if ended.failure is not None and ended.failure.error_type == "Parked":
         if (found := await run.status()).state == "parked":
             click.echo(harmless(f"the run is parked, and goes on after `callboard retry`: {found.reason}"), err=True)
-        ended = await run.ask(Watch())
-    if ended.refused:
-        value_of(ended)
+        ended = await run.outcome()
+    if ended.is_refusal:
+        ended.check()
     report(ended, output)
 
 
@@ -61,7 +60,7 @@ def run_published(
     name: str,
     written_input: str | None,
     run_id: str | None,
-    info: Payload,
+    run_options: RunOptions,
     output: Path | None,
     url: str | None,
     data: Path | None,
@@ -69,7 +68,7 @@ def run_published(
     options: dict[str, Any],
 ) -> None:
     async def start_and_report(board: Board) -> None:
-        await report_result(await start_named(board, name, written_input, run_id, info), output)
+        await report_result(await start_named(board, name, written_input, run_id, run_options), output)
 
     run_until_stopped(call_with_board(start_and_report, url, data, take_access(options), timeout_sec or None, {}))
 

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import click
 
+from callboard.client.definitions import Definitions
 from callboard.actors.behaviours.world import NOBODY
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.cli.commands.documents import with_option
@@ -66,7 +67,7 @@ def test(
 
     A server is asked only for a workflow that has no file. Exit 1 if a case fails, and 2 if a suite is refused.
     """
-    published = cache(lambda: run_until_stopped(_catalog(nats, data, access)))
+    published = cache(lambda: run_until_stopped(_published(nats, data, access)))
     as_json = wants_json()
     say = partial(click.secho, file=sys.stderr if as_json else sys.stdout)
     with redirect_stdout(sys.stderr):  # What an activity prints must not spoil the JSON.
@@ -81,10 +82,10 @@ def test(
         raise click.exceptions.Exit(1)
 
 
-async def _catalog(url: str | None, data: Path | None, access: dict[str, Any]) -> Catalog:
+async def _published(url: str | None, data: Path | None, access: dict[str, Any]) -> Definitions:
     async with reading_board(find_server(url, data, cast("Access", access))) as board:
-        await board.catalog.refresh()
-        return board.catalog
+        await board.definitions.refresh()
+        return board.definitions
 
 
 def _suites_in(patterns: tuple[str, ...]) -> list[Path]:
@@ -106,7 +107,7 @@ def _matches(pattern: str) -> Iterator[Path]:
         yield from (Path(name) for name in inside if name.endswith(_SUITE_ENDINGS))
 
 
-def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Catalog]) -> list[Case]:
+def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Definitions]) -> list[Case]:
     cases, refusals = [], []
     for suite in suites:
         try:

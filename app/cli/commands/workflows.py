@@ -7,8 +7,8 @@ import click
 from msgspec import UNSET
 
 from callboard.spec.program.refs import DEFAULT_NAMESPACE
-from callboard.actors.runtime.protocol.records import RunState
-from callboard.actors.runtime.run.status import RunSummary
+from callboard.client.results import RunState
+from callboard.client.results import RunSummary
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import age, cell, plain, print_lines, print_table, show_fields, show_rows, wants_json
 from callboard.cli.options import Duration
@@ -121,9 +121,8 @@ def trigger() -> None:
 @with_board("reads")
 async def list_triggers(board: Board) -> None:
     """List them, each with the number of messages that it has yet to look at."""
-    if not await board.nodes():  # The saved cursors are used at once, and no question is left in the mail.
-        board.session.fail(TimeoutError("no node is running"))
-    show_rows(await board.triggers(), ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
+    found = await board.triggers(ask_node=bool(await board.nodes()))  # Or a question would be left in the mail.
+    show_rows(found, ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
 
 
 @click.group(name="dead-letters")

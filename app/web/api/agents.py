@@ -21,7 +21,7 @@ from callboard.web.api.declaring import Object, Paging, Routes, Text, in_time
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.api.people import answer
 from callboard.web.api.progress import RunError, Status, progress_of, standing_of
-from callboard.web.api.starting import Launch, launch
+from callboard.web.api.starting import options_of
 from callboard.web.replies import Rejected, reply
 
 route = Routes("agents")
@@ -147,7 +147,7 @@ async def resume_agent(board: Board, run_id: str, query: TraceQuery, body: Guida
     await answer(board, run_id, "agent", None, {"input": body.input})
     with suppress(Rejected):  # As a step of another workflow it may be over already.
         return await get_agent(board, run_id, query)
-    return structs.replace(before, status=(await standing_of(board.run(run_id))).status, question=None)
+    return structs.replace(before, status=(await standing_of(board, board.run(run_id))).status, question=None)
 
 
 @route("DELETE /agents/{run_id}")
@@ -170,10 +170,8 @@ async def _start(board: Board, request: web.Request, brief: Brief) -> str:
         earlier = await get_agent(board, brief.previous_run_id, TraceQuery(include_trace=True))
         told = {"objective": earlier.objective, "turns": earlier.trace, "answer": earlier.final_answer}
         task += f"\n\nThis follows an earlier run: {json.dumps(json_form(told), ensure_ascii=False)}"
-    run, started = await launch(
-        board, request, AGENT_WORKFLOW, Launch(given | {"objective": brief.objective, "task": task})
-    )
-    value_of(await started)
+    values = given | {"objective": brief.objective, "task": task}
+    run = await board.start(AGENT_WORKFLOW, values, options=options_of(request))
     return run.id
 
 
@@ -187,11 +185,11 @@ def _sources(board: Board, properties: Object) -> Sources:
 async def _settle(board: Board, run_id: str, longest_sec: float) -> None:
     """Until it ends or pauses. Only an end can be waited for, so a pause is looked for now and then."""
     run = board.run(run_id)
-    ended = asyncio.ensure_future(run.ask(Watch(or_parked=True)))
+    ended = asyncio.ensure_future(run.outcome(or_parked=True))
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(longest_sec):
-                while not ended.done() and (await standing_of(run)).status == "running":
+                while not ended.done() and (await standing_of(board, run)).status == "running":
                     await asyncio.wait([ended], timeout=_LOOK_EVERY_SEC)
     finally:
         ended.cancel()

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from callboard.activities.steps import oauth_tools
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.client.results import Publication
 from callboard.client.board import Board
 from callboard.client.upgrades import UpgradeReport
 from callboard.sources.files import Sources
@@ -78,8 +78,7 @@ async def replace_workflow(board: Board, request: web.Request, workflow: str) ->
 async def delete_workflow(board: Board, workflow: str) -> Workflow:
     """Withdraw all its versions, with their triggers and schedule. Runs in progress go on."""
     found = await find_workflow(board, workflow)
-    await board.catalog.withdraw(found)
-    await board.schedules.follow([found])
+    await board.withdraw(found)
     return _workflow(found)
 
 
@@ -118,7 +117,7 @@ async def replace_action(board: Board, request: web.Request, action: str) -> Obj
 async def delete_action(board: Board, action: str) -> Object:
     """Withdraw it. A step that calls it afterwards fails."""
     found = await _find_action(board, action)
-    await board.catalog.withdraw(found)
+    await board.withdraw(found)
     return _action(found)
 
 
@@ -135,13 +134,10 @@ async def list_builtin_actions() -> list[Object]:
 async def find_workflow(board: Board, name: str) -> Publication:
     try:
         ref = parse_ref(name)
-    except WorkflowError as error:
+        publication = await board.definitions.find(structs.replace(ref, namespace=ref.namespace or board.namespace))
+    except (WorkflowError, Refused) as error:
         raise Rejected(404, str(error)) from None
-    await board.catalog.refresh()
-    found = board.catalog.resolve(Ref(ref.name, ref.namespace or board.namespace, ref.package, ref.version), None)
-    if isinstance(found, Failure):
-        raise Rejected(404, found.message)
-    if (publication := board.catalog.publication(found)).kind != "workflow":
+    if publication.kind != "workflow":
         raise Rejected(404, f"there is no workflow {name!r}")
     return publication
 
@@ -153,8 +149,7 @@ async def _find_action(board: Board, name: str) -> Publication:
 
 
 async def _current(board: Board, kind: _Kind) -> list[Publication]:
-    await board.catalog.refresh()
-    return board.catalog.current(kind, board.namespace)
+    return await board.definitions.current(kind, board.namespace)
 
 
 async def _publish(board: Board, request: web.Request, kind: _Kind, replaced: Publication | None) -> Publication:

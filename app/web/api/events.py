@@ -21,7 +21,6 @@ from callboard.web.replies import Rejected
 route = Routes("events")
 
 _DATA: dict[str, Any] = {"application/json": {"schema": {}}, "application/cloudevents+json": {"schema": {}}}
-_CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie"})
 
 
 class Accepted(Struct):
@@ -43,13 +42,13 @@ class TopicAndPatience(Topic):
 @route("POST /events/{topic}/{event_type}", 202, takes=_DATA)
 async def emit_event(board: Board, request: web.Request, topic: str, event_type: str, body: bytes) -> Accepted:
     """Publish an event for triggers. A repeat of an `Idempotency-Key` header is applied once."""
-    return await _emit(board, _event(board, request, topic, event_type, body))
+    return await _emit(board, board.events.from_http(topic, event_type, request.headers, body))
 
 
 @route("POST /events/{topic}", 202, takes=_DATA)
 async def emit_cloud_event(board: Board, request: web.Request, topic: str, body: bytes) -> Accepted:
     """Publish a CloudEvent under its own type, or other data under none."""
-    return await _emit(board, _event(board, request, topic, None, body))
+    return await _emit(board, board.events.from_http(topic, None, request.headers, body))
 
 
 @route("POST /requests/{topic}/{event_type}", takes=_DATA, sets_own_deadline=True)
@@ -57,11 +56,8 @@ async def request_by_trigger(
     board: Board, request: web.Request, topic: str, event_type: str, query: Patience, body: bytes
 ) -> Any:
     """Ask the run that a trigger chooses. Gives its reply or, if it was started for this and has none, its output."""
-    event = _event(board, request, topic, event_type, body)
-    answer = await _within(query.timeout, Gateway(board.session, board.catalog, board.clock).request(event))
-    if (failure := answer.failure) is not None:
-        raise WorkflowError(failure.message, failure.error_type or None, error_detail={"code": failure.code or 500})
-    return codec.decode(answer.value)
+    event = board.events.from_http(topic, event_type, request.headers, body)
+    return await _within(query.timeout, board.events.request(event))
 
 
 @route("POST /runs/{run_id}/events/{event_type}", 202, takes=_DATA)
@@ -69,7 +65,7 @@ async def send_event(
     board: Board, request: web.Request, run_id: str, event_type: str, query: Topic, body: bytes
 ) -> Accepted:
     """Send an event to one run. Answers once the run has it durably."""
-    event = _event(board, request, query.topic, event_type, body)
+    event = board.events.from_http(query.topic, event_type, request.headers, body)
     await board.run(run_id).deliver(event)
     return Accepted(event.event_id)
 
@@ -79,7 +75,7 @@ async def request_of_run(
     board: Board, request: web.Request, run_id: str, event_type: str, query: TopicAndPatience, body: bytes
 ) -> Any:
     """Send an event to one run, and give the data of its reply."""
-    event = _event(board, request, query.topic, event_type, body)
+    event = board.events.from_http(query.topic, event_type, request.headers, body)
     return await _within(query.timeout, board.run(run_id).request_with(event))
 
 
@@ -94,21 +90,3 @@ async def _within(timeout_sec: float, asking: Awaitable[Any]) -> Any:
             return await asking
     except TimeoutError:
         raise Rejected(504, f"the run has not replied within {timeout_sec:g} s") from None
-
-
-def _event(board: Board, request: web.Request, topic: str, event_type: str | None, body: bytes) -> Event:
-    headers = {key: value for name, value in request.headers.items() if (key := name.lower()) not in _CREDENTIALS}
-    envelope = {name: value for name, value in headers.items() if name == "content-type" or name.startswith("ce-")}
-    envelope["nats-msg-id"] = headers.get("idempotency-key", "")
-    try:
-        inbound = read_event(Incoming("", envelope, body), topic, event_type)
-    except UnreadableEvent as unreadable:
-        raise Refused(unreadable.reason) from None
-    metadata = inbound.metadata | {"http": {"headers": headers}}
-    del metadata["nats"]
-    if "traceparent" in headers:
-        metadata["traceparent"] = headers["traceparent"]
-    event = new_event(
-        topic, inbound.event_type or None, inbound.data, metadata, inbound.dedupe_key, board.clock.now_us()
-    )
-    return structs.replace(event, event_id=inbound.event_id or event.event_id)

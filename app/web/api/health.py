@@ -41,6 +41,6 @@ async def get_readiness(board: Board, request: web.Request) -> web.Response:
         return reply(Health("unavailable", trouble.kind), 503)
     with suppress(TimeoutError, CallboardError):
         async with asyncio.timeout(_STORE_PATIENCE_SEC):
-            await read_store_format(board.store)
+            await board.cluster.ping_store()
         return reply(Health("ready"))
     return reply(Health("unavailable", "unreachable"), 503)

@@ -54,7 +54,7 @@ async def decide(board: Board, run_id: str, step_id: str, body: Decision) -> Sta
     """Approve or reject; 409 if that step is not waiting."""
     decision = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
     await answer(board, run_id, "approval", step_id, decision)
-    return await standing_of(board.run(run_id))
+    return await standing_of(board, board.run(run_id))
 
 
 @route("GET /forms/pending")
@@ -74,7 +74,7 @@ async def submit_form(board: Board, run_id: str, step_id: str, body: Object) -> 
     # A form may itself ask for an object named `data`.
     is_bare = not isinstance(inner, dict) or (expected <= body.keys() and not expected <= inner.keys())
     await answer(board, run_id, "form", step_id, body if is_bare else inner)
-    return await standing_of(board.run(run_id))
+    return await standing_of(board, board.run(run_id))
 
 
 async def answer(board: Board, run_id: str, kind: str, step_id: str | None, data: Any) -> None:

@@ -1,16 +1,18 @@
 """Where a run stands, in the words of the steps language, which fit the other languages too."""
 
-import re
 from datetime import datetime
 from typing import Any, Literal
 
 from aiohttp import web
 from msgspec import Struct
 
+from callboard.client.results import Outcome
+from callboard.spec.steps.nodes import GATE_WAS_FALSE, STATUS, Step, Workflow
+from callboard.spec.program.document import Document
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.runtime.protocol.mail import Answer, Watch
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.client.board import Board
 from callboard.client.calls import value_of
 from callboard.client.handle import Run
@@ -20,12 +22,10 @@ from callboard.spec.steps.nodes import Agent, Question
 from callboard.spec.values import codec
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
-from callboard.web.waits import NO_END
 
 Status = Literal["running", "paused", "parked", "completed", "condition_not_met", "failed", "cancelled", "terminated"]
 
-_GATE_WAS_SHUT = {"status": "condition_not_met"}
-_STEP_INDEX = re.compile(r"[0-9]+(?=[. ])")
+_OUTPUT_IF_GATE_IS_FALSE = {"status": GATE_WAS_FALSE}
 
 
 class Standing(Struct):
@@ -55,53 +55,99 @@ def questions_of(status: RunStatus, kind: str) -> list[Object]:
     return [wait.asks for wait in status.waiting if wait.asks and wait.asks["kind"] == kind]
 
 
-async def result_of(run: Run, status: RunStatus) -> Result:
-    if status.state == "running":
-        is_paused = any(questions_of(status, kind) for kind in ("approval", "form", "agent"))
-        return Result(run.id, "paused" if is_paused else "running")
-    if status.state == "parked":
-        return Result(run.id, "parked", error=RunError("Parked", status.reason or ""))
-    answer = await run.ask(Watch(or_parked=True))
-    if answer.refused:
-        value_of(answer)
-    if answer.failure is None:
-        return _completed(run, answer)
-    return Result(run.id, status.state, error=_error_of(answer.failure))
+async def standing_of(board: Board, run: Run) -> Standing:
+    status = await run.status()
+    return Standing(run.id, (await _result(board, run, status, await _outcome(run, status))).status)
 
 
-async def standing_of(run: Run) -> Standing:
-    return Standing(run.id, (await result_of(run, await run.status())).status)
-
-
-async def reply_after_wait(run: Run, answer: Answer) -> web.Response:
-    if answer.failure is None and answer is not NO_END:
-        return reply(_completed(run, answer))
+async def reply_after_wait(board: Board, run: Run, outcome: Outcome) -> web.Response:
+    if outcome.failure is None:
+        return reply(await _completed(board, run, outcome))
     status = await in_time(run.status())
-    return reply(await in_time(result_of(run, status)), 202 if status.state in ("running", "parked") else 200)
+    result = await in_time(_result(board, run, status, await in_time(_outcome(run, status))))
+    return reply(result, 202 if status.state in ("running", "parked") else 200)
 
 
 async def progress_of(board: Board, run: Run) -> Progress:
     status = await run.status(variables=True)
-    result = await result_of(run, status)
+    outcome = await _outcome(run, status)
+    result = await _result(board, run, status, outcome)
     progress = Progress(run.id, result.status, result.output, result.error, status.workflow, context=status.variables)
-    task = status.waiting[0].task if status.waiting else (status.failed_at or "").rpartition(" at ")[0]
-    index = _STEP_INDEX.match(task)
-    progress.current_step = int(index[0]) if index else status.machine_state or task or None
+    progress.current_step = await _current_step(board, run, status, outcome and outcome.failure)
     if not progress.context and status.ended_at and status.started_at:
-        progress.context = await _last_context(board, run, status.started_at, result)
+        progress.context = await _last_context(board, run, status, result)
     return progress
 
 
-async def _last_context(board: Board, run: Run, started_at: datetime, result: Result) -> Object:
+async def _outcome(run: Run, status: RunStatus) -> Outcome | None:
+    """None unless it has ended."""
+    if status.state in ("running", "parked"):
+        return None
+    if (outcome := await run.outcome(or_parked=True)).is_refusal:
+        outcome.check()
+    return outcome
+
+
+async def _result(board: Board, run: Run, status: RunStatus, outcome: Outcome | None) -> Result:
+    if status.state == "parked":
+        return Result(run.id, "parked", error=RunError("Parked", status.reason or ""))
+    if outcome is None:
+        is_paused = any(questions_of(status, kind) for kind in ("approval", "form", "agent"))
+        return Result(run.id, "paused" if is_paused else "running")
+    if outcome.failure is None:
+        return await _completed(board, run, outcome)
+    return Result(run.id, status.state, error=_error_of(outcome.failure))
+
+
+async def _completed(board: Board, run: Run, outcome: Outcome) -> Result:
+    output = outcome.value(codec.decode_to_pass_on)
+    # Any workflow can give that output, so it only spares all other runs a closer look.
+    was_gated = output == _OUTPUT_IF_GATE_IS_FALSE and await in_time(_gate_was_false(board, run))
+    return Result(run.id, "condition_not_met" if was_gated else "completed", output)
+
+
+async def _gate_was_false(board: Board, run: Run) -> bool:
+    status = await run.status()
+    document = await _document_of(board, run, status)
+    main = document and document.entry.body.main
+    if not isinstance(main, Workflow) or main.gate is None or status.started_at is None:
+        return False
+    context = await board.final_context(run, status.started_at)
+    return STATUS in context or not context  # It is empty if the run cannot be replayed, and then its output stands.
+
+
+async def _current_step(board: Board, run: Run, status: RunStatus, failure: Failure | None) -> int | str | None:
+    """In the steps language, the index of a top-level step. In the others, a state or a task."""
+    if status.waiting:
+        task, position = status.waiting[0].task, status.waiting[0].position
+    elif failure is not None and failure.origin is not None:
+        task, position = failure.origin.task, str(failure.origin.position)
+    else:
+        return status.machine_state
+    document = await _document_of(board, run, status)
+    steps = (step for step in document.tasks.values() if isinstance(step, Step)) if document else ()
+    return next((step.top_index for step in steps if str(step.position) == position), status.machine_state or task)
+
+
+async def _document_of(board: Board, run: Run, status: RunStatus) -> Document | None:
+    """The run's beginning is read only if its workflow's name and version do not tell."""
+    definition = board.definitions.of_run(status, None)
+    if definition is None and status.started_at is not None:
+        definition = board.definitions.of_run(status, await run.beginning(status.started_at))
+    return definition and definition.document
+
+
+async def _last_context(board: Board, run: Run, status: RunStatus, result: Result) -> Object:
     """An ended run keeps no variables. In the steps language they were its input, its output and the engine's own."""
-    if (beginning := await run.beginning(started_at)) is None:
+    assert status.started_at is not None
+    if (beginning := await run.beginning(status.started_at)) is None:
         return {}
     context = {"input": beginning.input or {}}
-    document = None if beginning.program in OWN_PROGRAMS else board.catalog.definition(beginning.program).document
-    if document is None or document.language != "steps":
+    definition = board.definitions.of_run(status, beginning)
+    if definition is None or definition.document.language != "steps":
         return context
-    if any(map(_writes_own_names, document.tasks.values())):
-        context |= await final_context(board.store, board.catalog, run, started_at)
+    if any(map(_writes_own_names, definition.document.tasks.values())):
+        context |= await board.final_context(run, status.started_at)
     return context | result.output if result.status == "completed" else context
 
 
@@ -110,11 +156,6 @@ def _writes_own_names(task: Task) -> bool:
     return (
         isinstance(task, Agent) or (isinstance(task, Question) and task.topic == "approval")
     ) and not task.is_in_loop
-
-
-def _completed(run: Run, answer: Answer) -> Result:
-    output = codec.decode_to_pass_on(answer.value)
-    return Result(run.id, "condition_not_met" if output == _GATE_WAS_SHUT else "completed", output)
 
 
 def _error_of(failure: Failure) -> RunError:

@@ -6,8 +6,8 @@ from aiohttp import web
 from msgspec import Meta, Struct, structs
 
 from callboard.actors.runtime.protocol.mail import Watch
-from callboard.actors.runtime.protocol.records import RunState
-from callboard.actors.runtime.run.status import RunStatus, RunSummary
+from callboard.client.results import RunState
+from callboard.client.results import RunStatus, RunSummary
 from callboard.client.board import Board
 from callboard.client.history import HistoryItem
 from callboard.client.listing import RunFilter
@@ -84,8 +84,7 @@ async def get_run_result(board: Board, request: web.Request, run_id: str, query:
     """Wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     run = board.run(run_id)
     await in_time(run.status())  # This gives an event that is about to start the run the time to do so.
-    ended = board.session.call(run.id, Watch(or_parked=True))
-    return await reply_after_wait(run, await request.app[WAITS].for_end(ended, query.timeout))
+    return await reply_after_wait(board, run, await request.app[WAITS].for_end(run.watch(), query.timeout))
 
 
 @route("GET /runs/{run_id}/history", gives=list[HistoryItem])
@@ -99,21 +98,21 @@ async def get_run_history(board: Board, request: web.Request, run_id: str, query
 async def cancel_run(board: Board, run_id: str) -> Standing:
     """Ask it to stop. Its `on_cancel` function runs first."""
     await (run := board.run(run_id)).cancel()
-    return await standing_of(run)
+    return await standing_of(board, run)
 
 
 @route("POST /runs/{run_id}/terminate")
 async def terminate_run(board: Board, run_id: str, body: Termination) -> Standing:
     """Stop it at once. With `force` it also gives up a run that has failed."""
     await (run := board.run(run_id)).terminate(body.reason, force=body.force)
-    return await standing_of(run)
+    return await standing_of(board, run)
 
 
 @route("POST /runs/{run_id}/retry")
 async def retry_run(board: Board, run_id: str) -> Standing:
     """Resume a failed or parked run at the task that failed."""
     await (run := board.run(run_id)).retry()
-    return await standing_of(run)
+    return await standing_of(board, run)
 
 
 def _page(request: web.Request, items: object, following: dict[str, int] | None) -> web.Response:

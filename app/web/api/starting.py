@@ -5,6 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
+from callboard.client.run_options import RunOptions
 from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.client.board import Board
 from callboard.client.calls import value_of
@@ -21,9 +22,6 @@ from callboard.web.waits import stop_waiting
 
 route = Routes("runs")
 
-_TRACED = codec.encode({"enable_otel_trace": True})
-_UNTIL_IT_STOPS = Watch(or_parked=True)
-
 
 class Launch(ExactBody, forbid_unknown_fields=True):
     input: Any = None
@@ -39,8 +37,7 @@ class LaunchAndWait(Launch):
 async def start_run(board: Board, request: web.Request, workflow: str, body: Launch) -> Standing:
     """Start a run. Answers once it is stored; 409 if its `id` is in use."""
     try:
-        run, started = await launch(board, request, workflow, body)
-        value_of(await started)
+        run = await board.start(workflow, body.input, id=body.id, options=options_of(request, trace=body.trace))
     except Refused:
         await find_workflow(board, workflow)
         raise
@@ -51,27 +48,17 @@ async def start_run(board: Board, request: web.Request, workflow: str, body: Lau
 async def run_to_its_end(board: Board, request: web.Request, workflow: str, body: LaunchAndWait) -> web.Response:
     """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     try:
-        run, started = await launch(board, request, workflow, body)
-        ended = board.session.call(run.id, _UNTIL_IT_STOPS)
-        # Not awaited in turn, which would cost each call a second wake-up.
-        started.add_done_callback(lambda _: _stop_if_refused(started, ended))
-        answer = await request.app[WAITS].for_end(ended, body.timeout)
-        value_of(started.result() if started.done() else await in_time(started))
+        options = options_of(request, trace=body.trace)
+        run, started = await board.launch(workflow, body.input, id=body.id, options=options)
+        # The two are not awaited in turn, which would cost each call a second wake-up.
+        outcome = await request.app[WAITS].for_end(run.watch(after=started), body.timeout)
+        (await (started if started.is_done else in_time(started))).check()
     except Refused:
         await in_time(find_workflow(board, workflow))
         raise
-    return await reply_after_wait(run, answer)
+    return await reply_after_wait(board, run, outcome)
 
 
-def _stop_if_refused(started: asyncio.Future[Answer], ended: asyncio.Future[Answer]) -> None:
-    if started.cancelled() or started.exception() or started.result().failure:
-        stop_waiting(ended)
-
-
-async def launch(board: Board, request: web.Request, workflow: str, body: Launch) -> tuple[Run, asyncio.Future[Answer]]:
+def options_of(request: web.Request, *, trace: bool = False) -> RunOptions | None:
     traceparent = request.headers.get("traceparent")
-    if traceparent is None or (joined := joined_trace(traceparent)) is None:
-        return await board.launch(workflow, body.input, body.id, _TRACED if body.trace else EMPTY_MAPPING)
-    trace_id, info = joined
-    info["enable_otel_trace"] |= body.trace
-    return await board.launch(workflow, body.input, body.id, codec.encode(info), trace_id)
+    return RunOptions(trace=trace, traceparent=traceparent) if trace or traceparent else None

@@ -34,31 +34,28 @@ class Updated(Struct):
 @route("POST /custom-tables", 201, gives=TableDefinition)
 async def create_table(board: Board, body: TableDefinition) -> Object:
     """Define a table; 409 if the name is taken."""
-    await Tables.of(board.store).define(body, replace=False)
+    await board.tables.define(body, replace=False)
     return body.file()
 
 
 @route("GET /custom-tables", gives=list[TableDefinition])
 async def list_tables(board: Board) -> list[Object]:
     """The definitions, by name."""
-    return [definition.file() for definition in await Tables.of(board.store).definitions()]
+    return [definition.file() for definition in await board.tables.definitions()]
 
 
 @route("GET /custom-tables/{name}", gives=TableDefinition)
 async def get_table(board: Board, name: str) -> Object:
     """One definition."""
-    return (await Tables.of(board.store).definition(name)).file()
+    return (await board.tables.definition(name)).file()
 
 
 @route("DELETE /custom-tables/{name}", gives=TableDefinition)
 async def delete_table(board: Board, name: str) -> Object:
     """Its rows and its audit trail go with it."""
     file = await get_table(board, name)
-    await Tables.of(board.store).drop(name)
-    await board.catalog.refresh()
-    for publication in board.catalog.current("table", board.namespace):
-        if publication.name == name:
-            await board.catalog.withdraw(publication)
+    await board.tables.drop(name)
+    await board.definitions.remove("table", board.namespace, name)
     return file
 
 
@@ -66,13 +63,13 @@ async def delete_table(board: Board, name: str) -> Object:
 async def list_rows(board: Board, name: str, query: RowQuery) -> list[Object]:
     """Oldest first, each with its `_id`."""
     where = None if query.where is None else parsed(query.where.encode(), _decode_object, "'where'")
-    return await Tables.of(board.store).rows(name, where, query.limit, query.offset)
+    return await board.tables.rows(name, where, query.limit, query.offset)
 
 
 @route("POST /custom-tables/{name}/rows", 201)
 async def add_row(board: Board, name: str, body: Object) -> Object:
     """Insert one row."""
-    return (await Tables.of(board.store).insert(name, [body]))[0]
+    return (await board.tables.insert(name, [body]))[0]
 
 
 @route("POST /custom-tables/{name}/insert", 201)
@@ -84,22 +81,22 @@ async def insert_row(board: Board, name: str, body: Object) -> Object:
 @route("POST /custom-tables/{name}/bulk-insert", 201)
 async def insert_rows(board: Board, name: str, body: Rows) -> list[Object]:
     """Insert all of the rows, or none."""
-    return await Tables.of(board.store).insert(name, body.rows)
+    return await board.tables.insert(name, body.rows)
 
 
 @route("PATCH /custom-tables/{name}/rows/{row_id}")
 async def change_row(board: Board, name: str, row_id: str, body: Object) -> Object:
     """Set these columns of one row."""
-    return await Tables.of(board.store).update_row(name, row_id, body)
+    return await board.tables.update_row(name, row_id, body)
 
 
 @route("PUT /custom-tables/{name}/update")
 async def update_rows(board: Board, name: str, body: RowUpdate) -> Updated:
     """Set `fields` on the rows that equal `where`."""
-    return Updated(await Tables.of(board.store).update(name, body.where, body.fields))
+    return Updated(await board.tables.update(name, body.where, body.fields))
 
 
 @route("GET /custom-tables/{name}/audit")
 async def get_table_audit(board: Board, name: str, query: Paging) -> list[Object]:
     """An entry for each change to a row, oldest first."""
-    return await Tables.of(board.store).audit(name, query.limit, query.offset)
+    return await board.tables.audit(name, query.limit, query.offset)

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 from multidict import MultiDict
 
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.client.board import Board
 from callboard.client.listing import RunFilter
 from callboard.spec.errors import NoSuchRun

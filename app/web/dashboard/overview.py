@@ -58,8 +58,8 @@ async def overview(request: web.Request) -> web.Response:
         troubles=parked.runs + failed.runs,
         triggers=triggers,
         nodes=nodes,
-        partitions=len(board.session.mail_senders),
-        has_workflows=bool(board.catalog.publications),
+        partitions=board.cluster.partitions,
+        has_workflows=bool(board.definitions.known),
     )
 
 

@@ -124,7 +124,7 @@ async def unless_slow(call: Awaitable[_T]) -> _T | None:
 
 async def see(request: web.Request, page: str, **query: object) -> web.Response:
     """After a change. Pages read the index as it is, so this is where it is brought up to date."""
-    await unless_slow(flush(board_of(request).session))
+    await unless_slow(board_of(request).listing.catch_up())
     return web.Response(status=303, headers={"Location": link(page, **query)})
 
 

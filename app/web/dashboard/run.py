@@ -7,10 +7,13 @@ from typing import Any
 from aiohttp import web
 from msgspec import UNSET, Struct
 
+from callboard.client.results import Outcome
+from callboard.client.definitions import RunDefinition
+from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.world import Definition, Fault
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.results import RunStatus
 from callboard.client.handle import Run
 from callboard.client.history import Beginning
 from callboard.spec.errors import CallboardError
@@ -35,60 +38,44 @@ def run_of(request: web.Request) -> Run:
 
 @routes.get("/run")
 async def show(request: web.Request) -> web.Response:
-    catalog, run, before = board_of(request).catalog, run_of(request), query_of(request, _Query).before
+    board, run, before = board_of(request), run_of(request), query_of(request, _Query).before
     status, history = await asyncio.gather(
         run.status(variables=True), run.history_page(before=before, limit=_HISTORY_ITEMS)
     )
     beginning = None if status.started_at is None else await run.beginning(status.started_at)
-    definition = _definition(catalog, status, beginning)
-    tasks = {} if definition is None or definition.is_code else definition.document.tasks
+    definition = board.definitions.of_run(status, beginning)
+    drawn = None if definition is None or definition.publication.is_code else definition
+    tasks = {} if drawn is None else drawn.document.tasks
     places: dict[TaskKey, str] = {(task.label, task.position.line): place for place, task in tasks.items()}
-    is_drawn = definition is not None and not definition.is_code
+    outcome = await _outcome(run) if status.state == "completed" or status.failed_at else None
+    failure = outcome and outcome.failure
     return render(
         request,
         "run.html",
         status=status,
         beginning=beginning,
-        output=await _output(run) if status.state == "completed" else UNSET,
+        output=outcome.value() if outcome and failure is None else UNSET,
         unset=UNSET,
         moments=moments_of(history.items, places, is_running=before is None and status.ended_at is None),
         earlier=history.before,
         is_latest=before is None,
-        publication=definition and catalog.publication(definition.ref),
-        figures=await asyncio.to_thread(figures_of, definition.program) if definition and is_drawn else None,
-        marks=_marks(status, definition) if definition and is_drawn else {},
+        publication=definition and definition.publication,
+        figures=await asyncio.to_thread(figures_of, drawn.program) if drawn else None,
+        marks=_marks(status, failure, drawn) if drawn else {},
     )
 
 
-def _definition(catalog: Catalog, status: RunStatus, beginning: Beginning | None) -> Definition | None:
-    """The one that it started with, unless it has been upgraded, or its start is no longer in its history."""
-    with suppress(Fault, CallboardError):
-        first = None if beginning is None else catalog.definition(beginning.program)
-        if first is not None and first.version == status.version:
-            return first
-        package = first and catalog.publication(first.ref).package
-        named = [
-            found
-            for found in catalog.publications
-            if (found.name, found.version) == (status.workflow, status.version) and package in (None, found.package)
-        ]
-        if len(named) == 1:
-            return catalog.definition(named[0].program)
+async def _outcome(run: Run) -> Outcome | None:
+    with suppress(CallboardError):  # Its id may have been taken by another run just now.
+        return await unless_slow(run.outcome(or_parked=True))
     return None
 
 
-async def _output(run: Run) -> Any:
-    with suppress(CallboardError):  # Its id may have been taken by another run just now.
-        return await unless_slow(run.result())
-    return UNSET
-
-
-def _marks(status: RunStatus, definition: Definition) -> dict[str, str]:
+def _marks(status: RunStatus, failure: Failure | None, definition: RunDefinition) -> dict[str, str]:
     """The parts of its diagram where the run is, each with a state to colour it by."""
     marks: dict[str, str] = {wait.position: "running" for wait in status.waiting}
-    if status.failed_at is not None:
-        positions = (str(task.position) for task in definition.document.tasks.values())
-        marks |= {position: "failed" for position in positions if status.failed_at.endswith(f" at {position}")}
+    if failure is not None and failure.origin is not None:
+        marks[str(failure.origin.position)] = "failed"
     machines = [
         task
         for task in definition.document.tasks.values()

@@ -6,7 +6,7 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct, structs
 
-from callboard.actors.runtime.protocol.records import RunState
+from callboard.client.results import RunState
 from callboard.client.listing import RunFilter
 from callboard.spec.errors import Refused
 from callboard.spec.values.durations import parse_duration

@@ -8,7 +8,8 @@ from contextlib import suppress
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.client.board import Board
+from callboard.client.results import Publication
 from callboard.spec.program.refs import OWN_NAMESPACE
 from callboard.spec.errors import CallboardError
 from callboard.spec.program.refs import version_order
@@ -31,11 +32,10 @@ class _Query(Struct):
     """A run whose input to begin with."""
 
 
-async def _catalog(catalog: Catalog) -> list[list[Publication]]:
+async def _catalog(board: Board) -> list[list[Publication]]:
     """Each workflow's versions, newest first."""
-    await catalog.refresh()
     versions: dict[tuple[str, str, str], list[Publication]] = defaultdict(list)
-    for found in catalog.publications:
+    for found in await board.definitions.versions():
         versions[found.name, found.namespace, found.package].append(found)
     return [
         sorted(versions[key], key=lambda found: version_order(found.version or "0"), reverse=True)
@@ -64,13 +64,13 @@ def _chosen(catalog: list[list[Publication]], digest: str | None) -> tuple[Publi
 async def workflows(request: web.Request) -> web.Response:
     board = board_of(request)
     counts = defaultdict(Counter, by_workflow((await board.listing.census(fresh=False)).kinds))
-    return render(request, "workflows.html", catalog=_users_own(await _catalog(board.catalog)), counts=counts)
+    return render(request, "workflows.html", catalog=_users_own(await _catalog(board)), counts=counts)
 
 
 @routes.get("/workflow")
 async def workflow(request: web.Request) -> web.Response:
     board = board_of(request)
-    shown, versions = _chosen(await _catalog(board.catalog), query_of(request, _Query).digest)
+    shown, versions = _chosen(await _catalog(board), query_of(request, _Query).digest)
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for kind, count in (await board.listing.census(fresh=False)).kinds.items():
         if kind.workflow == shown.name:
@@ -92,7 +92,7 @@ async def workflow(request: web.Request) -> web.Response:
 @routes.get("/start")
 async def start_form(request: web.Request) -> web.Response:
     board, query = board_of(request), query_of(request, _Query)
-    everything = await _catalog(board.catalog)
+    everything = await _catalog(board)
     if not (catalog := _users_own(everything)) and query.digest is None:
         return render(request, "start.html", catalog=catalog)
     chosen, versions = _chosen(everything, query.digest or catalog[0][0].digest)
@@ -112,7 +112,7 @@ async def start_form(request: web.Request) -> web.Response:
 @routes.post("/start")
 async def start(request: web.Request) -> web.Response:
     board, form = board_of(request), await form_of(request)
-    chosen, _ = _chosen(await _catalog(board.catalog), form.get("digest"))
+    chosen, _ = _chosen(await _catalog(board), form.get("digest"))
     values = json_in(form.get("input", ""), "the input")
     run = await board.start(chosen.ref, values, id=form.get("id", "").strip() or None)
     return await see(request, "run", id=run.id, done="started")

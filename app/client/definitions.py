@@ -1,0 +1,94 @@
+"""The published workflows, actions and tables: `board.definitions`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from callboard.actors.behaviours.messages import Failure, ProgramRef
+from callboard.actors.behaviours.world import Fault
+from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.history import Beginning
+from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.program.document import Document, Kind
+from callboard.spec.program.refs import Ref
+from callboard.spec.program.tree import Program
+
+
+class RunDefinition(Struct, frozen=True):
+    publication: Publication
+    document: Document
+    """It is not the publication's if the run was started from a text that its parent built."""
+    program: Program
+
+
+class Definitions:
+    """The coroutines read the store first. All else goes by what has been read, which a node keeps up to date."""
+
+    def __init__(self, catalog: Catalog, *, is_on_a_node: bool) -> None:
+        self._catalog = catalog
+        self._is_on_a_node = is_on_a_node
+
+    @property
+    def known(self) -> list[Publication]:
+        """Every version of every workflow that has not been withdrawn."""
+        return self._catalog.publications
+
+    def resolve(self, ref: Ref) -> Publication:
+        """Raises Refused if the reference selects nothing."""
+        if isinstance(found := self._catalog.resolve(ref, None), Failure):
+            raise Refused(found.message)
+        return self._catalog.publication(found)
+
+    async def refresh(self) -> None:
+        await self._catalog.refresh()
+
+    async def find(self, ref: Ref, *, fresh: bool = True) -> Publication:
+        """Raises as `resolve` does. Without `fresh`, a release of the last moment may be missed, but not a name."""
+        if not fresh:
+            if not self._is_on_a_node:  # Only a node follows the catalog: a stream allows few consumers.
+                await self._catalog.refresh_if_stale()
+            if not isinstance(found := self._catalog.resolve(ref, None), Failure):
+                return self._catalog.publication(found)
+        await self.refresh()
+        return self.resolve(ref)
+
+    async def versions(self) -> list[Publication]:
+        await self.refresh()
+        return self.known
+
+    async def current(self, kind: Kind, namespace: str) -> list[Publication]:
+        """The newest version of each, by name."""
+        await self.refresh()
+        return self._catalog.current(kind, namespace)
+
+    async def put(self, drafts: Sequence[Publication]) -> list[Publication]:
+        """Gives each with its version. Unlike `Board.publish`, it checks no links and sets no schedule."""
+        return await self._catalog.publish(drafts)
+
+    async def remove(self, kind: Kind, namespace: str, name: str) -> None:
+        """Undoes `put`, for all versions of that name if there are any."""
+        for publication in await self.current(kind, namespace):
+            if publication.name == name:
+                await self._catalog.withdraw(publication)
+
+    def of_run(self, status: RunStatus, beginning: Beginning | None) -> RunDefinition | None:
+        """The one that it began with or, if it was upgraded or that is unknown, the only one of its name and version."""
+        with suppress(Fault, CallboardError):
+            first = None if beginning is None else self._catalog.definition(beginning.program)
+            if first is not None and first.version == status.version:
+                return self._of_program(first.ref)
+            package = first and self._catalog.publication(first.ref).package
+            named = [
+                found
+                for found in self.known
+                if (found.name, found.version) == (status.workflow, status.version) and package in (None, found.package)
+            ]
+            if len(named) == 1:
+                return self._of_program(named[0].program)
+        return None
+
+    def _of_program(self, ref: ProgramRef) -> RunDefinition:
+        definition = self._catalog.definition(ref)
+        return RunDefinition(self._catalog.publication(ref), definition.document, definition.program)

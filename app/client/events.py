@@ -1,0 +1,62 @@
+"""Events that reach the engine over HTTP, and the engine's own news: `board.events`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+
+from callboard.actors.behaviours.messages import Event
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.node.gateway import Gateway
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.mail import ROUTER, Route
+from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_event
+from callboard.bus.outside import Incoming
+from callboard.client.handle import new_event
+from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
+from callboard.spec.values import codec
+
+_CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie"})
+
+
+class Events:
+    def __init__(self, session: Session, catalog: Catalog, clock: Clock) -> None:
+        self._session = session
+        self._catalog = catalog
+        self._clock = clock
+        self._gateway = Gateway(session, catalog, clock)
+
+    def from_http(self, topic: str, event_type: str | None, given: Mapping[str, str], body: bytes) -> Event:
+        """The body is the data, or a CloudEvent in either mode. `given` are the request's headers."""
+        headers = {key: value for name, value in given.items() if (key := name.lower()) not in _CREDENTIALS}
+        envelope = {name: value for name, value in headers.items() if name == "content-type" or name.startswith("ce-")}
+        envelope["nats-msg-id"] = headers.get("idempotency-key", "")
+        try:
+            inbound = read_event(Incoming("", envelope, body), topic, event_type)
+        except UnreadableEvent as unreadable:
+            raise Refused(unreadable.reason) from None
+        metadata = inbound.metadata | {"http": {"headers": headers}}
+        del metadata["nats"]
+        if "traceparent" in headers:
+            metadata["traceparent"] = headers["traceparent"]
+        event = new_event(
+            topic, inbound.event_type or None, inbound.data, metadata, inbound.dedupe_key, self._clock.now_us()
+        )
+        return structs.replace(event, event_id=inbound.event_id or event.event_id)
+
+    async def request(self, event: Event) -> Any:
+        """Ask the runs that triggers choose. Raises WorkflowError, with a code in its `error_detail`."""
+        answer = await self._gateway.request(event)
+        if (failure := answer.failure) is not None:
+            raise WorkflowError(failure.message, failure.error_type or None, error_detail={"code": failure.code or 500})
+        return codec.decode(answer.value)
+
+    def has_webhook_for(self, name: str) -> bool:
+        return bool(self._catalog.triggers.on_topic(WEBHOOK_TOPIC, name))
+
+    async def tell_webhooks(self, name: str, payload: Any, event_id: str, at_us: int) -> None:
+        """Of something that has happened already, so a store that takes no new work still takes this."""
+        event = new_event(WEBHOOK_TOPIC, name, payload, None, event_id, at_us)
+        await self._session.call_partition(ROUTER, Route(event))
