@@ -9,6 +9,7 @@ import nats.errors
 
 from callboard.bus.broker import NoAnswer
 from callboard.bus.nats.connection import Connection, Listener
+from callboard.bus.nats.replies import Replies, had_no_responders
 from callboard.bus.nats.wire import Message
 
 _FLUSH_SEC = 3600
@@ -20,18 +21,17 @@ class Calls:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._inbox = connection.client.new_inbox()
+        self._replies = Replies(connection.client.new_inbox())
         self._listener: Listener | None = None
         self._subscribing = asyncio.Lock()
-        self._requests_made = 0
-        self._replies: dict[str, asyncio.Future[Message]] = {}
         self._open: dict[asyncio.Future[Any], str] = {}
         connection.on_loss.add(self._note_loss)
         connection.on_denial.add(self._note_denial)
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
         """Returns once the server has it. A denial would have come before the answer to the ping."""
-        with self._outcome(subject) as confirmed:
+        confirmed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        with self._failing(confirmed, subject):
             await self._send(subject, data, "", headers)
             flushing = asyncio.create_task(self._confirm(confirmed))
             try:
@@ -42,24 +42,23 @@ class Calls:
     async def request(self, subject: str, data: bytes, headers: dict[str, str]) -> Message | None:
         """None if nothing listens on the subject."""
         async with self._subscribing:
-            self._listener = self._listener or await self._connection.subscribe(f"{self._inbox}.*", self._take_reply)
-        self._requests_made += 1
-        reply_to = f"{self._inbox}.{self._requests_made}"
-        with self._outcome(subject) as reply:
-            self._replies[reply_to] = reply
-            try:
+            if self._listener is None:
+                self._listener = await self._connection.subscribe(self._replies.subjects, self._replies.take)
+        reply_to, reply = self._replies.expect()
+        try:
+            with self._failing(reply, subject):
                 await self._send(subject, data, reply_to, headers)
-                message: Message = await reply
-            finally:
-                del self._replies[reply_to]
-        return None if message.status == "503" else message
+                message = await reply
+        finally:
+            self._replies.forget(reply_to)
+        return None if had_no_responders(message) else message
 
     @contextmanager
-    def _outcome(self, subject: str) -> Iterator[asyncio.Future[Any]]:
-        outcome = asyncio.get_running_loop().create_future()
+    def _failing(self, outcome: asyncio.Future[Any], subject: str) -> Iterator[None]:
+        """Meanwhile it fails if the connection is lost or the subject is denied."""
         self._open[outcome] = subject
         try:
-            yield outcome
+            yield
         finally:
             del self._open[outcome]
 
@@ -76,11 +75,6 @@ class Calls:
             self._fail(confirmed, self._loss())
         if not confirmed.done():
             confirmed.set_result(None)
-
-    def _take_reply(self, message: Message) -> None:
-        reply = self._replies.get(message.subject)
-        if reply is not None and not reply.done():
-            reply.set_result(message)
 
     def _note_loss(self) -> None:
         for outcome in self._open:

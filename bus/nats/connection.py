@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 import nats.errors
@@ -14,6 +14,7 @@ from callboard.bus.address import ServerAddress, redact
 from callboard.bus.broker import NoAnswer
 from callboard.bus.nats.connecting import RECONNECT_PAUSE_SEC, hang_up, known_urls, open_client
 from callboard.bus.nats.failover import Failover
+from callboard.bus.nats.replies import Replies, had_no_responders
 from callboard.bus.nats.wire import Message, SturdyClient
 from callboard.spec.errors import CallboardError
 
@@ -32,7 +33,7 @@ class Listener:
     """A subscription that moves to a new client when the old one closes for good."""
 
     def __init__(
-        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Message], None]
+        self, listeners: "set[Listener]", subject: str, queue: str, receive: Callable[[Message], object]
     ) -> None:
         self._listeners = listeners
         self._subject = subject
@@ -60,6 +61,7 @@ class Listener:
 class Connection:
     client: SturdyClient
     """It is replaced after a fatal protocol error and on a move to another server, so do not keep it."""
+    replies: Replies
 
     def __init__(self, address: ServerAddress, beside: "Connection | None") -> None:
         self.address = address
@@ -75,9 +77,6 @@ class Connection:
         """The server's latest complaint about permissions. The request that caused it just goes unanswered."""
         self._loop = asyncio.get_running_loop()
         self._listeners: set[Listener] = set()
-        self._reply_prefix = ""
-        self._replies: dict[str, asyncio.Future[Message]] = {}
-        self.requests_made = 0
         self._requests_made_by_tick: deque[int] = deque(maxlen=TIMEOUT_TICKS)
         self._ticker: asyncio.TimerHandle | None = None
         self._replacing: asyncio.Task[None] | None = None
@@ -90,18 +89,15 @@ class Connection:
         """One that is opened `beside` another shares its signs of trouble."""
         connection = cls(address, beside)
         connection.client = await connection._dial()
-        connection._reply_prefix = connection.client.new_inbox() + "."
-        await connection.subscribe(connection._reply_prefix + "*", connection._take_reply)
+        connection.replies = Replies(connection.client.new_inbox())
+        await connection.subscribe(connection.replies.subjects, connection._take_reply)
         connection.failover.watch_if_clustered()
         return connection
 
     async def request(
         self, subject: str, data: bytes, headers: dict[str, str] | None = None, *, at_once: bool = False
     ) -> Message:
-        self.requests_made += 1
-        reply_to = f"{self._reply_prefix}{self.requests_made}"
-        reply: asyncio.Future[Message] = self._loop.create_future()
-        self._replies[reply_to] = reply
+        reply_to, reply = self.replies.expect()
         if self._ticker is None:
             self._ticker = self._loop.call_later(TICK_SEC, self._tick)
         try:
@@ -109,8 +105,8 @@ class Connection:
                 await self.publish(subject, data, reply_to, headers)
             message = await reply
         finally:
-            del self._replies[reply_to]
-        if message.status == "503":
+            self.replies.forget(reply_to)
+        if had_no_responders(message):
             self.failover.note_trouble()
             raise NoResponders(f"nothing at {self.address.redacted_url} answers on {subject}")
         return message
@@ -125,13 +121,13 @@ class Connection:
         except (nats.errors.MaxPayloadError, OSError) as error:
             raise NoAnswer(f"cannot send to {self.address.redacted_url}: {error}") from None
 
-    async def subscribe(self, subject: str, receive: Callable[[Message], None], queue: str = "") -> Listener:
+    async def subscribe(self, subject: str, receive: Callable[[Message], object], queue: str = "") -> Listener:
         listener = Listener(self._listeners, subject, queue, receive)
         self._listeners.add(listener)
         await listener.subscribe_on(self.client)
         return listener
 
-    async def listen(self, subject: str, receive: Callable[[Message], None], queue: str = "") -> Listener:
+    async def listen(self, subject: str, receive: Callable[[Message], object], queue: str = "") -> Listener:
         """Subscribe, and wait briefly until the server knows of it, so that other connections can reach it."""
         listener = await self.subscribe(subject, receive, queue)
         try:
@@ -143,13 +139,20 @@ class Connection:
             raise
         return listener
 
-    def awaits_any_up_to(self, request: int) -> bool:
-        oldest = next(iter(self._replies), None)
-        return oldest is not None and self._number_of(oldest) <= request
+    @asynccontextmanager
+    async def asking_all(self, subject: str, data: bytes, take: Callable[[Message], None]) -> AsyncIterator[None]:
+        """A request that any number may answer. Their replies are taken for as long as this is open."""
+        inbox = self.client.new_inbox()
+        listener = await self.subscribe(inbox, take)
+        try:
+            await self.publish(subject, data, inbox)
+            yield
+        finally:
+            await listener.stop()
 
     def time_out_up_to(self, request: int) -> None:
         cause = f"no answer from {self.address.redacted_url}" + (f" ({self.denial})" if self.denial else "")
-        self._give_up_on_replies(request, cause)
+        self.replies.give_up(request, NoAnswer, cause)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Closing waits for it."""
@@ -179,7 +182,7 @@ class Connection:
             self._replacing.cancel()
         if self._ticker:
             self._ticker.cancel()
-        self._give_up_on_replies(self.requests_made, "the connection was closed")
+        self.replies.give_up(self.replies.requests_made, NoAnswer, "the connection was closed")
         self._note_loss()
         await hang_up(self.client)
         while self._background:
@@ -206,32 +209,19 @@ class Connection:
                 await listener.subscribe_on(client)
         self._tell_of_change()
 
-    def _number_of(self, reply_to: str) -> int:
-        return int(reply_to.removeprefix(self._reply_prefix))
-
     def _take_reply(self, message: Message) -> None:
-        reply = self._replies.get(message.subject)
         self.replies_taken += 1
-        if reply is not None and not reply.done():
-            reply.set_result(message)
-        elif self.failover.is_hasty:
+        if not self.replies.take(message) and self.failover.is_hasty:
             with suppress(ValueError):
-                self.failover.note_late_reply(self._number_of(message.subject))
+                self.failover.note_late_reply(self.replies.number_of(message.subject))
 
     def _tick(self) -> None:
         """One timer serves all requests. Counting ticks, not time, spares replies that a blocked loop left unread."""
         if len(self._requests_made_by_tick) == TIMEOUT_TICKS:
             self.time_out_up_to(self._requests_made_by_tick[0])
         self.failover.watch_if_clustered()  # A cluster announces the servers that join it later.
-        self._requests_made_by_tick.append(self.requests_made)
-        self._ticker = self._loop.call_later(TICK_SEC, self._tick) if self._replies else None
-
-    def _give_up_on_replies(self, last_request: int, cause: str) -> None:
-        for reply_to, reply in self._replies.items():
-            if self._number_of(reply_to) > last_request:
-                break
-            if not reply.done():
-                reply.set_exception(NoAnswer(cause))
+        self._requests_made_by_tick.append(made := self.replies.requests_made)
+        self._ticker = self._loop.call_later(TICK_SEC, self._tick) if self.replies.awaits_any_up_to(made) else None
 
     def _note_error(self, error: Exception) -> None:
         if "permissions violation" in str(error):
@@ -250,7 +240,9 @@ class Connection:
         self._tell_of_change()
 
     def _note_loss(self) -> None:
-        self._give_up_on_replies(self.requests_made, f"lost the connection to {self.address.redacted_url}")
+        self.replies.give_up(
+            self.replies.requests_made, NoAnswer, f"lost the connection to {self.address.redacted_url}"
+        )
         self.failover.note_trouble()
         for callback in list(self.on_loss):
             callback()

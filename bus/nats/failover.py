@@ -65,7 +65,7 @@ class Failover:
         # Step by step: a new leader answers at once much that the election held up, and that is no sign of slowness.
         if request > self._grown_after_request:
             self._patience = min(_GROWTH * self._patience, lag + lag // 2 + 1)
-            self._grown_after_request = self._connection.requests_made
+            self._grown_after_request = self._connection.replies.requests_made
 
     def stop(self) -> None:
         for task in (self._watching, self._probing):
@@ -80,16 +80,16 @@ class Failover:
             if self._looks > self._patient_until:
                 self._patience = _HASTY_LOOKS
             if (
-                connection.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_HASTE))
+                connection.replies.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_HASTE))
                 or not connection.client.is_connected
             ):
                 self.note_trouble()
             if self.is_hasty:
                 connection.time_out_up_to(self._made_before(self._patience))
-            is_in_doubt = self.is_hasty or connection.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_PROBING))
+            is_in_doubt = self.is_hasty or connection.replies.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_PROBING))
             if is_in_doubt and (self._probing is None or self._probing.done()):
                 self._probing = connection.in_background(self._move_if_better())
-            self._requests_by_look.append(connection.requests_made)
+            self._requests_by_look.append(connection.replies.requests_made)
 
     def _made_before(self, looks: int) -> int:
         """The number of the last request that is at least that old."""

@@ -192,18 +192,17 @@ class _Inspector:
     async def _discover(self, subject: str) -> list[ServerReport]:
         """Each server answers for itself, and nothing tells how many will."""
         reports: list[ServerReport] = []
-        inbox, asked_at = self._connection.client.new_inbox(), datetime.now(UTC)
+        asked_at = datetime.now(UTC)
 
         def take(message: Message) -> None:
             with suppress(msgspec.DecodeError):
                 reports.append(msgspec.json.decode(message.data, type=ServerReport))
                 self._note_clock(asked_at, reports[-1].server.time)
 
-        listener = await self._connection.subscribe(inbox, take)
+        question = b'{"include_unused":true}' if "STATZ" in subject else b""
         with suppress(NoAnswer):
-            await self._connection.publish(subject, b'{"include_unused":true}' if "STATZ" in subject else b"", inbox)
-            await asyncio.sleep(DISCOVERY_SEC)
-        await listener.stop()
+            async with self._connection.asking_all(subject, question, take):
+                await asyncio.sleep(DISCOVERY_SEC)
         return reports
 
     def _note_clock(self, asked_at: datetime, theirs: datetime) -> None:

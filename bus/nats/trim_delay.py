@@ -83,12 +83,9 @@ async def has_only_safe_replicas(connection: Connection) -> bool:
             if not unheard:
                 all_heard.set()
 
-    inbox = connection.client.new_inbox()
-    listener = await connection.subscribe(inbox, take)
-    await connection.publish(_EVERY_SERVER, b'{"include_unused":true}', inbox)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(all_heard.wait(), _ANSWERS_SEC)
-    await listener.stop()
+    async with connection.asking_all(_EVERY_SERVER, b'{"include_unused":true}', take):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(all_heard.wait(), _ANSWERS_SEC)
     return all_heard.is_set()
 
 

@@ -93,7 +93,7 @@ class SturdyClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._ps = _Reader(self)
-        self._receivers: dict[int, Callable[[Message], None]] = {}
+        self._receivers: dict[int, Callable[[Message], object]] = {}
 
     def hand_over(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> bool:
         """At once, without the library's queue and task, which cost a turn of the loop and drop what does not fit."""
@@ -114,7 +114,7 @@ class SturdyClient(Client):
             _log.exception("the receiver of %s failed", message.subject)
         return True
 
-    async def receive(self, subject: str, queue: str, receiver: Callable[[Message], None]) -> Subscription:
+    async def receive(self, subject: str, queue: str, receiver: Callable[[Message], object]) -> Subscription:
         # The library numbers its subscriptions in turn, and a message may come before `subscribe` returns.
         self._receivers[self._sid + 1] = receiver
         return await self.subscribe(subject, queue)
