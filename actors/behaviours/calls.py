@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
+from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
@@ -119,14 +120,6 @@ def work_for(
     if activity_type == NOW:
         return Known(codec.encode(core.now()))
     return Delay(float(seconds), place) if seconds else Known(codec.encode(None if seconds is None else True))
-
-
-def _pause_sec(policy: RetryPolicy, failures: int) -> float:
-    longest = 100 * policy.initial_interval_sec if policy.maximum_interval_sec is None else policy.maximum_interval_sec
-    try:
-        return min(policy.initial_interval_sec * policy.backoff_coefficient ** (failures - 1), longest)
-    except OverflowError:
-        return longest
 
 
 def _result_of(work: Work, value: Payload) -> Any:
@@ -330,25 +323,17 @@ class Calls:
 
     def _end_attempt(self, call: Call, value: Payload, failure: Failure | None) -> None:
         self.in_flight -= isinstance(call.work, Execute)
-        policy = call.policy
-        if (
-            failure is None
-            or failure.permanent
-            or failure.error_type in policy.non_retryable_error_types
-            or 0 < policy.max_attempts <= call.attempt
-        ):
+        if failure is None or (pause_sec := self._pause_after(call, failure)) is None:
             self._finish(call, value, failure)
             return
-        pause_sec = _pause_sec(policy, call.attempt)
-        name = call.work.activity_type if isinstance(call.work, Execute) else getattr(call.work, "name", "the delay")
-        self._core.warn(
-            f"attempt {call.attempt} of {name} failed with {failure.error_type}: {failure.message}; "
-            f"trying again in {pause_sec:g} s"
-        )
         self._core.timers.cancel(call.timer)
         call.phase = "pausing"
         call.attempt += 1
         call.timer = self._core.set_deadline(pause_sec, partial(self._timer_fired, call))
+
+    def _pause_after(self, call: Call, failure: Failure) -> float | None:
+        name = call.work.activity_type if isinstance(call.work, Execute) else getattr(call.work, "name", "the delay")
+        return pause_before_retry(self._core, call.policy, name, call.attempt, failure)
 
     def _forget(self, call: Call) -> Receiver | None:
         del self._calls[call.operation]

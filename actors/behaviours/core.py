@@ -128,8 +128,8 @@ class Core:
     def new_event(self, topic: str, event_type: str | None, data: Payload, metadata: Payload) -> Event:
         return Event(topic, event_type, data, metadata, self.unique_id(), self.id, self.now_us)
 
-    def warn(self, text: str) -> None:
-        self.effects.append(Note("warning", printable(text)))
+    def warn(self, text: str, *, attempt_of: str | None = None) -> None:
+        self.effects.append(Note("warning", printable(text), None, attempt_of and printable(attempt_of)))
         self.observer.warned(text)
 
     def _drop(self, event: Event) -> None:

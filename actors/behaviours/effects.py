@@ -58,6 +58,8 @@ class Note(Fact, frozen=True, tag="note"):
     kind: Literal["warning", "unconsumed", "dead_letter"]
     text: str
     event: Event | None = None
+    attempt_of: str | None = None
+    """For a warning of a failed attempt: its activity, child or task."""
 
 
 Effect = StartAttempt | CancelAttempt | Send | Note

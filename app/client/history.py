@@ -60,6 +60,8 @@ class HistoryItem(Struct, omit_defaults=True):
     event: dict[str, Any] | None = None
     result: Any = None
     """Of an activity or a child."""
+    attempt_of: str | None = None
+    """For a warning of a failed attempt: its activity, child or task."""
 
 
 class HistoryPage(Struct, frozen=True):
@@ -107,7 +109,7 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
     yield from marks
     for note in entry.notes:
         if note.event is None:
-            yield HistoryItem(entry.serial, at, note.kind, detail=note.text)
+            yield HistoryItem(entry.serial, at, note.kind, detail=note.text, attempt_of=note.attempt_of)
         else:
             yield about_event(note.kind, note.event, note.text)
     yield from end

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 
+from callboard.spec.program.activities import RetryPolicy
 from callboard.spec.program.tree import ByRef, Task, Value, WaitFor
 from callboard.spec.routes.evaluation import Evaluate
 from callboard.spec.routes.schemas import Schema
@@ -29,23 +30,9 @@ class Arm(Struct, frozen=True):
     route: Route
 
 
-class Curve(Struct, frozen=True):
-    attempts: int = 0
-    """Those after the first."""
-    delay_ms: float = 1000
-    factor: float = 2
-    max_delay_ms: float = 300_000
-
-    def longest_wait_sec(self, retry: int) -> float:
-        try:
-            return min(self.delay_ms * self.factor ** (retry - 1), self.max_delay_ms) / 1000
-        except OverflowError:
-            return self.max_delay_ms / 1000
-
-
 class Rule(Struct, frozen=True):
     patterns: tuple[str, ...]
-    retry: Curve
+    retry: RetryPolicy
     route: Route | None
 
     def matches(self, code: str) -> bool:

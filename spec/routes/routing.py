@@ -5,19 +5,34 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.spec.wording import suggesting
+from callboard.spec.program.activities import RetryPolicy
 from callboard.spec.routes.evaluation import evaluator, shown
-from callboard.spec.routes.nodes import Arm, Curve, Route, Rule
+from callboard.spec.routes.nodes import Arm, Route, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import BadSyntax, Node, parse_expression
 from callboard.spec.routes.times import parse_span
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.values import decimals
+from callboard.spec.wording import suggesting
 
 _WAYS = ("goto", "raise", "panic")
 _CODE = re.compile(r"[a-z][a-z0-9_]*")
 _MAY_HAVE_ARRIVED = ("http.timeout", "http.disconnected", "external.timeout", "only_once.interrupted")
 _LONGEST_MS = 10**18
+_DELAY_MS, _FACTOR, _MAX_DELAY_MS = 1000, 2, 300_000
+
+
+def _policy(
+    retries: int, delay_ms: float = _DELAY_MS, factor: float = _FACTOR, max_delay_ms: float = _MAX_DELAY_MS
+) -> RetryPolicy:
+    """A rule counts the attempts after the first, and in milliseconds. Time limits are its task's."""
+    return RetryPolicy(
+        max_attempts=retries + 1,
+        timeout_sec=None,
+        initial_interval_sec=delay_ms / 1000,
+        backoff_coefficient=factor,
+        maximum_interval_sec=max_delay_ms / 1000,
+    )
 
 
 class Routing:
@@ -63,15 +78,15 @@ class Routing:
                 reader.report((*at, "code"), "a pattern in 'code' is empty")
             if not rule.get("code") and index < len(written) - 1:
                 reader.report(at, "a catch-all rule must come last")
-            not_reached, curve = reader.field(rule, at, "not_reached", bool), self._curve(rule.get("retry"), at)
+            not_reached, retry = reader.field(rule, at, "not_reached", bool), self._retry(rule.get("retry"), at)
             for key in ("retry", "not_reached") if has_children else ():
                 if key in rule:
                     reader.report(
                         (*at, key), f"{key!r} cannot be used on a child task", "put it in the child", of_key=True
                     )
-            if is_once and curve.attempts:
+            if is_once and retry.max_attempts > 1:
                 self._check_repeat(patterns, bool(not_reached), at)
-            rules.append(Rule(tuple(patterns), curve, self._route(rule, at, may_be_next=False)))
+            rules.append(Rule(tuple(patterns), retry, self._route(rule, at, may_be_next=False)))
         return rules
 
     def _check_repeat(self, patterns: list[str], not_reached: bool, at: Path) -> None:
@@ -135,26 +150,26 @@ class Routing:
             report(path, f"{target!r} leads to no task", hint)
         return Route()
 
-    def _curve(self, written: Any, at: Path) -> Curve:
+    def _retry(self, written: Any, at: Path) -> RetryPolicy:
         reader, path = self._reader, (*at, "retry")
         if written is None:
-            return Curve()
+            return _policy(0)
         fields = ("attempts", "delay", "factor", "max_delay")
         given = reader.mapping(written, path, "a retry", fields, "attempts") if isinstance(written, dict) else None
         attempts = written if given is None else given.get("attempts") or 0
         if type(attempts) is not int or attempts < 0:
             reader.report(path, f"the attempts of a 'retry' must be a whole number from 0, not {shown(attempts)}")
-            return Curve()
+            return _policy(0)
         if given is None:
-            return Curve(attempts)
-        delay_ms, factor = self._duration(given, path, "delay") or Curve().delay_ms, given.get("factor", Curve().factor)
-        max_delay_ms = self._duration(given, path, "max_delay") or max(delay_ms, Curve().max_delay_ms)
+            return _policy(attempts)
+        delay_ms, factor = self._duration(given, path, "delay") or _DELAY_MS, given.get("factor", _FACTOR)
+        max_delay_ms = self._duration(given, path, "max_delay") or max(delay_ms, _MAX_DELAY_MS)
         if not decimals.is_number(factor) or factor < 1:
             reader.report((*path, "factor"), f"'factor' must be a number from 1, not {shown(factor)}")
-            return Curve()
+            return _policy(0)
         if max_delay_ms < delay_ms:
             reader.report((*path, "max_delay"), "'max_delay' must not be below 'delay'")
-        return Curve(attempts, delay_ms, float(min(factor, _LONGEST_MS)), max_delay_ms)
+        return _policy(attempts, delay_ms, float(min(factor, _LONGEST_MS)), max_delay_ms)
 
     def _duration(self, given: dict[str, Any], path: Path, key: str) -> float | None:
         if (written := given.get(key)) is None:

@@ -12,7 +12,6 @@ from math import ceil
 
 from msgspec import DecodeError, Struct, msgpack
 
-from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
@@ -22,7 +21,6 @@ from callboard.actors.behaviours.messages import Asker, Cancel, Event, Fact, Fai
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.schedules.orders import (
     ORDER_TOPIC,
-    OWNER,
     SCHEDULE,
     Delete,
     Follow,
@@ -40,7 +38,7 @@ from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Command, Fault
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import UNTAKEN_EVENTS
-from callboard.spec.program.refs import Ref
+from callboard.spec.program.refs import Ref, generated_run_id
 from callboard.spec.program.schedules import own_timing
 from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_datetime

@@ -2,20 +2,14 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from aiohttp import web
 from msgspec import UNSET, Struct
 
-from callboard.client.results import Outcome
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure
 from callboard.client.definitions import RunDefinition
-from callboard.actors.behaviours.messages import Failure
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.behaviours.world import Definition, Fault
-from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.client.results import RunStatus
 from callboard.client.handle import Run
-from callboard.client.history import Beginning
+from callboard.client.results import Outcome, RunStatus
 from callboard.spec.errors import CallboardError
 from callboard.spec.program.tree import StateMachine
 from callboard.web.dashboard.diagram import figures_of, state_mark
@@ -47,8 +41,9 @@ async def show(request: web.Request) -> web.Response:
     drawn = None if definition is None or definition.publication.is_code else definition
     tasks = {} if drawn is None else drawn.document.tasks
     places: dict[TaskKey, str] = {(task.label, task.position.line): place for place, task in tasks.items()}
+    named = {(task.label, task.position.line) for task in tasks.values() if task.name}
     outcome = await _outcome(run) if status.state == "completed" or status.failed_at else None
-    failure = outcome and outcome.failure
+    failure = outcome.failure if outcome else None
     return render(
         request,
         "run.html",
@@ -56,7 +51,7 @@ async def show(request: web.Request) -> web.Response:
         beginning=beginning,
         output=outcome.value() if outcome and failure is None else UNSET,
         unset=UNSET,
-        moments=moments_of(history.items, places, is_running=before is None and status.ended_at is None),
+        moments=moments_of(history.items, places, named, is_running=before is None and status.ended_at is None),
         earlier=history.before,
         is_latest=before is None,
         publication=definition and definition.publication,

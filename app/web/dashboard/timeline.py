@@ -1,8 +1,7 @@
 """A page of history with each task's start, attempts and end on one line."""
 
-import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +9,6 @@ from msgspec import Struct
 
 from callboard.client.history import HistoryItem
 
-_FAILED_ATTEMPT = re.compile(r"attempt (\d+) of (.*?) failed with (.*)", re.DOTALL)
 _TONES = {
     "dead_letter": "failed",
     "parked": "parked",
@@ -45,26 +43,25 @@ class Moment(Struct, eq=False):
     """Its task ran several times at once, and history does not say which end belongs to which start."""
 
 
-def moments_of(items: list[HistoryItem], places: Mapping[TaskKey, str], *, is_running: bool) -> list[Moment]:
-    """`places` says which tasks lie within which."""
-    teller = _Teller(places)
+def moments_of(
+    items: list[HistoryItem], places: Mapping[TaskKey, str], named: Container[TaskKey] = (), *, is_running: bool
+) -> list[Moment]:
+    """`places` says which tasks lie within which, and `named` whose label is a name that their author gave them."""
+    teller = _Teller(places, named)
     sizes = Counter(item.step for item in items)
     for item in items:
         if item.kind != "timer_fired" or sizes[item.step] > 1:  # Alone, it only ended the pause before an attempt.
             teller.tell(item)
     for moment in teller.unfinished():
         moment.tone = "running" if is_running else "open"
-    return [moment for moment in teller.moments if not _is_mere_container(moment)]
-
-
-def _is_mere_container(moment: Moment) -> bool:
-    return moment.kind == "task" and moment.name == "tasks" and moment.detail is None
+    return [moment for moment in teller.moments if not teller.is_mere_container(moment)]
 
 
 class _Teller:
-    def __init__(self, places: Mapping[TaskKey, str]) -> None:
+    def __init__(self, places: Mapping[TaskKey, str], named: Container[TaskKey]) -> None:
         self.moments: list[Moment] = []
         self._places = places
+        self._named = named
         self._open: dict[TaskKey, deque[Moment]] = defaultdict(deque)
         self._step = self._number = 0
         self._result: Moment | None = None
@@ -72,6 +69,10 @@ class _Teller:
 
     def unfinished(self) -> list[Moment]:
         return [moment for moments in self._open.values() for moment in moments]
+
+    def is_mere_container(self, moment: Moment) -> bool:
+        is_container = moment.kind == "task" and moment.name == "tasks"
+        return is_container and moment.detail is None and (moment.name, moment.line) not in self._named
 
     def tell(self, item: HistoryItem) -> None:
         if item.step != self._step:
@@ -105,7 +106,7 @@ class _Teller:
         moment = self._add(item, "open")
         moment.kind, moment.detail = "task", None
         around = (moments[0] for key, moments in self._open.items() if self._is_within((item.name, item.line), key))
-        moment.depth = sum(not _is_mere_container(outer) for outer in around)
+        moment.depth = sum(not self.is_mere_container(outer) for outer in around)
         return moment
 
     def _end_task(self, item: HistoryItem) -> None:
@@ -129,10 +130,9 @@ class _Teller:
 
     def _warn(self, item: HistoryItem) -> None:
         """One about a failed attempt goes to its task, if only one task can be meant."""
-        found = _FAILED_ATTEMPT.match(item.detail or "")
-        suspects = [moment for moment in self.unfinished() if found and moment.activity == found[2]]
-        if found and len(suspects) == 1:
-            suspects[0].attempts.append(f"Attempt {found[1]}: {found[3]}")
+        suspects = [moment for moment in self.unfinished() if item.attempt_of and moment.activity == item.attempt_of]
+        if len(suspects) == 1:
+            suspects[0].attempts.append(item.detail or "")
         else:
             self._add(item, "parked")
 

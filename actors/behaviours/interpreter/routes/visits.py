@@ -6,6 +6,8 @@ from callboard.actors.behaviours.interpreter import children, stored
 from callboard.actors.behaviours.interpreter.events import WaitFrame, leave_unconsumed
 from callboard.actors.behaviours.interpreter.frame import Frame, Kinds, Step, Unwinding
 from callboard.actors.behaviours.mailbox import Letter, Verdict
+from callboard.actors.behaviours.messages import Failure
+from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.world import Definition
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.expressions.structures import constant
@@ -121,13 +123,15 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
         task, state, core = self.task, self.state, self.run.core
         code, message = error.error_type, error.error_message
         rule = next((rule for rule in task.rules if rule.matches(code)), None)
-        if rule is not None and state.retries < rule.retry.attempts:
-            state.retries += 1
-            state.is_pausing = True
-            pause_sec = rule.retry.longest_wait_sec(state.retries) * (0.5 + int(core.uuid4()[:8], 16) / 2**33)
-            core.warn(f"attempt {state.retries} of {task.label} failed with {code}; trying again in {pause_sec:.3g} s")
+        if rule is None:
+            raise error
+        attempt, failure = state.retries + 1, Failure(code, message)
+        if (
+            pause_sec := pause_before_retry(core, rule.retry, task.label, attempt, failure, has_jitter=True)
+        ) is not None:
+            state.retries, state.is_pausing = attempt, True
             return self._pause(pause_sec)
-        if rule is None or rule.route is None:
+        if rule.route is None:
             raise error
         if rule.route.code is not None:
             raise self._stopping(error, rule.route)

@@ -77,15 +77,30 @@ def test_a_task_has_its_attempts_its_time_and_its_error_on_one_line():
     race, left = told(
         (0, "task_started", "race", 1),
         (0, "task_started", "left", 2, "fetch"),
-        (1, "warning", None, None, "attempt 1 of fetch failed with OSError: no; trying again in 1 s"),
+        (1, "warning", None, None, "the first failed", None, None, None, "fetch"),
         (2, "timer_fired"),
         (5, "task_failed", "left", 2, "OSError: never"),
         (5, "task_failed", "race", 1, "OSError: never"),
     )
 
-    assert (left.attempts, left.detail) == (["Attempt 1: OSError: no; trying again in 1 s"], "OSError: never")
+    assert (left.attempts, left.detail) == (["the first failed"], "OSError: never")
     assert (left.ended_at - left.at, left.depth) == (timedelta(seconds=5), 1)
     assert (race.tone, race.detail) == ("failed", None)
+
+
+def test_a_warning_that_only_reads_like_a_failed_attempt_has_a_line_of_its_own():
+    left, warning = told(
+        (0, "task_started", "left", 2, "fetch"),
+        (1, "warning", None, None, "attempt 1 of fetch failed with OSError: no; trying again in 1 s"),
+    )
+
+    assert (left.attempts, warning.kind) == ([], "warning")
+
+
+def test_a_container_is_left_out_but_not_a_task_that_its_author_named_like_one():
+    items = [HistoryItem(0, NOON, "task_started", "tasks", line) for line in (1, 2)]
+
+    assert [moment.line for moment in moments_of(items, {}, {("tasks", 2)}, is_running=True)] == [2]
 
 
 def test_the_loser_of_a_race_is_cut_short_and_only_what_is_left_is_running():
