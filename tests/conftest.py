@@ -108,7 +108,7 @@ def server_with(cleanup, tmp_path):
 class Command:
     """One `callboard` process. What it prints goes to files, so that it can be read while the process runs."""
 
-    def __init__(self, arguments, folder, logs, environment, stderr):
+    def __init__(self, arguments, folder, logs, environment, stdout, stderr):
         self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.process = subprocess.Popen(
@@ -116,7 +116,7 @@ class Command:
                 cwd=folder,
                 env=os.environ | {"no_proxy": "127.0.0.1", "CALLBOARD_HTTP": "off"} | environment,
                 stdin=subprocess.DEVNULL,
-                stdout=out,
+                stdout=stdout or out,
                 stderr=stderr or err,
             )
 
@@ -177,9 +177,9 @@ class CommandLine:
         header = f"header: {{schema_version: 2.0.0, workflow_name: {name}}}\n"
         return self.write(f"{name}.yaml", header + textwrap.dedent(body).removeprefix("\n"))
 
-    def start(self, *arguments, folder=None, stderr=None, **environment):
+    def start(self, *arguments, folder=None, stdout=None, stderr=None, **environment):
         logs = self._logs / str(len(self.commands))
-        self.commands.append(Command(arguments, folder or self.folder, logs, environment, stderr))
+        self.commands.append(Command(arguments, folder or self.folder, logs, environment, stdout, stderr))
         return self.commands[-1]
 
     def __call__(self, *arguments, **options):

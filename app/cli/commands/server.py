@@ -1,6 +1,8 @@
 """The verbs about the node and its server."""
 
 import asyncio
+import shlex
+import sys
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -102,10 +104,18 @@ async def _serve(
             from callboard.web.server import serving_http
 
             site = await stack.enter_async_context(serving_http(hosted, data_folder(data), listen))
-            click.echo(f"dashboard and API on {site.url}; sign in with {site.link}")
+            click.echo(f"dashboard and API on {site.url}; {_how_to_sign_in(site.link, data)}")
         count = len(sources.publications)
         click.echo(f"ready on {hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
         raise await asyncio.shield(hosted.node.failed)
+
+
+def _how_to_sign_in(link: str, data: Path | None) -> str:
+    """The link is as good as the token, and what is not a terminal is likely a log that others can read."""
+    if sys.stdout.isatty():
+        return f"sign in with {link}"
+    folder = "" if data is None else f" --data {shlex.quote(str(data))}"
+    return f"for a link that signs you in, run `callboard token --link{folder}`"
 
 
 async def _serve_as_child_node(node: AbstractAsyncContextManager[Hosted]) -> None:

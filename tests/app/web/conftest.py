@@ -13,7 +13,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.sources.files import Sources
 from callboard.web.address import HttpAddress
-from callboard.web.credentials import token_of
+from callboard.web.credentials import Credentials, token_of
 from callboard.web.server import serving_http
 
 
@@ -121,10 +121,10 @@ def served(cli, stack):
     async def served(*arguments, **environment):
         command = cli.start("serve", "--data", "data", "--nats-port", 0, "--http", "0", *arguments, **environment)
         await eventually(lambda: "ready" in command.out or command.process.poll() is not None)
-        link = re.search(r"(http://\S+)/\?token=\S+", command.out)
-        assert link, command.err
+        found = re.search(r"API on (http://[^;]+);", command.out)
+        assert found, command.err
         token = environment.get("CALLBOARD_HTTP_TOKEN") or token_of(cli.folder / "data")
-        api = Api(await new_session(stack), link[1], token, link[0])
+        api = Api(await new_session(stack), found[1], token, Credentials(token).link_to(found[1]))
         api.command = command
         return api
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import gzip
+import os
+import pty
 import re
 import shutil
 import socket
 import stat
 import time
 
+import aiohttp
 import pytest
 from aiohttp import web
 from playwright.async_api import async_playwright
@@ -155,6 +158,19 @@ async def test_serve_keeps_its_token_private_and_out_of_all_that_it_prints(cli, 
     api.command.process.terminate()
     assert api.command.code == 0
     assert api.token not in api.command.out + api.command.err
+    assert "?token=" not in api.command.out + api.command.err
+    assert "`callboard token --link --data data`" in api.command.out
+
+
+async def test_on_a_terminal_serve_prints_a_link_that_signs_in(cli, stack):
+    ours, theirs = pty.openpty()
+    cli.start("serve", "--data", "data", "--nats-port", 0, "--http", "0", stdout=theirs)
+    os.close(theirs)
+
+    with os.fdopen(ours) as terminal:
+        link = terminal.readline().split("sign in with ")[1].strip()
+        async with aiohttp.ClientSession() as browser:
+            assert (await browser.get(link, allow_redirects=False)).status == 303
 
 
 async def test_the_token_can_be_given_in_the_environment(cli, served):
