@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from callboard.client.handle import Run as Run
     from callboard.client.history import HistoryItem as HistoryItem
     from callboard.client.listing import RunFilter as RunFilter
+    from callboard.client.results import Outcome as Outcome
+    from callboard.client.run_options import RunOptions as RunOptions
     from callboard.client.schedule_views import Schedule as Schedule
     from callboard.client.schedules import NoSuchSchedule as NoSuchSchedule
     from callboard.client.schedules import ScheduleExists as ScheduleExists
@@ -66,6 +68,7 @@ _HOMES = {
     "NoSuchRun": "spec.errors",
     "NoSuchSchedule": "client.schedules",
     "NotDurableError": "spec.errors",
+    "Outcome": "client.results",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
     "ReplyError": "spec.errors",
@@ -73,6 +76,7 @@ _HOMES = {
     "Retry": "activities.authoring.retry",
     "Run": "client.handle",
     "RunFilter": "client.listing",
+    "RunOptions": "client.run_options",
     "RunStatus": "actors.runtime.run.status",
     "RunSummary": "actors.runtime.run.status",
     "Schedule": "client.schedule_views",

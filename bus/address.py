@@ -19,7 +19,10 @@ _WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class ServerTooOld(Refused):
-    """Its message gives the cause and then, after a semicolon, the way to upgrade."""
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(f"{cause}; {advice}")
+        self.cause = cause
+        self.advice = advice
 
 
 class ServerAddress(Struct, frozen=True):
@@ -63,6 +66,6 @@ def redact(url: str) -> str:
 def check_server_version(version: tuple[int, ...], server: str) -> None:
     if version < OLDEST_SERVER:
         raise ServerTooOld(
-            f"{server} is nats-server {'.'.join(map(str, version))}, which can lose acknowledged writes; "
-            f"Callboard needs {OLDEST_SERVER_TEXT} or later: {HOW_TO_GET_A_SERVER}"
+            f"{server} is nats-server {'.'.join(map(str, version))}, which can lose acknowledged writes",
+            f"Callboard needs {OLDEST_SERVER_TEXT} or later: {HOW_TO_GET_A_SERVER}",
         )

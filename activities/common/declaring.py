@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import ActivityContext, ActivityType, RetryPolicy, Terms
+from callboard.spec.wording import did_you_mean
 
 _Input = TypeVar("_Input", bound=msgspec.Struct)
 

@@ -18,9 +18,9 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from callboard.actors.behaviours.description import Wait
-from callboard.client.results import RunStatus
 from callboard.cli.display import cell
 from callboard.cli.progress import PlainProgress, harmless
+from callboard.client.results import RunStatus
 from callboard.spec.errors import Position, WorkflowError
 from callboard.spec.program.tree import Activity, Branches, Loop, Switch, Task, Tasks
 

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import click
 
-from callboard.client.results import Outcome
-from callboard.actors.runtime.protocol.mail import Answer
 from callboard.cli.progress import show_failure
 from callboard.cli.values import print_json, write_result
+from callboard.client.results import Outcome
 from callboard.spec.values import codec
 
 input_option = click.option(

@@ -8,7 +8,6 @@ from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, cast
 
-from callboard.actors.runtime.protocol.mail import ROUTER, ReadCursors
 from callboard.cli.nats_client import import_nats_client
 from callboard.cli.options import data_dir_option, data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped

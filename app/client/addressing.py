@@ -3,9 +3,9 @@
 import os
 from typing import TypedDict
 
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.bus.address import ServerAddress
 from callboard.sources.files import PathLike
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 DEFAULT_DATA = ".callboard"
 

@@ -7,22 +7,16 @@ import asyncio
 import builtins
 import os
 from collections.abc import Mapping
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from callboard.client.cluster import Cluster
-from callboard.client.definitions import Definitions
-from callboard.client.results import Pending
-from callboard.client.run_options import RunOptions
-from callboard.spec.program.refs import generated_run_id
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Event, Failure, Lineage, Start
+from callboard.actors.behaviours.messages import Event, Lineage, Start
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.actors.runtime.link.run_finder import RunFinder
@@ -34,10 +28,14 @@ from callboard.actors.runtime.run.status import RunSummary
 from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_id, payload_of, value_of
+from callboard.client.cluster import Cluster
 from callboard.client.dead_letters import DeadLetters
+from callboard.client.definitions import Definitions
 from callboard.client.handle import Run, new_event
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.members import Member, members_of
+from callboard.client.results import Pending
+from callboard.client.run_options import RunOptions
 from callboard.client.schedules import Schedules
 from callboard.client.trigger_lag import TriggerStatus, trigger_statuses
 from callboard.client.upgrades import UpgradeReport, move_runs
@@ -45,9 +43,8 @@ from callboard.sources.files import Source, Sources
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.activities import ActivityType
 from callboard.spec.program.code import WorkflowRef
-from callboard.spec.program.refs import Ref, parse_ref
+from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref, generated_run_id, parse_ref
 from callboard.spec.values import codec
-from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 
 if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
@@ -145,13 +142,17 @@ class Board:
         if publication.kind == "workflow":
             await self.schedules.follow([publication])
 
-    async def start(self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None) -> Run:
+    async def start(
+        self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None
+    ) -> Run:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
         run, started = await self._open(workflow, input, id, options)
         value_of(await started)
         return run
 
-    async def launch(self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None) -> tuple[Run, Pending]:
+    async def launch(
+        self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None
+    ) -> tuple[Run, Pending]:
         """`start`, without waiting until the run is stored."""
         run, started = await self._open(workflow, input, id, options)
         return run, Pending(started)

@@ -74,7 +74,7 @@ class Definitions:
                 await self._catalog.withdraw(publication)
 
     def of_run(self, status: RunStatus, beginning: Beginning | None) -> RunDefinition | None:
-        """The one that it began with or, if it was upgraded or that is unknown, the only one of its name and version."""
+        """The one that it began with or, after an upgrade or if that is unknown, the only one of that version."""
         with suppress(Fault, CallboardError):
             first = None if beginning is None else self._catalog.definition(beginning.program)
             if first is not None and first.version == status.version:

@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from callboard.client.results import Outcome, Pending
 from callboard.actors.behaviours.messages import (
     DEFAULT_TOPIC,
     Cancel,
@@ -28,6 +27,7 @@ from callboard.bus.store.store import Store
 from callboard.client.calls import checked_text, payload_of, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.log_reader import LogReader
+from callboard.client.results import Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds

@@ -7,15 +7,14 @@ from typing import Any
 from callboard.actors.behaviours.messages import Start
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions
-from callboard.actors.runtime.protocol.mail import ReadTail, partition_of
-from callboard.actors.runtime.protocol.records import Entry, load_chunk
+from callboard.actors.runtime.protocol.mail import partition_of
+from callboard.actors.runtime.protocol.records import Entry
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.store.store import Store
-from callboard.client.calls import value_of
 from callboard.client.handle import Run
 from callboard.spec.errors import NoSuchRun, Refused
 from callboard.spec.values.encoded_lists import unfolded

@@ -1,6 +1,5 @@
 """Copying a store to a file, and filling an empty one from it. Neither needs a node, so neither has a board."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from pathlib import Path

@@ -44,8 +44,7 @@ async def diagnose(address: ServerAddress, local_config: Path | None) -> list[Fi
     try:
         found, trouble = await asyncio.gather(inspect_server(address, default_partitions), _ask_the_nodes(address))
     except ServerTooOld as error:
-        detail, _, advice = str(error).partition("; ")
-        return [Finding("version", "problem", detail, advice)]
+        return [Finding("version", "problem", error.cause, error.advice)]
     except Refused as error:
         return [Finding("connection", "problem", str(error), "correct the address, credentials or TLS settings")]
     of_jetstream = (

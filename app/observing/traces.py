@@ -27,10 +27,7 @@ from callboard.activities.http.inputs import NAME as HTTP_REQUEST
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address, Deliver, Lineage
 from callboard.actors.runtime.partition.ready import TakenStep
-from callboard.actors.runtime.protocol.mail import ReadTail
-from callboard.actors.runtime.protocol.records import load_chunk
 from callboard.client.board import Board
-from callboard.client.calls import value_of
 from callboard.client.log_reader import LogReader
 from callboard.spec.errors import CallboardError, WorkflowError
 from callboard.spec.program.activities import ActivityContext, ActivityType, Perform

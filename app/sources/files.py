@@ -11,12 +11,11 @@ from typing import Annotated, Any, Self
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from callboard.bus.memory import MemoryBroker
-from callboard.bus.store.store import Store
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication, compiled
+from callboard.bus.memory import MemoryBroker
+from callboard.bus.store.store import Store
 from callboard.sources.code import publication_of, with_siblings, workflows_in
 from callboard.sources.links import link_problems
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
@@ -26,7 +25,7 @@ from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.code import Workflow
 from callboard.spec.program.document import Document
-from callboard.spec.program.refs import ACTIONS, TABLES, parse_ref
+from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, parse_ref
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]

@@ -6,19 +6,16 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from callboard.client.results import Outcome
-from callboard.client.run_options import RunOptions
-from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.messages import ProgramRef
 from callboard.actors.behaviours.world import Observer
-from callboard.client.results import Publication
-from callboard.actors.runtime.protocol.mail import Answer
-from callboard.client.calls import value_of
 from callboard.client.handle import Run
+from callboard.client.results import Outcome, Publication
+from callboard.client.run_options import RunOptions
 from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.program.document import Document
+from callboard.spec.program.refs import generated_run_id
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 from callboard.testing.checks import Ending, Mismatch
@@ -72,7 +69,7 @@ async def run_case(
             stack.callback(Script(case.events, run, node.clock, node.clock.now_us(), warn).stop)
             ending = await _ending(case, run, await node.ending_of(run_id, may_skip_time=True), node)
         except CallboardError as error:
-            hint = _hint(str(error)) if isinstance(error, Unfinished) else ""
+            hint = _hint(error) if isinstance(error, Unfinished) else ""
             return Verdict([Mismatch(case.position, f"{error}{hint}")])
     SURROUNDINGS.set(ending)
     unmet = [
@@ -83,10 +80,10 @@ async def run_case(
     return Verdict([*unmet, *case.checks.mismatches(ending)], ending)
 
 
-def _hint(account: str) -> str:
-    if "is not loaded" in account:
+def _hint(unfinished: Unfinished) -> str:
+    if unfinished.lacks_code:
         return "\n  mock its task, or load it with --with FILE.py"
-    return "\n  a case can send events, under 'events'" if "can never end" in account else ""
+    return "\n  a case can send events, under 'events'" if unfinished.is_stuck else ""
 
 
 async def _ending(case: Case, run: Run, outcome: Outcome, node: SteppedNode) -> Ending:

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.spec.wording import did_you_mean
 from callboard.activities.authoring.functions import activity, declaration
 from callboard.spec.errors import Refused
 from callboard.spec.program.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
+from callboard.spec.wording import did_you_mean
 
 
 class Mock:

@@ -1,6 +1,5 @@
 """Events that are sent to a run at set times, by a case of a suite or by `run --events`."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -8,14 +7,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from callboard.client.results import Outcome, Pending
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.runtime.partition.ready import TakenStep
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import Answer
-from callboard.actors.runtime.run.actor_messages import Step
 from callboard.client.handle import Run
+from callboard.client.results import Outcome, Pending
 
 
 class ScriptedEvent(Struct, forbid_unknown_fields=True):

@@ -9,19 +9,16 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
-from callboard.client.results import Outcome
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver
-from callboard.actors.runtime.protocol.mail import Answer
-from callboard.client.results import RunStatus
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.client.board import Board
-from callboard.client.calls import checked_id, value_of
+from callboard.client.calls import checked_id
 from callboard.client.dead_letters import DeadLetter
-from callboard.client.handle import Run, new_event
+from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
+from callboard.client.results import Outcome, RunStatus
 from callboard.sources.files import Sources, names_a_file
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.program.code import Workflow
-from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 from callboard.testing.mocks import Mock, MockedActivities
 from callboard.testing.stepped import SteppedNode
@@ -136,14 +133,14 @@ class AsyncStage:
         return [letter async for letter in self.board.dead_letters]
 
     async def _publish(self, sources: Sources) -> None:
+        used = {use.activity_type for document in sources.documents.values() for use in document.activity_uses}
         try:
             await self.board.publish(sources)
         except InvalidDocument as invalid:
-            if any(problem.message.startswith("unknown activity type") for problem in invalid.problems):
+            if not used <= sources.activities.keys():
                 invalid.add_note("On a stage, first deploy() an activity's file, or mock() it.")
             raise
-        documents = sources.documents.values()
-        self._used_activities.update(use.activity_type for document in documents for use in document.activity_uses)
+        self._used_activities |= used
 
     async def _value_of(self, answering: Awaitable[Outcome]) -> Any:
         try:

@@ -8,11 +8,9 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.client.results import Outcome, Pending
 from callboard.actors.runtime.protocol.clock import SkippingClock
-from callboard.actors.runtime.protocol.mail import Answer, Watch
-from callboard.client.results import RunStatus
 from callboard.bus.memory import MemoryBroker
+from callboard.client.results import Outcome, Pending, RunStatus
 from callboard.host.hosting import IN_MEMORY, Hosted, hosting
 from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError
@@ -25,6 +23,11 @@ _RUNS_DESCRIBED = 5
 
 class Unfinished(CallboardError, AssertionError):
     """What a test waited for has not come. The message says what the runs wait for."""
+
+    is_stuck = False
+    """No timer is left, so only an event could have moved a run."""
+    lacks_code = False
+    """A run is parked for an activity or a Python workflow that is not loaded."""
 
 
 class SteppedNode:
@@ -64,7 +67,11 @@ class SteppedNode:
                 hint = "result() moves the clock on until it has"
                 raise await self._unfinished(f"the run has not ended yet; {hint}", run_id)
             outcome = await ended
-        if outcome.failure and not outcome.is_refusal and (await self.hosted.board.run(run_id).status()).state == "parked":
+        if (
+            outcome.failure
+            and not outcome.is_refusal
+            and (await self.hosted.board.run(run_id).status()).state == "parked"
+        ):
             raise await self._unfinished("the run cannot go on", run_id)
         return outcome
 
@@ -76,7 +83,9 @@ class SteppedNode:
                 while not call.is_done and (next_us := self.clock.next_alarm_us) is not None:
                     await self._reach(next_us)
             if not call.is_done:
-                raise await self._unfinished(f"{if_never}, as no timer is left and no event is coming", run_id)
+                raise await self._unfinished(
+                    f"{if_never}, as no timer is left and no event is coming", run_id, is_stuck=True
+                )
             return await call
         finally:
             call.give_up()
@@ -111,15 +120,19 @@ class SteppedNode:
             headline = f"gave up after {self.timeout_sec:g} s of real time, in which the clock moved on by {passed}"
             raise await self._unfinished(headline, run_id) from None
 
-    async def _unfinished(self, headline: str, run_id: str | None) -> Unfinished:
+    async def _unfinished(self, headline: str, run_id: str | None, *, is_stuck: bool = False) -> Unfinished:
         """The other runs are described too, since the cause often lies with a child."""
         board = self.hosted.board
         live = [*await board.list(state="parked"), *await board.list(state="running")]
         run_ids = sorted((run.id for run in live), key=lambda other: other != run_id)
-        lines = [line for other in run_ids[:_RUNS_DESCRIBED] for line in _describe(await board.run(other).status())]
+        statuses = [await board.run(other).status() for other in run_ids[:_RUNS_DESCRIBED]]
+        lines = [line for status in statuses for line in _describe(status)]
         if len(run_ids) > _RUNS_DESCRIBED:
             lines.append(f"and {len(run_ids) - _RUNS_DESCRIBED} more runs")
-        return Unfinished("\n  ".join([headline, *lines]))
+        unfinished = Unfinished("\n  ".join([headline, *lines]))
+        unfinished.is_stuck = is_stuck
+        unfinished.lacks_code = any(status.parked_for == "missing_code" for status in statuses)
+        return unfinished
 
 
 def _describe(status: RunStatus) -> list[str]:

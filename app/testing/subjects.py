@@ -9,9 +9,8 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
+from callboard.actors.runtime.catalog.catalog import Functions, Publication, compiled
 from callboard.client.definitions import Definitions
-from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication, compiled
 from callboard.sources.files import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
 from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable, WorkflowError
 from callboard.spec.program.activities import ActivityType

@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.client.definitions import Definitions
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
-from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.client.definitions import Definitions
 from callboard.client.handle import new_event
 from callboard.sources.files import read_text
 from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError

@@ -14,10 +14,7 @@ from msgspec import Struct
 
 from callboard.activities.common.entries import Entries
 from callboard.activities.steps.documents import Documents
-from callboard.spec.program.triggers import WEBHOOK_TOPIC
-from callboard.actors.runtime.protocol.mail import ROUTER, Route
 from callboard.client.board import Board
-from callboard.client.handle import new_event
 from callboard.spec.values.moments import as_microseconds
 
 EVENTS = ("document.uploaded", "document.version_created", "document.deleted", "document.expired")

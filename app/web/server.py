@@ -12,7 +12,6 @@ from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
 from callboard.activities.secrets.store import SecretStore
-from callboard.activities.steps.documents import Documents
 from callboard.host.hosting import Hosted
 from callboard.sources.files import PathLike
 from callboard.spec.errors import Refused

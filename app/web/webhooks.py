@@ -9,16 +9,16 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.spec.languages import compile_document
-from callboard.spec.program.refs import OWN_NAMESPACE
-from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.activities.builtin.webhooks import NAME, REGISTRATIONS, SECRET_PREFIX, Webhook, key_of
 from callboard.activities.common.entries import Entries, Found
 from callboard.activities.secrets.store import SecretStore
-from callboard.client.results import Publication
 from callboard.bus.broker import Conflict
 from callboard.client.board import Board
+from callboard.client.results import Publication
 from callboard.spec.errors import InvalidDocument, Refused
+from callboard.spec.languages import compile_document
+from callboard.spec.program.refs import OWN_NAMESPACE
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.spec.values.moments import as_datetime
 from callboard.web.replies import Rejected
 

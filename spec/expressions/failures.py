@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import WorkflowError
-from callboard.spec.wording import message_of
+from callboard.spec.wording import did_you_mean, message_of
 
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", "nil": "None", "datetime": "dt"}
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from callboard.spec.wording import did_you_mean
 from callboard.spec.errors import Problem
 from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.document import ActivityUse, Document
+from callboard.spec.wording import did_you_mean
 
 _SHELL = "shell.run"
 _SQL_TEXT = {"sql.query": "query", "sql.execute": "statement"}

@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from callboard.spec.wording import closest, suggesting
 from callboard.spec.values.durations import parse_duration
-from callboard.spec.wording import brief
+from callboard.spec.wording import brief, closest, suggesting
 
 Overlap = Literal["skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"]
 

@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 from msgspec import Struct, structs
 
-from callboard.spec.wording import closest, suggesting
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.limits import DOCUMENT_SIZE, NESTING, VALUE_SIZE, Limit
+from callboard.spec.wording import closest, suggesting
 
 Path = tuple[Any, ...]
 """The keys and list positions that lead from the top of a document to one value."""

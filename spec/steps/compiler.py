@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypedDict
 
-from callboard.spec.wording import suggesting
 from callboard.spec.errors import InvalidDocument, Position, Problem, WorkflowError
 from callboard.spec.program.document import Catalog, Document
 from callboard.spec.program.tree import (
@@ -30,7 +29,7 @@ from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker
 from callboard.spec.steps.columns import fields_measured, fields_read
 from callboard.spec.steps.properties import Properties, Visible, is_reserved
 from callboard.spec.steps.references import paths_in
-from callboard.spec.wording import brief
+from callboard.spec.wording import brief, suggesting
 
 _STRATEGIES = ("stop_on_error", "fail_fast", "continue_on_error")
 _TOPICS = {"PbotApproval": "approval", "PbotForm": "form"}

@@ -9,6 +9,7 @@ Comments in it say what to check; with none, it must validate.
 import ast
 import asyncio
 import json
+import pkgutil
 import re
 from pathlib import Path
 
@@ -115,6 +116,17 @@ def test_the_paging_example_in_the_docs_finds_a_run(capsys):
     look = execute(blocks("python.md", "python")[-1])["look"]
     asyncio.run(look_at_one_run())
     assert capsys.readouterr().out == "1 ['order-17']\n"
+
+
+def test_every_name_that_the_docs_import_or_spell_out_is_there():
+    text = "\n".join(PAGES.values())
+    imports = re.findall(r"\bfrom (callboard[\w.]*) import (\w+(?:, \w+)*)", text)
+    dotted = {f"{module}.{name}" for module, names in imports for name in names.split(", ")}
+    dotted |= set(re.findall(r"(?<![\w./-])(callboard(?:\.[a-z_]+)*\.(?:[A-Z][a-z]\w+|[a-z_]+(?=\()))", text))
+
+    assert {"callboard.RunFilter", "callboard.connect"} <= dotted
+    for name in dotted:
+        assert pkgutil.resolve_name(name)
 
 
 def commands():

@@ -46,7 +46,9 @@ def test_the_users_of_the_board_put_no_mail_together():
     with_session = {
         str(path.relative_to(ROOT))
         for path in paths
-        if any(isinstance(node, ast.Attribute) and node.attr == "session" for node in ast.walk(ast.parse(path.read_text())))
+        if any(
+            isinstance(node, ast.Attribute) and node.attr == "session" for node in ast.walk(ast.parse(path.read_text()))
+        )
     }
 
     assert not with_session

@@ -11,8 +11,6 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
-from callboard.spec.wording import closest, suggesting
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
@@ -27,11 +25,12 @@ from callboard.spec.program.activities import Activities, Terms
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.code import Workflow
 from callboard.spec.program.document import Document, Kind
-from callboard.spec.program.refs import ACTIONS, TABLES, Ref, version_order
+from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, Ref, version_order
 from callboard.spec.program.triggers import Trigger
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.json_payload import exact_json_of
+from callboard.spec.wording import closest, suggesting
 
 _CATALOG = "catalog"
 _FRESH_SEC = 1.0

@@ -1,19 +1,19 @@
 """Tells webhooks what happens to runs.
 
-A webhook is a workflow of the engine's own with a trigger on `WEBHOOK_TOPIC`. Its start is mail in the journal record of the
-step that it reports, so it is made once, whatever crashes. Where no such trigger exists, no event is even built.
+A webhook is a workflow of the engine's own with a trigger on `WEBHOOK_TOPIC`. Its start is mail in the journal record
+of the step that it reports, so it is made once, whatever crashes. Where no such trigger exists, no event is even built.
 """
 
 from typing import Any
 
-from callboard.spec.program.refs import OWN_NAMESPACE
-from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.actors.behaviours.messages import Event, Failure, Start
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.spec.errors import WorkflowError
+from callboard.spec.program.refs import OWN_NAMESPACE
+from callboard.spec.program.triggers import WEBHOOK_TOPIC
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 

@@ -6,6 +6,7 @@ from typing import Any, assert_never
 from msgspec import Struct, convert
 
 from callboard.actors.behaviours.description import Description, Wait
+from callboard.actors.behaviours.world import FaultKind
 from callboard.actors.runtime.protocol.records import Row, RunState
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running
@@ -31,6 +32,8 @@ class RunStatus(codec.Packed):
     """It will move to another version when it next comes to rest."""
     upgrade_refusal: str | None = None
     """Why it did not fit the version that it was last asked to move to."""
+    parked_for: FaultKind | None = None
+    """Whether it is parked for `missing_code`, `changed_code` or some `other` fault."""
     # Only on request.
     variables: dict[str, Any] | None = None
     facts: dict[Any, Any] | None = None
@@ -93,7 +96,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     summary = RunSummary.of(_row_of(slot, described))
     status = RunStatus(slot.id, summary.state, summary.workflow, summary.version, summary.started_at, summary.ended_at)
     if (parking := slot.parking or slot.fault) is not None:
-        status.reason = parking.reason
+        status.reason, status.parked_for = parking.reason, parking.kind
     elif slot.outcome is not None and (failure := slot.outcome.failure) is not None:
         status.reason = str(failure)
         status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from msgspec import Struct, structs
 
-from callboard.spec.program.refs import generated_run_id
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
 from callboard.actors.behaviours.interpreter import fields
@@ -18,6 +17,7 @@ from callboard.actors.runtime.run.watchdog import THREAD, Watch
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
+from callboard.spec.program.refs import generated_run_id
 from callboard.spec.program.trace_context import joined_trace, traceparent_in
 from callboard.spec.program.tree import Locals, Value
 from callboard.spec.values import codec

@@ -1,7 +1,6 @@
 """`callboard activity`: the catalog, and one call of an activity without a workflow around it."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,16 +9,7 @@ import click
 import msgspec
 from msgspec import Meta, Struct
 
-from callboard.client.run_options import RunOptions
-from callboard.host.hosting import in_memory_node
 from callboard.activities.builtin.manifests import manifests_of
-from callboard.activities.catalog import builtin_activities, own_activities
-from callboard.activities.common.declaring import missing_field, unknown_field
-from callboard.actors.behaviours.code.context import QUEUED_CALL
-from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import Lineage, Start
-from callboard.actors.runtime.catalog.activity_offers import offered
-from callboard.actors.runtime.protocol.clock import Clock
 from callboard.cli.commands import runs
 from callboard.cli.commands.documents import with_option
 from callboard.cli.display import print_table, wants_json
@@ -30,15 +20,13 @@ from callboard.cli.remote import call_with_board, expect_node, take_access, with
 from callboard.cli.values import as_json, print_json, read_value
 from callboard.client.addressing import find_server
 from callboard.client.board import Board
-from callboard.client.calls import payload_of, value_of
 from callboard.client.handle import Run
-from callboard.host.hosting import IN_MEMORY, hosting
+from callboard.client.run_options import RunOptions
+from callboard.host.hosting import in_memory_node
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused, Unavailable, WorkflowError
 from callboard.spec.program.activities import EXECUTE_WORKFLOW
-from callboard.spec.wording import did_you_mean
 from callboard.spec.program.refs import Ref, parse_ref
-from callboard.spec.values import codec
 
 _Amount = Annotated[float, Meta(ge=0)]
 _LISTING_SEC = 15

@@ -7,18 +7,7 @@ from typing import Any
 
 import click
 
-from callboard.host.backups import Copied, back_up, restore_from, unpause
-from callboard.activities.secrets.store import SecretStore
-from callboard.actors.runtime.backup.backup import Backup
-from callboard.actors.runtime.backup.backup_file import BackupFile, Manifest, reading, writing
-from callboard.actors.runtime.backup.restore import Restore
-from callboard.actors.runtime.backup.saved_runs import SavedRuns
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import StoreFormat
-from callboard.actors.runtime.protocol.settings import Settings
-from callboard.actors.runtime.storage.store_format import STORE_KEY, read_store_format
 from callboard.bus.address import ServerAddress
-from callboard.bus.broker import Keyspace
 from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
 from callboard.bus.store.store import Store
 from callboard.cli.display import show_fields
@@ -26,11 +15,9 @@ from callboard.cli.options import data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access
 from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
-from callboard.host.hosting import store_on
-from callboard.host.node_settings import checked_partitions, settings_of
+from callboard.host.backups import Copied, back_up, restore_from, unpause
 from callboard.host.read_only import existing_store
 from callboard.spec.errors import Refused
-from callboard.spec.values.moments import as_datetime
 
 
 @asynccontextmanager

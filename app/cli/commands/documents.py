@@ -4,9 +4,6 @@ from pathlib import Path
 
 import click
 
-from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.bus.memory import MemoryBroker
-from callboard.bus.store.store import Store
 from callboard.cli.values import print_json
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused

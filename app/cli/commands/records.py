@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from callboard.activities.steps.contents import type_by_ending
-from callboard.activities.steps.documents import Documents, split_reference
-from callboard.activities.steps.tables import Tables
+from callboard.activities.steps.documents import split_reference
 from callboard.cli.display import show_fields, show_rows
 from callboard.cli.remote import with_board
 from callboard.cli.values import print_json, read_value
@@ -26,7 +25,10 @@ _limit_option = click.option("--limit", type=click.IntRange(0), metavar="N", hel
 _offset_option = click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Skip this many.")
 
 
-@{version}")
+def _whole_document(reference: str) -> str:
+    document_id, version = split_reference(reference)
+    if version is not None:
+        raise Refused(f"this verb is about a whole document; leave out the @{version}")
     return document_id
 
 

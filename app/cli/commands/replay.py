@@ -31,7 +31,7 @@ def replay(run_id: str, file: Path, nats: str | None, data: Path | None, **optio
     It runs no activity and changes nothing.
     """
     misfit = run_until_stopped(_replay(checked_id(run_id), Sources.of([file]), nats, data, take_access(options)))
-    reason = misfit and misfit.replace(f"{run_id} is parked: ", "", 1)
+    reason = misfit and misfit.removeprefix(f"{run_id} is parked: ")
     print_json({"id": run_id, "fits": reason is None, "reason": reason})
     if reason is not None:
         click.echo(harmless(f"{run_id} would be parked: {reason}"), err=True)

@@ -12,14 +12,9 @@ from typing import Any
 import click
 from msgspec import Struct, structs
 
-from callboard.client.run_options import RunOptions
-from callboard.client.results import Outcome
-from callboard.spec.errors import AlreadyStarted
 from callboard.actors.behaviours.own_programs import QUEUED
-from callboard.client.results import Publication
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
-from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.livelock import LivelockDetector
 from callboard.cli.nats_client import import_nats_client
@@ -32,13 +27,13 @@ from callboard.cli.values import read_value
 from callboard.client.addressing import find_server
 from callboard.client.board import Board
 from callboard.client.handle import Run
+from callboard.client.results import Outcome, Publication
+from callboard.client.run_options import RunOptions
 from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.host.node_settings import settings_of
 from callboard.sources.files import FILE_SUFFIXES, PACKAGE_FILE, Sources, names_a_file
-from callboard.spec.errors import Refused, Unavailable
+from callboard.spec.errors import AlreadyStarted, Refused, Unavailable
 from callboard.spec.wording import did_you_mean
-from callboard.spec.program.refs import Ref
-from callboard.spec.values import codec
 from callboard.testing.scripted_events import Script, ScriptedEvent
 
 _STUCK_CHECK_SEC = 0.05

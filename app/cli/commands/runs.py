@@ -6,10 +6,7 @@ from typing import Any
 
 import click
 
-from callboard.client.run_options import RunOptions
 from callboard.actors.behaviours.description import Wait
-from callboard.actors.runtime.protocol.mail import Watch
-from callboard.client.results import RunStatus
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
@@ -18,12 +15,11 @@ from callboard.cli.progress import harmless
 from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
 from callboard.cli.values import as_json, read_value
 from callboard.client.board import Board
-from callboard.client.calls import value_of
 from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
+from callboard.client.results import RunStatus
+from callboard.client.run_options import RunOptions
 from callboard.sources.files import Sources, names_a_file
-from callboard.spec.values import codec
-from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 
 _id_argument = click.argument("run_id", metavar="ID")
 _DETAIL_WIDTH = 200
@@ -81,8 +77,7 @@ def run_published(
 @with_board("writes")
 async def start(board: Board, name: str, written_input: str | None, run_id: str | None, trace: bool) -> None:
     """Start a published workflow, or publish a file and start that. Prints the run's id."""
-    info = codec.encode({"enable_otel_trace": True}) if trace else EMPTY_MAPPING
-    run = await start_named(board, name, written_input, run_id, info)
+    run = await start_named(board, name, written_input, run_id, RunOptions(trace=trace))
     click.echo(as_json(run.id) if click.get_current_context().meta["json"] else run.id)
 
 
@@ -109,6 +104,7 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
     for name in () if with_variables else ("variables", "facts", "kept_events"):
         del fields[name]
     if not wants_json():
+        del fields["parked_for"]  # The reason says it in words.
         fields |= {name: fields[name] and moment_in_words(fields[name]) for name in ("started_at", "ended_at")}
         fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
         fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.bus.address import redact
 from callboard.cli.display import show_rows
 from callboard.cli.options import data_option, json_option, server_options
@@ -13,6 +12,7 @@ from callboard.cli.profiles import CHOSEN, DEFAULT, KEYS, Key, config_file, load
 from callboard.cli.values import print_json
 from callboard.sources.files import checked_namespace
 from callboard.spec.errors import Refused
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 _FILES = ("data", "creds", "tls-ca", "tls-cert", "tls-key")
 _key_argument = click.argument("key", type=click.Choice(KEYS), metavar="KEY")

@@ -12,9 +12,7 @@ from typing import Any, cast
 
 import click
 
-from callboard.client.definitions import Definitions
 from callboard.actors.behaviours.world import NOBODY
-from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.cli.commands.documents import with_option
 from callboard.cli.display import wants_json
 from callboard.cli.options import Duration, data_option, json_option, server_options
@@ -23,6 +21,7 @@ from callboard.cli.progress import PlainProgress, harmless
 from callboard.cli.script import warn_of_event
 from callboard.cli.values import print_json
 from callboard.client.addressing import Access, find_server
+from callboard.client.definitions import Definitions
 from callboard.host.read_only import reading_board
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.tree import Task

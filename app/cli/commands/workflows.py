@@ -6,17 +6,16 @@ from typing import get_args
 import click
 from msgspec import UNSET
 
-from callboard.spec.program.refs import DEFAULT_NAMESPACE
-from callboard.client.results import RunState
-from callboard.client.results import RunSummary
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import age, cell, plain, print_lines, print_table, show_fields, show_rows, wants_json
 from callboard.cli.options import Duration
 from callboard.cli.remote import expect_node, with_board
 from callboard.cli.values import print_json, read_value
 from callboard.client.board import Board
+from callboard.client.results import RunState, RunSummary
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 namespace_option = click.option(
     "--namespace", default=DEFAULT_NAMESPACE, envvar="CALLBOARD_NAMESPACE", show_default=True, help="Where to publish."

@@ -10,9 +10,7 @@ from aiohttp import web
 from msgspec import Meta, Struct, structs
 
 from callboard.activities.common.entries import in_portions
-from callboard.actors.runtime.protocol.mail import Watch
 from callboard.client.board import Board
-from callboard.client.calls import value_of
 from callboard.client.listing import RunFilter
 from callboard.sources.files import Sources
 from callboard.spec.steps.agents import COMPLETE

@@ -7,14 +7,13 @@ from aiohttp import web
 from msgspec import Struct, structs
 
 from callboard.activities.steps import oauth_tools
-from callboard.actors.behaviours.messages import Failure
-from callboard.client.results import Publication
 from callboard.client.board import Board
+from callboard.client.results import Publication
 from callboard.client.upgrades import UpgradeReport
 from callboard.sources.files import Sources
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.limits import DOCUMENT_SIZE
-from callboard.spec.program.refs import Ref, parse_ref
+from callboard.spec.program.refs import parse_ref
 from callboard.spec.source.json_source import read_json
 from callboard.spec.source.yaml_source import read_source
 from callboard.web.api.declaring import Object, Routes, Seconds, in_time, read_body

@@ -5,16 +5,10 @@ from collections.abc import Awaitable
 from typing import Any
 
 from aiohttp import web
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event
-from callboard.actors.runtime.node.gateway import Gateway
-from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_event
-from callboard.bus.outside import Incoming
 from callboard.client.board import Board
-from callboard.client.handle import new_event
-from callboard.spec.errors import Refused, WorkflowError
-from callboard.spec.values import codec
 from callboard.web.api.declaring import Routes, Seconds, Text
 from callboard.web.replies import Rejected
 

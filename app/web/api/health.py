@@ -7,7 +7,6 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.client.board import Board
 from callboard.spec.errors import CallboardError
 from callboard.web.api.declaring import Routes

@@ -1,24 +1,17 @@
 """Where a run stands, in the words of the steps language, which fit the other languages too."""
 
-from datetime import datetime
 from typing import Any, Literal
 
 from aiohttp import web
 from msgspec import Struct
 
-from callboard.client.results import Outcome
-from callboard.spec.steps.nodes import GATE_WAS_FALSE, STATUS, Step, Workflow
-from callboard.spec.program.document import Document
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
-from callboard.actors.runtime.protocol.mail import Answer, Watch
-from callboard.client.results import RunStatus
 from callboard.client.board import Board
-from callboard.client.calls import value_of
 from callboard.client.handle import Run
-from callboard.client.replaying import final_context
+from callboard.client.results import Outcome, RunStatus
+from callboard.spec.program.document import Document
 from callboard.spec.program.tree import Task
-from callboard.spec.steps.nodes import Agent, Question
+from callboard.spec.steps.nodes import GATE_WAS_FALSE, STATUS, Agent, Question, Step, Workflow
 from callboard.spec.values import codec
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
@@ -73,7 +66,7 @@ async def progress_of(board: Board, run: Run) -> Progress:
     outcome = await _outcome(run, status)
     result = await _result(board, run, status, outcome)
     progress = Progress(run.id, result.status, result.output, result.error, status.workflow, context=status.variables)
-    progress.current_step = await _current_step(board, run, status, outcome and outcome.failure)
+    progress.current_step = await _current_step(board, run, status, outcome.failure if outcome else None)
     if not progress.context and status.ended_at and status.started_at:
         progress.context = await _last_context(board, run, status, result)
     return progress
@@ -134,7 +127,7 @@ async def _document_of(board: Board, run: Run, status: RunStatus) -> Document | 
     definition = board.definitions.of_run(status, None)
     if definition is None and status.started_at is not None:
         definition = board.definitions.of_run(status, await run.beginning(status.started_at))
-    return definition and definition.document
+    return definition.document if definition else None
 
 
 async def _last_context(board: Board, run: Run, status: RunStatus, result: Result) -> Object:

@@ -5,12 +5,10 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
-from callboard.actors.runtime.protocol.mail import Watch
-from callboard.client.results import RunState
-from callboard.client.results import RunStatus, RunSummary
 from callboard.client.board import Board
 from callboard.client.history import HistoryItem
 from callboard.client.listing import RunFilter
+from callboard.client.results import RunState, RunStatus, RunSummary
 from callboard.web.api.declaring import Count, Routes, Seconds, in_time
 from callboard.web.api.progress import (
     Progress,

@@ -1,24 +1,16 @@
 """Starting runs."""
 
-import asyncio
 from typing import Any
 
 from aiohttp import web
 
-from callboard.client.run_options import RunOptions
-from callboard.actors.runtime.protocol.mail import Answer, Watch
 from callboard.client.board import Board
-from callboard.client.calls import value_of
-from callboard.client.handle import Run
+from callboard.client.run_options import RunOptions
 from callboard.spec.errors import Refused
-from callboard.spec.program.trace_context import joined_trace
-from callboard.spec.values import codec
-from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.web.api.declaring import ExactBody, Routes, Seconds, in_time
 from callboard.web.api.definitions import find_workflow
 from callboard.web.api.progress import Result, Standing, reply_after_wait
 from callboard.web.keys import WAITS
-from callboard.web.waits import stop_waiting
 
 route = Routes("runs")
 

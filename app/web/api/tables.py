@@ -3,7 +3,6 @@
 import msgspec
 from msgspec import Struct
 
-from callboard.activities.steps.tables import Tables
 from callboard.client.board import Board
 from callboard.spec.tables.definitions import TableDefinition
 from callboard.web.api.declaring import Object, Paging, Routes, parsed

@@ -7,9 +7,9 @@ from aiohttp import web
 from msgspec import Struct
 from multidict import MultiDict
 
-from callboard.client.results import RunStatus
 from callboard.client.board import Board
 from callboard.client.listing import RunFilter
+from callboard.client.results import RunStatus
 from callboard.spec.errors import NoSuchRun
 from callboard.web.api.declaring import Paging
 from callboard.web.api.people import answer

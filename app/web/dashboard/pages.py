@@ -16,7 +16,6 @@ from aiohttp.typedefs import Handler
 from multidict import MultiDict
 
 from callboard.client.board import Board
-from callboard.client.calls import flush
 from callboard.spec.errors import CallboardError, Refused
 from callboard.web.api.declaring import checked, in_time, parsed
 from callboard.web.dashboard.display import FILTERS

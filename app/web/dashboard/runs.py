@@ -6,8 +6,8 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct, structs
 
-from callboard.client.results import RunState
 from callboard.client.listing import RunFilter
+from callboard.client.results import RunState
 from callboard.spec.errors import Refused
 from callboard.spec.values.durations import parse_duration
 from callboard.web.api.declaring import Count

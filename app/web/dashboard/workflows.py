@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from callboard.client.board import Board
 from callboard.client.results import Publication
-from callboard.spec.program.refs import OWN_NAMESPACE
 from callboard.spec.errors import CallboardError
-from callboard.spec.program.refs import version_order
+from callboard.spec.program.refs import OWN_NAMESPACE, version_order
 from callboard.spec.values.json_form import json_form
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of

@@ -8,11 +8,18 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from callboard import activity
+
 APPROVAL = {"type": "PbotApproval", "properties": {"comment": "Pay {{input.n}}?", "request_payload": {"n": "@input.n"}}}
 HOLDS = {
     "name": "holds",
     "fields": [{"name": "ref", "type": "text", "required": True}, {"name": "due", "type": "numeric"}],
 }
+
+
+@activity
+async def say() -> str:
+    return "condition_not_met"
 
 
 def form_of(*files, field="file", **fields):
@@ -92,6 +99,41 @@ async def test_a_false_gate_shows_as_its_own_status(api):
     await api.steps("gated", APPROVAL, condition={"equal": ["@input.go", True]})
 
     await api.reaches(await api.start("gated", {"go": False}), "condition_not_met")
+    assert (await api("POST /workflows/gated/run", {"input": {"go": False}}))["status"] == "condition_not_met"
+
+
+async def test_an_output_that_looks_like_that_of_a_false_gate_is_only_an_output(api):
+    await api.wfspec("plain", "output: {status: condition_not_met}\nmain: {set: []}")
+    step = {"type": "say", "properties": {}, "outputKey": "status"}
+    await api.board.deploy(say)
+    await api.steps("open", step, condition={"equal": ["@input.go", True]})
+
+    for workflow in ("plain", "open"):
+        result = await api(f"POST /workflows/{workflow}/run", {"input": {"go": True}})
+
+        assert (result["status"], result["output"]) == ("completed", {"status": "condition_not_met"})
+        assert (await api(f"GET /runs/{result['run_id']}/status"))["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("task", "status"), [("wait_for: {event: {event_type: go}}", "running"), ("raise: {message: stop}", "failed")]
+)
+async def test_a_task_whose_name_begins_with_a_number_is_no_step(api, task, status):
+    await api.wfspec("trial", f"main: {{task_name: 30 day trial, {task}}}")
+
+    assert (await api.reaches(await api.start("trial"), status))["current_step"] == "30 day trial"
+
+
+async def test_the_current_step_within_a_loop_is_the_loop_even_after_the_workflow_is_withdrawn(api):
+    loop = {"mode": "foreach", "items_path": "@input.items", "actions_to_execute": [APPROVAL]}
+    await api.board.deploy(say)
+    await api.steps("each", {"type": "say", "properties": {}}, {"type": "loop", "properties": loop})
+    run_id = await api.start("each", {"items": [1], "n": 1})
+    assert (await api.reaches(run_id, "paused"))["current_step"] == 1
+
+    await api("DELETE /workflows/each")
+
+    assert (await api(f"GET /runs/{run_id}/status"))["current_step"] == 1
 
 
 async def test_an_action_uses_a_secret_that_is_never_shown(api, receiver):

@@ -44,7 +44,6 @@ class Ledger:
         about = About(workflow, "1", started_at_us, None if is_live else self.now_us)
         row = Row(run_id, self.serial, state, about, machine_state, self.now_us if is_live else None)
         index, live = self.indexes[partition_of(run_id, PARTITIONS)], [row] if is_live or earlier else []
-        index.count(live)
         await index.add(live, [] if is_live else [row], self.now_us)
         self.truth[run_id] = row
 
