@@ -39,6 +39,11 @@ class Behaviour(ABC):
     @abstractmethod
     def has_work(self) -> bool: ...
 
+    @property
+    def events_outside_mailbox(self) -> int:
+        """Those that it has taken only to keep them elsewhere. They count towards the mailbox's limit."""
+        return 0
+
     @abstractmethod
     def start(self, start: Start) -> None: ...
 

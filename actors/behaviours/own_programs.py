@@ -3,10 +3,11 @@
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import ProgramRef
+from callboard.actors.behaviours.queue_page import QUEUE_PAGE
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX
 
 QUEUED = "(queued)"
 
-OWN_PROGRAMS: dict[ProgramRef, str | None] = {GATE: None, SCHEDULE: None, SCHEDULE_INDEX: None, QUEUED_CALL: QUEUED}
+OWN_PROGRAMS: dict[ProgramRef, str | None] = {GATE: None, QUEUE_PAGE: None, SCHEDULE: None, SCHEDULE_INDEX: None, QUEUED_CALL: QUEUED}
 """The workflow that each is listed under, if it is listed."""

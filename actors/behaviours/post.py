@@ -27,7 +27,7 @@ from callboard.spec.values.codec import Payload
 
 # An operation here has no retries, so the attempt number is free to tell its two answers apart.
 _RECEIPT = 0
-_CHILD_ENDED = 1
+CHILD_ENDED = 1
 
 _RETURN_ADDRESS = ("correlation_id", "reply_to", "reply_topic")
 
@@ -52,6 +52,10 @@ class Post:
     def abandon(self, operation: int) -> None:
         self._receivers.pop(operation, None)
 
+    def correlation_id(self, operation: int) -> str:
+        """For the reply that the operation waits for."""
+        return f"{self._core.incarnation.hex()}-{operation}"
+
     def post_to_self(self, event: Event) -> None:
         if len(self._core.mailbox) >= UNTAKEN_EVENTS.value:
             raise WorkflowError(mailbox_full(self._core.id), "EventDeliveryError")
@@ -64,7 +68,7 @@ class Post:
 
     def start_child(self, name: str, start: Start, receiver: Receiver, *, detached: bool) -> tuple[int, str]:
         operation = self._core.next_number()
-        run_id = child_id(self._core, name, operation, _CHILD_ENDED)
+        run_id = child_id(self._core, name, operation, CHILD_ENDED)
         self.open(run_id, Open(start, "generated"), detached=detached, operation=operation)
         return self.expect(operation, receiver), run_id
 
@@ -83,7 +87,7 @@ class Post:
     ) -> int:
         core = self._core
         operation = core.next_number()
-        metadata |= zip(_RETURN_ADDRESS, (f"{core.incarnation.hex()}-{operation}", core.id, reply_topic), strict=True)
+        metadata |= zip(_RETURN_ADDRESS, (self.correlation_id(operation), core.id, reply_topic), strict=True)
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
         if to == core.id:
             self.post_to_self(event)
@@ -122,18 +126,18 @@ class Post:
             self._core.effects.append(Note("unconsumed", "no request waits for this reply", reply.event))
 
     def settle(self, settled: Settled) -> None:
-        if settled.attempt == _CHILD_ENDED or codec.decode(settled.value) is not True:
+        if settled.attempt == CHILD_ENDED or codec.decode(settled.value) is not True:
             self.children.pop(settled.operation, None)  # It has ended, or it was not this run that started it.
         if settled.attempt == _RECEIPT and (receiver := self._receivers.pop(settled.operation, None)):
             receiver(None if settled.failure is None else settled.failure.error())
 
     def cancel_children(self, *, may_resume: bool) -> None:
         for operation, run_id in self.children.items():
-            self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, _CHILD_ENDED), may_resume)))
+            self._core.effects.append(Send(run_id, Cancel(self._core.address(operation, CHILD_ENDED), may_resume)))
 
     def resume_children(self) -> None:
         for operation, run_id in self.children.items():
-            address = self._core.address(operation, _CHILD_ENDED)
+            address = self._core.address(operation, CHILD_ENDED)
             self._core.effects.append(Send(run_id, Retry(address), address))
 
     def open(self, run_id: str, request: Open, *, detached: bool, operation: int | None = None) -> int:
@@ -141,7 +145,7 @@ class Post:
         operation = operation or core.next_number()
         if not detached:
             self.children[operation] = run_id
-            start = structs.replace(request.start, parent=core.address(operation, _CHILD_ENDED))
+            start = structs.replace(request.start, parent=core.address(operation, CHILD_ENDED))
             request = structs.replace(request, start=start)
         core.effects.append(Send(run_id, request, core.address(operation, _RECEIPT)))
         return operation

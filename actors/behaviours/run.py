@@ -36,6 +36,7 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.post import Post
+from callboard.actors.behaviours.queue_page import QUEUE_PAGE, QueuePage, StoredQueuePage
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
 from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX, ScheduleIndex, StoredScheduleIndex
@@ -66,7 +67,7 @@ class StoredRun(codec.Packed, array_like=True):
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
-    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredSchedule | StoredScheduleIndex
+    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredQueuePage | StoredSchedule | StoredScheduleIndex
     rounds: list[str] = []
 
 
@@ -77,12 +78,14 @@ _KINDS: dict[type, type[Behaviour]] = {
     StoredInterpreter: Interpreter,
     StoredScript: Script,
     StoredGate: Gate,
+    StoredQueuePage: QueuePage,
     StoredSchedule: Schedule,
     StoredScheduleIndex: ScheduleIndex,
 }
 _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
     QUEUED_CALL: Script,
     GATE: Gate,
+    QUEUE_PAGE: QueuePage,
     SCHEDULE: Schedule,
     SCHEDULE_INDEX: ScheduleIndex,
 }
@@ -165,7 +168,7 @@ class Run:
 
     def describe(self, detail: Detail) -> Description:
         description, mailbox = self.behaviour.describe(detail), self.core.mailbox
-        description.kept_event_count = len(mailbox)
+        description.kept_event_count = len(mailbox) + self.behaviour.events_outside_mailbox
         if detail == "variables":
             description.kept_events = [letter.event.as_mapping() for letter in mailbox.letters()[:_EVENTS_LISTED]]
         return description

@@ -94,8 +94,9 @@ class _Kinds(dict[_Traits, Kind | None]):
         self._states = states
 
     def __missing__(self, traits: _Traits) -> Kind | None:
-        # The engine's own runs have no workflow, and an ended run's row in the live list only cancels earlier ones.
-        is_shown = traits[0] in self._states and traits[1] != ""
+        # An ended run's row in the live list only cancels earlier ones. The engine's own runs have no workflow, and
+        # are shown only when they need an operator.
+        is_shown = traits[0] in self._states and (traits[1] != "" or traits[0] == "parked")
         kind = self[traits] = Kind._make(traits) if is_shown else None
         return kind
 

@@ -25,5 +25,5 @@ async def announce(outside: Outside, ready: Ready) -> None:
         }
         bodies.setdefault((state, about.workflow), []).append(_encode(news))
     for (state, workflow), some in bodies.items():
-        name = ".".join(word or "_" for word in str(workflow)[:_NAME_LENGTH].split("."))
+        name = ".".join(word or "_" for word in (workflow or "")[:_NAME_LENGTH].split("."))
         await outside.announce(f"runs.{state}.{name}", *some)

@@ -243,7 +243,8 @@ class Driver:
                     _log.exception("a listener for steps failed")
         for run in ready.stopped:
             if run.state == "parked":
-                _run_log.info("parked: %s", run.reason, extra={"run_id": run.run_id})
+                level = logging.WARNING if run.about.workflow is None else logging.INFO  # Nobody waits for its own.
+                _run_log.log(level, "parked: %s", run.reason, extra={"run_id": run.run_id})
 
     def _tend_time(self) -> None:
         agenda = self.partition.tend(self._clock.now_us(), time.monotonic())

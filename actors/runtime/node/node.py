@@ -168,11 +168,11 @@ class Node:
             raise self.failed.result()
         if self.monitor is not None:
             await self.monitor.look()  # The store may have filled, or room been made, while no node was running.
-        self._begin(self._sweep_now_and_then())
+        self.begin(self._sweep_now_and_then())
         if self.is_paused:
-            self._begin(self._wait_for_resume())
+            self.begin(self._wait_for_resume())
         if isinstance(self.clock, SkippingClock):
-            self._begin(self.clock.keep_time(self))
+            self.begin(self.clock.keep_time(self))
 
     async def hand_over(self) -> None:
         """Give up its partitions. Its attempts go on, and its clients are answered by other nodes."""
@@ -226,7 +226,7 @@ class Node:
         )
         workers = {heartbeat.member for heartbeat in membership.others("worker")}
         if workers - self._workers:
-            self._begin(self._meet_workers())
+            self.begin(self._meet_workers())
         self._workers = workers
         self._ownership.rebalance(membership.others("node"))
         for driver in self.drivers.values():
@@ -254,7 +254,8 @@ class Node:
         else:
             await self.store.notify(client, dump(answers))
 
-    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+    def begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        """Work in the background, which ends with the node at the latest."""
         task = asyncio.create_task(chore)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)

@@ -159,7 +159,7 @@ class Stepper:
     def stopped(self, batch: Batch, slot: Slot) -> None:
         """It has just ended, or been parked."""
         about, outcome = slot.about, slot.outcome
-        if about is not None and about.workflow is not None:
+        if about is not None and (about.workflow is not None or outcome is None):
             state, reason = "parked", None if slot.parking is None else slot.parking.reason
             if outcome is not None:
                 state, reason = outcome.state, outcome.reason and outcome.reason[:1000]

@@ -355,6 +355,8 @@ class StoreFormat(Fact, frozen=True):
     partitions: int
     is_paused: bool = False
     is_being_restored: bool = False
+    has_paged_queues: bool = False
+    """If not, it may hold `limit` queues that are parked for their size."""
 
 
 load_chunk = loader(LogChunk)

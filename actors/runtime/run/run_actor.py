@@ -238,7 +238,7 @@ def _standing_of(run: Run) -> Standing:
         core.timers.next_due_us(),
         has_work,
         has_work or run.calls.in_flight > 0,
-        len(core.mailbox),
+        len(core.mailbox) + behaviour.events_outside_mailbox,
         not is_replayed or behaviour.can_be_stored,
         is_replayed,
     )

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import Start
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
@@ -165,6 +166,8 @@ class RunStore:
         if record is not None and filing.snapshot_serial < record.serial and earlier_serial <= record.serial:
             log_sequence = filing.log_sequence if record.serial == filing.logged_serial else earlier_sequence
             milestones, cut = self._milestones(filing, log_sequence, now_us)
+            if _is_long_queue(record, filing):  # Up to the snapshot before, which another owner may just be loading.
+                milestones, cut = [(now_us, log_sequence)], filing.milestones[-1][1] + 1
             record = structs.replace(record, log_sequence=log_sequence, milestones=milestones)
             await self._write_record(key, filing, record)
             if cut:
@@ -232,6 +235,12 @@ class RunStore:
         except Damaged as damage:
             return damage.sequence
         return 0 if item is None else item.sequence
+
+
+def _is_long_queue(record: RunRecord, filing: Filing) -> bool:
+    """Its history would only be further copies of the inputs that have passed through it."""
+    is_queue = record.about is not None and record.about.workflow is None and record.run.startswith(GATE_PREFIX)
+    return is_queue and filing.snapshot_bytes > RIDING_BYTES and bool(filing.milestones)
 
 
 def _after(serial: int, entries: Iterable[Entry]) -> list[Entry]:

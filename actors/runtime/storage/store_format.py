@@ -25,7 +25,8 @@ async def read_store_format(store: Store, partitions_if_new: int = DEFAULT_PARTI
             item = await store.read_last(Keyspace.META, STORE_KEY)
             if item is None:
                 await store.provision_partitions(partitions_if_new)  # First, so that whoever reads this finds them.
-                await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(partitions_if_new)), after=0)
+                new = StoreFormat(partitions_if_new, has_paged_queues=True)
+                await store.append(Keyspace.META, STORE_KEY, dump(new), after=0)
             elif item.data[:1] > bytes([FORMAT]):
                 raise Refused(f"the store is in format {item.data[0]}, which needs a newer release of Callboard")
             elif (found := load_store_format(item.data)).is_being_restored:

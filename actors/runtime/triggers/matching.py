@@ -9,9 +9,10 @@ from uuid import UUID
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
+from callboard.actors.behaviours.gate import GATE, Queued, gates_of, queued_data
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start
+from callboard.actors.behaviours.queue_page import QUEUE_TOPIC
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.run.watchdog import THREAD, Watch
 from callboard.spec.errors import WorkflowError
@@ -159,7 +160,7 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     limit, asked = trigger.limit, run_id
     if limit is not None:
         key = None if limit.key is None else value_of(limit.key)
-        asked = f"limit:{live.ref.name[:128]}:{_hash(live.key, codec.to_payload(key).hex())}"
+        asked = gates_of(live.ref.name) + _hash(live.key, codec.to_payload(key).hex())
     if as_request is not None:
         event = as_request(event, asked, True)
         start = structs.replace(start, events=(event,))

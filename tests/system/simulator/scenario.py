@@ -19,6 +19,7 @@ from system.simulator.havoc import Havoc
 from system.simulator.loop import simulated
 from system.simulator.streams import PREFIX, TILL
 
+from callboard.actors.behaviours import gate
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
@@ -319,6 +320,7 @@ def simulate(seed, faults=None):
         mock.patch.object(capture, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
         mock.patch.object(passivation, "_KEPT_AWAKE", dice.choice((0, 64))),
         mock.patch.object(pack_store, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
+        mock.patch.object(gate, "_PAGE_BYTES", dice.choice((1, 1, 500, 10**6))),
         simulated(dice) as loop,
     ):
         cause, course = loop.run_until_complete(_judge(dice, Counter() if faults is None else faults))

@@ -1,0 +1,135 @@
+"""A trigger's `limit` queue, when it is too long for one run's state."""
+
+import asyncio
+
+import pytest
+from support.rig import EAGER, NEVER, until
+
+from callboard.actors.behaviours import gate
+from callboard.actors.runtime.partition import admission
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import key_of
+from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.run import state_size
+from callboard.actors.runtime.storage.run_index import LIVE, index_pages
+from callboard.bus.broker import Keyspace
+from callboard.spec.limits import Limit
+
+TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}', limit: {running: 1}}]}"""
+JOB = """
+    input: {n: 0, text: ''}
+    main:
+      - {skip_if: '{{ n > 0 }}', wait_for: {event: {event_type: go}}}
+      - activity: {type: note, input_data: {what: '{{ n }}'}}
+"""
+JOBS, TEXT = 40, "x" * 10_000
+
+
+@pytest.fixture(autouse=True)
+def small_states(monkeypatch):
+    """The queue's inputs are four times as much as a run's state may hold."""
+    monkeypatch.setattr(state_size, "STATE_SIZE", Limit(100_000, "bytes", "CALLBOARD_MAX_STATE_BYTES"))
+    monkeypatch.setattr("callboard.actors.runtime.run.run_actor.STATE_SIZE", state_size.STATE_SIZE)
+    monkeypatch.setattr(gate, "_PAGE_BYTES", 25_000)
+
+
+async def queue_jobs(rig, numbers=range(JOBS)):
+    await asyncio.gather(*(rig.board.emit("jobs", "due", {"n": n, "text": TEXT}) for n in numbers))
+    await rig.board.list()
+
+
+async def queue_ids(rig):
+    """The gate's, and then its pages', oldest first."""
+    await rig.board.list()
+    ids = {row.id async for _, _, page in index_pages(rig.store, LIVE) for row in page.rows}
+    return sorted((found for found in ids if found.startswith("limit:")), key=lambda found: (len(found), found))
+
+
+async def finish(rig, expected):
+    await rig.board.run("job-0").send("go")
+    await until(lambda: len(rig.calls) >= len(expected))
+    assert list(rig.calls.items()) == [(n, 1) for n in expected]
+
+
+@pytest.mark.parametrize("pace", [NEVER, EAGER], ids=["from its log", "from its snapshot"])
+async def test_each_start_is_made_once_and_in_order_across_a_crash(rig, pace):
+    node = await rig.start_node(pace)
+    await rig.deploy("job", JOB, TRIGGER)
+    await queue_jobs(rig)
+    gate_id, *_ = await queue_ids(rig)
+    assert (await rig.board.run(gate_id).status()).kept_event_count == JOBS - 1
+
+    await node.crash()
+    await rig.start_node(pace)
+
+    await finish(rig, range(JOBS))
+    assert [letter async for letter in rig.board.dead_letters] == []
+
+
+async def test_a_queue_that_was_parked_for_its_size_goes_on_by_itself(rig, monkeypatch, caplog):
+    await rig.store.append(Keyspace.META, "store", dump(StoreFormat(rig.partitions)))
+    with monkeypatch.context() as as_before:
+        as_before.setattr(gate, "_PAGE_BYTES", 10**9)
+        as_before.setattr("callboard.host.hosting.upgrade_store", lambda *_: asyncio.sleep(0))
+        node = await rig.start_node()
+        await rig.deploy("job", JOB, TRIGGER)
+        await queue_jobs(rig)
+
+        (parked,) = await rig.board.list(state="parked")
+        (trigger,) = await rig.board.triggers()
+        assert trigger.state == "queue_parked"
+        assert parked.id in trigger.reason
+        assert [(record.levelname, record.run_id) for record in caplog.records] == [("WARNING", parked.id)]
+        await node.stop()
+
+    await rig.start_node()
+
+    await finish(rig, range(JOBS))
+    assert await rig.board.list(state="parked") == []
+
+
+async def test_starts_in_pages_count_towards_the_length_of_the_queue(rig, monkeypatch):
+    monkeypatch.setattr(admission, "UNTAKEN_EVENTS", Limit(30, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
+    await rig.start_node()
+    await rig.deploy("job", JOB, TRIGGER)
+
+    await queue_jobs(rig)
+
+    assert [letter.event["data"]["n"] async for letter in rig.board.dead_letters] == list(range(31, JOBS))
+
+
+async def test_the_queue_goes_on_past_a_page_that_was_terminated(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, TRIGGER)
+    await queue_jobs(rig)
+    _, first_page, *_ = await queue_ids(rig)
+
+    await rig.board.run(first_page).terminate()
+
+    assert len([letter async for letter in rig.board.dead_letters]) == 3
+    await finish(rig, [0, 1, 2, 3, *range(7, JOBS)])
+
+
+async def test_terminating_a_queue_keeps_all_its_starts_as_dead_letters(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, TRIGGER)
+    await queue_jobs(rig)
+    gate_id, *_ = await queue_ids(rig)
+
+    await rig.board.run(gate_id).terminate()
+
+    assert len([letter async for letter in rig.board.dead_letters]) == JOBS - 1
+
+
+async def test_a_page_keeps_no_input_once_it_has_handed_them_back(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, TRIGGER)
+    await queue_jobs(rig)
+    _, *pages = await queue_ids(rig)
+
+    await finish(rig, range(JOBS))
+    await rig.board.list()
+
+    for page in pages:
+        items = [await rig.stored_run(page), *await rig.items(Keyspace.LOG, key_of(page))]
+        assert sum(len(item.data) for item in items) < len(TEXT)
