@@ -9,5 +9,11 @@ from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX
 
 QUEUED = "(queued)"
 
-OWN_PROGRAMS: dict[ProgramRef, str | None] = {GATE: None, QUEUE_PAGE: None, SCHEDULE: None, SCHEDULE_INDEX: None, QUEUED_CALL: QUEUED}
+OWN_PROGRAMS: dict[ProgramRef, str | None] = {
+    GATE: None,
+    QUEUE_PAGE: None,
+    SCHEDULE: None,
+    SCHEDULE_INDEX: None,
+    QUEUED_CALL: QUEUED,
+}
 """The workflow that each is listed under, if it is listed."""

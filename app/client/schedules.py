@@ -180,7 +180,7 @@ class Schedules:
             for ref, has_one in self._planner.with_own_schedules(changed)
         ]
         if answers and (unanswered := (await asyncio.wait(answers, timeout=_NODE_PATIENCE_SEC))[1]):
-            await asyncio.gather(*(mail_sender.drain() for mail_sender in self._board.session.mail_senders))
+            await self._board.session.drain()
             for answer in unanswered:
                 answer.cancel()
 

@@ -107,7 +107,7 @@ async def node_on(
         store, node.partitions, lambda: node.catalog.sequence, monitor.watch if monitor else TroubleWatch(store)
     )
     session.on_stored = node.wakeup.set
-    node.attach(session.name, session.receive, session.mail_senders)
+    node.attach(session.name, session.receive, session.all_mail_senders)
     node.failed.add_done_callback(lambda failed: session.fail(failed.result()))
     try:
         board = Board(store, session, node.catalog, clock, activities)

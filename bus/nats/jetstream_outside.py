@@ -69,6 +69,9 @@ class JetStreamOutside:
         removes_when_read = info.config["retention"] != "limits"
         return StreamFacts(info.created, last_sequence, last_matching, removes_when_read, _time_us(info.state.last_ts))
 
+    async def last_event_sequence(self) -> int:
+        return await self._last_matching(self.events_stream, {f"{self.prefix}.events.>"})
+
     async def sequence_before(self, stream: str, time_us: int) -> int:
         _check_names(stream)
         info = await self._info(stream)

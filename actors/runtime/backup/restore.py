@@ -28,6 +28,7 @@ from callboard.actors.runtime.protocol.mail import (
     ROUTER,
     Claim,
     Envelope,
+    Forward,
     Gone,
     Holding,
     MailBatch,
@@ -282,7 +283,8 @@ class Restore:
             for envelope in mail.envelopes:
                 if envelope.number > sender_state.highest:
                     sender_state.highest = envelope.number
-                    if not isinstance(envelope.content, (*QUERIES, Claim, Holding, Gone)):
+                    call = envelope.content.call if type(envelope.content) is Forward else envelope
+                    if not isinstance(call.content, (*QUERIES, Claim, Holding, Gone)):
                         index = partition_of(envelope.run, len(self._states)) if envelope.run else ROUTER
                         self._numbers[index] += 1
                         shares.setdefault(index, []).append(structs.replace(envelope, number=self._numbers[index]))

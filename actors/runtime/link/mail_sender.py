@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Raw, msgpack
 
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import QUERIES, Envelope, MailBatch, Route, address_of_owner
+from callboard.actors.runtime.protocol.mail import QUERIES, Envelope, MailBatch, ReadProgress, address_of_owner
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 
@@ -23,6 +23,8 @@ _HANDED_ENVELOPES = 1000
 _HANDED_PATIENCE_SEC = 0.1
 """Longer than a busy owner's pauses: under steady load, mail that has once gone through the stream stays there."""
 _LONGEST_PATIENCE_SEC = 0.25
+_STREAMED = QUERIES - {ReadProgress}
+"""That one asks how far the stream has been applied, and must not add to it."""
 _encode = msgpack.Encoder().encode
 
 
@@ -40,6 +42,8 @@ class MailSender:
         self.confirmed: list[int] = []
         self.last_sequence = 0
         self.hands_in = False
+        self.behind: list[MailSender] = []
+        """Others, whose mail has to be safe before any more of this one's is sent."""
         self.before_repeating: Callable[[], None] = lambda: None
         self._store = store
         self._sender = sender
@@ -79,6 +83,7 @@ class MailSender:
     def answered(self, number: int) -> None:
         """All up to it has been applied. Queries need no proof, since they are asked again in any case."""
         self._last_answered, handed = max(self._last_answered, number), self._handed
+        self._last_sent = max(self._last_sent, number)  # It may have gone by way of the router.
         if self._timed is not None and number >= self._timed[0]:
             self._lag_sec, self._timed = time.monotonic() - self._timed[1], None
         while handed and (handed[0].number <= number or type(handed[0].content) in QUERIES):
@@ -103,7 +108,7 @@ class MailSender:
         if not (self.hands_in and envelopes and size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES):
             return False
         is_next = self._last_answered >= self._last_streamed and envelopes[0].number == self._last_sent + 1
-        return is_next and type(envelopes[0].content) not in QUERIES and Route not in map(_kind, envelopes)
+        return is_next and type(envelopes[0].content) not in _STREAMED
 
     def _look_at_handed(self) -> None:
         self._patience = None
@@ -129,6 +134,9 @@ class MailSender:
 
     async def _carry(self) -> None:
         while True:
+            while self.behind:
+                await self.behind[0].drain()
+                del self.behind[0]
             envelopes: list[Envelope] = []
             encoded: list[Raw] = []
             size = number = probe_us = tick_us = 0
@@ -165,7 +173,3 @@ class MailSender:
                 self._on_stored(self.partition, number)
             if is_last:
                 return
-
-
-def _kind(envelope: Envelope) -> type:
-    return type(envelope.content)

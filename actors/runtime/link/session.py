@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,18 +9,20 @@ from functools import partial
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import CLIENT_CORRELATION, REPLY_TOPIC, Asker, Deliver, Event
+from callboard.actors.runtime.link.forwarder import Forwarder, fail
 from callboard.actors.runtime.link.mail_sender import MailSender
+from callboard.actors.runtime.protocol.clock import steady_sec
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import (
     NEW_OWNER_ADDRESS,
     ONCE_CORRELATION,
     QUERIES,
     RETRY_WINDOW_US,
-    ROUTER,
     Answer,
     AnswerBatch,
     Content,
     Envelope,
+    ReadCursors,
     Route,
     load_answers,
     partition_of,
@@ -34,6 +34,7 @@ from callboard.spec.values import codec
 
 _FIRST_REPEAT_SEC = 2.0
 _LONGEST_REPEAT_SEC = 30.0
+_OUT_OF_REACH = "the server has been out of reach; the call may have taken effect"
 
 
 class _Call(Struct, gc=False):
@@ -59,15 +60,22 @@ class Session:
         self._numbers = [0] * partitions
         self._calls: list[dict[int, _Call]] = [{} for _ in range(partitions)]
         self._in_touch_at = [0.0] * partitions
-        self._emitted: deque[int] = deque()
+        self._forwarder = Forwarder(store, self.name, self.mail_senders, catalog_sequence, self._forwarded)
+        self._detours = self._forwarder.detours
         self._loop = asyncio.get_running_loop()
         self._repeater = asyncio.create_task(self._repeat_unanswered())
         self._failure: BaseException | None = None
 
     @property
+    def all_mail_senders(self) -> list[MailSender]:
+        return [*self.mail_senders, self._forwarder.mail_sender]
+
+    @property
     def has_stored_all(self) -> bool:
         """Whether each call so far has been answered, or lies in a mail stream."""
-        return all(mail_sender.last_safe >= self._numbers[mail_sender.partition] for mail_sender in self.mail_senders)
+        return self._forwarder.has_stored_all and all(
+            mail_sender.last_safe >= self._last_direct(mail_sender.partition) for mail_sender in self.mail_senders
+        )
 
     async def listen(self) -> None:
         """For answers from other processes, until the store is closed."""
@@ -91,23 +99,37 @@ class Session:
         return structs.replace(event, metadata=codec.encode(metadata), asker=Asker(run_id, correlation_id, is_input))
 
     def call(self, run_id: str, content: Content) -> asyncio.Future[Answer]:
-        """Calls reach a run in the order in which they are made. Cancelling one does not withdraw it."""
+        """Calls and events reach a run in the order in which they are made. Cancelling one does not withdraw it."""
         return self.call_partition(partition_of(run_id, len(self._numbers)), content, run_id)
 
     def call_partition(self, partition: int, content: Content, run_id: str = "") -> asyncio.Future[Answer]:
         if self._failure is not None:
             raise self._failure
+        if type(content) is Route:
+            self.follow_events()
+            return self._forwarder.emit(content)
         number = self._numbers[partition] = self._numbers[partition] + 1
-        now, calls = time.time(), self._calls[partition]
+        now, calls = steady_sec(), self._calls[partition]
         if not calls:
             self._in_touch_at[partition] = now
         call = calls[number] = _Call(
             Envelope(number, run_id, content), self._loop.create_future(), now + _FIRST_REPEAT_SEC
         )
-        if type(content) is Route:
-            self._emitted.append(number)
-        self.mail_senders[partition].send((call.envelope,))
+        if partition in self._detours:
+            self._forwarder.forward(partition, call.envelope)
+        else:
+            self.mail_senders[partition].send((call.envelope,))
         return call.answer
+
+    def follow_events(self) -> None:
+        """Later calls come behind the events that the router has passed on so far."""
+        self._forwarder.follow_events(self._numbers)
+
+    async def drain(self) -> None:
+        """Until each call so far has been answered, or lies in a mail stream."""
+        await self._forwarder.drain()
+        for mail_sender in self.mail_senders:
+            await mail_sender.drain()
 
     def is_delivering_to(self, run_id: str) -> bool:
         calls = self._calls[partition_of(run_id, len(self._calls))].values()
@@ -120,18 +142,22 @@ class Session:
     def receive(self, batch: AnswerBatch) -> None:
         self._give_up_if_cut_off(batch.partition)
         calls, mail_sender = self._calls[batch.partition], self.mail_senders[batch.partition]
-        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, mail_sender.confirmed, time.time()
-        mail_sender.answered(max((answer.number for answer in batch.answers), default=0))
+        self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, mail_sender.confirmed, steady_sec()
+        mail_sender.answered(highest := max((answer.number for answer in batch.answers), default=0))
         for answer in batch.answers:
             confirmed.append(answer.number)
             call = calls.pop(answer.number, None)
             if call is not None and not call.answer.done():
                 call.answer.set_result(answer)
+        if batch.partition in self._detours and self._forwarder.answered(batch.partition, highest):
+            self.call_partition(batch.partition, ReadCursors())  # Any query will do that is answered at once.
+            self._forwarder.hold_back(batch.partition)
 
     def fail(self, failure: BaseException) -> None:
         """End all calls, now and later, with this."""
         self._failure = self._failure or failure
         self._repeater.cancel()
+        self._forwarder.give_up(failure)
         for partition in range(len(self._calls)):
             self._give_up(partition, failure)
 
@@ -143,8 +169,7 @@ class Session:
                 mail_sender.send()
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                for mail_sender in self.mail_senders:
-                    await mail_sender.drain()
+                await self.drain()
         self.fail(Unavailable("the connection is closed"))
 
     def owner_changed(self, notice: bytes) -> None:
@@ -152,50 +177,68 @@ class Session:
         if notice.isdigit() and (partition := int(notice)) < len(self._calls):
             for call in self._calls[partition].values():
                 call.repeat_at = 0
-            if self.mail_senders[partition].is_idle:
-                self._repeat(partition, time.time())
+            self._repeat(partition, steady_sec())
 
-    def _stored(self, partition: int, number: int) -> None:
-        while partition == ROUTER and self._emitted and self._emitted[0] <= number:
-            call = self._calls[ROUTER].pop(self._emitted.popleft(), None)
-            if call is not None and not call.answer.done():
-                call.answer.set_result(Answer(call.envelope.number))
+    def _last_direct(self, partition: int) -> int:
+        return self._detours[partition].last_direct if partition in self._detours else self._numbers[partition]
+
+    def _stored(self, partition: int, _: int) -> None:
         self._give_up_if_cut_off(partition)
-        self._in_touch_at[partition] = time.time()
+        self._in_touch_at[partition] = steady_sec()
+        self.on_stored()
+
+    def _forwarded(self) -> None:
+        self._give_up_forwarding_if_cut_off()
+        for partition in self._detours:
+            if self._calls[partition] and self.mail_senders[partition].is_idle:
+                self._stored(partition, 0)
         self.on_stored()
 
     def _give_up(self, partition: int, failure: BaseException) -> None:
         self.mail_senders[partition].abandon()
+        if partition in self._detours:
+            self._detours[partition].held = None
         calls, self._calls[partition] = self._calls[partition], {}
         for call in calls.values():
-            if not call.answer.done():
-                call.answer.set_exception(failure)
-                call.answer.exception()  # Nobody may be waiting any more, and that is no fault.
+            fail(call.answer, failure)
 
     async def _repeat_unanswered(self) -> None:
         while True:
             await asyncio.sleep(_FIRST_REPEAT_SEC / 4)
-            now = time.time()
+            now = steady_sec()
+            self._give_up_forwarding_if_cut_off()
             for partition, calls in enumerate(self._calls):
                 for number in [number for number, call in calls.items() if call.answer.done()]:
                     del calls[number]
-                self._give_up_if_cut_off(partition)
-                if self.mail_senders[partition].is_idle:
-                    self._repeat(partition, now)
+                self._repeat(partition, now)
 
     def _give_up_if_cut_off(self, partition: int) -> None:
         """The partition may have forgotten this client, and would then take a repeat for a new call. A process that
         wakes from a long sleep has to ask this before it sends anything again."""
-        if time.time() - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6 and not all(
+        if steady_sec() - self._in_touch_at[partition] > RETRY_WINDOW_US / 1e6 and not all(
             type(call.envelope.content) in QUERIES for call in self._calls[partition].values()
         ):
-            self._give_up(partition, Unavailable("the server has been out of reach; the call may have taken effect"))
+            self._give_up(partition, Unavailable(_OUT_OF_REACH))
+
+    def _give_up_forwarding_if_cut_off(self) -> None:
+        if self._forwarder.is_cut_off:
+            self._forwarder.give_up(failure := Unavailable(_OUT_OF_REACH))
+            for partition in self._detours:
+                self._give_up(partition, failure)
 
     def _repeat(self, partition: int, now: float) -> None:
         self._give_up_if_cut_off(partition)
-        overdue = [call for call in self._calls[partition].values() if call.repeat_at <= now]
-        for call in overdue:
-            call.patience_sec = min(2 * call.patience_sec, _LONGEST_REPEAT_SEC)
-            call.repeat_at = now + call.patience_sec
-        if overdue:
-            self.mail_senders[partition].send(call.envelope for call in overdue)
+        mail_sender, last_direct = self.mail_senders[partition], self._last_direct(partition)
+        if not mail_sender.is_idle or (partition in self._detours and not self._forwarder.may_repeat):
+            return
+        direct = []
+        for call in self._calls[partition].values():
+            if call.repeat_at <= now:
+                call.patience_sec = min(2 * call.patience_sec, _LONGEST_REPEAT_SEC)
+                call.repeat_at = now + call.patience_sec
+                if call.envelope.number <= last_direct:
+                    direct.append(call.envelope)
+                else:
+                    self._forwarder.repeat(partition, call.envelope)
+        if direct:
+            mail_sender.send(direct)

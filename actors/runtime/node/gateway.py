@@ -10,6 +10,7 @@ from callboard.actors.behaviours.messages import Deliver, Event, Failure, printa
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.run_finder import RunFinder, is_absent
 from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.node.event_barrier import EventBarrier, EventsPending
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.node.request_group import RequestGroup
 from callboard.actors.runtime.partition.router import event_of, topic_and_type
@@ -34,6 +35,8 @@ class Gateway:
         self._catalog = catalog
         self._clock = clock
         self._finder = RunFinder(session)
+        outside = catalog.store.outside
+        self._barrier = None if outside is None else EventBarrier(outside, session, catalog)
         self._requests: set[asyncio.Task[None]] = set()
 
     def receive(self, incoming: Incoming, respond: Respond) -> None:
@@ -52,6 +55,8 @@ class Gateway:
                 break
         for request in self._requests:
             request.cancel()
+        if self._barrier is not None:
+            self._barrier.close()
         if self._requests:
             await asyncio.wait(self._requests, timeout=_DRAIN_SEC)
 
@@ -65,6 +70,8 @@ class Gateway:
                 return
         except UnreadableEvent as unreadable:
             failure = Failure("", printable(f"unreadable: {unreadable}"), code=400)
+        except EventsPending as pending:
+            failure = Failure("", f"{pending}; the request has had no effect, and may be sent again", code=503)
         except TimeoutError:
             failure = Failure("", f"the run has not replied within {REQUEST_PATIENCE_SEC} s", code=504)
         except (WorkflowError, ValueError) as error:
@@ -79,7 +86,10 @@ class Gateway:
         if len(self._requests) > _REQUESTS_AT_ONCE:
             return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
         topic, event_type = topic_and_type(incoming.subject)
-        return await self.request(*event_of(incoming, topic, event_type, self._clock.now_us(), os.urandom(16).hex()))
+        event, target = event_of(incoming, topic, event_type, self._clock.now_us(), os.urandom(16).hex())
+        if self._barrier is not None:
+            await self._barrier.wait()
+        return await self.request(event, target)
 
     async def request(self, event: Event, target: str | None = None) -> Answer:
         """Ask that run or, with none, those that the triggers choose."""

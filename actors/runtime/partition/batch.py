@@ -113,6 +113,11 @@ class Batch:
         receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
+        self.send_to_partition(receiver, to, content, answer_to, routed)
+
+    def send_to_partition(
+        self, receiver: int, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None
+    ) -> None:
         envelopes = self.record.mail.setdefault(receiver, [])
         number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
         envelopes.append(Envelope(number + 1, to, content, answer_to, routed))

@@ -21,9 +21,11 @@ from callboard.actors.runtime.protocol.mail import (
     Content,
     Envelope,
     Flush,
+    Forward,
     Gone,
     Holding,
     MailBatch,
+    ReadProgress,
     Route,
     RunContent,
     may_be_repeated,
@@ -52,6 +54,7 @@ class Arrival(Struct):
     mail: MailBatch | str
     """Or why it is unreadable."""
     applied: int = 0
+    is_forwarded: bool = False
 
 
 class Inbox:
@@ -136,26 +139,34 @@ class Inbox:
             elif is_new or (is_client and may_be_repeated(envelope.content)):
                 caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
                 if type(envelope.content) in _FOR_A_RUN:
-                    self._take_for_run(batch, envelope, caller, stored_at_us)
+                    self._take_for_run(batch, envelope, caller, arrival)
                 else:
                     self._take_for_partition(batch, envelope.content, caller, stored_at_us)
             if batch.room <= 0 and arrival.applied < len(mail.envelopes):
                 return False
         return True
 
-    def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, stored_at_us: int) -> None:
+    def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, arrival: Arrival) -> None:
         content: RunContent = envelope.content  # type: ignore[assignment]
+        stored_at_us = arrival.stored_at_us
         if envelope.routed is not None:
             stored_at_us = envelope.routed.stored_at_us
             self._sequencer.note_routed(batch, envelope.run, envelope.routed)
         # A holder's result counts from when it arrives, as one from this node does.
-        is_timeless = type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall)
-        self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, 0 if is_timeless else stored_at_us))
+        if type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall):
+            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller))
+        else:
+            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded))
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):
             if self._router is not None:
                 self._router.route_mail(batch, content, stored_at_us)
+        elif isinstance(content, Forward):
+            if content.stored_at_us:
+                self._take_forwarded(batch, content)
+            elif self._router is not None:
+                self._router.forward(batch, content, stored_at_us, self._partitions)
         elif isinstance(content, Claim):
             claim = structs.replace(content, most=0) if self._sequencer.is_paused else content
             self._attempts.grant(batch, claim, caller)
@@ -169,8 +180,21 @@ class Inbox:
                 self._sequencer.catch_ups.setdefault(caller, batch.now_us)
             elif isinstance(content, Flush):
                 self.flushes.append(caller)
+            elif isinstance(content, ReadProgress) and self._router is not None:
+                batch.tell(caller.client, Answer(caller.number, msgpack.encode(self._router.progress())))
             else:
                 batch.tell(caller.client, Answer(caller.number, msgpack.encode(self._fold.state.sources)))
+
+    def _take_forwarded(self, batch: Batch, forward: Forward) -> None:
+        """The two hops have each counted it once, so it is new unless it says otherwise. That holds even where the
+        client has been forgotten meanwhile, or the store restored with other partitions."""
+        client, call = forward.client, forward.call
+        if client.startswith(PARTITION_SENDER):
+            return
+        highest = max(self._highest_from(client, batch), call.number) if forward.is_repeat else call.number - 1
+        batch.record.senders[client] = highest, 0
+        mail = MailBatch(client, (call,), confirmed=forward.confirmed)
+        self._take_envelopes(batch, Arrival(0, forward.stored_at_us, 0, mail, is_forwarded=True), mail)
 
     def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
         if self._router is not None:

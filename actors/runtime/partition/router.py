@@ -9,8 +9,8 @@ from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.protocol.mail import Route, Routed, Via
-from callboard.actors.runtime.protocol.records import PartitionState, Source
+from callboard.actors.runtime.protocol.mail import Forward, Progress, Route, Routed, Via, partition_of
+from callboard.actors.runtime.protocol.records import Delivery, PartitionState, Source
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.bus.outside import Incoming
@@ -22,6 +22,7 @@ _PROBES_KEPT = 1000
 _TASKS_PER_EVENT = 8
 _ALL_EVENTS = ">"
 """Stands as the subject of an event from our own stream, to tell it from one that came as mail."""
+_MAIL = Via().subject
 
 
 def topic_and_type(subject: str) -> tuple[str, str | None]:
@@ -47,8 +48,10 @@ def event_of(
     return event, inbound.target
 
 
-def source_of(routed: Routed) -> str:
-    """Names the way by which an event reached the router. Those that came the same way are in order."""
+def source_of(delivery: Delivery) -> str | None:
+    """Names the way by which it reached the router, if it came by that. Those that came the same way are in order."""
+    if type(routed := delivery.caller) is not Routed:
+        return _MAIL if delivery.is_forwarded else None
     return _ALL_EVENTS if routed.via is None else routed.via.stream or routed.via.subject
 
 
@@ -96,6 +99,7 @@ class Router:
         self._state = state
         self._catalog = catalog
         self._adopted: int | None = None
+        self._events_routed = 0
 
     @property
     def must_adopt(self) -> bool:
@@ -111,6 +115,11 @@ class Router:
     def restored_events(self) -> int:
         """Up to this sequence, the events stream was filled from a backup."""
         return self._state.restored_events
+
+    def progress(self) -> Progress:
+        state = self._state
+        cursors = {stream: source.cursor for stream, source in state.sources.items()}
+        return Progress(state.mail_cursor, cursors, state.owner, self._events_routed)
 
     def source_behind(self, reading: Reading) -> Source | None:
         """None if that reading is over."""
@@ -184,6 +193,7 @@ class Router:
             reading = readings[0] if len(readings) == 1 else min(readings, key=lambda r: r.pending[0].stored_at_us)
             incoming = reading.pending.popleft()
             reading.cleared -= 1
+            self._events_routed += 1
             if reading.complete_until_us < incoming.stored_at_us <= batch.now_us:
                 reading.complete_until_us = incoming.stored_at_us
             self._route_incoming(batch, incoming, reading.stream, sources[reading.stream].floors)
@@ -201,6 +211,7 @@ class Router:
 
     def route_mail(self, batch: Batch, route: Route, stored_at_us: int) -> None:
         self.took_mail(stored_at_us)
+        self._events_routed += 1
         via, triggers, event = route.via, self._catalog.triggers, route.event
         if via.stream is None:
             via = Via(via.workflow) if via.subject else via  # A dead letter that is sent again.
@@ -209,6 +220,11 @@ class Router:
             found = triggers.on_subject(via.stream, via.subject)
         found = [live for live in found if via.workflow in (None, live.workflow)]
         self._dispatch(batch, found, event, via, stored_at_us)
+
+    def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
+        run_id = forward.call.run
+        receiver = partition_of(run_id, partitions) if run_id else forward.partition % partitions
+        batch.send_to_partition(receiver, run_id, structs.replace(forward, stored_at_us=stored_at_us))
 
     def ticks_due(self) -> dict[int, int]:
         """Call when all mail made so far has been handed to the mail senders."""

@@ -145,9 +145,9 @@ class Sequencer:
         deferred_since_us = self._deferred.get(delivery.run)
         if deferred_since_us is None or type(delivery.content) is Wake:
             return False
-        if not isinstance(delivery.caller, Routed):
+        if (source := source_of(delivery)) is None:
             return not delivery.stored_at_us
-        is_first_of_its_source = source_of(delivery.caller) not in self._holding[delivery.run]
+        is_first_of_its_source = source not in self._holding[delivery.run]
         return is_first_of_its_source and delivery.stored_at_us <= deferred_since_us
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
@@ -173,8 +173,8 @@ class Sequencer:
             return
         batch.record.held.append(delivery)
         sources = self._holding.setdefault(delivery.run, set())
-        if isinstance(delivery.caller, Routed):
-            sources.add(source_of(delivery.caller))
+        if (source := source_of(delivery)) is not None:
+            sources.add(source)
         if delivery.run not in self._dispatcher.slots:
             self.wanted[delivery.run] = None
             batch.spend(tasks=_TASKS_PER_LOAD)
@@ -211,8 +211,7 @@ def _oldest_first(held: list[Delivery]) -> list[Delivery]:
     latest_us, latest_of_source = 0, dict[str, int]()
     for delivery in held:
         time_us = latest_us = max(latest_us, delivery.stored_at_us)
-        if isinstance(delivery.caller, Routed):
-            source = source_of(delivery.caller)
+        if (source := source_of(delivery)) is not None:
             time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0))
         times.append(time_us)
     return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]

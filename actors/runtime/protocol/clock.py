@@ -13,6 +13,12 @@ from msgspec import Struct
 _LONGEST_SLEEP_SEC = 10.0
 """The event loop's timers do not follow a wall clock that is set, or that ran on while the machine slept."""
 _FLOW_STEP_SEC = 0.01
+_STEADY_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def steady_sec() -> float:
+    """A clock that nobody sets. Unlike `time.monotonic`, it runs on while the machine sleeps."""
+    return time.clock_gettime(_STEADY_CLOCK)
 
 
 class Alarm(Protocol):

@@ -45,6 +45,9 @@ RETRY_WINDOW_US = 600 * 10**6
 CLIENT_MEMORY_US = 6 * RETRY_WINDOW_US
 """A partition forgets a client that has been silent for this long."""
 
+SenderName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\Z", max_length=1024)]
+"""Answers go to this name, so one that is no key would stop the node."""
+
 
 def partition_of(run_id: str, partitions: int) -> int:
     return crc32(run_id.encode()) % partitions
@@ -109,6 +112,31 @@ class ReadCursors(Fact, frozen=True, tag="read_cursors"):
     pass
 
 
+class ReadProgress(Fact, frozen=True, tag="read_progress"):
+    """Asked of the router. The answer is a Progress."""
+
+
+class Progress(Fact, frozen=True):
+    mail_cursor: int
+    cursors: dict[str, int]
+    owner: str
+    events_routed: int
+    """By that owner."""
+
+
+class Forward(Fact, frozen=True, tag="forward"):
+    """A client's call that goes by way of the router, so as to stay behind events. `link/forwarder.py` says when."""
+
+    client: SenderName
+    partition: int
+    call: "Envelope"
+    confirmed: tuple[int, ...] = ()
+    is_repeat: bool = False
+    """The call itself has gone the same way before."""
+    stored_at_us: int = 0
+    """In the router's mail. 0 until the router has passed it on."""
+
+
 class Claim(Fact, frozen=True, tag="claim"):
     """From a worker. The answer is a Grant."""
 
@@ -139,8 +167,8 @@ class Gone(Fact, frozen=True, tag="gone"):
 
 
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
-Content = RunContent | Route | CatchUp | Flush | ReadCursors | Claim | Holding | Gone
-QUERIES = frozenset({Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors})
+Content = RunContent | Route | Forward | CatchUp | Flush | ReadCursors | ReadProgress | Claim | Holding | Gone
+QUERIES = frozenset({Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})
 """They change nothing, so their answers are worked out afresh and never stored."""
 
 
@@ -180,8 +208,7 @@ class Envelope(Fact, frozen=True):
 
 
 class MailBatch(Fact, frozen=True):
-    sender: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\Z", max_length=1024)]
-    """Answers go to this name, so one that is no key would stop the node."""
+    sender: SenderName
     envelopes: tuple[Envelope, ...]
     catalog: int = 0
     """How much of the catalog the sender had read. The partition reads as far before it applies the batch."""

@@ -200,6 +200,8 @@ class Delivery(Fact, frozen=True):
     caller: Caller = None
     stored_at_us: int = 0
     """For mail whose place among the run's timers matters."""
+    is_forwarded: bool = False
+    """It is a call that came by way of the router, in order with the events in the router's mail."""
 
 
 class DeadLetter(Fact, frozen=True):

@@ -3,7 +3,6 @@ come."""
 
 import asyncio
 import sqlite3
-import time
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
@@ -21,6 +20,7 @@ from callboard.actors.runtime.link import session as session_module
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.protocol.clock import steady_sec
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import Claim, Gone, partition_of
 from callboard.actors.runtime.protocol.records import Parking, PartitionState, StoreFormat
@@ -160,7 +160,7 @@ async def test_a_client_that_wakes_after_it_has_been_forgotten_repeats_nothing(r
     await rig.board.run("a").send("add", 2)
     await until(lambda: rig.stores("a", "senders", sleeper.name, False))
 
-    monkeypatch.setattr(session_module, "time", SimpleNamespace(time=lambda: time.time() + 4000))
+    monkeypatch.setattr(session_module, "steady_sec", lambda: steady_sec() + 4000)
     sleeper.owner_changed(str(partition_of("a", 2)).encode())
 
     with pytest.raises(callboard.Unavailable, match="may have taken effect"):

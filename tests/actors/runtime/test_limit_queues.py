@@ -19,8 +19,9 @@ TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["dat
 JOB = """
     input: {n: 0, text: ''}
     main:
-      - {skip_if: '{{ n > 0 }}', wait_for: {event: {event_type: go}}}
-      - activity: {type: note, input_data: {what: '{{ n }}'}}
+      tasks:
+        - {skip_if: '{{ n > 0 }}', wait_for: {event: {event_type: go}}}
+        - activity: {type: note, input_data: {what: '{{ n }}'}}
 """
 JOBS, TEXT = 40, "x" * 10_000
 

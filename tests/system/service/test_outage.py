@@ -42,7 +42,7 @@ def ways_of_sending(script, board):
 
     async def by_client(run_id):
         board.run(run_id).post("sign", run_id, "in", None, None)
-        await asyncio.gather(*(mail_sender.drain() for mail_sender in board.session.mail_senders))
+        await board.session.drain()
 
     return {
         "trigger": lambda run_id: script.publish("in.sign", run_id),

@@ -97,6 +97,7 @@ def simulated(dice):
     loop = SimulatedLoop()
     stand_ins = (
         (time, "monotonic", loop.time),
+        (time, "clock_gettime", lambda _: loop.now),
         (time, "time", lambda: EPOCH_SEC + loop.now),
         (time, "time_ns", lambda: EPOCH_SEC * 10**9 + round(loop.now * 1e9)),
         (os, "urandom", dice.randbytes),

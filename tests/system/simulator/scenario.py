@@ -23,10 +23,12 @@ from callboard.actors.behaviours import gate
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
+from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import capture, fold, passivation
 from callboard.actors.runtime.partition.stepper import POISON
 from callboard.actors.runtime.protocol.mail import CatchUp
 from callboard.actors.runtime.storage import pack_store, timer_buckets
+from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 
 TALLIES = ("tally-a", "tally-b")
@@ -66,7 +68,7 @@ class Scenario:
         self._staff(cluster, dice.randint(1, 3))
         await cluster.as_client(lambda board: asyncio.gather(*(board.start("tally", id=name) for name in TALLIES)))
         # Each seed takes some of the work, so that there can be more seeds.
-        some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order), 2)
+        some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order, self._mix, self._ask), 3)
         clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
         backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         havoc = Havoc(cluster, self.faults)
@@ -114,6 +116,28 @@ class Scenario:
     async def _emit(self, board):
         await self._report("emitter", lambda data: board.emit("default", "add", data))
 
+    async def _mix(self, board):
+        """One client's events and calls are in one order."""
+        ways = lambda data: board.emit("default", "add", data), lambda data: board.run(TALLIES[0]).send("add", data)
+        await self._report("mixer", lambda data: self.dice.choice(ways)(data))
+
+    async def _ask(self, board):
+        """A request from a plain client sees the event that was acknowledged before it, or says why it cannot."""
+        gateway, self.expected["asker"] = Gateway(board.session, board.catalog, board.clock), 3
+        request = Incoming(f"{PREFIX}.request.default.tell", {"Callboard-Target": TALLIES[1]}, b"")
+        await board.catalog.refresh()
+        for number in range(3):
+            report = {"from": "asker", "number": number, "to": TALLIES[1]}
+            if subject := self.dice.choice((None, f"{PREFIX}.events.default.add", "till.sold")):
+                await self._store(board, subject, report)
+            else:
+                await self.clusters[0].as_client(lambda other, report=report: other.emit("default", "add", report))
+            self.acknowledged["asker"] += 1
+            while isinstance(seen := await _response_to(gateway, request), dict):
+                assert seen["error"]["code"] == 503, seen
+            assert report in seen, f"a request has missed {report}"
+            await self._dawdle()
+
     async def _store(self, board, subject, data, headers=None):
         """Mostly without an id, by which a run would hide an event that was routed twice."""
         key = self.dice.randbytes(8).hex()
@@ -143,9 +167,9 @@ class Scenario:
         await self._store_reports(board, "till", "till.sold", "till.opened")
 
     async def _order(self, board):
-        for name in ("order-1", "order-2", "order-3"):
+        for name in ("order-1", "order-2", "order-3", "order-4", "order-5"):
             self.expected[name] = 1
-            subject = self.dice.choice(("till.ordered", f"{PREFIX}.events.shop.ordered"))
+            subject = "till.ordered" if self.dice.random() < 0.2 else f"{PREFIX}.events.shop.ordered"
             await self._store(board, subject, {"name": name, "to": self.dice.choice(TALLIES)})
             self.acknowledged[name] = 1
             await self._dawdle()
@@ -277,8 +301,14 @@ class Scenario:
         for name, count in self.expected.items():
             made = len(reports.get(name, ()))
             assert acknowledged[name] <= made <= count, (name, made)
-            assert name in ("sender", "emitter", "publisher") or made in (0, count), (name, made)
+            assert name in ("sender", "emitter", "publisher", "mixer", "asker") or made in (0, count), (name, made)
         assert all(times == 1 for what, times in cluster.calls.items() if not what.endswith("/safe"))
+
+
+async def _response_to(gateway, request):
+    responses = asyncio.Queue()
+    gateway.receive(request, lambda body, _: responses.put(body))
+    return json.loads(await responses.get())
 
 
 class _Errors(logging.Handler):

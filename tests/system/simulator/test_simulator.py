@@ -1,5 +1,6 @@
 """The simulator passes on the engine as it is, and fails when any one safeguard is taken out."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -8,6 +9,8 @@ from system.simulator.scenario import Violation, simulate
 
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
+from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.node.event_barrier import EventBarrier
 from callboard.actors.runtime.partition import router
 from callboard.actors.runtime.partition.inbox import Inbox
 from callboard.actors.runtime.partition.partition import Partition
@@ -119,6 +122,14 @@ def _ticks_that_outlast_a_correction(monkeypatch):
     monkeypatch.setattr(Stepper, "fire_timers", fire_as_told)
 
 
+def _calls_that_never_follow_events(monkeypatch):
+    monkeypatch.setattr(Session, "follow_events", lambda _: None)
+
+
+def _no_barrier_for_requests(monkeypatch):
+    monkeypatch.setattr(EventBarrier, "wait", lambda _: asyncio.sleep(0))
+
+
 SAFEGUARDS = {
     "the fence": _unconditional_writes_to(Keyspace.JOURNAL),
     "the mail numbering": _no_mail_numbering,
@@ -128,6 +139,8 @@ SAFEGUARDS = {
     "ticks that wait for events": _ticks_before_events,
     "the check of a node's clock": _no_check_of_the_clock,
     "forgetting ticks": _ticks_that_outlast_a_correction,
+    "calls that follow events": _calls_that_never_follow_events,
+    "the barrier for plain requests": _no_barrier_for_requests,
 }
 
 

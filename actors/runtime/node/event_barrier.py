@@ -1,0 +1,130 @@
+"""Puts a plain NATS request behind the events that were acknowledged before it was sent.
+
+Such a caller has no session, so only the server can tell whether there are any. The barrier reads where the router's
+sources end, once for all the requests that have come meanwhile. If an end has moved, it waits until the router has got
+that far. And if the router has passed events on, the next calls follow them through it.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+
+from msgspec import msgpack
+
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.protocol.mail import ROUTER, Progress, ReadProgress
+from callboard.bus.broker import Damaged, Keyspace, NoAnswer
+from callboard.bus.outside import Outside
+from callboard.spec.errors import CallboardError
+
+_LAG_PATIENCE_SEC = 5
+_SILENCE_PATIENCE_SEC = 60
+"""Long enough for an election of the servers, and then a takeover."""
+_FIRST_PAUSE_SEC = 0.001
+_LONGEST_PAUSE_SEC = 0.1
+_MAIL = ""
+"""Stands for the router's mail among the names of streams. `emit` puts its events there."""
+
+_decode_progress = msgpack.Decoder(Progress).decode
+
+
+class EventsPending(Exception):
+    """The request has not been sent to any run."""
+
+
+class EventBarrier:
+    def __init__(self, outside: Outside, session: Session, catalog: Catalog) -> None:
+        self._outside = outside
+        self._session = session
+        self._catalog = catalog
+        self._waiting: list[asyncio.Future[None]] = []
+        self._task: asyncio.Task[None] | None = None
+        self._passed_ends: dict[str, int] = {}
+        self._followed: tuple[str, int] | None = None
+        self._subjects: tuple[int, dict[str, list[str]]] = 0, {}
+
+    def wait(self) -> Awaitable[None]:
+        """Callers go on in the order in which they came. Raises EventsPending."""
+        self._waiting.append(passed := asyncio.get_running_loop().create_future())
+        if self._task is None:
+            self._task = asyncio.create_task(self._let_through())
+        return passed
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _let_through(self) -> None:
+        while self._waiting:
+            waiting, self._waiting, failure = self._waiting, [], None
+            try:
+                await self._catch_up()
+            except (EventsPending, CallboardError) as error:
+                failure = error
+            for passed in (passed for passed in waiting if not passed.done()):
+                if failure is None:
+                    passed.set_result(None)
+                else:
+                    passed.set_exception(failure)
+        self._task = None
+
+    async def _catch_up(self) -> None:
+        try:
+            async with asyncio.timeout(_SILENCE_PATIENCE_SEC):
+                if (ends := await self._ends()) == self._passed_ends:
+                    return
+                progress = await self._progress_past(ends)
+        except TimeoutError:
+            raise EventsPending(f"the triggers have not been heard from for {_SILENCE_PATIENCE_SEC} s") from None
+        if self._followed != (progress.owner, progress.events_routed):
+            self._session.follow_events()
+        self._passed_ends, self._followed = ends, (progress.owner, progress.events_routed)
+
+    async def _progress_past(self, ends: dict[str, int]) -> Progress:
+        pause_sec, deadline, loop = _FIRST_PAUSE_SEC, None, asyncio.get_running_loop()
+        while True:
+            progress = _decode_progress((await self._session.call_partition(ROUTER, ReadProgress())).value)
+            cursors = progress.cursors | {_MAIL: progress.mail_cursor}
+            behind = next((stream for stream, end in ends.items() if cursors.get(stream, 0) < end), None)
+            if behind is None:
+                return progress
+            deadline = deadline or loop.time() + _LAG_PATIENCE_SEC
+            if loop.time() > deadline:
+                source = "emitted events" if behind == _MAIL else f"events in the stream {behind}"
+                raise EventsPending(f"the triggers have yet to pass on earlier {source}")
+            await asyncio.sleep(pause_sec)
+            pause_sec = min(2 * pause_sec, _LONGEST_PAUSE_SEC)
+
+    async def _ends(self) -> dict[str, int]:
+        """The last sequence of each source."""
+        subjects = self._delivered_subjects()
+        while True:
+            reads = [self._mail_end(), self._outside.last_event_sequence()]
+            reads += [self._stream_end(stream, some) for stream, some in subjects.items()]
+            try:
+                ends = await asyncio.gather(*reads)
+            except NoAnswer:
+                await asyncio.sleep(_LONGEST_PAUSE_SEC)
+            else:
+                return dict(zip((_MAIL, self._outside.events_stream, *subjects), ends, strict=True))
+
+    def _delivered_subjects(self) -> dict[str, list[str]]:
+        """Of users' streams. A trigger that starts runs changes none that exists, and may be years behind."""
+        if self._subjects[0] != self._catalog.releases:
+            found = {
+                stream: [live.trigger.subject for live in triggers if live.trigger.action != "start"]
+                for stream, triggers in self._catalog.triggers.by_stream.items()
+            }
+            self._subjects = self._catalog.releases, {stream: some for stream, some in found.items() if some}
+        return self._subjects[1]
+
+    async def _mail_end(self) -> int:
+        try:
+            item = await self._catalog.store.read_last(Keyspace.MAIL, str(ROUTER))
+        except Damaged as damage:
+            return damage.sequence
+        return 0 if item is None else item.sequence
+
+    async def _stream_end(self, stream: str, subjects: list[str]) -> int:
+        facts = await self._outside.describe(stream, subjects)
+        return 0 if facts is None else facts.last_matching
