@@ -246,7 +246,7 @@ class Board:
 
     async def triggers(self, *, ask_node: bool = True) -> builtins.list[TriggerStatus]:
         """Unless a node is asked and answers, the lag is that at the last checkpoint."""
-        return await trigger_statuses(self.store, self.session if ask_node else None, self.catalog)
+        return await trigger_statuses(self.store, self.session if ask_node else None, self.catalog, self.listing)
 
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""

@@ -1,10 +1,12 @@
-"""The live triggers, and how far behind each one is."""
+"""The live triggers: how far behind each one is, and whether anything has stopped it."""
 
 import asyncio
 from contextlib import suppress
+from typing import Literal
 
 from msgspec import Struct, msgpack
 
+from callboard.actors.behaviours.gate import GATE_PREFIX, gates_of
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.link.session import Session
@@ -13,7 +15,10 @@ from callboard.actors.runtime.protocol.records import Source, load_partition_sta
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.bus.store.store import Store
+from callboard.client.listing import Listing, RunFilter
 from callboard.spec.program.subjects import is_pattern
+
+TriggerState = Literal["live", "queue_parked"]
 
 _NODE_PATIENCE_SEC = 2
 
@@ -28,13 +33,21 @@ class TriggerStatus(Struct, frozen=True):
     lag: int | None
     """Messages that it has yet to look at; None if that cannot be told."""
     position: str
+    state: TriggerState = "live"
+    reason: str | None = None
+    """Why it is in another state, and what to do."""
 
 
-async def trigger_statuses(store: Store, session: Session | None, catalog: Catalog) -> list[TriggerStatus]:
+async def trigger_statuses(
+    store: Store, session: Session | None, catalog: Catalog, listing: Listing
+) -> list[TriggerStatus]:
     """With no session, no node is asked."""
     await catalog.refresh()
-    sources = await _cursors(store, session)
-    return await asyncio.gather(*(_status(live, sources, store.outside) for live in catalog.triggers.all()))
+    triggers, sources, parked = catalog.triggers.all(), await _cursors(store, session), []
+    if any(live.trigger.limit for live in triggers):
+        rows, _ = await listing.rows(RunFilter(workflow="", state="parked", id_contains=GATE_PREFIX), fresh=False)
+        parked = [row.id for row in rows]
+    return await asyncio.gather(*(_status(live, sources, parked, store.outside) for live in triggers))
 
 
 async def _cursors(store: Store, session: Session | None) -> dict[str, Source]:
@@ -47,7 +60,9 @@ async def _cursors(store: Store, session: Session | None) -> dict[str, Source]:
     return {} if saved is None else load_partition_state(saved.data).sources
 
 
-async def _status(live: LiveTrigger, sources: dict[str, Source], outside: Outside | None) -> TriggerStatus:
+async def _status(
+    live: LiveTrigger, sources: dict[str, Source], parked: list[str], outside: Outside | None
+) -> TriggerStatus:
     trigger = live.trigger
     stream, subject, lag = trigger.stream, trigger.subject, 0 if outside is None else None
     if stream is None and outside is not None:
@@ -59,4 +74,15 @@ async def _status(live: LiveTrigger, sources: dict[str, Source], outside: Outsid
         except NoAnswer:
             lag = None
     shown = subject if stream is not None and is_pattern(subject) else None
-    return TriggerStatus(live.ref.name, live.version, trigger.action, stream, shown, lag, str(trigger.position))
+    position = str(trigger.position)
+    return TriggerStatus(
+        live.ref.name, live.version, trigger.action, stream, shown, lag, position, *_state(live, parked)
+    )
+
+
+def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | None]:
+    """A queue's id names only its workflow, so it counts against each of that workflow's triggers with a limit."""
+    queue = next((run_id for run_id in parked if run_id.startswith(gates_of(live.ref.name))), None)
+    if queue is not None and live.trigger.limit is not None:
+        return "queue_parked", f"its queue {queue} is parked; `callboard status` says why, and `retry` resumes it"
+    return "live", None

@@ -120,8 +120,11 @@ def trigger() -> None:
 @with_board("reads")
 async def list_triggers(board: Board) -> None:
     """List them, each with the number of messages that it has yet to look at."""
-    found = await board.triggers(ask_node=bool(await board.nodes()))  # Or a question would be left in the mail.
-    show_rows(found, ("workflow", "version", "action", "stream", "subject", "lag"), "No triggers.")
+    triggers = await board.triggers(ask_node=bool(await board.nodes()))  # Or a question would be left in the mail.
+    show_rows(triggers, ("workflow", "version", "action", "stream", "subject", "lag", "state"), "No triggers.")
+    for found in triggers:
+        if found.reason is not None and not wants_json():
+            click.echo(cell(f"{found.workflow}: {found.reason}"), err=True)
 
 
 @click.group(name="dead-letters")

@@ -109,7 +109,9 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
             runs[_label(kind.workflow, labelled), kind.state] += count
             asking.update({(asked,): count for asked in kind.asks})
         lag: Counter[tuple[str, ...]] = Counter()
+        states: Counter[tuple[str, ...]] = Counter()
         for trigger in triggers:
+            states[_label(trigger.workflow, labelled), trigger.state] += 1
             lag[(_label(trigger.workflow, labelled),)] += trigger.lag or 0
         metrics = [
             *_of_members(members),
@@ -117,6 +119,7 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
             _gauge("runs_asking", "Runs that wait for a person.", ("kind",), asking),
             _gauge("dead_letters", f"Dead letters kept, up to {_MOST_DEAD_LETTERS}.", (), {(): dead_letters}),
             _gauge("trigger_lag", "Messages that a workflow's triggers have yet to look at.", ("workflow",), lag),
+            _gauge("triggers", "Triggers that are live, or that something has stopped.", ("workflow", "state"), states),
         ]
     return [*metrics, _gauge("store_up", "Whether the store answered this scrape.", (), {(): bool(metrics)})]
 

@@ -21,7 +21,7 @@ JOB = """
     main:
       tasks:
         - {skip_if: '{{ n > 0 }}', wait_for: {event: {event_type: go}}}
-        - activity: {type: note, input_data: {what: '{{ n }}'}}
+        - activity: {type: note, input: {what: '{{ n }}'}}
 """
 JOBS, TEXT = 40, "x" * 10_000
 

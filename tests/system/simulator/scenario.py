@@ -125,10 +125,11 @@ class Scenario:
         """A request from a plain client sees the event that was acknowledged before it, or says why it cannot."""
         gateway, self.expected["asker"] = Gateway(board.session, board.catalog, board.clock), 3
         request = Incoming(f"{PREFIX}.request.default.tell", {"Callboard-Target": TALLIES[1]}, b"")
+        subject = self.dice.choice((None, f"{PREFIX}.events.default.add", "till.sold"))
         await board.catalog.refresh()
         for number in range(3):
             report = {"from": "asker", "number": number, "to": TALLIES[1]}
-            if subject := self.dice.choice((None, f"{PREFIX}.events.default.add", "till.sold")):
+            if subject:
                 await self._store(board, subject, report)
             else:
                 await self.clusters[0].as_client(lambda other, report=report: other.emit("default", "add", report))
