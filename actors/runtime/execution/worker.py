@@ -17,6 +17,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Claim, Gone, Notice, Offer, load_grant
 from callboard.actors.runtime.protocol.records import Delivery
 from callboard.actors.runtime.protocol.settings import Settings
+from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.bus.store.store import Store
 
 _LAST_CLAIMS_SEC = 2
@@ -120,6 +121,7 @@ async def running_worker(
 ) -> AsyncIterator[Worker]:
     worker = Worker(store, session, executor, queues, concurrency, settings)
     async with AsyncExitStack() as stack:
+        stack.enter_context(THREAD.watchdog.watching())
         stack.push_async_callback(executor.close)
         stack.callback(worker.halt)
         stack.push_async_callback(worker.membership.drop_out)

@@ -8,34 +8,35 @@ a sample does depends on how long the step has gone on:
     STEP_TIME               The run is parked, whatever it was doing: copying large values, as a rule.
 
 A replay repeats what has once been within these limits, so only the last applies to it, and leniently.
+
+Only the main thread gets signals. Any other is sampled by the thread of `stalls.py`, which also catches code that
+blocks without computing.
 """
 
+import asyncio
 import gc
-import inspect
 import mmap
 import resource
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Protocol
 
 from msgspec import Struct
 
-from callboard import spec
 from callboard.actors.behaviours.behaviour import Behaviour
-from callboard.spec.expressions.guards.budget import LAZY_MODULES
-from callboard.spec.expressions.syntax import FILE_NAME
+from callboard.actors.runtime.run import stacks
+from callboard.actors.runtime.run.stalls import REPLAY_LENIENCE, StallMonitor
 from callboard.spec.limits import COMPUTE_MEMORY, COMPUTE_TIME, STEP_TIME, Overrun
 
-_SPEC = f"{spec.__name__}."
 _SAMPLE_SEC = 0.025
 _TURN_SEC = 0.1
 _TASKS_PER_SEC = 200_000
 """What time counts for in a batch, so that one of many slow steps is stored as soon as one of quick steps is."""
-_REPLAY_LENIENCE = 3
 
 
 class Watch(Struct, gc=False):
@@ -65,71 +66,104 @@ class _HasRoom(Protocol):
 
 
 class Watchdog:
+    """Belongs to the thread that made it."""
+
     def __init__(self) -> None:
         self.watch: Watch | None = None
         self.batch: _HasRoom | None = None
-        self._users = 0
+        self._monitor: StallMonitor | None = None
+        self._ident = threading.get_ident()
+        self._clock: Callable[[], float] = time.thread_time
         self._sampled_at = 0.0
         self._resident_bytes = 0
         self._collecting_since: float | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # Python delivers signals to the main thread only.
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        if self._users == 0:
-            self._sampled_at, self._resident_bytes = time.thread_time(), _resident_bytes()
-            gc.callbacks.append(self._note_collection)
-            # This timer also counts the kernel's time, which is most of what filling memory takes.
-            signal.signal(signal.SIGPROF, self._sample)
-            signal.siginterrupt(signal.SIGPROF, False)
-            signal.setitimer(signal.ITIMER_PROF, _SAMPLE_SEC, _SAMPLE_SEC)
-        self._users += 1
+        """Over the running event loop."""
+        loop = asyncio.get_running_loop()
+        monitor = self._monitor = self._monitor or self._start()
+        monitor.loops.append(loop)
         try:
             yield
         finally:
-            self._users -= 1
-            if self._users == 0:
-                signal.setitimer(signal.ITIMER_PROF, 0)
+            monitor.loops.remove(loop)
+            if not monitor.loops:
+                self._monitor = None
+                if monitor.is_main:
+                    signal.setitimer(signal.ITIMER_PROF, 0)
                 gc.callbacks.remove(self._note_collection)
+                monitor.stop()
+
+    def _start(self) -> StallMonitor:
+        monitor = StallMonitor(lambda: self.watch, lambda: (watch := self.watch) is not None and watch.is_replay)
+        self._clock = time.thread_time if monitor.is_main else stacks.processor_clock() or time.process_time
+        self._sampled_at, self._resident_bytes = self._clock(), _resident_bytes()
+        gc.callbacks.append(self._note_collection)
+        monitor.start(None if monitor.is_main else partial(self._sample_from_outside, monitor), _SAMPLE_SEC)
+        if monitor.is_main:
+            # This timer also counts the kernel's time, which is most of what filling memory takes.
+            signal.signal(signal.SIGPROF, self._take_signal)
+            signal.siginterrupt(signal.SIGPROF, False)
+            signal.setitimer(signal.ITIMER_PROF, _SAMPLE_SEC, _SAMPLE_SEC)
+        return monitor
 
     def _note_collection(self, phase: str, _: object) -> None:
         """Collecting a large heap takes seconds, and is not the doing of the run that it happens to fall in."""
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != self._ident:
             return
         if phase == "start":
-            self._collecting_since = time.thread_time()
+            self._collecting_since = self._clock()
         elif self._collecting_since is not None:
-            self._sampled_at += time.thread_time() - self._collecting_since
+            self._sampled_at += self._clock() - self._collecting_since
             self._collecting_since = None
 
-    def _sample(self, _: int, frame: FrameType | None) -> None:
-        if self._collecting_since is not None:
+    def _take_signal(self, _: int, frame: FrameType | None) -> None:
+        if (reason := self._sample(_resident_bytes(), frame)) is not None:
+            raise Overrun(reason)
+
+    def _sample_from_outside(self, monitor: StallMonitor) -> None:
+        if self._clock() - self._sampled_at < _SAMPLE_SEC / 2:
             return
+        resident_bytes = _resident_bytes()  # First, since the watched thread goes on while a file is read.
+        watch = self.watch
+        if (reason := self._sample(resident_bytes, monitor.frame())) is not None:
+            monitor.interrupt(reason, lambda: self.watch is watch)
+
+    def _sample(self, resident_bytes: int, frame: FrameType | None) -> str | None:
+        """Gives the reason if the step is to be interrupted."""
+        if self._collecting_since is not None:
+            return None
         # The timer also counts the threads of activities, and signals merge during a long call, so ask the clock.
-        now, resident_bytes = time.thread_time(), _resident_bytes()
+        now = self._clock()
         seconds, grown_bytes = now - self._sampled_at, resident_bytes - self._resident_bytes
         self._sampled_at, self._resident_bytes = now, resident_bytes
-        if (watch := self.watch) is None:
-            return
+        if (watch := self.watch) is None or (reason := self._weigh(watch, seconds, grown_bytes, frame)) is None:
+            return None
+        if (line := stacks.authors_line(frame)) is not None:
+            reason = f"{reason}, at {line}"
+        if self._monitor is not None:
+            self._monitor.note_overrun(reason)
+        return reason
+
+    def _weigh(self, watch: Watch, seconds: float, grown_bytes: int, frame: FrameType | None) -> str | None:
         watch.seconds += seconds
         watch.grown_bytes += max(grown_bytes, 0)
-        if watch.seconds > STEP_TIME.value * (_REPLAY_LENIENCE if watch.is_replay else 1):
+        if watch.seconds > STEP_TIME.value * (REPLAY_LENIENCE if watch.is_replay else 1):
             watch.seconds = 0  # No second one while it unwinds, but another later if the code swallows this.
-            raise Overrun(STEP_TIME.exceeded_by("the time of one step"))
+            return STEP_TIME.exceeded_by("the time of one step")
         if watch.is_replay:
-            return
-        if self.batch is not None:
-            self.batch.room -= round(seconds * _TASKS_PER_SEC)
-        if watch.behaviour is not None:
-            _pace(watch, watch.behaviour)
-        if _is_authors_code(frame):
-            _charge(watch, seconds, grown_bytes)
+            return None
+        if (batch := self.batch) is not None:
+            batch.room -= round(seconds * _TASKS_PER_SEC)
+        _pace(watch)
+        return _charge(watch, seconds, grown_bytes) if stacks.is_authors_code(frame) else None
 
 
-def _pace(watch: Watch, behaviour: Behaviour) -> None:
+def _pace(watch: Watch) -> None:
+    """It calls nothing, so the watched thread cannot go on between its lines even when another thread runs it."""
+    if (behaviour := watch.behaviour) is None:
+        return
     if behaviour.budget != watch.budget_seen:
         watch.computed_seconds, watch.computed_bytes = 0, 0
     # To 1 and not 0: the run may have just seen that it has some left, and a replay must see the same.
@@ -138,7 +172,7 @@ def _pace(watch: Watch, behaviour: Behaviour) -> None:
     watch.budget_seen = behaviour.budget
 
 
-def _charge(watch: Watch, seconds: float, grown_bytes: int) -> None:
+def _charge(watch: Watch, seconds: float, grown_bytes: int) -> str | None:
     watch.computed_seconds += seconds
     watch.computed_bytes += grown_bytes
     if watch.computed_seconds * 1000 > COMPUTE_TIME.value:
@@ -146,27 +180,9 @@ def _charge(watch: Watch, seconds: float, grown_bytes: int) -> None:
     elif watch.computed_bytes > COMPUTE_MEMORY.value:
         reason = COMPUTE_MEMORY.exceeded_by("the memory that one task computes with")
     else:
-        return
+        return None
     watch.computed_seconds, watch.computed_bytes = 0, 0
-    raise Overrun(reason)
-
-
-def _is_authors_code(frame: FrameType | None) -> bool:
-    """Whether that is an expression with all that it calls, or a Python workflow outside its calls to the engine."""
-    is_in_engine = False
-    while frame is not None:
-        code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if module == "importlib._bootstrap":  # An import on first use is the process's cost, and must not be cut off.
-            return False
-        is_evaluator = code.co_name == "evaluate" and module.startswith(_SPEC)
-        # What an expression left lazy runs later, under whatever drains it.
-        if is_evaluator or code.co_filename == FILE_NAME or module in LAZY_MODULES:
-            return True
-        is_in_engine = is_in_engine or module.startswith("callboard.")
-        if code.co_flags & inspect.CO_COROUTINE and not is_in_engine:
-            return True
-        frame = frame.f_back
-    return False
+    return reason
 
 
 def _resident_bytes() -> int:
@@ -178,7 +194,7 @@ def _resident_bytes() -> int:
 
 
 class _PerThread(threading.local):
-    """Only the main thread's steps may be interrupted by the main thread's signal."""
+    """A process may have nodes on several threads."""
 
     def __init__(self) -> None:
         self.watchdog = Watchdog()

@@ -9,7 +9,7 @@ from support.rig import COUNTER, until
 
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import load_journal_record
-from callboard.actors.runtime.run import watchdog
+from callboard.actors.runtime.run import stacks, watchdog
 from callboard.bus.broker import Keyspace
 from callboard.spec.expressions import expression
 from callboard.spec.expressions.libraries import re as re_library
@@ -82,4 +82,4 @@ def test_the_time_of_an_expression_and_of_what_it_left_lazy_is_the_authors(modul
     names = {"__name__": module.__name__, "here": inspect.currentframe}
     exec(f"def {function}(): return here()", names)
 
-    assert watchdog._is_authors_code(names[function]()) is is_authors
+    assert stacks.is_authors_code(names[function]()) is is_authors
