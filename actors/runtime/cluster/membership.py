@@ -188,6 +188,10 @@ class Membership:
         # The first may have come just after its own.
         return 0.0 if member.missed < _HEARTBEATS_TO_BE_SURE else member.missed / HEARTBEATS_PER_LEASE * self._lease_sec
 
+    def has_left(self, name: str) -> bool:
+        member = self._members.get(name)
+        return member is not None and member.heartbeat is not None and member.heartbeat.phase == "left"
+
     async def _keep_beating(self) -> None:
         loop = asyncio.get_running_loop()
         while True:

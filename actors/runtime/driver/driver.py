@@ -78,7 +78,7 @@ class Driver:
         self._loader = Loader(partition, run_store, catalog, clock, self._spawn, wake)
         self._reader = StreamReader(outside, router, catalog, clock, wake) if router and outside else None
         self._handover = Handover(services, index, owner, partition, wake)
-        self._poison_detector = PoisonDetector(partition, journal, self._loader, services)
+        self._poison_detector = PoisonDetector(partition, journal, self._loader, services, self._spawn, wake)
         self._alarm: tuple[int, Alarm] | None = None
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
@@ -163,6 +163,7 @@ class Driver:
         elif not partition.isolation_sec and self._housekeeper.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
         self._loader.start()
+        self._poison_detector.tend()
         self._tend_time()
         await self._handover.tend()
         if services.heartbeat_sec is not None and time.monotonic() - self._confirmed_at > services.heartbeat_sec:

@@ -70,7 +70,9 @@ class Handover:
             await self._send(address_of_queue(queue), Offer(queue, index))
         for holder in holders:
             member = member_of(holder.name)
-            gone = Gone(holder.name, services.silence_sec(member), services.settings.lease_sec or 0)
+            gone = Gone(
+                holder.name, services.silence_sec(member), services.settings.lease_sec or 0, services.has_left(member)
+            )
             is_overdue = holder.is_awaited and gone.silence_sec >= gone.lease_sec
             if is_overdue or (gone.silence_sec and any(has_run_out(each, gone) for each in holder.patiences_sec)):
                 services.result_sender.mail(index, gone)

@@ -80,6 +80,9 @@ class Services(Struct, frozen=True):
     backup: BackupWatch = field(default_factory=BackupWatch)
     compacting: set[object] = set()
     isolation_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    trial_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    has_left: Callable[[str], bool] = lambda _: False
+    """Whether that node or worker stopped in order."""
     is_short_of_room: Callable[[], bool] = lambda: False
     """Whether the store is nearly full. Published events then wait in their streams."""
 

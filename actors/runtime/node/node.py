@@ -59,6 +59,7 @@ class Node:
         self.partitions = store_format.partitions
         self.catalog = Catalog(store, activities, functions)
         self.executor = Executor(activities, store.outside)
+        self.executor.logs_failures = settings.lease_sec is not None  # Or else whoever started the run is watching it.
         self.counters = Counters()
         self.wakeup = asyncio.Event()
         self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
@@ -84,6 +85,7 @@ class Node:
             queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
             silence_sec=lambda member: math.inf if self.membership is None else self.membership.silence_sec(member),
             brokers_time_us=lambda: None if self.membership is None else self.membership.brokers_time_us(),
+            has_left=lambda member: self.membership is not None and self.membership.has_left(member),
             answer=self._answer,
             wakeup=self.wakeup,
             counters=self.counters,

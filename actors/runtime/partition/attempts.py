@@ -1,14 +1,17 @@
 """Where each of a partition's attempts goes and is: on this node, in a named queue, or with a holder."""
 
+from functools import partial
+
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address
-from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.batch import Batch, Order
 from callboard.actors.runtime.partition.environment import QueueOf
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.remote_attempts import member_of
+from callboard.actors.runtime.partition.suspects import Suspects, crashes_nodes
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import HOLDER_SENDER, Claim, Gone, Grant, Holding
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Placement
+from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, Placement
 
 _GRANT_BYTES = 256 * 1024
 
@@ -18,12 +21,15 @@ def has_run_out(patience_sec: float | None, gone: Gone) -> bool:
 
 
 class Attempts:
-    def __init__(self, fold: Fold, queue_of: QueueOf) -> None:
+    def __init__(self, fold: Fold, queue_of: QueueOf, trial_sec: float = 0) -> None:
+        self.suspects = Suspects(fold.state, trial_sec)
         self._state = fold.state
         self._remote_attempts = fold.remote_attempts
         self._queue_of = queue_of
         self._here: dict[str, dict[Address, None]] = {}
-        """Those that this owner started, and whose results have not been applied."""
+        """Those that this owner has started or detained, and whose results have not been applied."""
+        self._hit_by_crash: set[str] = set()
+        """Runs that may have lost an attempt with a process that died, and have yet to be told."""
 
     def alive(self, run_id: str) -> tuple[Address, ...] | None:
         """None while an earlier owner may hold more. Every busy run is told when that has been settled."""
@@ -43,7 +49,39 @@ class Attempts:
             return
         batch.attempts.append(order)
 
+    def order_for_recovery(self, run_id: str) -> Order:
+        """In place of `order`, for the step in which that run hears which of its attempts are alive."""
+        after_crash = run_id in self._hit_by_crash
+        self._hit_by_crash.discard(run_id)
+        return partial(self._order_again, after_crash)
+
+    def _order_again(self, after_crash: bool, batch: Batch, order: StartAttempt | CancelAttempt) -> None:
+        if (
+            type(order) is StartAttempt
+            and self._queue_of(order.activity_type) is None
+            and self.suspects.detains(batch.record, order, after_crash=after_crash)
+        ):
+            self._here.setdefault(order.address.run, {})[order.address] = None
+        else:
+            self.order(batch, order)
+
+    def try_suspects(self, batch: Batch) -> list[Delivery]:
+        """Gives what parks the runs of the condemned. A run that is retried orders all its detained attempts anew."""
+        batch.attempts += self.suspects.turn(batch.record)
+        parkings = []
+        while self.suspects.condemned:
+            order = self.suspects.condemned[0]
+            parkings.append(Delivery(order.address.run, crashes_nodes(order.activity_type)))
+            for address in self.suspects.unstarted(order.address.run):
+                self.ended(batch, address)
+        return parkings
+
     def ended(self, batch: Batch, address: Address, reporter: Caller = None) -> None:
+        if self._state.suspicions:
+            self.suspects.forget(batch.record, address)
+        self._remove(batch, address, reporter)
+
+    def _remove(self, batch: Batch, address: Address, reporter: Caller = None) -> None:
         if (here := self._here.get(address.run)) is not None:
             here.pop(address, None)
             if not here:
@@ -58,6 +96,8 @@ class Attempts:
     def withdraw_all(self, batch: Batch, run_id: str) -> None:
         for address in (*self._here.get(run_id, ()), *self._remote_attempts.by_run.get(run_id, ())):
             self.order(batch, CancelAttempt(address))
+        for address in self.suspects.of_run(run_id):
+            self.suspects.forget(batch.record, address)
 
     def grant(self, batch: Batch, claim: Claim, caller: Caller) -> None:
         orders: list[StartAttempt] = []
@@ -82,6 +122,8 @@ class Attempts:
 
     def runs_left_by(self, batch: Batch, gone: Gone) -> list[str]:
         if gone.silence_sec >= gone.lease_sec:
+            if gone.holder in self._state.awaited and not gone.has_left:
+                self._hit_by_crash.update(self._state.busy)
             self._account_for(batch, gone.holder)
         return list(dict.fromkeys(address.run for address in self._remote_attempts.by_holder.get(gone.holder, ())))
 
@@ -93,7 +135,9 @@ class Attempts:
             if placement.place == gone.holder and has_run_out(placement.patience_sec, gone)
         }
         for address in lost:
-            self.ended(batch, address)
+            self._remove(batch, address)
+        if lost and not gone.has_left:
+            self._hit_by_crash.add(run_id)
         return lost
 
     def _account_for(self, batch: Batch, holder: str) -> None:

@@ -74,7 +74,7 @@ class Batch:
         record = self.record
         if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
             return True
-        if record.placements or record.accounted_for or self._state.suspect is not None:
+        if record.placements or record.suspicions or record.accounted_for or self._state.suspect is not None:
             return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters

@@ -52,7 +52,7 @@ class Dispatcher:
     def __init__(self, environment: Environment, fold: Fold) -> None:
         self.slots: dict[str, Slot] = {}
         self.loading: set[str] = set()
-        self.attempts = Attempts(fold, environment.queue_of)
+        self.attempts = Attempts(fold, environment.queue_of, environment.settings.pace.isolation_sec)
         self.stepper = Stepper(environment, self.attempts)
         self._fold = fold
         self._catalog = environment.catalog

@@ -3,6 +3,7 @@
 from heapq import heapify, heappop, heappush
 
 from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
+from callboard.actors.runtime.partition.suspects import apply_suspicion
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
 from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
 
@@ -35,6 +36,8 @@ class Fold:
             state.awaited.pop(holder, None)
         for address, placement in record.placements.items():
             self.remote_attempts.apply(address, placement)
+        for address, suspicion in record.suspicions.items():
+            apply_suspicion(state.suspicions, address, suspicion)
         for run_id, touch in record.touches.items():
             if entries := touch.entries:
                 if (tail := self.tails.get(run_id)) is None:

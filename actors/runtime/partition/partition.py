@@ -21,6 +21,7 @@ from callboard.actors.runtime.partition.ready import Agenda, Holder, Load, Ready
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.stepper import POISON
+from callboard.actors.runtime.partition.suspects import Trial
 from callboard.actors.runtime.partition.timekeeper import Timekeeper
 from callboard.actors.runtime.protocol.mail import (
     Answer,
@@ -55,6 +56,7 @@ class Partition:
         self._dispatcher = dispatcher = Dispatcher(environment, fold)
         self._sequencer = sequencer = Sequencer(environment, fold, dispatcher)
         self._inbox = Inbox(environment, fold, sequencer, dispatcher.attempts, router)
+        self._suspects = dispatcher.attempts.suspects
         self._timekeeper = Timekeeper(environment, fold, sequencer)
         self._evictor = Evictor(fold, dispatcher, environment.settings.pace, monotonic_sec)
         self._prompts = deque[Delivery]()
@@ -121,7 +123,7 @@ class Partition:
     @property
     def has_work(self) -> bool:
         sequencer = self._sequencer
-        if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release:
+        if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release or self._suspects.has_work:
             return True
         if (self._inbox and sequencer.may_load_more) or (self._router is not None and self._router.must_adopt):
             return True
@@ -136,6 +138,8 @@ class Partition:
         sequencer, router = self._sequencer, self._router
         batch = Batch(self._environment, self._fold.state, now_us, monotonic_sec)
         sequencer.release(batch)
+        if self._suspects.has_work:
+            self._prompts.extendleft(self._dispatcher.attempts.try_suspects(batch))
         # Each source gets at least one go, so that a flood in one cannot starve the others.
         self._deliver_some(batch, self._prompts)
         self._uncommitted_results = self._deliver_some(batch, self._results)
@@ -253,6 +257,25 @@ class Partition:
         self._dispatcher.stepper.condemned = run_id if state.marks > _MARKS_TO_PARK else None
         # If sparing it the step has not helped, it is its replay that kills.
         return record, self._begin_load(run_id, is_poison=state.marks > _MARKS_TO_PARK + 1)
+
+    @property
+    def has_suspect_attempts(self) -> bool:
+        """Waiting for their trial: see `suspects.py`."""
+        return self._suspects.are_waiting
+
+    @property
+    def is_trying_attempts(self) -> bool:
+        return self._suspects.is_trying
+
+    @property
+    def has_trial_to_begin(self) -> bool:
+        return self._suspects.must_begin
+
+    def begin_trial(self) -> Trial | None:
+        return self._suspects.next_trial()
+
+    def end_trial(self) -> None:
+        self._suspects.end_trial()
 
     # Questions
 

@@ -14,7 +14,7 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.runtime.partition.attempts import Attempts
-from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.batch import Batch, Order
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.lifecycle import report_step, report_stop
 from callboard.actors.runtime.partition.ready import Stopped, TakenStep
@@ -51,10 +51,11 @@ class Stepper:
             return True
         if (not was_running or type(message) is Retry) and not slot.takes(message):
             return False
+        order: Order = self._attempts.order
         if type(message) is Recovered:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
-            message = Recovered(alive)
+            message, order = Recovered(alive), self._attempts.order_for_recovery(slot.id)
         now_us, caused_at_us = batch.now_us, slot.wake_at_us or 0 if type(message) is Wake else batch.mail_stored_at_us
         if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
@@ -79,7 +80,7 @@ class Stepper:
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
-            batch.carry_out(slot.id, step.effects, self._attempts.order)
+            batch.carry_out(slot.id, step.effects, order)
         if step.outcome is not None and (was_running or type(message) is not Settled):
             self.stopped(batch, slot)
         return True

@@ -164,6 +164,8 @@ class Gone(Fact, frozen=True, tag="gone"):
     holder: str
     silence_sec: float = math.inf
     lease_sec: float = 0
+    has_left: bool = False
+    """It stopped in order, so none of its attempts is to blame."""
 
 
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail

@@ -238,6 +238,15 @@ class Placement(Fact, frozen=True):
     """The holder's silence that fails it, if its policy names one."""
 
 
+class Suspicion(Fact, frozen=True):
+    """Against an attempt that was in flight when a node died."""
+
+    crashes: int = 0
+    failed_trials: int = 0
+    """In a row."""
+    phase: Literal["free", "detained", "tried_alone", "tried_in_group"] = "free"
+
+
 class Source(Fact, frozen=True):
     """How far the router has read a stream."""
 
@@ -276,6 +285,8 @@ class JournalRecord(Struct, array_like=True):
     """The run that is about to be loaded and stepped, if the owner is isolating its runs."""
     confirmed: list[tuple[str, tuple[int, ...]]] = []
     """Clients, and the answers that they have received."""
+
+    suspicions: dict[Address, Suspicion | None] = {}
 
 
 class Sender(Struct, array_like=True):
@@ -327,6 +338,8 @@ class PartitionState(Struct, array_like=True):
     """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
     directory_position: int | None = None
     """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
+
+    suspicions: dict[Address, Suspicion] = {}
 
 
 class StorageState(Struct):

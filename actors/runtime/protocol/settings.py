@@ -20,7 +20,10 @@ class Pace(Struct, frozen=True):
     resident_runs: int = 2500
     """Per partition, at about 12 KB each. Past this, the runs that were used longest ago leave sooner."""
     isolation_sec: float = 2.0
-    """How long an owner isolates its runs at first. 0 is never, as suits a store that would die with its node."""
+    """How long an owner at first isolates its runs, or tries out suspect attempts.
+
+    0 is never, as suits a store that would die with its node.
+    """
 
 
 class Settings(Struct, frozen=True, kw_only=True):
