@@ -86,6 +86,7 @@ class Call(Struct, array_like=True, gc=False):
     timer: Timer | None = None
     """Ends the pause, the delay or the child's attempt. An activity's attempt is timed by whoever executes it."""
     deadline: Timer | None = None
+    last_error: str | None = None
 
 
 def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
@@ -327,7 +328,7 @@ class Calls:
             self._finish(call, value, failure)
             return
         self._core.timers.cancel(call.timer)
-        call.phase = "pausing"
+        call.phase, call.last_error = "pausing", failure.summary
         call.attempt += 1
         call.timer = self._core.set_deadline(pause_sec, partial(self._timer_fired, call))
 

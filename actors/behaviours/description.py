@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from callboard.actors.behaviours.calls import Call
 from callboard.actors.behaviours.messages import Address, Lineage
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.program.tree import Task
@@ -13,6 +14,9 @@ from callboard.spec.values.moments import as_datetime
 
 Detail = Literal["summary", "waits", "variables"]
 """Each gives all that the one before it does."""
+
+WAITS_LISTED = 20
+"""And as many again of the calls that are being retried."""
 
 
 class Wait(codec.Packed):
@@ -28,12 +32,22 @@ class Wait(codec.Packed):
     event_types: list[str] = []
     """Those on that topic that it listens for by name."""
     child: str | None = None
+    attempt: int | None = None
+    """Of a call that has failed before: the one that is under way, or that comes next."""
+    last_error: str | None = None
+    next_try: datetime | None = None
+    """None while that attempt is under way."""
 
     @classmethod
     def of(cls, task: Task, what: str, since_us: int, *timers: Timer | None) -> "Wait":
         due_us = min((timer.due_us for timer in timers if timer is not None), default=None)
         until = None if due_us is None else as_datetime(due_us)
         return cls(task.label, str(task.position), what, as_datetime(since_us), until)
+
+    def add_retries(self, call: Call) -> None:
+        if call.attempt > 1:
+            self.attempt, self.last_error = call.attempt, call.last_error
+            self.next_try = as_datetime(call.timer.due_us) if call.phase == "pausing" and call.timer else None
 
 
 class Description(Struct):

@@ -18,6 +18,8 @@ REPLY_TOPIC = "moco.reply"
 CLIENT_CORRELATION = "client:"
 """Starts the correlation id of a request made from outside any run."""
 
+_SUMMARY_LENGTH = 300
+
 
 @lru_cache(maxsize=16)
 def _second(seconds: int) -> str:
@@ -70,6 +72,12 @@ class Failure(Fact, frozen=True, tag="failure"):
 
     def __str__(self) -> str:
         return f"{self.error_type}: {self.message}" if self.message else self.error_type
+
+    @property
+    def summary(self) -> str:
+        """Short enough for a line of a log or of a status."""
+        text = str(self)
+        return text if len(text) <= _SUMMARY_LENGTH else f"{text[:_SUMMARY_LENGTH]}..."
 
     def error(self) -> WorkflowError:
         error = WorkflowError(self.message, self.error_type, error_detail=codec.decode(self.detail))

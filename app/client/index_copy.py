@@ -44,7 +44,18 @@ class Pauses:
 
 class Page:
     __slots__ = (
-        *("_minutes", "data", "hashes", "is_live", "kinds", "latest_start_us", "sequence", "serials", "tally"),
+        *(
+            "_minutes",
+            "_oldest_waits",
+            "data",
+            "hashes",
+            "is_live",
+            "kinds",
+            "latest_start_us",
+            "sequence",
+            "serials",
+            "tally",
+        ),
         "written_at_us",
     )
 
@@ -64,6 +75,7 @@ class Page:
         self.tally = Counter(filter(None, self.kinds))
         self.latest_start_us = max([row.about.started_at_us for row in rows if row.about], default=0)
         self._minutes: Counter[tuple[int, str]] | None = None
+        self._oldest_waits: dict[str | None, int] | None = None
 
     def rows(self, kinds: set[Kind]) -> list[Row]:
         return list(compress(load_index_page(self.data).rows, map(kinds.__contains__, self.kinds)))
@@ -76,9 +88,18 @@ class Page:
             self._minutes.update([(end // MINUTE_US, state) for about, state in dated if (end := about.ended_at_us)])
         return self._minutes
 
+    def oldest_waits(self) -> dict[str | None, int]:
+        """By workflow, when the longest wait of its runs began."""
+        if self._oldest_waits is None:
+            oldest = self._oldest_waits = {}
+            for row in self.rows(set(self.tally)):
+                if row.about and (since_us := row.waiting_since_us):
+                    oldest[row.about.workflow] = min(since_us, oldest.get(row.about.workflow, since_us))
+        return self._oldest_waits
+
     def strike(self, place: int) -> None:
         if (kind := self.kinds[place]) is not None:
-            self.kinds[place], self._minutes = None, None
+            self.kinds[place] = self._minutes = self._oldest_waits = None
             self.tally[kind] -= 1
             if not self.tally[kind]:
                 del self.tally[kind]

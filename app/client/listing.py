@@ -130,6 +130,17 @@ class Listing:
                 await pauses.after(len(page.kinds))
         return Census(kinds, series)
 
+    async def oldest_waits(self) -> dict[str | None, float]:
+        """By workflow, how many seconds the longest wait of its runs has lasted. It may be a few seconds behind."""
+        longest: dict[str | None, float] = {}
+        now_us, pauses = self._clock.now_us(), Pauses()
+        async with self._reading(with_ended=False, fresh=False) as pages:
+            for page in pages:
+                for workflow, since_us in page.oldest_waits().items():
+                    longest[workflow] = max((now_us - since_us) / 1e6, longest.get(workflow, 0))
+                await pauses.after(len(page.kinds))
+        return longest
+
     def _passing(self, rows: list[Row], wanted: RunFilter) -> list[Row]:
         if wanted.id_contains:
             rows = [row for row in rows if wanted.id_contains in row.id]

@@ -161,7 +161,7 @@ class Context:
         terms = script.guarded(core.world.terms, name, given, policy)
         future: Future[Any] = script.open(Future(script, script.task(at, name, f"the activity {name}")))
         settle = partial(_settle_call, future, ActivityError, returns, f"the result of {name}")
-        call = script.calls.start(work_for(core, name, given, terms), terms.policy, settle)
+        call = future._call = script.calls.start(work_for(core, name, given, terms), terms.policy, settle)
         future._give_up = partial(script.calls.cancel, call.operation)
         return future
 

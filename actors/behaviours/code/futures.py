@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from callboard.actors.behaviours.calls import Call
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.requests import service_error
@@ -46,7 +47,7 @@ def converted(value: Any, annotation: Any, what: str) -> Any:
 class Future(Generic[T_co]):
     """It can be awaited many times, with the same result."""
 
-    __slots__ = ("_error", "_give_up", "_script", "_since_us", "_stamp", "_task", "_value", "_watchers")
+    __slots__ = ("_call", "_error", "_give_up", "_script", "_since_us", "_stamp", "_task", "_value", "_watchers")
 
     def __init__(self, script: "Script", task: Task) -> None:
         self._script = script
@@ -58,6 +59,7 @@ class Future(Generic[T_co]):
         self._watchers: list[Callable[[Future[Any]], None]] = []
         self._give_up: Callable[[], None] | None = None
         """Lets go of the call, timer or request behind it."""
+        self._call: Call | None = None
 
     def __await__(self) -> Generator[Any, None, T_co]:
         self._script.check_active()

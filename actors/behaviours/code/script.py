@@ -9,6 +9,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
+from itertools import islice
 from traceback import walk_tb
 from types import FrameType
 from typing import Any, TypeVar
@@ -138,9 +139,17 @@ class Script(Behaviour):
             return description.Description()
         found = description.Description(waiting_since_us=awaited._since_us)
         if detail != "summary":
-            timer = self._open.get(awaited)
-            found.waiting = [description.Wait.of(awaited._task, awaited._waits_for(), awaited._since_us, timer)]
+            retried = (each for each in self._open if each is not awaited and each._call and each._call.attempt > 1)
+            found.waiting = list(map(self._wait_of, (awaited, *islice(retried, description.WAITS_LISTED))))
         return found
+
+    def _wait_of(self, future: Future[Any]) -> description.Wait:
+        call = future._call
+        timers = (self._open.get(future),) if call is None else (call.timer, call.deadline)
+        wait = description.Wait.of(future._task, future._waits_for(), future._since_us, *timers)
+        if call is not None:
+            wait.add_retries(call)
+        return wait
 
     # For the context and its futures
 

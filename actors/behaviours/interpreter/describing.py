@@ -5,22 +5,28 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from callboard.actors.behaviours.calls import RunChild
-from callboard.actors.behaviours.description import Description, Detail, Wait
+from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Wait
 from callboard.actors.behaviours.interpreter.frame import Frame
-from callboard.actors.behaviours.interpreter.stored import CallState, MachineState, MainState, RulesState, WaitState
+from callboard.actors.behaviours.interpreter.stored import (
+    CallState,
+    MachineState,
+    MainState,
+    RulesState,
+    VisitState,
+    WaitState,
+)
 from callboard.actors.behaviours.mailbox import Interest
 from callboard.spec.program.tree import StateMachine
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.interpreter.interpreter import Interpreter
 
-_WAITS_LISTED = 20
 _WAITS_SEARCHED = 10_000
 """For those that ask something of a person. It bounds what a wide fan-out adds to each checkpoint."""
 
 
 def describe(run: "Interpreter", detail: Detail) -> Description:
-    states, frames = main_states(run), list(_waiting_frames(run))
+    states, frames = main_states(run), list(_waiting_frames(run, with_retried=detail != "summary"))
     description = Description(
         next((state.state for state in states if isinstance(state, MachineState)), None),
         min((frame.since_us for frame in frames), default=None),
@@ -42,12 +48,23 @@ def main_states(run: "Interpreter") -> list[Any]:
     return [frame.state for frame in run.main.frames or (retry_state[0].frames if retry_state else ())]
 
 
-def _waiting_frames(run: "Interpreter") -> Iterator[Frame[Any, Any]]:
+def _waiting_frames(run: "Interpreter", *, with_retried: bool) -> Iterator[Frame[Any, Any]]:
     if not run.main.frames:
-        return iter(())
+        return
     tops = (fiber.frames[-1] for _, fiber in run.main.family() if not fiber.is_ready)
     waits = islice((frame for frame in tops if not frame.branches()), _WAITS_SEARCHED)
-    return (frame for number, frame in enumerate(waits) if number < _WAITS_LISTED or frame.asks())
+    retried_left = WAITS_LISTED * with_retried
+    for number, frame in enumerate(waits):
+        if number < WAITS_LISTED or frame.asks():
+            yield frame
+        elif retried_left and _is_retried(frame):
+            retried_left -= 1
+            yield frame
+
+
+def _is_retried(frame: Frame[Any, Any]) -> bool:
+    call = frame.run.calls.get(frame.state.operation) if isinstance(frame.state, CallState) else None
+    return call is not None and call.attempt > 1
 
 
 def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
@@ -64,6 +81,11 @@ def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
         case WaitState(interest=Interest() as interest) | RulesState(interest=Interest() as interest), _:
             wait.topic, wait.event_types = interest.topic, list(filter(None, [interest.event_type]))
         case CallState(operation=operation), _:
-            if (call := frame.run.calls.get(operation)) is not None and isinstance(call.work, RunChild):
-                wait.child = frame.run.calls.child_id_of(call)
+            if (call := frame.run.calls.get(operation)) is not None:
+                wait.add_retries(call)
+                wait.child = frame.run.calls.child_id_of(call) if isinstance(call.work, RunChild) else None
+    match frame.fiber.frames[-2:]:  # The routes language retries by its own rules, a level above the call.
+        case [Frame(state=VisitState() as visit), _] if visit.retries:
+            wait.attempt, wait.last_error = visit.retries + 1, visit.last_error
+            wait.next_try = wait.until if visit.is_pausing else None
     return wait

@@ -245,6 +245,7 @@ class VisitState(Stored, tag="visit"):
     is_pausing: bool = False
     foreign: list[int] = []
     """The positions of its children that are in another language."""
+    last_error: str | None = None
 
 
 FrameState = (

@@ -117,7 +117,14 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
 
 def _wait_lines(wait: Wait) -> str:
     lines = [f"for {wait.waits_for}", f"  in    {wait.task}, {wait.position}", f"  since {moment_in_words(wait.since)}"]
-    return "\n".join(lines if wait.until is None else [*lines, f"  until {moment_in_words(wait.until)}"])
+    if wait.until is not None and wait.until != wait.next_try:
+        lines.append(f"  until {moment_in_words(wait.until)}")
+    if wait.attempt is not None:
+        when = "is under way" if wait.next_try is None else f"at {moment_in_words(wait.next_try)}"
+        lines.append(f"  retry attempt {wait.attempt} {when}")
+    if wait.last_error is not None:
+        lines.append(f"  after {' '.join(wait.last_error.split())}")
+    return "\n".join(lines)
 
 
 def _lines(texts: Iterable[str]) -> str | None:

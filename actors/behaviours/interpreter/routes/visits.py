@@ -6,7 +6,7 @@ from callboard.actors.behaviours.interpreter import children, stored
 from callboard.actors.behaviours.interpreter.events import WaitFrame, leave_unconsumed
 from callboard.actors.behaviours.interpreter.frame import Frame, Kinds, Step, Unwinding
 from callboard.actors.behaviours.mailbox import Letter, Verdict
-from callboard.actors.behaviours.messages import Failure
+from callboard.actors.behaviours.messages import Failure, printable
 from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.world import Definition
 from callboard.spec.errors import Origin, WorkflowError
@@ -129,7 +129,7 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
         if (
             pause_sec := pause_before_retry(core, rule.retry, task.label, attempt, failure, has_jitter=True)
         ) is not None:
-            state.retries, state.is_pausing = attempt, True
+            state.retries, state.is_pausing, state.last_error = attempt, True, printable(failure.summary)
             return self._pause(pause_sec)
         if rule.route is None:
             raise error
