@@ -110,6 +110,7 @@ class NodeInMemory(Embedder):
     def _lend(self, inner: _Hosted, context: ActivityContext) -> None:
         executor, catalog, family = inner.node.executor, inner.node.catalog, occasion_of(context).family
         own = relays.dependencies(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
+        executor.threads = self._real.threads
         executor.perform = lambda declared, given, attempt: self._real.perform(
             declared, given, cast("ActivityContext", _Inside(attempt, context, own))
         )

@@ -123,8 +123,11 @@ class ActivityContext(ActivityInfo, Protocol):
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         """A resource, such as a connection pool, opened once per node and closed when the node stops."""
 
-    def in_thread(self, function: Callable[[], _T]) -> Awaitable[_T]:
-        """Run blocking code off the event loop, with the caller's context variables."""
+    def in_thread(self, function: Callable[[], _T], at_once: int | None = None) -> Awaitable[_T]:
+        """Run blocking code off the event loop, with the caller's context variables.
+
+        `at_once` lowers the number of calls of this activity type that run together.
+        """
 
 
 class ActivityType(Struct, frozen=True, kw_only=True):

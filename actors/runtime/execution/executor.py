@@ -1,26 +1,31 @@
 """Makes the attempts of activities on this node, and times them."""
 
 import asyncio
-import contextvars
+import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar, cast
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Failure, Settled
 from callboard.actors.behaviours.world import not_loaded
+from callboard.actors.runtime.execution.limited_log import LimitedLog
+from callboard.actors.runtime.execution.threads import ThreadCall, Threads
 from callboard.actors.runtime.protocol.records import Delivery, Parking
+from callboard.actors.runtime.run.stalls import ATTEMPT
 from callboard.spec.errors import PermanentError, WorkflowError
+from callboard.spec.limits import Overrun
 from callboard.spec.program.activities import Activities, ActivityContext, ActivityType, NatsAccess, Occasion, Perform
 from callboard.spec.values import codec
 from callboard.spec.values.codec import NULL, Payload
 from callboard.spec.values.encoded_lists import LARGE_BYTES, decode_into
 
-_THREADS = 128
 _UNTIMED_SEC = 0.1
 """Most attempts end sooner than this, and setting a timer for each would cost as much as a quick one does."""
+_RETURN_SEC = 1
+"""A function that looks at `cancelled` has returned by then."""
 
 _T = TypeVar("_T")
 Report = Callable[[Delivery], None]
@@ -49,7 +54,12 @@ class Executor:
         self.attempts: dict[Address, Attempt] = {}
         self.waiting: list[Callable[[], bool]] = []
         """One for each attempt that may be only waiting on the workflow clock, which says whether it is."""
-        self.threads = ThreadPoolExecutor(max(threads, _THREADS), thread_name_prefix="callboard-activity")
+        self.failures = Counter[str]()
+        """Failed attempts, by activity type."""
+        self.logs_failures = True
+        self.log = LimitedLog(logging.getLogger("callboard.attempts"))
+        self.threads = self._own_threads = Threads(self.log, threads)
+        """A node inside an activity borrows those of the real one."""
         self.untimed: dict[Attempt, None] = {}
         self._timing: asyncio.TimerHandle | None = None
         self._resources: dict[object, Any] = {}
@@ -97,24 +107,34 @@ class Executor:
         for attempt in list(self.attempts.values()):
             attempt.cancel()
 
+    def note_failure(self, order: StartAttempt, failure: Failure) -> None:
+        self.failures[order.activity_type] += 1
+        if self.logs_failures:
+            self.warn(order, "failed", f"failed with {failure.summary}")
+
+    def warn(self, order: StartAttempt, subject: str, text: str) -> None:
+        address, name = order.address, order.activity_type
+        text = f"attempt {address.attempt} of {name} {text}"
+        self.log.warn(f"{name} {subject}", text, run_id=address.run, attempt=address.attempt)
+
     async def close(self) -> None:
         self.cancel_all()
-        self.threads.shutdown(wait=False, cancel_futures=True)
+        self._own_threads.close()
         await self._exits.aclose()
 
 
 class Attempt:
     """One attempt, and the context that its activity is given."""
 
-    __slots__ = ("_began", "_executor", "_task", "_timer", "cancelled", "order", "report")
+    __slots__ = ("_began", "_executor", "_task", "_thread_call", "_timer", "cancelled", "order", "report")
 
     def __init__(self, executor: Executor, order: StartAttempt, declared: ActivityType, report: Report) -> None:
         self.cancelled = False
         self._executor = executor
         self.order = order
         self.report = report
-        self._began: float | None = time.monotonic()
-        """None while it waits for a thread, which does not count against its time limit."""
+        self._began = time.monotonic()
+        self._thread_call: ThreadCall | None = None
         self._task = executor.loop.create_task(self._make(declared))
         self._timer: asyncio.TimerHandle | None = None
 
@@ -144,22 +164,31 @@ class Attempt:
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[_T]]) -> _T:
         return await self._executor.shared(opener)
 
-    def in_thread(self, function: Callable[[], _T]) -> Awaitable[_T]:
-        self._began = None
-        context = contextvars.copy_context()
-        return asyncio.get_running_loop().run_in_executor(self._executor.threads, self._on_thread, context, function)
+    def in_thread(self, function: Callable[[], _T], at_once: int | None = None) -> Awaitable[_T]:
+        self._thread_call = self._executor.threads.submit(self.order.activity_type, function, at_once)
+        return self._thread_call.future
 
     def cancel(self) -> None:
         self.cancelled = True
         self._task.cancel()
         self._leave()
+        if (call := self._thread_call) is not None:
+            self._executor.threads.abandon(call)
+            if call.is_abandoned:
+                self._executor.loop.call_later(_RETURN_SEC, self._check_thread, call)
 
-    def _on_thread(self, context: contextvars.Context, function: Callable[[], _T]) -> _T:
-        self._began = time.monotonic()
-        return context.run(function)
+    def _check_thread(self, call: ThreadCall) -> None:
+        if (line := call.line()) is not None:
+            self._executor.warn(
+                self.order,
+                "abandoned",
+                f"was given up, but still holds its thread at {line} (abandoned threads of this activity: "
+                f"{call.lane.abandoned}); give that call a timeout of its own, or use @activity(process=True)",
+            )
 
     async def _make(self, declared: ActivityType) -> None:
         value, failure = NULL, None
+        ATTEMPT.set(self.order)
         try:
             payload = self.order.input
             given = codec.decode(payload) if len(payload) < LARGE_BYTES else await _decode_in_portions(payload)
@@ -168,7 +197,7 @@ class Attempt:
                 value = codec.to_payload(result)
             except WorkflowError as error:
                 raise PermanentError(f"the result of {self.order.activity_type}: {error}", error.error_type) from None
-        except (Exception, asyncio.CancelledError) as error:  # An activity may let out a cancellation of its own.
+        except (Exception, Overrun, asyncio.CancelledError) as error:  # It may let out a cancellation of its own.
             failure = Failure.of(WorkflowError.of(error))
         if not self.cancelled:
             self._leave()
@@ -178,15 +207,20 @@ class Attempt:
         self._timer = self._executor.loop.call_later(seconds, self.check_time)
 
     def check_time(self) -> None:
-        limit_sec, began = self.order.timeout_sec or 0.0, self._began
-        left_sec = max(limit_sec, 0.01) if began is None else began + limit_sec - time.monotonic()
+        limit_sec, call = self.order.timeout_sec or 0.0, self._thread_call
+        left_sec = (self._began if call is None else call.timed_from) + limit_sec - time.monotonic()
         if left_sec > 0:
             self.check_time_in(left_sec)
-        else:
-            self.cancel()
-            self._settle(
-                NULL, Failure("TimeoutError", f"{self.order.activity_type} gave no result within {limit_sec:g} s")
+            return
+        self.cancel()
+        message = f"{self.order.activity_type} gave no result within {limit_sec:g} s"
+        if call is not None and call.began is None:
+            use = call.lane.use
+            message = (
+                f"{self.order.activity_type} could not start within {limit_sec:g} s: {use.working} earlier calls of it "
+                f"are still at work, and {use.abandoned} that were given up still hold their threads"
             )
+        self._settle(NULL, Failure("TimeoutError", message))
 
     def _leave(self) -> None:
         del self._executor.attempts[self.order.address]
@@ -197,6 +231,8 @@ class Attempt:
 
     def _settle(self, value: Payload, failure: Failure | None) -> None:
         address = self.order.address
+        if failure is not None:
+            self._executor.note_failure(self.order, failure)
         self.report(
             Delivery(address.run, Settled(address.incarnation, address.operation, address.attempt, value, failure))
         )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, get_args
 
 from aiohttp import web
+from msgspec import structs
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
@@ -75,6 +76,14 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _counter("takeovers", "Partitions taken over.", (), {(): counts.takeovers})
     yield SummaryMetricFamily("callboard_commit_seconds", "Appends to journals.", counts.commits, counts.commit_sec)
     yield _gauge("attempts_in_flight", "Attempts under way.", (), {(): len(node.executor.attempts)})
+    failures = {(name,): count for name, count in node.executor.failures.items()}
+    yield _counter("attempts_failed", "Attempts that failed or timed out in this process.", ("activity",), failures)
+    threads = {
+        (name, state): count
+        for name, use in node.executor.threads.use().items()
+        for state, count in structs.asdict(use).items()
+    }
+    yield _gauge("blocking_calls", "Calls that hold a thread, or wait for one.", ("activity", "state"), threads)
     yield _gauge("partitions", "Partitions of the store.", (), {(): node.partitions})
     yield _gauge("partitions_owned", "Partitions that this process owns.", (), {(): len(node.drivers)})
     yield _gauge("runs_in_memory", "Runs that are loaded.", (), {(): node.runs_in_memory})
@@ -101,6 +110,7 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
     with suppress(TimeoutError, CallboardError):
         async with asyncio.timeout(_STORE_PATIENCE_SEC):
             census = await board.listing.census(with_ended=False, fresh=False)
+            oldest_waits = await board.listing.oldest_waits()
             dead_letters = await board.dead_letters.count(most=_MOST_DEAD_LETTERS)
             triggers, members = await board.triggers(), await board.nodes()
         runs: Counter[tuple[str, ...]] = Counter()
@@ -113,10 +123,14 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
         for trigger in triggers:
             states[_label(trigger.workflow, labelled), trigger.state] += 1
             lag[(_label(trigger.workflow, labelled),)] += trigger.lag or 0
+        waits = {
+            (_label(name, labelled),): oldest_waits[name] for name in sorted(oldest_waits, key=oldest_waits.__getitem__)
+        }
         metrics = [
             *_of_members(members),
             _gauge("runs", "Running and parked runs in the store.", ("workflow", "state"), runs),
             _gauge("runs_asking", "Runs that wait for a person.", ("kind",), asking),
+            _gauge("oldest_wait_seconds", "The longest wait among a workflow's runs.", ("workflow",), waits),
             _gauge("dead_letters", f"Dead letters kept, up to {_MOST_DEAD_LETTERS}.", (), {(): dead_letters}),
             _gauge("trigger_lag", "Messages that a workflow's triggers have yet to look at.", ("workflow",), lag),
             _gauge("triggers", "Triggers that are live, or that something has stopped.", ("workflow", "state"), states),
