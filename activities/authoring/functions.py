@@ -13,15 +13,19 @@ from datetime import timedelta
 from functools import cache, partial, wraps
 from traceback import walk_tb
 from types import MethodType, ModuleType
-from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct, structs
 
+from callboard.activities.authoring.loading import Reference
 from callboard.activities.authoring.retry import Retry, retry_policy
 from callboard.activities.authoring.signatures import Signature, annotation_of, binder_of, check_shape, place_of
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.program.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
 from callboard.spec.program.code import CALL_PLAN, CallPlan, in_workflow_code
+
+if TYPE_CHECKING:
+    from callboard.activities.authoring.processes import RemoteAttempt
 
 __all__ = ["ERROR_LOG", "ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
 
@@ -33,6 +37,8 @@ _MARK = "__callboard_activity__"
 ERROR_LOG = logging.getLogger("callboard.activities")
 
 _attempt: ContextVar[tuple[ActivityContext, asyncio.AbstractEventLoop]] = ContextVar("callboard_attempt")
+_remote_attempt: ContextVar["RemoteAttempt"] = ContextVar("callboard_remote_attempt")
+"""In place of that, in an activity's own process."""
 
 
 class Activity(Protocol[_P, _T_co]):
@@ -48,6 +54,7 @@ class _Mark(Struct, frozen=True):
     name: str
     terms: Terms
     queue: str | None
+    process: bool
     module_spec: object
     """New for each run of a module, so that one which is reloaded does not clash with its former self."""
     overwrites: Callable[..., Any] | None
@@ -56,9 +63,10 @@ class _Mark(Struct, frozen=True):
 
 
 class _Decorator:
-    """Marks a `def` or an `async def` as an activity, as `@activity` or `@activity(name=, retry=, timeout=, queue=)`.
+    """Marks a `def` or an `async def` as an activity, as `@activity` or with options.
 
     It has one attempt and no timeout unless they are stated, and is called again if a crash loses its result.
+    With `process=True` it runs in another process, which a timeout or a cancel ends, and whose crash fails the attempt.
     """
 
     @overload
@@ -73,6 +81,7 @@ class _Decorator:
         retry: Retry | None = None,
         timeout: float | timedelta | None = None,
         queue: str | None = None,
+        process: bool = False,
     ) -> Callable[[Callable[_P, _T]], Activity[_P, _T]]: ...
 
     def __call__(
@@ -84,12 +93,13 @@ class _Decorator:
         retry: Retry | None = None,
         timeout: float | timedelta | None = None,
         queue: str | None = None,
+        process: bool = False,
     ) -> Any:
         if name is not None and not (isinstance(name, str) and name):
             raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
         if queue is not None and not (isinstance(queue, str) and QUEUE_NAME.fullmatch(queue)):
             raise ValueError(f"a queue's name must be 1 to 64 letters, digits, '_' and '-', not {queue!r}")
-        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)), queue=queue)
+        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)), queue=queue, process=process)
         return mark if function is None else mark(function)
 
     @overload
@@ -115,10 +125,12 @@ class _Decorator:
 
     def info(self) -> ActivityInfo:
         """The attempt that is running now."""
-        return _running("info")[0]
+        return _remote_attempt.get(None) or _running("info")[0]
 
     def secret(self, which: str | Mapping[str, str]) -> str:
         """A secret, by its name or its envelope, for a `def`. It is masked in the result, in an error and in logs."""
+        if (remote := _remote_attempt.get(None)) is not None:
+            return remote.secret(which)
         loop = _running("secret")[1]
         with suppress(RuntimeError):
             if asyncio.get_running_loop() is loop:
@@ -129,6 +141,8 @@ class _Decorator:
         """The same, for an `async def`."""
         from callboard.activities.secrets.access import open_envelope, reveal
 
+        if (remote := _remote_attempt.get(None)) is not None:
+            return remote.secret(which)
         context = _running("fetch_secret")[0]
         return await (reveal(context, which) if isinstance(which, str) else open_envelope(context, which))
 
@@ -150,12 +164,13 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
         raise Refused(f"{getattr(function, '__name__', function)!r} is not an activity; mark it with @activity")
     if function not in mark.declarations:
         signature = Signature(mark.name, function)
+        execute = partial(_execute, function, signature, inspect.iscoroutinefunction(function))
         mark.declarations[function] = ActivityType(
             name=mark.name,
             fields=signature.fields,
             required=signature.required,
             terms=lambda _: mark.terms,
-            execute=partial(_execute, function, signature, inspect.iscoroutinefunction(function)),
+            execute=partial(_execute_in_process, mark.name, Reference.to(function)) if mark.process else execute,
             schema=signature.schema,
             queue=mark.queue,
         )
@@ -187,16 +202,21 @@ def _mark_of(value: object) -> _Mark | None:
     return mark
 
 
-def _marked(function: Callable[..., Any], *, name: str | None, terms: Terms, queue: str | None) -> Callable[..., Any]:
+def _marked(
+    function: Callable[..., Any], *, name: str | None, terms: Terms, queue: str | None, process: bool
+) -> Callable[..., Any]:
     original = inspect.unwrap(function)
     if not hasattr(original, "__code__"):
         raise TypeError(f"@activity goes on a def or an async def, and takes options by keyword; it got {function!r}")
     check_shape(function)
     name = name or function.__name__
-    marked = _wrapper_of(function)
-    setattr(
-        marked, _MARK, _Mark(name, terms, queue, original.__globals__.get("__spec__"), _overwritten(original, name))
-    )
+    if process and not function.__qualname__.isidentifier():
+        raise Refused(
+            f"{place_of(function)}: another process could not import the activity {name!r}; "
+            "with process=True, define it with `def` at the top level of its module"
+        )
+    marked, module_spec = _wrapper_of(function), original.__globals__.get("__spec__")
+    setattr(marked, _MARK, _Mark(name, terms, queue, process, module_spec, _overwritten(original, name)))
 
     def plan() -> CallPlan:
         returns = annotation_of(function, inspect.signature(function).return_annotation, "the result")
@@ -270,8 +290,7 @@ async def _execute(
     except (WorkflowError, KeyboardInterrupt, GeneratorExit):
         raise
     except Exception as error:
-        if ERROR_LOG.isEnabledFor(logging.INFO):
-            _log_place(function, error)
+        _log_place(function, error)
         raise
     except BaseException as error:  # SystemExit would end the event loop, and with it every run on the node.
         raise WorkflowError.of(error) from error
@@ -279,8 +298,44 @@ async def _execute(
         _attempt.reset(token)
 
 
+async def _execute_in_process(name: str, reference: Reference, given: dict[str, Any], context: ActivityContext) -> Any:
+    from callboard.activities.authoring.processes import in_process
+
+    token = _attempt.set((context, asyncio.get_running_loop()))
+    try:
+        work = partial(_call_remotely, name, reference, given, ERROR_LOG.getEffectiveLevel())
+        return await in_process(name, work, context, activity.secret)
+    finally:
+        _attempt.reset(token)
+
+
+def _call_remotely(
+    name: str, reference: Reference, given: dict[str, Any], log_level: int, attempt: "RemoteAttempt"
+) -> Any:
+    """In the other process. The arguments are converted here, so the user's classes need not survive pickling."""
+    function, signature = _resolved(name, reference)
+    ERROR_LOG.setLevel(log_level)
+    _remote_attempt.set(attempt)
+    try:
+        returned = function(**signature.arguments(given))
+        return signature.result(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
+    except WorkflowError:
+        raise
+    except Exception as error:
+        _log_place(function, error)
+        raise
+
+
+@cache
+def _resolved(name: str, reference: Reference) -> tuple[Callable[..., Any], Signature]:
+    function = reference.resolve()
+    return function, Signature(name, function)
+
+
 def _log_place(function: Callable[..., Any], error: Exception) -> None:
     """The run keeps only an error's type and message. The place is the last in the activity's own file."""
+    if not ERROR_LOG.isEnabledFor(logging.INFO):
+        return
     file = inspect.unwrap(function).__code__.co_filename
     if lines := [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]:
         trace = error if ERROR_LOG.isEnabledFor(logging.DEBUG) else None

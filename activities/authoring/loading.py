@@ -10,15 +10,18 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from msgspec import Struct
+
 from callboard.spec.errors import Refused
 
+_PACKAGE_PREFIX = "callboard_folder_"
 _NEVER_SIBLINGS = sys.stdlib_module_names | {"callboard", "__main__"}
 
 
@@ -27,16 +30,42 @@ def load_module(path: Path) -> ModuleType:
     if not path.is_file():
         raise Refused(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     file = path.resolve()
-    package = f"callboard_folder_{_digest(file.parent)}"
-    if package not in sys.modules:
-        sys.modules[package] = module_from_spec(ModuleSpec(package, None, is_package=True))
-        sys.modules[package].__path__.append(str(file.parent))
-        sys.meta_path.insert(0, _Folder(package, file.parent))
+    package = _package_for(file.parent)
     importlib.invalidate_caches()
     try:
         return importlib.import_module(f"{package}.{_module_name(file)}")
     except (Exception, SystemExit) as error:
         raise Refused(_describe(error, file, package)) from error
+
+
+class Reference(Struct, frozen=True):
+    """How another process finds a function that stands at the top of its module."""
+
+    module: str
+    name: str
+    folder: Path | None
+    """If the module is in the package of one."""
+
+    @classmethod
+    def to(cls, function: Callable[..., Any]) -> "Reference":
+        package = function.__module__.partition(".")[0]
+        folder = Path(sys.modules[package].__path__[0]) if package.startswith(_PACKAGE_PREFIX) else None
+        return cls(function.__module__, function.__qualname__, folder)
+
+    def resolve(self) -> Callable[..., Any]:
+        if self.folder is not None:
+            _package_for(self.folder)
+        function: Callable[..., Any] = getattr(importlib.import_module(self.module), self.name)
+        return function
+
+
+def _package_for(folder: Path) -> str:
+    package = f"{_PACKAGE_PREFIX}{_digest(folder)}"
+    if package not in sys.modules:
+        sys.modules[package] = module_from_spec(ModuleSpec(package, None, is_package=True))
+        sys.modules[package].__path__.append(str(folder))
+        sys.meta_path.insert(0, _Folder(package, folder))
+    return package
 
 
 def _digest(path: Path) -> str:
