@@ -1,5 +1,6 @@
 """What a schedule's `spec` may say, and the times that it means. Those are whole seconds since the Unix epoch."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from heapq import merge
@@ -19,8 +20,6 @@ _MOST_EXPRESSIONS = 100
 _LONGEST_EXPRESSION = 1000
 _DAY_SEC = 86400
 _LAST_SEC = 7000 * 365 * _DAY_SEC
-_MOST_SKIPPED_YEARS = 30
-"""An expression may match nothing but the hour that a clock change skips."""
 _MACHINES_OWN_ZONES = ("localtime", "posixrules")
 
 _Span = Annotated[float, Meta(ge=0, le=LONGEST_SEC)]
@@ -40,22 +39,22 @@ class Timing(Struct, frozen=True):
         if self.every_sec is None:
             zone = zone_named(self.timezone)
             each = (_on_the_clock(_matches(written, _local(after_sec, zone)), zone) for written in self.cron)
-            ticks: Iterator[int] = (tick for tick, _ in groupby(merge(*each)))
+            ticks: Iterator[int] = merge(*each)
         elif self.at is None:
             ticks = _multiples(self.since_sec + self.every_sec, self.every_sec, after_sec)
         else:
             ticks = self._at_a_time_of_day(time.fromisoformat(self.at), self.every_sec, after_sec)
-        return takewhile(lambda tick: tick < _LAST_SEC, (tick for tick in ticks if tick > after_sec))
+        return takewhile(lambda tick: tick < _LAST_SEC, (tick for tick, _ in groupby(ticks) if tick > after_sec))
 
     def _at_a_time_of_day(self, at: time, every_sec: int, after_sec: int) -> Iterator[int]:
         zone = zone_named(self.timezone)
         today = datetime.combine(_local(self.since_sec, zone), at)
-        daily = _on_the_clock((today + timedelta(days) for days in count()), zone)
-        first_sec = next(tick for tick in daily if tick > self.since_sec)
+        daily = (today + timedelta(days) for days in count())
+        first = next(local for local in daily if _tick_of(local, zone) > self.since_sec)
+        first_sec = _tick_of(first, zone)
         if every_sec % _DAY_SEC:
             return _multiples(first_sec, every_sec, after_sec)
         # Counted on the local clock, on which all days are equally long.
-        first = _local(first_sec, zone)
         spans = _multiples(0, every_sec, after_sec - first_sec - 2 * _DAY_SEC)
         spans = takewhile(lambda span: first_sec + span < _LAST_SEC, spans)
         return _on_the_clock((first + timedelta(seconds=span) for span in spans), zone)
@@ -72,20 +71,21 @@ def _local(time_sec: int, zone: tzinfo) -> datetime:
 def _matches(expression: str, after: datetime) -> Iterator[datetime]:
     from cronsim import CronSim
 
-    # Given a zone, cronsim follows Debian's cron, which makes up for skipped times and repeats some others.
+    # Given a zone, cronsim follows Debian's cron, whose rules depend on whether the expression has a `*`.
     return CronSim(expression, after)
 
 
 def _on_the_clock(local_times: Iterator[datetime], zone: tzinfo) -> Iterator[int]:
-    """A time that a clock change skips is left out, and one that it repeats counts the first time."""
-    skipped_since: int | None = None
-    for local in local_times:
-        tick = int(local.replace(tzinfo=zone).timestamp())
-        if _local(tick, zone) == local:
-            skipped_since = None
-            yield tick
-        elif local.year - (skipped_since := skipped_since or local.year) > _MOST_SKIPPED_YEARS:
-            return
+    return (_tick_of(local, zone) for local in local_times)
+
+
+def _tick_of(local: datetime, zone: tzinfo) -> int:
+    """When the clock first shows that time or a later one: so the end of a gap that skips it, and not its repeat."""
+    by_old_offset, by_new_offset = (int(local.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
+    if by_old_offset <= by_new_offset:
+        return by_old_offset
+    around_the_change = range(by_new_offset, by_old_offset + 1)
+    return around_the_change[bisect_left(around_the_change, local, key=lambda tick: _local(tick, zone))]
 
 
 def zone_named(name: str) -> tzinfo:

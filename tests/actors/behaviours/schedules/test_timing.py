@@ -17,9 +17,33 @@ def ticks(timing, after, count):
     return [f"{datetime.fromtimestamp(tick, UTC):%m-%d %H:%M}" for tick in found]
 
 
-def test_a_local_time_that_the_clock_change_skips_does_not_fire():
-    timing = Timing(("30 2 * * *",), timezone="Europe/Berlin")
-    assert ticks(timing, "2031-03-29T00:00", 2) == ["03-29 01:30", "03-31 00:30"]
+@pytest.mark.parametrize(
+    ("cron", "zone", "after", "expected"),
+    [
+        ("30 2 * * *", "Europe/Berlin", "2031-03-29T00:00", ["03-29 01:30", "03-30 01:00", "03-31 00:30"]),
+        ("30 2 * * *", "Europe/Berlin", "2031-03-30T00:59:59", ["03-30 01:00", "03-31 00:30"]),
+        ("0,20,40 2 * * *", "Europe/Berlin", "2031-03-29T12:00", ["03-30 01:00", "03-31 00:00"]),
+        ("*/30 * * * *", "Europe/Berlin", "2031-03-30T00:10", ["03-30 00:30", "03-30 01:00", "03-30 01:30"]),
+        ("15 2 * * *", "Australia/Lord_Howe", "2031-10-04T00:00", ["10-04 15:30", "10-05 15:15"]),
+        ("0 0 * * *", "America/Santiago", "2031-09-06T12:00", ["09-07 04:00", "09-08 03:00"]),
+        ("0 9 * * *", "Pacific/Apia", "2011-12-29T20:00", ["12-30 10:00", "12-30 19:00"]),
+    ],
+)
+def test_the_local_times_that_a_clock_change_skips_fire_once_at_the_end_of_the_gap(cron, zone, after, expected):
+    assert ticks(Timing((cron,), timezone=zone), after, len(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("every", "published", "expected"),
+    [
+        ("1d", "2031-03-28T12:00", ["03-29 01:30", "03-30 01:00", "03-31 00:30"]),
+        ("1d", "2031-03-29T12:00", ["03-30 01:00", "03-31 00:30", "04-01 00:30"]),
+        ("7d", "2031-03-22T12:00", ["03-23 01:30", "03-30 01:00", "04-06 00:30"]),
+    ],
+)
+def test_a_time_of_day_in_a_gap_fires_at_its_end_and_is_itself_again_afterwards(every, published, expected):
+    timing = own_timing({"every": every, "at": "02:30", "timezone": "Europe/Berlin"}, seconds(published))
+    assert ticks(timing, published, 3) == expected
 
 
 def test_a_local_time_that_the_clock_change_repeats_fires_once():
@@ -33,14 +57,19 @@ def test_a_schedule_made_in_the_repeated_hour_does_not_fire_in_it():
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "America/Santiago", "Asia/Kathmandu"])
-def test_ticks_are_the_first_showings_of_the_matching_local_times(zone):
+def test_a_tick_is_when_the_clock_first_reaches_or_passes_a_matching_time(zone):
     chance = random.Random(zone)
     minutes, hours = chance.sample(range(0, 60, 15), 2), [0, 1, 2, 23]
     timing = Timing(tuple(f"{minute} 0-2,23 * * *" for minute in minutes), timezone=zone)
     first = seconds("2031-01-01T00:00")
     last = first + 365 * 86400
-    shown = ((tick, datetime.fromtimestamp(tick, ZoneInfo(zone))) for tick in range(first + 900, last, 900))
-    expected = [tick for tick, local in shown if local.minute in minutes and local.hour in hours and not local.fold]
+    expected, reached = [], datetime.fromtimestamp(first, ZoneInfo(zone)).replace(tzinfo=None)
+    for tick in range(first + 900, last, 900):
+        shown, is_due = datetime.fromtimestamp(tick, ZoneInfo(zone)).replace(tzinfo=None), False
+        while reached < shown:
+            reached += timedelta(minutes=15)
+            is_due |= reached.minute in minutes and reached.hour in hours
+        expected += [tick] * is_due
 
     assert list(takewhile(lambda tick: tick < last, timing.ticks_after(first))) == expected
     assert [next(timing.ticks_after(tick)) for tick in expected[:-1]] == expected[1:]
@@ -51,8 +80,9 @@ def test_expressions_that_match_together_fire_once():
     assert ticks(timing, "2031-01-01T03:00", 3) == ["01-01 04:00", "01-01 06:00", "01-01 08:00"]
 
 
-def test_an_expression_that_matches_only_skipped_times_never_fires():
-    assert ticks(Timing(("30 2 * 3 0L",), timezone="Europe/Berlin"), "2031-01-01T00:00", 1) == []
+def test_an_expression_that_matches_only_skipped_times_fires_each_year():
+    timing = Timing(("30 2 * 3 0L",), timezone="Europe/Berlin")
+    assert ticks(timing, "2031-01-01T00:00", 2) == ["03-30 01:00", "03-28 01:00"]
 
 
 def test_an_interval_fires_at_its_multiples_since_the_epoch():
