@@ -22,6 +22,8 @@ class Behaviour(ABC):
     """If not, it works for the engine: it goes by the clock, and the runs that it starts are not its family."""
     is_replayed: ClassVar[bool] = False
     """Whether it can be stored only at rare moments, and is otherwise rebuilt from its log."""
+    repeats_its_effects = True
+    """If not, a replay cannot give the recorded effects byte for byte, and it checks the replay itself."""
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         self.core = core

@@ -31,7 +31,7 @@ def not_loaded(what: str) -> Fault:
     return Fault(f"{what} is not loaded on this node", "missing_code")
 
 
-class Command(Fact, frozen=True, tag="command"):
+class Command(Fact, frozen=True, omit_defaults=True, tag="command"):
     """Something that a Python workflow asked for."""
 
     kind: str
@@ -40,6 +40,8 @@ class Command(Fact, frozen=True, tag="command"):
     seconds: float | None = None
     output: Payload | None = None
     """Of a return. It has been given out, so it holds even if a replay would compute another."""
+    sorts_sets: bool = False
+    """If not, a set in its data was in the order of the process that issued it."""
 
 
 class Sealed(Fact, frozen=True, tag="sealed"):

@@ -15,14 +15,14 @@ _BUILDERS = (
 )
 
 
-def _rank(member: Any) -> tuple[str, Any]:
+def rank(member: Any) -> tuple[str, Any]:
     """A total order that agrees with Python's wherever that has one."""
     if isinstance(member, int | float | Decimal):
         return ("", member) if member == member else ("nan", 0)
     if isinstance(member, str | bytes):
         return type(member).__name__, member
-    if isinstance(member, tuple | frozenset):
-        return type(member).__name__, [_rank(part) for part in member]
+    if isinstance(member, tuple | list | frozenset):
+        return type(member).__name__, [rank(part) for part in member]
     if isinstance(member, datetime | time):  # One with an offset cannot be compared with one without.
         return type(member).__name__, (member.utcoffset() is not None, member)
     if isinstance(member, timedelta):
@@ -32,7 +32,7 @@ def _rank(member: Any) -> tuple[str, Any]:
 
 def _in_order(members: Iterable[Any]) -> Iterator[Any]:
     listed = list(members)
-    return iter(sorted(listed, key=None if set(map(type, listed)) in ({str}, {int}) else _rank))
+    return iter(sorted(listed, key=None if set(map(type, listed)) in ({str}, {int}) else rank))
 
 
 class SortedSet(set[Any]):
@@ -47,7 +47,7 @@ class SortedSet(set[Any]):
     def pop(self) -> Any:
         if not self:
             raise KeyError("pop from an empty set")
-        first = min(set.__iter__(self), key=_rank)
+        first = min(set.__iter__(self), key=rank)
         self.remove(first)
         return first
 

@@ -115,24 +115,25 @@ class Replayer:
     def __exit__(self, *_):
         self._process.communicate()
 
-    def differences(self, record):
-        pickle.dump((record.publications, record.logs), self._process.stdin)
+    def differences(self, record, *, compares_states=True):
+        pickle.dump((record.publications, record.logs, compares_states), self._process.stdin)
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
 
-async def _replay(publications, logs):
+async def _replay(publications, logs, compares_states):
     functions = Sources.of({publication.file for publication in publications if publication.is_code}).workflows
     catalog = Catalog(Store(MemoryBroker()), {}, functions)  # A log holds all that its run learnt of the activities.
     await catalog.publish(list(dict.fromkeys(publications)))
-    return [found for run_id, log in logs.items() if (found := _first_difference(Slot(run_id, catalog), log))]
+    found = (_first_difference(Slot(run_id, catalog), log, compares_states) for run_id, log in logs.items())
+    return list(filter(None, found))
 
 
-def _first_difference(slot, log):
+def _first_difference(slot, log, compares_states):
     for number, (encoded, digest) in enumerate(log, start=1):
         entry = msgpack.decode(encoded, type=Entry)
         slot.replay(entry)
-        if slot.fault is not None or crc32(_state_of(slot)) != digest:
+        if slot.fault is not None or (compares_states and crc32(_state_of(slot)) != digest):
             what = slot.fault or f"it is left with another {'state' if slot.is_running else 'outcome'}"
             return f"run {slot.id!r} differs at message {number} ({type(entry.message).__name__}): {what}"
     return None

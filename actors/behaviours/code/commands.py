@@ -8,6 +8,7 @@ from callboard.spec.errors import Position
 from callboard.spec.values.codec import Payload
 
 _ADVICE = 'The source has changed since the run began. Restore it, or guard the change with ctx.patched("name").'
+_OTHER_CAUSES = "\nIf it has not, the code reads a clock or random state, or loops over a set without sorted()."
 
 _PATCH = "patch"
 # Stored kind: the words for it, without and with the noun.
@@ -35,13 +36,14 @@ def _told(command: Command, *, in_full: bool) -> str:
 
 
 class Commands:
-    __slots__ = ("_patches", "_run_id", "_world", "count")
+    __slots__ = ("_may_differ", "_patches", "_run_id", "_world", "count")
 
     def __init__(self, run_id: str, world: World) -> None:
         self.count = 0
         self._run_id = run_id
         self._world = world
         self._patches: dict[str, bool] = {}
+        self._may_differ = False
 
     def issue(
         self,
@@ -54,7 +56,7 @@ class Commands:
     ) -> Command:
         """Gives the command to carry out: on a replay the recorded one, whose duration or output holds."""
         self.count += kind != "start"
-        command = Command(kind, target, crc32(data), seconds, output)
+        command = Command(kind, target, crc32(data), seconds, output, sorts_sets=True)
         if self._world.recorded is None:
             self._world.note(command)
             return command
@@ -64,11 +66,22 @@ class Commands:
         if (recorded.kind, recorded.target) != (kind, target):
             history = _told(recorded, in_full=recorded.kind != kind)
             raise self._mismatch(at, _told(command, in_full=True), f"command {self.count} in its history {history}")
-        if recorded.digest != command.digest:
-            raise self._mismatch(
-                at, _told(command, in_full=True), f"command {self.count} in its history has other data"
-            )
+        may_differ, self._may_differ = self._may_differ, False
+        if recorded.digest != command.digest and not may_differ:
+            history = f"command {self.count} in its history has other data"
+            raise self._mismatch(at, _told(command, in_full=True), history, _OTHER_CAUSES)
         return recorded
+
+    @property
+    def next_left_sets_unsorted(self) -> bool:
+        """Whether the next command is being replayed, and was recorded with its sets as Python had them."""
+        for recorded in self._world.recorded or ():
+            if isinstance(recorded, Command) and recorded.kind != _PATCH:
+                return not recorded.sorts_sets
+        return False
+
+    def accept_other_data_once(self) -> None:
+        self._may_differ = True
 
     def check_none_left(self, at: Position) -> None:
         """Call when a step's code has come to rest."""
@@ -98,6 +111,6 @@ class Commands:
         command = recorded.popleft() if recorded else None
         return command if isinstance(command, Command) else None
 
-    def _mismatch(self, at: Position, code: str, history: str) -> Fault:
+    def _mismatch(self, at: Position, code: str, history: str, hint: str = "") -> Fault:
         place = f"{PurePath(at.file).name}:{at.line}"
-        return Fault(f"{self._run_id} is parked: {place} {code}, but {history}.\n{_ADVICE}", "changed_code")
+        return Fault(f"{self._run_id} is parked: {place} {code}, but {history}.\n{_ADVICE}{hint}", "changed_code")

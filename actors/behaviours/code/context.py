@@ -32,7 +32,6 @@ from callboard.spec.program.refs import parse_ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.durations import parse_duration
-from callboard.spec.values.python_values import outward
 
 if TYPE_CHECKING:
     from callboard.actors.behaviours.code.script import Script
@@ -51,13 +50,6 @@ _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
 class ContinueAsNew(BaseException):
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
-
-
-def payload_of(what: str, value: Any) -> Payload:
-    try:
-        return codec.to_payload(outward(value))
-    except ValueError as error:
-        raise WorkflowError(f"{what} {error}", "ValidationError") from None
 
 
 def _seconds(duration: Duration | None) -> float | None:
@@ -139,14 +131,14 @@ class Context:
 
     def call(self, activity: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the activity now, whether or not it is awaited."""
-        plan = _plan_of(activity)
-        at, given = self._script.caller(), payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
+        script, plan = self._script, _plan_of(activity)
+        at, given = script.caller(), script.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
         return self._call(at, plan.name, given, plan.policy, plan.returns)
 
     def queue(self, activity: Callable[_P, Any], /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         """Start an activity that outlives the run. Its failure never affects the run."""
         script, plan = self._script, _plan_of(activity)
-        at, given = script.caller(), payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
+        at, given = script.caller(), script.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
         script.command(at, "queue", plan.name, given)
         terms = script.guarded(script.core.world.terms, plan.name, codec.decode(given), plan.policy)
         start = Start(QUEUED_CALL, codec.to_payload([plan.name, given, structs.asdict(terms.policy)]), self._lineage())
@@ -220,7 +212,7 @@ class Context:
         to, topic, payload = (
             core.id if to is None else _run_id(to),
             _text("the topic", topic),
-            payload_of("the data", data),
+            script.payload_of("the data", data),
         )
         script.command(at, "emit", _text("the event type", event_type), msgpack.encode((to, topic, payload)))
         future: Future[None] = script.open(
@@ -275,7 +267,7 @@ class Context:
     ) -> Future[Any]:
         """Send an event to the run `to`, and give the data of its reply."""
         script, at = self._script, self._script.caller()
-        to, topic, payload = _run_id(to), _text("the topic", topic), payload_of("the data", data)
+        to, topic, payload = _run_id(to), _text("the topic", topic), script.payload_of("the data", data)
         event_type = _text("the event type", event_type)
         seconds = script.command(
             at, "request", event_type, msgpack.encode((to, topic, payload)), _seconds(timeout)
@@ -300,7 +292,7 @@ class Context:
     def reply(self, event: Event[Any], data: Any = None, *, metadata: Mapping[str, Any] | None = None) -> None:
         """Answer a request. With `metadata={"error": {"code": 422, "message": ...}}` the answer is an error."""
         script, at = self._script, self._script.caller()
-        payload, extra = payload_of("the data", data), payload_of("the metadata", dict(metadata or {}))
+        payload, extra = script.payload_of("the data", data), script.payload_of("the metadata", dict(metadata or {}))
         script.command(at, "reply", getattr(event, "event_type", None) or "", payload + extra)
         try:
             script.post.reply(getattr(event, "metadata", event), None, payload, codec.decode(extra))
@@ -316,7 +308,7 @@ class Context:
         script, core, at = self._script, self._script.core, self._script.caller()
         if not isinstance(workflow, WorkflowRef):
             raise TypeError(f"{workflow!r} is not a workflow; mark it with @workflow, or use workflow.named(...)")
-        ref, payload, returns = parse_ref(workflow.name), payload_of("the input", input), workflow.returns
+        ref, payload, returns = parse_ref(workflow.name), script.payload_of("the input", input), workflow.returns
         chosen_id = None if id is None else _run_id(id)
         script.command(at, "child", workflow.name, msgpack.encode((chosen_id, bool(detached), payload)))
         child: Child[_T] = script.open(Child(script, script.task(at, ref.name, f"the child {ref.name}")))
@@ -365,7 +357,7 @@ class Context:
     def continue_as_new(self, input: Any = None) -> NoReturn:
         """Start the workflow again with an empty history. Its id and its untaken events carry over."""
         self._script.check_active()
-        raise ContinueAsNew(payload_of("the input", input))
+        raise ContinueAsNew(self._script.payload_of("the input", input))
 
     def _lineage(self) -> Lineage:
         lineage = self._script.lineage

@@ -18,7 +18,7 @@ from callboard.actors.behaviours import description
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.commands import Commands
-from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, ContinueAsNew, payload_of, queued_call
+from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, ContinueAsNew, queued_call
 from callboard.actors.behaviours.code.futures import Future, Receive, Stamp, Wait
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
@@ -30,6 +30,7 @@ from callboard.spec.program.code import NoLoop, Workflow, not_durable
 from callboard.spec.program.tree import Task
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
+from callboard.spec.values.python_values import holds_a_set, outward
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Future[Any])
@@ -173,6 +174,19 @@ class Script(Behaviour):
             self._fault, self._is_active = fault, False
             raise GeneratorExit from None
 
+    def payload_of(self, what: str, value: Any) -> Payload:
+        """The data of the command that is about to be issued."""
+        try:
+            plain = outward(value)
+            if self.core.world.recorded and self.commands.next_left_sets_unsorted and holds_a_set(value):
+                # Python's order is the recorded one for numbers, or under the same hash seed. Otherwise that is lost,
+                # since a history keeps only checksums of the data.
+                plain, self.repeats_its_effects = outward(value, sorts_sets=False), False
+                self.commands.accept_other_data_once()
+            return codec.to_payload(plain)
+        except ValueError as error:
+            raise WorkflowError(f"{what} {error}", "ValidationError") from None
+
     def command(
         self,
         at: Position,
@@ -271,7 +285,7 @@ class Script(Behaviour):
                 at = Position(frame.f_code.co_filename, line, 1)
         if isinstance(ending, StopIteration):
             try:
-                output = payload_of("the result", ending.value)
+                output = self.payload_of("the result", ending.value)
             except WorkflowError as error:
                 ending = error
             else:

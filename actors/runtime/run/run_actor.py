@@ -222,7 +222,7 @@ class RunActor(CooperativeActor):
                 notes,
                 step.caused_at_us,
             )
-        elif digest != recorded.digest:
+        elif digest != recorded.digest and behaviour.repeats_its_effects:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
