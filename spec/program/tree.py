@@ -190,6 +190,8 @@ class Child(Task, kw_only=True):
     info: dict[str, Value]
     """Entries of the child's `__sys_info__`: `debug_mode`, `debug_info`, `enable_otel_trace`."""
     entity_arguments: Value | None = None
+    is_always_nested: bool = False
+    """Even if it is detached. A model chooses an agent's children, and only their depth ends a chain of those."""
 
 
 class Message(Struct, frozen=True, kw_only=True):

@@ -24,8 +24,9 @@ from callboard.actors.behaviours.messages import (
     Start,
     printable,
 )
+from callboard.actors.behaviours.nesting import callers_above_detached, check_room_for_child
 from callboard.spec.errors import ActivityError, ChildError, Position, RequestTimeoutError, WorkflowError
-from callboard.spec.limits import NESTING, RUN_ID_LENGTH
+from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program.activities import RetryPolicy
 from callboard.spec.program.code import CALL_PLAN, CallPlan, WorkflowRef
 from callboard.spec.program.refs import parse_ref
@@ -141,7 +142,8 @@ class Context:
         at, given = script.caller(), script.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
         script.command(at, "queue", plan.name, given)
         terms = script.guarded(script.core.world.terms, plan.name, codec.decode(given), plan.policy)
-        start = Start(QUEUED_CALL, codec.to_payload([plan.name, given, structs.asdict(terms.policy)]), self._lineage())
+        order = codec.to_payload([plan.name, given, structs.asdict(terms.policy)])
+        start = Start(QUEUED_CALL, order, self._lineage(script.lineage.callers))
         operation = script.core.next_number()
         script.post.open(child_id(script.core, "queued", operation, 0), Open(start, "generated"), detached=True)
         script.core.observer.task_ended(script.task(at, f"queue {plan.name}", ""), None)
@@ -313,14 +315,20 @@ class Context:
         script.command(at, "child", workflow.name, msgpack.encode((chosen_id, bool(detached), payload)))
         child: Child[_T] = script.open(Child(script, script.task(at, ref.name, f"the child {ref.name}")))
         settle = partial(_settle_call, child, ChildError, returns, f"the result of {ref.name}")
-        program = script.guarded(core.world.resolve, ref, script.program)
-        if len(script.lineage.callers) >= NESTING.value:
-            program = Failure("RecursionError", NESTING.exceeded_by("the nesting of child workflows"))
+        program, callers = script.guarded(core.world.resolve, ref, script.program), script.lineage.callers
+        if detached:
+            callers = callers_above_detached(callers, core.world)
+        try:
+            check_room_for_child(callers)
+        except WorkflowError as error:
+            program = Failure.of(error)
         if isinstance(program, Failure):
+            if detached:  # Hardly any code awaits one.
+                core.warn(f"the detached child {ref.name} could not start: {program}")
             child.id = chosen_id or child_id(core, ref.name, core.next_number(), 1)
             settle(program.error())
             return child
-        work = RunChild(ref.name, Start(program, payload, self._lineage()), chosen_id, bool(detached))
+        work = RunChild(ref.name, Start(program, payload, self._lineage(callers)), chosen_id, bool(detached))
         call = script.calls.start(work, _CHILD_POLICY, settle)
         child.id, child._ask_to_stop = script.calls.child_id_of(call), partial(script.calls.ask_child_to_stop, call)
         child._give_up = partial(script.calls.cancel, call.operation)
@@ -359,9 +367,9 @@ class Context:
         self._script.check_active()
         raise ContinueAsNew(self._script.payload_of("the input", input))
 
-    def _lineage(self) -> Lineage:
+    def _lineage(self, callers: tuple[str, ...]) -> Lineage:
         lineage = self._script.lineage
-        return Lineage(lineage.trace_id, (*lineage.callers, self.workflow_type), lineage.info)
+        return Lineage(lineage.trace_id, (*callers, self.workflow_type), lineage.info)
 
 
 def _settle_as_typed(future: Future[Any], outcome: Any) -> None:

@@ -6,9 +6,8 @@ from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure, Lineage, ProgramRef, Start, printable
+from callboard.actors.behaviours.nesting import callers_above_detached, check_room_for_child
 from callboard.actors.behaviours.world import World
-from callboard.spec.errors import WorkflowError
-from callboard.spec.limits import NESTING
 from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.program.tree import Arguments, ByText, Child, Embedded, Source, Value
 from callboard.spec.values import codec
@@ -16,8 +15,11 @@ from callboard.spec.values.storable import keep
 
 
 def find(source: Source, scope: Scope, world: World) -> ProgramRef:
-    if len(scope.activation.callers) >= NESTING.value:
-        raise WorkflowError(NESTING.exceeded_by("the nesting of child workflows"), "RecursionError")
+    check_room_for_child(scope.activation.callers)
+    return _look_up(source, scope, world)
+
+
+def _look_up(source: Source, scope: Scope, world: World) -> ProgramRef:
     caller = scope.activation.definition
     if isinstance(source, Embedded):
         return ProgramRef(caller.ref.digest, source.place, caller.ref.texts)
@@ -64,13 +66,15 @@ def first_events(task: Child, scope: Scope, core: Core) -> tuple[Event, ...]:
 
 
 def prepare_start(
-    source: Source, arguments: Arguments, info: dict[str, Value], events: tuple[Event, ...], scope: Scope, core: Core
+    source: Source, arguments: Arguments, info: dict[str, Value], events: tuple[Event, ...], scope: Scope, core: Core, *, is_nested: bool = True
 ) -> Start:
-    program = find(source, scope, core.world)
     caller = scope.activation
+    callers = caller.callers if is_nested else callers_above_detached(caller.callers, core.world)
+    check_room_for_child(callers)
+    program = _look_up(source, scope, core.world)
     lineage = Lineage(
         caller.run_info()["trace_id"],
-        (*caller.callers, caller.definition.name),
+        (*callers, caller.definition.name),
         codec.checked_payload(inherited_info(info, scope)),
     )
     if arguments.takes_any:

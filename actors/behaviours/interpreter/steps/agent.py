@@ -241,6 +241,7 @@ class AgentFrame(StepFrame[nodes.Agent, AgentState]):
             arguments=Arguments(constant(given)),
             policy={},
             info={},
+            is_always_nested=True,
         )
 
 
