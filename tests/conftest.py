@@ -65,6 +65,12 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+@pytest.fixture(autouse=True)
+def _no_secrets_from_earlier_tests():
+    if (access := sys.modules.get("callboard.activities.secrets.access")) is not None:
+        access._given_to_users = None
+
+
 @pytest.fixture
 def cleanup(runner):
     stack = AsyncExitStack()

@@ -139,12 +139,13 @@ class _Decorator:
 
     async def fetch_secret(self, which: str | Mapping[str, str]) -> str:
         """The same, for an `async def`."""
-        from callboard.activities.secrets.access import open_envelope, reveal
+        from callboard.activities.secrets.access import mask_from_now_on, open_envelope, reveal
 
         if (remote := _remote_attempt.get(None)) is not None:
             return remote.secret(which)
         context = _running("fetch_secret")[0]
-        return await (reveal(context, which) if isinstance(which, str) else open_envelope(context, which))
+        reading = reveal(context, which) if isinstance(which, str) else open_envelope(context, which)
+        return mask_from_now_on(await reading)
 
 
 def _running(method: str) -> tuple[ActivityContext, asyncio.AbstractEventLoop]:

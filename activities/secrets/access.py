@@ -1,4 +1,7 @@
-"""How an activity gets at a secret. Whatever it gets is masked in its attempt's result and error, and in logs."""
+"""How an activity gets at a secret. Whatever it gets is masked in its attempt's result and error, and in logs.
+
+A user's function can keep a secret for later, so what those are given is masked in every later attempt too.
+"""
 
 from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +19,7 @@ _T = TypeVar("_T")
 
 _masks: dict[ActivityContext, "Masks"] = {}
 """Of the attempts under way that have seen a secret."""
+_given_to_users: "Masks | None" = None
 
 
 async def reveal(context: ActivityContext, name: str) -> str:
@@ -45,9 +49,22 @@ def conceal(context: ActivityContext, secret: str) -> str:
     return secret
 
 
+def mask_from_now_on(secret: str) -> str:
+    """For one that is handed to a user's code. Gives it back."""
+    from callboard.activities.secrets.masks import Masks
+
+    global _given_to_users  # noqa: PLW0603 - that code's memory lasts as long as the process.
+    _given_to_users = _given_to_users or Masks()
+    _given_to_users.add(secret)
+    return secret
+
+
 def masked(context: ActivityContext, value: _T) -> _T:
-    """For what leaves an attempt by another way than its result, such as a relayed event."""
-    return value if (masks := _masks.get(context)) is None else masks.in_value(value)
+    """For what leaves an attempt, such as a relayed event. Raises WorkflowError if it cannot be stored."""
+    if (masks := _masks.get(context)) is not None:
+        value = masks.in_value(value)
+    # A short secret would spoil the results of unrelated workflows that hold the same word or number by chance.
+    return value if _given_to_users is None else _given_to_users.in_value(value, spares_short=True)
 
 
 def occasion_of(context: ActivityContext) -> Occasion:
@@ -57,15 +74,25 @@ def occasion_of(context: ActivityContext) -> Occasion:
 async def masking(attempt: Awaitable[Any], context: ActivityContext) -> Any:
     try:
         result = await attempt
-        if context not in _masks:
+        if _given_to_users is None and context not in _masks:
             return result
         try:
-            return _masks[context].in_value(result)
+            return masked(context, result)
         except WorkflowError as error:
             raise PermanentError(f"the activity's result: {error}", error.error_type) from None
     except Exception as error:
-        if context not in _masks:
+        if (masked_error := _masked_error(context, error)) is error:
             raise
-        raise _masks[context].in_error(error) from None
+        raise masked_error from None
     finally:
         _masks.pop(context, None)
+
+
+def _masked_error(context: ActivityContext, error: Exception) -> Exception:
+    if (masks := _masks.get(context)) is not None:
+        error = masks.in_error(error)
+    if _given_to_users is None:
+        return error
+    plain, hidden = WorkflowError.of(error), _given_to_users.in_error(error)
+    has_same_words = (hidden.error_type, hidden.error_message) == (plain.error_type, plain.error_message)
+    return error if has_same_words and hidden.error_detail is plain.error_detail else hidden

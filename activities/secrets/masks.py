@@ -1,98 +1,98 @@
 """Finds secrets in values, errors and log records, however they were encoded on the way, and hides them."""
 
-import html
-import json
 import logging
 import re
-from base64 import b64encode
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cache, lru_cache
-from typing import Any, AnyStr
-from urllib.parse import quote, quote_plus, unquote
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
+from callboard.activities.secrets.form_index import FormIndex
+from callboard.activities.secrets.spellings import SHORT, Form, as_bytes, forms_of
 from callboard.spec.errors import PermanentError, WorkflowError
-from callboard.spec.values.storable import keep
+from callboard.spec.values import codec
 
 MASK = "***"
 
-_SHORT = 8
-"""Shorter text occurs inside other words by chance, so it is hidden only where it stands alone."""
 _SHORTEST_NUMBER = 4
-_REMEMBERED = 256
-
-_CREDENTIAL = r"[\w-]{0,32}(?:password|passwd|pwd|secret|token|api_?key|private_?key)"
-_INNER_SECRETS = (
-    r"^[\w+.-]+://[^:/@]*:(.+)@",
-    r"^[\w+.-]+://[^:/@]*:([^@]+)@",
-    r"^(?:Bearer|Basic|Token) +(\S+)$",
-    rf"(?:^|[\s;?&]){_CREDENTIAL} *= *(?:'([^']+)'|([^\s;&]+))",
-    rf'"{_CREDENTIAL}"\s*:\s*("(?:[^"\\]|\\.)+")',
-)
+_REMEMBERED = 512
+_BREAK = rb"(?:\\++[rn]|\s)"
+"""What wrapping puts inside a text, also once that is quoted in JSON or by `repr`."""
+_BREAKS = re.compile(_BREAK + b"+")
+_HEAD_BYTES = 16
 
 
-def _parts(secret: str) -> Iterator[str]:
-    """The secret, and the credentials inside one that is a connection string, a header's value or JSON."""
-    yield secret
-    yield (secret := secret.strip())
-    for pattern in _INNER_SECRETS:
-        for found in re.finditer(pattern, secret, re.IGNORECASE):
-            part = found[found.lastindex or 0]
-            with suppress(ValueError):
-                part = json.loads(part) if part.startswith('"') else part
-            yield from (part, unquote(part))
+def _hide(data: bytes, form: Form) -> bytes:
+    if len(form.data) >= SHORT:
+        data = data.replace(form.data, MASK.encode())
+    elif form.data in data:
+        data = re.sub(rb"(?<![A-Za-z0-9_])%b(?![A-Za-z0-9_])" % re.escape(form.data), MASK.encode(), data)
+    return _hide_wrapped(data, form) if form.may_be_wrapped and len(data) >= SHORT else data
 
 
-def _spellings(text: str) -> Iterator[str]:
-    raw = text.encode(errors="surrogatepass")
-    in_json = json.dumps(text)[1:-1]
-    yield from (text, in_json, in_json.replace("/", "\\/"), json.dumps(text, ensure_ascii=False)[1:-1])
-    yield from (repr(text)[1:-1], repr(raw)[2:-1], raw.decode("latin-1"))
-    yield from (html.escape(text), html.escape(text, quote=False), html.escape(text).replace("&#x27;", "&#39;"))
-    for quoted in (quote(raw), quote(raw, safe=""), quote_plus(raw), quote(raw, safe="!$&'()*+,;=:@/?")):
-        yield from (quoted, re.sub("%..", lambda escape: escape[0].lower(), quoted))
-    yield from (raw.hex(), raw.hex().upper())
-    encodings = [b64encode(raw).decode()]
-    for offset in range(3):
-        # Inside a longer text, as in Basic authentication: the characters that its neighbours have no part in.
-        middle = b64encode(bytes(offset) + raw).decode()[-(-offset * 4 // 3) : (offset + len(raw)) * 4 // 3]
-        if len(middle) >= _SHORT:
-            encodings.append(middle)
-    for encoded in encodings:
-        yield from (encoded, encoded.replace("+", "-").replace("/", "_"))
+def _hide_wrapped(data: bytes, form: Form) -> bytes:
+    """The pattern spells out only the form's head, since one for a whole certificate would take long to compile."""
+    if len(bare := _BREAKS.sub(b"", form.data)) < SHORT:
+        return data
+    head = [re.escape(bytes([byte])) for byte in bare[:_HEAD_BYTES]]
+    pattern = re.compile(rb"%b(?:%b*+\S){%d}+" % ((_BREAK + b"*+").join(head), _BREAK, len(bare) - len(head)))
+    kept, kept_to, position = [], 0, 0
+    while found := pattern.search(data, position):
+        position = found.start() + 1
+        if _BREAKS.sub(b"", found[0]) == bare:
+            kept.append(data[kept_to : found.start()])
+            position = kept_to = found.end()
+    return MASK.encode().join([*kept, data[kept_to:]])
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def _forms_of(secret: str) -> frozenset[str]:
-    return frozenset(form for part in set(_parts(secret)) if part.strip() for form in _spellings(part))
-
-
-def _hide(text: AnyStr, form: AnyStr, mask: AnyStr) -> AnyStr:
-    if len(form) >= _SHORT or form not in text:
-        return text.replace(form, mask)
-    if isinstance(form, bytes):
-        return re.sub(rb"(?<![A-Za-z0-9_])%b(?![A-Za-z0-9_])" % re.escape(form), mask, text)
-    return re.sub(rf"(?<![A-Za-z0-9_]){re.escape(form)}(?![A-Za-z0-9_])", mask, text)
+def _hide_in(value: Any, forms: list[Form]) -> Any:
+    if isinstance(value, str):
+        return _hide_in(as_bytes(value), forms).decode(errors="surrogatepass")
+    if isinstance(value, bytes):
+        for form in forms:
+            value = _hide(value, form)
+        return value
+    if isinstance(value, dict):
+        return {_hide_in(key, forms): _hide_in(item, forms) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return type(value)(_hide_in(item, forms) for item in value)
+    is_number = type(value) is int and 10 ** (_SHORTEST_NUMBER - 1) <= value < 10**100
+    return MASK if is_number and b"%d" % value in (form.data for form in forms) else value
 
 
 class Masks:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._forms: list[str] = []
-        self.add(*secrets)
+    """It holds the first secrets that it was given, which a program may keep for its whole life, and the latest."""
 
-    def add(self, *secrets: str) -> None:
-        # The longest first, or hiding a part would leave the rest of the whole in sight.
-        self._forms = sorted(set(self._forms).union(*map(_forms_of, secrets)), key=lambda form: (-len(form), form))
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._first: set[str] = set()
+        self._latest: dict[str, frozenset[Form]] = {}
+        self._uses: Counter[Form] = Counter()
+        self._index = FormIndex()
+        self._numbers: frozenset[Form] = frozenset()
+        self._changing = threading.Lock()
+        for secret in secrets:
+            self.add(secret)
+
+    def add(self, secret: str) -> None:
+        with self._changing:
+            if secret in self._latest:
+                self._latest[secret] = self._latest.pop(secret)
+            elif secret not in self._first:
+                self._add_new(secret, forms_of(secret))
 
     def in_text(self, text: str) -> str:
-        for form in self._forms:
-            if form in text:
-                text = _hide(text, form, MASK)
-        return text
+        forms = self._suspects_in(as_bytes(text))
+        masked: str = _hide_in(text, forms) if forms else text
+        return masked
 
-    def in_value(self, value: Any) -> Any:
-        """A masked copy. Raises WorkflowError if the value cannot be stored."""
-        return self._in_kept(keep(value))
+    def in_value(self, value: Any, *, spares_short: bool = False) -> Any:
+        """The value itself, or a masked copy. Raises WorkflowError if it cannot be stored."""
+        payload = codec.to_payload(value)
+        forms = self._suspects_in(payload, self._numbers)
+        if spares_short:
+            forms = [form for form in forms if len(form.data) >= SHORT]
+        return _hide_in(codec.decode_to_pass_on(payload), forms) if forms else value
 
     def in_error(self, exception: BaseException) -> WorkflowError:
         error = WorkflowError.of(exception)
@@ -105,57 +105,48 @@ class Masks:
         masked.origin = error.origin
         return masked
 
-    def _in_kept(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.in_text(value)
-        if isinstance(value, dict):
-            return {self._in_kept(key): self._in_kept(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            return type(value)(map(self._in_kept, value))
-        if isinstance(value, bytes):
-            for form in self._forms:
-                value = _hide(value, form.encode(errors="surrogatepass"), MASK.encode())
-            return value
-        is_number = type(value) is int and 10 ** (_SHORTEST_NUMBER - 1) <= value < 10**100
-        return MASK if is_number and str(value) in self._forms else value
+    def _add_new(self, secret: str, forms: frozenset[Form]) -> None:
+        for form in forms:
+            if form not in self._uses:
+                self._index.add(form)
+        self._uses.update(forms)
+        # An encoded number does not show its digits. Hex that happens to have no letter is not a number.
+        self._numbers |= {form for form in forms if form.data.isdigit() and form.data in as_bytes(secret)}
+        if len(self._first) < _REMEMBERED:
+            self._first.add(secret)
+            return
+        self._latest[secret] = forms
+        if len(self._latest) > _REMEMBERED:
+            for form in self._latest.pop(next(iter(self._latest))):
+                self._uses[form] -= 1
+                if not self._uses[form]:
+                    del self._uses[form]
+                    self._index.remove(form)
+                    self._numbers -= {form}
+
+    def _suspects_in(self, data: bytes, others: frozenset[Form] = frozenset()) -> list[Form]:
+        """The longest first, or hiding a part would leave the rest of the whole in sight."""
+        return sorted(self._index.suspects_in(data) | others, key=lambda form: (-len(form.data), form.data))
 
 
-class _LogMasks:
+@cache
+def log_masks() -> Masks:
     """Of the whole process, since a library may log from a task of its own, or after the attempt is over."""
-
-    def __init__(self) -> None:
-        self._recent: dict[str, None] = {}
-        self._masks: Masks | None = None
-        self._make_record = logging.getLogRecordFactory()
-        logging.setLogRecordFactory(self._masked_record)
-
-    def add(self, secret: str) -> None:
-        if secret not in self._recent:
-            self._masks = None
-        self._recent.pop(secret, None)  # So that it becomes the newest.
-        self._recent[secret] = None
-        if len(self._recent) > _REMEMBERED:
-            del self._recent[next(iter(self._recent))]
-
-    @property
-    def masks(self) -> Masks:
-        self._masks = self._masks or Masks(list(self._recent))
-        return self._masks
-
-    def _masked_record(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
-        record, masks = self._make_record(*arguments, **keywords), self.masks
-        try:
-            message = record.getMessage()
-        except Exception:  # The handler would report the mistake, with the arguments as they are.
-            message = f"{record.msg!r} does not fit {record.args!r}"
-            record.msg, record.args = message, None
-        if (masked := masks.in_text(message)) != message:
-            record.msg, record.args = masked, None
-        if record.exc_info:
-            traceback = logging.Formatter().formatException(record.exc_info)
-            if (masked := masks.in_text(traceback)) != traceback:
-                record.exc_info, record.exc_text = None, masked
-        return record
+    masks, make_record = Masks(), logging.getLogRecordFactory()
+    logging.setLogRecordFactory(lambda *arguments, **keywords: _masked(make_record(*arguments, **keywords), masks))
+    return masks
 
 
-log_masks = cache(_LogMasks)
+def _masked(record: logging.LogRecord, masks: Masks) -> logging.LogRecord:
+    try:
+        message = record.getMessage()
+    except Exception:  # The handler would report the mistake, with the arguments as they are.
+        message = f"{record.msg!r} does not fit {record.args!r}"
+        record.msg, record.args = message, None
+    if (masked := masks.in_text(message)) != message:
+        record.msg, record.args = masked, None
+    if record.exc_info:
+        traceback = logging.Formatter().formatException(record.exc_info)
+        if (masked := masks.in_text(traceback)) != traceback:
+            record.exc_info, record.exc_text = None, masked
+    return record

@@ -87,7 +87,7 @@ def _without_secrets(value: Any) -> Any:
     from callboard.activities.secrets.masks import log_masks
 
     text = str(value)
-    return value if (masked := log_masks().masks.in_text(text)) == text else masked
+    return value if (masked := log_masks().in_text(text)) == text else masked
 
 
 def log_step(taken: TakenStep) -> None:

@@ -2,6 +2,9 @@ import base64
 import html
 import json
 import logging
+import random
+import re
+import textwrap
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -69,3 +72,52 @@ def test_log_records_are_masked_with_their_tracebacks(caplog):
     logging.getLogger("library").error("sent %s", SECRET, exc_info=ValueError(SECRET))
     assert "sent ***" in caplog.text
     assert "ValueError: ***" in caplog.text
+
+
+def random_secrets(count, length):
+    chance = random.Random(length)
+    return [base64.b85encode(chance.randbytes(length)).decode()[:length] for _ in range(count)]
+
+
+@pytest.fixture(scope="module", params=[0, 40], ids=["alone", "among many"])
+def others(request):
+    return random_secrets(request.param, 20)
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.b16encode])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\n    ", "\\n", "\\\\r\\\\n"])
+def test_an_encoded_secret_is_masked_wherever_its_lines_break(others, encode, line_break):
+    for secret in (*random_secrets(1, 9), *random_secrets(1, 90)):
+        masks = Masks([*others, secret])
+        for before in range(58):
+            encoded = encode(bytes(before) + secret.encode() + bytes(3)).decode()
+            wrapped = line_break.join(re.findall(".{1,76}", encoded))
+
+            for masked in (masks.in_text(wrapped), masks.in_value([wrapped.encode()])[0].decode()):
+                left = masked.replace(line_break, "").strip("A0=").split("***")
+                assert len(left) == 2
+                assert max(map(len, left)) <= 1
+
+
+def test_a_key_of_several_lines_is_masked_when_it_is_indented():
+    key = "-----BEGIN KEY-----\n" + base64.encodebytes(bytes(range(200))).decode() + "-----END KEY-----"
+    assert Masks([key]).in_text(f"key: |\n{textwrap.indent(key, '  ')}\nnext: 1") == "key: |\n  ***\nnext: 1"
+
+
+def test_words_that_spell_a_short_secret_are_left_alone():
+    assert Masks(["opensesame"]).in_text("open sesame") == "open sesame"
+
+
+def test_a_secret_is_found_across_the_portions_of_a_long_text():
+    *others, secret = random_secrets(40, 20)
+    masks = Masks([*others, secret])
+    for before in range(2**16 - 24, 2**16 + 4):
+        assert masks.in_text("." * before + secret + ".").strip(".") == "***"
+
+
+def test_the_first_secrets_and_the_latest_are_kept_and_the_rest_make_room(monkeypatch):
+    monkeypatch.setattr("callboard.activities.secrets.masks._REMEMBERED", 10)
+    secrets = random_secrets(50, 12)
+    masks = Masks([*secrets[:45], secrets[35], *secrets[45:]])
+
+    assert [n for n, secret in enumerate(secrets) if masks.in_text(secret) == "***"] == [*range(10), 35, *range(41, 50)]

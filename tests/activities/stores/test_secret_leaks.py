@@ -7,6 +7,7 @@ import logging
 from contextlib import AsyncExitStack
 from urllib.parse import quote
 
+import pytest
 from aiohttp import web
 
 import callboard
@@ -159,3 +160,31 @@ async def test_a_secret_is_in_no_file_history_or_log_after_every_kind_of_use(
     }
     traces = [b"hunter", *(base64.b64encode(VALUE.encode()[start:])[:12] for start in range(3))]
     assert [place for place, content in places.items() if any(trace in content for trace in traces)] == []
+
+
+async def test_a_secret_that_an_activity_has_kept_is_masked_in_later_attempts_of_any_activity(flows):
+    kept = {}
+
+    @activity
+    def connect() -> None:
+        kept.update(key=activity.secret("KEY"), pin=activity.secret("PIN"))
+
+    @activity
+    def describe() -> dict[str, str]:
+        return {"mime": base64.encodebytes(kept["key"].encode()).decode(), "same by chance": kept["pin"]}
+
+    @activity
+    def fetch() -> None:
+        raise callboard.WorkflowError(f"GET /v1?key={kept['key']}&pin={kept['pin']}", error_detail=kept)
+
+    async with callboard.memory(connect, describe, fetch) as board:
+        await board.secrets.put("KEY", "kept-" + "Qm9x" * 20)
+        await board.secrets.put("PIN", "p9q7")
+        await flows.run(board, flows.task("connect"))
+
+        assert await flows.run(board, flows.task("describe")) == [{"mime": "***\n", "same by chance": "p9q7"}]
+        with pytest.raises(callboard.WorkflowError) as raised:
+            await flows.run(board, flows.task("fetch", {"retry_policy": {"max_attempts": 1}}))
+
+    assert raised.value.error_message == "GET /v1?key=***&pin=***"
+    assert raised.value.error_detail == {"key": "***", "pin": "***"}
