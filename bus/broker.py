@@ -79,9 +79,11 @@ class NoRoom(NoAnswer):
 class Damaged(Exception):
     """A stored item fails its checksum, has lost its large value, or was not written in a format known here."""
 
-    def __init__(self, sequence: int, reason: str) -> None:
+    def __init__(self, sequence: int, reason: str, remains: bytes = b"") -> None:
         super().__init__(f"item {sequence} {reason}")
         self.sequence = sequence
+        self.remains = remains
+        """Its bytes as they are, for a reader whose parts have checksums of their own."""
 
 
 def checked_key(key: str) -> str:

@@ -14,7 +14,7 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol import records
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import ROUTER, Route
-from callboard.bus.broker import Keyspace
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
@@ -127,9 +127,12 @@ class DeadLetters:
         found = []
         for letter_id in dict.fromkeys(ids):
             key = f"{DEAD_LETTERS}.{letter_id}"
-            stored = await self._store.read_last(Keyspace.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
-            if stored is None:
-                raise Refused(f"there is no dead letter {letter_id!r}")
-            found.append((stored.sequence, records.load_dead_letter(stored.data)))
+            try:
+                stored = await self._store.read_last(Keyspace.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
+                if stored is None:
+                    raise Refused(f"there is no dead letter {letter_id!r}")
+                found.append((stored.sequence, records.load_dead_letter(stored.data)))
+            except (Damaged, Unreadable) as error:
+                raise Refused(f"the dead letter {letter_id!r} cannot be read: {error}") from None
         for pair in found:
             yield pair

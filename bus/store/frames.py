@@ -35,11 +35,11 @@ def frame(content: bytes | Pointer) -> bytes:
 
 def unframe(item: Item) -> bytes | Pointer:
     if len(item.data) < HEADER_BYTES or item.data[0] != _VERSION:
-        raise Damaged(item.sequence, "is not in a format that this release of Callboard writes")
+        raise Damaged(item.sequence, "is not in a format that this release of Callboard writes", item.data)
     _, kind, checksum = _HEADER.unpack_from(item.data)
     body = item.data[HEADER_BYTES:]
     if kind not in (_INLINE, _POINTER) or crc32(body, kind) != checksum:
-        raise Damaged(item.sequence, "fails its checksum")
+        raise Damaged(item.sequence, "fails its checksum", item.data)
     if kind == _INLINE:
         return body
     return Pointer(body[_CHECKSUM.size :].decode(), _CHECKSUM.unpack_from(body)[0])

@@ -8,6 +8,7 @@ remembers the pointers it has lately written or read and deletes their objects w
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -61,6 +62,7 @@ class Store:
 
     def __init__(self, broker: Broker) -> None:
         self.appended_bytes = 0
+        self.damaged_reads: Counter[Keyspace] = Counter()
         self._broker = broker
         self._object_names: dict[tuple[Keyspace, str], dict[int, str]] = {}
         self._relays: dict[Relay, None] = {}
@@ -148,6 +150,11 @@ class Store:
             for key, item in page:
                 if whole := await self._unpack_unless_damaged(keyspace, key, item, True):
                     yield key, whole
+
+    def report_damage(self, keyspace: Keyspace, key: str, problem: object) -> None:
+        """For a reader that goes on without the item."""
+        self.damaged_reads[keyspace] += 1
+        _log.warning("%s %s: %s", keyspace.value, key, problem)
 
     async def last_sequence(self, keyspace: Keyspace) -> int:
         return await self._persist(self._broker.last_sequence, keyspace)
@@ -331,7 +338,7 @@ class Store:
         try:
             return await self._unpack(keyspace, key, item)
         except Damaged as damage:
-            _log.warning("%s %s: %s", keyspace.value, key, damage)
+            self.report_damage(keyspace, key, damage)
             return Item(item.sequence, b"") if gives_blank else None
 
     async def _fetch(self, keyspace: Keyspace, key: str, item: Item, pointer: Pointer) -> bytes | None:
@@ -342,7 +349,7 @@ class Store:
             return data
         current = await self._persist(self._broker.read_next, keyspace, key, item.sequence - 1)
         if current and current.sequence == item.sequence:
-            raise Damaged(item.sequence, f"points to an object that is missing or damaged ({pointer.name})")
+            raise Damaged(item.sequence, f"points to an object that is missing or damaged ({pointer.name})", data or b"")
         return None
 
     async def _fetch_notice(self, _: Item, pointer: Pointer) -> bytes | None:

@@ -29,8 +29,10 @@ from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, ROUTER, load_mail
 from callboard.actors.runtime.protocol.records import Source
 from callboard.actors.runtime.storage.journal import Journal, Recovery
+from callboard.actors.runtime.storage.pack_store import PACKS
+from callboard.actors.runtime.storage.packs import read_pack
 from callboard.actors.runtime.storage.store_format import read_store_format
-from callboard.bus.broker import Item, Keyspace, NoAnswer
+from callboard.bus.broker import Damaged, Item, Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable
@@ -135,16 +137,22 @@ class Backup:
         """A bucket's key that is overwritten meanwhile moves past the end, and is met only by the next pass."""
         while (end := await self._store.last_sequence(keyspace)) > self._cursors[keyspace]:
             async for key, item in self._store.scan_keyspace(keyspace, self._cursors[keyspace], end):
-                self._file.add(keyspace.value, key, item, replaces=keyspace.keeps_last_only)
+                is_damaged_pack = not item.data and keyspace is Keyspace.LOG and key.startswith(f"{PACKS}.")
+                data = dump(await read_pack(self._store, key, item.sequence)) if is_damaged_pack else item.data
+                self._file.add(keyspace.value, key, structs.replace(item, data=data), replaces=keyspace.keeps_last_only)
             self._cursors[keyspace] = end
             if not to_the_end:
                 return
 
     async def _copy_mail(self, index: int, journal: Recovery) -> None:
         key, cursor = str(index), journal.fold.state.mail_cursor
-        if (last := await self._store.read_last(Keyspace.MAIL, key)) is not None and last.sequence > cursor:
+        try:
+            last = item.sequence if (item := await self._store.read_last(Keyspace.MAIL, key)) else 0
+        except Damaged as damage:
+            last = damage.sequence
+        if last > cursor:
             follow = partial(self._store.follow, Keyspace.MAIL, key, cursor)
-            await _read_through(last.sequence, follow, partial(self._file.add, Keyspace.MAIL.value, key))
+            await _read_through(last, follow, partial(self._file.add, Keyspace.MAIL.value, key))
 
     async def _copy_events(self, router: Recovery) -> None:
         outside = self._store.outside

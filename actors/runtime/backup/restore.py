@@ -7,9 +7,10 @@ one whose nodes have just crashed, and a node recovers it in the usual way.
 import asyncio
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -52,13 +53,15 @@ from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.pack_store import DIRECTORY, PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
-from callboard.actors.runtime.storage.run_index import ENDED, LIVE, RunIndex, merge_rows
+from callboard.actors.runtime.storage.run_index import ENDED, LIVE, RunIndex, merge_rows, row_in
 from callboard.actors.runtime.storage.store_format import STORE_KEY
 from callboard.actors.runtime.storage.timer_buckets import TIMERS, TimerBuckets
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused, Unavailable
+
+_Page = TypeVar("_Page")
 
 _OWNER = "restore.0"
 _SENDER = f"{PARTITION_SENDER}restore"
@@ -173,31 +176,46 @@ class Restore:
                 if key.partition(".")[0] not in left_out:
                     await self._append_once(keyspace, key, item.data, {} if keyspace.keeps_last_only else last)
 
-    def _ledger(self, first_word: str) -> Iterator[tuple[int, bytes]]:
+    def _ledger(self, first_word: str, load: Callable[[bytes], _Page]) -> Iterator[tuple[int, _Page | None]]:
+        """A damaged page is None."""
         for key, item in self._file.items(Keyspace.LEDGER.value):
-            if key.partition(".")[0] == first_word and item.data:
-                yield item.sequence, item.data
+            if key.partition(".")[0] == first_word:
+                try:
+                    yield item.sequence, load(item.data)
+                except Unreadable:
+                    yield item.sequence, None
 
     async def _write_index(self) -> None:
         indexes = [
             RunIndex(self._store, index, journal, self._storage[index], 0)
             for index, journal in enumerate(self._journals)
         ]
-        ended = sorted((load_index_page(data).written_at_us, sequence) for sequence, data in self._ledger(ENDED))
+        ended = sorted((page.written_at_us, at) for at, page in self._ledger(ENDED, load_index_page) if page)
         for written_at_us, sequence in ended:
             for _, item in self._file.items(Keyspace.LEDGER.value, sequence):
                 for index, rows in zip(indexes, self._by_partition(load_index_page(item.data).rows), strict=True):
                     await index.add([], rows, written_at_us)
-        live: dict[str, Row] = {}
-        for _, data in self._ledger(LIVE):
-            merge_rows(live, load_index_page(data).rows)
+        live = self._live_rows()
         shares = self._by_partition(row for row in live.values() if not row.has_ended)
         for index, storage, rows in zip(indexes, self._storage, shares, strict=True):
             await index.add(rows, [], self._manifest.taken_at_us)
             storage.rows_compacted, storage.live_pages = len(rows), 0
-        for key, item in self._file.items(Keyspace.LEDGER.value):
-            if key.partition(".")[0] == TIMERS:  # A page that was damaged might have named any run.
-                self._set_timers(load_timer_page(item.data).timers if item.data else dict.fromkeys(live, 1))
+        for _, page in self._ledger(TIMERS, load_timer_page):  # A page that was damaged might have named any run.
+            self._set_timers(page.timers if page else dict.fromkeys(live, 1))
+
+    def _live_rows(self) -> dict[str, Row]:
+        """With those that have ended since they were listed."""
+        live: dict[str, Row] = {}
+        is_damaged = False
+        for _, page in self._ledger(LIVE, load_index_page):
+            merge_rows(live, page.rows if page else ())
+            is_damaged |= page is None
+        for key, item in self._file.items(Keyspace.RUNS.value) if is_damaged else ():
+            with suppress(Unreadable):
+                row = row_in(load_run(item.data))
+                if self._runs.has_own_key(key) and (row.id not in live or live[row.id].serial < row.serial):
+                    live[row.id] = row
+        return live
 
     def _by_partition(self, rows: Iterable[Row]) -> list[list[Row]]:
         shares: list[list[Row]] = [[] for _ in self._states]

@@ -6,29 +6,23 @@ from contextlib import suppress
 from callboard.actors.runtime.backup.backup_file import PARTITIONS, BackupFile, load_partition
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import key_of, partition_of
-from callboard.actors.runtime.storage.pack_store import DIRECTORY, PACKS, load_pack
+from callboard.actors.runtime.protocol.records import load_run
+from callboard.actors.runtime.storage.pack_store import DIRECTORY, PACKS
+from callboard.actors.runtime.storage.packs import load_pack
 from callboard.actors.runtime.storage.run_directory import OWN_KEY, RunDirectory, load_directory_page, print_of
 from callboard.bus.broker import Keyspace
-from callboard.spec.errors import Refused
-
-_DAMAGED = "the store's directory of runs is damaged; a node mends it when it starts"
 
 
 class SavedRuns:
     def __init__(self, file: BackupFile) -> None:
         self.partitions = [load_partition(item.data) for _, item in file.items(PARTITIONS)]
         self._file = file
-        self._directories = [RunDirectory() for _ in self.partitions]
+        pages: list[list[bytes]] = [[] for _ in self.partitions]
         for key, item in file.items(Keyspace.LEDGER.value):
             name, _, partition = key.partition(".")
             if name == DIRECTORY:
-                try:
-                    self._directories[int(partition)].apply(load_directory_page(item.data))
-                except Unreadable:
-                    raise Refused(_DAMAGED) from None
-        for saved, directory in zip(self.partitions, self._directories, strict=True):
-            if directory.position < (saved.state.directory_position or 0):
-                raise Refused(_DAMAGED)
+                pages[int(partition)].append(item.data)
+        self._directories = [self._directory(*stored) for stored in enumerate(pages)]
 
     def __len__(self) -> int:
         """Finished ones and the engine's own included."""
@@ -39,11 +33,36 @@ class SavedRuns:
         return "." not in key and any(directory.get(print_of(key)) == OWN_KEY for directory in self._directories)
 
     def packed(self) -> Iterator[tuple[str, bytes]]:
+        for sequence, records in self._packs():
+            yield from (run for run in records.items() if self._place_of(run[0]) == sequence)
+
+    def _packs(self) -> Iterator[tuple[int, dict[str, bytes]]]:
         for key, item in self._file.items(Keyspace.LOG.value):
             if key.startswith(f"{PACKS}."):
                 with suppress(Unreadable):
-                    records = load_pack(item.data).records
-                    yield from (run for run in records.items() if self._place_of(run[0]) == item.sequence)
+                    yield item.sequence, load_pack(item.data).records
+
+    def _directory(self, partition: int, pages: list[bytes]) -> RunDirectory:
+        directory = RunDirectory()
+        with suppress(Unreadable):
+            for page in pages:
+                directory.apply(load_directory_page(page))
+            if directory.position >= (self.partitions[partition].state.directory_position or 0):
+                return directory
+        return self._rebuilt_directory(partition)
+
+    def _rebuilt_directory(self, partition: int) -> RunDirectory:
+        directory, count = RunDirectory(), len(self.partitions)
+        for sequence, records in self._packs():
+            for run_id in records:
+                if partition_of(run_id, count) == partition:
+                    directory.set(print_of(key_of(run_id)), sequence)
+        for key, item in self._file.items(Keyspace.RUNS.value):
+            with suppress(Unreadable):  # A damaged record may be any partition's.
+                if partition_of(load_run(item.data).run, count) != partition:
+                    continue
+            directory.set(print_of(key), OWN_KEY)
+        return directory
 
     def _place_of(self, run_id: str) -> int | None:
         return self._directories[partition_of(run_id, len(self._directories))].get(print_of(key_of(run_id)))

@@ -7,8 +7,8 @@ from functools import partial
 from msgspec import json
 
 from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.protocol.formats import dump, loader
-from callboard.bus.broker import Conflict, Keyspace
+from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
+from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.program.activities import Activities, ActivityType, Terms
 
@@ -60,12 +60,11 @@ async def offer_as_worker(store: Store, activities: Activities, queue: str) -> N
     """They stay on offer when the worker is gone, so that calls wait for the next."""
     mine = {name: _Offered.of(declared, declared.queue or queue) for name, declared in activities.items()}
     while True:
-        item = await store.read_last(Keyspace.META, _BY_WORKERS)
-        known = {} if item is None else _load_offers(item.data).by_name
+        revision, known = await _stored(store, _BY_WORKERS)
         with suppress(Conflict):
             if known | mine != known:
                 await store.append(
-                    Keyspace.META, _BY_WORKERS, dump(_Offers(known | mine)), after=item.sequence if item else 0
+                    Keyspace.META, _BY_WORKERS, dump(_Offers(known | mine)), after=revision
                 )
             return
 
@@ -84,7 +83,18 @@ async def add_workers_offers(store: Store, activities: dict[str, ActivityType]) 
 
 
 async def _read(store: Store, key: str) -> dict[str, ActivityType] | None:
-    item = await store.read_last(Keyspace.META, key)
-    if item is None:
-        return None
-    return {name: found.declaration(name) for name, found in _load_offers(item.data).by_name.items()}
+    _, known = await _stored(store, key)
+    return {name: found.declaration(name) for name, found in known.items()} or None
+
+
+async def _stored(store: Store, key: str) -> tuple[int, dict[str, _Offered]]:
+    """With the key's revision. Damaged offers count as none, and are made again by whoever starts next."""
+    revision = 0
+    try:
+        if (item := await store.read_last(Keyspace.META, key)) is not None:
+            revision = item.sequence
+            return revision, _load_offers(item.data).by_name
+    except (Damaged, Unreadable) as error:
+        store.report_damage(Keyspace.META, key, f"{error}; restart the workers, which offer their activities again")
+        revision = error.sequence if isinstance(error, Damaged) else revision
+    return revision, {}

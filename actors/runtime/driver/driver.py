@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from callboard.actors.behaviours.effects import StartAttempt
@@ -36,6 +37,7 @@ from callboard.actors.runtime.protocol.mail import (
     MailBatch,
     address_of_owner,
     load_mail,
+    partition_of,
 )
 from callboard.actors.runtime.protocol.records import StorageState
 from callboard.actors.runtime.storage.journal import Recovery
@@ -67,7 +69,8 @@ class Driver:
             for receiver in range(services.partitions)
         ]
         run_store = RunStore(store, pack_store, settings.keep_finished_sec)
-        run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec)
+        stored_rows = partial(run_store.rows, lambda run: partition_of(run, services.partitions) == index, catalog)
+        run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec, stored_rows)
         buckets = TimerBuckets(store, index, storage.buckets)
         checkpointer = Checkpointer(
             store, partition, storage, journal, run_store, pack_store, run_index, buckets, settings.pace

@@ -85,7 +85,7 @@ class Housekeeper:
         await self._after_checkpoint(checkpoint)
 
     async def _fetch_timers(self, now_us: int) -> None:
-        self._partition.timers_fetched(await self._buckets.fetch(now_us))
+        self._partition.timers_fetched(await self._buckets.fetch(now_us, self._index.live_runs))
 
     async def _compact(self, now_us: int) -> None:
         """The buckets gain a timer no more often than the index gains a row, so they are due together."""

@@ -7,14 +7,13 @@ an fsync and each key costs it memory. A packed run that is touched again gets a
 import asyncio
 import logging
 from collections.abc import Iterable
-from contextlib import suppress
 
 from msgspec import Struct, field
 
-from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
+from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import PartitionState
+from callboard.actors.runtime.storage.packs import Pack, pack_in, read_pack
 from callboard.actors.runtime.storage.run_directory import (
     OWN_KEY,
     DirectoryPage,
@@ -36,14 +35,6 @@ _REBUILT = 10**12
 """As if that many changes were stored, so that the next save writes a whole copy."""
 
 _log = logging.getLogger("callboard")
-
-
-class Pack(Fact, frozen=True):
-    records: dict[str, bytes]
-    """By the run's id."""
-
-
-load_pack = loader(Pack)
 
 
 class _Cached(Struct):
@@ -70,9 +61,10 @@ class PackStore:
             if (self.directory.position < needed) if needed is not None else state.serial > 0:
                 raise Unreadable("a page missing")
         except Unreadable as error:
-            _log.log(
-                logging.INFO if needed is None else logging.WARNING, "%s has %s, and is rebuilt", self._pages, error
-            )
+            if needed is None:
+                _log.info("%s has %s, and is rebuilt", self._pages, error)
+            else:
+                self._store.report_damage(Keyspace.LEDGER, self._pages, f"it has {error}, and is rebuilt")
             await self._rebuild()
         self._last_pack = max(self.directory.pack_sizes, default=0)
 
@@ -115,12 +107,10 @@ class PackStore:
             del self._cache[next(iter(self._cache))]
         async with cached.lock:
             if cached.pack is None:
-                item = await self._store.read_next(Keyspace.LOG, self._packs, place - 1)
-                if item is None or item.sequence != place:
-                    raise Damaged(place, "is missing")
-                cached.pack = load_pack(item.data)
+                cached.pack = await read_pack(self._store, self._packs, place)
         if run_id not in cached.pack.records:
-            raise Damaged(place, "is a pack without the run")
+            self._cache.pop(place, None)  # The next try reads it again, in case it has been repaired.
+            raise Damaged(place, "is a pack that is missing, or damaged where the run was")
         return cached.pack.records[run_id]
 
     async def save(self, position: int) -> None:
@@ -148,7 +138,7 @@ class PackStore:
                 await self._store.trim(Keyspace.LOG, self._packs, first)
 
     async def _write_pack(self, records: dict[str, bytes]) -> None:
-        self._last_pack = await self._store.append(Keyspace.LOG, self._packs, dump(Pack(records)))
+        self._last_pack = await self._store.append(Keyspace.LOG, self._packs, dump(Pack.of(records)))
         for run_id in records:
             self.note(run_id, self._last_pack)
 
@@ -156,9 +146,8 @@ class PackStore:
         """Other partitions' keys get in too, where they only take room."""
         self.directory, self._changes_stored = RunDirectory(), _REBUILT
         self._last_page = await self._store.last_sequence(Keyspace.LEDGER)
-        async for _, item in self._store.scan(Keyspace.LOG, self._packs):
-            with suppress(Unreadable):
-                for run_id in load_pack(item.data).records:
-                    self.directory.set(print_of(key_of(run_id)), item.sequence)
+        async for _, item in self._store.scan(Keyspace.LOG, self._packs, keeps_damaged=True):
+            for run_id in (await pack_in(self._store, self._packs, item)).records:
+                self.directory.set(print_of(key_of(run_id)), item.sequence)
         async for key, _ in self._store.scan_keyspace(Keyspace.RUNS, 0, await self._store.last_sequence(Keyspace.RUNS)):
             self.directory.set(print_of(key), OWN_KEY)

@@ -9,13 +9,12 @@ also rewritten when it has many pages, and the ended list's pages are moved, mer
 """
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
-from callboard.actors.runtime.protocol.records import IndexPage, Row, StorageState, load_index_page
+from callboard.actors.runtime.protocol.records import IndexPage, Row, RunRecord, StorageState, load_index_page
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
@@ -30,15 +29,27 @@ _PAGE_COST_IN_ROWS = 100
 _PACKS_PER_RETENTION = 100
 """A packed page expires with its last run, so its first is kept too long by at most this part of the time."""
 
-_log = logging.getLogger("callboard")
+StoredRows = Callable[[], AsyncIterator[Row]]
+"""Gives a partition's rows without its index, at a much greater cost."""
 
 
-async def index_pages(store: Store, prefix: str, after: int = 0) -> AsyncIterator[tuple[str, Item, IndexPage]]:
-    async for key, item in store.scan(Keyspace.LEDGER, prefix, after):
+async def index_pages(
+    store: Store, prefix: str, after: int = 0, on_damage: Callable[[], None] = lambda: None
+) -> AsyncIterator[tuple[str, Item, IndexPage]]:
+    async for key, item in store.scan(Keyspace.LEDGER, prefix, after, keeps_damaged=True):
         try:
-            yield key, item, load_index_page(item.data)
+            page = load_index_page(item.data)
         except Unreadable as error:
-            _log.warning("the index of runs has %s", error)
+            if item.data:  # Or else the scan has said so.
+                store.report_damage(Keyspace.LEDGER, key, error)
+            on_damage()
+        else:
+            yield key, item, page
+
+
+def row_in(record: RunRecord) -> Row:
+    """As of its last snapshot, for a run whose own row is lost."""
+    return Row(record.run, record.serial, record.outcome.state if record.outcome else "running", record.about)
 
 
 def merge_rows(into: dict[str, Row], rows: Iterable[Row]) -> None:
@@ -52,8 +63,11 @@ class RunIndex:
     """One partition's. Only its checkpointer writes to it."""
 
     def __init__(
-        self, store: Store, partition: int, journal: Journal, state: StorageState, keep_finished_sec: float
+        self, store: Store, partition: int, journal: Journal, state: StorageState, keep_finished_sec: float, stored_rows: StoredRows | None = None
     ) -> None:
+        self._stored_rows = stored_rows
+        self._is_damaged = False
+        """Whether the live list has a page that cannot be read."""
         self._store = store
         self._journal = journal
         self._last_pages: dict[str, int] = {}
@@ -76,23 +90,53 @@ class RunIndex:
 
     def should_compact(self, *, is_idle: bool) -> bool:
         state = self._state
-        if state.rows_added > state.rows_compacted + _SMALLEST_GARBAGE:
+        if self._is_damaged or state.rows_added > state.rows_compacted + _SMALLEST_GARBAGE:
             return True
         if state.live_pages > _LOOSE_PAGES + state.rows_compacted // _PAGE_COST_IN_ROWS:
             return True
         return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
 
-    async def compact(self, now_us: int) -> dict[str, int]:
-        """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
+    async def live_runs(self) -> set[str]:
+        """Some of them may have ended."""
+        pages = index_pages(self._store, self._live, self._compacted_through, self._note_damage)
+        live = {row.id async for _, _, page in pages for row in page.rows if not row.has_ended}
+        if self._is_damaged and self._stored_rows is not None:
+            live |= {row.id async for row in self._stored_rows() if not row.has_ended}
+        return live
+
+    def _note_damage(self) -> None:
+        self._is_damaged = True
+
+    async def _newest_serials(self) -> tuple[dict[str, int], int]:
+        """Of the live list's rows, with the sequence of its last page."""
         newest: dict[str, int] = {}
-        last, kept = self._compacted_through, 0
-        # Twice, a page at a time: the rows of a million runs would not fit in memory.
-        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
+        last = self._compacted_through
+        async for _, item, page in index_pages(self._store, self._live, self._compacted_through, self._note_damage):
             last = item.sequence
             for row in page.rows:
                 if row.serial > newest.get(row.id, -1):
                     newest[row.id] = row.serial
             await asyncio.sleep(0)
+        return newest, last
+
+    async def _add_stored_rows(self, now_us: int) -> None:
+        """In place of a damaged page's. They are no newer than those that are listed, which therefore stay."""
+        rows: list[Row] = []
+        if self._stored_rows is not None:
+            async for row in self._stored_rows():
+                rows.append(row)
+                if len(rows) == _PAGE_ROWS:
+                    await self._append(self._live, rows, now_us)
+                    rows = []
+        await self._append_page(self._live, dump(IndexPage(now_us, rows)))
+
+    async def compact(self, now_us: int) -> dict[str, int]:
+        """Gives the runs that it found to have ended, each with the ledger's sequence at that time."""
+        # Twice, a page at a time: the rows of a million runs would not fit in memory.
+        (newest, last), kept = await self._newest_serials(), 0
+        if was_damaged := self._is_damaged:
+            await self._add_stored_rows(now_us)
+            newest, last = await self._newest_serials()
         ended: dict[str, int] = {}
         live: list[Row] = []
         async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
@@ -111,8 +155,8 @@ class RunIndex:
         await self._store.trim_when_safe(Keyspace.LEDGER, self._live, last + 1)
         self._compacted_through = last
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
-        self._state.live_pages = 0
-        return ended
+        self._state.live_pages, self._is_damaged = 0, False
+        return {} if was_damaged else ended  # The lost page may have said that one of them was retried.
 
     @property
     def should_pack(self) -> bool:
@@ -148,7 +192,7 @@ class RunIndex:
             except (Damaged, Unreadable) as error:
                 if isinstance(error, Damaged):
                     self._expired_page = key, error.sequence
-                _log.warning("some ended runs will be kept for ever, as their page of the index is lost: %s", error)
+                self._store.report_damage(Keyspace.LEDGER, key, f"{error}; the ended runs that it listed are kept for ever")
                 return []
             self.next_expiry_us = page.written_at_us + self._keep_us
             if self.next_expiry_us > now_us:

@@ -5,22 +5,25 @@ Both are written by compare-and-set, so a deposed owner's late writes cannot reo
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 
 from msgspec import structs
 
 from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import Start
+from callboard.actors.behaviours.world import Fault
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import (
+    About,
     Early,
     Entry,
     Forgotten,
     LogChunk,
     Parking,
+    Row,
     RunRecord,
     load_chunk,
     load_run,
@@ -28,6 +31,7 @@ from callboard.actors.runtime.protocol.records import (
 from callboard.actors.runtime.run.slot import CHUNK_COST, RIDING_BYTES, Filing, Slot
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
+from callboard.actors.runtime.storage.run_index import row_in
 from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 
@@ -52,6 +56,8 @@ class RunStore:
         slot = Slot(run_id, catalog, None, broken_by)
         try:
             record, filing = await self._find_record(run_id)
+            if record is None and tail is None and self._is_in_the_directory(run_id):
+                raise Unreadable("its record is missing")
             if record is not None:
                 slot = Slot(run_id, catalog, record, broken_by)
                 slot.filing = filing
@@ -64,18 +70,23 @@ class RunStore:
             if tail is not None:
                 await _replay(slot, tail)
         except (Damaged, Unreadable) as error:
+            self._store.report_damage(Keyspace.RUNS, key_of(run_id), f"the run {run_id!r} cannot be read: {error}")
             slot.break_down(Parking(f"what is stored of it cannot be read: {error}", "other"))
             slot.filing.is_damaged = True
             await self._load_kept_mail(slot, tail)
         return slot
 
+    def _is_in_the_directory(self, run_id: str) -> bool:
+        return self._pack_store is not None and self._pack_store.place_of(run_id) is not None
+
     async def _load_kept_mail(self, slot: Slot, tail: LogChunk | None) -> None:
         """The rest of its log still says what became of a run that cannot be rebuilt, and holds its mail."""
         async for _, item in self._store.scan(Keyspace.LOG, key_of(slot.id), slot.filing.log_sequence):
             with suppress(Unreadable):
-                await _replay(slot, load_chunk(item.data))
+                await _replay(slot, _load_chunk(item.data))
         if tail is not None:
-            await _replay(slot, tail)
+            with suppress(Unreadable):
+                await _replay(slot, tail)
 
     async def entries(
         self, run_id: str, after_sequence: int, tail: list[Entry]
@@ -88,8 +99,27 @@ class RunStore:
         async for _, item in self._store.scan(Keyspace.LOG, key_of(run_id), after_sequence):
             after_sequence = item.sequence
             with suppress(Unreadable):
-                yield after_sequence, load_chunk(item.data).entries
+                yield after_sequence, _load_chunk(item.data).entries
         yield after_sequence, tail
+
+    async def rows(self, is_wanted: Callable[[str], bool], catalog: Catalog) -> AsyncIterator[Row]:
+        """Of the runs with a key of their own, as their records have them. It reads every record in the store."""
+        async for _, item in self._store.scan_keyspace(Keyspace.RUNS, 0, await self._store.last_sequence(Keyspace.RUNS)):
+            try:
+                record = load_run(item.data)
+            except Unreadable:
+                continue
+            if is_wanted(record.run) and (about := record.about or await self._about(record, catalog)):
+                yield structs.replace(row_in(record), about=about)
+
+    async def _about(self, record: RunRecord, catalog: Catalog) -> About | None:
+        """Of a run that has had no snapshot."""
+        async for _, entries in self.entries(record.run, 0, []):
+            for entry in entries:
+                if isinstance(entry.message, Start):
+                    with suppress(Fault):
+                        return catalog.about(entry.message.program, entry.time_us)
+        return None
 
     async def forget(self, run_id: str, filing: Filing) -> Filing:
         """Up to known sequences only, so that a deposed owner cannot remove a later run of that id."""
@@ -106,7 +136,7 @@ class RunStore:
         key = key_of(run_id)
         while (item := await self._store.read_next(Keyspace.LOG, key, after)) is not None:
             after = item.sequence
-            yield after, len(item.data), load_chunk(item.data)
+            yield after, len(item.data), _load_chunk(item.data)
 
     async def save(
         self, run_id: str, filing: Filing, tail: LogChunk, encoded_tail: bytes, record: RunRecord | None, now_us: int
@@ -205,6 +235,8 @@ class RunStore:
         record = load_run(item.data)
         logged_serial = record.serial if record.log_sequence else 0
         size = len(item.data)
+        if record.run != run_id or (record.about is None and record.snapshot is not None):
+            raise Unreadable("a RunRecord with the wrong id, or with no workflow")
         return record, Filing(
             item.sequence,
             record.serial,
@@ -224,7 +256,7 @@ class RunStore:
             item = await self._store.read_last(Keyspace.LOG, key_of(run_id))
             filing.log_sequence = 0 if item is None else item.sequence
             if item is not None:
-                filing.logged_serial = load_chunk(item.data).entries[-1].serial
+                filing.logged_serial = _load_chunk(item.data).entries[-1].serial
         except (Damaged, Unreadable):
             filing.log_sequence, filing.is_damaged = await self._last_sequence(Keyspace.LOG, run_id), True
         return filing
@@ -243,6 +275,12 @@ def _is_long_queue(record: RunRecord, filing: Filing) -> bool:
     return is_queue and filing.snapshot_bytes > RIDING_BYTES and bool(filing.milestones)
 
 
+def _load_chunk(data: bytes) -> LogChunk:
+    if not (chunk := load_chunk(data)).entries:
+        raise Unreadable("a LogChunk with no entries")
+    return chunk
+
+
 def _after(serial: int, entries: Iterable[Entry]) -> list[Entry]:
     later = []
     for entry in entries:
@@ -258,7 +296,10 @@ async def _replay(slot: Slot, chunk: LogChunk) -> None:
         slot.break_down(Parking(f"its log has a gap between entries {slot.serial} and {chunk.previous}", "other"))
     pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
     for entry in _after(slot.serial, chunk.entries):
-        slot.replay(entry)
+        try:
+            slot.replay(entry)
+        except Exception as error:  # Entries may each decode, and yet not fit together.
+            raise Unreadable(f"entry {entry.serial} does not fit those before it: {error!r}") from None
         if slot.replay_cost > pause_at:
             pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
             await asyncio.sleep(0)  # Other runs go on meanwhile.

@@ -6,13 +6,12 @@ and those that are still distant go to narrower buckets. So there are never more
 A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead.
 """
 
-import logging
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
-from callboard.actors.runtime.storage.run_index import LIVE, index_pages
 from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
@@ -20,8 +19,6 @@ TIMERS = "timers"
 _LEAD_US = 30 * 10**6
 _PAGE_TIMERS = 5000
 _TIMERS_PER_FETCH = 20_000
-
-_log = logging.getLogger("callboard")
 
 
 class TimerBuckets:
@@ -44,34 +41,38 @@ class TimerBuckets:
         while page := dict(islice(remaining, _PAGE_TIMERS)):
             await self._store.append(Keyspace.LEDGER, self._key(start_us), dump(TimerPage(page)))
 
-    async def fetch(self, now_us: int) -> dict[str, int]:
-        """Some of the timers whose time is near, each run's earliest."""
+    async def fetch(self, now_us: int, live_runs: Callable[[], Awaitable[set[str]]]) -> dict[str, int]:
+        """Some of the timers whose time is near, each run's earliest.
+
+        A page that is lost might have named any run, so all are woken in its place, and each says when it is due.
+        """
         fetched: dict[str, int] = {}
+        has_lost_a_page = False
         while len(fetched) < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
             start_us = fetch_us + _LEAD_US
-            sequence, timers = await self._next_page(start_us, now_us)
+            sequence, timers = await self._next_page(start_us)
+            has_lost_a_page |= timers is None
             if not sequence:
                 del self._buckets[start_us]
                 continue
-            for run_id, due_us in timers.items():
+            for run_id, due_us in (timers or {}).items():
                 fetched[run_id] = min(due_us, fetched.get(run_id, due_us))
             self._buckets[start_us] = self._read[start_us] = sequence
-        return fetched
+        return fetched | dict.fromkeys(await live_runs(), now_us) if has_lost_a_page else fetched
 
-    async def _next_page(self, start_us: int, now_us: int) -> tuple[int, dict[str, int]]:
-        """Its sequence is 0 if there is none. A damaged one might have named any run, so all are woken in its place."""
-        sequence = 0
+    async def _next_page(self, start_us: int) -> tuple[int, dict[str, int] | None]:
+        """Its sequence is 0 if there is none. Its timers are None if they are lost."""
+        key, after, sequence = self._key(start_us), self._buckets[start_us], 0
         try:
-            item = await self._store.read_next(Keyspace.LEDGER, self._key(start_us), self._buckets[start_us])
-            if item is None:
-                return 0, {}
-            sequence = item.sequence
-            return sequence, load_timer_page(item.data).timers
+            if (item := await self._store.read_next(Keyspace.LEDGER, key, after)) is not None:
+                sequence = item.sequence
+                return sequence, load_timer_page(item.data).timers
+            if not after:  # A bucket is saved only once its first page is stored.
+                raise Unreadable("its pages are missing")
         except (Damaged, Unreadable) as error:
-            _log.warning("a page of timers is lost, so each run of partition %d is asked: %s", self._partition, error)
-            pages = index_pages(self._store, f"{LIVE}.{self._partition}")
-            everybody = {row.id: now_us async for _, _, page in pages for row in page.rows if not row.has_ended}
-            return error.sequence if isinstance(error, Damaged) else sequence, everybody
+            self._store.report_damage(Keyspace.LEDGER, key, f"{error}; each run of the partition is asked for its timers")
+            return error.sequence if isinstance(error, Damaged) else sequence, None
+        return 0, {}
 
     async def weed(self, ended: dict[str, int]) -> bool:
         """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from callboard.actors.behaviours.messages import printable
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.trouble import TroubleKind
+from callboard.bus.broker import Keyspace
 from callboard.client.board import Board
 from callboard.client.members import Member
 from callboard.spec.errors import CallboardError
@@ -47,9 +48,11 @@ async def get_metrics(board: Board, request: web.Request) -> web.Response:
     responses: Counter[tuple[str, str]] = Counter()
     for (resource, status), count in request.app[RESPONSES].items():
         responses["unknown" if resource is None else resource.canonical, str(status)] += count
+    damaged_reads = {(keyspace.value,): board.store.damaged_reads[keyspace] for keyspace in Keyspace}
     metrics = [
         *_of_node(node, labelled),
         *await _of_store(board, labelled),
+        _counter("damaged_reads", "Reads that met a damaged item.", ("keyspace",), damaged_reads),
         _counter("http_responses", "Responses of this process.", ("route", "status"), responses),
         *PROCESS_COLLECTOR.collect(),
     ]
