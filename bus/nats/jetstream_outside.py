@@ -15,7 +15,7 @@ from callboard.bus.nats.calls import Calls
 from callboard.bus.nats.consumers import NS, open_consumer
 from callboard.bus.nats.feed import Feeds
 from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
-from callboard.bus.nats.streams import check_replicas, events_stream, set_up
+from callboard.bus.nats.streams import check_replicas, events_stream, may_be_answered, set_up
 from callboard.bus.nats.wire import Message, is_header_name, size_on_the_wire
 from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
 from callboard.spec.program.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
@@ -137,6 +137,12 @@ class JetStreamOutside:
         self, receive: Callable[[Incoming, Respond], None], group: int = 0, on_move: Callable[[], None] = lambda: None
     ) -> Subscription:
         def take(message: Message) -> None:
+            if not may_be_answered(message.reply, self.prefix):
+                problem = (
+                    "a request on %s is dropped: its reply subject %s is the store's or the server's; use an inbox"
+                )
+                _log.warning(problem, message.subject, message.reply)
+                return
             incoming = Incoming(message.subject, message.headers or {}, message.data)
             try:
                 receive(incoming, partial(self._respond, message.reply))

@@ -16,7 +16,13 @@ from callboard.bus.broker import Conflict, NoAnswer, NoRoom
 from callboard.bus.nats.account import read_allowance
 from callboard.bus.nats.connection import Listener
 from callboard.bus.nats.jetstream_api import INSUFFICIENT_RESOURCES, Failure, JetStreamApi, Reply, StreamInfo
-from callboard.bus.nats.streams import closed_events_subjects, common_streams, events_stream, object_stream
+from callboard.bus.nats.streams import (
+    closed_events_subjects,
+    common_streams,
+    events_stream,
+    may_be_answered,
+    object_stream,
+)
 from callboard.bus.nats.wire import Message
 from callboard.bus.space import Capacity, Usage
 
@@ -90,7 +96,7 @@ class JetStreamSpace:
 
     async def refuse_events(self, cause: str | None, on_dropped: Callable[[], None]) -> None:
         def refuse(message: Message) -> None:
-            if message.reply:
+            if message.reply and may_be_answered(message.reply, self._prefix):
                 self._connection.client.publish_now(message.reply, self._refusal)
             else:
                 on_dropped()

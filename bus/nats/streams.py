@@ -21,6 +21,9 @@ _PASSING_FAILURES = (10008, 10058, 10005, STREAM_NOT_FOUND)
 
 _Result = TypeVar("_Result")
 
+_SERVERS_WORDS = frozenset({"$JS", "$JSC", "$KV", "$O", "$SYS", "$NRG", "$MQTT"})
+_OWN_WORDS = frozenset({"events", "closed", "request", "notice", "runs", *(keyspace.value for keyspace in Keyspace)})
+
 
 class Stream(Struct, frozen=True):
     name: str
@@ -76,6 +79,13 @@ def events_stream(prefix: str) -> Stream:
 
 def closed_events_subjects(prefix: str) -> list[str]:
     return [f"{prefix}.closed.events.>"]
+
+
+def may_be_answered(reply_to: str, prefix: str) -> bool:
+    """Not at the store's subjects or the server's. A sender needs no permission for its reply subject, so an answer
+    there would be a write, or an order to JetStream, with the node's rights."""
+    first, _, rest = reply_to.partition(".")
+    return first not in _SERVERS_WORDS and not (first == prefix and rest.partition(".")[0] in _OWN_WORDS)
 
 
 def check_replicas(replicas: int) -> None:

@@ -231,6 +231,18 @@ async def test_one_node_gets_each_request_and_an_oversized_response_becomes_an_e
     assert requests.empty()
 
 
+async def test_a_request_is_dropped_if_its_answer_would_go_to_the_store_or_the_server(outside, user, caplog):
+    requests = asyncio.Queue()
+    await outside.serve_requests(lambda incoming, _: requests.put_nowait(incoming.data))
+    own = ["callboard.mail.0", "callboard.journal.0", "callboard.events.a.b", "$KV.callboard_meta.a", "$JS.API.INFO"]
+
+    for reply_to in (*own, "callboard.inbox.1", "mine.journal.0"):
+        await user.publish("callboard.request.a.b", reply_to.encode(), reply=reply_to)
+
+    assert [await requests.get(), await requests.get()] == [b"callboard.inbox.1", b"mine.journal.0"]
+    assert caplog.text.count("is dropped") == len(own)
+
+
 async def test_an_announcement_that_cannot_be_sent_is_left_out(outside, user):
     heard = await user.subscribe("callboard.runs.>")
     for _ in range(2):  # This client's first ping may overtake its subscription.
