@@ -31,6 +31,8 @@ _HEARTBEATS_TO_BE_SURE = 2
 """After two of a reader's own heartbeats, it has seen each heartbeat that was stored before the first."""
 _HEARTBEATS_SURELY_THERE = 3
 """Nobody is given up sooner than this after a heartbeat: five of a reader's own take at least 3.6 intervals."""
+_LONGEST_BELIEVED_GAP = 3
+"""In intervals, between two heartbeats of the list. A longer one may be a step of the server's clock."""
 
 Role = Literal["node", "worker", "backup"]
 Phase = Literal["serving", "leaving", "left", "holding_still"]
@@ -63,6 +65,8 @@ class Member(Struct):
     stored_at_us: int = 0
     missed: int = 0
     has_died: bool = False
+    listed_at_us: int = 0
+    """By the list's own time."""
 
 
 def first_heartbeat(member: str, role: Role, now_us: int) -> Heartbeat:
@@ -113,6 +117,8 @@ class Membership:
         self._describe = describe
         self._on_change = on_change
         self._members: dict[str, Member] = {}
+        self._last_stored_at_us = self._list_time_us = 0
+        """The second runs with the server's clock from one heartbeat to the next, but never jumps or goes back."""
         self._own_sequences: deque[int] = deque()
         self.heartbeats_sent = self.heartbeats_back = 0
         self._sent_at: deque[tuple[int, float, float]] = deque(maxlen=_HEARTBEATS_KEPT)
@@ -222,11 +228,14 @@ class Membership:
         known = self._members.get(heartbeat.member)
         if known is not None and known.heartbeat is not None and known.heartbeat.number >= heartbeat.number:
             return  # A write that had timed out.
+        gap_us, self._last_stored_at_us = item.stored_at_us - self._last_stored_at_us, item.stored_at_us
+        self._list_time_us += min(max(gap_us, 0), math.ceil(_LONGEST_BELIEVED_GAP * 1e6 * self._interval_sec))
         if heartbeat.member != self.me:
-            self._members[heartbeat.member] = Member(heartbeat, item.stored_at_us, has_died=heartbeat.phase == "left")
+            has_left = heartbeat.phase == "left"
+            self._members[heartbeat.member] = Member(heartbeat, item.stored_at_us, 0, has_left, self._list_time_us)
         elif known is None:
-            self._members[self.me] = Member(heartbeat, item.stored_at_us)
-            self._take_stock(item.stored_at_us)
+            self._members[self.me] = Member(heartbeat, item.stored_at_us, listed_at_us=self._list_time_us)
+            self._take_stock()
         elif abs(item.stored_at_us - known.stored_at_us) >= 0.9e6 * self._interval_sec:
             # Hurried heartbeats do not count. The server's clock may have been set back.
             known.heartbeat, known.stored_at_us = heartbeat, item.stored_at_us
@@ -267,9 +276,9 @@ class Membership:
             if (heartbeat := member.heartbeat) is not None and name != self.me and member.missed >= HEARTBEATS_PER_LEASE
         )
 
-    def _take_stock(self, now_us: int) -> None:
+    def _take_stock(self) -> None:
         for member in self._members.values():
-            member.missed = int((now_us - member.stored_at_us) / 1e6 / self._interval_sec)
+            member.missed = int((self._list_time_us - member.listed_at_us) / 1e6 / self._interval_sec)
             member.has_died |= member.heartbeat is not None and _process_is_gone(member.heartbeat)
         self._heard_back.set()
 

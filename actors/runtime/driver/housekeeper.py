@@ -69,7 +69,7 @@ class Housekeeper:
         if index.should_pack:
             return index.pack()
         # A run that was forgotten before its end is in the list of live runs would stay there for good.
-        if index.next_expiry_us is not None and index.next_expiry_us <= now_us and not partition.has_inherited_runs:
+        if index.may_have_expired(now_us) and not partition.has_inherited_runs:
             return self._expire(now_us)
         return None
 

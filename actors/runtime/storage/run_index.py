@@ -63,7 +63,13 @@ class RunIndex:
     """One partition's. Only its checkpointer writes to it."""
 
     def __init__(
-        self, store: Store, partition: int, journal: Journal, state: StorageState, keep_finished_sec: float, stored_rows: StoredRows | None = None
+        self,
+        store: Store,
+        partition: int,
+        journal: Journal,
+        state: StorageState,
+        keep_finished_sec: float,
+        stored_rows: StoredRows | None = None,
     ) -> None:
         self._stored_rows = stored_rows
         self._is_damaged = False
@@ -76,17 +82,18 @@ class RunIndex:
         self._live, self._ended, self._packed = (f"{name}.{partition}" for name in (LIVE, ENDED, PACKED))
         self._state = state
         self._keep_us = round(keep_finished_sec * 1e6)
-        self.next_expiry_us: int | None = 0
+        self._next_expiry_us: int | None = 0
         """Not later than the first page of ended runs expires. None if there is none."""
         self._expired_page: tuple[str, int] | None = None
+        self._later_page_us: int | None = None
 
     async def add(self, live: list[Row], ended: list[Row], now_us: int) -> None:
         await self._append(self._ended, ended, now_us)
         await self._append(self._live, live, now_us)
         self._state.ended_pages += bool(ended)
         self._state.live_pages += bool(live)
-        if ended and self.next_expiry_us is None:
-            self.next_expiry_us = now_us + self._keep_us
+        if ended and self._next_expiry_us is None:
+            self._next_expiry_us = now_us + self._keep_us
 
     def should_compact(self, *, is_idle: bool) -> bool:
         state = self._state
@@ -97,7 +104,8 @@ class RunIndex:
         return is_idle and state.rows_ended > 0 and 4 * state.rows_ended >= state.rows_compacted
 
     async def live_runs(self) -> set[str]:
-        """Some of them may have ended."""
+        """Some of them may have ended. Raises Deposed, since what such an owner misses has only been trimmed."""
+        await self._journal.confirm_checkpoints()
         pages = index_pages(self._store, self._live, self._compacted_through, self._note_damage)
         live = {row.id async for _, _, page in pages for row in page.rows if not row.has_ended}
         if self._is_damaged and self._stored_rows is not None:
@@ -167,15 +175,19 @@ class RunIndex:
         rows: dict[str, Row] = {}
         first_us, last_us, last = 0, 0, self._packed_through
         async for _, item, page in index_pages(self._store, self._ended, self._packed_through):
-            is_far = page.written_at_us - first_us > self._keep_us // _PACKS_PER_RETENTION
+            is_far = abs(page.written_at_us - first_us) > self._keep_us // _PACKS_PER_RETENTION
             if not rows or is_far or len(rows) + len(page.rows) > _PAGE_ROWS:
                 await self._append(self._packed, list(rows.values()), last_us)
-                rows, first_us = {}, page.written_at_us
+                rows, first_us, last_us = {}, page.written_at_us, 0
             merge_rows(rows, page.rows)
             last, last_us = item.sequence, max(last_us, page.written_at_us)
         await self._append(self._packed, list(rows.values()), last_us)
         await self._store.trim_when_safe(Keyspace.LEDGER, self._ended, last + 1)
         self._state.ended_pages, self._packed_through = 0, last
+
+    def may_have_expired(self, now_us: int) -> bool:
+        """Also if the clock has gone back since that was worked out."""
+        return self._next_expiry_us is not None and not now_us < self._next_expiry_us <= now_us + self._keep_us
 
     async def next_expired(self, now_us: int) -> list[Row]:
         """The runs of the first page, if their time has come. Call again once the journal has them as forgotten."""
@@ -192,15 +204,29 @@ class RunIndex:
             except (Damaged, Unreadable) as error:
                 if isinstance(error, Damaged):
                     self._expired_page = key, error.sequence
-                self._store.report_damage(Keyspace.LEDGER, key, f"{error}; the ended runs that it listed are kept for ever")
+                self._store.report_damage(
+                    Keyspace.LEDGER, key, f"{error}; the ended runs that it listed are kept for ever"
+                )
                 return []
-            self.next_expiry_us = page.written_at_us + self._keep_us
-            if self.next_expiry_us > now_us:
+            self._next_expiry_us = await self._age_from_us(page, now_us) + self._keep_us
+            if self._next_expiry_us > now_us:
                 self._expired_page = None
                 return []
             return page.rows
-        self.next_expiry_us = None
+        self._next_expiry_us = None
         return []
+
+    async def _age_from_us(self, first: IndexPage, now_us: int) -> int:
+        """A page from a clock that was ahead would hold up all others. It is at least as old as those behind it."""
+        if first.written_at_us <= now_us:
+            self._later_page_us = None
+            return first.written_at_us
+        for key in (self._packed, self._ended):
+            if self._later_page_us is None:
+                pages = index_pages(self._store, key)
+                past = (page.written_at_us async for _, _, page in pages if page.written_at_us <= now_us)
+                self._later_page_us = await anext(past, None)
+        return min(now_us, self._later_page_us or now_us)
 
     async def _append(self, key: str, rows: list[Row], now_us: int) -> None:
         remaining = iter(rows)

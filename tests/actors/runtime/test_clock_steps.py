@@ -4,10 +4,13 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 from support.rig import COUNTER, EAGER, until
 
+from callboard.actors.runtime.cluster.membership import Membership, first_heartbeat
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.sequencer import Sequencer
+from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US
 from callboard.actors.runtime.protocol.records import PartitionState
 from callboard.bus.broker import Keyspace
@@ -184,3 +187,37 @@ async def test_a_broker_whose_clock_is_behind_does_not_make_timers_fire_early(ri
 
     (wait,) = (await run.status()).waiting
     assert wait.until.timestamp() > rig.clock.now_us() / 1e6
+
+
+@pytest.mark.parametrize("step_sec", [HOUR_SEC, -HOUR_SEC])
+async def test_a_member_that_joins_after_a_step_of_the_servers_clock_tells_the_living_from_the_dead(rig, step_sec):
+    async def beat(member, number):
+        heartbeat = structs.replace(first_heartbeat(member, "node", 0), host="elsewhere", number=number)
+        await rig.store.append(Keyspace.MEMBERS, "beats", dump(heartbeat))
+
+    await beat("dead", 1)
+    for number in range(1, 7):
+        rig.clock.ahead_sec += 10
+        await beat("living", number)
+    rig.clock.ahead_sec += step_sec
+    membership = Membership(rig.store, 50, lambda: first_heartbeat("new", "node", 0), lambda: None)
+
+    await membership.join()
+
+    assert [heartbeat.member for heartbeat in membership.others("node")] == ["living"]
+    await membership.drop_out()
+
+
+async def test_a_run_that_ended_under_a_clock_far_ahead_does_not_keep_later_ones_from_expiring(rig):
+    for name, ahead_days in (("misdated", 3650), ("later", 0)):
+        rig.clock.ahead_sec = ahead_days * 24 * HOUR_SEC
+        node = await one_partition(rig) if ahead_days else await rig.start_node()
+        await rig.board.execute("nap", id=name)
+        await node.stop()
+    rig.clock.ahead_sec = 40 * 24 * HOUR_SEC
+    await rig.start_node(EAGER)
+
+    async def are_gone():
+        return not await rig.board.list()
+
+    await until(are_gone)

@@ -79,18 +79,17 @@ class Havoc:
         await asyncio.sleep(self._dice.choice((0.2, 7)))
         self._cluster.server.restart()
 
-    async def step_clocks(self, *, is_gentle):
-        """A node that joins just after a step of the server's clock takes the others for dead, which is not gentle."""
+    async def step_clocks(self):
         for _ in range(self._dice.randint(1, 3)):
             await asyncio.sleep(self._dice.uniform(0, 2))
             if nodes := [member for member in self._cluster.members if member.role == "node"]:
                 self._faults["step of a clock"] += 1
-                await self._step_a_clock(self._dice.choice(nodes), is_gentle)
+                await self._step_a_clock(self._dice.choice(nodes))
 
-    async def _step_a_clock(self, member, is_gentle):
+    async def _step_a_clock(self, member):
         """A node sees through a step of its own clock, once it has compared that with the server's."""
         dice, cluster, loop = self._dice, self._cluster, asyncio.get_running_loop()
-        clock = member.clock if is_gentle else dice.choice((member.clock, cluster.server_clock, cluster.shared_clock))
+        clock = dice.choice((member.clock, cluster.server_clock, cluster.shared_clock))
         is_seen_through = clock is member.clock and cluster.has_checked_its_clock(member)
         spell = [loop.time(), math.inf]
         if not is_seen_through:

@@ -176,7 +176,7 @@ class Scenario:
             await self._dawdle()
 
     async def _nap_through_clock_steps(self, cluster, havoc):
-        await asyncio.gather(cluster.as_client(self._nap), havoc.step_clocks(is_gentle=self.is_gentle))
+        await asyncio.gather(cluster.as_client(self._nap), havoc.step_clocks())
         await cluster.as_client(self._nap)
 
     async def _nap(self, board):
@@ -321,7 +321,10 @@ class _Errors(logging.Handler):
 async def _judge(dice, faults):
     loop, scenario = asyncio.get_running_loop(), Scenario(dice, faults)
     loop.set_exception_handler(lambda _, details: scenario.complain(details.get("exception") or details["message"]))
-    with mock.patch.multiple(logging.getLogger("callboard"), handlers=[_Errors(scenario.complain)], propagate=False):
+    with (
+        mock.patch.multiple(logging.getLogger("callboard"), handlers=[_Errors(scenario.complain)], propagate=False),
+        mock.patch.object(Store, "report_damage", lambda _, *what: scenario.complain(f"taken for damaged: {what}")),
+    ):
         play = asyncio.create_task(scenario.play())
         await asyncio.wait([play, scenario.violation], return_when=asyncio.FIRST_COMPLETED)
         cause = scenario.violation.result() if scenario.violation.done() else play.exception()
