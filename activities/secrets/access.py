@@ -53,7 +53,7 @@ def mask_from_now_on(secret: str) -> str:
     """For one that is handed to a user's code. Gives it back."""
     from callboard.activities.secrets.masks import Masks
 
-    global _given_to_users  # noqa: PLW0603 - that code's memory lasts as long as the process.
+    global _given_to_users  # That code's memory lasts as long as the process.
     _given_to_users = _given_to_users or Masks()
     _given_to_users.add(secret)
     return secret

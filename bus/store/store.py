@@ -349,7 +349,9 @@ class Store:
             return data
         current = await self._persist(self._broker.read_next, keyspace, key, item.sequence - 1)
         if current and current.sequence == item.sequence:
-            raise Damaged(item.sequence, f"points to an object that is missing or damaged ({pointer.name})", data or b"")
+            raise Damaged(
+                item.sequence, f"points to an object that is missing or damaged ({pointer.name})", data or b""
+            )
         return None
 
     async def _fetch_notice(self, _: Item, pointer: Pointer) -> bytes | None:

@@ -66,7 +66,14 @@ def first_events(task: Child, scope: Scope, core: Core) -> tuple[Event, ...]:
 
 
 def prepare_start(
-    source: Source, arguments: Arguments, info: dict[str, Value], events: tuple[Event, ...], scope: Scope, core: Core, *, is_nested: bool = True
+    source: Source,
+    arguments: Arguments,
+    info: dict[str, Value],
+    events: tuple[Event, ...],
+    scope: Scope,
+    core: Core,
+    *,
+    is_nested: bool = True,
 ) -> Start:
     caller = scope.activation
     callers = caller.callers if is_nested else callers_above_detached(caller.callers, core.world)

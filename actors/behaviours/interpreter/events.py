@@ -120,7 +120,9 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
     def _send_to_entity(self, entity: Entity, event: Event) -> int:
         state, post = self.state, self.run.post
         try:
-            start = children.prepare_start(entity.source, entity.arguments, {}, (event,), self.scope, self.run.core, is_nested=not entity.detached)
+            start = children.prepare_start(
+                entity.source, entity.arguments, {}, (event,), self.scope, self.run.core, is_nested=not entity.detached
+            )
         except WorkflowError as error:
             if error.error_type not in _UNSTARTABLE:
                 raise
@@ -145,7 +147,9 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
         core = self.run.core
         events = children.first_events(task, self.scope, core)
         is_nested = task.mode != "detached" or task.is_always_nested
-        start = children.prepare_start(task.source, task.arguments, task.info, events, self.scope, core, is_nested=is_nested)
+        start = children.prepare_start(
+            task.source, task.arguments, task.info, events, self.scope, core, is_nested=is_nested
+        )
         name = core.world.definition(start.program).name
         self.state.operation, self.state.target = self.run.post.start_child(
             name, start, self._answered, detached=task.mode == "detached"

@@ -47,7 +47,7 @@ class SavedRuns:
         with suppress(Unreadable):
             for page in pages:
                 directory.apply(load_directory_page(page))
-            if directory.position >= (self.partitions[partition].state.directory_position or 0):
+            if directory.is_whole(self.partitions[partition].state.directory_position or 0):
                 return directory
         return self._rebuilt_directory(partition)
 

@@ -63,9 +63,7 @@ async def offer_as_worker(store: Store, activities: Activities, queue: str) -> N
         revision, known = await _stored(store, _BY_WORKERS)
         with suppress(Conflict):
             if known | mine != known:
-                await store.append(
-                    Keyspace.META, _BY_WORKERS, dump(_Offers(known | mine)), after=revision
-                )
+                await store.append(Keyspace.META, _BY_WORKERS, dump(_Offers(known | mine)), after=revision)
             return
 
 

@@ -58,7 +58,7 @@ class PackStore:
         needed = state.directory_position
         try:
             await self._read_pages()
-            if (self.directory.position < needed) if needed is not None else state.serial > 0:
+            if not self.directory.is_whole(needed) if needed is not None else state.serial > 0:
                 raise Unreadable("a page missing")
         except Unreadable as error:
             if needed is None:
@@ -116,9 +116,10 @@ class PackStore:
     async def save(self, position: int) -> None:
         """After the runs are filed, and before the partition's state is."""
         changes, self._changes = self._changes, {}
-        pages: Iterable[DirectoryPage] = [DirectoryPage(position, changes)]
+        runs = len(self.directory)
+        pages: Iterable[DirectoryPage] = [DirectoryPage(position, changes, size=runs)]
         self._changes_stored += len(changes) + _PAGE_COST_IN_CHANGES
-        if not (runs := len(self.directory)) or self._changes_stored > max(_FEWEST_CHANGES, runs // 4):
+        if not runs or self._changes_stored > max(_FEWEST_CHANGES, runs // 4):
             pages, self._changes_stored, self._superseded = self.directory.pages(position), 0, self._last_page
         for page in pages:
             self._last_page = await self._store.append(Keyspace.LEDGER, self._pages, dump(page))

@@ -25,6 +25,8 @@ class DirectoryPage(Fact, frozen=True):
     changes: dict[bytes, int | None] = {}
     buckets: dict[int, tuple[bytes, bytes]] = {}
     """Whole ones, tags and then places, that replace what was there."""
+    size: int | None = None
+    """How many runs the directory holds after this page, which shows if an earlier one is missing."""
 
 
 load_directory_page = loader(DirectoryPage)
@@ -38,6 +40,7 @@ def print_of(key: str) -> bytes:
 class RunDirectory:
     def __init__(self) -> None:
         self.position = 0
+        self._stated_size: int | None = None
         self.pack_sizes: Counter[int] = Counter()
         """How many of each pack's runs are still there."""
         self._tags: dict[int, bytearray] = {}
@@ -66,7 +69,7 @@ class RunDirectory:
     def apply(self, page: DirectoryPage) -> None:
         if page.position < self.position:
             return
-        self.position = page.position
+        self.position, self._stated_size = page.position, page.size
         for bucket, (tags, places) in page.buckets.items():
             for place in self._places.get(bucket, ()):
                 self._release(place)
@@ -74,6 +77,10 @@ class RunDirectory:
             self.pack_sizes.update(filter(None, self._places[bucket]))
         for change in page.changes.items():
             self.set(*change)
+
+    def is_whole(self, position: int) -> bool:
+        """Once its stored pages are applied: whether they reach that position, with none missing."""
+        return self.position >= position and self._stated_size in (None, len(self))
 
     def pages(self, position: int) -> Iterator[DirectoryPage]:
         """A copy of the whole."""
@@ -84,7 +91,7 @@ class RunDirectory:
             if size > _PAGE_BYTES:
                 yield DirectoryPage(position, {}, buckets)
                 buckets, size = {}, 0
-        yield DirectoryPage(position, {}, buckets)
+        yield DirectoryPage(position, {}, buckets, len(self))
 
     def _find(self, fingerprint: bytes) -> tuple[int, int]:
         bucket = (fingerprint[0] << 8 | fingerprint[1]) % _BUCKETS

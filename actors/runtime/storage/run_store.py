@@ -61,20 +61,38 @@ class RunStore:
             if record is not None:
                 slot = Slot(run_id, catalog, record, broken_by)
                 slot.filing = filing
-                await _replay(slot, LogChunk(0, record.first_entries))
+                await self._replay(slot, LogChunk(0, record.first_entries))
             if record is not None and filing.packed is None:
                 async for sequence, size, chunk in self._chunks(run_id, record.log_sequence):
                     filing.log_sequence, filing.logged_serial = sequence, chunk.entries[-1].serial
                     slot.replay_cost += size + CHUNK_COST
-                    await _replay(slot, chunk)
+                    await self._replay(slot, chunk)
             if tail is not None:
-                await _replay(slot, tail)
+                await self._replay(slot, tail)
         except (Damaged, Unreadable) as error:
-            self._store.report_damage(Keyspace.RUNS, key_of(run_id), f"the run {run_id!r} cannot be read: {error}")
-            slot.break_down(Parking(f"what is stored of it cannot be read: {error}", "other"))
+            self._break_down(slot, error)
             slot.filing.is_damaged = True
             await self._load_kept_mail(slot, tail)
         return slot
+
+    async def _replay(self, slot: Slot, chunk: LogChunk) -> None:
+        # What came before a start, or before its run was forgotten, may rightly be gone.
+        has_gap = chunk.previous > slot.serial and not isinstance(chunk.entries[0].message, (Start, Early, Forgotten))
+        if has_gap and slot.fault is None:
+            self._break_down(slot, f"its log has a gap between entries {slot.serial} and {chunk.previous}")
+        pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
+        for entry in _after(slot.serial, chunk.entries):
+            try:
+                slot.replay(entry)
+            except Exception as error:  # Entries may each decode, and yet not fit together.
+                raise Unreadable(f"entry {entry.serial} does not fit those before it: {error!r}") from None
+            if slot.replay_cost > pause_at:
+                pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
+                await asyncio.sleep(0)  # Other runs go on meanwhile.
+
+    def _break_down(self, slot: Slot, problem: object) -> None:
+        self._store.report_damage(Keyspace.RUNS, key_of(slot.id), f"the run {slot.id!r} cannot be read: {problem}")
+        slot.break_down(Parking(f"what is stored of it cannot be read: {problem}", "other"))
 
     def _is_in_the_directory(self, run_id: str) -> bool:
         return self._pack_store is not None and self._pack_store.place_of(run_id) is not None
@@ -83,10 +101,10 @@ class RunStore:
         """The rest of its log still says what became of a run that cannot be rebuilt, and holds its mail."""
         async for _, item in self._store.scan(Keyspace.LOG, key_of(slot.id), slot.filing.log_sequence):
             with suppress(Unreadable):
-                await _replay(slot, _load_chunk(item.data))
+                await self._replay(slot, _load_chunk(item.data))
         if tail is not None:
             with suppress(Unreadable):
-                await _replay(slot, tail)
+                await self._replay(slot, tail)
 
     async def entries(
         self, run_id: str, after_sequence: int, tail: list[Entry]
@@ -104,7 +122,9 @@ class RunStore:
 
     async def rows(self, is_wanted: Callable[[str], bool], catalog: Catalog) -> AsyncIterator[Row]:
         """Of the runs with a key of their own, as their records have them. It reads every record in the store."""
-        async for _, item in self._store.scan_keyspace(Keyspace.RUNS, 0, await self._store.last_sequence(Keyspace.RUNS)):
+        async for _, item in self._store.scan_keyspace(
+            Keyspace.RUNS, 0, await self._store.last_sequence(Keyspace.RUNS)
+        ):
             try:
                 record = load_run(item.data)
             except Unreadable:
@@ -288,18 +308,3 @@ def _after(serial: int, entries: Iterable[Entry]) -> list[Entry]:
             later.append(entry)
             serial = entry.serial
     return later
-
-
-async def _replay(slot: Slot, chunk: LogChunk) -> None:
-    # What came before a start, or before its run was forgotten, may rightly be gone.
-    if chunk.previous > slot.serial and not isinstance(chunk.entries[0].message, (Start, Early, Forgotten)):
-        slot.break_down(Parking(f"its log has a gap between entries {slot.serial} and {chunk.previous}", "other"))
-    pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
-    for entry in _after(slot.serial, chunk.entries):
-        try:
-            slot.replay(entry)
-        except Exception as error:  # Entries may each decode, and yet not fit together.
-            raise Unreadable(f"entry {entry.serial} does not fit those before it: {error!r}") from None
-        if slot.replay_cost > pause_at:
-            pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
-            await asyncio.sleep(0)  # Other runs go on meanwhile.

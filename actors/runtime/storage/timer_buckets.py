@@ -47,21 +47,26 @@ class TimerBuckets:
         A page that is lost might have named any run, so all are woken in its place, and each says when it is due.
         """
         fetched: dict[str, int] = {}
-        has_lost_a_page = False
+        lost: dict[str, Exception] = {}
         while len(fetched) < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
             start_us = fetch_us + _LEAD_US
             sequence, timers = await self._next_page(start_us)
-            has_lost_a_page |= timers is None
+            if isinstance(timers, Exception):
+                lost[self._key(start_us)], timers = timers, {}
             if not sequence:
                 del self._buckets[start_us]
                 continue
-            for run_id, due_us in (timers or {}).items():
+            for run_id, due_us in timers.items():
                 fetched[run_id] = min(due_us, fetched.get(run_id, due_us))
             self._buckets[start_us] = self._read[start_us] = sequence
-        return fetched | dict.fromkeys(await live_runs(), now_us) if has_lost_a_page else fetched
+        if lost:
+            fetched |= dict.fromkeys(await live_runs(), now_us)
+        for key, error in lost.items():
+            self._store.report_damage(Keyspace.LEDGER, key, f"{error}; each run is asked for its timers")
+        return fetched
 
-    async def _next_page(self, start_us: int) -> tuple[int, dict[str, int] | None]:
-        """Its sequence is 0 if there is none. Its timers are None if they are lost."""
+    async def _next_page(self, start_us: int) -> tuple[int, dict[str, int] | Exception]:
+        """Its sequence, which is 0 if there is none, and its timers or why they are lost."""
         key, after, sequence = self._key(start_us), self._buckets[start_us], 0
         try:
             if (item := await self._store.read_next(Keyspace.LEDGER, key, after)) is not None:
@@ -70,8 +75,7 @@ class TimerBuckets:
             if not after:  # A bucket is saved only once its first page is stored.
                 raise Unreadable("its pages are missing")
         except (Damaged, Unreadable) as error:
-            self._store.report_damage(Keyspace.LEDGER, key, f"{error}; each run of the partition is asked for its timers")
-            return error.sequence if isinstance(error, Damaged) else sequence, None
+            return error.sequence if isinstance(error, Damaged) else sequence, error
         return 0, {}
 
     async def weed(self, ended: dict[str, int]) -> bool:

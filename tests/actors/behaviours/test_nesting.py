@@ -13,15 +13,14 @@ HEADER = "header: {schema_version: 2.0.0, workflow_name: page}\ninput: {left: 0}
 CHAINS = {
     "child.yaml": HEADER
     + """
-output: '{{ __sys_info__["wfspec_callstack"] }}'
 main:
-  condition: '{{ left > 0 }}'
+  skip_if: '{{ left == 0 }}'
   workflow: {ref: page, mode: detached, input: {left: '{{ left - 1 }}'}}
 """,
     "entity.yaml": HEADER
     + """
 main:
-  condition: '{{ left > 0 }}'
+  skip_if: '{{ left == 0 }}'
   emit_event:
     target_workflow_id: 'page-{{ left }}'
     entity_workflow: {ref: page, mode: detached, input: {left: '{{ left - 1 }}'}}

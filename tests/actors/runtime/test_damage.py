@@ -12,6 +12,7 @@ from support.rig import COUNTER, EAGER, rig_in, until
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.backup_file import BackupFile
 from callboard.actors.runtime.backup.restore import Restore
+from callboard.actors.runtime.catalog.activity_offers import offer_as_worker
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import CatchUp, key_of
 from callboard.actors.runtime.protocol.records import LogChunk, RunRecord, load_index_page
@@ -70,6 +71,7 @@ async def fill(rig):
         await rig.board.list()
         await hurt.send("add", number)
     await rig.board.list()
+    await offer_as_worker(rig.store, {"elsewhere": rig.activities["note"]}, "queue")
     await node.crash()  # So that its last snapshot is older than its log.
 
 
@@ -151,7 +153,9 @@ async def test_timers_fire_and_runs_are_listed_again_when_their_pages_of_timers_
         }
 
     await until(are_listed)
-    assert all([load_index_page(item.data) async for _, item in rig.store.scan(Keyspace.LEDGER, "live", keeps_damaged=True)])
+    assert all(
+        [load_index_page(item.data) async for _, item in rig.store.scan(Keyspace.LEDGER, "live", keeps_damaged=True)]
+    )
 
 
 async def test_a_log_chunk_with_no_entries_parks_its_run(rig):
@@ -164,7 +168,9 @@ async def test_a_log_chunk_with_no_entries_parks_its_run(rig):
 
 
 async def test_whichever_byte_of_a_pack_changes_at_most_one_run_is_lost_and_none_is_altered(rig):
-    records = {name: dump(RunRecord(name, 1, snapshot=bytes(size))) for name, size in zip("abc", (40, 300, 40), strict=True)}
+    records = {
+        name: dump(RunRecord(name, 1, snapshot=bytes(size))) for name, size in zip("abc", (40, 300, 40), strict=True)
+    }
     sound = frame(dump(Pack.of(records)))
 
     for place in range(len(sound)):

@@ -255,6 +255,7 @@ async def test_both_clock_change_days_follow_the_rule(desk):
 
     assert [f"{run.started_at:%m-%d %H:%M}" for run in (await desk.schedules.describe("s")).recent_runs] == [
         "03-29 01:30",
+        "03-30 01:00",
         "03-31 00:30",
         "10-26 00:30",
     ]
