@@ -45,7 +45,7 @@ async def helper(ctx, words: set[str]):
 async def tagger(ctx, words: set[str] | None = None):
     if words is None:
         ctx.continue_as_new(WORDS)
-    await ctx.emit("numbers", {64, 8, 1})
+    await ctx.emit("numbers", {64, 1, 2})
     numbers = (await ctx.receive("numbers")).data
     await ctx.call(count, Post(frozenset(words)))
     ctx.queue(count, Post(frozenset(words)))
@@ -110,7 +110,7 @@ async def record_the_tagger(folder):
 async def test_a_run_that_sends_sets_in_every_way_replays_under_another_hash_seed(tmp_path):
     output, record = await record_the_tagger(tmp_path)
 
-    assert output == [[1, 8, 64], sorted(WORDS)]
+    assert output == [[1, 2, 64], sorted(WORDS)]
     with Replayer() as replayer:
         assert record.faults + replayer.differences(record) == []
 
@@ -125,7 +125,7 @@ async def test_a_history_that_was_recorded_with_unsorted_sets_replays_under_anot
     ):
         (numbers, _), record = await record_the_tagger(tmp_path)
 
-    assert numbers == list({64, 8, 1}) != [1, 8, 64]
+    assert numbers == list({64, 1, 2}) != [1, 2, 64]
     with Replayer() as replayer:
         assert record.faults + replayer.differences(record, compares_states=False) == []
 
