@@ -248,6 +248,11 @@ class Board:
         """Unless a node is asked and answers, the lag is that at the last checkpoint."""
         return await trigger_statuses(self.store, self.session if ask_node else None, self.catalog, self.listing)
 
+    async def resume_triggers(self, workflow: Named) -> int:
+        """Try the workflow's triggers that are set aside again, as they are. Gives their number."""
+        found = await self.definitions.find(_ref(workflow, self.namespace))
+        return await self.catalog.resume_triggers(Ref(found.name, found.namespace, found.package))
+
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""
         return await members_of(self.store)

@@ -18,7 +18,7 @@ from callboard.bus.store.store import Store
 from callboard.client.listing import Listing, RunFilter
 from callboard.spec.program.subjects import is_pattern
 
-TriggerState = Literal["live", "queue_parked"]
+TriggerState = Literal["live", "set_aside", "queue_parked"]
 
 _NODE_PATIENCE_SEC = 2
 
@@ -81,7 +81,9 @@ async def _status(
 
 
 def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | None]:
-    """A queue's id names only its workflow, so it counts against each of that workflow's triggers with a limit."""
+    if live.breaker.cause is not None:
+        return "set_aside", live.why_set_aside
+    # A queue's id names only its workflow, so it counts against each of that workflow's triggers with a limit.
     queue = next((run_id for run_id in parked if run_id.startswith(gates_of(live.ref.name))), None)
     if queue is not None and live.trigger.limit is not None:
         return "queue_parked", f"its queue {queue} is parked; `callboard status` says why, and `retry` resumes it"

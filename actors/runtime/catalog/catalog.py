@@ -81,11 +81,20 @@ class Publication(Fact, frozen=True):
         return Ref(self.name, self.namespace, self.package, self.version)
 
 
+class BreakerState(Fact, frozen=True):
+    trigger: str
+    """Its key."""
+    version: str | None
+    cause: str | None
+    """Why it is set aside. None resumes it."""
+
+
 class Release(Fact, frozen=True):
     """Published in one step."""
 
     publications: list[Publication]
     withdrawn: list[Ref] = []
+    breakers: list[BreakerState] = []
 
 
 _load_release = loader(Release)
@@ -194,6 +203,25 @@ class Catalog:
         while self._versions(publication.ref):
             await self._try_to_append(release)
             await self.refresh()
+
+    async def store_breakers(self) -> None:
+        """Of the triggers that this process has set aside, so that all nodes leave them so."""
+        while tripped := [live for live in self.triggers.all() if not live.breaker.is_stored]:
+            await self._set_breakers([BreakerState(live.key, live.version, live.breaker.cause) for live in tripped])
+
+    async def resume_triggers(self, workflow: Ref) -> int:
+        """Those of the workflow's that are set aside. Gives their number."""
+        count = 0
+        await self.refresh()
+        while found := [live for live in self.triggers.all() if live.ref == workflow and live.breaker.cause]:
+            count = len(found)
+            await self._set_breakers([BreakerState(live.key, live.version, None) for live in found])
+        return count
+
+    async def _set_breakers(self, states: list[BreakerState]) -> None:
+        """Unless another release has come first."""
+        await self._try_to_append(Release([], breakers=states))
+        await self.refresh()
 
     async def _try_to_append(self, release: Release) -> None:
         with suppress(Conflict):
@@ -308,6 +336,10 @@ class Catalog:
             for publication in release.publications:
                 self._enter(publication)
                 self._replace_triggers(publication, self.releases)
+            for state in release.breakers:
+                for live in self.triggers.all():
+                    if (live.key, live.version) == (state.trigger, state.version):
+                        live.breaker.note_stored(state.cause)
             self.sequence = item.sequence
             self._resolved.clear()
 

@@ -1,11 +1,13 @@
 """The triggers of each workflow's newest version, and where in its stream each one began."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct, structs
 
+from callboard.actors.runtime.catalog.circuit_breaker import CircuitBreaker
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
@@ -28,10 +30,19 @@ class LiveTrigger(Struct, frozen=True):
     """The catalog's sequence when the first trigger with this key was published."""
     begins_after: int
     """In its stream."""
+    breaker: CircuitBreaker
 
     @property
     def workflow(self) -> str:
         return self.key.rpartition("#")[0]
+
+    @property
+    def why_set_aside(self) -> str:
+        return (
+            f"the trigger at {self.trigger.position} is set aside, because {self.breaker.cause}. Its events are kept "
+            f"as dead letters. Deploy a mended version, or use `callboard trigger resume {self.ref.name}`, and then "
+            "resend them"
+        )
 
 
 async def start_of(trigger: Trigger, outside: Outside | None) -> int:
@@ -63,6 +74,7 @@ def _is_our_own(stream: str, outside: Outside) -> bool:
 
 class LiveTriggers:
     def __init__(self) -> None:
+        self.breaker_changed = asyncio.Event()
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
         self._by_topic: dict[str, list[LiveTrigger]] = {}
         self.by_stream: dict[str, list[LiveTrigger]] = {}
@@ -83,7 +95,9 @@ class LiveTriggers:
         older = self._by_workflow.pop(ref, [])
         keys = [f"{ref}#{release}.{index}" for index in range(len(triggers))]
         newer = [
-            LiveTrigger(trigger, ref, version, declared, key, key, release, start)
+            LiveTrigger(
+                trigger, ref, version, declared, key, key, release, start, CircuitBreaker(self.breaker_changed.set)
+            )
             for trigger, key, start in zip(triggers, keys, starts, strict=True)
         ]
         # The closest pairs first, so that each keeps its own queues and memory of event ids.
@@ -94,7 +108,7 @@ class LiveTriggers:
             if newer[index].key == keys[index] and (is_free or newer[index].release == release):
                 key = old.key if is_free else keys[index]
                 newer[index] = structs.replace(
-                    old, trigger=triggers[index], version=version, declared=declared, key=key
+                    newer[index], key=key, place=old.place, release=old.release, begins_after=old.begins_after
                 )
         if newer:
             self._by_workflow[ref] = newer

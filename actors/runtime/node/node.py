@@ -20,6 +20,7 @@ from callboard.actors.runtime.driver.services import Counters, Services
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.result_sender import ResultSender, address_of_member
 from callboard.actors.runtime.link.mail_sender import MailSender
+from callboard.actors.runtime.node.breaker_reporter import report_breakers
 from callboard.actors.runtime.node.ownership import Ownership
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
@@ -171,6 +172,7 @@ class Node:
         if self.monitor is not None:
             await self.monitor.look()  # The store may have filled, or room been made, while no node was running.
         self.begin(self._sweep_now_and_then())
+        self.begin(report_breakers(self.catalog))
         if self.is_paused:
             self.begin(self._wait_for_resume())
         if isinstance(self.clock, SkippingClock):

@@ -214,11 +214,13 @@ class Router:
         self._events_routed += 1
         via, triggers, event = route.via, self._catalog.triggers, route.event
         if via.stream is None:
-            via = Via(via.workflow) if via.subject else via  # A dead letter that is sent again.
+            via = structs.replace(via, subject="") if via.subject else via  # A dead letter that is sent again.
             found = triggers.on_topic(event.topic, event.event_type)
         else:
             found = triggers.on_subject(via.stream, via.subject)
         found = [live for live in found if via.workflow in (None, live.workflow)]
+        if via.trigger is not None:
+            found = [live for live in found if live.key == via.trigger] or found
         self._dispatch(batch, found, event, via, stored_at_us)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
@@ -287,7 +289,7 @@ class Router:
         for live, named, outcome in dispatches(triggers, event, batch.now_us, batch.random_bytes):
             own_via = structs.replace(via, workflow=live.workflow)
             if isinstance(outcome, Failure):
-                batch.dead_letter(outcome.message, None, named, own_via)
+                batch.dead_letter(outcome.message, None, named, structs.replace(own_via, trigger=live.key))
                 continue
             hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if outcome.hold_sec else 0
             original = None if outcome.holds_event else named

@@ -91,6 +91,8 @@ class Via(Fact, frozen=True):
     """Only those of this one; None for all."""
     stream: str | None = None
     subject: str = ""
+    trigger: str | None = None
+    """The key of the one that failed on it. While that is live, the workflow's others do not get it again."""
 
 
 class Route(Fact, frozen=True, tag="route"):

@@ -49,10 +49,10 @@ class _Moment:
 
     def __init__(self, now_us: int, random_bytes: RandomBytes) -> None:
         self.random_bytes = random_bytes
-        self._now_us = now_us
+        self.now_us = now_us
 
     def now(self) -> datetime:
-        return as_datetime(self._now_us)
+        return as_datetime(self.now_us)
 
     def uuid4(self) -> str:
         # What a trigger decides is journaled, and never worked out again.
@@ -74,10 +74,14 @@ def dispatches(
     """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
     request's return address depends on the mail sent before it."""
     moment, watchdog = _Moment(now_us, random_bytes), THREAD.watchdog
-    for live in _sifted(triggers, event, moment) if len(triggers) > _FEW_TRIGGERS else triggers:
+    overruns: dict[str, Failure] = {}
+    for live in _sifted(triggers, event, moment, overruns) if len(triggers) > _FEW_TRIGGERS else triggers:
         trigger, named = live.trigger, event
         if trigger.stream is not None:
             named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
+        if live.breaker.cause is not None or (overruns and live.key in overruns):
+            yield live, named, overruns.get(live.key) or Failure("TriggerError", live.why_set_aside, code=503)
+            continue
         token = SURROUNDINGS.set(moment)
         try:
             watchdog.watch = Watch()
@@ -85,7 +89,7 @@ def dispatches(
         except WorkflowError as error:
             outcome = _failure(live, f"{error.error_type}: {error.error_message}")
         except (Overrun, MemoryError) as overrun:
-            outcome = _failure(live, f"{type(overrun).__name__}: {str(overrun) or OUT_OF_MEMORY}")
+            outcome = _ran_away(live, overrun, now_us)
         finally:
             watchdog.watch = None
             SURROUNDINGS.reset(token)
@@ -93,26 +97,44 @@ def dispatches(
             yield live, named, outcome
 
 
-def _sifted(triggers: list[LiveTrigger], event: Event, moment: _Moment) -> list[LiveTrigger]:
-    """Without those whose condition is plainly false. They share one copy of the event, and one watch."""
+def _sifted(
+    triggers: list[LiveTrigger], event: Event, moment: _Moment, overruns: dict[str, Failure]
+) -> list[LiveTrigger]:
+    """Without those whose condition is plainly false. They share one copy of the event, and mostly one watch.
+
+    One that runs away is entered in `overruns`, so that it need not do so again for the same event.
+    """
     local, watchdog, left = {"event": event.as_mapping()}, THREAD.watchdog, []
-    token, watchdog.watch, index = SURROUNDINGS.set(moment), Watch(), 0
+    token, index = SURROUNDINGS.set(moment), 0
+    watch = watchdog.watch = Watch()
     try:
         for index, live in enumerate(triggers):  # noqa: B007
+            if watch.seconds:  # None is to be blamed for the time of those before it.
+                watch = watchdog.watch = Watch()
             condition = live.trigger.condition
             if (
                 condition is None
                 or condition.mutated != _NOTHING
                 or live.trigger.stream
+                or live.breaker.cause
                 or condition.evaluate(moment, local)
             ):
                 left.append(live)
-    except (WorkflowError, Overrun, MemoryError):
+    except WorkflowError:
         left += triggers[index:]  # Each on its own, so that the error is laid at the right door.
+    except (Overrun, MemoryError) as overrun:
+        overruns[triggers[index].key] = _ran_away(triggers[index], overrun, moment.now_us)
+        left += triggers[index:]
     finally:
         watchdog.watch = None
         SURROUNDINGS.reset(token)
     return left
+
+
+def _ran_away(live: LiveTrigger, overrun: BaseException, now_us: int) -> Failure:
+    cause = str(overrun) or OUT_OF_MEMORY
+    live.breaker.note_overrun(now_us, cause)
+    return _failure(live, f"{type(overrun).__name__}: {cause}")
 
 
 def _failure(live: LiveTrigger, cause: str) -> Failure:

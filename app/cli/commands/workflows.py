@@ -113,7 +113,7 @@ async def upgrade(
 
 @click.group()
 def trigger() -> None:
-    """See the live triggers."""
+    """See the live triggers, or resume one that is set aside."""
 
 
 @trigger.command(name="list")
@@ -125,6 +125,18 @@ async def list_triggers(board: Board) -> None:
     for found in triggers:
         if found.reason is not None and not wants_json():
             click.echo(cell(f"{found.workflow}: {found.reason}"), err=True)
+
+
+@trigger.command(name="resume")
+@click.argument("workflow")
+@with_board("writes")
+async def resume_triggers(board: Board, workflow: str) -> None:
+    """Try a workflow's triggers again that were set aside for running away. Then resend their dead letters."""
+    count = await board.resume_triggers(workflow)
+    if wants_json():
+        print_json({"resumed": count})
+    else:
+        click.echo(f"Resumed {count:,}." if count else f"No trigger of {workflow} is set aside.")
 
 
 @click.group(name="dead-letters")

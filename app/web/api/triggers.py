@@ -25,10 +25,20 @@ class Purged(Struct):
     purged: int
 
 
+class Resumed(Struct):
+    resumed: int
+
+
 @route("GET /triggers")
 async def list_triggers(board: Board) -> list[TriggerStatus]:
     """The live triggers, and how far behind each one is."""
     return await board.triggers()
+
+
+@route("POST /triggers/{workflow}/resume")
+async def resume_triggers(board: Board, workflow: str) -> Resumed:
+    """Try the workflow's triggers again that were set aside for running away."""
+    return Resumed(await board.resume_triggers(workflow))
 
 
 @route("GET /dead-letters")

@@ -7,6 +7,8 @@ import pytest
 from support.outsider import ECHO, ONE_PER_KEY, RECORDER, Outsider, outputs, triggered
 
 import callboard
+from callboard.actors.runtime.node import event_barrier
+from callboard.actors.runtime.partition.router import Router
 
 COUNTER = """
     context: {count: 0}
@@ -174,3 +176,31 @@ async def test_a_workflow_publishes_to_and_asks_other_programs_and_other_workflo
             await board.execute("flow", {"subject": subject})
         assert failure.value.error_type == error_type
     assert await until(lambda: outputs(board, "echo", 5)) == [1, 1, 1, 1, 5]
+
+
+async def test_a_request_comes_after_the_events_that_were_acknowledged_before_it(cli, serve):
+    node = serve(triggered(cli, "log", RECORDER, ONE_PER_KEY))
+    script, board = await Outsider.of(node), await node.board()
+
+    for n in range(20):
+        if n % 2:
+            await board.emit("log", "add", {"key": "a", "n": n})
+        else:
+            await script.publish("log.add", {"key": "a", "n": n})
+        assert await script.ask("log.read", {"key": "a"}) == list(range(n + 1))
+
+
+async def test_a_request_is_refused_while_earlier_events_cannot_be_routed(cli, monkeypatch):
+    monkeypatch.setattr(event_barrier, "_LAG_PATIENCE_SEC", 0.05)
+    workflow = cli.folder / triggered(cli, "log", RECORDER, ONE_PER_KEY)
+    async with callboard.serve(workflow, data=cli.folder / "data") as board:
+        outside = board.store.outside
+        with monkeypatch.context() as stalled:
+            stalled.setattr(Router, "has_events", False)
+            stalled.setattr(Router, "route_stored", lambda *_: None)
+            await outside.request("callboard.events.log.add", b'{"key": "a", "n": 1}', {})
+
+            _, headers = await outside.request("callboard.request.log.read", b'{"key": "a"}', {})
+
+        assert headers["Nats-Service-Error-Code"] == "503"
+        assert "earlier events in the stream callboard_events" in headers["Nats-Service-Error"]

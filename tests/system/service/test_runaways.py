@@ -103,13 +103,18 @@ async def test_code_that_never_returns_parks_its_run_whatever_it_catches(cli, se
         )
 
 
-async def test_events_that_make_a_trigger_backtrack_become_dead_letters_one_at_a_time(cli, serve, until, limits):
+async def test_a_trigger_that_backtracks_is_set_aside_and_its_events_are_kept(cli, serve, until, limits):
     limits(COMPUTE_MS=100)
     node = serve(RUNAWAYS, cli.workflow(RECORDER, "log"))
     async with capped_with_neighbours(node) as board:
-        await (await Outsider.of(node)).flood("words.seen", ["a" * 60 + "b"] * 5)
+        script = await Outsider.of(node)
+        await script.flood("words.seen", ["a" * 60 + "b"] * 5)
         letters = await until(lambda: dead_letters(board, 5))
         assert all("CALLBOARD_MAX_COMPUTE_MS" in letter.reason for letter in letters)
+        assert (await script.ask("words.seen", "a"))[0] == 503
+        assert "set_aside" in node("trigger", "list").out
+        assert node("trigger", "resume", "slow_trigger").process.returncode == 0
+        assert [trigger.state for trigger in await board.triggers()] == ["live"]
 
 
 async def test_memory_bombs_fail_or_are_parked_by_the_limit_that_they_meet(cli, serve, until, limits):
