@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from callboard.client.schedules import ScheduleExists as ScheduleExists
     from callboard.client.trigger_lag import TriggerStatus as TriggerStatus
     from callboard.client.upgrades import UpgradeReport as UpgradeReport
-    from callboard.host.hosting import connect as connect
+    from callboard.host.connecting import connect as connect
     from callboard.host.hosting import memory as memory
     from callboard.host.hosting import serve as serve
     from callboard.spec.errors import ActivityError as ActivityError
@@ -88,7 +88,7 @@ _HOMES = {
     "Workflow": "spec.program.code",
     "WorkflowError": "spec.errors",
     "activity": "activities.authoring.functions",
-    "connect": "host.hosting",
+    "connect": "host.connecting",
     "memory": "host.hosting",
     "serve": "host.hosting",
     "workflow": "spec.program.code",

@@ -13,7 +13,7 @@ from callboard.cli.options import data_dir_option, data_option, json_option, ser
 from callboard.cli.process import run_until_stopped
 from callboard.client.addressing import Access, find_server
 from callboard.client.board import Board
-from callboard.host.hosting import connect
+from callboard.host.connecting import connect
 from callboard.host.read_only import asking_board, reading_board
 from callboard.spec.errors import Unavailable
 

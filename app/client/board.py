@@ -29,7 +29,6 @@ from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_id, payload_of, value_of
 from callboard.client.cluster import Cluster
-from callboard.client.dead_letters import DeadLetters
 from callboard.client.definitions import Definitions
 from callboard.client.handle import Run, new_event
 from callboard.client.listing import Listing, RunFilter
@@ -50,6 +49,7 @@ if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
     from callboard.activities.steps.tables import Tables
     from callboard.client.activity_calls import ActivityCalls
+    from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
 
 Named = str | Ref | WorkflowRef[Any]
@@ -80,7 +80,6 @@ class Board:
         """Where it deploys, and looks for a workflow whose name has none."""
         self.cluster = Cluster(store, session)
         self.definitions = Definitions(catalog, is_on_a_node=activities is not None)
-        self.dead_letters = DeadLetters(store, session)
         self.listing = Listing(store, session, clock)
         self.schedules = Schedules(self)
         self.secrets = SecretStore(store)
@@ -97,6 +96,12 @@ class Board:
         from callboard.client.activity_calls import ActivityCalls
 
         return ActivityCalls(self.store, self.session, self.run)
+
+    @cached_property
+    def dead_letters(self) -> "DeadLetters":
+        from callboard.client.dead_letters import DeadLetters
+
+        return DeadLetters(self.store, self.session)
 
     @cached_property
     def documents(self) -> "Documents":

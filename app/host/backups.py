@@ -18,7 +18,7 @@ from callboard.actors.runtime.storage.store_format import STORE_KEY, read_store_
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
-from callboard.host.hosting import store_on
+from callboard.host.connecting import store_on
 from callboard.host.node_settings import checked_partitions, settings_of
 from callboard.spec.values.moments import as_datetime
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from callboard.activities.builtin.embedded import Embedder
 from callboard.activities.builtin.manifests import Installed
-from callboard.activities.routes.secrets import with_secrets
 from callboard.activities.secrets.access import masking
 from callboard.activities.secrets.envelopes import Contents, seal
 from callboard.activities.secrets.keys import SecretKeyError
@@ -63,6 +62,8 @@ def _seal(secrets: SecretStore, text: str, family: str, expires_at_us: int | Non
 
 def _masked_and_cached(perform: Perform, cache: ResultCache) -> Perform:
     async def deferred(declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
+        from callboard.activities.routes.secrets import with_secrets  # It brings the routes language with it.
+
         return await perform(declared, with_secrets(given, context), context)
 
     async def filled_in(declared: ActivityType, given: dict[Any, Any], context: ActivityContext) -> Any:

@@ -1,4 +1,4 @@
-"""The three ways to get a board: a node in memory, a node on a server, or a connection to one elsewhere."""
+"""A board with a node of its own, in memory or on a server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -18,7 +18,6 @@ from callboard.actors.runtime.node.store_upgrade import upgrade_store
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
-from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
@@ -31,6 +30,7 @@ from callboard.client.addressing import (
     working_namespace,
 )
 from callboard.client.board import Board
+from callboard.host.connecting import closing, store_and_broker
 from callboard.host.dependencies import provide_dependencies
 from callboard.host.node_settings import Duration, fitted_to, settings_of
 from callboard.host.opening import opens_a_board
@@ -40,15 +40,10 @@ from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.program.activities import ActivityType
 
 if TYPE_CHECKING:
-    from callboard.bus.nats.jetstream import JetStreamBroker
     from callboard.bus.nats.local_server import LocalServer
 
 IN_MEMORY = Settings(stop_grace_sec=None, lease_sec=None, pace=Pace(isolation_sec=0))
 
-_SHORTEST_DUPLICATE_WINDOW_SEC = 0.1
-"""The server takes 0 to mean its default."""
-_LONGEST_DUPLICATE_WINDOW_SEC = 120
-"""The server holds these ids in memory. Runs remember them for the rest of the time."""
 _SERVER_CHECK_SEC = 0.5
 
 
@@ -57,38 +52,6 @@ class Hosted(Struct, frozen=True):
     board: Board
     url: str
     """Without its secrets."""
-
-
-@asynccontextmanager
-async def closing(store: Store) -> AsyncIterator[Store]:
-    try:
-        yield store
-    finally:
-        await store.close()
-
-
-@asynccontextmanager
-async def store_on(address: ServerAddress, replicas: int | None, settings: Settings) -> AsyncIterator[Store]:
-    """With `replicas` None, as for a client, a store that exists is left as it is."""
-    async with _store_and_broker(address, replicas, settings) as (store, _):
-        yield store
-
-
-@asynccontextmanager
-async def _store_and_broker(
-    address: ServerAddress, replicas: int | None, settings: Settings
-) -> AsyncIterator[tuple[Store, "JetStreamBroker"]]:
-    from callboard.bus.nats.jetstream import connect as connect_broker
-
-    broker = await connect_broker(address)
-    async with closing(Store(broker)) as store:
-        if replicas is not None or not await broker.is_provisioned():
-            await broker.reserve(settings.partitions or settings.partitions_if_new, replicas or 1)
-            window_sec = min(max(settings.dedupe_sec, _SHORTEST_DUPLICATE_WINDOW_SEC), _LONGEST_DUPLICATE_WINDOW_SEC)
-            await asyncio.gather(broker.provision(replicas or 1), broker.outside.provision(replicas or 1, window_sec))
-        if replicas is not None:
-            await broker.open_filing_connection()
-        yield store, broker
 
 
 @asynccontextmanager
@@ -130,18 +93,6 @@ def embedded_node(
 
 
 @asynccontextmanager
-async def board_on(store: Store) -> AsyncIterator[Board]:
-    """A client of the nodes that serve the store."""
-    catalog = Catalog(store, {})
-    session = Session(store, (await read_store_format(store)).partitions, lambda: catalog.sequence, TroubleWatch(store))
-    try:
-        await asyncio.gather(session.listen(), session.troubles.listen(), catalog.listen())
-        yield Board(store, session, catalog, Clock(), None)
-    finally:
-        await session.hang_up()
-
-
-@asynccontextmanager
 async def hosting(
     sources: Sources,
     clock: Clock,
@@ -167,7 +118,7 @@ async def hosting(
         if server is None:
             store = await stack.enter_async_context(closing(Store(broker or MemoryBroker())))
         else:
-            store, jetstream = await stack.enter_async_context(_store_and_broker(server, replicas, settings))
+            store, jetstream = await stack.enter_async_context(store_and_broker(server, replicas, settings))
             settings = await fitted_to(jetstream, settings)
         # Before any write, since a full store takes none until the monitor has released its reserve.
         monitor = None if store.space is None else StoreMonitor(store, store.space, local)
@@ -276,13 +227,3 @@ async def serve(
     sources = Sources.of(paths, working_namespace(namespace))
     async with serving(sources, settings, nats, data, nats_port, replicas, access) as hosted:
         yield hosted.board
-
-
-@opens_a_board
-async def connect(
-    url: str | None = None, *, data: PathLike | None = None, namespace: str | None = None, **access: Unpack[Access]
-) -> AsyncIterator[Board]:
-    """A client of a node elsewhere. With no URL: CALLBOARD_NATS, or else the local server of `data`."""
-    async with store_on(find_server(url, data, access), None, Settings()) as store, board_on(store) as board:
-        board.namespace = working_namespace(namespace)
-        yield board

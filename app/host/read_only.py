@@ -15,7 +15,7 @@ from callboard.bus.store.frames import frame
 from callboard.bus.store.store import Store
 from callboard.client.addressing import working_namespace
 from callboard.client.board import Board
-from callboard.host.hosting import board_on, closing
+from callboard.host.connecting import board_on, closing
 from callboard.spec.errors import Refused, Unavailable
 
 NO_STORE = "there is no store here yet; start `callboard serve`, or check --nats, --data and --prefix"

@@ -10,8 +10,9 @@ from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.worker import running_worker
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.client.addressing import Access, data_folder, find_server, from_environment
+from callboard.host.connecting import board_on, store_on
 from callboard.host.dependencies import provide_dependencies
-from callboard.host.hosting import board_on, embedded_node, store_on
+from callboard.host.hosting import embedded_node
 from callboard.observing import observe_worker
 from callboard.sources.files import PathLike, Sources
 

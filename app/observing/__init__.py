@@ -5,18 +5,18 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from callboard.actors.runtime.execution.executor import Executor
-from callboard.actors.runtime.node.node import Node
 from callboard.observing.logs import RUN_LOG, log_step
 
 if TYPE_CHECKING:
+    from callboard.actors.runtime.execution.executor import Executor
+    from callboard.actors.runtime.node.node import Node
     from callboard.client.board import Board
     from callboard.observing.traces import Traces
 
 _log = logging.getLogger("callboard")
 
 
-def observe(node: Node) -> None:
+def observe(node: "Node") -> None:
     if RUN_LOG.isEnabledFor(logging.INFO):
         node.step_listeners.append(log_step)
     if (traces := _traces_around(node.executor)) is not None:
@@ -24,12 +24,12 @@ def observe(node: Node) -> None:
         node.executor.perform = traces.perform
 
 
-def observe_worker(executor: Executor, board: "Board") -> None:
+def observe_worker(executor: "Executor", board: "Board") -> None:
     if (traces := _traces_around(executor)) is not None:
         executor.perform = partial(traces.perform_as_worker, board)
 
 
-def _traces_around(executor: Executor) -> "Traces | None":
+def _traces_around(executor: "Executor") -> "Traces | None":
     if not _exports_traces():
         return None
     try:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,9 +15,11 @@ from callboard.cli.options import data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access
 from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
-from callboard.host.backups import Copied, back_up, restore_from, unpause
 from callboard.host.read_only import existing_store
 from callboard.spec.errors import Refused
+
+if TYPE_CHECKING:  # The verbs import it when they run, since `--help` loads this file too.
+    from callboard.host.backups import Copied
 
 
 @asynccontextmanager
@@ -45,7 +47,7 @@ async def _store(url: str | None, data: Path | None, access: Access, verb: str) 
         yield store
 
 
-def _show(file: Path, copied: Copied, **more: Any) -> None:
+def _show(file: Path, copied: "Copied", **more: Any) -> None:
     fields = {"file": str(file), "taken_at": copied.taken_at, "partitions": copied.partitions, "runs": copied.runs}
     show_fields(fields | more)
 
@@ -57,6 +59,8 @@ def _show(file: Path, copied: Copied, **more: Any) -> None:
 @json_option
 def backup(file: Path, nats: str | None, data: Path | None, **options: Any) -> None:
     """Write a consistent copy of the store to FILE, while it runs."""
+    from callboard.host.backups import back_up
+
     copied = run_until_stopped(back_up(file, _store(nats, data, take_access(options), "back up")))
     _show(file, copied, bytes=file.stat().st_size)
 
@@ -73,6 +77,8 @@ def restore(
     file: Path, partitions: int | None, paused: bool, replicas: int, nats: str | None, data: Path | None, **options: Any
 ) -> None:
     """Fill an empty store from a backup. Start its nodes afterwards."""
+    from callboard.host.backups import restore_from
+
     server = _server(nats, data, take_access(options), replicas)
     copied = run_until_stopped(restore_from(file, server, replicas, partitions, paused))
     if copied.needs_key:
@@ -86,6 +92,7 @@ def restore(
 @json_option
 def resume(nats: str | None, data: Path | None, **options: Any) -> None:
     """Let the runs of a store that was restored with --paused go on."""
+    from callboard.host.backups import unpause
 
     async def was_paused() -> bool:
         async with _store(nats, data, take_access(options), "resume") as store:

@@ -11,7 +11,6 @@ from callboard.client.board import Board
 from callboard.sources.files import read_text
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
-from callboard.spec.tables.csv_rows import read_csv
 
 _namespace_option = click.option("-n", "--namespace", default="uploads", show_default=True, help="Of the state.")
 _global_option = click.option("--in-global-ns", "--global", "shared", is_flag=True, help="Use the global store.")
@@ -32,6 +31,8 @@ async def _store(board: Board, namespace: str, key: str, value: object, topic: s
 
 
 def _rows_of(text: str, file: Path) -> list[dict[str, str]]:
+    from callboard.spec.tables.csv_rows import read_csv  # Not at the top, since `--help` loads this file too.
+
     return read_csv(text, str(file), note=lambda said: click.echo(f"warning: {said}", err=True))
 
 

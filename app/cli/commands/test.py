@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
 from textwrap import indent
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -25,9 +25,9 @@ from callboard.client.definitions import Definitions
 from callboard.host.read_only import reading_board
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.tree import Task
-from callboard.testing.cases import Verdict, run_case
-from callboard.testing.checks import shown
-from callboard.testing.suites import Case, read_suite
+
+if TYPE_CHECKING:  # The test tools are imported when they are used, since `--help` loads this file too.
+    from callboard.testing.suites import Case
 
 _SUITE_ENDINGS = (".test.yaml", ".test.yml")
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
@@ -106,7 +106,9 @@ def _matches(pattern: str) -> Iterator[Path]:
         yield from (Path(name) for name in inside if name.endswith(_SUITE_ENDINGS))
 
 
-def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Definitions]) -> list[Case]:
+def _read_all(suites: list[Path], extras: tuple[Path, ...], published: Callable[[], Definitions]) -> list["Case"]:
+    from callboard.testing.suites import read_suite
+
     cases, refusals = [], []
     for suite in suites:
         try:
@@ -130,8 +132,11 @@ class _Trace(PlainProgress):
 
 
 async def _run_all(
-    cases: list[Case], say: Callable[..., None], timeout_sec: float | None, *, verbose: bool, debug: bool
+    cases: list["Case"], say: Callable[..., None], timeout_sec: float | None, *, verbose: bool, debug: bool
 ) -> list[dict[str, Any]]:
+    from callboard.testing.cases import Verdict, run_case
+    from callboard.testing.checks import shown
+
     results, suite = [], None
     for case in cases:
         if case.position.file != suite:

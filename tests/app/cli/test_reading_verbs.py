@@ -25,6 +25,8 @@ from callboard.host.hosting import hosting
 from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError, Unavailable
 
+_RESTORED = {"CALLBOARD_PROFILE": None}  # A command sets it, and the processes of later tests would inherit it.
+
 READING = {
     "activity list": "",
     "backup": "copy.backup",
@@ -149,7 +151,7 @@ class Bench:
 
     def attempt(self, line):
         arguments = [*shlex.split(line.replace("{doc}", self.doc)), "--nats", self.url]
-        result = CliRunner().invoke(callboard, arguments)
+        result = CliRunner(env=_RESTORED).invoke(callboard, arguments)
         assert isinstance(result.exception, CallboardError | SystemExit | None), result.exc_info
         return result
 
@@ -245,6 +247,6 @@ def test_reading_commands_leave_every_stream_as_it_was(bench):
 
 def test_reading_makes_no_data_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "configure_logging", lambda: None)
-    result = CliRunner().invoke(callboard, ["state", "list", "--data", str(tmp_path / "mistyped")])
+    result = CliRunner(env=_RESTORED).invoke(callboard, ["state", "list", "--data", str(tmp_path / "mistyped")])
     assert (result.exit_code, json.loads(result.stdout)) == (0, [])
     assert not list(tmp_path.iterdir())

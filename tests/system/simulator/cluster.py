@@ -17,7 +17,8 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.store.store import Store
-from callboard.host.hosting import board_on, node_on
+from callboard.host.connecting import board_on
+from callboard.host.hosting import node_on
 from callboard.sources.files import Sources
 from callboard.spec.program.activities import ActivityType, RetryPolicy, Terms
 
