@@ -83,7 +83,7 @@ async def test_a_message_larger_than_the_journal_may_be_is_found_out_as_poison_t
         return take(slot, step, *arguments)
 
     monkeypatch.setattr(Slot, "take", die_of_events)
-    sent = run.post("add", "x" * 5_000_000, "default", None, None)
+    sent = asyncio.ensure_future(run.post("add", "x" * 5_000_000, "default", None, None))
     settings, deaths = Settings(lease_sec=None, pace=Pace(isolation_sec=5)), 0
     while not sent.done():
         with suppress(SystemError):

@@ -68,6 +68,10 @@ def test_retries_share_one_counter_and_wait_between_half_and_all_of_the_curve(th
     moments = [item.at for item in run.history() if item.kind in ("started", "timer_fired")]
     waits = [(later - earlier).total_seconds() for earlier, later in pairwise(moments)]
     assert all(full / 2 <= wait <= full for wait, full in zip(waits, (100, 300, 600), strict=True))
+    warnings = [item for item in run.history() if item.attempt_of is not None]
+    assert [item.detail.partition(" failed with http.500: ")[0] for item in warnings] == [
+        f"attempt {number} of {warnings[0].attempt_of}" for number in (1, 2, 3)
+    ]
 
 
 def test_a_failed_visit_keeps_the_earlier_output_and_each_visit_has_its_own_retries(theatre, service):
