@@ -68,9 +68,13 @@ class Havoc:
     async def _grow(self, member):
         self._cluster.start(member.role)
 
-    async def _cut_off(self, member):
+    async def black_out(self, seconds):
+        self._faults["blackout"] += 1
+        await asyncio.gather(*(self._cut_off(member, seconds) for member in self._cluster.members))
+
+    async def _cut_off(self, member, seconds=None):
         member.link.is_cut = True
-        await asyncio.sleep(self._dice.choice((1, 8)))
+        await asyncio.sleep(seconds or self._dice.choice((1, 8)))
         self._note_if_at_a_mark(member)
         member.link.is_cut = False
 
@@ -80,24 +84,41 @@ class Havoc:
         self._cluster.server.restart()
 
     async def step_clocks(self):
-        for _ in range(self._dice.randint(1, 3)):
-            await asyncio.sleep(self._dice.uniform(0, 2))
-            if nodes := [member for member in self._cluster.members if member.role == "node"]:
-                self._faults["step of a clock"] += 1
-                await self._step_a_clock(self._dice.choice(nodes))
+        dice, cluster = self._dice, self._cluster
+        for _ in range(dice.randint(1, 3)):
+            await asyncio.sleep(dice.uniform(0, 2))
+            if nodes := self._nodes():
+                node = dice.choice(nodes)
+                clock = dice.choice((node.clock, cluster.server_clock, cluster.shared_clock))
+                is_seen_through = clock is node.clock and cluster.has_checked_its_clock(node)
+                # What a clock that misleads has set is late by as much, so those steps are short enough to wait out.
+                step_sec = dice.choice((-1, 1, 1)) * dice.choice((3, 15, 3600 if is_seen_through else 30))
+                await self._step([clock], step_sec, dice.choice((0.5, 2, 5)), is_seen_through=is_seen_through)
 
-    async def _step_a_clock(self, member):
+    async def set_own_clocks_ahead(self):
+        await asyncio.sleep(self._dice.uniform(0.5, 2))
+        clocks = [node.clock for node in self._nodes() if self._cluster.has_checked_its_clock(node)]
+        await self._step(clocks, 3600, 5, is_seen_through=True)
+
+    async def set_all_clocks_ahead(self):
+        await asyncio.sleep(self._dice.uniform(0, 1))
+        await self._step([self._cluster.shared_clock], 30, 2, is_seen_through=False)
+
+    def _nodes(self):
+        return [member for member in self._cluster.members if member.role == "node"]
+
+    async def _step(self, clocks, step_sec, for_sec, *, is_seen_through):
         """A node sees through a step of its own clock, once it has compared that with the server's."""
-        dice, cluster, loop = self._dice, self._cluster, asyncio.get_running_loop()
-        clock = dice.choice((member.clock, cluster.server_clock, cluster.shared_clock))
-        is_seen_through = clock is member.clock and cluster.has_checked_its_clock(member)
+        loop = asyncio.get_running_loop()
+        self._faults["step of a clock"] += 1
         spell = [loop.time(), math.inf]
         if not is_seen_through:
-            cluster.misleading.append(spell)
-        # What is set by a clock that misleads is late by as much, so those steps are short enough to be waited out.
-        clock.step_sec = dice.choice((-1, 1, 1)) * dice.choice((3, 15, 3600 if is_seen_through else 30))
-        await asyncio.sleep(dice.choice((0.5, 2, 5)))
-        clock.step_sec = 0
+            self._cluster.misleading.append(spell)
+        for clock in clocks:
+            clock.step_sec = step_sec
+        await asyncio.sleep(for_sec)
+        for clock in clocks:
+            clock.step_sec = 0
         spell[1] = loop.time()
 
     async def _fill(self, _):

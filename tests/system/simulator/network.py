@@ -37,7 +37,7 @@ class Server:
         self.faults = faults
         self.context = contextvars.Context()
         self.mishap_rate = 0.0
-        self.is_down = self.is_full = False
+        self.is_down = self.is_full = self.has_late_snapshots = False
         self._complain = complain
         self._purged = {}
         self._snapshot_serials = {}
@@ -45,6 +45,11 @@ class Server:
     def befalls(self, fault, weight=1.0):
         if happens := self.mishap_rate and self.dice.random() < self.mishap_rate * weight:
             self.faults[fault] += 1
+        return happens
+
+    def holds_back(self, keyspace):
+        if happens := self.has_late_snapshots and keyspace is Keyspace.RUNS and self.dice.random() < 0.3:
+            self.faults["late snapshot"] += 1
         return happens
 
     def serve(self, name, *arguments):
@@ -163,6 +168,8 @@ class Link:
             delay_sec = None
         elif name in ("append", "publish") and server.befalls("write that timed out and landed later"):
             delay_sec = server.dice.uniform(0.1, 2 * _TIMEOUT_SEC)
+        elif name == "append" and server.holds_back(arguments[0]):
+            delay_sec = server.dice.uniform(1, 3 * _TIMEOUT_SEC)
         elif not server.befalls("lost acknowledgement"):
             is_answered = True
         if delay_sec is not None:

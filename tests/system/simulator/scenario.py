@@ -34,6 +34,8 @@ from callboard.bus.store.store import Store
 TALLIES = ("tally-a", "tally-b")
 PROGRESS_SEC = 120
 """Once the havoc is over, all work has to be done within this."""
+CLOCKS_STEP, OWN_CLOCKS_AHEAD, ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS = (range(n, 10**9, 8) for n in range(5))
+"""The seeds that have each of these on top of the usual havoc. By chance alone they would be too rare to test for."""
 
 _PATIENCE_SEC = 3
 
@@ -43,7 +45,8 @@ class Violation(AssertionError):
 
 
 class Scenario:
-    def __init__(self, dice, faults):
+    def __init__(self, seed, dice, faults):
+        self.seed = seed
         self.dice = dice
         self.faults = faults
         self.violation = asyncio.get_running_loop().create_future()
@@ -56,7 +59,8 @@ class Scenario:
         self.strays = []
         """The events that must become dead letters."""
         self.naps = {}
-        self.is_gentle = dice.random() < 0.15
+        self._blackout = None
+        self.is_gentle = dice.random() < 0.2 and seed not in BLACKOUT and seed not in LATE_SNAPSHOTS
 
     def complain(self, cause):
         if not self.violation.done():
@@ -72,8 +76,15 @@ class Scenario:
         clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
         backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         havoc = Havoc(cluster, self.faults)
-        steps = [self._nap_through_clock_steps(cluster, havoc)] if dice.random() < 0.35 else []
+        kinds_of_step = {
+            CLOCKS_STEP: havoc.step_clocks,
+            OWN_CLOCKS_AHEAD: havoc.set_own_clocks_ahead,
+            ALL_CLOCKS_AHEAD: havoc.set_all_clocks_ahead,
+        }
+        steps = [self._nap_through(cluster, step()) for seeds, step in kinds_of_step.items() if self.seed in seeds]
+        cluster.server.has_late_snapshots = self.seed in LATE_SNAPSHOTS
         await asyncio.gather(havoc.wreak(is_gentle=self.is_gentle), *steps)
+        cluster.server.has_late_snapshots = False
         async with asyncio.timeout(PROGRESS_SEC):
             await asyncio.gather(*clients)
             copy = backup and await backup
@@ -175,8 +186,8 @@ class Scenario:
             self.acknowledged[name] = 1
             await self._dawdle()
 
-    async def _nap_through_clock_steps(self, cluster, havoc):
-        await asyncio.gather(cluster.as_client(self._nap), havoc.step_clocks())
+    async def _nap_through(self, cluster, clock_steps):
+        await asyncio.gather(cluster.as_client(self._nap), clock_steps)
         await cluster.as_client(self._nap)
 
     async def _nap(self, board):
@@ -198,9 +209,14 @@ class Scenario:
         self.expected[name], began = 1, loop.time()
         await board.start("approval", {"name": name, "to": TALLIES[1], "patience": _PATIENCE_SEC}, id=name)
         self.acknowledged[name] = 1
-        delay_sec = self.dice.uniform(0, 1.3 * _PATIENCE_SEC)
+        delay_sec = self.dice.uniform(0, (0.3 if self.seed in BLACKOUT else 1.3) * _PATIENCE_SEC)
         await asyncio.sleep(delay_sec)
-        if self.dice.random() < 0.5:
+        if self.seed in BLACKOUT:  # The nodes come back after the deadline, and find the approval behind a backlog.
+            self._blackout = asyncio.create_task(Havoc(self.clusters[0], self.faults).black_out(_PATIENCE_SEC))
+            for number in range(12):
+                self.strays.append(stray := f"backlog/{number}")
+                await self._store(board, f"{PREFIX}.events.nowhere.add", stray)
+        if self.seed not in BLACKOUT and self.dice.random() < 0.5:
             await board.emit("desk", "yes", name)
         else:
             await self._store(board, f"{PREFIX}.events.desk.yes", name)
@@ -318,8 +334,8 @@ class _Errors(logging.Handler):
         self.emit = lambda record: complain(record.exc_info[1] if record.exc_info else record.getMessage())
 
 
-async def _judge(dice, faults):
-    loop, scenario = asyncio.get_running_loop(), Scenario(dice, faults)
+async def _judge(seed, dice, faults):
+    loop, scenario = asyncio.get_running_loop(), Scenario(seed, dice, faults)
     loop.set_exception_handler(lambda _, details: scenario.complain(details.get("exception") or details["message"]))
     with (
         mock.patch.multiple(logging.getLogger("callboard"), handlers=[_Errors(scenario.complain)], propagate=False),
@@ -357,7 +373,7 @@ def simulate(seed, faults=None):
         mock.patch.object(gate, "_PAGE_BYTES", dice.choice((1, 1, 500, 10**6))),
         simulated(dice) as loop,
     ):
-        cause, course = loop.run_until_complete(_judge(dice, Counter() if faults is None else faults))
+        cause, course = loop.run_until_complete(_judge(seed, dice, Counter() if faults is None else faults))
     if cause is not None:
         told = "".join(traceback.format_exception(cause)) if isinstance(cause, BaseException) else cause
         raise Violation(f"seed {seed} fails at {course[1]:.3f} s; repeat it with `make simulate ARGS={seed}`\n{told}")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from system.simulator.network import Server
-from system.simulator.scenario import Violation, simulate
+from system.simulator.scenario import ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS, OWN_CLOCKS_AHEAD, Violation, simulate
 
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
@@ -30,7 +30,7 @@ def test_no_seed_breaks_a_promise(first):
         simulate(seed, faults)
 
     expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
-    expected.add("step of a clock")
+    expected |= {"step of a clock", "blackout", "late snapshot"}
     assert expected <= faults.keys()
 
 
@@ -142,6 +142,12 @@ SAFEGUARDS = {
     "calls that follow events": _calls_that_never_follow_events,
     "the barrier for plain requests": _no_barrier_for_requests,
 }
+SEEDS_THAT_NEED = {
+    "ticks that wait for events": BLACKOUT,
+    "the check of a node's clock": OWN_CLOCKS_AHEAD,
+    "forgetting ticks": ALL_CLOCKS_AHEAD,
+    "the snapshot compare-and-set": LATE_SNAPSHOTS,
+}
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
@@ -149,7 +155,7 @@ def test_it_fails_and_names_a_seed_without(safeguard, monkeypatch):
     SAFEGUARDS[safeguard](monkeypatch)
 
     with pytest.raises(Violation, match=r"seed \d+ fails") as caught:
-        all(map(simulate, range(500)))
+        all(map(simulate, SEEDS_THAT_NEED.get(safeguard, range(500))[:500]))
 
     seed = int(str(caught.value).split()[1])
     print(caught.value)
