@@ -9,6 +9,7 @@ Any clock can be wrong for a while. So word that all has arrived up to some time
 reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
 """
 
+from bisect import bisect_right
 from collections import OrderedDict
 
 from callboard.actors.behaviours.effects import Open
@@ -206,12 +207,18 @@ def _oldest_first(held: list[Delivery]) -> list[Delivery]:
     """Events move ahead of what was stored later. All else stays behind whatever arrived before it.
 
     The events of one source keep their order, since the broker's clock may have gone back between two of them.
+    And none passes direct mail that was stored before it, which may be its own sender's.
     """
     times: list[int] = []
+    direct = [(0, 0)]  # When it was stored, and its place. Both rise.
     latest_us, latest_of_source = 0, dict[str, int]()
     for delivery in held:
         time_us = latest_us = max(latest_us, delivery.stored_at_us)
         if (source := source_of(delivery)) is not None:
-            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0))
+            _, behind_us = direct[bisect_right(direct, (delivery.stored_at_us, latest_us)) - 1]
+            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0), behind_us)
+        elif delivery.stored_at_us:
+            del direct[bisect_right(direct, (delivery.stored_at_us, 0)) :]
+            direct.append((delivery.stored_at_us, time_us))
         times.append(time_us)
     return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]
