@@ -15,6 +15,8 @@ from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import EXPRESSION_WORK
 from callboard.spec.values.long_numbers import LongNumber
 
+_AS_THEY_ARE = frozenset({type(None), bool, int, str})
+
 
 def _nearest_or_text(number: Decimal) -> Any:
     return float(number) if type(number) is LongNumber else str(number)
@@ -27,14 +29,19 @@ def digits_or_text(number: Decimal) -> Any:
 
 def json_form(value: Any, decimal_form: Callable[[Decimal], Any] = _nearest_or_text) -> Any:
     """The same value in JSON's own types. Raises WorkflowError for a range too long to write out."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, dict):
-        return {_key_text(key): json_form(item, decimal_form) for key, item in value.items()}
+        return {
+            key if type(key) is str else _key_text(key): (
+                item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, range) and value[EXPRESSION_WORK.value :]:
         raise WorkflowError(EXPRESSION_WORK.exceeded_by(repr(value)), "ValueError")
-    if isinstance(value, list | tuple | range | set | frozenset):
-        return [json_form(item, decimal_form) for item in value]
+    if isinstance(value, (list, tuple, range, set, frozenset)):
+        return [item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, date | time):
