@@ -4,6 +4,7 @@ import asyncio
 import textwrap
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
+from unittest.mock import patch
 
 from msgspec import structs
 from support.waiting import PATIENCE_SEC
@@ -12,6 +13,7 @@ from callboard import activity
 from callboard.activities.authoring.functions import declaration
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.protocol import clock
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import key_of, partition_of
 from callboard.actors.runtime.protocol.settings import Pace, Settings
@@ -144,7 +146,8 @@ async def rig_in(folder):
     await rig.connect()
     try:
         async with asyncio.timeout(PATIENCE_SEC):
-            yield rig
+            with patch.object(clock, "_LONGEST_SLEEP_SEC", 0.05):  # So that alarms soon notice a moved clock.
+                yield rig
     finally:
         for node in rig.nodes:
             await node.crash()

@@ -95,7 +95,7 @@ async def test_the_smallest_journal_is_trimmed_before_it_fills_up(account, clien
 
     async with callboard.serve(flow, nats=url, partitions=1) as board, asyncio.timeout(60):
         await asyncio.gather(*(execute(board) for _ in range(20)))
-    assert (await fitted_to(await open_broker(url), Settings())).pace.journal_bytes * 8 < 2 * MIB
+    assert (await fitted_to(await open_broker(url), Settings())).pace.most_journal_bytes * 8 < 2 * MIB
 
     await client.update_stream((await client.stream_info("callboard_journal_0")).config, max_bytes=MIB)
     assert (found := await finding(url)).status == "problem"
