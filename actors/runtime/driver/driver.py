@@ -247,7 +247,8 @@ class Driver:
                     _log.exception("a listener for steps failed")
         for run in ready.stopped:
             if run.state == "parked":
-                level = logging.WARNING if run.about.workflow is None else logging.INFO  # Nobody waits for its own.
+                is_watched = run.about.workflow is not None and self._services.heartbeat_sec is None
+                level = logging.INFO if is_watched else logging.WARNING
                 _run_log.log(level, "parked: %s", run.reason, extra={"run_id": run.run_id})
 
     def _tend_time(self) -> None:

@@ -8,7 +8,8 @@ threads, so one that hangs stops only itself.
 
 Threads that compute share the interpreter's lock with the event loop, which waits a switch interval for each of them
 every time that it wakes. More of them finish no sooner. So a type starts no call while two of its calls are computing.
-Calls that wait, or that compute without the lock, are not held back.
+Calls that wait, or that compute without the lock, are not held back. Many may begin by waiting, as for a download, and
+then all compute at once. Those are paused, and go on two at a time.
 """
 
 import asyncio
@@ -19,12 +20,14 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from msgspec import Struct
 
 from callboard.actors.runtime.execution.limited_log import LimitedLog
+from callboard.actors.runtime.execution.pausing import Pauser
 from callboard.actors.runtime.run.stacks import called_line, processor_clock
 
 THREADS_PER_TYPE = 128
@@ -37,6 +40,12 @@ _COMPUTING = 2
 _COMPUTING_WITH_ABANDONED = 6
 _COMPUTED_SEC = 0.002
 """A call that has used this much of the processor since the last probe counts as computing until the next."""
+_COMPUTING_TO_PAUSE = 6
+_ROTATION_SEC = 0.25
+"""One more paused call goes on this often in any case, since it may hold a lock that others need."""
+_CROWD = 8
+"""With this many calls under way, the supervisor keeps looking whether they have begun to compute."""
+_LOOK_SEC = 0.05
 _RECOUNT_SEC = 0.001
 _PROBE_ROUNDS = 5
 _PROBE_PAUSE_SEC = 0.0001
@@ -51,21 +60,35 @@ class ThreadUse(Struct, frozen=True):
     waiting: int
 
 
+class _Thread:
+    def __init__(self) -> None:
+        self.ident = threading.get_ident()
+        self.clock = processor_clock() or float  # Without one, no call is ever found to be computing.
+        self.pauser = Pauser()
+
+
 class ThreadCall:
     __slots__ = (
-        *("_asked_at", "began", "clock", "context", "function", "future", "is_abandoned", "lane", "thread"),
-        *("used_sec", "was_computing"),
+        "_asked_at",
+        "began",
+        "function",
+        "future",
+        "is_abandoned",
+        "lane",
+        "thread",
+        "used_sec",
+        "was_computing",
     )
+
+    thread: _Thread
+    """Once it has begun."""
 
     def __init__(self, lane: "_Lane", function: Callable[[], Any]) -> None:
         self.lane = lane
-        self.function = function
-        self.context = contextvars.copy_context()
+        self.function = partial(contextvars.copy_context().run, function)
         self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.began: float | None = None
-        self.thread = 0
         self.is_abandoned = False
-        self.clock: Callable[[], float] = float
         self.used_sec = 0.0
         """What its thread's clock read at the last probe."""
         self.was_computing = False
@@ -78,7 +101,13 @@ class ThreadCall:
 
     def line(self) -> str | None:
         """Where it is now. None unless it is running."""
-        return called_line(sys._current_frames().get(self.thread), _make) if self in self.lane.running else None
+        if self not in self.lane.running:
+            return None
+        return called_line(sys._current_frames().get(self.thread.ident), _make)
+
+    @property
+    def has_computed(self) -> bool:
+        return self.thread.clock() - self.used_sec >= _COMPUTED_SEC
 
     def settle(self, result: Any, error: BaseException | None) -> None:
         if self.future.done():
@@ -98,7 +127,10 @@ class _Lane:
         self.running: set[ThreadCall] = set()
         self.abandoned = 0
         """How many of the running."""
+        self.paused = OrderedDict[ThreadCall, None]()
+        """Of the running."""
         self.moved_at = 0.0
+        self._resumed_at = 0.0
         self._is_computing = False
         self._counted_at = 0.0
 
@@ -114,8 +146,10 @@ class _Lane:
     def is_computing(self) -> bool:
         if len(self.running) < _COMPUTING:
             return False
+        if self.paused:
+            return True
         if (now := time.monotonic()) - self._counted_at > _RECOUNT_SEC:
-            calls = [call for call in self.running if call.was_computing or _has_computed(call)]
+            calls = [call for call in self.running if call.was_computing or call.has_computed]
             awaited = sum(not call.is_abandoned for call in calls)
             self._is_computing = awaited >= _COMPUTING or len(calls) >= _COMPUTING_WITH_ABANDONED
             self._counted_at = now
@@ -124,9 +158,24 @@ class _Lane:
     def recount(self) -> None:
         self._counted_at = 0.0
 
+    def take_turns(self, *, is_contended: bool) -> None:
+        """After a probe: note which calls are computing, and pause or resume some."""
+        for call in self.running:
+            call.was_computing = is_contended and call not in self.paused and call.has_computed
+            call.used_sec = call.thread.clock()
+        self.recount()
+        computing, now = [call for call in self.running if call.was_computing], time.monotonic()
+        if len(computing) >= _COMPUTING_TO_PAUSE:
+            computing.sort(key=lambda call: (call.is_abandoned, call.began))
+            self.paused.update((call, None) for call in computing[_COMPUTING:] if call.thread.pauser.pause())
+            self._resumed_at = now
+        for _ in range(min(max(_COMPUTING - len(computing), now - self._resumed_at > _ROTATION_SEC), len(self.paused))):
+            self.paused.popitem(last=False)[0].thread.pauser.resume()
+            self._resumed_at = now
 
-def _has_computed(call: ThreadCall) -> bool:
-    return call.clock() - call.used_sec >= _COMPUTED_SEC
+    def resume_all(self) -> None:
+        while self.paused:
+            self.paused.popitem()[0].thread.pauser.resume()
 
 
 class Threads:
@@ -146,6 +195,7 @@ class Threads:
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._supervisor: threading.Thread | None = None
         self._needs_supervisor = threading.Event()
+        self._is_looking = False
         self._is_closed = False
 
     def submit(self, activity_type: str, function: Callable[[], Any], places: int | None = None) -> ThreadCall:
@@ -189,6 +239,8 @@ class Threads:
             self._is_closed = True
             for _ in range(self._idle):
                 self._wakeups.put(None)
+            for lane in self._lanes.values():
+                lane.resume_all()
         self._needs_supervisor.set()
 
     # With the lock held
@@ -225,14 +277,17 @@ class Threads:
         if lane.waiting:
             self._backlog[lane] = None
 
-    def _take(self, clock: Callable[[], float]) -> ThreadCall | None:
+    def _take(self, thread: _Thread) -> ThreadCall | None:
         for lane in self._backlog:
             if self._room_in(lane) > 0 and not lane.is_computing():
                 call = next(iter(lane.waiting))
                 self._dequeue(call)
+                call.thread, call.used_sec = thread, thread.clock()
                 lane.running.add(call)
                 self._running += 1
-                call.thread, call.clock, call.used_sec = threading.get_ident(), clock, clock()
+                if self._running >= _CROWD and not self._is_looking:
+                    self._is_looking = True
+                    self._needs_supervisor.set()
                 call.began = lane.moved_at = time.monotonic()
                 return call
         return None
@@ -240,7 +295,9 @@ class Threads:
     def _release(self, call: ThreadCall) -> None:
         lane = call.lane
         lane.running.remove(call)
+        lane.paused.pop(call, None)
         lane.abandoned -= call.is_abandoned
+        lane.moved_at = time.monotonic()
         self._running -= 1
         if call.was_computing:
             lane.recount()
@@ -248,7 +305,7 @@ class Threads:
     # In the threads
 
     def _work(self) -> None:
-        clock = processor_clock() or float  # Without one, no call is ever found to be computing.
+        thread = _Thread()
         call: ThreadCall | None = None
         while True:
             with self._lock:
@@ -258,7 +315,7 @@ class Threads:
                     self._release(call)
                 if self._is_closed:
                     return
-                call = self._take(clock)
+                call = self._take(thread)
                 self._idle += call is None
                 if self._backlog:
                     self._wake()
@@ -270,12 +327,18 @@ class Threads:
     def _supervise(self) -> None:
         """Starting a thread means waiting for it, which the event loop must not."""
         while not self._is_closed:
-            self._needs_supervisor.wait()
+            began = time.monotonic()
+            if not self._needs_supervisor.wait(_LOOK_SEC if self._is_looking else None):
+                self._take_turns(is_contended=time.monotonic() - began > 2 * _LOOK_SEC)
             with self._lock:
                 self._wake()
-                is_short, is_holding_back = self._threads_wanted() > 0 and not self._idle, self._is_holding_back()
+                is_short = self._threads_wanted() > 0 and not self._idle
+                is_holding_back = self._is_holding_back() or any(lane.paused for lane in self._lanes.values())
+                self._is_looking = self._running >= _CROWD
                 self._woken += is_short
-                if not (is_short or is_holding_back or self._is_closed):
+                if is_short or is_holding_back:
+                    self._needs_supervisor.set()
+                elif not self._is_closed:
                     self._needs_supervisor.clear()
             if is_short:
                 self._add_thread()
@@ -296,16 +359,17 @@ class Threads:
         with self._lock:
             for lane in self._lanes.values():
                 for call in lane.running:
-                    call.was_computing, call.used_sec = call.was_computing or _has_computed(call), call.clock()
+                    call.was_computing, call.used_sec = call.was_computing or call.has_computed, call.thread.clock()
         began = time.monotonic()
         for _ in range(_PROBE_ROUNDS):
-            time.sleep(_PROBE_PAUSE_SEC)
-        is_contended = time.monotonic() - began > 2 * sys.getswitchinterval()
+            if time.monotonic() - began < _LOOK_SEC:
+                time.sleep(_PROBE_PAUSE_SEC)
+        self._take_turns(is_contended=time.monotonic() - began > 2 * sys.getswitchinterval())
+
+    def _take_turns(self, *, is_contended: bool) -> None:
         with self._lock:
-            for lane in self._lanes.values():
-                for call in lane.running:
-                    call.was_computing, call.used_sec = is_contended and _has_computed(call), call.clock()
-                lane.recount()
+            for lane in () if self._is_closed else self._lanes.values():
+                lane.take_turns(is_contended=is_contended)
 
 
 def _started(target: Callable[[], None], name: str) -> threading.Thread:
@@ -317,7 +381,7 @@ def _started(target: Callable[[], None], name: str) -> threading.Thread:
 def _make(call: ThreadCall) -> None:
     result, error = None, None
     try:
-        result = call.context.run(call.function)
+        result = call.thread.pauser.run(call.function)
     except BaseException as raised:
         error = raised
     with suppress(RuntimeError):  # Its loop has closed.

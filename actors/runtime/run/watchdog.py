@@ -118,12 +118,17 @@ class Watchdog:
             self._sampled_at += self._clock() - self._collecting_since
             self._collecting_since = None
 
+    @property
+    def _is_sample_due(self) -> bool:
+        """Reading the memory gives the interpreter's lock away, which costs much while activities' threads compute."""
+        return self._clock() - self._sampled_at >= _SAMPLE_SEC / 2
+
     def _take_signal(self, _: int, frame: FrameType | None) -> None:
-        if (reason := self._sample(_resident_bytes(), frame)) is not None:
+        if self._is_sample_due and (reason := self._sample(_resident_bytes(), frame)) is not None:
             raise Overrun(reason)
 
     def _sample_from_outside(self, monitor: StallMonitor) -> None:
-        if self._clock() - self._sampled_at < _SAMPLE_SEC / 2:
+        if not self._is_sample_due:
             return
         resident_bytes = _resident_bytes()  # First, since the watched thread goes on while a file is read.
         watch = self.watch
