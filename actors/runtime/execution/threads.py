@@ -46,6 +46,8 @@ _ROTATION_SEC = 0.25
 _CROWD = 8
 """With this many calls under way, the supervisor keeps looking whether they have begun to compute."""
 _LOOK_SEC = 0.05
+_LOOKOUTS = 5
+"""Threads that look as well. Among a hundred that compute, a single one might wait seconds for its turn."""
 _RECOUNT_SEC = 0.001
 _PROBE_ROUNDS = 5
 _PROBE_PAUSE_SEC = 0.0001
@@ -195,7 +197,8 @@ class Threads:
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._supervisor: threading.Thread | None = None
         self._needs_supervisor = threading.Event()
-        self._is_looking = False
+        self._is_crowded = threading.Event()
+        self._turns_taken_at = 0.0
         self._is_closed = False
 
     def submit(self, activity_type: str, function: Callable[[], Any], places: int | None = None) -> ThreadCall:
@@ -241,6 +244,7 @@ class Threads:
                 self._wakeups.put(None)
             for lane in self._lanes.values():
                 lane.resume_all()
+        self._is_crowded.set()
         self._needs_supervisor.set()
 
     # With the lock held
@@ -285,8 +289,8 @@ class Threads:
                 call.thread, call.used_sec = thread, thread.clock()
                 lane.running.add(call)
                 self._running += 1
-                if self._running >= _CROWD and not self._is_looking:
-                    self._is_looking = True
+                if self._running >= _CROWD and not self._is_crowded.is_set():
+                    self._is_crowded.set()
                     self._needs_supervisor.set()
                 call.began = lane.moved_at = time.monotonic()
                 return call
@@ -326,24 +330,39 @@ class Threads:
 
     def _supervise(self) -> None:
         """Starting a thread means waiting for it, which the event loop must not."""
+        has_lookouts = False
         while not self._is_closed:
             began = time.monotonic()
-            if not self._needs_supervisor.wait(_LOOK_SEC if self._is_looking else None):
+            if not self._needs_supervisor.wait(_LOOK_SEC if self._is_crowded.is_set() else None):
                 self._take_turns(is_contended=time.monotonic() - began > 2 * _LOOK_SEC)
             with self._lock:
                 self._wake()
                 is_short = self._threads_wanted() > 0 and not self._idle
                 is_holding_back = self._is_holding_back() or any(lane.paused for lane in self._lanes.values())
-                self._is_looking = self._running >= _CROWD
+                if self._running < _CROWD and not self._is_closed:
+                    self._is_crowded.clear()
                 self._woken += is_short
                 if is_short or is_holding_back:
                     self._needs_supervisor.set()
                 elif not self._is_closed:
                     self._needs_supervisor.clear()
+            if self._is_crowded.is_set() and not (has_lookouts or self._is_closed):
+                has_lookouts = True
+                with suppress(RuntimeError):
+                    for _ in range(_LOOKOUTS):
+                        _started(self._look_out, "callboard-lookout")
             if is_short:
                 self._add_thread()
             elif is_holding_back:
                 self._probe()
+
+    def _look_out(self) -> None:
+        while self._is_crowded.wait() and not self._is_closed:
+            began = time.monotonic()
+            time.sleep(_LOOK_SEC)
+            if time.monotonic() - max(began, self._turns_taken_at) > 2 * _LOOK_SEC:
+                self._take_turns(is_contended=True)
+                self._needs_supervisor.set()
 
     def _add_thread(self) -> None:
         try:
@@ -370,6 +389,7 @@ class Threads:
         with self._lock:
             for lane in () if self._is_closed else self._lanes.values():
                 lane.take_turns(is_contended=is_contended)
+            self._turns_taken_at = time.monotonic()
 
 
 def _started(target: Callable[[], None], name: str) -> threading.Thread:

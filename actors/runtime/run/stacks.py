@@ -75,8 +75,10 @@ def users_line(innermost: FrameType | None) -> str | None:
 def authors_line(innermost: FrameType | None) -> str | None:
     """In a document, that of the task which is being run. Otherwise as `users_line`."""
     for frame, module in _outwards(innermost):
-        if module.startswith(_INTERPRETER) and isinstance(task := getattr(frame.f_locals.get("self"), "task", 0), Task):
-            return str(task.position)
+        if module.startswith(_INTERPRETER):
+            names = frame.f_locals  # A task that cannot wait is run without a frame of the interpreter's.
+            if isinstance(task := names.get("task") or getattr(names.get("self"), "task", None), Task):
+                return str(task.position)
     return users_line(innermost)
 
 
