@@ -13,6 +13,7 @@ from yarl import URL
 import callboard
 from callboard.bus.broker import NoAnswer
 from callboard.bus.memory import MemoryBroker
+from callboard.cli.commands.runs import _wait_lines
 from callboard.web.api import ROUTES, metrics
 
 DOUBLE = "input: {x: 0}\noutput: '{{ x * 2 }}'\nmain: {set: [{y: 1}]}"
@@ -368,3 +369,26 @@ async def test_a_routes_process_is_published_started_and_given_its_external_resu
     await api(f"POST /runs/{run_id}/events/ask?topic=external", {}, 202)
 
     assert (await api.reaches(run_id, "completed"))["output"] == 2
+
+
+async def test_a_call_that_keeps_failing_shows_in_its_status_its_page_and_the_metrics(api, until):
+    call = "{type: nats.request, input: {subject: nobody}, retry_policy: {max_attempts: 0, initial_interval_sec: 600}}"
+    await api.wfspec("stubborn", f"main: {{activity: {call}}}")
+    await api.start("stubborn", id="s")
+
+    async def retried():
+        return [wait for wait in (await api("GET /runs/s"))["waiting"] if wait["attempt"]]
+
+    [wait] = await until(retried)
+    await api("GET /runs")
+    page = await (await api.raw("GET /ui/runs/s")).text()
+    families = text_string_to_metric_families(await (await api.raw("GET /metrics")).text())
+
+    assert (wait["attempt"], wait["next_try"]) == (2, wait["until"])
+    assert wait["last_error"].startswith("NoRespondersError")
+    assert re.search("Attempt 2 is due .* failed with <code>NoRespondersError", page)
+    lines = _wait_lines((await api.board.run("s").status()).waiting[0])
+    assert re.search(r"retry attempt 2 at .*\n  after NoRespondersError", lines)
+    found = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+    assert found["callboard_attempts_failed_total", "nats.request"] == 1
+    assert 0 < found["callboard_oldest_wait_seconds", "stubborn"] < 600

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from msgspec import structs
+from system.simulator.killer import Killer
 from system.simulator.loop import Process
 from system.simulator.network import Link, Server
 
@@ -73,6 +74,8 @@ class Cluster:
         self.keep_finished_sec = dice.choice((1e6, 1e6, 15))
         self._complain = complain
         self._activities = {name: self._activity(name) for name in (*UNSAFE, "look_up")}
+        self.killer = Killer(self)
+        self._activities["convert"] = self.killer.activity
 
     def was_misled(self, since, until):
         return any(began <= until and since <= ended for began, ended in self.misleading)

@@ -38,7 +38,9 @@ class Havoc:
         self._note_if_at_a_mark(member)
 
     def _note_if_at_a_mark(self, member):
-        self._cluster.struck_at_a_mark += member.node is not None and member.node._services.isolation_lock.locked()
+        if member.node is not None:
+            services = member.node._services
+            self._cluster.struck_at_a_mark += services.isolation_lock.locked() or services.trial_lock.locked()
 
     async def _crash(self, member):
         self._cluster.members.remove(member)

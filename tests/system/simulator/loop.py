@@ -18,6 +18,7 @@ EPOCH_SEC = 1_900_000_000
 _CALLBACK_SEC = 5e-6
 
 _current = contextvars.ContextVar("process", default=None)
+current_process = _current.get
 
 
 class Process:

@@ -25,7 +25,6 @@ from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import capture, fold, passivation
-from callboard.actors.runtime.partition.stepper import POISON
 from callboard.actors.runtime.protocol.mail import CatchUp
 from callboard.actors.runtime.storage import pack_store, timer_buckets
 from callboard.bus.outside import Incoming
@@ -36,6 +35,8 @@ PROGRESS_SEC = 120
 """Once the havoc is over, all work has to be done within this."""
 CLOCKS_STEP, OWN_CLOCKS_AHEAD, ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS = (range(n, 10**9, 8) for n in range(5))
 """The seeds that have each of these on top of the usual havoc. By chance alone they would be too rare to test for."""
+KILLER = range(7, 10**9, 16)
+"""These end with an activity that crashes its node."""
 
 _PATIENCE_SEC = 3
 
@@ -94,6 +95,9 @@ class Scenario:
         self._check_timers(cluster, reports)
         if copy:
             await self._restore(cluster, *copy)
+        elif self.seed in KILLER:
+            await cluster.killer.hunt()
+            self.faults["crash by an activity"] += cluster.killer.crashes
 
     def _new_cluster(self):
         self.clusters.append(Cluster(self.dice, self.faults, self.complain))
@@ -234,7 +238,7 @@ class Scenario:
             runs = await board.list()
             # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
             if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
-                assert (await board.run(parked[0]).status()).reason == POISON.reason
+                assert (await board.run(parked[0]).status()).reason.startswith("node after node has died")
                 await board.run(parked[0]).retry()
                 cluster.struck_at_a_mark -= 2
                 self.faults["retry of a run that was taken for poison"] += 1
