@@ -6,6 +6,7 @@ threads, which passes on what the function logs and fetches the secrets that it 
 """
 
 import asyncio
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -120,9 +121,10 @@ class _Process:
         self.kill()
         self.executor.shutdown(cancel_futures=True)
         self.line.close()
-        code = None if self._process is None else self._process.exitcode
-        if code is None:
+        if self._process is None:
             return "could not start; the node's standard error has the reason"
+        if (code := self._process.exitcode) is None:
+            return "has died"
         if code >= 0:
             return f"exited with code {code}"
         return f"was ended by signal {-code} ({signal.strsignal(-code)})"
@@ -245,6 +247,7 @@ class _Forwarder(logging.Handler):
 def _set_up(to_node: Connection, log_level: int) -> None:
     os.setsid()  # Ctrl-C is for the node, which lets its attempts finish.
     os.set_inheritable(to_node.fileno(), False)
+    faulthandler.enable(all_threads=False)
     _Line.to_node = to_node
     logging.basicConfig(level=log_level, format="%(message)s", handlers=[_Forwarder()], force=True)
     threading.Thread(target=_end_with_node, daemon=True).start()

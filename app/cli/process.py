@@ -1,6 +1,7 @@
 """Running the engine as a program: its event loop, signals and log."""
 
 import asyncio
+import faulthandler
 import gc
 import resource
 import signal
@@ -30,6 +31,8 @@ def run_until_stopped(work: Coroutine[Any, Any, _T], exit_code_if_stopped: int |
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard)
         )
+    with suppress(ValueError, OSError, RuntimeError):  # Standard error may be no file.
+        faulthandler.enable(all_threads=False)  # A crash in native code then names the line that called it.
     gc.freeze()  # What has been loaded stays, so the collector need not walk it.
     received: list[int] = []
 

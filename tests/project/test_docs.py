@@ -82,8 +82,12 @@ def execute(source, **names):
     return names
 
 
-def test_the_activity_in_the_docs_can_be_called(cli):
-    (source,) = blocks("activities.md", "python")
+def test_the_activities_in_the_docs_can_be_called(cli):
+    source, in_a_process = blocks("activities.md", "python")
+    packed = json.dumps({"packed": "eJxLTEwEAAJJASQ="})
+    assert (
+        cli("activity", "run", "unpacked_size", "--with", cli.write("zip.py", in_a_process), "-i", packed).output == 3
+    )
     parcel = json.dumps({"parcel": {"grams": 30}, "zone": "abroad"})
     assert cli("activity", "run", "postage", "--with", cli.write("post.py", source), "-i", parcel).output == 150
 

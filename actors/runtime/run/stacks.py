@@ -1,6 +1,7 @@
 """What a thread is doing, as told by its stack and its clock."""
 
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -33,6 +34,10 @@ def _outwards(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
         frame = frame.f_back
 
 
+def _is_users(module: str) -> bool:
+    return not module.startswith(_ENGINE) and module.partition(".")[0] not in sys.stdlib_module_names
+
+
 def is_authors_code(innermost: FrameType | None) -> bool:
     """Whether that is an expression with all that it calls, or a Python workflow outside its calls to the engine."""
     is_in_engine = False
@@ -63,12 +68,12 @@ def is_importing(innermost: FrameType | None) -> bool:
 
 
 def users_line(innermost: FrameType | None) -> str | None:
-    """If the innermost coroutine is not the engine's: the innermost line in its file, which is the one to change."""
+    """If the innermost coroutine is a user's: the innermost line in its file, which is the one to change."""
     lines: dict[str, str] = {}
     for frame, module in _outwards(innermost):
         line = lines.setdefault(frame.f_code.co_filename, line_of(frame))
         if frame.f_code.co_flags & inspect.CO_COROUTINE:
-            return None if module.startswith(_ENGINE) else line
+            return line if _is_users(module) else None
     return None
 
 
@@ -83,9 +88,9 @@ def authors_line(innermost: FrameType | None) -> str | None:
 
 
 def called_line(innermost: FrameType | None, caller: Callable[..., object]) -> str | None:
-    """The innermost line in the first file that is not the engine's, counting inwards from that function."""
+    """The innermost line in the first file that is a user's, counting inwards from that function."""
     inside = takewhile(lambda pair: pair[0].f_code is not caller.__code__, _outwards(innermost))
-    frames = [frame for frame, module in inside if not module.startswith(_ENGINE)]
+    frames = [frame for frame, module in inside if _is_users(module)]
     return next((line_of(frame) for frame in frames if frame.f_code.co_filename == frames[-1].f_code.co_filename), None)
 
 

@@ -372,7 +372,8 @@ async def test_a_routes_process_is_published_started_and_given_its_external_resu
 
 
 async def test_a_call_that_keeps_failing_shows_in_its_status_its_page_and_the_metrics(api, until):
-    call = "{type: nats.request, input: {subject: nobody}, retry_policy: {max_attempts: 0, initial_interval_sec: 600}}"
+    options = "{retry_policy: {max_attempts: 0, initial_interval_sec: 600}}"
+    call = f"{{type: nats.request, input: {{subject: nobody}}, options: {options}}}"
     await api.wfspec("stubborn", f"main: {{activity: {call}}}")
     await api.start("stubborn", id="s")
 

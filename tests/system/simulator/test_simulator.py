@@ -5,7 +5,15 @@ from collections import Counter
 
 import pytest
 from system.simulator.network import Server
-from system.simulator.scenario import ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS, OWN_CLOCKS_AHEAD, Violation, simulate
+from system.simulator.scenario import (
+    ALL_CLOCKS_AHEAD,
+    BLACKOUT,
+    KILLER,
+    LATE_SNAPSHOTS,
+    OWN_CLOCKS_AHEAD,
+    Violation,
+    simulate,
+)
 
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
@@ -17,6 +25,7 @@ from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.partition.suspects import Suspects
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Keyspace
 
@@ -30,7 +39,7 @@ def test_no_seed_breaks_a_promise(first):
         simulate(seed, faults)
 
     expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
-    expected |= {"step of a clock", "blackout", "late snapshot"}
+    expected |= {"step of a clock", "blackout", "late snapshot", "crash by an activity"}
     assert expected <= faults.keys()
 
 
@@ -130,10 +139,15 @@ def _no_barrier_for_requests(monkeypatch):
     monkeypatch.setattr(EventBarrier, "wait", lambda _: asyncio.sleep(0))
 
 
+def _no_suspects(monkeypatch):
+    monkeypatch.setattr(Suspects, "detains", lambda *_, **__: False)
+
+
 SAFEGUARDS = {
     "the fence": _unconditional_writes_to(Keyspace.JOURNAL),
     "the mail numbering": _no_mail_numbering,
     "the snapshot compare-and-set": _unconditional_writes_to(Keyspace.RUNS),
+    "trying out suspect attempts": _no_suspects,
     "storing before effects": _effects_before_storing,
     "the triggers' cursors": _no_stored_cursors,
     "ticks that wait for events": _ticks_before_events,
@@ -143,6 +157,7 @@ SAFEGUARDS = {
     "the barrier for plain requests": _no_barrier_for_requests,
 }
 SEEDS_THAT_NEED = {
+    "trying out suspect attempts": KILLER,
     "ticks that wait for events": BLACKOUT,
     "the check of a node's clock": OWN_CLOCKS_AHEAD,
     "forgetting ticks": ALL_CLOCKS_AHEAD,

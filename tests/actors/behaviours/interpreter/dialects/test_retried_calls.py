@@ -23,11 +23,12 @@ VENDOR = """
 """
 HEADER = "header: {schema_version: 2.0.0, workflow_name: main}\n"
 CALL, WAIT = "{activity: {type: vendor}}", "{wait_for: {event: {event_type: never}}}"
+PARALLEL = "props: {execute_mode: parallel}"
 RULE = {"retry": {"attempts": 9, "delay": "100s", "factor": 1}}
 CALLERS = {
     "wfspec": ("main", f"{HEADER}main: {CALL}"),
-    "wfspec, behind many waits": ("main", f"{HEADER}main: {{parallel: {{tasks: [{', '.join([WAIT] * 30)}, {CALL}]}}}}"),
-    "routes": ("main", acting({"type": "activity", "name": "vendor"}, on_error=[RULE])),
+    "wfspec, behind many waits": ("main", f"{HEADER}main: {{{PARALLEL}, tasks: [{f'{WAIT}, ' * 30}{CALL}]}}"),
+    "routes": ("main", acting({"type": "activity", "name": "vendor", "result_schema": {}}, on_error=[RULE])),
     "Python": ("direct",),
     "Python, behind many waits": ("among_others",),
 }
