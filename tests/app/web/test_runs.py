@@ -382,7 +382,7 @@ async def test_a_call_that_keeps_failing_shows_in_its_status_its_page_and_the_me
 
     [wait] = await until(retried)
     await api("GET /runs")
-    page = await (await api.raw("GET /ui/runs/s")).text()
+    page = await (await api.raw("GET /ui/run?id=s")).text()
     families = text_string_to_metric_families(await (await api.raw("GET /metrics")).text())
 
     assert (wait["attempt"], wait["next_try"]) == (2, wait["until"])
