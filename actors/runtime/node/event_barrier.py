@@ -15,7 +15,6 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import ROUTER, Progress, ReadProgress
 from callboard.bus.broker import Damaged, Keyspace, NoAnswer
 from callboard.bus.outside import Outside
-from callboard.spec.errors import CallboardError
 
 _LAG_PATIENCE_SEC = 5
 _SILENCE_PATIENCE_SEC = 60
@@ -59,7 +58,7 @@ class EventBarrier:
             waiting, self._waiting, failure = self._waiting, [], None
             try:
                 await self._catch_up()
-            except (EventsPending, CallboardError) as error:
+            except Exception as error:  # Each request answers for it, and the next ones get another try.
                 failure = error
             for passed in (passed for passed in waiting if not passed.done()):
                 if failure is None:

@@ -87,16 +87,16 @@ class Gateway:
             return _refusal(429, f"{_REQUESTS_AT_ONCE:,} requests are waiting already")
         topic, event_type = topic_and_type(incoming.subject)
         event, target = event_of(incoming, topic, event_type, self._clock.now_us(), os.urandom(16).hex())
-        if self._barrier is not None:
-            await self._barrier.wait()
-        return await self.request(event, target)
+        return await self.request(event, target, self._barrier)
 
-    async def request(self, event: Event, target: str | None = None) -> Answer:
+    async def request(self, event: Event, target: str | None = None, barrier: EventBarrier | None = None) -> Answer:
         """Ask that run or, with none, those that the triggers choose."""
         try:
             await self._session.troubles.admit()
         except StoreFull as refusal:
             return _refusal(507, str(refusal))
+        if barrier is not None:
+            await barrier.wait()
         if target is None and not self._catalog.triggers.on_topic(event.topic, event.event_type):
             await self._catalog.refresh()
         return await self._finder.ask(target, lambda: self._ask(event, target))
