@@ -5,6 +5,7 @@ from itertools import islice
 
 from msgspec import Struct, structs
 
+from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.passivation import PassivatedRuns
 from callboard.actors.runtime.protocol.formats import dump
@@ -142,7 +143,10 @@ class Capturer:
         fold = self._fold
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
             return False
-        return slot.parking is None and (not slot.is_running or (slot.steps == 1 and bool(slot.filing.first_entries)))
+        if slot.parking is not None or not slot.is_running:
+            return slot.parking is None
+        # A large run is dear to load again, but a queue's page is there just to keep its contents out of memory.
+        return slot.steps == 1 and (bool(slot.filing.first_entries) or slot.id.startswith(GATE_PREFIX))
 
 
 def _was_short_lived(slot: Slot | None, tail: LogChunk) -> bool:

@@ -122,11 +122,13 @@ async def test_terminating_a_queue_keeps_all_its_starts_as_dead_letters(rig):
     assert len([letter async for letter in rig.board.dead_letters]) == JOBS - 1
 
 
-async def test_a_page_keeps_no_input_once_it_has_handed_them_back(rig):
-    await rig.start_node()
+async def test_a_page_waits_outside_memory_and_keeps_no_input_once_it_has_handed_them_back(rig):
+    node = await rig.start_node()
     await rig.deploy("job", JOB, TRIGGER)
     await queue_jobs(rig)
     _, *pages = await queue_ids(rig)
+    assert pages
+    assert not any(map(node.has_in_memory, pages))
 
     await finish(rig, range(JOBS))
     await rig.board.list()
