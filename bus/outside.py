@@ -52,8 +52,8 @@ class Outside(NatsAccess, Protocol):
     async def describe(self, stream: str, subjects: Sequence[str] = ()) -> StreamFacts | None:
         """None if there is no such stream. Raises NoAnswer."""
 
-    async def last_event_sequence(self) -> int:
-        """Of the events stream's newest message; 0 if it has none. Raises NoAnswer."""
+    async def last_event_sequence(self, known: int) -> int:
+        """Of the events stream's newest message. It is cheap if there is none past `known`. Raises NoAnswer."""
 
     async def sequence_before(self, stream: str, time_us: int) -> int:
         """The cursor from which a feed gives exactly what was stored at that time or later. Raises NoAnswer."""

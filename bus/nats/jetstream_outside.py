@@ -69,8 +69,15 @@ class JetStreamOutside:
         removes_when_read = info.config["retention"] != "limits"
         return StreamFacts(info.created, last_sequence, last_matching, removes_when_read, _time_us(info.state.last_ts))
 
-    async def last_event_sequence(self) -> int:
-        return await self._last_matching(self.events_stream, {f"{self.prefix}.events.>"})
+    async def last_event_sequence(self, known: int) -> int:
+        stream, subjects = self.events_stream, f"{self.prefix}.events.>"
+        try:
+            later = await self._api.read_from_leader(stream, {"seq": known + 1, "next_by_subj": subjects})
+        except Declined as declined:
+            if declined.failure.err_code != STREAM_NOT_FOUND:
+                raise
+            return 0
+        return known if later is None else await self._last_matching(stream, {subjects})
 
     async def sequence_before(self, stream: str, time_us: int) -> int:
         _check_names(stream)

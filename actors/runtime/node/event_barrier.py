@@ -7,6 +7,7 @@ that far. And if the router has passed events on, the next calls follow them thr
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from msgspec import msgpack
 
@@ -96,16 +97,16 @@ class EventBarrier:
 
     async def _ends(self) -> dict[str, int]:
         """The last sequence of each source."""
-        subjects = self._delivered_subjects()
+        subjects, known, events = self._delivered_subjects(), self._passed_ends, self._outside.events_stream
         while True:
-            reads = [self._mail_end(), self._outside.last_event_sequence()]
+            reads = [self._mail_end(known.get(_MAIL, 0)), self._outside.last_event_sequence(known.get(events, 0))]
             reads += [self._stream_end(stream, some) for stream, some in subjects.items()]
             try:
                 ends = await asyncio.gather(*reads)
             except NoAnswer:
                 await asyncio.sleep(_LONGEST_PAUSE_SEC)
             else:
-                return dict(zip((_MAIL, self._outside.events_stream, *subjects), ends, strict=True))
+                return dict(zip((_MAIL, events, *subjects), ends, strict=True))
 
     def _delivered_subjects(self) -> dict[str, list[str]]:
         """Of users' streams. A trigger that starts runs changes none that exists, and may be years behind."""
@@ -117,12 +118,17 @@ class EventBarrier:
             self._subjects = self._catalog.releases, {stream: some for stream, some in found.items() if some}
         return self._subjects[1]
 
-    async def _mail_end(self) -> int:
+    async def _mail_end(self, known: int) -> int:
+        """The newest item may be large, so it is read only if it is new."""
+        store, key = self._catalog.store, str(ROUTER)
+        with suppress(Damaged):
+            if await store.read_next(Keyspace.MAIL, key, known) is None:
+                return known
         try:
-            item = await self._catalog.store.read_last(Keyspace.MAIL, str(ROUTER))
+            item = await store.read_last(Keyspace.MAIL, key)
         except Damaged as damage:
             return damage.sequence
-        return 0 if item is None else item.sequence
+        return known if item is None else item.sequence
 
     async def _stream_end(self, stream: str, subjects: list[str]) -> int:
         facts = await self._outside.describe(stream, subjects)

@@ -108,8 +108,8 @@ class SimulatedOutside:
     async def describe(self, stream, subjects=()):
         return await self._call("describe", stream, subjects)
 
-    async def last_event_sequence(self):
-        return (await self.describe(EVENTS)).last_matching
+    async def last_event_sequence(self, known):
+        return max(known, (await self.describe(EVENTS)).last_matching)
 
     async def sequence_before(self, stream, time_us):
         return await self._call("sequence_before", stream, time_us)
