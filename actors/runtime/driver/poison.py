@@ -57,7 +57,7 @@ class PoisonDetector:
                 self._trial_has_begun.set()
             if not partition.is_trying_attempts:
                 self._trial_is_over.set()
-        elif partition.has_suspect_attempts and not partition.isolation_sec:  # Or a step's crash would be laid on them.
+        elif partition.has_suspect_attempts and not (partition.isolation_sec and partition.next_suspect()):
             self._trial = self._spawn(self._try_attempts())
 
     async def last(self) -> None:
@@ -90,8 +90,11 @@ class PoisonDetector:
             await turn()
 
     async def _try_attempts(self) -> None:
+        """Suspect steps go first, or a crash of theirs would be laid on the attempts."""
         async with self._services.trial_lock:
-            if (trial := self._partition.begin_trial()) is None:
+            async with self._lock:
+                trial = self._partition.begin_trial()
+            if trial is None:
                 return
             _announce(trial)
             self._trial_has_begun.clear()
