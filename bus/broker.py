@@ -34,11 +34,11 @@ class Keyspace(Enum):
     META = "meta"
     """A key-value bucket: the store's format, and each partition's checkpoint."""
     MEMBERS = "roll"
-    """The heartbeats of nodes and workers."""
+    """The heartbeats of nodes and workers. The value is part of a stream's name, so it cannot change."""
     STATE = "state"
     """A key-value bucket of what outlives runs: users' state, secrets and cached results."""
     RECORDS = "records"
-    """Users' lists: tables and documents."""
+    """The changes to users' tables."""
 
     @property
     def keeps_last_only(self) -> bool:
@@ -79,10 +79,10 @@ class NoRoom(NoAnswer):
 class Damaged(Exception):
     """A stored item fails its checksum, has lost its large value, or was not written in a format known here."""
 
-    def __init__(self, sequence: int, reason: str, remains: bytes = b"") -> None:
+    def __init__(self, sequence: int, reason: str, raw: bytes = b"") -> None:
         super().__init__(f"item {sequence} {reason}")
         self.sequence = sequence
-        self.remains = remains
+        self.raw = raw
         """Its bytes as they are, for a reader whose parts have checksums of their own."""
 
 

@@ -32,9 +32,9 @@ class Failover:
 
     def __init__(self, connection: "Connection", beside: "Failover | None") -> None:
         self._connection = connection
-        self._fellows: list[Failover] = beside._fellows if beside else []
+        self._siblings: list[Failover] = beside._siblings if beside else []
         """An idle connection would otherwise learn of trouble only when it is needed."""
-        self._fellows.append(self)
+        self._siblings.append(self)
         self._requests_by_look: deque[int] = deque(maxlen=_LOOKS_REMEMBERED)
         self._looks = 0
         self._hasty_until = 0
@@ -53,9 +53,9 @@ class Failover:
             self._watching = self._connection.in_background(self._watch())
 
     def note_trouble(self) -> None:
-        for fellow in self._fellows:
-            if fellow._watching is not None:
-                fellow._hasty_until = fellow._looks + _LOOKS_OF_HASTE
+        for sibling in self._siblings:
+            if sibling._watching is not None:
+                sibling._hasty_until = sibling._looks + _LOOKS_OF_HASTE
 
     def note_late_reply(self, request: int) -> None:
         lag = len(self._requests_by_look) - bisect_left(self._requests_by_look, request)

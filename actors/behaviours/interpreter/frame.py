@@ -1,4 +1,4 @@
-"""A task in progress, and the line of such tasks that is one thread of a run."""
+"""A task in progress, and the stack of such tasks that is one thread of a run."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

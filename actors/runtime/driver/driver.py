@@ -112,7 +112,7 @@ class Driver:
     async def run(self) -> None:
         """Until `finish` is called. Raises Deposed if another node takes the partition."""
         store, partition = self._services.store, self.partition
-        pulse = asyncio.create_task(self._pulse())
+        waking = asyncio.create_task(self._wake_regularly())
         try:
             for receiver, envelopes in partition.unsent_mail().items():
                 self.mail_senders[receiver].send(envelopes)
@@ -134,7 +134,7 @@ class Driver:
             await self._finish()
         finally:
             self._handover.let_go()
-            for task in (pulse, *self._tasks):
+            for task in (waking, *self._tasks):
                 task.cancel()
             for mail_sender in self.mail_senders:
                 mail_sender.abandon()
@@ -323,7 +323,7 @@ class Driver:
         if self._reader is not None:
             await self._reader.trim(checkpoint.sources)
 
-    async def _pulse(self) -> None:
+    async def _wake_regularly(self) -> None:
         while True:
             await asyncio.sleep(min(max(self._services.settings.pace.interval_sec / 2, 0.01), 1))
             self._woken.set()

@@ -146,12 +146,12 @@ class Node:
             return False
         if not all(driver.is_quiet for driver in drivers.values()):
             return False
-        fleets = [self._result_sender.mail_senders, *(driver.mail_senders for driver in drivers.values())]
-        fleets += [mail_senders for _, mail_senders in self._local_clients.values()]
+        groups = [self._result_sender.mail_senders, *(driver.mail_senders for driver in drivers.values())]
+        groups += [mail_senders for _, mail_senders in self._local_clients.values()]
         return all(
             mail_sender.is_idle and mail_sender.last_sequence <= drivers[mail_sender.partition].partition.mail_cursor
-            for fleet in fleets
-            for mail_sender in fleet
+            for group in groups
+            for mail_sender in group
         )
 
     @property

@@ -5,7 +5,8 @@ groups are numbered, and when the member list shows a silent node in the current
 NATS gives each group its own copy of a request, and three rules keep two copies from being served:
 
 - A node serves nothing from a group once it has seen a higher number on the member list. Its heartbeats then give that
-number. - It joins a group only when the heartbeats of all nodes that are there give that group's number.
+  number.
+- It joins a group only when the heartbeats of all nodes that are there give that group's number.
 - While its own heartbeats do not come back, the others may have given it up. It holds a request until a later heartbeat
   is back, and by then it has seen whether the others had moved on.
 

@@ -150,7 +150,7 @@ class RunRecord(Fact, frozen=True):
     log_sequence: int = 0
     """The later entries are in chunks past this one."""
     first_entries: list[Entry] = []
-    """A new run's entries ride here until it next needs its log, so a short run costs one write."""
+    """A new run's entries are kept here until it next needs its log, so a short run costs one write."""
     milestones: list[tuple[int, int]] = []
     """Times, and the log's last sequence then. They say where to cut old history off."""
 

@@ -30,14 +30,14 @@ load_pack = loader(Pack)
 
 async def read_pack(store: Store, key: str, sequence: int) -> Pack:
     """As much of it as is sound."""
-    remains = b""
+    raw = b""
     try:
         item = await store.read_next(Keyspace.LOG, key, sequence - 1)
         if item is None or item.sequence != sequence:
             raise Damaged(sequence, "is missing")
-        return load_pack(remains := item.data)
+        return load_pack(raw := item.data)
     except (Damaged, Unreadable) as error:
-        records = _sound_records(error.remains if isinstance(error, Damaged) else remains)
+        records = _sound_records(error.raw if isinstance(error, Damaged) else raw)
         store.report_damage(Keyspace.LOG, key, f"{error}; {len(records)} of its runs are recovered")
         return Pack.of(records)
 
@@ -54,13 +54,13 @@ def _checksum_of(record: bytes) -> bytes:
     return crc32(record).to_bytes(_CHECKSUM_BYTES)
 
 
-def _sound_records(remains: bytes) -> dict[str, bytes]:
+def _sound_records(raw: bytes) -> dict[str, bytes]:
     """They are searched for, since one wrong length would lead a decoder astray for all that follow."""
-    spans = [(head.end(head.lastindex or 0), head[head.lastindex or 0]) for head in _RECORD_HEAD.finditer(remains)]
-    checksums = remains[-len(remains) // 8 :]  # No record is as small as eight checksums.
+    spans = [(head.end(head.lastindex or 0), head[head.lastindex or 0]) for head in _RECORD_HEAD.finditer(raw)]
+    checksums = raw[-len(raw) // 8 :]  # No record is as small as eight checksums.
     records = {}
     for start, length in spans:
-        if _checksum_of(record := remains[start : start + int.from_bytes(length)]) in checksums:
+        if _checksum_of(record := raw[start : start + int.from_bytes(length)]) in checksums:
             with suppress(Unreadable):
                 records[load_run(record).run] = record
     return records
