@@ -4,11 +4,13 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.description import Description, Detail
+from callboard.actors.behaviours.mailbox import EventKind
 from callboard.actors.behaviours.messages import CANCELLED, Event, Lineage, Outcome, ProgramRef, Start, Upgrade
 from callboard.actors.behaviours.post import Post
 
@@ -58,6 +60,10 @@ class Behaviour(ABC):
 
     def set_clock_back(self, by_us: int) -> None:  # noqa: B027
         """The run's time is about to go back."""
+
+    def awaits(self, kinds: Collection[EventKind]) -> bool:
+        """Whether it would look at an event of one of those kinds at once."""
+        return self.core.mailbox.is_listened_for(kinds)
 
     # Ending
 

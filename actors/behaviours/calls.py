@@ -12,6 +12,7 @@ from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.retrying import pause_before_retry
+from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
@@ -90,8 +91,12 @@ class Call(Struct, array_like=True, gc=False):
 
 
 def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
+    return id_of_child(core.incarnation, name, operation, attempt)
+
+
+def id_of_child(incarnation: bytes, name: str, operation: int, attempt: int) -> str:
     """As short at any depth of nesting as at the first."""
-    suffix = blake2b(f"{core.incarnation.hex()}-{operation}-{attempt}".encode(), digest_size=12).hexdigest()
+    suffix = blake2b(f"{incarnation.hex()}-{operation}-{attempt}".encode(), digest_size=12).hexdigest()
     return f"{name[:64]}:{suffix}"
 
 
@@ -267,6 +272,7 @@ class Calls:
     def _attempt_lost(self, call: Call, cause: str) -> None:
         assert isinstance(call.work, Execute)
         if call.work.unsafe_to_repeat:
+            self._core.move_on_to(self._core.clock_us)  # Its end is known only now.
             message = f"{call.work.activity_type} was cut off by {cause}, and may or may not have taken effect"
             self._end_attempt(call, NULL, Failure("TimeoutError", message, _INTERRUPTED))
         else:
@@ -290,7 +296,10 @@ class Calls:
             return
         address = core.address(call.operation, call.attempt)
         start = structs.replace(work.start, parent=address, parent_waits=True)
-        core.effects.append(Send(self.child_id_of(call), Open(start, "new" if work.chosen_id else "generated")))
+        run_id = self.child_id_of(call)
+        core.effects.append(Send(run_id, Open(start, "new" if work.chosen_id else "generated")))
+        if not work.detached:
+            core.new_children.append(ChildLink(run_id, call.operation, call.attempt))
         call.timer = core.set_deadline(limit_sec, partial(self._timer_fired, call))
 
     def _timer_fired(self, call: Call) -> None:

@@ -9,6 +9,7 @@ from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.mailbox import Interest, Letter, Listener, Mailbox
 from callboard.actors.behaviours.messages import REPLY_TOPIC, Address, Asker, Event, Failure, Reply, printable
 from callboard.actors.behaviours.requests import OpenRequests
+from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
 from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
@@ -28,6 +29,7 @@ class Core:
         "id",
         "incarnation",
         "mailbox",
+        "new_children",
         "now_us",
         "observer",
         "requests",
@@ -60,6 +62,8 @@ class Core:
         """The places whose timers have fired since the last event. A timer that is set there again is repeating."""
         self.observer = NOBODY
         self.effects: list[Effect] = []
+        self.new_children: list[ChildLink] = []
+        """Of this step."""
         self.timers = Timers()
         self.mailbox = Mailbox(self._drop, letters, last_letter)
         self.requests = OpenRequests(self._respond, askers)

@@ -60,6 +60,8 @@ class Note(Fact, frozen=True, tag="note"):
     event: Event | None = None
     attempt_of: str | None = None
     """For a warning of a failed attempt: its activity, child or task."""
+    fallback: bytes | None = None
+    """For a dead letter: as its letter had it."""
 
 
 Effect = StartAttempt | CancelAttempt | Send | Note

@@ -7,7 +7,7 @@ machines read its topic and every one of them has passed over it: then it is dro
 from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum, auto
 from heapq import merge
 from typing import Protocol
@@ -19,6 +19,10 @@ class Letter(Fact, frozen=True):
     number: int
     """Its place in the order of arrival."""
     event: Event
+    fallback: bytes | None = None
+    """Says to the partition what becomes of the event if the run ends without it."""
+    is_first: bool = False
+    """With a fallback: the run was started for it."""
 
 
 class Interest(Fact, frozen=True):
@@ -43,7 +47,11 @@ class Verdict(Enum):
 _TAKE, _LEAVE, _DISCARD = Verdict.TAKE, Verdict.LEAVE, Verdict.DISCARD
 
 Listener = Callable[[Letter], Verdict]
-_Key = tuple[str, str | None]
+EventKind = tuple[str, str | None]
+"""A topic, and an event type or None for any."""
+
+_READERS_SHARE = 100
+"""How many events a state machine that is busy may have waiting in a mailbox that is full of others."""
 
 
 class Reader(Protocol):
@@ -78,22 +86,29 @@ class _Lane:
             self.head = 0
 
 
-def _keys(event: Event) -> tuple[_Key, ...]:
+def size_of(event: Event) -> int:
+    return len(event.data) + len(event.metadata)
+
+
+def kinds_of(event: Event) -> tuple[EventKind, ...]:
     if event.event_type is None:
         return ((event.topic, None),)
     return (event.topic, None), (event.topic, event.event_type)
 
 
 class Mailbox:
-    __slots__ = ("_drop", "_lanes", "_letters", "_listeners", "_readers", "last_number")
+    __slots__ = ("_drop", "_lanes", "_letters", "_listeners", "_readers", "last_number", "size", "taken")
 
     def __init__(self, drop: Callable[[Event], None], letters: Iterable[Letter] = (), last_number: int = 0) -> None:
         self._drop = drop
         self._letters: dict[int, Letter] = {}
-        self._lanes: dict[_Key, _Lane] = {}
-        self._listeners: dict[_Key, OrderedDict[int, Listener]] = {}
+        self._lanes: dict[EventKind, _Lane] = {}
+        self._listeners: dict[EventKind, OrderedDict[int, Listener]] = {}
         self._readers: dict[str, dict[Reader, None]] = {}
         self.last_number = last_number
+        self.size = 0
+        self.taken: list[int] = []
+        """The numbers of the letters that were kept and have been taken, since this was last emptied."""
         for letter in letters:
             self._keep(letter)
 
@@ -103,13 +118,13 @@ class Mailbox:
     def letters(self) -> list[Letter]:
         return [self._letters[number] for number in sorted(self._letters)] if self._letters else []
 
-    def post(self, event: Event) -> None:
+    def post(self, event: Event, fallback: bytes | None = None, is_first: bool = False) -> None:
         self.last_number += 1
-        self.offer(Letter(self.last_number, event))
+        self.offer(Letter(self.last_number, event, fallback, is_first))
 
     def offer(self, letter: Letter) -> None:
         """Also gives back, in its old place, a letter whose taker was cancelled before it could act on it."""
-        leaving: list[tuple[int, _Key]] = []
+        leaving: list[tuple[int, EventKind]] = []
         is_gone = False
         for since, key, listener in self._audience(letter.event):
             verdict = listener(letter)
@@ -136,9 +151,24 @@ class Mailbox:
     def holds(self, letter: Letter) -> bool:
         return letter.number in self._letters
 
+    def get(self, number: int) -> Letter | None:
+        return self._letters.get(number)
+
+    def is_listened_for(self, kinds: Collection[EventKind]) -> bool:
+        fewer, more = sorted((kinds, self._listeners), key=len)
+        return any(kind in more for kind in fewer)
+
+    def reader_has_room(self, topic: str) -> bool:
+        """Whether a state machine reads that topic, and is not far behind."""
+        lane = self._lanes.get((topic, None))
+        share = min(_READERS_SHARE, len(self._letters) // 2)
+        return topic in self._readers and (lane is None or len(lane.numbers) - lane.head <= share)
+
     def take(self, letter: Letter) -> None:
         del self._letters[letter.number]
-        for key in _keys(letter.event):
+        self.size -= size_of(letter.event)
+        self.taken.append(letter.number)
+        for key in kinds_of(letter.event):
             lane = self._lanes[key]
             lane.remove(letter.number)
             if not lane.numbers:
@@ -174,21 +204,21 @@ class Mailbox:
         if not self._readers[topic]:
             del self._readers[topic]
 
-    def _audience(self, event: Event) -> Iterable[tuple[int, _Key, Listener]]:
+    def _audience(self, event: Event) -> Iterable[tuple[int, EventKind, Listener]]:
         if len(self._listeners) == 1:  # As for a lone machine or wait, and quicker than any generator.
             ((key, listeners),) = self._listeners.items()
             if len(listeners) == 1:
                 ((since, listener),) = listeners.items()
                 is_wanted = key[0] == event.topic and key[1] in (None, event.event_type)
                 return ((since, key, listener),) if is_wanted else ()
-        groups = [self._listening_to(key) for key in _keys(event) if key in self._listeners]
+        groups = [self._listening_to(key) for key in kinds_of(event) if key in self._listeners]
         return groups[0] if len(groups) == 1 else merge(*groups)
 
-    def _listening_to(self, key: _Key) -> Iterator[tuple[int, _Key, Listener]]:
+    def _listening_to(self, key: EventKind) -> Iterator[tuple[int, EventKind, Listener]]:
         for since, listener in self._listeners[key].items():
             yield since, key, listener
 
-    def _remove_listener(self, key: _Key, since: int) -> None:
+    def _remove_listener(self, key: EventKind, since: int) -> None:
         listeners = self._listeners[key]
         del listeners[since]
         if not listeners:
@@ -200,7 +230,8 @@ class Mailbox:
 
     def _keep(self, letter: Letter) -> None:
         self._letters[letter.number] = letter
-        for key in _keys(letter.event):
+        self.size += size_of(letter.event)
+        for key in kinds_of(letter.event):
             lane = self._lanes.get(key)
             if lane is None:
                 lane = self._lanes[key] = _Lane()

@@ -173,7 +173,12 @@ class Reply(Fact, frozen=True, tag="reply"):
     correlation_id: str
     event: Event
     failure: Failure | None = None
-    """For a requester outside, if the reply is an error."""
+    """For a requester outside, if the reply is an error. For any requester, if it is a refusal."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """It is the engine's word that no reply is coming for now. If nobody waits for it, nothing is lost."""
+        return self.failure is not None and self.failure.error_type == "EventDeliveryError"
 
 
 class Settled(Fact, frozen=True, tag="settled"):

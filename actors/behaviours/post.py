@@ -20,8 +20,9 @@ from callboard.actors.behaviours.messages import (
     Start,
     printable,
 )
+from callboard.actors.behaviours.ties import ChildLink
 from callboard.spec.errors import WorkflowError
-from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 
@@ -32,8 +33,9 @@ CHILD_ENDED = 1
 _RETURN_ADDRESS = ("correlation_id", "reply_to", "reply_topic")
 
 
-def mailbox_full(run_id: str) -> str:
-    return UNTAKEN_EVENTS.exceeded_by(f"the mailbox of {run_id!r}")
+def mailbox_full(run_id: str, untaken_events: int) -> str:
+    limit = UNTAKEN_EVENTS if untaken_events >= UNTAKEN_EVENTS.value else UNTAKEN_BYTES
+    return limit.exceeded_by(f"the mailbox of {run_id!r}")
 
 
 class Post:
@@ -58,7 +60,7 @@ class Post:
 
     def post_to_self(self, event: Event) -> None:
         if len(self._core.mailbox) >= UNTAKEN_EVENTS.value:
-            raise WorkflowError(mailbox_full(self._core.id), "EventDeliveryError")
+            raise WorkflowError(mailbox_full(self._core.id, len(self._core.mailbox)), "EventDeliveryError")
         self._core.mailbox.post(event)
 
     def send(self, to: str, event: Event, receiver: Receiver) -> int:
@@ -108,8 +110,8 @@ class Post:
         correlation_id, to, topic = printable(correlation_id), printable(to), printable(topic)
         metadata["correlation_id"] = correlation_id
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
+        core.requests.answered(correlation_id)
         if correlation_id.startswith(CLIENT_CORRELATION):
-            core.requests.answered(correlation_id)
             failure = _service_error(metadata["error"]) if "error" in metadata else None
             core.effects.append(Send(to, Reply(correlation_id, event, failure)))
         elif to == core.id:
@@ -121,8 +123,8 @@ class Post:
         incarnation, _, operation = reply.correlation_id.partition("-")
         is_ours = incarnation == self._core.incarnation.hex() and operation.isdecimal() and len(operation) < 20
         if is_ours and (receiver := self._receivers.pop(int(operation), None)):
-            receiver(reply.event.as_mapping())
-        else:
+            receiver(reply.event.as_mapping() if reply.failure is None else reply.failure.error())
+        elif not reply.is_refusal:
             self._core.effects.append(Note("unconsumed", "no request waits for this reply", reply.event))
 
     def settle(self, settled: Settled) -> None:
@@ -145,6 +147,7 @@ class Post:
         operation = operation or core.next_number()
         if not detached:
             self.children[operation] = run_id
+            core.new_children.append(ChildLink(run_id, operation, CHILD_ENDED))
             start = structs.replace(request.start, parent=core.address(operation, CHILD_ENDED))
             request = structs.replace(request, start=start)
         core.effects.append(Send(run_id, request, core.address(operation, _RECEIPT)))

@@ -18,11 +18,11 @@ from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import (
     Address,
-    Asker,
     Cancel,
     Continue,
     Deliver,
     Event,
+    Failure,
     Message,
     Outcome,
     ProgramRef,
@@ -35,43 +35,24 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.post import Post
+from callboard.actors.behaviours.post import Post, mailbox_full
 from callboard.actors.behaviours.queue_page import QUEUE_PAGE, QueuePage, StoredQueuePage
+from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
 from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX, ScheduleIndex, StoredScheduleIndex
+from callboard.actors.behaviours.stored_run import StoredRun, decode_run
+from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import Fault, World
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
 from callboard.spec.values import codec
-from callboard.spec.values.codec import NULL, Payload
+from callboard.spec.values.codec import NULL
 
 _EVENTS_LISTED = 1000
 _CLOCK_SKEW_US = 10 * 10**6
 """A run's time stands still for a clock that is up to this far behind it. Beyond that the clock has been corrected, and
 the run follows, or each new timer would be late by as much. Replays depend on this number."""
-
-
-class StoredRun(codec.Packed, array_like=True):
-    incarnation: bytes
-    parent: Address | None
-    parent_waits: bool
-    now_us: int
-    counter: int
-    letters: list[Letter]
-    last_letter: int
-    askers: list[tuple[Asker, int]]
-    children: dict[int, str]
-    calls: list[Call]
-    queue: list[int]
-    late: dict[int, Payload | None]
-    cut_off: list[Call]
-    is_dismissed: bool
-    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredQueuePage | StoredSchedule | StoredScheduleIndex
-    rounds: list[str] = []
-
-
-_decode_run = codec.decoder(StoredRun)
 
 
 _KINDS: dict[type, type[Behaviour]] = {
@@ -102,7 +83,17 @@ def _matters_to_a_retry(settled: Settled) -> bool:
 
 
 class Run:
-    __slots__ = ("_cut_off", "_is_dismissed", "_parent_waits", "behaviour", "calls", "core", "parent", "post")
+    __slots__ = (
+        "_cut_off",
+        "_is_dismissed",
+        "_parent_waits",
+        "behaviour",
+        "calls",
+        "core",
+        "left_over",
+        "parent",
+        "post",
+    )
 
     def __init__(
         self, core: Core, calls: Calls, post: Post, parent: Address | None, parent_waits: bool, kind: type[Behaviour]
@@ -112,6 +103,8 @@ class Run:
         self.post = post
         self.behaviour = kind(core, calls, post)
         self.parent = parent
+        self.left_over: list[Letter] = []
+        """Once it has completed: the events that go to the next run of its id."""
         self._parent_waits = parent_waits
         self._cut_off: list[Call] = []
         """The `async_mode` activities that its failure cancelled, for a retry."""
@@ -126,9 +119,10 @@ class Run:
 
     @classmethod
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
-        old = _decode_run(snapshot)
+        old = decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
         core.now_us, core.counter, core.rounds = old.now_us, old.counter, dict.fromkeys(old.rounds)
+        core.requests.of_runs = old.asking_runs
         calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
         calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
@@ -155,6 +149,7 @@ class Run:
             self._is_dismissed,
             self.behaviour.snapshot(),
             list(core.rounds),
+            core.requests.of_runs,
         )
 
     def snapshot(self) -> bytes:
@@ -173,6 +168,12 @@ class Run:
             description.kept_events = [letter.event.as_mapping() for letter in mailbox.letters()[:_EVENTS_LISTED]]
         return description
 
+    def open_requests(self) -> list[ReturnAddress]:
+        """Also just after a step that faulted, whose replies are lost with its other effects."""
+        sends = (effect for effect in self.core.effects if type(effect) is Send)
+        lost = [ReturnAddress(each.to, each.content.correlation_id) for each in sends if type(each.content) is Reply]
+        return self.core.requests.addresses() + lost
+
     def release(self) -> None:
         """After its last use. Its parts refer to each other, and the cycle collector is a slow way to free them."""
         if self.behaviour.release():
@@ -184,10 +185,13 @@ class Run:
             return _matters_to_a_retry(message) and message.incarnation == self.core.incarnation
         return type(message) is Retry and message.by in (None, self.parent)
 
-    def step(self, message: Message, clock_us: int, caused_at_us: int, budget: int) -> list[Effect]:
+    def step(
+        self, message: Message, clock_us: int, caused_at_us: int, budget: int, fallback: bytes | None = None
+    ) -> list[Effect]:
         """Apply a message, then work until there is nothing left to do or `budget` tasks have been run.
 
         `caused_at_us` is when the message was stored, or its timer was due. 0 stands for the clock's time.
+        `fallback` goes with the message's first event.
         """
         core, behaviour = self.core, self.behaviour
         if clock_us < core.now_us - _CLOCK_SKEW_US:
@@ -200,7 +204,7 @@ class Run:
         behaviour.budget, behaviour.upgraded_to = budget, None
         token = SURROUNDINGS.set(core)
         try:
-            self._apply(message)
+            self._apply(message, fallback)
             behaviour.advance()
             behaviour.end_step()
             if behaviour.outcome is None:
@@ -211,23 +215,49 @@ class Run:
                 self.calls.late.clear()
         finally:
             SURROUNDINGS.reset(token)
-        return core.effects
+        effects, core.effects = core.effects, []
+        return effects
+
+    def turn_away(self, number: int) -> list[Effect]:
+        """Just after a step, for an event that was let into a full mailbox in case it was the one awaited."""
+        core = self.core
+        letter = core.mailbox.get(number)
+        if letter is not None and not self.behaviour.has_work and not core.mailbox.reader_has_room(letter.event.topic):
+            core.mailbox.take(letter)
+            reason = mailbox_full(core.id, len(core.mailbox))
+            core.effects.append(Note("dead_letter", reason, letter.event, fallback=letter.fallback))
+            core.requests.refuse(letter.event, Failure("ServiceError", "the run's mailbox is full", code=429))
+        effects, core.effects = core.effects, []
+        return effects
+
+    def take_ties(self, arrived: range) -> Ties | None:
+        """What the last step changed, given the numbers of its message's events. None if nothing."""
+        mailbox, children = self.core.mailbox, self.core.new_children
+        kept = tuple([number if mailbox.get(number) else 0 for number in arrived])
+        taken = tuple([number for number in mailbox.taken if number < arrived.start and not mailbox.get(number)])
+        ties = Ties(kept, taken, tuple(children) if self.behaviour.is_workflow else ())
+        mailbox.taken.clear()
+        children.clear()
+        return ties if taken or ties.children or any(kept) else None
 
     def _set_clock_back(self, now_us: int) -> None:
         """Timers that are set stay as they are: it may be this clock that is wrong, and none may fire early."""
         self.behaviour.set_clock_back(self.core.now_us - now_us)
         self.core.now_us = now_us
 
-    def _apply(self, message: Message) -> None:
+    def _apply(self, message: Message, fallback: bytes | None) -> None:
         match message:
             case Settled():
                 self._settle(message)
             case Deliver():
-                self._take_in(message.event)
+                if message.is_request:
+                    self.core.requests.arrived_from_a_run(message.event)
+                self._take_in(message.event, fallback)
             case Start():
                 for event in message.events:
                     asker = event.asker and structs.replace(event.asker, started_the_run=True)
-                    self._take_in(structs.replace(event, asker=asker))
+                    self._take_in(structs.replace(event, asker=asker), fallback, is_first=fallback is not None)
+                    fallback = None
                 self.behaviour.start(message)
             case Wake():
                 self._fire_timers(message.until_us)
@@ -248,12 +278,12 @@ class Run:
             case _:
                 assert_never(message)
 
-    def _take_in(self, event: Event) -> None:
+    def _take_in(self, event: Event, fallback: bytes | None, is_first: bool = False) -> None:
         if self.core.rounds:
             self.core.rounds.clear()
         if event.asker is not None and self.behaviour.answers_requests:
             self.core.requests.arrived(event.asker, self.core.clock_us)
-        self.core.mailbox.post(event)
+        self.core.mailbox.post(event, fallback, is_first)
 
     def _settle(self, settled: Settled) -> None:
         if settled.incarnation != self.core.incarnation:
@@ -304,20 +334,33 @@ class Run:
             self._cut_off = [copy(call) for call in self.calls.announced()]
         self.calls.cancel_announced()
         self.post.cancel_children(may_resume=can_retry)
+        letters = core.mailbox.letters()
+        if outcome.state == "completed" and letters:
+            self.left_over = [letter for letter in letters if letter.fallback and not letter.is_first]
+            for asker in (letter.event.asker for letter in self.left_over if letter.event.asker):
+                core.requests.answered(asker.correlation_id)  # The next run will.
         core.requests.run_ended(outcome)
-        are_dead = self.behaviour.untaken_are_dead_letters
         if (spoiled := self.behaviour.spoiled_event) is not None:
             core.effects.append(Note("dead_letter", "the state machine failed while looking at it", spoiled))
-        for letter in core.mailbox.letters():
-            if are_dead:
-                core.mailbox.take(letter)
-                core.effects.append(
-                    Note("dead_letter", f"the run ended ({outcome.state}) before taking it", letter.event)
-                )
-            elif letter.event.asker is None or not letter.event.asker.is_input:
-                core.effects.append(Note("unconsumed", "the run ended before taking it", letter.event))
+        for letter in letters:
+            self._leave(letter, outcome)
         if self.parent is not None:
             self._tell_parent(self.parent, outcome)
+
+    def _leave(self, letter: Letter, outcome: Outcome) -> None:
+        core, event, reason = self.core, letter.event, f"the run ended ({outcome.state}) before taking it"
+        # A retry needs the event that the run began with, and for a request the run's output is the response.
+        is_spared = letter.is_first and (self.behaviour.can_retry or event.asker is not None)
+        if self.behaviour.untaken_are_dead_letters:
+            core.mailbox.take(letter)
+            core.effects.append(Note("dead_letter", reason, event))
+        elif letter.fallback and outcome.state == "completed" and not letter.is_first:
+            core.effects.append(Note("unconsumed", f"{reason}, so it goes to the next run", event))
+        elif letter.fallback and not is_spared:
+            core.mailbox.take(letter)
+            core.effects.append(Note("dead_letter", reason, event, fallback=letter.fallback))
+        elif event.asker is None or not event.asker.is_input:
+            core.effects.append(Note("unconsumed", "the run ended before taking it", event))
 
     def _tell_parent(self, parent: Address, outcome: Outcome) -> None:
         output, failure = (outcome.output, outcome.failure) if self._parent_waits else (NULL, None)

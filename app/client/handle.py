@@ -33,7 +33,7 @@ from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds
 
 _FOLLOW_SEC = 0.2
-_UNTIL_IT_STOPS = Watch(or_parked=True)
+_UNTIL_IT_STOPS = Watch()
 
 
 def new_event(
@@ -129,16 +129,16 @@ class Run:
             return codec.decode(value_of(await self._finder.ask(self.id, ask, keeps_order=True)))
 
     async def result(self, timeout: float | None = None) -> Any:
-        """The run's output. Raises WorkflowError if it ends in any other way, and TimeoutError if it takes longer."""
+        """The run's output. Raises WorkflowError if it has none or is parked, and TimeoutError if it takes longer."""
         async with asyncio.timeout(timeout):
             return (await self.outcome()).value()
 
-    async def outcome(self, *, or_parked: bool = False) -> Outcome:
-        """Wait for its end. With `or_parked`, a run that is parked gives a failure in place of a longer wait."""
-        return Outcome(await self._ask(Watch(or_parked)))
+    async def outcome(self) -> Outcome:
+        """Wait for its end. A run that is parked gives a failure in place of a longer wait."""
+        return Outcome(await self._ask(_UNTIL_IT_STOPS))
 
     def watch(self, *, after: Pending | None = None, skips_time: bool = False) -> Pending:
-        """`outcome(or_parked=True)`, without waiting. The run has to exist, or to be started by the call `after`.
+        """`outcome`, without waiting. The run has to exist, or to be started by the call `after`.
 
         A clock that skips does so for this only with `skips_time`.
         """

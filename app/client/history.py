@@ -20,7 +20,7 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.runtime.protocol.records import Early, Entry, Expired, Forgotten, Parking, Resumed
+from callboard.actors.runtime.protocol.records import Deferred, Early, Entry, Expired, Forgotten, Parking, Resumed
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 
@@ -93,6 +93,8 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
             yield about_event(_EVENTS[type(message)], message.event)
         case Settled(failure=None) if message.attempt:  # The others are receipts for mail.
             yield HistoryItem(entry.serial, at, "result_received", result=codec.decode(message.value))
+        case Deferred(message=Deliver(event=event), is_left_over=False):
+            yield about_event("event_held", event)
         case Parking():
             yield HistoryItem(entry.serial, at, "parked", detail=message.reason)
         case Terminate():

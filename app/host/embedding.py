@@ -132,7 +132,7 @@ class NodeInMemory(Embedder):
 
     async def _outcome(self, inner: _Hosted, run_id: str, start: Start) -> Any:
         session = inner.board.session
-        started, ended = session.call(run_id, Open(start, "new")), session.call(run_id, Watch(or_parked=True))
+        started, ended = session.call(run_id, Open(start, "new")), session.call(run_id, Watch())
 
         def only_waits() -> bool:
             return inner.node.is_quiet and not ended.done()

@@ -4,14 +4,14 @@ Most futures are settled from outside, by a result or a timer. A receive is diff
 moment when the code is given it, so one that loses a race leaves the event in the mailbox.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from callboard.actors.behaviours.calls import Call
-from callboard.actors.behaviours.mailbox import Letter
+from callboard.actors.behaviours.mailbox import EventKind, Letter
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.requests import service_error
 from callboard.spec.errors import WorkflowError
@@ -98,6 +98,9 @@ class Future(Generic[T_co]):
             watcher(self)
         self._watchers.clear()
 
+    def _awaits(self, kinds: Collection[EventKind]) -> bool:
+        return False
+
     def _waits_for(self) -> str:
         return self._task.kind
 
@@ -182,6 +185,9 @@ class Receive(Future[Any]):
             self.take(*found)
         return self._stamp is not None
 
+    def _awaits(self, kinds: Collection[EventKind]) -> bool:
+        return not self.done and (self._topic, self._event_type) in kinds
+
     def _waits_for(self) -> str:
         what = "any event" if self._event_type is None else f"the event {self._event_type!r}"
         return f"{what} on topic {self._topic!r}"
@@ -265,6 +271,9 @@ class Wait(Future[list[Any]]):
             if any(results[position] is event for position in self._positions[receive]):
                 receive.take(letter, event)
         self._settle(results)
+
+    def _awaits(self, kinds: Collection[EventKind]) -> bool:
+        return not self.done and any(future._awaits(kinds) for future in self._lazy)
 
     def _waits_for(self) -> str:
         pending = [future._waits_for() for future in self._positions if not future.done]

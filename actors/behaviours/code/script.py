@@ -7,7 +7,7 @@ coroutine: between `continue_as_new` and the next start.
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from functools import lru_cache
 from itertools import islice
 from traceback import walk_tb
@@ -21,6 +21,7 @@ from callboard.actors.behaviours.code.commands import Commands
 from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, ContinueAsNew, queued_call
 from callboard.actors.behaviours.code.futures import Future, Receive, Stamp, Wait
 from callboard.actors.behaviours.core import Core
+from callboard.actors.behaviours.mailbox import EventKind
 from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.timers import Timer
@@ -103,6 +104,9 @@ class Script(Behaviour):
     def end_step(self) -> None:
         if self.core.world.recorded:
             self.commands.check_none_left(self._resting_place())
+
+    def awaits(self, kinds: Collection[EventKind]) -> bool:
+        return self._awaited is not None and self._awaited._awaits(kinds)
 
     def cancel(self, *, may_resume: bool) -> None:
         if not self._is_cancelled:

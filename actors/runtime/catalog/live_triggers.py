@@ -83,6 +83,10 @@ class LiveTriggers:
     def all(self) -> list[LiveTrigger]:
         return [live for triggers in self._by_workflow.values() for live in triggers]
 
+    def feed(self, workflow: str | None) -> bool:
+        """Whether any of them brings events to running runs of that workflow."""
+        return any(live.workflow == workflow and live.trigger.action != "start" for live in self.all())
+
     def replace(
         self,
         ref: Ref,

@@ -1,23 +1,38 @@
 """Whether a start or an event gets to its run: repeats, used ids, full mailboxes, and events that come early."""
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.mailbox import kinds_of
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, Reply, Start
 from callboard.actors.behaviours.post import mailbox_full
+from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.feeder import Feeder
 from callboard.actors.runtime.partition.stepper import Stepper
-from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Early, Responded, Reused, RunCall
+from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed, events_in
+from callboard.actors.runtime.protocol.records import (
+    Caller,
+    ClientCall,
+    Deferred,
+    Early,
+    Enclosure,
+    Fallback,
+    Responded,
+    Reused,
+    RunCall,
+    decode_fallback,
+)
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Running
-from callboard.spec.limits import UNTAKEN_EVENTS
+from callboard.actors.runtime.run.slot_states import Ended, Running
+from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
 _STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
-_REPEATS_WAITING = 100_000
+_NEVER_STARTED = Failure("Cancelled", "the child was not started, because a run above it had been stopped")
+_encode = msgpack.Encoder().encode
 _NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no request has had this id", code=409))
 
 
@@ -32,25 +47,51 @@ def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
     return RunCall(start.parent) if caller is None and start.parent is not None else caller
 
 
+def _is_full(slot: Slot) -> bool:
+    count, size = slot.untaken
+    return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
+
+
+def _refuse_for_room(batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
+    failure = Failure("EventDeliveryError", mailbox_full(slot.id, slot.untaken[0]), code=429)
+    batch.refuse(caller, failure, slot.id, event)
+
+
+def _fallback_of(request: Open, caller: Caller) -> bytes | None:
+    if request.rule != "unless_failed" or request.ref is None or not request.start.events:
+        return None
+    via = caller.via if type(caller) is Routed else None
+    return _encode(Fallback(request.ref, request.start.input, request.start.lineage, via))
+
+
 class Admission:
     def __init__(self, stepper: Stepper, catalog: Catalog, dedupe_sec: float) -> None:
         self._stepper = stepper
         self._catalog = catalog
         self._dedupe_us = round(dedupe_sec * 1e6)
-        self._requesters: dict[tuple[str, str], dict[ClientCall, None]] = {}
-        """Who waits for the response to each request with a chosen id. They ask again after a takeover."""
+        self._waiters = stepper.waiters
+        self.feeder = Feeder(stepper, self._start_next)
 
-    def deliver(self, batch: Batch, slot: Slot, deliver: Deliver, caller: Caller, receipt: Payload = NULL) -> None:
-        event, state = deliver.event, slot.state
+    def deliver(
+        self,
+        batch: Batch,
+        slot: Slot,
+        deliver: Deliver,
+        caller: Caller,
+        receipt: Payload = NULL,
+        fallback: bytes | None = None,
+    ) -> None:
+        event = deliver.event
         if event.dedupe_key is not None and self._is_repeat(batch, slot, event, caller, receipt):
             return
-        if type(state) is not Running and slot.parking is None:
+        if type(slot.state) is not Running and slot.parking is None:
             self._hold_or_refuse(batch, slot, event, caller)
-        elif (state.standing.untaken_events if type(state) is Running else len(slot.kept)) >= UNTAKEN_EVENTS.value:
-            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
-        else:
-            self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
-            self._step(batch, slot, deliver, event, caller)
+            return
+        if (is_full := _is_full(slot)) and (slot.backlog or not slot.awaits(kinds_of(event), event.topic)):
+            _refuse_for_room(batch, slot, event, caller)
+            return
+        self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
+        self.feeder.event(batch, slot, deliver, Enclosure(fallback, is_full) if fallback or is_full else None)
 
     def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller) -> None:
         start, rule = request.start, request.rule
@@ -65,12 +106,15 @@ class Admission:
                 if event is None:
                     batch.answer(caller, _WAS_RUNNING)
                 else:
-                    self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING)
+                    self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING, _fallback_of(request, caller))
                 return
             if rule == "unless_failed" and slot.has_failed:
                 reason = f"the run {slot.id!r} has failed, and is kept for a retry"
                 batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
                 return
+        if (ancestry := batch.delivery.ancestry) and batch.is_stopped(ancestry):
+            batch.refuse(_refusal_goes_to(start, caller), _NEVER_STARTED)
+            return
         program = start.program if request.ref is None else self._catalog.resolve(request.ref, None)
         if isinstance(program, Failure):
             batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
@@ -81,11 +125,10 @@ class Admission:
                 batch.dead_letter(misfit.message, slot.id, as_event)
             batch.refuse(_refusal_goes_to(start, caller), misfit, slot.id, event)
             return
-        events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         self._accept(batch, slot, event, caller, _STARTED)
-        start = structs.replace(start, program=program, events=events, incarnation=batch.random_bytes(12))
-        batch.started += 1
-        self._step(batch, slot, start, event, caller)
+        fallback = _fallback_of(request, caller)
+        enclosure = Enclosure(fallback, ancestry=ancestry) if fallback or ancestry else None
+        self._start(batch, slot, structs.replace(start, program=program), batch.mail_stored_at_us, enclosure)
 
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
         if reply.correlation_id.startswith(ONCE_CORRELATION):
@@ -94,17 +137,30 @@ class Admission:
             response = Responded(key, reply.event.data, reply.failure)
             if seen is not None and seen.response is None:
                 self._stepper.note(batch, slot, response)
-            for call in self._requesters.pop((slot.id, key), ()):
-                batch.tell(call.client, Answer(call.number, response.value, response.failure))
-        elif not batch.reply_to_client(reply) and not self._stepper.step(batch, slot, reply):
+            self._waiters.respond(batch, slot.id, key, response.value, response.failure)
+        elif not (batch.reply_to_client(reply) or self.feeder.result(batch, slot, reply) or reply.is_refusal):
             batch.dead_letter("the run that asked has ended", slot.id, reply.event)
 
-    def _step(self, batch: Batch, slot: Slot, message: Start | Deliver, event: Event | None, caller: Caller) -> None:
-        self._stepper.step(batch, slot, message)
-        if event is not None and event.asker is not None and (parking := slot.parking) is not None:
-            reason = f"the run {slot.id!r} is parked, and will get the request if it is retried: {parking.reason}"
-            if isinstance(caller, ClientCall):
-                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500))
+    def _start(self, batch: Batch, slot: Slot, start: Start, caused_at_us: int, enclosure: Enclosure | None) -> None:
+        events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
+        if caused_at_us and type(slot.state) is Ended:  # It could not have begun before the last one's end.
+            caused_at_us = max(caused_at_us, slot.state.now_us or (slot.about and slot.about.ended_at_us) or 0)
+        start = structs.replace(start, events=events, incarnation=batch.random_bytes(12))
+        batch.started += 1
+        self._stepper.step(batch, slot, start, caused_at_us, enclosure)
+
+    def _start_next(self, batch: Batch, slot: Slot, waiting: Deferred) -> bool:
+        """For an event that the last run of that id did not get to."""
+        enclosure, outcome = waiting.enclosure, slot.outcome
+        if enclosure is None or enclosure.fallback is None or outcome is None or outcome.state != "completed":
+            return False
+        fallback = decode_fallback(enclosure.fallback)
+        program = self._catalog.resolve(fallback.ref, None)
+        if isinstance(program, Failure) or self._catalog.check_input(program, fallback.input) is not None:
+            return False
+        start = Start(program, fallback.input, fallback.lineage, (*events_in(waiting.message),))
+        self._start(batch, slot, start, waiting.caused_at_us, Enclosure(enclosure.fallback))
+        return True
 
     def _meet_used_id(self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller) -> None:
         since_us = batch.now_us - self._dedupe_us
@@ -126,9 +182,7 @@ class Admission:
         if event is None or event.asker is None or not isinstance(caller, ClientCall):
             batch.answer(caller, receipt)
         elif event.dedupe_key is not None:
-            self._requesters.setdefault((slot.id, event.dedupe_key), {})[caller] = None
-            if len(self._requesters) > _REPEATS_WAITING:
-                del self._requesters[next(iter(self._requesters))]
+            self._waiters.await_response(slot.id, event.dedupe_key, caller)
 
     def _is_repeat(self, batch: Batch, slot: Slot, event: Event, caller: Caller, receipt: Payload) -> bool:
         seen = slot.seen(event.dedupe_key, batch.now_us - self._dedupe_us)
@@ -139,13 +193,15 @@ class Admission:
             batch.tell(caller.client, Answer(caller.number, response.value, response.failure))
         else:
             self._accept(batch, slot, event, caller, receipt)
+            if event.asker is not None and slot.parking is not None:
+                self._waiters.say_it_is_parked(batch, slot, ReturnAddress(slot.id, event.asker.correlation_id))
         return True
 
     def _hold_or_refuse(self, batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
         if not isinstance(caller, Routed) or not caller.hold_until_us or slot.exists:
             failure = Failure("EventDeliveryError", not_running(slot), code=500 if slot.has_failed else 404)
             batch.refuse(caller, failure, slot.id, event)
-        elif len(slot.early) >= UNTAKEN_EVENTS.value:
-            batch.refuse(caller, Failure("EventDeliveryError", mailbox_full(slot.id), code=429), slot.id, event)
+        elif _is_full(slot):
+            _refuse_for_room(batch, slot, event, caller)
         else:
             self._stepper.note(batch, slot, Early(event, caller.hold_until_us, caller.via))

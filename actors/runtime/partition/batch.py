@@ -1,9 +1,20 @@
 """One journal record in the making, and the effects that wait for its acknowledgement."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Send, StartAttempt
-from callboard.actors.behaviours.messages import CLIENT_CORRELATION, Address, Event, Failure, Reply, Settled
+from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Open, Send, StartAttempt
+from callboard.actors.behaviours.messages import (
+    CLIENT_CORRELATION,
+    REPLY_TOPIC,
+    Address,
+    Continue,
+    Event,
+    Failure,
+    Reply,
+    Settled,
+)
+from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
+from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.ready import Ready, Stopped, TakenStep
 from callboard.actors.runtime.protocol.mail import (
@@ -12,6 +23,7 @@ from callboard.actors.runtime.protocol.mail import (
     Content,
     Envelope,
     Routed,
+    StopFamily,
     Via,
     partition_of,
 )
@@ -19,28 +31,33 @@ from callboard.actors.runtime.protocol.records import (
     Caller,
     ClientCall,
     DeadLetter,
+    Delivery,
     Entry,
+    Family,
     JournalRecord,
     PartitionState,
     RunCall,
     Touch,
+    decode_fallback,
 )
+from callboard.actors.runtime.run.family import has_any, mark_of
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Running
 from callboard.actors.runtime.run.watchdog import THREAD
-from callboard.spec.values.codec import NULL, Payload
+from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
 _ROOM = 40_000
 """How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
 _TASKS_PER_MESSAGE = 16
 _BYTES_PER_TASK = 16
+_NO_DELIVERY = Delivery("", Continue())
 
 
 class Batch:
     __slots__ = (
-        *("_partition", "_partitions", "_state", "_touched", "attempts", "mail_consumed", "mail_stored_at_us"),
+        *("_partition", "_partitions", "_state", "_touched", "attempts", "delivery", "mail_consumed"),
         *("monotonic_sec", "now_us", "offers", "random_bytes", "record", "replies", "revoked", "room", "serial"),
-        *("broker_behind_us", "started", "steps", "stopped"),
+        *("broker_behind_us", "mail_stored_at_us", "started", "steps", "stopped"),
     )
 
     def __init__(self, environment: Environment, state: PartitionState, now_us: int, monotonic_sec: float) -> None:
@@ -48,8 +65,10 @@ class Batch:
         self.now_us = now_us
         self.monotonic_sec = monotonic_sec
         self.random_bytes = environment.random_bytes
+        self.delivery = _NO_DELIVERY
+        """The one that is being applied."""
         self.mail_stored_at_us = 0
-        """Of the mail that is being applied, if any, by this node's clock."""
+        """Of that, by this node's clock. 0 if it is no mail."""
         self.broker_behind_us = max(now_us - (environment.brokers_time_us() or now_us), 0)
         """Without this, a broker with a slow clock would make all mail look old, and its timers fire early."""
         self.serial = state.serial
@@ -76,6 +95,8 @@ class Batch:
             return True
         if record.placements or record.suspicions or record.accounted_for or self._state.suspect is not None:
             return True
+        if record.stopped_families:
+            return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
         )
@@ -98,29 +119,56 @@ class Batch:
         self.touch(slot).entries.append(entry)
         slot.serial = entry.serial
 
-    def carry_out(self, run_id: str, effects: list[Effect], order: "Order") -> None:
+    def carry_out(self, slot: Slot, effects: list[Effect], order: "Order", children: Sequence[ChildLink] = ()) -> None:
+        attached = {child.run for child in children} if children else ()
         for effect in effects:
             if type(effect) is StartAttempt:
                 order(self, effect)
             elif isinstance(effect, Send):
-                self.send(effect.to, effect.content, effect.answer_to)
+                is_child = type(effect.content) is Open and effect.to in attached
+                line = slot.family.line if is_child and slot.family is not None else b""
+                self.send(effect.to, effect.content, effect.answer_to, None, line)
             elif not isinstance(effect, Note):
                 order(self, effect)
             elif effect.kind == "dead_letter":
-                self.dead_letter(effect.text, run_id, effect.event)
+                via = None if effect.fallback is None else decode_fallback(effect.fallback).via
+                self.dead_letter(effect.text, slot.id, effect.event, via)
 
-    def send(self, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None) -> None:
+    def send(
+        self,
+        to: str,
+        content: Content,
+        answer_to: Address | None = None,
+        routed: Routed | None = None,
+        ancestry: bytes = b"",
+    ) -> None:
         receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
-        self.send_to_partition(receiver, to, content, answer_to, routed)
+        self.send_to_partition(receiver, to, content, answer_to, routed, ancestry)
 
     def send_to_partition(
-        self, receiver: int, to: str, content: Content, answer_to: Address | None = None, routed: Routed | None = None
+        self,
+        receiver: int,
+        to: str,
+        content: Content,
+        answer_to: Address | None = None,
+        routed: Routed | None = None,
+        ancestry: bytes = b"",
     ) -> None:
         envelopes = self.record.mail.setdefault(receiver, [])
         number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
-        envelopes.append(Envelope(number + 1, to, content, answer_to, routed))
+        envelopes.append(Envelope(number + 1, to, content, answer_to, routed, ancestry))
+
+    def stop_family(self, family: Family | None) -> None:
+        if family is not None and family.has_children:
+            for receiver in range(self._partitions):
+                self.send_to_partition(receiver, "", StopFamily(mark_of(family)))
+
+    def is_stopped(self, line: bytes) -> bool:
+        """Whether any of the runs with those marks has had its family stopped."""
+        stopped = self._state.stopped_families, self.record.stopped_families
+        return any(has_any(line, marks) for marks in stopped if marks)
 
     def reply_to_client(self, reply: Reply) -> bool:
         """A client's request names the run that it asked as `reply_to`, which brings the reply to this partition."""
@@ -130,7 +178,7 @@ class Batch:
         client, _, number = correlation_id.removeprefix(CLIENT_CORRELATION).partition(":")
         if number.isdecimal() and len(number) < 19 and (client in self._state.senders or client in self.record.senders):
             self._answer_client(client, Answer(int(number), reply.event.data, reply.failure))
-        else:
+        elif not reply.is_refusal:
             self.dead_letter("the client that asked is gone", None, reply.event)
         return True
 
@@ -147,6 +195,10 @@ class Batch:
         else:
             self.answer(caller, NULL, failure)
 
+    def refuse_request(self, asker: ReturnAddress, failure: Failure) -> None:
+        event = Event(REPLY_TOPIC, None, NULL, EMPTY_MAPPING, asker.correlation_id, None, self.now_us)
+        self.send(asker.run, Reply(asker.correlation_id, event, failure))
+
     def _answer_client(self, client: str, answer: Answer) -> None:
         self.record.answers.setdefault(client, []).append(answer)
         self.tell(client, answer)
@@ -159,6 +211,9 @@ class Batch:
     ) -> None:
         letter_id = f"{self._partition}-{self.record.position}-{len(self.record.dead_letters)}"
         self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event, via, is_readable))
+        # A requester outside has had its answer from whoever gave the request up.
+        if event is not None and event.asker is None and (asker := return_address_of(event)) is not None:
+            self.refuse_request(asker, Failure("EventDeliveryError", f"the request is a dead letter: {reason}"))
 
     def seal(self) -> list[Slot]:
         """Note where each touched run stands, and give those runs."""

@@ -58,6 +58,7 @@ class Dispatcher:
         self._catalog = environment.catalog
         self._is_stored = environment.is_stored
         self._admission = Admission(self.stepper, environment.catalog, environment.settings.dedupe_sec)
+        self.feeder = self._admission.feeder
 
     def is_unused(self, run_id: str) -> bool:
         """Whether nothing is stored under the id."""
@@ -74,15 +75,14 @@ class Dispatcher:
         return slot
 
     def deliver(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
-        stepper, content, caller = self.stepper, delivery.content, delivery.caller
+        stepper, feeder, content, caller = self.stepper, self.feeder, delivery.content, delivery.caller
         slot.used_at_us = batch.now_us
         if type(slot.state) is Broken and slot.state.parking is None:
             stepper.park(batch, slot, slot.state.fault)
+            feeder.flush(batch, slot)
         match content:
             case Settled():
-                address = Address(slot.id, content.incarnation, content.operation, content.attempt)
-                self.attempts.ended(batch, address, caller)
-                stepper.step(batch, slot, content)
+                self._settle(batch, slot, content, caller)
             case Deliver():
                 self._admission.deliver(batch, slot, content, caller)
             case Open():
@@ -92,12 +92,15 @@ class Dispatcher:
                     self._query(batch, slot, content, caller)
             case Wake():
                 batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
-                stepper.fire_timers(batch, slot, content.until_us)
+                feeder.fire_timers(batch, slot, content.until_us)
             case Reply():
                 self._admission.reply(batch, slot, content)
-            case Continue() | Recovered():
+            case Continue():
                 batch.touch(slot)
-                stepper.step(batch, slot, content)
+                feeder.go_on(batch, slot)
+            case Recovered():
+                batch.touch(slot)
+                feeder.recover(batch, slot)
             case Cancel() | Terminate():
                 self._end(batch, slot, content, caller)
             case Retry():
@@ -110,13 +113,27 @@ class Dispatcher:
             case Gone():
                 self._give_up_attempts(batch, slot, content)
             case Reconsider():
-                if slot.parking is not None and slot.parking.lacks_code:
-                    self._retry(batch, slot, Retry(), None)
+                self._reconsider(batch, slot)
             case Forgotten():
                 if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
                     stepper.note(batch, slot, content)
             case _:
                 assert_never(content)
+
+    def _settle(self, batch: Batch, slot: Slot, settled: Settled, caller: Caller) -> None:
+        self.attempts.ended(batch, Address(slot.id, settled.incarnation, settled.operation, settled.attempt), caller)
+        family = slot.family
+        if (
+            settled.failure is not None
+            and slot.is_running
+            and family
+            and family.parent
+            and batch.is_stopped(family.line)
+        ):
+            # Its cancel is on its way. It is not to fail, or try again, over a child that was stopped before it.
+            self.feeder.flush(batch, slot)
+            self.stepper.step(batch, slot, Cancel(family.parent))
+        self.feeder.result(batch, slot, settled)
 
     def _give_up_attempts(self, batch: Batch, slot: Slot, gone: Gone) -> None:
         """A missed heartbeat fails an attempt. A holder that is known to be dead has only lost it."""
@@ -127,13 +144,13 @@ class Dispatcher:
                 settled = Settled(address.incarnation, address.operation, address.attempt, failure=failure)
                 self.stepper.step(batch, slot, settled)
         if lost:
-            self.stepper.step(batch, slot, Recovered())
+            self.feeder.recover(batch, slot)
 
     def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | ReadTail, call: ClientCall) -> None:
         if not slot.exists:
             batch.tell(call.client, Answer(call.number, failure=Failure("NoSuchRun", not_running(slot)), refused=True))
         elif isinstance(query, Watch):
-            self.stepper.watch(batch, slot, call, query)
+            self.stepper.waiters.watch(batch, slot, call)
         elif isinstance(query, Inspect):
             try:
                 status = status_of(slot, with_variables=query.with_variables)
@@ -151,9 +168,12 @@ class Dispatcher:
 
     def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:
         stepper, refusal = self.stepper, None
+        self.feeder.flush(batch, slot)
+        if isinstance(order, Terminate) and (order.even_if_failed or not slot.has_failed):
+            batch.stop_family(slot.family)  # Even if it has ended: its descendants may be ahead of their cancels.
         if isinstance(order, Terminate) and slot.parking is not None:
             if type(slot.state) is Parked and type(slot.state.before) is Running:
-                stepper.resume(batch, slot, first=order)
+                self.feeder.resume(batch, slot, first=order)
             else:
                 stepper.write_off(batch, slot, order)
         elif isinstance(order, Terminate) and slot.has_failed:
@@ -161,10 +181,14 @@ class Dispatcher:
                 stepper.write_off(batch, slot, order)
             else:
                 refusal = f"{not_running(slot)}; to give it up, so that a trigger may start a new one, add --force"
-        elif not stepper.step(batch, slot, order):
+        elif not stepper.step(batch, slot, order, batch.mail_stored_at_us):
             refusal = not_running(slot)
         error_type = "NotRunning" if slot.exists else "NoSuchRun"
         batch.answer(caller, failure=Failure(error_type, refusal) if refusal else None)
+
+    def _reconsider(self, batch: Batch, slot: Slot) -> None:
+        if slot.parking is not None and slot.parking.lacks_code:
+            self._retry(batch, slot, Retry(), None)
 
     def _retry(self, batch: Batch, slot: Slot, retry: Retry, caller: Caller) -> None:
         if retry.by is not None:  # A parent that is being retried: it hears from its child when that ends.
@@ -182,7 +206,7 @@ class Dispatcher:
             slot.reload_at_next_try()
             refusal = f"the run {slot.id!r} stays parked: {fault.reason}"
         elif type(slot.state) is Parked:
-            self.stepper.resume(batch, slot)
+            self.feeder.resume(batch, slot)
             refusal = _if_parked(slot, "is parked again")
         elif not slot.has_failed:
             refusal = f"the run {slot.id!r} is running" if slot.is_running else not_running(slot)
@@ -196,6 +220,8 @@ class Dispatcher:
 
     def _move(self, batch: Batch, slot: Slot, move: MoveTo, caller: Caller) -> None:
         """The answer is whether it has moved already; in a dry run, whether it would at once."""
+        if not move.dry_run:
+            self.feeder.flush(batch, slot)
         program = self._catalog.resolve(move.ref, None)
         moved: bool | str
         if isinstance(program, Failure):
@@ -207,7 +233,7 @@ class Dispatcher:
                 moved = self._rehearse(slot, Step(upgrade, batch.now_us, 0))
                 batch.spend()
             else:
-                self.stepper.step(batch, slot, upgrade)
+                self.stepper.step(batch, slot, upgrade, batch.mail_stored_at_us)
                 moved = _has_moved(slot)
         if isinstance(moved, str):
             batch.refuse(caller, Failure("Misfit", moved))

@@ -25,7 +25,7 @@ class Evictor:
         slots = self._dispatcher.slots
         if len(slots) > self._crowded_at or monotonic_sec - self._swept_at >= self._pace.interval_sec:
             self._sweep(now_us)
-            self._dispatcher.stepper.forget_watchers(monotonic_sec)
+            self._dispatcher.stepper.waiters.forget_silent_watchers(monotonic_sec)
             self._swept_at, staying = monotonic_sec, max(len(slots), self._pace.resident_runs)
             self._crowded_at = staying + staying // _SLACK
 

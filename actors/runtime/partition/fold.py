@@ -9,6 +9,9 @@ from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord,
 
 DISTANT_US = 120 * 10**6
 """Timers further away than this are kept in the store."""
+_FAMILY_STOP_US = 3600 * 10**6
+"""By then the cancels have reached every descendant."""
+_MOST_STOPPED_FAMILIES = 10_000
 
 
 class Fold:
@@ -68,6 +71,14 @@ class Fold:
         for delivery in record.held:
             state.held.setdefault(delivery.run, []).append(delivery)
         self.dead_letters.extend(record.dead_letters)
+        self._stop_families(record.stopped_families)
+
+    def _stop_families(self, new_marks: dict[bytes, int]) -> None:
+        marks = self.state.stopped_families
+        for mark, time_us in new_marks.items():
+            marks[mark] = time_us
+            while len(marks) > _MOST_STOPPED_FAMILIES or next(iter(marks.values())) < time_us - _FAMILY_STOP_US:
+                del marks[next(iter(marks))]
 
     def _change_owner(self, owner: str) -> None:
         state = self.state

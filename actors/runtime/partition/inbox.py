@@ -28,6 +28,7 @@ from callboard.actors.runtime.protocol.mail import (
     ReadProgress,
     Route,
     RunContent,
+    StopFamily,
     may_be_repeated,
 )
 from callboard.actors.runtime.protocol.records import (
@@ -156,7 +157,9 @@ class Inbox:
         if type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall):
             self._sequencer.deliver(batch, Delivery(envelope.run, content, caller))
         else:
-            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded))
+            self._sequencer.deliver(
+                batch, Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded, envelope.ancestry)
+            )
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):
@@ -170,6 +173,8 @@ class Inbox:
         elif isinstance(content, Claim):
             claim = structs.replace(content, most=0) if self._sequencer.is_paused else content
             self._attempts.grant(batch, claim, caller)
+        elif isinstance(content, StopFamily):
+            batch.record.stopped_families[content.mark] = batch.now_us
         elif isinstance(content, Holding):
             self._attempts.hold(batch, content)
         elif isinstance(content, Gone):

@@ -20,7 +20,7 @@ from callboard.actors.runtime.partition.inbox import Arrival, Inbox
 from callboard.actors.runtime.partition.ready import Agenda, Holder, Load, Ready, Signal
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
-from callboard.actors.runtime.partition.stepper import POISON
+from callboard.actors.runtime.partition.stepper import LONGEST_HOLD_US, POISON
 from callboard.actors.runtime.partition.suspects import Trial
 from callboard.actors.runtime.partition.timekeeper import Timekeeper
 from callboard.actors.runtime.protocol.mail import (
@@ -37,6 +37,7 @@ from callboard.actors.runtime.protocol.records import (
     Row,
     StorageState,
 )
+from callboard.actors.runtime.run.backlog import Lag
 from callboard.actors.runtime.run.slot import Filing, Slot
 from callboard.actors.runtime.run.slot_states import Running
 from callboard.actors.runtime.run.status import RunStatus, status_of
@@ -69,6 +70,8 @@ class Partition:
         self._runnable: dict[str, None] = {}
         """Runs that used up their turn."""
         self._has_recovered = False
+        self._inherited = set() if environment.clock_skips else set(fold.state.busy)
+        """Runs that were making a call when the last owner stopped, and have yet to be loaded."""
         # Longer each time, since the last spell may have ended before it got to the culprit.
         spells = min(max(1 + fold.state.takeovers - _TAKEOVERS_TO_ISOLATE, 0), _LONGEST_ISOLATION)
         self._isolation_sec = environment.settings.pace.isolation_sec * spells
@@ -90,6 +93,11 @@ class Partition:
 
     def run_loaded(self, slot: Slot, now_us: int) -> None:
         slot.used_at_us = now_us
+        slot.loaded()
+        if slot.id in self._inherited:
+            self._inherited.remove(slot.id)
+            if slot.is_running and slot.about is not None and slot.about.workflow is not None:
+                slot.lag = Lag(None, now_us, now_us + LONGEST_HOLD_US, 1, expects_events=True)
         self._dispatcher.loading.remove(slot.id)
         self._dispatcher.slots.setdefault(slot.id, slot)
         self._sequencer.note_loaded(slot.id)

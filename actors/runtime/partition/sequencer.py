@@ -48,8 +48,8 @@ class Sequencer:
         """Runs that have expired, and have yet to be told."""
         self.complete_until_us = 0
         """The time of the latest tick."""
-        self.catch_ups: dict[ClientCall, int] = {}
-        """Clients that wait for a tick, and for what time."""
+        self.catch_ups: dict[ClientCall | None, int] = {}
+        """Clients that wait for a tick, and for what time. None stands for mail that waits for the first."""
         self.is_paused = False
         """Runs can be looked at and terminated, and all else waits."""
         self.is_isolating = False
@@ -117,7 +117,8 @@ class Sequencer:
             self._releasable += self._deferred
             for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= tick_us]:
                 del self.catch_ups[call]
-                batch.tell(call.client, Answer(call.number))
+                if call is not None:
+                    batch.tell(call.client, Answer(call.number))
 
     def release_all(self) -> None:
         """After a pause or a spell of isolation."""
@@ -138,8 +139,21 @@ class Sequencer:
             self.forgetting.discard(run_id)
         if delivery.stored_at_us and not self._clock_skips:
             batch.mail_stored_at_us = delivery.stored_at_us + batch.broker_behind_us
+        batch.delivery = delivery
         self._dispatcher.deliver(batch, slot, delivery)
         batch.mail_stored_at_us = 0
+        if slot.backlog is not None:
+            self._feed(batch, slot, delivery)
+
+    def _feed(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
+        if type(delivery.content) not in QUERIES and not self.is_paused:
+            batch.touch(slot)
+            self._dispatcher.feeder.feed(batch, slot, min(self._known_until_us, batch.now_us))
+
+    @property
+    def _known_until_us(self) -> int:
+        """All mail and events that were stored by then have arrived."""
+        return max(self.complete_until_us, self._routed_until_us - 1)
 
     def _overtakes(self, delivery: Delivery) -> bool:
         """Whether it goes past the run's mail that waits for a tick."""
@@ -154,15 +168,24 @@ class Sequencer:
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
         before_us = min(delivery.stored_at_us, batch.now_us) - 1
+        if not self.complete_until_us and before_us > self._known_until_us and self._may_pass_events(slot, delivery):
+            self.catch_ups.setdefault(None, batch.now_us)
+            self._deferred[slot.id] = before_us
+            return False
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
-        known_until_us = max(self.complete_until_us, self._routed_until_us - 1)
-        self._dispatcher.stepper.catch_up(batch, slot, min(before_us, known_until_us))
+        self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._known_until_us))
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
         batch.touch(slot)  # So that the timer is set, and brings the tick.
         self._deferred[slot.id] = before_us
         return False
+
+    def _may_pass_events(self, slot: Slot, delivery: Delivery) -> bool:
+        """Whether it would take the run's time past events from an outage that the router has yet to pass on."""
+        if self._clock_skips or type(delivery.content) is not Deliver or type(delivery.caller) is Routed:
+            return False
+        return slot.is_running and slot.about is not None and slot.catalog.triggers.feed(slot.about.workflow)
 
     def _hold(self, batch: Batch, delivery: Delivery) -> None:
         is_full = len(self._fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value

@@ -1,8 +1,16 @@
-"""Gives runs their messages, and sees to what follows: attempts to track, watchers to tell, parking and resuming."""
+"""Gives a run one message, and sees to what follows: effects to carry out, clients to tell, parking and ending."""
 
+from collections.abc import Collection
+
+from msgspec import structs
+
+from callboard.actors.behaviours.effects import Effect, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import (
+    Address,
+    Cancel,
     Continue,
     Deliver,
+    Event,
     Failure,
     Message,
     Recovered,
@@ -13,20 +21,37 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     Wake,
 )
+from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch, Order
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.lifecycle import report_step, report_stop
 from callboard.actors.runtime.partition.ready import Stopped, TakenStep
-from callboard.actors.runtime.protocol.mail import Answer, Watch
-from callboard.actors.runtime.protocol.records import ClientCall, Entry, Expired, Happening, Parking, Resumed, RunCall
+from callboard.actors.runtime.partition.waiters import Waiters
+from callboard.actors.runtime.protocol.mail import Via, events_in
+from callboard.actors.runtime.protocol.records import (
+    Deferred,
+    Enclosure,
+    Entry,
+    Happening,
+    Parking,
+    RunCall,
+    decode_fallback,
+)
 from callboard.actors.runtime.run.actor_messages import Step
+from callboard.actors.runtime.run.backlog import Lag
+from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Running
 
 POISON = Parking("node after node has died or hung while working on it", "other")
 
-_WATCH_SEC = 300
+LONGEST_HOLD_US = 10 * 10**6
+"""For which a run's events wait for a call that it made while it was behind the clock."""
+
+_LATE_US = 500_000
+"""A run that is less far behind the clock is only busy."""
+_NEVER_TAKEN = "the run ended before taking it"
 _PROMPTS = (Wake, Continue, Recovered)
 """The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
 
@@ -39,15 +64,16 @@ class Stepper:
         """If so, a run that is ahead of the clock has skipped there under an earlier node, and keeps its time."""
         self._observer_of = environment.observer_of
         self._attempts = attempts
-        self._watchers: dict[str, dict[ClientCall, tuple[Watch, float]]] = {}
+        self.waiters = Waiters()
 
-    def step(self, batch: Batch, slot: Slot, message: Message) -> bool:
+    def step(
+        self, batch: Batch, slot: Slot, message: Message, caused_at_us: int = 0, enclosure: Enclosure | None = None
+    ) -> bool:
         """False if there is no run to take the message."""
         state = slot.state
         was_running = type(state) is Running
         if not was_running and slot.parking is not None:
-            if not isinstance(message, _PROMPTS):
-                self.note(batch, slot, message, batch.mail_stored_at_us)
+            self._keep(batch, slot, message, caused_at_us, enclosure)
             return True
         if (not was_running or type(message) is Retry) and not slot.takes(message):
             return False
@@ -56,22 +82,15 @@ class Stepper:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message, order = Recovered(alive), self._attempts.order_for_recovery(slot.id)
-        now_us, caused_at_us = batch.now_us, slot.wake_at_us or 0 if type(message) is Wake else batch.mail_stored_at_us
+        now_us = batch.now_us
         if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
-        step = Step(
-            message,
-            now_us,
-            batch.next_serial(),
-            caused_at_us,
-            None,
-            self._observer_of(slot.id),
-            batch.steps is not None,
-        )
+        observer, is_reported = self._observer_of(slot.id), batch.steps is not None
+        step = Step(message, now_us, batch.next_serial(), caused_at_us, enclosure, None, observer, is_reported)
         fault = POISON if slot.id == self.condemned else slot.take(step)
         batch.spend(tasks=step.tasks_run)
         if fault is not None:
-            self.park(batch, slot, fault, message)
+            self.park(batch, slot, fault, step)
             return True
         assert step.entry is not None
         batch.log(slot, step.entry)
@@ -80,71 +99,80 @@ class Stepper:
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
-            batch.carry_out(slot.id, step.effects, order)
+            batch.carry_out(slot, step.effects, order, step.ties.children if step.ties else ())
+        if (caused_at_us or slot.lag is not None) and not self._clock_skips and type(message) is not Recovered:
+            slot.lag = _lag_after(step, slot.lag)
         if step.outcome is not None and (was_running or type(message) is not Settled):
-            self.stopped(batch, slot)
+            self._ended(batch, slot, step)
         return True
 
-    def note(self, batch: Batch, slot: Slot, message: Message | Happening, stored_at_us: int = 0) -> None:
-        entry = Entry(batch.next_serial(), batch.now_us, message, caused_at_us=stored_at_us)
+    def _ended(self, batch: Batch, slot: Slot, step: Step) -> None:
+        self.stopped(batch, slot)
+        family, message = slot.family, step.message
+        # One that its parent has cancelled is covered by the mark of the run at which that began.
+        is_cancelled = step.outcome is not None and step.outcome.state == "cancelled"
+        if is_cancelled and family and (family.parent is None or (type(message) is Cancel and message.by is None)):
+            batch.stop_family(family)
+        for letter in reversed(step.left_over):
+            self.note(batch, slot, Deferred(Deliver(letter.event), 1, Enclosure(letter.fallback), is_left_over=True))
+
+    def note(self, batch: Batch, slot: Slot, message: Terminate | Happening) -> None:
+        entry = Entry(batch.next_serial(), batch.now_us, message)
         batch.log(slot, entry)
         slot.note(entry)
 
-    def fire_timers(self, batch: Batch, slot: Slot, until_us: int) -> None:
-        """One turn's worth of those that are due by then. None if that time came from a clock that was ahead."""
-        if (wake_at_us := slot.wake_at_us) is None or not wake_at_us <= until_us <= batch.now_us:
-            return
-        if slot.is_running:
-            self.step(batch, slot, Wake(until_us))
-            return
-        for early in slot.early:
-            if early.until_us <= until_us:
-                batch.dead_letter(f"no run {slot.id!r} was started within hold_sec", slot.id, early.event, early.via)
-        self.note(batch, slot, Expired(until_us))
-
-    def catch_up(self, batch: Batch, slot: Slot, until_us: int) -> None:
-        """After an outage, timers that were due before a piece of mail was stored still come before it."""
-        until_us = min(until_us, batch.now_us - 1)
-        while (wake_at_us := slot.wake_at_us) is not None and wake_at_us <= until_us:
-            self.fire_timers(batch, slot, until_us)
-
-    def park(self, batch: Batch, slot: Slot, parking: Parking, untaken: Message | None = None) -> None:
+    def park(self, batch: Batch, slot: Slot, parking: Parking, failed: Step | None = None) -> None:
+        askers = failed.open_requests if failed is not None and failed.fault is not None else slot.open_requests()
         entry = Entry(batch.next_serial(), batch.now_us, parking)
         batch.log(slot, entry)
         slot.park(entry)
-        if untaken is not None:
-            self.step(batch, slot, untaken)
+        slot.lag = None
+        for asker in askers:
+            self.waiters.say_it_is_parked(batch, slot, asker)
+        if failed is not None:
+            self._keep(batch, slot, failed.message, failed.caused_at_us, failed.enclosure, told=askers)
         self.stopped(batch, slot)
 
-    def resume(self, batch: Batch, slot: Slot, first: Message | None = None) -> None:
-        """Give a parked run that has been loaded again the mail that was kept for it."""
-        kept, own_mail_stored_at_us = slot.kept, batch.mail_stored_at_us
-        self.note(batch, slot, Resumed())
-        if first is not None:
-            self.step(batch, slot, first)
-        for entry in kept:
-            assert not isinstance(entry.message, Happening)
-            batch.mail_stored_at_us = entry.caused_at_us or entry.time_us
-            self.catch_up(batch, slot, batch.mail_stored_at_us - 1)
-            if not self.step(batch, slot, entry.message):
-                self.discard(batch, slot, entry)
-        batch.mail_stored_at_us = own_mail_stored_at_us
-        self.step(batch, slot, Recovered())
+    def _keep(
+        self,
+        batch: Batch,
+        slot: Slot,
+        message: Message,
+        caused_at_us: int,
+        enclosure: Enclosure | None,
+        told: Collection[ReturnAddress] = (),
+    ) -> None:
+        if isinstance(message, _PROMPTS):
+            return
+        entry = Entry(batch.next_serial(), batch.now_us, message, caused_at_us=caused_at_us, enclosure=enclosure)
+        batch.log(slot, entry)
+        slot.note(entry)
+        for event in message.events if type(message) is Start else events_in(message):
+            if (asker := return_address_of(event)) is not None and asker not in told:
+                self.waiters.say_it_is_parked(batch, slot, asker)
 
-    def discard(self, batch: Batch, slot: Slot, kept: Entry) -> None:
-        message, reason = kept.message, "the run ended before taking it"
-        if isinstance(message, Deliver | Reply | Start):
+    def discard(self, batch: Batch, slot: Slot, message: object, enclosure: Enclosure | None) -> None:
+        """Of a message that no run will take."""
+        via = None if enclosure is None or enclosure.fallback is None else decode_fallback(enclosure.fallback).via
+        if isinstance(message, Deliver | Start) or (isinstance(message, Reply) and not message.is_refusal):
             for event in message.events if isinstance(message, Start) else (message.event,):
-                batch.dead_letter(reason, slot.id, event)
-                if (asker := event.asker) is not None:
-                    refusal = Reply(asker.correlation_id, event, Failure("ServiceError", reason, code=500))
-                    batch.send(asker.reply_to, refusal)
+                self._give_up(batch, slot, event, _NEVER_TAKEN, via)
+
+    def _give_up(self, batch: Batch, slot: Slot, event: Event, reason: str, via: Via | None = None) -> None:
+        batch.dead_letter(reason, slot.id, event, via)
+        if event.asker is not None and (asker := return_address_of(event)) is not None:
+            batch.refuse_request(asker, Failure("EventDeliveryError", reason, code=500))
 
     def write_off(self, batch: Batch, slot: Slot, order: Terminate) -> None:
         """End a run without stepping it: it has failed, or there is nothing in memory to step."""
-        parent = None if (identity := slot.identify()) is None else identity.parent
+        parent = None if slot.family is None else slot.family.parent
+        if (identity := slot.identify()) is not None:
+            parent = identity.parent
+        if (salvage := slot.salvage) is not None:
+            parent = parent or salvage.parent
+            self._hand_over(batch, slot, salvage)
         for entry in slot.kept:
-            self.discard(batch, slot, entry)
+            self.discard(batch, slot, entry.message, entry.enclosure)
             parent = entry.message.parent if type(entry.message) is Start else parent
         if parent is not None:
             batch.answer(RunCall(parent), failure=order.outcome.failure)
@@ -152,10 +180,16 @@ class Stepper:
         self.note(batch, slot, order)
         self.stopped(batch, slot)
 
-    def watch(self, batch: Batch, slot: Slot, call: ClientCall, watch: Watch) -> None:
-        self._watchers.setdefault(slot.id, {})[call] = watch, batch.monotonic_sec
-        if not slot.is_running:
-            self._tell_watchers(batch, slot)
+    def _hand_over(self, batch: Batch, slot: Slot, salvage: Salvage) -> None:
+        """Do for a run that cannot be rebuilt what it would have done at its end."""
+        for event in salvage.untaken_events():
+            if event.asker is None or not event.asker.is_input:
+                self._give_up(batch, slot, event, _NEVER_TAKEN)
+        for event in salvage.doubtful_events():
+            self._give_up(batch, slot, event, "the run could not be rebuilt, so it is not known whether it took this")
+        if slot.about is None or slot.about.workflow is not None:  # A queue's runs are not its to cancel.
+            for child in salvage.children():
+                batch.send(child.run, Cancel(Address(slot.id, salvage.incarnation, child.operation, child.attempt)))
 
     def stopped(self, batch: Batch, slot: Slot) -> None:
         """It has just ended, or been parked."""
@@ -166,24 +200,28 @@ class Stepper:
                 state, reason = outcome.state, outcome.reason and outcome.reason[:1000]
             batch.stopped.append(Stopped(slot.id, state, about, reason))
             report_stop(batch, slot, state, reason)
-        if slot.id in self._watchers:
-            self._tell_watchers(batch, slot)
+        self.waiters.tell_watchers(batch, slot)
 
-    def forget_watchers(self, monotonic_sec: float) -> None:
-        """A client that still waits keeps asking."""
-        since = monotonic_sec - _WATCH_SEC
-        for run_id, watchers in list(self._watchers.items()):
-            self._watchers[run_id] = {call: asked for call, asked in watchers.items() if asked[1] > since}
-            if not self._watchers[run_id]:
-                del self._watchers[run_id]
 
-    def _tell_watchers(self, batch: Batch, slot: Slot) -> None:
-        for call, (watch, asked_at) in self._watchers.pop(slot.id).items():
-            if (parking := slot.parking) is None:
-                assert slot.outcome is not None
-                batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
-            elif watch.or_parked:
-                error_type = "NondeterminismError" if parking.kind == "changed_code" else "Parked"
-                batch.tell(call.client, Answer(call.number, failure=Failure(error_type, parking.reason)))
-            else:
-                self._watchers.setdefault(slot.id, {})[call] = watch, asked_at
+def _lag_after(step: Step, before: Lag | None) -> Lag | None:
+    """`feeder.py` says what this is for."""
+    assert step.entry is not None
+    assert step.standing is not None
+    clock_us, message = step.entry.time_us, step.message
+    if (behind_us := clock_us - step.standing.now_us) < _LATE_US or step.outcome is not None:
+        return None
+    calls = sum(map(_is_call, step.effects))
+    if before is not None:
+        calls += before.calls - (type(message) is Settled or type(message) is Reply)
+    if calls <= 0 and not step.standing.has_work:
+        return None
+    if before is None or type(message) is Deliver:
+        expects_events = type(message) is not Start or bool(message.events)
+        return Lag(behind_us, clock_us, clock_us + min(behind_us, LONGEST_HOLD_US), calls, expects_events)
+    return structs.replace(before, behind_us=behind_us, calls=calls)
+
+
+def _is_call(effect: Effect) -> bool:
+    if type(effect) is Send:
+        return effect.answer_to is not None or type(effect.content) is Open
+    return type(effect) is StartAttempt

@@ -63,9 +63,7 @@ def key_of(run_id: str) -> str:
 
 
 class Watch(Fact, frozen=True, tag="watch"):
-    """Answered when the run has ended."""
-
-    or_parked: bool = False
+    """Answered when the run has ended, or is parked."""
 
 
 class Inspect(Fact, frozen=True, tag="inspect"):
@@ -170,8 +168,16 @@ class Gone(Fact, frozen=True, tag="gone"):
     """It stopped in order, so none of its attempts is to blame."""
 
 
+class StopFamily(Fact, frozen=True, tag="stop_family"):
+    """To all partitions: start no more descendants of this run."""
+
+    mark: bytes
+
+
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
-Content = RunContent | Route | Forward | CatchUp | Flush | ReadCursors | ReadProgress | Claim | Holding | Gone
+Content = (
+    RunContent | Route | Forward | CatchUp | Flush | ReadCursors | ReadProgress | Claim | Holding | Gone | StopFamily
+)
 QUERIES = frozenset({Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})
 """They change nothing, so their answers are worked out afresh and never stored."""
 
@@ -209,6 +215,8 @@ class Envelope(Fact, frozen=True):
     content: Content
     answer_to: Address | None = None
     routed: Routed | None = None
+    ancestry: bytes = b""
+    """With the start of a child."""
 
 
 class MailBatch(Fact, frozen=True):

@@ -3,24 +3,30 @@
 from copy import copy
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 
 from callboard.actors.behaviours.effects import Note, StartAttempt
 from callboard.actors.behaviours.messages import (
     Address,
     Continue,
+    Deliver,
     Event,
     Fact,
     Failure,
+    Lineage,
     Message,
     Outcome,
     Recovered,
+    Reply,
+    Settled,
     Wake,
     printable,
 )
+from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import Fault, FaultKind, Lookup
 from callboard.actors.runtime.protocol.formats import loader
 from callboard.actors.runtime.protocol.mail import Answer, Envelope, Gone, Routed, RunContent, Via
+from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
 
 RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
@@ -94,7 +100,42 @@ class Forgotten(Fact, frozen=True, tag="forgotten"):
     """Applies only if this is still its last entry."""
 
 
-Happening = Parking | Resumed | Early | Expired | Responded | Reused | Forgotten
+class Fallback(Fact, frozen=True):
+    """How a `start_or_deliver` trigger would have started a run for an event, had none been running."""
+
+    ref: Ref
+    input: Payload
+    lineage: Lineage
+    via: Via | None
+
+
+class Enclosure(Fact, frozen=True):
+    """What came with a message, and bears on its step."""
+
+    fallback: bytes | None = None
+    """An encoded Fallback, for its first event."""
+    is_over_limit: bool = False
+    """Its event is to be turned away unless the step takes it."""
+    ancestry: bytes = b""
+    """Of a start. `run/family.py` says what that is."""
+
+
+class Deferred(Fact, frozen=True, tag="deferred"):
+    """A message goes to the run's backlog."""
+
+    message: Deliver | Reply | Settled
+    caused_at_us: int
+    enclosure: Enclosure | None = None
+    source: str = ""
+    is_left_over: bool = False
+    """By the run that has just ended. It goes to the front."""
+
+
+class Dequeued(Fact, frozen=True, tag="dequeued"):
+    """The first message leaves the backlog."""
+
+
+Happening = Parking | Resumed | Early | Expired | Responded | Reused | Forgotten | Deferred | Dequeued
 """What a run's log holds besides its messages."""
 
 
@@ -113,6 +154,10 @@ class Entry(Fact, frozen=True, omit_defaults=True):
     notes: tuple[Note, ...] = ()
     caused_at_us: int = 0
     """When its mail was stored, or its timer was due, which an outage sets apart from `time_us`. 0 if neither."""
+    enclosure: Enclosure | None = None
+    ties: Ties | None = None
+    records_ties: bool = False
+    """If not, the lack of ties says nothing."""
 
 
 class LogChunk(Fact, frozen=True):
@@ -137,6 +182,13 @@ class SeenId(Fact, frozen=True):
     is_request: bool = False
 
 
+class Family(Fact, frozen=True):
+    parent: Address | None = None
+    line: bytes = b""
+    """What its children get as their ancestry."""
+    has_children: bool = False
+
+
 class RunRecord(Fact, frozen=True):
     """A run's value in the key-value bucket. The run is this, and the entries of its log after `serial`."""
 
@@ -153,6 +205,9 @@ class RunRecord(Fact, frozen=True):
     """A new run's entries are kept here until it next needs its log, so a short run costs one write."""
     milestones: list[tuple[int, int]] = []
     """Times, and the log's last sequence then. They say where to cut old history off."""
+    seen_hashes: dict[int, bytes] = {}
+    backlog: list[Deferred] = []
+    family: Family | None = None
 
 
 class Row(Fact, frozen=True):
@@ -202,6 +257,7 @@ class Delivery(Fact, frozen=True):
     """For mail whose place among the run's timers matters."""
     is_forwarded: bool = False
     """It is a call that came by way of the router, in order with the events in the router's mail."""
+    ancestry: bytes = b""
 
 
 class DeadLetter(Fact, frozen=True):
@@ -285,8 +341,8 @@ class JournalRecord(Struct, array_like=True):
     """The run that is about to be loaded and stepped, if the owner is isolating its runs."""
     confirmed: list[tuple[str, tuple[int, ...]]] = []
     """Clients, and the answers that they have received."""
-
     suspicions: dict[Address, Suspicion | None] = {}
+    stopped_families: dict[bytes, int] = {}
 
 
 class Sender(Struct, array_like=True):
@@ -338,8 +394,9 @@ class PartitionState(Struct, array_like=True):
     """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
     directory_position: int | None = None
     """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
-
     suspicions: dict[Address, Suspicion] = {}
+    stopped_families: dict[bytes, int] = {}
+    """The marks of runs whose descendants are not to start, each with the time when that was said."""
 
 
 class StorageState(Struct):
@@ -374,6 +431,7 @@ class StoreFormat(Fact, frozen=True):
     """If not, it may hold `limit` queues that are parked for their size."""
 
 
+decode_fallback = msgpack.Decoder(Fallback).decode
 load_chunk = loader(LogChunk)
 load_run = loader(RunRecord)
 load_index_page = loader(IndexPage)

@@ -1,15 +1,18 @@
 """All that passes between a run's actor and the rest: what it is told, and what it can be asked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.effects import Effect
+from callboard.actors.behaviours.mailbox import EventKind, Letter
 from callboard.actors.behaviours.messages import Message, Outcome, ProgramRef, Upgrade
+from callboard.actors.behaviours.requests import ReturnAddress
+from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Observer
-from callboard.actors.runtime.protocol.records import Entry, Parking
+from callboard.actors.runtime.protocol.records import Enclosure, Entry, Parking
 
 _Answer = TypeVar("_Answer")
 
@@ -24,6 +27,7 @@ class Standing(Struct, gc=False):
     is_busy: bool
     """A new owner of its partition must tell it so: otherwise it would wait for ever."""
     untaken_events: int
+    untaken_bytes: int
     can_be_stored: bool
     is_replayed: bool
 
@@ -40,12 +44,13 @@ class Restore(Struct):
 
 
 class Step(Struct):
-    """A message to apply. The actor fills in all from `entry` on, or else only `fault`, and has then stopped."""
+    """A message to apply. The actor fills in all from `entry` on, or else only the last two, and has then stopped."""
 
     message: Message
     time_us: int
     serial: int
     caused_at_us: int = 0
+    enclosure: Enclosure | None = None
     recorded: Entry | None = None
     """What happened the first time, if this is a replay."""
     observer: Observer = NOBODY
@@ -59,7 +64,10 @@ class Step(Struct):
     can_retry: bool = False
     upgraded_to: ProgramRef | None = None
     identity: Identity | None = None
+    ties: Ties | None = None
+    left_over: Sequence[Letter] = ()
     fault: Parking | None = None
+    open_requests: Sequence[ReturnAddress] = ()
 
 
 class Stop(Struct):
@@ -95,4 +103,14 @@ class CheckUpgrade(Asking[bool | str]):
     upgrade: Upgrade
 
 
-Question = Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade
+class Awaits(Asking[bool]):
+    kinds: Collection[EventKind]
+    topic: str | None = None
+    """If given, a state machine that is busy but reads it counts too."""
+
+
+class ListOpenRequests(Asking[list[ReturnAddress]]):
+    pass
+
+
+Question = Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade

@@ -15,7 +15,7 @@ from msgspec import msgpack
 
 from callboard.actors.behaviours.description import Identity
 from callboard.actors.behaviours.effects import Note
-from callboard.actors.behaviours.messages import Failure, ProgramRef, Start, printable
+from callboard.actors.behaviours.messages import Deliver, Failure, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import (
     Command,
@@ -28,9 +28,11 @@ from callboard.actors.behaviours.world import (
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.records import Entry, Parking
 from callboard.actors.runtime.run.actor_messages import (
+    Awaits,
     CheckUpgrade,
     Describe,
     Identify,
+    ListOpenRequests,
     Question,
     Restore,
     Standing,
@@ -140,6 +142,10 @@ class RunActor(CooperativeActor):
                 return run.takes_after_its_end(question.message)
             case CheckUpgrade():
                 return run.behaviour.check_upgrade(question.upgrade)
+            case Awaits(kinds, topic):
+                return run.behaviour.awaits(kinds) or (topic is not None and run.core.mailbox.reader_has_room(topic))
+            case ListOpenRequests():
+                return run.open_requests()
             case _:
                 assert_never(question)
 
@@ -150,6 +156,8 @@ class RunActor(CooperativeActor):
         traceback: TracebackType | None,
     ) -> None:
         assert self._in_hand is not None
+        if type(self._in_hand) is Step and self._run is not None:
+            self._in_hand.open_requests = self._run.open_requests()
         self._in_hand.fault, self._run = parking_for(exception_value, self._run_id), None
 
     def on_stop(self) -> None:
@@ -191,8 +199,16 @@ class RunActor(CooperativeActor):
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
         behaviour = run.behaviour
         behaviour.budget, watch.behaviour = 0, behaviour
-        effects = step.effects = run.step(step.message, step.time_us, step.caused_at_us, budget)
+        mailbox, enclosure = run.core.mailbox, step.enclosure
+        first = mailbox.last_number + 1
+        fallback = None if enclosure is None else enclosure.fallback
+        effects = step.effects = run.step(step.message, step.time_us, step.caused_at_us, budget, fallback)
         watch.behaviour = None
+        if enclosure is not None and enclosure.is_over_limit:
+            effects += run.turn_away(first)
+        if mailbox.size or mailbox.taken or run.core.new_children:
+            arrived = len(start.events) if type(start) is Start else int(type(start) is Deliver)
+            step.ties = run.take_ties(range(first, first + arrived))
         budget -= watch.tasks_withdrawn
         step.tasks_run = budget - behaviour.budget + (watch.slowness if watch.seconds else 0)
         digest = 0
@@ -211,23 +227,23 @@ class RunActor(CooperativeActor):
             if (outcome := behaviour.outcome) is not None:
                 tracer.ended(outcome)
             marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
-            step.entry = Entry(
-                step.serial,
-                run.core.clock_us,
-                step.message,
-                digest,
-                marks,
-                lookups,
-                yielded_after,
-                notes,
-                step.caused_at_us,
-            )
+            enclosure = enclosure if _matters(step, run) else None
+            facts = digest, marks, lookups, yielded_after, notes, step.caused_at_us, enclosure, step.ties
+            step.entry = Entry(step.serial, run.core.clock_us, step.message, *facts, records_ties=True)
         elif digest != recorded.digest and behaviour.repeats_its_effects:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
         step.standing, step.outcome, step.upgraded_to = _standing_of(run), behaviour.outcome, behaviour.upgraded_to
-        step.can_retry = step.outcome is not None and behaviour.can_retry
+        if step.outcome is not None:
+            step.can_retry, step.left_over = behaviour.can_retry, run.left_over
+
+
+def _matters(step: Step, run: Run) -> bool:
+    """Whether a replay needs the step's enclosure. Most events are taken at once, and then it only takes room."""
+    if step.enclosure is None or type(step.message) is Start or step.enclosure.is_over_limit:
+        return True
+    return run.behaviour.has_work or run.behaviour.outcome is not None or bool(step.ties and any(step.ties.kept))
 
 
 def _standing_of(run: Run) -> Standing:
@@ -239,6 +255,7 @@ def _standing_of(run: Run) -> Standing:
         has_work,
         has_work or run.calls.in_flight > 0,
         len(core.mailbox) + behaviour.events_outside_mailbox,
+        core.mailbox.size,
         not is_replayed or behaviour.can_be_stored,
         is_replayed,
     )

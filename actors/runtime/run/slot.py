@@ -1,5 +1,6 @@
 """What a partition knows of one run id while it is in memory. It is a fold over that id's log."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -7,15 +8,32 @@ from msgspec import Struct, structs
 from pykka import ActorRef
 
 from callboard.actors.behaviours.description import Description, Detail, Identity
-from callboard.actors.behaviours.messages import Deliver, Message, Outcome, Retry, Settled, Start, Terminate, Upgrade
+from callboard.actors.behaviours.mailbox import EventKind, size_of
+from callboard.actors.behaviours.messages import (
+    Cancel,
+    Deliver,
+    Message,
+    Outcome,
+    Retry,
+    Settled,
+    Start,
+    Terminate,
+    Upgrade,
+)
+from callboard.actors.behaviours.requests import ReturnAddress
+from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.mail import events_in
 from callboard.actors.runtime.protocol.records import (
     About,
+    Deferred,
+    Dequeued,
     Early,
+    Enclosure,
     Entry,
     Expired,
+    Family,
     Forgotten,
     Happening,
     Parking,
@@ -27,16 +45,21 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.actor_messages import (
     Asking,
+    Awaits,
     CheckUpgrade,
     Describe,
     Identify,
+    ListOpenRequests,
     Restore,
     Step,
     Stop,
     TakeSnapshot,
     WouldTake,
 )
+from callboard.actors.runtime.run.backlog import Backlog, Lag
+from callboard.actors.runtime.run.family import family_of, mark_of, of_unknown_descent
 from callboard.actors.runtime.run.run_actor import NO_START, RunActor
+from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running, SlotState
 
@@ -75,11 +98,12 @@ class Filing(Struct, gc=False):
 
 
 class Slot:
-    """Others read `state`, `about` and `early`. Only the methods here change them, and only they reach the actor."""
+    """Others read its fields. Only the methods here change what the log decides, and only they reach the actor."""
 
     __slots__ = (
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us"),
+        *("_waiting_bytes", "backlog", "family", "lag", "salvage"),
     )
 
     def _clear(self, state: Absent) -> None:
@@ -88,6 +112,13 @@ class Slot:
         self.early: list[Early] = []
         """Events that wait for the run to exist."""
         self._early_due_us: int | None = None
+        self._waiting_bytes = 0
+        """Of its early events, and those kept while it is parked."""
+        self.backlog: Backlog | None = None
+        self.lag: Lag | None = None
+        self.family: Family | None = None
+        self.salvage: Salvage | None = None
+        """While it is being loaded, and from then on if it is broken."""
         self._seen_ids: SeenIds | None = None
         self._base: RunRecord | None = None
         """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
@@ -107,7 +138,11 @@ class Slot:
         self._clear(_ABSENT)
         if record is not None:
             self.serial, self.about = record.serial, record.about
-            self._seen_ids = SeenIds(record.seen_ids) if record.seen_ids else None
+            self._seen_ids = (
+                SeenIds(record.seen_ids, record.seen_hashes) if record.seen_ids or record.seen_hashes else None
+            )
+            self.backlog = Backlog(record.backlog) if record.backlog else None
+            self.family, self.salvage = record.family, Salvage(record.snapshot)
             self._set_early(record.early)
             self.state = self._restored(None if broken_by else record.snapshot, record.outcome)
         if broken_by is not None:
@@ -168,7 +203,19 @@ class Slot:
 
     @property
     def wake_at_us(self) -> int | None:
+        if self.backlog is not None:
+            return self.backlog.wake_at_us
         return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
+
+    @property
+    def untaken(self) -> tuple[int, int]:
+        """How many events wait for it, and their bytes."""
+        if type(self.state) is not Running:
+            return len(self.kept) + len(self.early), self._waiting_bytes
+        standing, backlog = self.state.standing, self.backlog
+        if backlog is None:
+            return standing.untaken_events, standing.untaken_bytes
+        return standing.untaken_events + len(backlog), standing.untaken_bytes + backlog.size
 
     @property
     def wants_a_snapshot(self) -> bool:
@@ -189,6 +236,14 @@ class Slot:
         """None if no actor has the run. Raises whatever the actor does."""
         return self._ask(Describe(detail))
 
+    def awaits(self, kinds: Collection[EventKind], topic: str | None = None) -> bool:
+        return self.is_running and bool(self._ask(Awaits(kinds, topic)))
+
+    def open_requests(self) -> list[ReturnAddress]:
+        if self.salvage is not None:
+            return self.salvage.open_requests()
+        return self._ask(ListOpenRequests()) or []
+
     def identify(self) -> Identity | None:
         return self._ask(Identify())
 
@@ -201,10 +256,7 @@ class Slot:
 
     def seen(self, dedupe_key: str | None, since_us: int) -> SeenId | None:
         """What is remembered of an earlier event with the same chosen id."""
-        if dedupe_key is None or not self._seen_ids:
-            return None
-        self._seen_ids.forget_before(since_us)
-        return self._seen_ids.get(dedupe_key)
+        return None if dedupe_key is None or self._seen_ids is None else self._seen_ids.get(dedupe_key, since_us)
 
     def record(self) -> RunRecord | None:
         """Only between the acknowledgement of its last step and its next one. None if it can only be replayed."""
@@ -215,8 +267,13 @@ class Slot:
         return self.record_at(self.serial)
 
     def record_at(self, serial: int) -> RunRecord:
-        seen_ids = dict(self._seen_ids) if self._seen_ids else {}
-        return RunRecord(self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy())
+        seen_ids, hashes = ({}, {}) if self._seen_ids is None else self._seen_ids.stored()
+        return RunRecord(
+            *(self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy()),
+            seen_hashes=hashes,
+            backlog=[] if self.backlog is None else [*self.backlog.items],
+            family=self.family,
+        )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
         return None if (actor := self._actor()) is None else cast("_Answer", actor.ask(question))
@@ -231,9 +288,13 @@ class Slot:
         """Apply a message. Gives the reason if that faults, and then the run has gone from memory."""
         message, before = step.message, self.state
         if type(message) is Start:
+            if step.recorded is not None:
+                self._base = None
+            elif type(before) is Ended and self._outweighs_its_snapshot:
+                # Or Python runs that follow each other without a pause would all have to be replayed.
+                self._base, self.replay_cost = self.record_at(self.serial), 0
             self.discard()
             actor: ActorRef[RunActor] | None = RunActor.start(self.id, self.catalog)
-            self._base = None
         else:
             actor = before.actor if type(before) is Running or type(before) is Ended else None
         if actor is None:
@@ -249,13 +310,15 @@ class Slot:
             self._note_events(message, step.time_us)
         if type(message) is Start:
             self._note_start(message, step.time_us)
+        if type(message) is Start or type(message) is Cancel or step.ties is not None:
+            self._note_family(message, step.serial, step.enclosure, step.ties)
         assert self.about is not None
         if step.upgraded_to is not None:
             self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us)
         if step.outcome is not None:
             if not step.can_retry:
                 actor.tell(_STOP)
-            self._end(Ended(step.outcome, actor if step.can_retry else None), step.time_us)
+            self._end(Ended(step.outcome, actor if step.can_retry else None, standing.now_us), step.time_us)
         elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
             self.state = Running(actor, standing)
             if type(message) is Retry:
@@ -274,14 +337,24 @@ class Slot:
                 assert not isinstance(state, Parked | Broken)
                 self.state = Parked(parking, [], state if self.exists else _ABSENT)
             case Resumed() if isinstance(state, Broken):
-                self.state = Broken(state.fault, state.had_ended)
+                self.state, self._waiting_bytes = Broken(state.fault, state.had_ended), 0
             case Resumed():
                 if isinstance(state, Parked):
                     assert state.before is not None
-                    self.state = state.before
+                    self.state, self._waiting_bytes = state.before, 0
+            case Deferred() as deferred:
+                self.backlog = self.backlog or Backlog()
+                self.backlog.add(deferred)
+                if not deferred.is_left_over:
+                    self._note_events(deferred.message, entry.time_us)
+            case Dequeued():
+                if self.backlog is not None:
+                    self.backlog.remove_first()
+                    self.backlog = self.backlog or None
             case Early() as early:
                 self.state = state if self.exists else _ABSENT
                 self.early.append(early)
+                self._waiting_bytes += size_of(early.event)
                 self._early_due_us = min(early.until_us, self._early_due_us or early.until_us)
                 self._note_events(Deliver(early.event), entry.time_us)
             case Expired(until_us=until_us):
@@ -297,8 +370,10 @@ class Slot:
             case Terminate() as terminate:  # For a run that has failed, or cannot be rebuilt.
                 self.discard()
                 self._end(Ended(terminate.outcome), entry.time_us)
+                self.salvage, self._waiting_bytes = None, 0
             case message:
                 self.kept.append(entry)
+                self._waiting_bytes += sum(map(size_of, events_in(message)))
                 self._note_events(message, entry.time_us)
                 if type(message) is Start:
                     with suppress(Fault):
@@ -316,10 +391,28 @@ class Slot:
         has_ended = type(state) is Ended or (type(state) is Broken and state.had_ended)
         if self.parking is not None or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
             self.note(entry)
-        elif type(state) is not Broken and (
-            fault := self.take(Step(message, entry.time_us, entry.serial, entry.caused_at_us, entry, observer))
-        ):
+            return
+        step = Step(message, entry.time_us, entry.serial, entry.caused_at_us, entry.enclosure, entry, observer)
+        if type(state) is not Broken and (fault := self.take(step)):
             self.break_down(fault)
+        if self.salvage is None or type(message) is Start:
+            self.salvage = Salvage()
+        if type(self.state) is not Broken:
+            self.salvage.note(entry, step.ties, is_known=True)
+            return
+        self.salvage.note(entry, entry.ties, is_known=entry.records_ties)
+        self._note_events(message, entry.time_us)
+        self._note_family(message, entry.serial, entry.enclosure, entry.ties)
+        if type(message) is Start:
+            with suppress(Fault):
+                self._note_start(message, entry.time_us)
+
+    def loaded(self) -> None:
+        """All that is stored of it has been replayed."""
+        if type(self.state) is not Broken:
+            self.salvage = None
+        elif self.salvage is not None:
+            self.salvage.read_snapshot()
 
     def break_down(self, fault: Parking) -> None:
         state = self.state
@@ -340,12 +433,22 @@ class Slot:
         self._set_early([])
         self.about = self.catalog.about(start.program, time_us)
 
+    def _note_family(self, message: Message, serial: int, enclosure: Enclosure | None, ties: Ties | None) -> None:
+        if type(message) is Start:
+            self.family = family_of(message, b"" if enclosure is None else enclosure.ancestry)
+        elif self.family is None:
+            self.family = of_unknown_descent(self.id, serial)
+        elif type(message) is Cancel:  # The children that it starts to clean up are not to be stopped with the others.
+            self.family = structs.replace(self.family, line=mark_of(self.family))
+        if ties is not None and ties.children and not self.family.has_children:
+            self.family = structs.replace(self.family, has_children=True)
+
     def _end(self, ended: Ended, time_us: int) -> None:
         self.state = ended
         self.about = structs.replace(self.about or About("?", None, time_us), ended_at_us=time_us)
 
     def _set_early(self, early: list[Early]) -> None:
-        self.early = early
+        self.early, self._waiting_bytes = early, sum(size_of(waiting.event) for waiting in early) if early else 0
         self._early_due_us = min(waiting.until_us for waiting in early) if early else None
 
     def _note_events(self, message: Message, time_us: int) -> None:

@@ -32,6 +32,8 @@ class Ended(Struct, frozen=True):
     outcome: Outcome
     actor: ActorRef[RunActor] | None = None
     """Present if it can be retried."""
+    now_us: int = 0
+    """Its own time at its end, if that is known."""
 
 
 class Parked(Struct, frozen=True):

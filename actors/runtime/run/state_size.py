@@ -36,7 +36,11 @@ def headroom_after(run: Run, headroom: float, message: Message, kept_bytes: int,
         headroom -= len(message.value)
     elif type(message) is Deliver or type(message) is Reply:
         headroom -= len(message.event.data)
-    if headroom >= 0 or run.behaviour.outcome is not None or not run.behaviour.can_be_stored:
+    if headroom >= 0 or run.behaviour.outcome is not None:
+        return headroom
+    if not run.behaviour.can_be_stored:  # Its coroutine cannot be weighed, but the events that it sends itself can.
+        if run.core.mailbox.size > STATE_SIZE.value:
+            raise Fault(STATE_SIZE.exceeded_by("the run's state"))
         return headroom
     weight, items = _weigh(run.stored())
     return max(STATE_SIZE.value - weight, items * _PATIENCE_PER_ITEM)

@@ -10,6 +10,7 @@ from callboard.actors.behaviours.world import FaultKind
 from callboard.actors.runtime.protocol.records import Row, RunState
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running
+from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 
@@ -34,6 +35,8 @@ class RunStatus(codec.Packed):
     """Why it did not fit the version that it was last asked to move to."""
     parked_for: FaultKind | None = None
     """Whether it is parked for `missing_code`, `changed_code` or some `other` fault."""
+    warning: str | None = None
+    """That its mailbox is filling up."""
     # Only on request.
     variables: dict[str, Any] | None = None
     facts: dict[Any, Any] | None = None
@@ -100,7 +103,8 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     elif slot.outcome is not None and (failure := slot.outcome.failure) is not None:
         status.reason = str(failure)
         status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None
-    status.kept_event_count = len(slot.kept)
+    status.kept_event_count = len(slot.kept) + len(slot.backlog or ())
+    status.warning = _warning_for(slot)
     if described is None:
         return status
     status.machine_state = described.machine_state
@@ -110,3 +114,14 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     if with_variables:
         status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events
     return status
+
+
+def _warning_for(slot: Slot) -> str | None:
+    """From a quarter of either limit."""
+    for used, limit in zip(slot.untaken, (UNTAKEN_EVENTS, UNTAKEN_BYTES), strict=True):
+        if 4 * used >= limit.value:
+            return (
+                f"it holds {used:,} {limit.unit}; from {limit.value:,} on ({limit.setting}), "
+                "it refuses all events but those that it waits for"
+            )
+    return None

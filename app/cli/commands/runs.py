@@ -42,7 +42,7 @@ async def start_named(
 
 
 async def report_result(run: Run, output: Path | None) -> None:
-    ended = await run.outcome(or_parked=True)
+    ended = await run.outcome()
     if ended.failure is not None and ended.failure.error_type == "Parked":
         if (found := await run.status()).state == "parked":
             click.echo(harmless(f"the run is parked, and goes on after `callboard retry`: {found.reason}"), err=True)

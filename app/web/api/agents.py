@@ -183,7 +183,7 @@ def _sources(board: Board, properties: Object) -> Sources:
 async def _settle(board: Board, run_id: str, longest_sec: float) -> None:
     """Until it ends or pauses. Only an end can be waited for, so a pause is looked for now and then."""
     run = board.run(run_id)
-    ended = asyncio.ensure_future(run.outcome(or_parked=True))
+    ended = asyncio.ensure_future(run.outcome())
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(longest_sec):

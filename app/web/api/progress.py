@@ -76,7 +76,7 @@ async def _outcome(run: Run, status: RunStatus) -> Outcome | None:
     """None unless it has ended."""
     if status.state in ("running", "parked"):
         return None
-    if (outcome := await run.outcome(or_parked=True)).is_refusal:
+    if (outcome := await run.outcome()).is_refusal:
         outcome.check()
     return outcome
 

@@ -62,7 +62,7 @@ async def show(request: web.Request) -> web.Response:
 
 async def _outcome(run: Run) -> Outcome | None:
     with suppress(CallboardError):  # Its id may have been taken by another run just now.
-        return await unless_slow(run.outcome(or_parked=True))
+        return await unless_slow(run.outcome())
     return None
 
 
