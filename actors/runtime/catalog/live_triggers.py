@@ -85,7 +85,7 @@ class LiveTriggers:
 
     def feed(self, workflow: str | None) -> bool:
         """Whether any of them brings events to running runs of that workflow."""
-        return any(live.workflow == workflow and live.trigger.action != "start" for live in self.all())
+        return any(live.ref.name == workflow and live.trigger.action != "start" for live in self.all())
 
     def replace(
         self,
