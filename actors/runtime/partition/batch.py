@@ -219,10 +219,10 @@ class Batch:
         """Note where each touched run stands, and give those runs."""
         for run_id, slot in self._touched.items():
             touch = self.record.touches[run_id]
+            touch.wake_at_us = slot.wake_at_us
             if type(state := slot.state) is Running:
-                touch.wake_at_us, touch.is_busy = state.standing.wake_at_us, state.standing.is_busy
+                touch.is_busy = state.standing.is_busy
             else:
-                touch.wake_at_us = slot.wake_at_us
                 touch.is_lacking = slot.parking is not None and slot.parking.lacks_code
         THREAD.watchdog.batch = None
         return list(self._touched.values())
