@@ -1,7 +1,7 @@
 """Activities and awaited children: their attempts, pauses and time limits."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from hashlib import blake2b
 from typing import Any, Literal
@@ -182,6 +182,10 @@ class Calls:
     def child_id_of(self, call: Call) -> str:
         assert isinstance(call.work, RunChild)
         return call.work.chosen_id or child_id(self._core, call.work.name, call.operation, call.attempt)
+
+    def awaited_children(self) -> Iterator[str]:
+        calls = self._calls.values()
+        return (self.child_id_of(call) for call in calls if type(call.work) is RunChild and call.phase == "running")
 
     def ask_child_to_stop(self, call: Call) -> None:
         """Unlike `cancel`, this goes on waiting for its end."""

@@ -62,6 +62,8 @@ class Description(Struct):
     kept_event_count: int = 0
     # With the waits.
     waiting: list[Wait] = []
+    children: list[str] = []
+    """The first few of those whose results it waits for."""
     # With the variables.
     variables: dict[str, Any] = {}
     facts: dict[Any, Any] | None = None

@@ -1,6 +1,7 @@
 """One run: `step` takes a message, changes the run in place, and gives what should happen."""
 
 from copy import copy
+from itertools import islice
 from typing import Self, assert_never
 
 from msgspec import structs
@@ -10,7 +11,7 @@ from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.description import Description, Detail, Identity
+from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Identity
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
 from callboard.actors.behaviours.interpreter.interpreter import Interpreter
@@ -164,6 +165,8 @@ class Run:
     def describe(self, detail: Detail) -> Description:
         description, mailbox = self.behaviour.describe(detail), self.core.mailbox
         description.kept_event_count = len(mailbox) + self.behaviour.events_outside_mailbox
+        if detail != "summary":
+            description.children = [*islice(self.calls.awaited_children(), WAITS_LISTED)]
         if detail == "variables":
             description.kept_events = [letter.event.as_mapping() for letter in mailbox.letters()[:_EVENTS_LISTED]]
         return description

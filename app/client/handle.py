@@ -27,6 +27,7 @@ from callboard.bus.store.store import Store
 from callboard.client.calls import checked_text, payload_of, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.log_reader import LogReader
+from callboard.client.parked_children import note_parked_children
 from callboard.client.results import Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
@@ -152,7 +153,10 @@ class Run:
 
     async def status(self, *, variables: bool = False) -> RunStatus:
         """With `variables`, also its context, facts and kept events."""
-        return load_status(value_of(await self._ask(Inspect(variables))))
+        status = load_status(value_of(await self._ask(Inspect(variables))))
+        if status.children:
+            await note_parked_children(status, self._session)
+        return status
 
     async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
         """Oldest first. With `follow` it goes on until the run has ended."""

@@ -11,11 +11,10 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.feeder import Feeder
 from callboard.actors.runtime.partition.stepper import Stepper
-from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed, events_in
+from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
 from callboard.actors.runtime.protocol.records import (
     Caller,
     ClientCall,
-    Deferred,
     Early,
     Enclosure,
     Fallback,
@@ -149,17 +148,16 @@ class Admission:
         batch.started += 1
         self._stepper.step(batch, slot, start, caused_at_us, enclosure)
 
-    def _start_next(self, batch: Batch, slot: Slot, waiting: Deferred) -> bool:
+    def _start_next(self, batch: Batch, slot: Slot, event: Event, caused_at_us: int, encoded: bytes) -> bool:
         """For an event that the last run of that id did not get to."""
-        enclosure, outcome = waiting.enclosure, slot.outcome
-        if enclosure is None or enclosure.fallback is None or outcome is None or outcome.state != "completed":
+        if slot.outcome is None or slot.outcome.state != "completed":
             return False
-        fallback = decode_fallback(enclosure.fallback)
+        fallback = decode_fallback(encoded)
         program = self._catalog.resolve(fallback.ref, None)
         if isinstance(program, Failure) or self._catalog.check_input(program, fallback.input) is not None:
             return False
-        start = Start(program, fallback.input, fallback.lineage, (*events_in(waiting.message),))
-        self._start(batch, slot, start, waiting.caused_at_us, Enclosure(enclosure.fallback))
+        start = Start(program, fallback.input, fallback.lineage, (event,))
+        self._start(batch, slot, start, caused_at_us, Enclosure(encoded))
         return True
 
     def _meet_used_id(self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller) -> None:

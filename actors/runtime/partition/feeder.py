@@ -14,7 +14,17 @@ waits for.
 
 from collections.abc import Callable
 
-from callboard.actors.behaviours.messages import Continue, Deliver, Recovered, Reply, Settled, Terminate, Wake
+from callboard.actors.behaviours.messages import (
+    Continue,
+    Deliver,
+    Event,
+    Message,
+    Recovered,
+    Reply,
+    Settled,
+    Terminate,
+    Wake,
+)
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.router import source_of
 from callboard.actors.runtime.partition.stepper import Stepper
@@ -28,8 +38,8 @@ _UNKNOWN = 1
 _RESULTS = " "
 """Stands as their source. No stream or subject has this name."""
 
-StartNext = Callable[[Batch, Slot, Deferred], bool]
-"""Starts the next run for an event, if it may."""
+StartNext = Callable[[Batch, Slot, Event, int, bytes], bool]
+"""Starts the next run for an event, given its time and its fallback, if it may."""
 
 
 class Feeder:
@@ -108,10 +118,10 @@ class Feeder:
             message, at_us = entry.message, entry.caused_at_us or entry.time_us
             assert not isinstance(message, Happening)
             self.catch_up(batch, slot, at_us - 1)
-            if type(message) is Deliver and (slot.backlog is not None or slot.lag is not None or not slot.is_running):
+            if type(message) is Deliver and (slot.backlog is not None or slot.lag is not None):
                 stepper.note(batch, slot, Deferred(message, at_us, entry.enclosure))
-            elif not stepper.step(batch, slot, message, at_us, entry.enclosure):
-                stepper.discard(batch, slot, message, entry.enclosure)
+            else:
+                self._give(batch, slot, message, at_us, entry.enclosure)
             self.feed(batch, slot, at_us - 1)
         self.recover(batch, slot)
 
@@ -164,6 +174,13 @@ class Feeder:
         if at_us == _UNKNOWN and not first.is_left_over:
             at_us = next((item.caused_at_us for item in slot.backlog.items if type(item.message) is Deliver), 0)
         stepper.note(batch, slot, Dequeued())
-        was_taken = stepper.step(batch, slot, first.message, at_us, first.enclosure)
-        if not was_taken and not self._start_next(batch, slot, first):
-            stepper.discard(batch, slot, first.message, first.enclosure)
+        self._give(batch, slot, first.message, at_us, first.enclosure)
+
+    def _give(self, batch: Batch, slot: Slot, message: Message, at_us: int, enclosure: Enclosure | None) -> None:
+        if self._stepper.step(batch, slot, message, at_us, enclosure):
+            return
+        fallback = None if enclosure is None else enclosure.fallback
+        if not (
+            type(message) is Deliver and fallback and self._start_next(batch, slot, message.event, at_us, fallback)
+        ):
+            self._stepper.discard(batch, slot, message, enclosure)

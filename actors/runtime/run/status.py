@@ -36,7 +36,11 @@ class RunStatus(codec.Packed):
     parked_for: FaultKind | None = None
     """Whether it is parked for `missing_code`, `changed_code` or some `other` fault."""
     warning: str | None = None
-    """That its mailbox is filling up."""
+    """That its mailbox is filling up, or that it waits for a run that is parked."""
+    children: list[str] = []
+    """The first few of those whose results it waits for."""
+    parked_children: dict[str, str] = {}
+    """Those of them that are parked, and of their descendants, each with its reason. The client finds these out."""
     # Only on request.
     variables: dict[str, Any] | None = None
     facts: dict[Any, Any] | None = None
@@ -110,7 +114,8 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     status.machine_state = described.machine_state
     status.kept_event_count += described.kept_event_count
     status.is_upgrading, status.upgrade_refusal = described.is_upgrading, described.upgrade_refusal
-    status.waiting = described.waiting if slot.is_running else []
+    if slot.is_running:
+        status.waiting, status.children = described.waiting, described.children
     if with_variables:
         status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events
     return status

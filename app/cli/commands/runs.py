@@ -11,7 +11,6 @@ from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
-from callboard.cli.progress import harmless
 from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
 from callboard.cli.values import as_json, read_value
 from callboard.client.board import Board
@@ -44,9 +43,7 @@ async def start_named(
 async def report_result(run: Run, output: Path | None) -> None:
     ended = await run.outcome()
     if ended.failure is not None and ended.failure.error_type == "Parked":
-        if (found := await run.status()).state == "parked":
-            click.echo(harmless(f"the run is parked, and goes on after `callboard retry`: {found.reason}"), err=True)
-        ended = await run.outcome()
+        click.echo("the run is parked, and goes on after `callboard retry`", err=True)
     if ended.is_refusal:
         ended.check()
     report(ended, output)
@@ -104,7 +101,8 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
     for name in () if with_variables else ("variables", "facts", "kept_events"):
         del fields[name]
     if not wants_json():
-        del fields["parked_for"]  # The reason says it in words.
+        for name in ("parked_for", "children", "parked_children"):  # The reason, the waits and the warning say it.
+            del fields[name]
         fields |= {name: fields[name] and moment_in_words(fields[name]) for name in ("started_at", "ended_at")}
         fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
         fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None

@@ -77,6 +77,9 @@ class Cluster:
         self.killer = Killer(self)
         self._activities["convert"] = self.killer.activity
 
+    def add_activity(self, declared):
+        self._activities[declared.name] = declared
+
     def was_misled(self, since, until):
         return any(began <= until and since <= ended for began, ended in self.misleading)
 

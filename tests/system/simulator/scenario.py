@@ -14,6 +14,7 @@ from collections import Counter
 from contextlib import closing
 from unittest import mock
 
+from system.simulator import family
 from system.simulator.cluster import SKEW_SEC, Cluster
 from system.simulator.havoc import Havoc
 from system.simulator.loop import simulated
@@ -74,6 +75,7 @@ class Scenario:
         await cluster.as_client(lambda board: asyncio.gather(*(board.start("tally", id=name) for name in TALLIES)))
         # Each seed takes some of the work, so that there can be more seeds.
         some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order, self._mix, self._ask), 3)
+        some += dice.sample((self._collect, lambda board: family.start_and_terminate(board, dice)), 1)
         clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
         backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         havoc = Havoc(cluster, self.faults)
@@ -179,6 +181,9 @@ class Scenario:
         events = f"{PREFIX}.events"
         await self._store_reports(board, "publisher", f"{events}.default.add", f"{events}.nowhere.add", headers)
 
+    async def _collect(self, board):
+        await self._store_reports(board, "collected", f"{PREFIX}.events.tray.put", f"{PREFIX}.events.nowhere.put")
+
     async def _sell(self, board):
         await self._store_reports(board, "till", "till.sold", "till.opened")
 
@@ -236,6 +241,8 @@ class Scenario:
         while True:
             await asyncio.gather(*(board.session.call_partition(index, CatchUp()) for index in partitions))
             runs = await board.list()
+            await family.end_what_is_left(board, runs)
+            runs = [run for run in runs if run.workflow not in family.WORKFLOWS or run.state == "running"]
             # No node can tell this from a run that is poison. It takes an operator, and must lose nothing.
             if cluster.struck_at_a_mark >= 2 and (parked := [run.id for run in runs if run.state == "parked"]):
                 assert (await board.run(parked[0]).status()).reason.startswith("node after node has died")
@@ -322,7 +329,10 @@ class Scenario:
         for name, count in self.expected.items():
             made = len(reports.get(name, ()))
             assert acknowledged[name] <= made <= count, (name, made)
-            assert name in ("sender", "emitter", "publisher", "mixer", "asker") or made in (0, count), (name, made)
+            assert name in ("sender", "emitter", "publisher", "mixer", "asker", "collected") or made in (0, count), (
+                name,
+                made,
+            )
         assert all(times == 1 for what, times in cluster.calls.items() if not what.endswith("/safe"))
 
 
@@ -349,13 +359,13 @@ async def _judge(seed, dice, faults):
         await asyncio.wait([play, scenario.violation], return_when=asyncio.FIRST_COMPLETED)
         cause = scenario.violation.result() if scenario.violation.done() else play.exception()
         course = loop.callbacks, loop.time()
-        await _end_all(scenario)
+        await end_all(scenario.clusters)
     return cause, course
 
 
-async def _end_all(scenario):
+async def end_all(clusters):
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
-    for process in (process for cluster in scenario.clusters for process in cluster.processes):
+    for process in (process for cluster in clusters for process in cluster.processes):
         process.fuse = None
         process.thaw()
     while tasks := asyncio.all_tasks() - {asyncio.current_task()}:

@@ -20,11 +20,11 @@ from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.event_barrier import EventBarrier
 from callboard.actors.runtime.partition import router
+from callboard.actors.runtime.partition.feeder import Feeder
 from callboard.actors.runtime.partition.inbox import Inbox
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
-from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.partition.suspects import Suspects
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Keyspace
@@ -116,19 +116,19 @@ def _no_check_of_the_clock(monkeypatch):
 
 
 def _ticks_that_outlast_a_correction(monkeypatch):
-    note_time, fire_timers = Sequencer.note_time, Stepper.fire_timers
+    note_time, fire_timers = Sequencer.note_time, Feeder.fire_timers
 
     def note_and_forget_nothing(sequencer, now_us):
         until_us = sequencer.complete_until_us
         note_time(sequencer, now_us)
         sequencer.complete_until_us = until_us
 
-    def fire_as_told(stepper, batch, slot, until_us):
+    def fire_as_told(feeder, batch, slot, until_us):
         batch.now_us = max(batch.now_us, until_us)
-        fire_timers(stepper, batch, slot, until_us)
+        fire_timers(feeder, batch, slot, until_us)
 
     monkeypatch.setattr(Sequencer, "note_time", note_and_forget_nothing)
-    monkeypatch.setattr(Stepper, "fire_timers", fire_as_told)
+    monkeypatch.setattr(Feeder, "fire_timers", fire_as_told)
 
 
 def _calls_that_never_follow_events(monkeypatch):
