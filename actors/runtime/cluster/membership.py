@@ -154,7 +154,7 @@ class Membership:
         return groups == {self.request_group}
 
     def brokers_time_us(self) -> int | None:
-        """As the timestamp of its last heartbeat shows it."""
+        """As the timestamps of its heartbeats show it, and if anything a little behind."""
         return None if self._brokers_lead_us is None else self._brokers_lead_us + round(time.monotonic() * 1e6)
 
     def change_request_group(self) -> None:
@@ -256,7 +256,10 @@ class Membership:
         while self._sent_at and self._sent_at[0][0] <= heartbeat.number:
             _, steady, wall = self._sent_at.popleft()
             self._sure_until, self._sure_until_by_wall = steady + sure_sec, wall + sure_sec
-            self._brokers_lead_us = stored_at_us - round(steady * 1e6)
+            # It was stored between its sending and now. An earlier, closer estimate holds unless that rules it out.
+            least_us, most_us = (stored_at_us - round(at * 1e6) for at in (time.monotonic(), steady))
+            if self._brokers_lead_us is None or not least_us <= self._brokers_lead_us <= most_us:
+                self._brokers_lead_us = least_us
 
     def _choose_request_group(self, heartbeat: Heartbeat) -> None:
         group = max(self.request_group, heartbeat.request_group)

@@ -15,6 +15,7 @@ waits for.
 from collections.abc import Callable
 
 from callboard.actors.behaviours.messages import (
+    Address,
     Continue,
     Deliver,
     Event,
@@ -126,10 +127,10 @@ class Feeder:
         self.recover(batch, slot)
 
     def recover(self, batch: Batch, slot: Slot) -> None:
-        """Tell a run which of its attempts are alive. One whose result waits would otherwise count as lost."""
-        if slot.backlog is not None and slot.backlog.results:
-            self.flush(batch, slot)
-        self._stepper.step(batch, slot, Recovered(), _UNKNOWN if slot.lag is not None else 0)
+        """Tell a run which of its attempts are alive. One whose result is in the backlog is not lost."""
+        waiting = (item.message for item in slot.backlog.items) if slot.backlog and slot.backlog.results else ()
+        alive = [Address(slot.id, it.incarnation, it.operation, it.attempt) for it in waiting if type(it) is Settled]
+        self._stepper.step(batch, slot, Recovered(tuple(alive)), _UNKNOWN if slot.lag or slot.backlog else 0)
 
     def _feed_one(self, batch: Batch, slot: Slot, running: Running, complete_until_us: int) -> bool:
         """False if there is something to wait for, and then the backlog says until when."""

@@ -81,7 +81,7 @@ class Stepper:
         if type(message) is Recovered:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
-            message, order = Recovered(alive), self._attempts.order_for_recovery(slot.id)
+            message, order = Recovered((*alive, *message.alive)), self._attempts.order_for_recovery(slot.id)
         now_us = batch.now_us
         if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
