@@ -164,6 +164,8 @@ class Calls:
         else:
             self._receivers[call.operation] = report_to  # type: ignore[assignment]
         self._calls[call.operation] = call
+        if self._core.rounds:
+            self._core.rounds.note_call()
         if policy.schedule_to_close_timeout_sec is not None:
             on_deadline = partial(self._deadline_passed, call)
             call.deadline = self._core.set_deadline(policy.schedule_to_close_timeout_sec, on_deadline)
@@ -313,7 +315,7 @@ class Calls:
             self._check_it_is_loaded(call)
             self._launch(call)
         elif isinstance(call.work, Delay) and (limit_sec is None or call.work.seconds <= limit_sec):
-            self._core.round_ended(call.work.place)
+            self._core.rounds.ended(call.work.place)
             self._end_attempt(call, _TRUE, None)
         else:
             self._abort(call)

@@ -9,6 +9,7 @@ from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.mailbox import Interest, Letter, Listener, Mailbox
 from callboard.actors.behaviours.messages import REPLY_TOPIC, Address, Asker, Event, Failure, Reply, printable
 from callboard.actors.behaviours.requests import OpenRequests
+from callboard.actors.behaviours.rounds import Rounds
 from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
@@ -18,7 +19,6 @@ from callboard.spec.values.moments import as_datetime
 
 # Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
 _END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
-_ROUNDS_KEPT = 32
 
 
 class Core:
@@ -58,8 +58,7 @@ class Core:
         """The time of the event or timer that caused the step. It never goes back, unless the clock does."""
         self.behind_us = 0
         """How far the clock is ahead of that, as after an outage."""
-        self.rounds: dict[str, None] = {}
-        """The places whose timers have fired since the last event. A timer that is set there again is repeating."""
+        self.rounds = Rounds()
         self.observer = NOBODY
         self.effects: list[Effect] = []
         self.new_children: list[ChildLink] = []
@@ -113,14 +112,9 @@ class Core:
         """For what somebody else is to do. They hear of it only now, so their time counts from the clock."""
         return self.set_timer(None if delay_sec is None else delay_sec + self.behind_us / 1e6, callback)
 
-    def round_ended(self, place: str) -> None:
-        self.rounds[place] = None
-        if len(self.rounds) > _ROUNDS_KEPT:
-            del self.rounds[next(iter(self.rounds))]
-
     def delay_of_round(self, place: str, delay_sec: float | None) -> float | None:
         """A repeating timer does not make up the rounds that it has missed: its next one counts from the clock."""
-        if delay_sec and delay_sec * 1e6 <= self.behind_us and place in self.rounds:
+        if delay_sec and delay_sec * 1e6 <= self.behind_us and self.rounds.get(place):
             return delay_sec + self.behind_us / 1e6
         return delay_sec
 

@@ -65,6 +65,7 @@ class Post:
 
     def send(self, to: str, event: Event, receiver: Receiver) -> int:
         operation = self.expect(self._core.next_number(), receiver)
+        self._core.rounds.note_call()
         self._core.effects.append(Send(to, Deliver(event), self._core.address(operation, _RECEIPT)))
         return operation
 
@@ -94,6 +95,7 @@ class Post:
         if to == core.id:
             self.post_to_self(event)
         else:
+            core.rounds.note_call()
             core.effects.append(Send(to, Deliver(event, is_request=True), core.address(operation, _RECEIPT)))
         return self.expect(operation, receiver)
 
@@ -150,6 +152,7 @@ class Post:
             core.new_children.append(ChildLink(run_id, operation, CHILD_ENDED))
             start = structs.replace(request.start, parent=core.address(operation, CHILD_ENDED))
             request = structs.replace(request, start=start)
+        core.rounds.note_call()
         core.effects.append(Send(run_id, request, core.address(operation, _RECEIPT)))
         return operation
 

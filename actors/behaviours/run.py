@@ -39,6 +39,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.post import Post, mailbox_full
 from callboard.actors.behaviours.queue_page import QUEUE_PAGE, QueuePage, StoredQueuePage
 from callboard.actors.behaviours.requests import ReturnAddress
+from callboard.actors.behaviours.rounds import Rounds
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
 from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX, ScheduleIndex, StoredScheduleIndex
@@ -122,7 +123,7 @@ class Run:
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
         old = decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
-        core.now_us, core.counter, core.rounds = old.now_us, old.counter, dict.fromkeys(old.rounds)
+        core.now_us, core.counter, core.rounds = old.now_us, old.counter, Rounds(old.rounds)
         core.requests.of_runs = old.asking_runs
         calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
@@ -149,7 +150,7 @@ class Run:
             self._cut_off,
             self._is_dismissed,
             self.behaviour.snapshot(),
-            list(core.rounds),
+            dict(core.rounds),
             core.requests.of_runs,
         )
 

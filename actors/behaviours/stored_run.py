@@ -31,7 +31,7 @@ class StoredRun(codec.Packed, array_like=True):
     cut_off: list[Call]
     is_dismissed: bool
     behaviour: StoredInterpreter | StoredScript | StoredGate | StoredQueuePage | StoredSchedule | StoredScheduleIndex
-    rounds: list[str] = []
+    rounds: dict[str, bool] = {}
     asking_runs: dict[str, str] = {}
 
 

@@ -7,15 +7,16 @@ from callboard.actors.runtime.protocol.mail import Inspect
 from callboard.actors.runtime.run.status import RunStatus, load_status
 
 _MOST_ASKED = 50
-_PATIENCE_SEC = 2
-"""A child's partition may be without an owner, and that must not hold up its parent's status."""
+_PATIENCE_SEC = 1
+"""In all. A child's partition may be without an owner, and that must not hold up its parent's status."""
 
 
 async def note_parked_children(status: RunStatus, session: Session) -> None:
-    generation, asked = status.children, 0
-    while generation := generation[: _MOST_ASKED - asked]:
+    generation, asked, loop = status.children, 0, asyncio.get_running_loop()
+    deadline = loop.time() + _PATIENCE_SEC
+    while (generation := generation[: _MOST_ASKED - asked]) and loop.time() < deadline:
         asked += len(generation)
-        found = await _statuses_of(generation, session)
+        found = await _statuses_of(generation, session, deadline - loop.time())
         status.parked_children |= {child.id: child.reason or "" for child in found if child.state == "parked"}
         generation = [run_id for child in found for run_id in child.children]
     if status.parked_children:
@@ -24,10 +25,10 @@ async def note_parked_children(status: RunStatus, session: Session) -> None:
         status.warning = told if status.warning is None else f"{status.warning}; and {told}"
 
 
-async def _statuses_of(run_ids: list[str], session: Session) -> list[RunStatus]:
+async def _statuses_of(run_ids: list[str], session: Session, patience_sec: float) -> list[RunStatus]:
     calls = [session.call(run_id, Inspect()) for run_id in run_ids]
     try:
-        await asyncio.wait(calls, timeout=_PATIENCE_SEC)
+        await asyncio.wait(calls, timeout=patience_sec)
         answers = [call.result() for call in calls if call.done()]
     finally:
         for call in calls:

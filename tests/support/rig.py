@@ -112,6 +112,14 @@ class Rig:
         path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}, {header}}}\n{textwrap.dedent(body)}")
         await self.board.deploy(path)
 
+    async def deploy_code(self, code):
+        """Gives its workflows, for a node. Each text has a file of its own, so that no import is cached."""
+        path = self._folder / f"code_{abs(hash((code, self._folder)))}.py"
+        path.write_text("from callboard import activity, workflow\n" + textwrap.dedent(code))
+        sources = Sources.of([path])
+        await self.board.publish(sources)
+        return sources.workflows
+
     async def stored(self, run_id, part):
         """That part of the state of the run's partition, as a successor would find it."""
         _, fold = await Journal.read(self.store, partition_of(run_id, self.partitions))
@@ -120,7 +128,7 @@ class Rig:
     async def stores(self, run_id, part, key, is_there=True):
         return (key in await self.stored(run_id, part)) == is_there
 
-    async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None):
+    async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None, functions=None):
         self.hand_in(lease_sec is not None)
         link, exits = Link(self.broker), AsyncExitStack()
         link.meddle = meddle or link.meddle
@@ -129,7 +137,9 @@ class Rig:
         settings = Settings(
             partitions=self.partitions, pace=structs.replace(pace, isolation_sec=0), lease_sec=lease_sec
         )
-        hosted = await exits.enter_async_context(node_on(store, activities or self.activities, self.clock, settings))
+        hosted = await exits.enter_async_context(
+            node_on(store, activities or self.activities, self.clock, settings, functions=functions)
+        )
         self.nodes.append(Running(hosted, link, exits))
         return self.nodes[-1]
 

@@ -219,7 +219,7 @@ class Script(Behaviour):
         seconds, place = limit
 
         def fired() -> None:
-            self.core.round_ended(place)
+            self.core.rounds.ended(place, awaited_an_event=isinstance(future, Receive | Wait))
             expire()
 
         if seconds == 0:

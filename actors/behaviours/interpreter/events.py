@@ -227,6 +227,6 @@ class WaitFrame(Frame[WaitFor, WaitState]):
         return Verdict.TAKE
 
     def _timed_out(self) -> None:
-        self.run.core.round_ended(self.task.place)
+        self.run.core.rounds.ended(self.task.place, awaited_an_event=self.task.event is not None)
         self.release()
         self.wake(None)

@@ -28,7 +28,7 @@ from msgspec import Struct
 
 from callboard.actors.runtime.execution.limited_log import LimitedLog
 from callboard.actors.runtime.execution.pausing import Pauser
-from callboard.actors.runtime.run.stacks import called_line, processor_clock
+from callboard.actors.runtime.run.stacks import called_line, processor_clock, without_collection
 
 THREADS_PER_TYPE = 128
 """For calls that somebody waits for. As many again may be abandoned."""
@@ -105,7 +105,8 @@ class ThreadCall:
         """Where it is now. None unless it is running."""
         if self not in self.lane.running:
             return None
-        return called_line(sys._current_frames().get(self.thread.ident), _make)
+        with without_collection():
+            return called_line(sys._current_frames().get(self.thread.ident), _make)
 
     @property
     def has_computed(self) -> bool:

@@ -16,7 +16,16 @@ from msgspec import Struct
 
 from callboard.actors.runtime.link.mail_sender import MailSender
 from callboard.actors.runtime.protocol.clock import steady_sec
-from callboard.actors.runtime.protocol.mail import QUERIES, RETRY_WINDOW_US, ROUTER, Answer, Envelope, Forward, Route
+from callboard.actors.runtime.protocol.mail import (
+    QUERIES,
+    RETRY_WINDOW_US,
+    ROUTER,
+    ROUTER_SUFFIX,
+    Answer,
+    Envelope,
+    Forward,
+    Route,
+)
 from callboard.bus.store.store import Store
 
 
@@ -39,7 +48,7 @@ class Forwarder:
         on_stored: Callable[[], None],
     ) -> None:
         # Under a name of its own, since the router's partition also gets forwarded calls, with the client's numbers.
-        self.mail_sender = MailSender(store, f"{client}.router", ROUTER, catalog_sequence, self._stored)
+        self.mail_sender = MailSender(store, client + ROUTER_SUFFIX, ROUTER, catalog_sequence, self._stored)
         self.detours: dict[int, _Detour] = {}
         self._client = client
         self._direct = direct

@@ -141,7 +141,7 @@ class Capturer:
     def _is_done_with(self, slot: Slot) -> bool:
         """It has ended, or it went to sleep as soon as it started, as most runs that wait for long do."""
         fold = self._fold
-        if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy:
+        if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy or slot.lag:
             return False
         if slot.parking is not None or not slot.is_running:
             return slot.parking is None

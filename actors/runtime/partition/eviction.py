@@ -34,6 +34,7 @@ class Evictor:
         idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
         resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
         resting = [slot for slot in resting if type(slot.state) is not Running or not slot.state.standing.has_work]
+        resting = [slot for slot in resting if slot.lag is None or slot.lag.until_us <= now_us]
         excess = len(slots) - self._pace.resident_runs
         if excess > 0:
             resting.sort(key=lambda slot: slot.used_at_us)

@@ -27,7 +27,7 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.router import source_of
+from callboard.actors.runtime.partition.router import client_of, source_of
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.records import Deferred, Dequeued, Enclosure, Expired, Happening, Resumed
 from callboard.actors.runtime.run.slot import Slot
@@ -36,8 +36,8 @@ from callboard.actors.runtime.run.slot_states import Running
 _PORTION = 16
 _UNKNOWN = 1
 """As the time of a result: it counts as coming with the first event that has waited for it."""
-_RESULTS = " "
-"""Stands as their source. No stream or subject has this name."""
+_DIRECT, _RESULTS = "direct mail", "results of calls"
+"""They stand as sources. No stream or subject has a space in its name."""
 
 StartNext = Callable[[Batch, Slot, Event, int, bytes], bool]
 """Starts the next run for an event, given its time and its fallback, if it may."""
@@ -53,8 +53,8 @@ class Feeder:
         if slot.backlog is None and (lag is None or not 0 < at_us < lag.since_us):
             self._stepper.step(batch, slot, deliver, at_us, enclosure)
         else:
-            source = source_of(batch.delivery) or ""
-            self._stepper.note(batch, slot, Deferred(deliver, at_us or batch.now_us, enclosure, source))
+            senders = (source_of(batch.delivery) or _DIRECT, *filter(None, [client_of(batch.delivery)]))
+            self._stepper.note(batch, slot, Deferred(deliver, at_us or batch.now_us, enclosure, senders))
 
     def result(self, batch: Batch, slot: Slot, result: Settled | Reply) -> bool:
         """False if there is no run to take it."""
@@ -62,7 +62,7 @@ class Feeder:
         if lag is None or batch.now_us >= lag.until_us or not (lag.expects_events or slot.backlog):
             return self._stepper.step(batch, slot, result, batch.mail_stored_at_us)
         at_us = _UNKNOWN if lag.behind_us is None else batch.now_us - lag.behind_us
-        self._stepper.note(batch, slot, Deferred(result, at_us, None, _RESULTS))
+        self._stepper.note(batch, slot, Deferred(result, at_us, None, (_RESULTS,)))
         return True
 
     def go_on(self, batch: Batch, slot: Slot) -> None:
@@ -120,7 +120,7 @@ class Feeder:
             assert not isinstance(message, Happening)
             self.catch_up(batch, slot, at_us - 1)
             if type(message) is Deliver and (slot.backlog is not None or slot.lag is not None):
-                stepper.note(batch, slot, Deferred(message, at_us, entry.enclosure))
+                stepper.note(batch, slot, Deferred(message, at_us, entry.enclosure, (_DIRECT,)))
             else:
                 self._give(batch, slot, message, at_us, entry.enclosure)
             self.feed(batch, slot, at_us - 1)

@@ -164,7 +164,7 @@ class Inbox:
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):
             if self._router is not None:
-                self._router.route_mail(batch, content, stored_at_us)
+                self._router.route_mail(batch, content, stored_at_us, caller)
         elif isinstance(content, Forward):
             if content.stored_at_us:
                 self._take_forwarded(batch, content)

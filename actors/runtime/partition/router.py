@@ -9,8 +9,8 @@ from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.protocol.mail import Forward, Progress, Route, Routed, Via, partition_of
-from callboard.actors.runtime.protocol.records import Delivery, PartitionState, Source
+from callboard.actors.runtime.protocol.mail import ROUTER_SUFFIX, Forward, Progress, Route, Routed, Via, partition_of
+from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState, Source
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.bus.outside import Incoming
@@ -53,6 +53,11 @@ def source_of(delivery: Delivery) -> str | None:
     if type(routed := delivery.caller) is not Routed:
         return _MAIL if delivery.is_forwarded else None
     return _ALL_EVENTS if routed.via is None else routed.via.stream or routed.via.subject
+
+
+def client_of(delivery: Delivery) -> str:
+    """Empty if none sent it. One client's mail arrives in order, whichever way it came and whatever its timestamps."""
+    return delivery.caller.client if isinstance(delivery.caller, ClientCall | Routed) else ""
 
 
 def _moved(source: Source, cursor: int, floors: dict[str, int]) -> Source:
@@ -209,7 +214,7 @@ class Router:
             if reading.cursor != source.cursor:
                 batch.record.sources[reading.stream] = _moved(source, reading.cursor, source.floors)
 
-    def route_mail(self, batch: Batch, route: Route, stored_at_us: int) -> None:
+    def route_mail(self, batch: Batch, route: Route, stored_at_us: int, caller: Caller) -> None:
         self.took_mail(stored_at_us)
         self._events_routed += 1
         via, triggers, event = route.via, self._catalog.triggers, route.event
@@ -221,7 +226,8 @@ class Router:
         found = [live for live in found if via.workflow in (None, live.workflow)]
         if via.trigger is not None:
             found = [live for live in found if live.key == via.trigger] or found
-        self._dispatch(batch, found, event, via, stored_at_us)
+        client = caller.client.removesuffix(ROUTER_SUFFIX) if type(caller) is ClientCall else ""
+        self._dispatch(batch, found, event, via, stored_at_us, client)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
         run_id = forward.call.run
@@ -282,7 +288,9 @@ class Router:
         others = (reading.complete_until_us for reading in self.readings.values())
         return min(stored_at_us, self._mail_complete_until_us, *others)
 
-    def _dispatch(self, batch: Batch, triggers: list[LiveTrigger], event: Event, via: Via, stored_at_us: int) -> None:
+    def _dispatch(
+        self, batch: Batch, triggers: list[LiveTrigger], event: Event, via: Via, stored_at_us: int, client: str = ""
+    ) -> None:
         if not triggers:
             batch.dead_letter(f"no trigger takes {event.event_type!r} on topic {event.topic!r}", None, event, via)
         complete_until_us = self._complete_until(stored_at_us)
@@ -293,5 +301,5 @@ class Router:
                 continue
             hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if outcome.hold_sec else 0
             original = None if outcome.holds_event else named
-            routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us)
+            routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us, client)
             batch.send(outcome.run, outcome.content, routed=routed)

@@ -9,7 +9,6 @@ Any clock can be wrong for a while. So word that all has arrived up to some time
 reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
 """
 
-from bisect import bisect_right
 from collections import OrderedDict
 
 from callboard.actors.behaviours.effects import Open
@@ -18,7 +17,7 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.partition.router import source_of
+from callboard.actors.runtime.partition.router import client_of, source_of
 from callboard.actors.runtime.protocol.mail import (
     QUERIES,
     Answer,
@@ -60,7 +59,7 @@ class Sequencer:
         self._clock_skips = environment.clock_skips
         self._releasable: list[str] = []
         self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
-        """Runs whose mail waits, and the sources of the events that this owner has put there."""
+        """Runs whose mail waits, and the sources and clients of what this owner has put there."""
         self._deferred: dict[str, int] = {}
         """Runs whose mail waits for a tick, and when the first of it was stored."""
         self._routed_until_us = 0
@@ -162,8 +161,8 @@ class Sequencer:
             return False
         if (source := source_of(delivery)) is None:
             return not delivery.stored_at_us
-        is_first_of_its_source = source not in self._holding[delivery.run]
-        return is_first_of_its_source and delivery.stored_at_us <= deferred_since_us
+        is_first_of_its_senders = self._holding[delivery.run].isdisjoint((source, client_of(delivery)))
+        return is_first_of_its_senders and delivery.stored_at_us <= deferred_since_us
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
@@ -199,6 +198,8 @@ class Sequencer:
         sources = self._holding.setdefault(delivery.run, set())
         if (source := source_of(delivery)) is not None:
             sources.add(source)
+        if client := client_of(delivery):
+            sources.add(client)
         if delivery.run not in self._dispatcher.slots:
             self.wanted[delivery.run] = None
             batch.spend(tasks=_TASKS_PER_LOAD)
@@ -229,19 +230,19 @@ class Sequencer:
 def _oldest_first(held: list[Delivery]) -> list[Delivery]:
     """Events move ahead of what was stored later. All else stays behind whatever arrived before it.
 
-    The events of one source keep their order, since the broker's clock may have gone back between two of them.
-    And none passes direct mail that was stored before it, which may be its own sender's.
+    The events of one source keep their order, since the broker's clock may have gone back between two of them. So does
+    all that one client has sent.
     """
-    times: list[int] = []
-    direct = [(0, 0)]  # When it was stored, and its place. Both rise.
-    latest_us, latest_of_source = 0, dict[str, int]()
+    places: list[int] = []
+    latest_us, latest_of = 0, dict[str | None, int]()
     for delivery in held:
-        time_us = latest_us = max(latest_us, delivery.stored_at_us)
-        if (source := source_of(delivery)) is not None:
-            _, behind_us = direct[bisect_right(direct, (delivery.stored_at_us, latest_us)) - 1]
-            time_us = latest_of_source[source] = max(delivery.stored_at_us, latest_of_source.get(source, 0), behind_us)
-        elif delivery.stored_at_us:
-            del direct[bisect_right(direct, (delivery.stored_at_us, 0)) :]
-            direct.append((delivery.stored_at_us, time_us))
-        times.append(time_us)
-    return [held[index] for index in sorted(range(len(held)), key=times.__getitem__)]
+        place_us = latest_us = max(latest_us, delivery.stored_at_us)
+        source, client = source_of(delivery), client_of(delivery)
+        if source is not None:
+            place_us = latest_of[source] = max(
+                delivery.stored_at_us, latest_of.get(source, 0), latest_of.get(client, 0)
+            )
+        if client:
+            latest_of[client] = place_us
+        places.append(place_us)
+    return [held[index] for index in sorted(range(len(held)), key=places.__getitem__)]

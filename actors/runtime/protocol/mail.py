@@ -35,6 +35,8 @@ HOLDER_SENDER = "holder-"
 """Starts the name under which a node or worker mails results."""
 ROUTER = 0
 """The partition that reads events for triggers."""
+ROUTER_SUFFIX = ".router"
+"""Ends the name under which a client sends to the router."""
 NEW_OWNER_ADDRESS = "new-owner"
 """Where a node says that it has taken a partition, so that clients ask again at once."""
 ONCE_CORRELATION = f"{CLIENT_CORRELATION}once:"
@@ -207,6 +209,8 @@ class Routed(Fact, frozen=True, tag="routed"):
     """If the mail does not hold the event itself."""
     stored_at_us: int = 0
     """When the event was published."""
+    client: str = ""
+    """The one that emitted it, if it came as mail."""
 
 
 class Envelope(Fact, frozen=True):

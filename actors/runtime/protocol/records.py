@@ -126,7 +126,8 @@ class Deferred(Fact, frozen=True, tag="deferred"):
     message: Deliver | Reply | Settled
     caused_at_us: int
     enclosure: Enclosure | None = None
-    source: str = ""
+    senders: tuple[str, ...] = ()
+    """Its source and its client. It stays behind all that has come from either."""
     is_left_over: bool = False
     """By the run that has just ended. It goes to the front."""
 

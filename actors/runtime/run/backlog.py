@@ -23,7 +23,7 @@ class Lag(Struct, gc=False):
 
 
 class Backlog:
-    """In the order of their times, except that the messages of one source keep the order in which they came."""
+    """In the order of their times, except that the messages of one source or client keep the order in which they came."""
 
     __slots__ = ("items", "kinds", "results", "size", "wake_at_us")
 
@@ -46,9 +46,9 @@ class Backlog:
         return len(self.items) > self.results
 
     def add(self, new: Deferred) -> None:
-        place = 0 if new.is_left_over else len(self.items)
+        place, senders = 0 if new.is_left_over else len(self.items), set(new.senders)
         for item in reversed(self.items) if place else ():
-            if item.is_left_over or item.source == new.source or item.caused_at_us <= new.caused_at_us:
+            if item.is_left_over or item.caused_at_us <= new.caused_at_us or not senders.isdisjoint(item.senders):
                 break
             place -= 1
         self.items.insert(place, new)

@@ -1,10 +1,12 @@
 """What a thread is doing, as told by its stack and its clock."""
 
+import gc
 import inspect
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from types import FrameType
@@ -26,6 +28,19 @@ def processor_clock() -> Callable[[], float] | None:
     if not hasattr(time, "pthread_getcpuclockid"):
         return None
     return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """On Python 3.11, reading another thread's frames allocates, which may start the cycle collector. A finalizer could
+    then let that thread go on, and free a frame that is half read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _outwards(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:

@@ -127,8 +127,10 @@ class StallMonitor:
         while not self._is_stopped.is_set():
             for _ in range(pauses):
                 if not self._is_stopped.wait(_TICK_SEC / pauses) and sample is not None:
-                    sample()
-            self._tick()
+                    with stacks.without_collection():
+                        sample()
+            with stacks.without_collection():
+                self._tick()
             while self._lines:
                 text, run_id = self._lines.popleft()
                 _log.warning("%s", text, extra={"run_id": run_id})

@@ -122,11 +122,12 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
 
 
 def _warning_for(slot: Slot) -> str | None:
-    """From a quarter of either limit."""
-    for used, limit in zip(slot.untaken, (UNTAKEN_EVENTS, UNTAKEN_BYTES), strict=True):
-        if 4 * used >= limit.value:
-            return (
-                f"it holds {used:,} {limit.unit}; from {limit.value:,} on ({limit.setting}), "
-                "it refuses all events but those that it waits for"
-            )
-    return None
+    """From a quarter of the nearer limit."""
+    uses = zip(slot.untaken, (UNTAKEN_EVENTS, UNTAKEN_BYTES), strict=True)
+    used, limit = max(uses, key=lambda use: use[0] / use[1].value)
+    if 4 * used < limit.value:
+        return None
+    return (
+        f"it holds {used:,} {limit.unit}; from {limit.value:,} on ({limit.setting}), "
+        "it refuses all events but those that it waits for"
+    )

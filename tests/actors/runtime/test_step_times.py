@@ -33,7 +33,8 @@ async def is_waiting_for(run, what):
 
 async def test_now_is_the_time_of_the_event_and_then_of_each_timer(rig):
     note, nap = "{set: [{_x: '{{ times.append(now().timestamp()) }}'}]}", "{wait_for: {timeout_sec: 720}}"
-    body = f"context: {{times: []}}\noutput: '{{{{ times }}}}'\nmain: {{tasks: [{WAIT}, {note}, {nap}, {note}, {nap}, {note}]}}"
+    main = f"main: {{tasks: [{WAIT}, {note}, {nap}, {note}, {nap}, {note}]}}"
+    body = "context: {times: []}\noutput: '{{ times }}'\n" + main
 
     run = await after_an_outage(rig, body, "go")
 
@@ -68,6 +69,14 @@ async def test_a_loop_that_sleeps_and_calls_does_not_make_up_its_rounds_even_wit
     assert rig.calls["poll"] == 1
 
 
+async def test_a_loop_that_counts_silences_counts_them_all(rig):
+    silence = "{wait_for: {event: {}, timeout_sec: 600}}"
+
+    run = await after_an_outage(rig, f"main: {{loop: {{in: [1, 2, 3], do: {silence}}}}}")
+
+    assert (await run.outcome()).failure is None
+
+
 async def has_kept(run, count):
     return len((await run.status(variables=True)).kept_events) == count
 
@@ -75,7 +84,7 @@ async def has_kept(run, count):
 async def test_a_late_step_gives_its_calls_their_whole_time(rig):
     await rig.deploy("child", "main: {activity: {type: note, input: {what: slow}}}")
     rig.gates["slow"] = asyncio.Event()
-    child = "{workflow: {ref: child, options: {retry_policy: {timeout_sec: 60, schedule_to_close_timeout_sec: 60}}}}"
+    child = "{workflow: {ref: child, mode: sync, options: {retry_policy: {timeout_sec: 60, schedule_to_close_timeout_sec: 60}}}}"
     request = "{request: {target_workflow_id: a, topic: self, timeout_sec: 60}}"
     both = f"{{props: {{execute_mode: parallel}}, tasks: [{child}, {request}]}}"
     run = await after_an_outage(rig, f"main: {{tasks: [{WAIT}, {both}]}}", "go")
@@ -117,7 +126,7 @@ async def test_events_wait_for_a_late_call_only_so_long(rig):
     await until(lambda: rig.calls["slow"])
 
     rig.clock.ahead_sec += 11
-    await run.send("other")
+    run.post("other", None, "default", None, None)  # The node's alarm does not notice that the clock has moved.
 
     assert await run.result() == {}
 

@@ -114,7 +114,7 @@ def _fired(machine: "MachineFrame", fired: int) -> None:
     for index, slot in enumerate(state.timers):
         if slot.timer is not None and slot.timer.due_us == due_us:
             core.timers.cancel(slot.timer)
-            core.round_ended(_place_of(machine, index))
+            core.rounds.ended(_place_of(machine, index))
             slot.timer = None
             state.due.append([core.mailbox.last_number, index])
     machine.rouse()

@@ -1,0 +1,58 @@
+"""Stopping a run stops all that descend from it, however fast they multiply."""
+
+import pytest
+from support.rig import until
+
+TREE = "main: {loop: {in: [1, 2], execute_mode: parallel, do: {workflow: {ref: tree, mode: sync}}}}"
+CODE = """
+    @workflow
+    async def tree(ctx):
+        await ctx.wait([ctx.child(tree), ctx.child(tree)])
+
+    @workflow
+    async def above(ctx):
+        await ctx.child(tree, id="tree")
+"""
+
+
+async def all_have_ended(rig):
+    return not await rig.board.list(state="running") and not await rig.board.list(state="running")
+
+
+async def has_grown(node):
+    return node.node.counters.runs_started > 100
+
+
+@pytest.mark.parametrize(
+    ("kind", "order"), [("wfspec", "terminate"), ("wfspec", "cancel"), ("python", "terminate"), ("above", "terminate")]
+)
+async def test_a_workflow_that_starts_two_of_itself_is_stopped(rig, kind, order):
+    functions = await rig.deploy("tree", TREE) if kind == "wfspec" else await rig.deploy_code(CODE)
+    node = await rig.start_node(functions=functions)
+    await (rig.board.start("above") if kind == "above" else rig.board.start("tree", id="tree"))
+    await until(lambda: has_grown(node))
+
+    await getattr(rig.board.run("tree"), order)()
+
+    await until(lambda: all_have_ended(rig))
+    assert {run.state for run in await rig.board.list(workflow="tree")} <= {"cancelled", "terminated"}
+
+
+async def test_children_that_clean_up_and_those_that_are_detached_still_run(rig):
+    await rig.deploy("chore", "input: {what: ''}\nmain: {activity: {type: note, input: {what: '{{ what }}'}}}")
+    heir = "main: {tasks: [{wait_for: {event: {}}}, {workflow: {ref: chore, mode: sync, input: {what: inherit}}}]}"
+    await rig.deploy("heir", heir)
+    child = """
+        functions: {tidy: {main: {workflow: {ref: chore, mode: sync, input: {what: tidy}}}}}
+        main: {tasks: [{workflow: {ref: heir, mode: detached}}, {wait_for: {event: {}}}]}
+    """
+    await rig.deploy("child", child, "metadata: {on_cancel: tidy}")
+    await rig.deploy("root", "main: {workflow: {ref: child, mode: sync}}")
+    await rig.start_node()
+    root = await rig.board.start("root")
+    await until(lambda: rig.board.list(workflow="heir"))
+
+    await root.terminate()
+    await rig.board.run((await rig.board.list(workflow="heir"))[0].id).send("go")
+
+    await until(lambda: rig.calls["tidy"] and rig.calls["inherit"])
