@@ -23,7 +23,7 @@ class Lag(Struct, gc=False):
 
 
 class Backlog:
-    """In the order of their times, except that the messages of one source or client keep the order in which they came."""
+    """In the order of their times, except that those of one source or client keep the order in which they came."""
 
     __slots__ = ("items", "kinds", "results", "size", "wake_at_us")
 

@@ -84,7 +84,8 @@ async def has_kept(run, count):
 async def test_a_late_step_gives_its_calls_their_whole_time(rig):
     await rig.deploy("child", "main: {activity: {type: note, input: {what: slow}}}")
     rig.gates["slow"] = asyncio.Event()
-    child = "{workflow: {ref: child, mode: sync, options: {retry_policy: {timeout_sec: 60, schedule_to_close_timeout_sec: 60}}}}"
+    policy = "{timeout_sec: 60, schedule_to_close_timeout_sec: 60}"
+    child = "{workflow: {ref: child, mode: sync, options: {retry_policy: " + policy + "}}}"
     request = "{request: {target_workflow_id: a, topic: self, timeout_sec: 60}}"
     both = f"{{props: {{execute_mode: parallel}}, tasks: [{child}, {request}]}}"
     run = await after_an_outage(rig, f"main: {{tasks: [{WAIT}, {both}]}}", "go")
