@@ -126,8 +126,8 @@ class Batch:
                 order(self, effect)
             elif isinstance(effect, Send):
                 is_child = type(effect.content) is Open and effect.to in attached
-                line = slot.family.line if is_child and slot.family is not None else b""
-                self.send(effect.to, effect.content, effect.answer_to, None, line)
+                ancestry = slot.family.marks if is_child and slot.family is not None else b""
+                self.send(effect.to, effect.content, effect.answer_to, None, ancestry)
             elif not isinstance(effect, Note):
                 order(self, effect)
             elif effect.kind == "dead_letter":
@@ -165,10 +165,10 @@ class Batch:
             for receiver in range(self._partitions):
                 self.send_to_partition(receiver, "", StopFamily(mark_of(family)))
 
-    def is_stopped(self, line: bytes) -> bool:
+    def is_stopped(self, marks: bytes) -> bool:
         """Whether any of the runs with those marks has had its family stopped."""
         stopped = self._state.stopped_families, self.record.stopped_families
-        return any(has_any(line, marks) for marks in stopped if marks)
+        return any(has_any(marks, some) for some in stopped if some)
 
     def reply_to_client(self, reply: Reply) -> bool:
         """A client's request names the run that it asked as `reply_to`, which brings the reply to this partition."""

@@ -20,7 +20,7 @@ from callboard.actors.runtime.protocol.records import (
     StorageState,
 )
 from callboard.actors.runtime.run.run_actor import parking_for
-from callboard.actors.runtime.run.slot import CHUNK_COST, RIDING_BYTES, Filing, Slot
+from callboard.actors.runtime.run.slot import CHUNK_COST, INLINE_BYTES, Filing, Slot
 from callboard.actors.runtime.run.slot_states import Broken, Ended, Parked
 from callboard.actors.runtime.run.status import row_of
 
@@ -124,7 +124,7 @@ class Capturer:
         write = RunWrite(run_id, slot.filing, tail, row, forgets=slot.is_forgotten)
         if packs and _was_short_lived(slot, tail):
             write.record = structs.replace(slot.record_at(slot.serial), first_entries=tail.entries)
-            if len(packed := dump(write.record)) <= RIDING_BYTES:
+            if len(packed := dump(write.record)) <= INLINE_BYTES:
                 write.packed = packed
                 return write
         write.encoded_tail, write.record = dump(tail), None

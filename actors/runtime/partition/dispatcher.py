@@ -128,7 +128,7 @@ class Dispatcher:
             and slot.is_running
             and family
             and family.parent
-            and batch.is_stopped(family.line)
+            and batch.is_stopped(family.marks)
         ):
             # Its cancel is on its way. It is not to fail, or try again, over a child that was stopped before it.
             self.feeder.flush(batch, slot)
@@ -230,7 +230,7 @@ class Dispatcher:
             moved = "it is parked" if slot.parking else not_running(slot)
         elif (moved := slot.check_upgrade(upgrade := Upgrade(program, move.states))) is False:
             if move.dry_run:
-                moved = self._rehearse(slot, Step(upgrade, batch.now_us, 0))
+                moved = self._dry_run(slot, Step(upgrade, batch.now_us, 0))
                 batch.spend()
             else:
                 self.stepper.step(batch, slot, upgrade, batch.mail_stored_at_us)
@@ -240,7 +240,7 @@ class Dispatcher:
         else:
             batch.answer(caller, codec.encode(moved))
 
-    def _rehearse(self, slot: Slot, step: Step) -> bool | str:
+    def _dry_run(self, slot: Slot, step: Step) -> bool | str:
         """Upgrade a copy of the run, and throw it away with its effects."""
         try:
             copy = Slot(slot.id, self._catalog, RunRecord(slot.id, about=slot.about, snapshot=slot.snapshot()))

@@ -185,8 +185,8 @@ class SeenId(Fact, frozen=True):
 
 class Family(Fact, frozen=True):
     parent: Address | None = None
-    line: bytes = b""
-    """What its children get as their ancestry."""
+    marks: bytes = b""
+    """Its ancestors', and last its own. Its children get these as their ancestry."""
     has_children: bool = False
 
 

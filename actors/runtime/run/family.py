@@ -24,8 +24,8 @@ def of_unknown_descent(run_id: str, serial: int) -> Family:
 
 
 def mark_of(family: Family) -> bytes:
-    return family.line[-_MARK_BYTES:]
+    return family.marks[-_MARK_BYTES:]
 
 
-def has_any(line: bytes, marks: Container[bytes]) -> bool:
-    return any(line[at : at + _MARK_BYTES] in marks for at in range(0, len(line), _MARK_BYTES))
+def has_any(marks: bytes, wanted: Container[bytes]) -> bool:
+    return any(marks[at : at + _MARK_BYTES] in wanted for at in range(0, len(marks), _MARK_BYTES))

@@ -65,7 +65,7 @@ from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Park
 
 CHUNK_COST = 1024
 """What reading one more chunk of a log is reckoned to cost, in bytes of snapshot."""
-RIDING_BYTES = 16 * 1024
+INLINE_BYTES = 16 * 1024
 """A run this small is filed with its entries in its record."""
 
 _Answer = TypeVar("_Answer")
@@ -439,7 +439,7 @@ class Slot:
         elif self.family is None:
             self.family = of_unknown_descent(self.id, serial)
         elif type(message) is Cancel:  # The children that it starts to clean up are not to be stopped with the others.
-            self.family = structs.replace(self.family, line=mark_of(self.family))
+            self.family = structs.replace(self.family, marks=mark_of(self.family))
         if ties is not None and ties.children and not self.family.has_children:
             self.family = structs.replace(self.family, has_children=True)
 

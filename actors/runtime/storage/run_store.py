@@ -28,7 +28,7 @@ from callboard.actors.runtime.protocol.records import (
     load_chunk,
     load_run,
 )
-from callboard.actors.runtime.run.slot import CHUNK_COST, RIDING_BYTES, Filing, Slot
+from callboard.actors.runtime.run.slot import CHUNK_COST, INLINE_BYTES, Filing, Slot
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
 from callboard.actors.runtime.storage.run_index import row_in
@@ -191,14 +191,14 @@ class RunStore:
         self, run_id: str, filing: Filing, tail: LogChunk, encoded_tail: bytes, record: RunRecord | None, now_us: int
     ) -> None:
         key = key_of(run_id)
-        if filing.revision == 0 == filing.log_sequence and len(encoded_tail) <= RIDING_BYTES:
+        if filing.revision == 0 == filing.log_sequence and len(encoded_tail) <= INLINE_BYTES:
             await self._write_record(
                 key, filing, structs.replace(record or RunRecord(run_id), first_entries=tail.entries)
             )
             return
         entries = _after(filing.logged_serial, (*filing.first_entries, *tail.entries))
         may_ride = not (
-            filing.log_sequence or filing.is_damaged or filing.snapshot_bytes + len(encoded_tail) > RIDING_BYTES
+            filing.log_sequence or filing.is_damaged or filing.snapshot_bytes + len(encoded_tail) > INLINE_BYTES
         )
         if may_ride and record is not None and record.outcome is not None and filing.last_serial < record.serial:
             await self._write_record(key, filing, structs.replace(record, first_entries=entries))  # It needs no log.
@@ -292,7 +292,7 @@ class RunStore:
 def _is_long_queue(record: RunRecord, filing: Filing) -> bool:
     """Its history would only be further copies of the inputs that have passed through it."""
     is_queue = record.about is not None and record.about.workflow is None and record.run.startswith(GATE_PREFIX)
-    return is_queue and filing.snapshot_bytes > RIDING_BYTES and bool(filing.milestones)
+    return is_queue and filing.snapshot_bytes > INLINE_BYTES and bool(filing.milestones)
 
 
 def _load_chunk(data: bytes) -> LogChunk:
