@@ -71,7 +71,7 @@ class Driver:
         run_store = RunStore(store, pack_store, settings.keep_finished_sec)
         stored_rows = partial(run_store.rows, lambda run: partition_of(run, services.partitions) == index, catalog)
         run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec, stored_rows)
-        buckets = TimerBuckets(store, index, storage.buckets)
+        buckets = TimerBuckets(store, index, storage.buckets, pack_store.confirm)
         checkpointer = Checkpointer(
             store, partition, storage, journal, run_store, pack_store, run_index, buckets, settings.pace
         )

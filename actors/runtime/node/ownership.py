@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from callboard.actors.runtime.cluster.assignment import fair_assignment
@@ -97,7 +98,9 @@ class Ownership:
         services = self._services
         self._on_change()
         recovery = await Journal.take_over(services.store, index, self.claimed[index])
-        pack_store = PackStore(services.store, index)
+        pack_store = PackStore(
+            services.store, index, partial(recovery.journal.confirm_owner, recovery.fold.state.owner)
+        )
         # After the takeover, so that they hold all that the last owner used.
         await asyncio.gather(services.catalog.refresh(), pack_store.read(recovery.fold.state))
         services.counters.takeovers += 1

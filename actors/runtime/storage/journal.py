@@ -1,5 +1,7 @@
 """A partition's journal and saved state in the store. The conditional append is the only lock there is."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from callboard.actors.runtime.partition.fold import Fold
@@ -21,6 +23,14 @@ class Deposed(CallboardError):
 
 class StoreDamaged(CallboardError):
     """Going on would lose or repeat something that was acknowledged."""
+
+
+Confirm = Callable[[], Awaitable[None]]
+"""Raises Deposed. A reader calls it before it takes a missing item for damage, as a successor may have trimmed that."""
+
+
+async def not_an_owner() -> None:
+    """As the `Confirm` of a reader that cannot be deposed."""
 
 
 class Recovery(NamedTuple):
@@ -79,6 +89,13 @@ class Journal:
         """Raises Deposed. For a checkpoint, which cannot tell whether a record is on its way."""
         if await self._saved_revision() != self._state_revision:
             raise self._deposed()
+
+    async def confirm_owner(self, owner: str) -> None:
+        """Raises Deposed. For a reader, which cannot tell whether a record or a checkpoint is on its way."""
+        with suppress(Damaged, Unreadable):
+            last = await self._store.read_last(Keyspace.JOURNAL, self._key)
+            if last is not None and last.sequence > self.sequence and load_journal_record(last.data).owner != owner:
+                raise self._deposed()
 
     async def has_moved(self) -> bool:
         """Whether its owner has committed or checkpointed since this was read."""

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import PartitionState
+from callboard.actors.runtime.storage.journal import Confirm, not_an_owner
 from callboard.actors.runtime.storage.packs import Pack, pack_in, read_pack
 from callboard.actors.runtime.storage.run_directory import (
     OWN_KEY,
@@ -43,7 +44,8 @@ class _Cached(Struct):
 
 
 class PackStore:
-    def __init__(self, store: Store, partition: int) -> None:
+    def __init__(self, store: Store, partition: int, confirm: Confirm = not_an_owner) -> None:
+        self.confirm = confirm
         self.directory = RunDirectory()
         self._store = store
         self._pages, self._packs = f"{DIRECTORY}.{partition}", f"{PACKS}.{partition}"
@@ -61,6 +63,7 @@ class PackStore:
             if not self.directory.is_whole(needed) if needed is not None else state.serial > 0:
                 raise Unreadable("a page missing")
         except Unreadable as error:
+            await self.confirm()
             if needed is None:
                 _log.info("%s has %s, and is rebuilt", self._pages, error)
             else:
@@ -107,7 +110,7 @@ class PackStore:
             del self._cache[next(iter(self._cache))]
         async with cached.lock:
             if cached.pack is None:
-                cached.pack = await read_pack(self._store, self._packs, place)
+                cached.pack = await read_pack(self._store, self._packs, place, self.confirm)
         if run_id not in cached.pack.records:
             self._cache.pop(place, None)  # The next try reads it again, in case it has been repaired.
             raise Damaged(place, "is a pack that is missing, or damaged where the run was")

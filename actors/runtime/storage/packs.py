@@ -7,6 +7,7 @@ from zlib import crc32
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import Unreadable, loader
 from callboard.actors.runtime.protocol.records import load_run
+from callboard.actors.runtime.storage.journal import Confirm, not_an_owner
 from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
@@ -28,12 +29,13 @@ class Pack(Fact, frozen=True):
 load_pack = loader(Pack)
 
 
-async def read_pack(store: Store, key: str, sequence: int) -> Pack:
+async def read_pack(store: Store, key: str, sequence: int, confirm: Confirm = not_an_owner) -> Pack:
     """As much of it as is sound."""
     raw = b""
     try:
         item = await store.read_next(Keyspace.LOG, key, sequence - 1)
         if item is None or item.sequence != sequence:
+            await confirm()
             raise Damaged(sequence, "is missing")
         return load_pack(raw := item.data)
     except (Damaged, Unreadable) as error:

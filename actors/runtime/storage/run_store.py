@@ -70,7 +70,7 @@ class RunStore:
             if tail is not None:
                 await self._replay(slot, tail)
         except (Damaged, Unreadable) as error:
-            self._break_down(slot, error)
+            await self._break_down(slot, error)
             slot.filing.is_damaged = True
             await self._load_kept_mail(slot, tail)
         return slot
@@ -79,7 +79,7 @@ class RunStore:
         # What came before a start, or before its run was forgotten, may rightly be gone.
         has_gap = chunk.previous > slot.serial and not isinstance(chunk.entries[0].message, (Start, Early, Forgotten))
         if has_gap and slot.fault is None:
-            self._break_down(slot, f"its log has a gap between entries {slot.serial} and {chunk.previous}")
+            await self._break_down(slot, f"its log has a gap between entries {slot.serial} and {chunk.previous}")
         pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
         for entry in _after(slot.serial, chunk.entries):
             try:
@@ -90,7 +90,9 @@ class RunStore:
                 pause_at = slot.replay_cost + _REPLAY_COST_PER_PAUSE
                 await asyncio.sleep(0)  # Other runs go on meanwhile.
 
-    def _break_down(self, slot: Slot, problem: object) -> None:
+    async def _break_down(self, slot: Slot, problem: object) -> None:
+        if self._pack_store is not None:
+            await self._pack_store.confirm()
         self._store.report_damage(Keyspace.RUNS, key_of(slot.id), f"the run {slot.id!r} cannot be read: {problem}")
         slot.break_down(Parking(f"what is stored of it cannot be read: {problem}", "other"))
 

@@ -12,6 +12,7 @@ from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
+from callboard.actors.runtime.storage.journal import Confirm, not_an_owner
 from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
@@ -24,11 +25,12 @@ _TIMERS_PER_FETCH = 20_000
 class TimerBuckets:
     """Only the checkpointer uses this, so filing and fetching never overlap."""
 
-    def __init__(self, store: Store, partition: int, buckets: dict[int, int]) -> None:
+    def __init__(self, store: Store, partition: int, buckets: dict[int, int], confirm: Confirm = not_an_owner) -> None:
         """`buckets` is saved with the partition's state, and kept up to date here."""
         self._store = store
         self._partition = partition
         self._buckets = buckets
+        self._confirm = confirm
         self._read: dict[int, int] = {}
 
     @property
@@ -60,6 +62,7 @@ class TimerBuckets:
                 fetched[run_id] = min(due_us, fetched.get(run_id, due_us))
             self._buckets[start_us] = self._read[start_us] = sequence
         if lost:
+            await self._confirm()
             fetched |= dict.fromkeys(await live_runs(), now_us)
         for key, error in lost.items():
             self._store.report_damage(Keyspace.LEDGER, key, f"{error}; each run is asked for its timers")

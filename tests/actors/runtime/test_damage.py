@@ -13,9 +13,11 @@ from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.backup_file import BackupFile
 from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.catalog.activity_offers import offer_as_worker
+from callboard.actors.runtime.partition.ready import Load
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import CatchUp, key_of
 from callboard.actors.runtime.protocol.records import LogChunk, RunRecord, load_index_page
+from callboard.actors.runtime.storage.journal import Deposed, Journal
 from callboard.actors.runtime.storage.packs import Pack, read_pack
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.frames import frame
@@ -179,3 +181,19 @@ async def test_whichever_byte_of_a_pack_changes_at_most_one_run_is_lost_and_none
 
         assert len(found) >= 2
         assert found.items() <= records.items()
+
+
+@pytest.mark.parametrize("run_id", ["hurt", SHORT_RUNS[0]], ids=["a record", "a pack"])
+async def test_a_deposed_owner_does_not_take_what_its_successor_has_removed_for_damage(rig, run_id, caplog):
+    await fill(rig)
+    node = await rig.start_node()
+    await rig.board.list()
+    await Journal.take_over(rig.store, 0, "successor")
+    await rig.store.clear(Keyspace.RUNS)
+    await rig.store.clear(Keyspace.LOG)
+
+    with pytest.raises(Deposed):
+        await node.node.drivers[0]._loader.load(Load(run_id, None, None))
+
+    assert "cannot be read" not in caplog.text
+    assert "is missing" not in caplog.text
