@@ -337,7 +337,7 @@ class Slot:
                 assert not isinstance(state, Parked | Broken)
                 self.state = Parked(parking, [], state if self.exists else _ABSENT)
             case Resumed() if isinstance(state, Broken):
-                self.state, self._waiting_bytes = Broken(state.fault, state.had_ended), 0
+                self.state, self._waiting_bytes = structs.replace(state, parking=None, kept=[]), 0
             case Resumed():
                 if isinstance(state, Parked):
                     assert state.before is not None
@@ -393,7 +393,9 @@ class Slot:
             self.note(entry)
             return
         step = Step(message, entry.time_us, entry.serial, entry.caused_at_us, entry.enclosure, entry, observer)
-        if type(state) is not Broken and (fault := self.take(step)):
+        # A new run does not depend on the code of the one that had its id before.
+        may_step = type(state) is not Broken or (type(message) is Start and not state.is_of_the_id)
+        if may_step and (fault := self.take(step)) and type(self.state) is not Broken:
             self.break_down(fault)
         if self.salvage is None or type(message) is Start:
             self.salvage = Salvage()
@@ -418,7 +420,8 @@ class Slot:
         state = self.state
         if not isinstance(state, Broken):
             self.discard()
-            self.state = Broken(fault, isinstance(state, Ended), self.parking, self.kept)
+            state = Broken(fault, isinstance(state, Ended), self.parking, self.kept)
+        self.state = structs.replace(state, is_of_the_id=True)
 
     def reload_at_next_try(self) -> None:
         assert type(self.state) is Broken

@@ -52,6 +52,8 @@ class Broken(Struct, frozen=True):
     kept: list[Entry] = []
     must_be_reloaded: bool = False
     """The next try reads the store again, in case that has been repaired."""
+    is_of_the_id: bool = False
+    """The fault is not in one run's code, so it holds for the later runs in the same log too."""
 
 
 SlotState = Absent | Running | Ended | Parked | Broken

@@ -95,3 +95,29 @@ async def test_those_of_a_run_that_does_not_complete_are_dead_letters(rig, endin
 
     assert await dead(rig) == [1, 2]
     assert list(rig.calls) == ["bad"]
+
+
+IN_PYTHON = """
+    @workflow(triggers=[{"topic": "tray", "action": "start_or_deliver", "workflow_id": "a"}])
+    async def flow(ctx, given=None):
+        if (await ctx.receive(topic="tray")).data == "first":
+            %s
+        await ctx.receive("done")
+"""
+
+
+async def test_a_python_run_is_not_parked_for_a_change_that_only_the_run_before_it_would_notice(rig):
+    node = await rig.start_node(functions=await rig.deploy_code(IN_PYTHON % "await ctx.sleep(0.001)"))
+    for data in ("first", "second"):
+        await rig.board.emit("tray", "item", data)
+    await until(lambda: holds(rig, 1))
+    run = rig.board.run("a")
+    await run.send("done")
+    await until(lambda: holds(rig, 0))
+    await node.stop()
+
+    await rig.start_node(functions=await rig.deploy_code(IN_PYTHON % "pass"))
+    await run.send("done")
+
+    assert (await run.outcome()).failure is None
+    assert (await run.status()).state == "completed"
