@@ -98,9 +98,8 @@ class Ownership:
         services = self._services
         self._on_change()
         recovery = await Journal.take_over(services.store, index, self.claimed[index])
-        pack_store = PackStore(
-            services.store, index, partial(recovery.journal.confirm_owner, recovery.fold.state.owner)
-        )
+        confirm = partial(recovery.journal.confirm_owner, recovery.fold.state.owner)
+        pack_store = PackStore(services.store, index, confirm)
         # After the takeover, so that they hold all that the last owner used.
         await asyncio.gather(services.catalog.refresh(), pack_store.read(recovery.fold.state))
         services.counters.takeovers += 1

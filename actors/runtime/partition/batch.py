@@ -104,6 +104,9 @@ class Batch:
     def spend(self, *, tasks: int = 0, size: int = 0) -> None:
         self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
 
+    def has_spent_a_turn_since(self, room: int) -> bool:
+        return room - self.room >= _ROOM
+
     def next_serial(self) -> int:
         self.serial += 1
         return self.serial

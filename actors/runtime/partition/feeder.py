@@ -87,11 +87,17 @@ class Feeder:
                     batch.dead_letter(reason, slot.id, early.event, early.via)
             self._stepper.note(batch, slot, Expired(until_us))
 
-    def catch_up(self, batch: Batch, slot: Slot, until_us: int) -> None:
-        """After an outage, timers that were due before a piece of mail was stored still come before it."""
-        until_us = min(until_us, batch.now_us - 1)
+    def catch_up(self, batch: Batch, slot: Slot, until_us: int) -> bool:
+        """After an outage, timers that were due before a piece of mail was stored still come before it.
+
+        False if they take more than a turn, as a short timeout in a loop can.
+        """
+        until_us, room = min(until_us, batch.now_us - 1), batch.room
         while (wake_at_us := slot.wake_at_us) is not None and wake_at_us <= until_us:
+            if batch.has_spent_a_turn_since(room):
+                return False
             self.fire_timers(batch, slot, until_us)
+        return True
 
     def feed(self, batch: Batch, slot: Slot, complete_until_us: int) -> None:
         """As much of the backlog as is due. All mail that was stored by that time has arrived."""
@@ -115,15 +121,19 @@ class Feeder:
         stepper.note(batch, slot, Resumed())
         if first is not None:
             stepper.step(batch, slot, first)
+        is_behind = False
         for entry in kept:
             message, at_us = entry.message, entry.caused_at_us or entry.time_us
             assert not isinstance(message, Happening)
-            self.catch_up(batch, slot, at_us - 1)
-            if type(message) is Deliver and (slot.backlog is not None or slot.lag is not None):
+            is_behind = is_behind or not self.catch_up(batch, slot, at_us - 1)
+            if type(message) is Deliver and (is_behind or slot.backlog is not None or slot.lag is not None):
                 stepper.note(batch, slot, Deferred(message, at_us, entry.enclosure, (_DIRECT,)))
             else:
+                if is_behind:
+                    self.flush(batch, slot)
                 self._give(batch, slot, message, at_us, entry.enclosure)
-            self.feed(batch, slot, at_us - 1)
+            if not is_behind:
+                self.feed(batch, slot, at_us - 1)
         self.recover(batch, slot)
 
     def recover(self, batch: Batch, slot: Slot) -> None:

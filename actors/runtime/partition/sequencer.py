@@ -173,7 +173,8 @@ class Sequencer:
             return False
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
-        self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._known_until_us))
+        if not self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._known_until_us)):
+            self._releasable.append(slot.id)  # It needs another turn, and perhaps no tick.
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
         batch.touch(slot)  # So that the timer is set, and brings the tick.

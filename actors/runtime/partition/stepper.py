@@ -100,7 +100,7 @@ class Stepper:
             report_step(batch, slot, step)
         if step.effects:
             batch.carry_out(slot, step.effects, order, step.ties.children if step.ties else ())
-        if (caused_at_us or slot.lag is not None) and not self._clock_skips and type(message) is not Recovered:
+        if (caused_at_us or slot.lag is not None) and not self._clock_skips:
             slot.lag = _lag_after(step, slot.lag)
         if step.outcome is not None and (was_running or type(message) is not Settled):
             self._ended(batch, slot, step)
@@ -208,6 +208,8 @@ def _lag_after(step: Step, before: Lag | None) -> Lag | None:
     assert step.entry is not None
     assert step.standing is not None
     clock_us, message = step.entry.time_us, step.message
+    if type(message) is Recovered and (before is None or before.calls > 0):
+        return before  # It only repeats calls that are counted. But it may finish the work of a run that has yielded.
     if (behind_us := clock_us - step.standing.now_us) < _LATE_US or step.outcome is not None:
         return None
     calls = sum(map(_is_call, step.effects))

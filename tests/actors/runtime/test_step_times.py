@@ -2,7 +2,12 @@
 
 import asyncio
 
+import pytest
 from support.rig import until
+
+from callboard.actors.runtime.protocol.mail import partition_of
+from callboard.actors.runtime.protocol.records import load_journal_record
+from callboard.bus.broker import Keyspace
 
 HOUR_SEC = 3600
 WAIT = "{wait_for: {event: {event_type: go}}}"
@@ -156,3 +161,43 @@ async def test_a_request_just_after_an_outage_does_not_pass_the_events_of_the_ou
     await rig.start_node()
 
     assert hours_ago(rig, await asking) == 1
+
+
+POLLER = """
+    @workflow
+    async def flow(ctx):
+        silences = 0
+        while await ctx.receive("stop", timeout=1) is None:
+            silences += 1
+        return silences
+"""
+
+
+@pytest.mark.parametrize("was_parked", [False, True], ids=["an outage", "a parked run"])
+async def test_a_run_with_many_silences_to_count_does_not_count_them_all_in_one_record(rig, monkeypatch, was_parked):
+    monkeypatch.setattr("callboard.actors.runtime.run.run_actor.TURN_BUDGET", 50)
+    monkeypatch.setattr("callboard.actors.runtime.partition.batch._ROOM", 200)
+    functions = await rig.deploy_code(POLLER)
+    node = await rig.start_node(functions=functions)
+    run = await rig.board.start("flow", id="a")
+    await node.stop()
+    if was_parked:
+        node = await rig.start_node()
+    rig.clock.ahead_sec += HOUR_SEC
+    run.post("stop", None, "default", None, None)
+    await asyncio.gather(*(mail_sender.drain() for mail_sender in rig.session.mail_senders))
+    if was_parked:
+        await run.send("other")
+        await node.stop()
+    rig.clock.ahead_sec += HOUR_SEC
+
+    await rig.start_node(functions=functions)
+    await until(lambda: has_ended(run))
+
+    assert HOUR_SEC <= await run.result() < HOUR_SEC + 60
+    records = [load_journal_record(item.data) for item in await rig.items(Keyspace.JOURNAL, str(partition_of("a", 2)))]
+    assert max(len(record.touches["a"].entries) for record in records if "a" in record.touches) < 20
+
+
+async def has_ended(run):
+    return (await run.status()).state == "completed"
