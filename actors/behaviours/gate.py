@@ -8,6 +8,7 @@ of its own (`queue_page.py`). When the front runs out, the gate recalls the olde
 a start costs the same however long the queue is.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -74,6 +75,12 @@ def queued_data(queued: Queued) -> bytes:
 def gates_of(workflow: str) -> str:
     """What the ids of that workflow's gates and pages start with."""
     return f"{GATE_PREFIX}{workflow[:128]}:"
+
+
+def page_number(gate_id: str, run_id: str) -> int | None:
+    """None if that run is no page of the gate's."""
+    match = re.fullmatch(rf"{re.escape(gate_id)}:[0-9a-f]+-([0-9]+)", run_id)
+    return None if match is None else int(match[1])
 
 
 class Gate(Behaviour):

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import (
     DEFAULT_TOPIC,
     Cancel,
@@ -28,6 +29,7 @@ from callboard.client.calls import checked_text, payload_of, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.log_reader import LogReader
 from callboard.client.parked_children import note_parked_children
+from callboard.client.queue_pages import end_pages_if_parked
 from callboard.client.results import Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
@@ -210,7 +212,10 @@ class Run:
 
     async def terminate(self, reason: str = "the run was terminated", *, force: bool = False) -> None:
         """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
-        value_of(await self._session.call(self.id, Terminate(printable(reason), force)))
+        order = Terminate(printable(reason), force)
+        if self.id.startswith(GATE_PREFIX):
+            await end_pages_if_parked(self.id, order, self._session, self._store)
+        value_of(await self._session.call(self.id, order))
 
     async def retry(self) -> None:
         """Resume a failed or parked run at the task that failed."""

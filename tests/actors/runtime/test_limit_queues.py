@@ -136,3 +136,19 @@ async def test_a_page_waits_outside_memory_and_keeps_no_input_once_it_has_handed
     for page in pages:
         items = [await rig.stored_run(page), *await rig.items(Keyspace.LOG, key_of(page))]
         assert sum(len(item.data) for item in items) < len(TEXT)
+
+
+async def test_terminating_a_queue_whose_record_is_damaged_keeps_the_starts_in_its_pages_as_dead_letters(rig):
+    node = await rig.start_node()
+    await rig.deploy("job", JOB, TRIGGER)
+    await queue_jobs(rig)
+    gate_id, *pages = await queue_ids(rig)
+    await node.stop()
+    await rig.store.append(Keyspace.RUNS, key_of(gate_id), b"nonsense")
+    await rig.start_node()
+    paged = sum([(await rig.board.run(page).status()).kept_event_count for page in pages])
+
+    await rig.board.run(gate_id).terminate()
+
+    assert {(await rig.board.run(page).status()).state for page in pages} == {"terminated"}
+    assert len([letter async for letter in rig.board.dead_letters if letter.run in pages]) == paged > 0
