@@ -110,7 +110,7 @@ class Stepper:
         self.stopped(batch, slot)
         family, message = slot.family, step.message
         # One that its parent has cancelled is covered by the mark of the run at which that began.
-        is_cancelled = step.outcome is not None and step.outcome.state == "cancelled"
+        is_cancelled = step.outcome is not None and step.outcome.state == "cancelled" and not step.can_retry
         if is_cancelled and family and (family.parent is None or (type(message) is Cancel and message.by is None)):
             batch.stop_family(family)
         for letter in reversed(step.left_over):
@@ -208,10 +208,10 @@ def _lag_after(step: Step, before: Lag | None) -> Lag | None:
     assert step.entry is not None
     assert step.standing is not None
     clock_us, message = step.entry.time_us, step.message
-    if type(message) is Recovered and (before is None or before.calls > 0):
-        return before  # It only repeats calls that are counted. But it may finish the work of a run that has yielded.
     if (behind_us := clock_us - step.standing.now_us) < _LATE_US or step.outcome is not None:
         return None
+    if type(message) is Recovered and (before is None or before.calls > 0):
+        return before  # It only repeats calls that are counted. But it may finish the work of a run that has yielded.
     calls = sum(map(_is_call, step.effects))
     if before is not None:
         calls += before.calls - (type(message) is Settled or type(message) is Reply)

@@ -3,6 +3,11 @@
 import pytest
 from support.rig import until
 
+from callboard import activity
+from callboard.activities.authoring.functions import declaration
+from callboard.actors.runtime.run import slot
+from callboard.actors.runtime.run.family import of_unknown_descent
+
 TREE = "main: {loop: {in: [1, 2], execute_mode: parallel, do: {workflow: {ref: tree, mode: sync}}}}"
 CODE = """
     @workflow
@@ -56,3 +61,31 @@ async def test_children_that_clean_up_and_those_that_are_detached_still_run(rig)
     await rig.board.run((await rig.board.list(workflow="heir"))[0].id).send("go")
 
     await until(lambda: rig.calls["tidy"] and rig.calls["inherit"])
+
+
+async def test_a_child_whose_stored_record_names_no_parent_starts_children_again_after_a_retry(rig, monkeypatch):
+    monkeypatch.setattr(slot, "family_of", lambda start, _: of_unknown_descent(start.incarnation.hex(), 0))
+    await rig.deploy("chore", "main: {activity: {type: note, input: {what: chore}}}")
+    chore, wait = "{workflow: {ref: chore, mode: sync}}", "{wait_for: {event: {}}}"
+    await rig.deploy("child", f"main: {{tasks: [{chore}, {wait}, {chore}]}}")
+    fail_once = wait + ", {activity: {type: flaky, options: {retry_policy: {max_attempts: 1}}}}"
+    await rig.deploy("root", f"main: {{tasks: [{{workflow: {{ref: child, mode: async}}}}, {fail_once}, {wait}]}}")
+
+    @activity
+    async def flaky():
+        rig.calls["flaky"] += 1
+        assert rig.calls["flaky"] > 1
+
+    await rig.start_node(activities=rig.activities | {"flaky": declaration(flaky)})
+    root = await rig.board.start("root")
+    await until(lambda: rig.board.list(workflow="chore", state="completed"))
+    await root.send("fail")
+    await until(lambda: rig.board.list(workflow="child", state="cancelled"))
+
+    await root.retry()
+    await until(lambda: rig.board.list(workflow="child", state="running"))
+    child = rig.board.run((await rig.board.list(workflow="child"))[0].id)
+    await child.send("go")
+
+    assert (await child.outcome()).failure is None
+    assert rig.calls["chore"] == 2

@@ -201,3 +201,21 @@ async def test_a_run_with_many_silences_to_count_does_not_count_them_all_in_one_
 
 async def has_ended(run):
     return (await run.status()).state == "completed"
+
+
+async def test_events_do_not_wait_for_a_call_that_a_crash_has_failed(rig, monkeypatch):
+    monkeypatch.setattr("callboard.actors.runtime.partition.partition.LONGEST_HOLD_US", HOUR_SEC * 10**6)
+    rig.gates["card"] = asyncio.Event()
+    charge = "{activity: {type: charge, input: {what: card}, options: {async_mode: true}}}"
+    await rig.deploy("flow", f"main: {{tasks: [{charge}, {WAIT}]}}")
+    node = await rig.start_node()
+    run = await rig.board.start("flow", id="a")
+    await until(lambda: rig.calls["card"])
+    await node.crash()
+    run.post("go", None, "default", None, None)
+    await asyncio.gather(*(mail_sender.drain() for mail_sender in rig.session.mail_senders))
+    rig.clock.ahead_sec += HOUR_SEC
+
+    await rig.start_node()
+
+    assert (await run.outcome()).failure is None
