@@ -9,7 +9,7 @@ that no event follows, the result does count by the clock, so that a timer which
 
 A run that completes hands the events that a `start_or_deliver` trigger brought, and that it left, to the next run of
 its id. That one may also take just one, so it is given a few at a time, or as many as it takes to reach one that it
-waits for.
+waits for. The portion grows with what the last run took, or runs that collect batches could fall behind for good.
 """
 
 from collections.abc import Callable
@@ -34,6 +34,7 @@ from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Running
 
 _PORTION = 16
+_GROWTH = 4
 _UNKNOWN = 1
 """As the time of a result: it counts as coming with the first event that has waited for it."""
 _DIRECT, _RESULTS = "direct mail", "results of calls"
@@ -173,7 +174,8 @@ class Feeder:
     def _has_enough(self, slot: Slot, running: Running) -> bool:
         backlog = slot.backlog
         assert backlog is not None
-        if min(running.standing.untaken_events, len(backlog)) < _PORTION or backlog.results:
+        portion = max(_PORTION, _GROWTH * slot.taken_by_last_run)
+        if min(running.standing.untaken_events, len(backlog)) < portion or backlog.results:
             return False
         enclosure = backlog.items[0].enclosure
         return enclosure is not None and enclosure.fallback is not None and not slot.awaits(backlog.kinds.keys())

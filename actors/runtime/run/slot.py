@@ -103,7 +103,7 @@ class Slot:
     __slots__ = (
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us"),
-        *("_waiting_bytes", "backlog", "family", "lag", "salvage"),
+        *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
     )
 
     def _clear(self, state: Absent) -> None:
@@ -119,6 +119,8 @@ class Slot:
         self.family: Family | None = None
         self.salvage: Salvage | None = None
         """While it is being loaded, and from then on if it is broken."""
+        self._taken = self.taken_by_last_run = 0
+        """How many events have been taken after a wait in the mailbox, as far as this node has seen."""
         self._seen_ids: SeenIds | None = None
         self._base: RunRecord | None = None
         """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
@@ -310,6 +312,9 @@ class Slot:
             self._note_events(message, step.time_us)
         if type(message) is Start:
             self._note_start(message, step.time_us)
+            self._taken, self.taken_by_last_run = 0, self._taken
+        elif step.ties is not None:
+            self._taken += len(step.ties.taken)
         if type(message) is Start or type(message) is Cancel or step.ties is not None:
             self._note_family(message, step.serial, step.enclosure, step.ties)
         assert self.about is not None

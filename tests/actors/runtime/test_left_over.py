@@ -121,3 +121,28 @@ async def test_a_python_run_is_not_parked_for_a_change_that_only_the_run_before_
 
     assert (await run.outcome()).failure is None
     assert (await run.status()).state == "completed"
+
+
+COLLECTOR = """
+    @workflow(triggers=[{"topic": "tray", "action": "start_or_deliver", "workflow_id": "a"}])
+    async def flow(ctx, given=None):
+        await ctx.sleep(0.001)
+        batch = []
+        while event := await ctx.receive(topic="tray", timeout=0):
+            batch.append(event.data)
+        await ctx.call(activity.named("note"), what=batch[-1])
+"""
+
+
+async def test_runs_that_take_all_that_has_come_are_given_more_and_more_of_a_burst(rig):
+    rig.gates[0] = asyncio.Event()
+    await rig.start_node(functions=await rig.deploy_code(COLLECTOR))
+    await rig.board.emit("tray", "item", 0)
+    await until(lambda: rig.calls[0])
+    await asyncio.gather(*(rig.board.emit("tray", "item", number) for number in range(1, 501)))
+    await until(lambda: holds(rig, 500))
+
+    rig.gates[0].set()
+    await until(lambda: rig.calls[500])
+
+    assert len(rig.calls) <= 6
