@@ -54,7 +54,8 @@ class Feeder:
         if slot.backlog is None and (lag is None or not 0 < at_us < lag.since_us):
             self._stepper.step(batch, slot, deliver, at_us, enclosure)
         else:
-            senders = (source_of(batch.delivery) or _DIRECT, *filter(None, [client_of(batch.delivery)]))
+            source, client = source_of(batch.delivery), client_of(batch.delivery)
+            senders = (_DIRECT if source is None else source, *filter(None, [client]))
             self._stepper.note(batch, slot, Deferred(deliver, at_us or batch.now_us, enclosure, senders))
 
     def result(self, batch: Batch, slot: Slot, result: Settled | Reply) -> bool:

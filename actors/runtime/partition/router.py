@@ -55,9 +55,9 @@ def source_of(delivery: Delivery) -> str | None:
     return _ALL_EVENTS if routed.via is None else routed.via.stream or routed.via.subject
 
 
-def client_of(delivery: Delivery) -> str:
-    """Empty if none sent it. One client's mail arrives in order, whichever way it came and whatever its timestamps."""
-    return delivery.caller.client if isinstance(delivery.caller, ClientCall | Routed) else ""
+def client_of(delivery: Delivery) -> str | None:
+    """None if none sent it. One client's mail arrives in order, whichever way it came and whatever its timestamps."""
+    return (delivery.caller.client or None) if isinstance(delivery.caller, ClientCall | Routed) else None
 
 
 def _moved(source: Source, cursor: int, floors: dict[str, int]) -> Source:

@@ -71,7 +71,7 @@ WRITING = """
     dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, request, restore, resume, retry,
     run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger, schedule update,
     secret delete, secret encrypt, secret reset, secret upload, send, serve, start, state delete, state set,
-    state upload, table drop, table insert, terminate, upgrade, worker
+    state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
 """
 
 WAITS = """

@@ -22,6 +22,11 @@ KEEP_SEC = 1000
 PARTITIONS = 2
 
 
+def is_listed(row):
+    """The engine's own runs are, only while they need an operator."""
+    return row.about.workflow or row.state == "parked"
+
+
 class Ledger:
     """Writes an index as partitions do, and keeps beside it what is true."""
 
@@ -69,7 +74,7 @@ class Ledger:
         rows = [
             row
             for row in self.truth.values()
-            if row.about.workflow and wanted.workflow in (None, row.about.workflow)
+            if is_listed(row) and wanted.workflow in (None, row.about.workflow)
             if wanted.state in (None, row.state) and not (is_live_only and row.has_ended)
             if wanted.in_state in (None, row.machine_state) and (wanted.id_contains or "") in row.id
             if wanted.waiting_over is None
@@ -104,7 +109,7 @@ async def test_a_listing_agrees_with_the_runs_through_retries_rewrites_and_expir
     counted = Counter()
     for kind, count in (await ledger.listing.census(fresh=False)).kinds.items():
         counted[kind.state] += count
-    assert counted == Counter(row.state for row in ledger.truth.values() if row.about.workflow)
+    assert counted == Counter(row.state for row in ledger.truth.values() if is_listed(row))
 
 
 @pytest.mark.parametrize("state", ["running", "completed"])
