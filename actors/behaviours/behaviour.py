@@ -22,6 +22,8 @@ class Behaviour(ABC):
     """If not, it only passes them on, and whoever gets them answers."""
     is_workflow: ClassVar[bool] = False
     """If not, it works for the engine: it goes by the clock, and the runs that it starts are not its family."""
+    events_outside_mailbox = 0
+    """Those that it has taken only to keep them elsewhere. They count towards the mailbox's limit."""
     is_replayed: ClassVar[bool] = False
     """Whether it can be stored only at rare moments, and is otherwise rebuilt from its log."""
     repeats_its_effects = True
@@ -42,11 +44,6 @@ class Behaviour(ABC):
     @property
     @abstractmethod
     def has_work(self) -> bool: ...
-
-    @property
-    def events_outside_mailbox(self) -> int:
-        """Those that it has taken only to keep them elsewhere. They count towards the mailbox's limit."""
-        return 0
 
     @abstractmethod
     def start(self, start: Start) -> None: ...

@@ -106,7 +106,7 @@ class Gate(Behaviour):
         """The last letter that is counted in those bytes."""
 
     @property
-    def events_outside_mailbox(self) -> int:
+    def events_outside_mailbox(self) -> int:  # type: ignore[override]
         return len(self._front) + self._paged
 
     def start(self, start: Start) -> None:

@@ -122,7 +122,7 @@ class Batch:
         self.touch(slot).entries.append(entry)
         slot.serial = entry.serial
 
-    def carry_out(self, slot: Slot, effects: list[Effect], order: "Order", children: Sequence[ChildLink] = ()) -> None:
+    def carry_out(self, slot: Slot, effects: Sequence[Effect], order: "Order", children: Sequence[ChildLink] = ()) -> None:
         attached = {child.run for child in children} if children else ()
         for effect in effects:
             if type(effect) is StartAttempt:

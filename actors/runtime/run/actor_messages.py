@@ -43,7 +43,7 @@ class Restore(Struct):
 # Told
 
 
-class Step(Struct):
+class Step(Struct, gc=False):
     """A message to apply. The actor fills in all from `entry` on, or else only the last two, and has then stopped."""
 
     message: Message
@@ -56,7 +56,7 @@ class Step(Struct):
     observer: Observer = NOBODY
     wants_identity: bool = False
     entry: Entry | None = None
-    effects: list[Effect] = []
+    effects: Sequence[Effect] = ()
     tasks_run: int = 0
     news: Sequence[tuple[str, dict[str, Any]]] = ()
     standing: Standing | None = None
@@ -71,7 +71,7 @@ class Step(Struct):
 
 
 class Stop(Struct):
-    """Its run has ended for good, or is leaving memory."""
+    """Its run is leaving memory. An actor whose run ends for good stops by itself."""
 
 
 # Asked

@@ -9,20 +9,31 @@ import pykka
 class _Inbox(list[Any]):
     """Whoever puts a message in lends the actor its thread. An empty deque would take ten times the memory."""
 
-    __slots__ = ("actor",)
+    __slots__ = ("actor", "is_at_work")
+    is_at_work: bool
     actor: "CooperativeActor | None"
     """Nothing else keeps the actor alive."""
 
     def put(self, envelope: Any) -> None:
-        self.append(envelope)
-        if len(self) > 1:  # The actor has told itself something, and comes to it next.
+        """As in pykka, an error in a question goes to the asker, and any other stops the actor."""
+        if self.is_at_work:  # The actor has told itself something, and comes to it next.
+            self.append(envelope)
             return
+        self.is_at_work = True
         try:
-            while self and (actor := self.actor) is not None:
-                actor.handle(self[0])
-                del self[0]
+            while (actor := self.actor) is not None:
+                try:
+                    answer = actor.on_receive(envelope.message)
+                except Exception as error:
+                    actor.handle_error(error, envelope.reply_to)
+                else:
+                    if envelope.reply_to is not None:
+                        envelope.reply_to.set(answer)
+                if not self:
+                    return
+                envelope = self.get()
         finally:
-            self.clear()
+            self.is_at_work = False
 
     def get(self) -> Any:
         return self.pop(0)
@@ -89,24 +100,17 @@ class CooperativeActor(pykka.Actor):
         return _Answer()
 
     def _start_actor_loop(self) -> None:
-        self._inbox.actor = self
+        self._inbox.actor, self._inbox.is_at_work = self, False
         try:
             self.on_start()
         except Exception as error:
             self._fail(error)
 
-    def handle(self, envelope: Any) -> None:
-        """As in pykka, an error in a question goes to the asker, and any other stops the actor."""
-        try:
-            answer = self.on_receive(envelope.message)
-        except Exception as error:
-            if envelope.reply_to is None:
-                self._fail(error)
-            else:
-                envelope.reply_to.set_exception()
+    def handle_error(self, error: Exception, reply_to: _Answer | None) -> None:
+        if reply_to is None:
+            self._fail(error)
         else:
-            if envelope.reply_to is not None:
-                envelope.reply_to.set(answer)
+            reply_to.set_exception()
 
     def _stop(self) -> None:
         self.actor_stopped.set()

@@ -15,7 +15,7 @@ from msgspec import msgpack
 
 from callboard.actors.behaviours.description import Identity
 from callboard.actors.behaviours.effects import Note
-from callboard.actors.behaviours.messages import Deliver, Failure, ProgramRef, Start, printable
+from callboard.actors.behaviours.messages import Deliver, Failure, Message, ProgramRef, Start, printable
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import (
     Command,
@@ -26,7 +26,7 @@ from callboard.actors.behaviours.world import (
     Sealed,
 )
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.protocol.records import Entry, Parking
+from callboard.actors.runtime.protocol.records import Enclosure, Entry, Parking
 from callboard.actors.runtime.run.actor_messages import (
     Awaits,
     CheckUpgrade,
@@ -126,7 +126,7 @@ class RunActor(CooperativeActor):
 
     def on_receive(self, message: Step | Stop | Question) -> Any:
         if type(message) is Step:
-            return self._step_under_watch(message)
+            return self._step(message)
         if type(message) is Stop:
             return self._stop()
         run = self._run
@@ -164,12 +164,12 @@ class RunActor(CooperativeActor):
         if self._run is not None:
             self._run.release()
 
-    def _step_under_watch(self, step: Step) -> None:
+    def _step(self, step: Step) -> None:
         watchdog, replaying = THREAD.watchdog, None if step.recorded is None else IS_REPLAY.set(True)
         self._in_hand = step
         try:
             watch = watchdog.watch = Watch(replaying is not None)
-            self._step(step, watch)
+            self._step_under(watch, step)
         except Overrun as overrun:
             raise Fault(str(overrun)) from None
         finally:
@@ -177,71 +177,83 @@ class RunActor(CooperativeActor):
             if replaying is not None:
                 IS_REPLAY.reset(replaying)
         self._in_hand = None
+        if step.outcome is not None and not step.can_retry:
+            self._stop()
 
-    def _step(self, step: Step, watch: Watch) -> None:
-        world, recorded, kept_before = self._world, step.recorded, KEPT.size
-        if type(start := step.message) is Start:
-            self._run = Run.awaiting(self._run_id, start, world)
-        run = self._run
-        if run is None:
+    def _step_under(self, watch: Watch, step: Step) -> None:
+        world, message, recorded, kept_before = self._world, step.message, step.recorded, KEPT.size
+        if type(message) is Start:
+            self._run = Run.awaiting(self._run_id, message, world)
+        if (run := self._run) is None:
             raise Fault(NO_START)
         if step.wants_identity:  # Before the step, since one that ends the run leaves no frames to read it from.
-            step.identity = (
-                Identity(start.incarnation, start.parent, start.lineage) if type(start) is Start else run.identify()
-            )
-        tracer = Tracer(step.observer)
-        run.core.observer = tracer if recorded is None else step.observer
-        world.noted = []
-        world.recorded = None if recorded is None else deque(recorded.lookups)
-        budget = TURN_BUDGET
-        if recorded is not None:
+            step.identity = _identity_of(run, message)
+        core, behaviour, enclosure, world.noted = run.core, run.behaviour, step.enclosure, []
+        if recorded is None:
+            tracer = core.observer = Tracer(step.observer)
+            world.recorded, budget = None, TURN_BUDGET
+        else:
+            core.observer, world.recorded = step.observer, deque(recorded.lookups)
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
-        behaviour = run.behaviour
         behaviour.budget, watch.behaviour = 0, behaviour
-        mailbox, enclosure = run.core.mailbox, step.enclosure
-        first = mailbox.last_number + 1
-        fallback = None if enclosure is None else enclosure.fallback
-        effects = step.effects = run.step(step.message, step.time_us, step.caused_at_us, budget, fallback)
+        mailbox, fallback = core.mailbox, None if enclosure is None else enclosure.fallback
+        earlier = mailbox.last_number
+        effects = step.effects = run.step(message, step.time_us, step.caused_at_us, budget, fallback)
         watch.behaviour = None
         if enclosure is not None and enclosure.is_over_limit:
-            effects += run.turn_away(first)
-        if mailbox.size or mailbox.taken or run.core.new_children:
-            arrived = len(start.events) if type(start) is Start else int(type(start) is Deliver)
-            step.ties = run.take_ties(range(first, first + arrived))
+            effects += run.turn_away(earlier + 1)
+        if mailbox.size or mailbox.taken or core.new_children:
+            arrived = len(message.events) if type(message) is Start else int(type(message) is Deliver)
+            step.ties = run.take_ties(range(earlier + 1, earlier + 1 + arrived))
         budget -= watch.tasks_withdrawn
         step.tasks_run = budget - behaviour.budget + (watch.slowness if watch.seconds else 0)
-        digest = 0
         notes: tuple[Note, ...] = ()
-        if effects:
-            acted_on = effects
-            for effect in effects:
-                if type(effect) is Note:  # Its wording may change between releases, and nothing acts on it.
-                    notes = tuple([effect for effect in effects if type(effect) is Note])
-                    acted_on = [effect for effect in effects if type(effect) is not Note]
-                    break
-            digest = crc32(_encode(acted_on)) if acted_on else 0
+        for effect in effects:
+            if type(effect) is Note:  # Its wording may change between releases, and nothing acts on it.
+                notes = tuple([effect for effect in effects if type(effect) is Note])
+                effects = [effect for effect in effects if type(effect) is not Note]
+                break
+        digest = crc32(_encode(effects)) if effects else 0
+        outcome, standing = behaviour.outcome, _standing_of(run)
         if recorded is None:
-            self._headroom = headroom_after(run, self._headroom, step.message, KEPT.size - kept_before, watch)
-            yielded_after = budget if behaviour.has_work else None
-            if (outcome := behaviour.outcome) is not None:
+            self._headroom = headroom_after(run, self._headroom, message, KEPT.size - kept_before, watch)
+            if outcome is not None:
                 tracer.ended(outcome)
-            marks, lookups, step.news = tuple(tracer.marks), tuple(world.noted), tracer.news
-            enclosure = enclosure if _matters(step, run) else None
-            facts = digest, marks, lookups, yielded_after, notes, step.caused_at_us, enclosure, step.ties
-            step.entry = Entry(step.serial, run.core.clock_us, step.message, *facts, records_ties=True)
+            if tracer.news:
+                step.news = tracer.news
+            step.entry = Entry(
+                step.serial,
+                core.now_us + core.behind_us,
+                message,
+                digest,
+                tuple(tracer.marks),
+                tuple(world.noted),
+                budget if standing.has_work else None,
+                notes,
+                step.caused_at_us,
+                enclosure if enclosure is not None and _matters(enclosure, step, run) else None,
+                step.ties,
+                True,
+            )
         elif digest != recorded.digest and behaviour.repeats_its_effects:
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
-        step.standing, step.outcome, step.upgraded_to = _standing_of(run), behaviour.outcome, behaviour.upgraded_to
-        if step.outcome is not None:
-            step.can_retry, step.left_over = behaviour.can_retry, run.left_over
+        step.standing = standing
+        if behaviour.upgraded_to is not None:
+            step.upgraded_to = behaviour.upgraded_to
+        if outcome is not None:
+            step.outcome, step.can_retry, step.left_over = outcome, behaviour.can_retry, run.left_over
 
 
-def _matters(step: Step, run: Run) -> bool:
-    """Whether a replay needs the step's enclosure. Most events are taken at once, and then it only takes room."""
-    if step.enclosure is None or type(step.message) is Start or step.enclosure.is_over_limit:
+def _identity_of(run: Run, message: Message) -> Identity:
+    return Identity(message.incarnation, message.parent, message.lineage) if type(message) is Start else run.identify()
+
+
+def _matters(enclosure: Enclosure, step: Step, run: Run) -> bool:
+    """Whether a replay needs it. Most events are taken at once, and then it only takes room."""
+    if type(step.message) is Start or enclosure.is_over_limit:
         return True
     return run.behaviour.has_work or run.behaviour.outcome is not None or bool(step.ties and any(step.ties.kept))
 
@@ -254,7 +266,7 @@ def _standing_of(run: Run) -> Standing:
         core.timers.next_due_us(),
         has_work,
         has_work or run.calls.in_flight > 0,
-        len(core.mailbox) + behaviour.events_outside_mailbox,
+        (len(core.mailbox) if core.mailbox.size else 0) + behaviour.events_outside_mailbox,
         core.mailbox.size,
         not is_replayed or behaviour.can_be_stored,
         is_replayed,

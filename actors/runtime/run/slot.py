@@ -270,11 +270,9 @@ class Slot:
 
     def record_at(self, serial: int) -> RunRecord:
         seen_ids, hashes = ({}, {}) if self._seen_ids is None else self._seen_ids.stored()
+        backlog = [] if self.backlog is None else [*self.backlog.items]
         return RunRecord(
-            *(self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy()),
-            seen_hashes=hashes,
-            backlog=[] if self.backlog is None else [*self.backlog.items],
-            family=self.family,
+            self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy(), 0, [], [], hashes, backlog, self.family
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
@@ -321,8 +319,6 @@ class Slot:
         if step.upgraded_to is not None:
             self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us)
         if step.outcome is not None:
-            if not step.can_retry:
-                actor.tell(_STOP)
             self._end(Ended(step.outcome, actor if step.can_retry else None, standing.now_us), step.time_us)
         elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
             self.state = Running(actor, standing)

@@ -23,12 +23,12 @@ class Absent(Struct, frozen=True):
     """A run was here, and what is stored of it has yet to be removed."""
 
 
-class Running(Struct, frozen=True):
+class Running(Struct, frozen=True, gc=False):
     actor: ActorRef[RunActor]
     standing: Standing
 
 
-class Ended(Struct, frozen=True):
+class Ended(Struct, frozen=True, gc=False):
     outcome: Outcome
     actor: ActorRef[RunActor] | None = None
     """Present if it can be retried."""
