@@ -250,37 +250,36 @@ class Run:
         self.core.now_us = now_us
 
     def _apply(self, message: Message, fallback: bytes | None) -> None:
-        match message:
-            case Settled():
-                self._settle(message)
-            case Deliver():
-                if message.is_request:
-                    self.core.requests.arrived_from_a_run(message.event)
-                self._take_in(message.event, fallback)
-            case Start():
-                for event in message.events:
-                    asker = event.asker and structs.replace(event.asker, started_the_run=True)
-                    self._take_in(structs.replace(event, asker=asker), fallback, is_first=fallback is not None)
-                    fallback = None
-                self.behaviour.start(message)
-            case Wake():
-                self._fire_timers(message.until_us)
-            case Reply():
-                self.post.take_reply(message)
-            case Continue():
-                pass
-            case Recovered():
-                self.calls.recover(set(message.alive))
-            case Cancel():
-                self._cancel(message)
-            case Terminate():
-                self.behaviour.stop(message.outcome)
-            case Retry():
-                self._retry()
-            case Upgrade():
-                self.behaviour.upgrade(message)
-            case _:
-                assert_never(message)
+        if isinstance(message, Settled):
+            self._settle(message)
+        elif isinstance(message, Deliver):
+            if message.is_request:
+                self.core.requests.arrived_from_a_run(message.event)
+            self._take_in(message.event, fallback)
+        elif isinstance(message, Start):
+            for event in message.events:
+                asker = event.asker and structs.replace(event.asker, started_the_run=True)
+                self._take_in(structs.replace(event, asker=asker), fallback, is_first=fallback is not None)
+                fallback = None
+            self.behaviour.start(message)
+        elif isinstance(message, Wake):
+            self._fire_timers(message.until_us)
+        elif isinstance(message, Reply):
+            self.post.take_reply(message)
+        elif isinstance(message, Continue):
+            pass
+        elif isinstance(message, Recovered):
+            self.calls.recover(set(message.alive))
+        elif isinstance(message, Cancel):
+            self._cancel(message)
+        elif isinstance(message, Terminate):
+            self.behaviour.stop(message.outcome)
+        elif isinstance(message, Retry):
+            self._retry()
+        elif isinstance(message, Upgrade):
+            self.behaviour.upgrade(message)
+        else:
+            assert_never(message)
 
     def _take_in(self, event: Event, fallback: bytes | None, is_first: bool = False) -> None:
         if self.core.rounds:

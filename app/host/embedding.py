@@ -97,7 +97,8 @@ class NodeInMemory(Embedder):
             name: declared if declared.queue is None else structs.replace(declared, queue=None)
             for name, declared in self._executor.activities.items()
         }
-        store, clock = Store(MemoryBroker()), _BorrowedClock(self._board.clock)
+        clock = _BorrowedClock(self._board.clock)
+        store = Store(MemoryBroker(clock_us=clock.now_us))
         async with AsyncExitStack() as stack:
             stack.push_async_callback(store.close)
             inner = await stack.enter_async_context(

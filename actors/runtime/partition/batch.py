@@ -119,10 +119,12 @@ class Batch:
         return touch
 
     def log(self, slot: Slot, entry: Entry) -> None:
-        self.touch(slot).entries.append(entry)
+        (self.record.touches.get(slot.id) or self.touch(slot)).entries.append(entry)
         slot.serial = entry.serial
 
-    def carry_out(self, slot: Slot, effects: Sequence[Effect], order: "Order", children: Sequence[ChildLink] = ()) -> None:
+    def carry_out(
+        self, slot: Slot, effects: Sequence[Effect], order: "Order", children: Sequence[ChildLink] = ()
+    ) -> None:
         attached = {child.run for child in children} if children else ()
         for effect in effects:
             if type(effect) is StartAttempt:
@@ -226,7 +228,7 @@ class Batch:
             if type(state := slot.state) is Running:
                 touch.is_busy = state.standing.is_busy
             else:
-                touch.is_lacking = slot.parking is not None and slot.parking.lacks_code
+                touch.is_lacking = (parking := slot.parking) is not None and parking.lacks_code
         THREAD.watchdog.batch = None
         return list(self._touched.values())
 

@@ -80,45 +80,44 @@ class Dispatcher:
         if type(slot.state) is Broken and slot.state.parking is None:
             stepper.park(batch, slot, slot.state.fault)
             feeder.flush(batch, slot)
-        match content:
-            case Settled():
-                self._settle(batch, slot, content, caller)
-            case Deliver():
-                self._admission.deliver(batch, slot, content, caller)
-            case Open():
-                self._admission.open(batch, slot, content, caller)
-            case Watch() | Inspect() | ReadTail():
-                if isinstance(caller, ClientCall):
-                    self._query(batch, slot, content, caller)
-            case Wake():
-                batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
-                feeder.fire_timers(batch, slot, content.until_us)
-            case Reply():
-                self._admission.reply(batch, slot, content)
-            case Continue():
-                batch.touch(slot)
-                feeder.go_on(batch, slot)
-            case Recovered():
-                batch.touch(slot)
-                feeder.recover(batch, slot)
-            case Cancel() | Terminate():
-                self._end(batch, slot, content, caller)
-            case Retry():
-                self._retry(batch, slot, content, caller)
-            case MoveTo():
-                self._move(batch, slot, content, caller)
-            case Parking():
-                if slot.is_running:
-                    stepper.park(batch, slot, content)
-            case Gone():
-                self._give_up_attempts(batch, slot, content)
-            case Reconsider():
-                self._reconsider(batch, slot)
-            case Forgotten():
-                if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
-                    stepper.note(batch, slot, content)
-            case _:
-                assert_never(content)
+        if isinstance(content, Settled):
+            self._settle(batch, slot, content, caller)
+        elif isinstance(content, Deliver):
+            self._admission.deliver(batch, slot, content, caller)
+        elif isinstance(content, Open):
+            self._admission.open(batch, slot, content, caller)
+        elif isinstance(content, Watch | Inspect | ReadTail):
+            if isinstance(caller, ClientCall):
+                self._query(batch, slot, content, caller)
+        elif isinstance(content, Wake):
+            batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
+            feeder.fire_timers(batch, slot, content.until_us)
+        elif isinstance(content, Reply):
+            self._admission.reply(batch, slot, content)
+        elif isinstance(content, Continue):
+            batch.touch(slot)
+            feeder.go_on(batch, slot)
+        elif isinstance(content, Recovered):
+            batch.touch(slot)
+            feeder.recover(batch, slot)
+        elif isinstance(content, Cancel | Terminate):
+            self._end(batch, slot, content, caller)
+        elif isinstance(content, Retry):
+            self._retry(batch, slot, content, caller)
+        elif isinstance(content, MoveTo):
+            self._move(batch, slot, content, caller)
+        elif isinstance(content, Parking):
+            if slot.is_running:
+                stepper.park(batch, slot, content)
+        elif isinstance(content, Gone):
+            self._give_up_attempts(batch, slot, content)
+        elif isinstance(content, Reconsider):
+            self._reconsider(batch, slot)
+        elif isinstance(content, Forgotten):
+            if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
+                stepper.note(batch, slot, content)
+        else:
+            assert_never(content)
 
     def _settle(self, batch: Batch, slot: Slot, settled: Settled, caller: Caller) -> None:
         self.attempts.ended(batch, Address(slot.id, settled.incarnation, settled.operation, settled.attempt), caller)

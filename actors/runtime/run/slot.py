@@ -272,7 +272,19 @@ class Slot:
         seen_ids, hashes = ({}, {}) if self._seen_ids is None else self._seen_ids.stored()
         backlog = [] if self.backlog is None else [*self.backlog.items]
         return RunRecord(
-            self.id, serial, self.about, self.snapshot(), self.outcome, seen_ids, self.early.copy(), 0, [], [], hashes, backlog, self.family
+            self.id,
+            serial,
+            self.about,
+            self.snapshot(),
+            self.outcome,
+            seen_ids,
+            self.early.copy(),
+            0,
+            [],
+            [],
+            hashes,
+            backlog,
+            self.family,
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
