@@ -62,7 +62,7 @@ async def run_case(
         # A twin is run, so that a workflow which calls itself gets the real one and not the one under test.
         [entry] = await board.definitions.put([structs.replace(subject.entry, name=f"{subject.entry.name} (test)")])
         rewriter = board.catalog.rewrite = _Rewriter(case, entry)
-        node.hosted.node.observer_of = lambda _: observer
+        node.hosted.node.observer = observer
         run_id = generated_run_id(subject.entry.name, entry.version, os.urandom(16).hex())
         try:
             run = await board.start(entry.ref, case.input, id=run_id, options=RunOptions(debug=debug))

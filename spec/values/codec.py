@@ -148,9 +148,9 @@ def to_payload(value: Any) -> Payload:
 def checked_payload(kept: Any) -> Payload:
     """The same, for a value that has been through `keep`."""
     payload = encode(kept)
-    if len(payload) > VALUE_SIZE.value:
+    if (size := len(payload)) > VALUE_SIZE.value:
         raise WorkflowError(VALUE_SIZE.exceeded_by("the value"), "ValueError")
-    KEPT.size += len(payload)
+    KEPT.size += size
     return payload
 
 

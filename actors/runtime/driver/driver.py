@@ -352,7 +352,7 @@ def _environment(services: Services, index: int, pack_store: PackStore) -> Envir
         random_bytes=os.urandom,
         is_stored=lambda run_id: pack_store.place_of(run_id) is not None,
         queue_of=services.queue_of,
-        observer_of=services.observer_of,
+        observer=services.observer,
         reports_steps=lambda: bool(services.step_listeners),
         is_short_of_room=services.is_short_of_room,
         brokers_time_us=services.brokers_time_us,

@@ -68,7 +68,7 @@ class Services(Struct, frozen=True):
     clock: Clock
     """What the partitions go by, which may be a checked one."""
     settings: Settings
-    observer_of: Callable[[str], Observer]
+    observer: Callable[[], Observer]
     queue_of: QueueOf
     silence_sec: Callable[[str], float]
     """Of a node or a worker."""

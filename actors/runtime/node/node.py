@@ -63,7 +63,8 @@ class Node:
         self.executor.logs_failures = settings.lease_sec is not None  # Or else whoever started the run is watching it.
         self.counters = Counters()
         self.wakeup = asyncio.Event()
-        self.observer_of: Callable[[str], Observer] = lambda _: NOBODY
+        self.observer: Observer = NOBODY
+        """Sees every run at work."""
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
         self.phase: Phase = "serving"
@@ -82,7 +83,7 @@ class Node:
             result_sender=self._result_sender,
             clock=clock if has_one_clock else CheckedClock(clock, is_suspect=settings.lease_sec is not None),
             settings=settings,
-            observer_of=lambda run_id: self.observer_of(run_id),
+            observer=lambda: self.observer,
             queue_of=(lambda _: None) if settings.lease_sec is None else self._queue_of,
             silence_sec=lambda member: math.inf if self.membership is None else self.membership.silence_sec(member),
             brokers_time_us=lambda: None if self.membership is None else self.membership.brokers_time_us(),

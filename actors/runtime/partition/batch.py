@@ -42,7 +42,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.family import has_any, mark_of
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Broken, Running
+from callboard.actors.runtime.run.slot_states import Broken, Ended, Running
 from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -57,7 +57,7 @@ class Batch:
     __slots__ = (
         *("_partition", "_partitions", "_state", "_touched", "attempts", "delivery", "mail_consumed"),
         *("monotonic_sec", "now_us", "offers", "random_bytes", "record", "replies", "revoked", "room", "serial"),
-        *("broker_behind_us", "mail_stored_at_us", "started", "steps", "stopped"),
+        *("broker_behind_us", "observer", "mail_stored_at_us", "started", "steps", "stopped"),
     )
 
     def __init__(self, environment: Environment, state: PartitionState, now_us: int, monotonic_sec: float) -> None:
@@ -65,6 +65,7 @@ class Batch:
         self.now_us = now_us
         self.monotonic_sec = monotonic_sec
         self.random_bytes = environment.random_bytes
+        self.observer = environment.observer()
         self.delivery = _NO_DELIVERY
         """The one that is being applied."""
         self.mail_stored_at_us = 0
@@ -101,7 +102,7 @@ class Batch:
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
         )
 
-    def spend(self, *, tasks: int = 0, size: int = 0) -> None:
+    def spend(self, tasks: int = 0, size: int = 0) -> None:
         self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
 
     def has_spent_a_turn_since(self, room: int) -> bool:
@@ -227,7 +228,7 @@ class Batch:
             touch.wake_at_us = slot.wake_at_us
             if type(state := slot.state) is Running:
                 touch.is_busy = state.standing.is_busy
-            else:
+            elif type(state) is not Ended:
                 touch.is_lacking = (parking := slot.parking) is not None and parking.lacks_code
         THREAD.watchdog.batch = None
         return list(self._touched.values())

@@ -21,7 +21,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import CHUNK_COST, INLINE_BYTES, Filing, Slot
-from callboard.actors.runtime.run.slot_states import Broken, Ended, Parked
+from callboard.actors.runtime.run.slot_states import Broken, Ended, Parked, Running
 from callboard.actors.runtime.run.status import row_of
 
 _FEWEST_TO_PACK = 8
@@ -143,7 +143,7 @@ class Capturer:
         fold = self._fold
         if slot.id in fold.tails or slot.id in fold.state.held or slot.id in fold.state.busy or slot.lag:
             return False
-        if slot.parking is not None or not slot.is_running:
+        if type(slot.state) is not Running:
             return slot.parking is None
         # A large run is dear to load again, but a queue's page is there just to keep its contents out of memory.
         return slot.steps == 1 and (bool(slot.filing.first_entries) or slot.id.startswith(GATE_PREFIX))

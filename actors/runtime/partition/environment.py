@@ -23,7 +23,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     is_stored: Callable[[str], bool]
     """Whether a checkpoint has filed anything under that run id."""
     queue_of: QueueOf
-    observer_of: Callable[[str], Observer]
+    observer: Callable[[], Observer]
     reports_steps: Callable[[], bool]
     """Whether anybody listens for `Ready.steps`."""
     is_short_of_room: Callable[[], bool]

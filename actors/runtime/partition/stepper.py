@@ -62,7 +62,6 @@ class Stepper:
         """A run whose step has brought nodes down. It is parked instead of being stepped."""
         self._clock_skips = environment.clock_skips
         """If so, a run that is ahead of the clock has skipped there under an earlier node, and keeps its time."""
-        self._observer_of = environment.observer_of
         self._attempts = attempts
         self.waiters = Waiters()
 
@@ -85,10 +84,10 @@ class Stepper:
         now_us = batch.now_us
         if self._clock_skips and type(state) is Running:
             now_us = max(now_us, state.standing.now_us)
-        observer, is_reported = self._observer_of(slot.id), batch.steps is not None
-        step = Step(message, now_us, batch.next_serial(), caused_at_us, enclosure, None, observer, is_reported)
+        is_reported = batch.steps is not None
+        step = Step(message, now_us, batch.next_serial(), caused_at_us, enclosure, None, batch.observer, is_reported)
         fault = POISON if slot.id == self.condemned else slot.take(step)
-        batch.spend(tasks=step.tasks_run)
+        batch.spend(step.tasks_run)
         if fault is not None:
             self.park(batch, slot, fault, step)
             return True
@@ -195,9 +194,9 @@ class Stepper:
         """It has just ended, or been parked."""
         about, outcome = slot.about, slot.outcome
         if about is not None and (about.workflow is not None or outcome is None):
-            state, reason = "parked", None if slot.parking is None else slot.parking.reason
-            if outcome is not None:
-                state, reason = outcome.state, outcome.reason and outcome.reason[:1000]
+            state: str = "parked" if outcome is None else outcome.state
+            cause = slot.parking if outcome is None else outcome.failure
+            reason = cause.reason if type(cause) is Parking else None if cause is None else str(cause)[:1000]
             batch.stopped.append(Stopped(slot.id, state, about, reason))
             report_stop(batch, slot, state, reason)
         self.waiters.tell_watchers(batch, slot)

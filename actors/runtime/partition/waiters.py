@@ -9,6 +9,7 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer
 from callboard.actors.runtime.protocol.records import ClientCall
 from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot_states import Ended
 from callboard.spec.values.codec import NULL, Payload
 
 _WATCH_SEC = 300
@@ -28,10 +29,9 @@ class Waiters:
     def tell_watchers(self, batch: Batch, slot: Slot) -> None:
         """It has ended, or is parked."""
         for call in self._watchers.pop(slot.id, ()):
-            if (parking := slot.parking) is None:
-                assert slot.outcome is not None
-                batch.tell(call.client, Answer(call.number, slot.outcome.output, slot.outcome.failure))
-            else:
+            if type(state := slot.state) is Ended:
+                batch.tell(call.client, Answer(call.number, state.outcome.output, state.outcome.failure))
+            elif (parking := slot.parking) is not None:
                 error_type = "NondeterminismError" if parking.kind == "changed_code" else "Parked"
                 batch.tell(call.client, Answer(call.number, failure=Failure(error_type, parking.reason)))
 

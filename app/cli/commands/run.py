@@ -175,7 +175,7 @@ async def _run(job: _Job) -> Outcome:
         follow_activity_errors(progress)
         hosted = await stack.enter_async_context(hosting(job.sources, clock, settings, data=job.data))
         node, board = hosted.node, hosted.board
-        node.observer_of = lambda _: progress
+        node.observer = progress
         handle, had_ended = await _start_or_pick_up(job, board, progress)
         status = await handle.status() if job.events else None
         started_at_us = round(status.started_at.timestamp() * 1e6) if status and status.started_at else clock.now_us()

@@ -175,7 +175,9 @@ async def _has(rig, expected):
 
 def test_an_attempt_that_goes_back_to_the_worker_that_had_it_is_not_revoked_there():
     fold, order = Fold(PartitionState()), StartAttempt(Address("a", b"", 1, 1), "note", b"", None)
-    environment = SimpleNamespace(index=0, partitions=1, random_bytes=None, reports_steps=bool, brokers_time_us=int)
+    environment = SimpleNamespace(
+        index=0, partitions=1, random_bytes=None, reports_steps=bool, brokers_time_us=int, observer=object
+    )
     attempts, batch = Attempts(fold, lambda _: "far"), Batch(environment, fold.state, 0, 0)
     claim = Claim("worker.0", "far", ("note",), 1)
     attempts.order(batch, order)

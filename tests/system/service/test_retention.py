@@ -49,6 +49,7 @@ _FIXED_STATE = re.compile(
 )
 """A partition always keeps its checkpoint, and the last item of its journal, index and directory."""
 _FIXED_BYTES = 8 * 1024
+_RECORD_BYTES = 30
 
 
 async def stored(client):
@@ -60,6 +61,9 @@ async def stored(client):
         state = (await jetstream.stream_info(stream.config.name, subjects_filter=">")).state
         subjects |= {name: count for name, count in (state.subjects or {}).items() if not _FIXED_STATE.fullmatch(name)}
         size += state.bytes
+        for name in [name for name in subjects if ".reserve." in name]:  # Filler, which keeps room for a full disk.
+            del subjects[name]
+            size -= _RECORD_BYTES + len(name) + len((await jetstream.get_last_msg(stream.config.name, name)).data)
     return subjects, size
 
 
