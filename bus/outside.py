@@ -4,9 +4,10 @@ Nothing here is framed or spilled, since the other side is any NATS client.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from enum import Enum
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from callboard.bus.broker import Subscription
 from callboard.spec.program.activities import NatsAccess
@@ -37,7 +38,25 @@ class IncomingFeed(Subscription, Protocol):
     def consumed(self, incoming: Incoming, /) -> None: ...
 
 
-Respond = Callable[[bytes, dict[str, str]], Awaitable[None]]
+Respond = Callable[[bytes, dict[str, str]], Awaitable[bool]]
+"""Gives False if the sender asked for no answer."""
+
+
+def acknowledgement(stream: str, sequence: int) -> bytes:
+    """What a JetStream client takes for the answer to its publish."""
+    return json.encode({"stream": stream, "seq": sequence})
+
+
+class Refusal(Enum):
+    """Of a publish, with the `code` and `err_code` that JetStream has for it."""
+
+    FULL = 503, 10023
+    TOO_MANY = 429, 10167
+    UNAVAILABLE = 503, 10008
+
+    def because(self, cause: str) -> bytes:
+        code, err_code = self.value
+        return json.encode({"error": {"code": code, "err_code": err_code, "description": cause}})
 
 
 class Outside(NatsAccess, Protocol):
@@ -75,7 +94,7 @@ class Outside(NatsAccess, Protocol):
     async def serve_requests(
         self, receive: Callable[[Incoming, Respond], None], group: int = 0, on_move: Callable[[], None] = ...
     ) -> Subscription:
-        """On `<prefix>.request.>`, in the queue group of that number, so that one node of each group gets a request.
+        """On `<prefix>.request.>` and `<prefix>.emit.>`, in the queue group of that number: one of its nodes gets each.
 
         `on_move` is called after a move to another server, which may have left a dead member in the group.
         Responding never raises. A response too large for the server becomes a service error with the code 413.

@@ -12,10 +12,11 @@ from functools import partial
 
 from callboard.bus.broker import NoAnswer, Subscription
 from callboard.bus.nats.calls import Calls
+from callboard.bus.nats.connection import Listener
 from callboard.bus.nats.consumers import NS, open_consumer
 from callboard.bus.nats.feed import Feeds
 from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
-from callboard.bus.nats.streams import check_replicas, events_stream, may_be_answered, set_up
+from callboard.bus.nats.streams import SERVED_WORDS, check_replicas, events_stream, may_be_answered, set_up
 from callboard.bus.nats.wire import Message, is_header_name, size_on_the_wire
 from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
 from callboard.spec.program.subjects import covering_pattern, is_pattern, is_stream_name, is_subject, subject_matches
@@ -39,6 +40,11 @@ def _check_names(stream: str, subjects: Sequence[str] = ()) -> None:
     for subject in subjects:
         if not is_pattern(subject):
             raise ValueError(f"{subject[:80]!r} is not a subject")
+
+
+class _Listeners(list[Listener]):
+    async def stop(self) -> None:
+        await asyncio.gather(*(listener.stop() for listener in self))
 
 
 class JetStreamOutside:
@@ -157,9 +163,16 @@ class JetStreamOutside:
                 _log.exception("a request on %s: the receiver failed", message.subject)
 
         queue = f"{self.prefix}.{group}" if group else self.prefix
-        listener = await self._connection.listen(f"{self.prefix}.request.>", take, queue)
-        listener.drains, listener.on_move = True, on_move
-        return listener
+        listeners = _Listeners()
+        try:
+            for word in SERVED_WORDS:
+                listeners.append(await self._connection.listen(f"{self.prefix}.{word}.>", take, queue))
+                listeners[-1].drains = True
+        except asyncio.CancelledError:
+            await listeners.stop()
+            raise
+        listeners[0].on_move = on_move
+        return listeners
 
     async def announce(self, subject: str, *bodies: bytes) -> None:
         subject, client = f"{self.prefix}.{subject}", self._connection.client
@@ -179,9 +192,9 @@ class JetStreamOutside:
         response = await self._calls.request(subject, data, headers)
         return (response.data, response.headers or {}) if response else None
 
-    async def _respond(self, reply_to: str, data: bytes, headers: dict[str, str]) -> None:
+    async def _respond(self, reply_to: str, data: bytes, headers: dict[str, str]) -> bool:
         if not is_subject(reply_to):
-            return
+            return False
         # An error's text may quote anything.
         headers = {
             name: value.encode(errors="replace").decode() for name, value in headers.items() if is_header_name(name)
@@ -192,6 +205,7 @@ class JetStreamOutside:
             data, headers = b"", {"Nats-Service-Error": str(error), "Nats-Service-Error-Code": "413"}
         with suppress(NoAnswer):
             await self._connection.publish(reply_to, data, headers=headers or None)
+        return True
 
     def _check_message(self, subject: str, data: bytes, headers: dict[str, str]) -> None:
         if not is_subject(subject):

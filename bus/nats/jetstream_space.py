@@ -10,12 +10,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import msgspec
-
 from callboard.bus.broker import Conflict, NoAnswer, NoRoom
 from callboard.bus.nats.account import read_allowance
 from callboard.bus.nats.connection import Listener
-from callboard.bus.nats.jetstream_api import INSUFFICIENT_RESOURCES, Failure, JetStreamApi, Reply, StreamInfo
+from callboard.bus.nats.jetstream_api import JetStreamApi, Reply, StreamInfo
 from callboard.bus.nats.streams import (
     closed_events_subjects,
     common_streams,
@@ -24,6 +22,7 @@ from callboard.bus.nats.streams import (
     object_stream,
 )
 from callboard.bus.nats.wire import Message
+from callboard.bus.outside import Refusal
 from callboard.bus.space import Capacity, Usage
 
 _FIRST_TO_FREEZE = (2, 14)
@@ -102,7 +101,7 @@ class JetStreamSpace:
                 on_dropped()
 
         if cause is not None:
-            self._refusal = msgspec.json.encode(Reply(Failure(503, INSUFFICIENT_RESOURCES, cause)))
+            self._refusal = Refusal.FULL.because(cause)
             self._refusing = self._refusing or await self._connection.listen(f"{self._prefix}.events.>", refuse)
         elif (listener := self._refusing) is not None:
             self._refusing = None

@@ -5,7 +5,7 @@ Nothing is tried out: a request that one release of the server refuses, another 
 
 from msgspec import Struct, field
 
-from callboard.bus.nats.streams import Stream
+from callboard.bus.nats.streams import SERVED_WORDS, Stream
 from callboard.spec.program.subjects import subject_matches
 
 USER_INFO = "$SYS.REQ.USER.INFO"
@@ -47,7 +47,7 @@ def denied(permissions: Permissions, prefix: str, api_prefix: str, streams: list
         operations = [f"{operation}.{stream.name}" for operation in _STREAM_OPERATIONS]
         operations += [f"CONSUMER.CREATE.{consumer}.{subject}", f"CONSUMER.MSG.NEXT.{consumer}"]
         published += [subject, *(f"{api_prefix}.{each}" for each in (*operations, f"CONSUMER.DELETE.{consumer}"))]
-    subscribed = [f"_INBOX.{_ANY}.*", notices, f"{prefix}.request.>"]
+    subscribed = [f"_INBOX.{_ANY}.*", notices, *(f"{prefix}.{word}.>" for word in SERVED_WORDS)]
     needs = ("publish", permissions.publish, published), ("subscription", permissions.subscribe, subscribed)
     return [
         f'{use} to "{subject}"'

@@ -22,7 +22,11 @@ _PASSING_FAILURES = (10008, 10058, 10005, STREAM_NOT_FOUND)
 _Result = TypeVar("_Result")
 
 _SERVERS_WORDS = frozenset({"$JS", "$JSC", "$KV", "$O", "$SYS", "$NRG", "$MQTT"})
-_OWN_WORDS = frozenset({"events", "closed", "request", "notice", "runs", *(keyspace.value for keyspace in Keyspace)})
+SERVED_WORDS = ("request", "emit")
+"""The nodes answer on `<prefix>.<word>.>`."""
+_OWN_WORDS = frozenset(
+    {"events", "closed", *SERVED_WORDS, "notice", "runs", *(keyspace.value for keyspace in Keyspace)}
+)
 
 
 class Stream(Struct, frozen=True):

@@ -46,6 +46,9 @@ class Outsider:
     async def publish(self, topic_and_type, data=None, **headers):
         return await self.store(f"{self._prefix}.events.{topic_and_type}", data, **headers)
 
+    async def emit(self, topic_and_type, data=None, **headers):
+        return await self.store(f"{self._prefix}.emit.{topic_and_type}", data, **headers)
+
     async def store(self, subject, data=None, **headers):
         return await self.js.publish(subject, _body(data), headers=_headers(**headers))
 

@@ -11,6 +11,7 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.run_finder import RunFinder, is_absent
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.event_barrier import EventBarrier, EventsPending
+from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.node.request_group import RequestGroup
 from callboard.actors.runtime.partition.router import event_of, topic_and_type
@@ -132,10 +133,14 @@ class Gateway:
 @asynccontextmanager
 async def serving_requests(outside: Outside, session: Session, node: Node, grace_sec: float) -> AsyncIterator[None]:
     gateway = Gateway(session, node.catalog, node.clock)
+    on_dropped = node.monitor.count_dropped if node.monitor else lambda _: None
+    intake, emitted = EventIntake(outside.prefix, node.catalog, session.troubles, on_dropped), f"{outside.prefix}.emit."
+
+    def receive(incoming: Incoming, respond: Respond) -> None:
+        (intake if incoming.subject.startswith(emitted) else gateway).receive(incoming, respond)
+
     subscription = (
-        RequestGroup(outside, node.membership, gateway.receive)
-        if node.membership
-        else await outside.serve_requests(gateway.receive)
+        RequestGroup(outside, node.membership, receive) if node.membership else await outside.serve_requests(receive)
     )
     try:
         if isinstance(subscription, RequestGroup):
@@ -143,7 +148,7 @@ async def serving_requests(outside: Outside, session: Session, node: Node, grace
         yield
     finally:
         await subscription.stop()
-        await gateway.drain(node, grace_sec)
+        await asyncio.gather(intake.drain(), gateway.drain(node, grace_sec))
 
 
 def _refusal(code: int, message: str) -> Answer:

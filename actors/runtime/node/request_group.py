@@ -1,4 +1,4 @@
-"""Keeps a node in the queue group that shares the plain NATS requests, and keeps silent nodes out of it.
+"""Keeps a node in the queue group that shares plain NATS requests and emitted events, and keeps silent nodes out.
 
 A frozen node cannot leave a group, and the server goes on giving it its share for minutes. So the others leave: the
 groups are numbered, and when the member list shows a silent node in the current one, everybody moves on to the next.

@@ -211,15 +211,15 @@ class StoreMonitor:
     async def _tend_events(self, shortage: Trouble | None, is_in_charge: bool) -> None:
         """Never both the stream and the refusal: a publisher might be told no of an event that was stored."""
         if shortage is None or not is_in_charge:
-            await self._space.refuse_events(None, self._count_dropped)
+            await self._space.refuse_events(None, self.count_dropped)
         if is_in_charge:
             await self._space.set_events_closed(shortage is not None)
             if shortage is not None:
-                await self._space.refuse_events(str(shortage), self._count_dropped)
+                await self._space.refuse_events(str(shortage), self.count_dropped)
 
-    def _count_dropped(self) -> None:
+    def count_dropped(self, cause: str = "the store is full") -> None:
         if not self.events_dropped:
-            _log.error("an event that asked for no acknowledgement was not stored, as the store is full")
+            _log.error("an event that asked for no acknowledgement was refused: %s", cause)
         self.events_dropped += 1
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
 from callboard.actors.runtime.catalog.catalog import Catalog
@@ -25,8 +25,16 @@ _ALL_EVENTS = ">"
 _MAIL = Via().subject
 
 
+class _Origin(Struct):
+    headers: dict[str, str]
+
+
+_decode_body = codec.decoder(bytes)
+_decode_origin = codec.decoder(dict[str, _Origin])
+
+
 def topic_and_type(subject: str) -> tuple[str, str | None]:
-    """Of `<prefix>.events.<topic>.<type>` or `<prefix>.request.<topic>.<type>`."""
+    """Of `<prefix>.<word>.<topic>.<type>`, where the word is `events`, `emit` or `request`."""
     _, _, topic, *rest = subject.split(".", 3)
     return topic, rest[0] if rest else None
 
@@ -48,11 +56,36 @@ def event_of(
     return event, inbound.target
 
 
+def _unread(incoming: Incoming, topic: str, event_type: str | None, event_id: str) -> Event:
+    """Its data is the message's body, as bytes."""
+    body, about = codec.encode(incoming.data), codec.encode({"nats": origin_of(incoming)})
+    return Event(topic, event_type or incoming.subject, body, about, event_id, None, incoming.stored_at_us)
+
+
+def as_mail(incoming: Incoming, default_id: str) -> Route:
+    """A message on `<prefix>.emit.>`. It goes unread, so that the router reads it as it does one from our stream."""
+    return Route(_unread(incoming, "", None, default_id), Via(subject=incoming.subject))
+
+
+def _message_in(route: Route, stored_at_us: int) -> Incoming | None:
+    """If `as_mail` made it."""
+    event, via = route.event, route.via
+    if via.stream is not None or via.subject.count(".") < 2:
+        return None
+    try:
+        headers, body = _decode_origin(event.metadata)["nats"].headers, _decode_body(event.data)
+    except (DecodeError, KeyError):
+        return None
+    return Incoming(via.subject, headers, body, stored_at_us=stored_at_us)
+
+
 def source_of(delivery: Delivery) -> str | None:
     """Names the way by which it reached the router, if it came by that. Those that came the same way are in order."""
     if type(routed := delivery.caller) is not Routed:
         return _MAIL if delivery.is_forwarded else None
-    return _ALL_EVENTS if routed.via is None else routed.via.stream or routed.via.subject
+    if routed.via is None:
+        return _MAIL if routed.client else _ALL_EVENTS
+    return routed.via.stream or routed.via.subject
 
 
 def client_of(delivery: Delivery) -> str | None:
@@ -201,7 +234,8 @@ class Router:
             self._events_routed += 1
             if reading.complete_until_us < incoming.stored_at_us <= batch.now_us:
                 reading.complete_until_us = incoming.stored_at_us
-            self._route_incoming(batch, incoming, reading.stream, sources[reading.stream].floors)
+            default_id = f"{reading.stream}:{incoming.sequence}"
+            self._route_incoming(batch, incoming, reading.stream, default_id, sources[reading.stream].floors)
             reading.cursor = incoming.sequence
             reading.consumed(incoming)
             batch.spend(tasks=_TASKS_PER_EVENT, size=len(incoming.data))
@@ -218,6 +252,11 @@ class Router:
         self.took_mail(stored_at_us)
         self._events_routed += 1
         via, triggers, event = route.via, self._catalog.triggers, route.event
+        client = caller.client.removesuffix(ROUTER_SUFFIX) if type(caller) is ClientCall else ""
+        if via.subject and (incoming := _message_in(route, stored_at_us)) is not None:
+            self._route_incoming(batch, incoming, None, event.event_id, {}, client)
+            batch.spend(tasks=_TASKS_PER_EVENT)
+            return
         if via.stream is None:
             via = structs.replace(via, subject="") if via.subject else via  # A dead letter that is sent again.
             found = triggers.on_topic(event.topic, event.event_type)
@@ -226,7 +265,6 @@ class Router:
         found = [live for live in found if via.workflow in (None, live.workflow)]
         if via.trigger is not None:
             found = [live for live in found if live.key == via.trigger] or found
-        client = caller.client.removesuffix(ROUTER_SUFFIX) if type(caller) is ClientCall else ""
         self._dispatch(batch, found, event, via, stored_at_us, client)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
@@ -254,35 +292,42 @@ class Router:
     def _source(self, batch: Batch, stream: str) -> Source:
         return batch.record.sources.get(stream) or self._state.sources[stream]
 
-    def _route_incoming(self, batch: Batch, incoming: Incoming, stream: str, floors: dict[str, int]) -> None:
-        triggers = self._catalog.triggers
-        if stream == self.events_stream:
+    def _route_incoming(
+        self,
+        batch: Batch,
+        incoming: Incoming,
+        stream: str | None,
+        default_id: str,
+        floors: dict[str, int],
+        client: str = "",
+    ) -> None:
+        """With no stream, it came as that client's mail."""
+        triggers, stored_at_us = self._catalog.triggers, incoming.stored_at_us
+        if stream is None or stream == self.events_stream:
             topic, event_type = topic_and_type(incoming.subject)
-            via, found = Via(subject=_ALL_EVENTS), None
+            via, found = Via(subject=_MAIL if stream is None else _ALL_EVENTS), None
         else:
             topic, event_type = DEFAULT_TOPIC, None
             via, found = Via(None, stream, incoming.subject), triggers.on_subject(stream, incoming.subject)
             found = [live for live in found if incoming.sequence > floors.get(live.place, 0)]
             if not found:
                 return
-        event_id = f"{stream}:{incoming.sequence}"
         try:
-            event, target = event_of(incoming, topic, event_type, batch.now_us, event_id)
+            event, target = event_of(incoming, topic, event_type, batch.now_us, default_id)
         except UnreadableEvent as unreadable:
-            body, about = codec.encode(incoming.data), codec.encode({"nats": origin_of(incoming)})
-            event = Event(topic, event_type or incoming.subject, body, about, event_id, None, incoming.stored_at_us)
+            event = _unread(incoming, topic, event_type, default_id)
             target = target_of(incoming) if found is None else None
             reason = printable(f"unreadable: {unreadable}")
             batch.dead_letter(reason, target, event, via if target is None else None, is_readable=False)
             return
         if found is None:
             if target is not None:
-                routed = Routed(None, self._complete_until(incoming.stored_at_us), stored_at_us=incoming.stored_at_us)
+                routed = Routed(None, self._complete_until(stored_at_us), stored_at_us=stored_at_us, client=client)
                 batch.send(target, Deliver(event), routed=routed)
                 return
             found = triggers.on_topic(topic, event.event_type)
             found = [live for live in found if incoming.sequence > floors.get(live.place, 0)] if floors else found
-        self._dispatch(batch, found, event, via, incoming.stored_at_us)
+        self._dispatch(batch, found, event, via, stored_at_us, client)
 
     def _complete_until(self, stored_at_us: int) -> int:
         others = (reading.complete_until_us for reading in self.readings.values())

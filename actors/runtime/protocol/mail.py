@@ -91,6 +91,7 @@ class Via(Fact, frozen=True):
     """Only those of this one; None for all."""
     stream: str | None = None
     subject: str = ""
+    """With no stream, it tells how the event came. `partition/router.py` has the cases."""
     trigger: str | None = None
     """The key of the one that failed on it. While that is live, the workflow's others do not get it again."""
 

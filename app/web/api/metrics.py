@@ -94,7 +94,7 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     troubles = {(kind,): kind == found for kind in get_args(TroubleKind)}
     yield _gauge("store_trouble", "Whether the store is full, frozen or stalled.", ("kind",), troubles)
     dropped = {(): node.monitor.events_dropped if node.monitor else 0}
-    yield _counter("events_dropped", "Events that a full store could not refuse to their publisher.", (), dropped)
+    yield _counter("events_dropped", "Refused events whose publisher asked for no answer.", (), dropped)
 
 
 def _of_members(members: list[Member]) -> Iterator[Metric]:

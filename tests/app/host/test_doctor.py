@@ -84,12 +84,13 @@ def test_an_old_server_and_wrong_credentials_are_findings(server_with, monkeypat
 
 
 def test_denied_subjects_are_named(server_with):
-    rules = '{publish: {deny: "$KV.callboard_runs.>"}, subscribe: {deny: "callboard.request.>"}}'
+    rules = '{publish: {deny: "$KV.callboard_runs.>"}, subscribe: {deny: ["callboard.request.>", "callboard.emit.>"]}}'
     host = server_with(f"authorization {{ users: [{{user: u, password: p, permissions: {rules}}}] }}")
     finding = examine(f"nats://u:p@{host}")["permissions"]
     assert finding.status == "problem"
     assert re.findall(r'(\w+) to "([^"]*)"', finding.detail) == [
         ("publish", "$KV.callboard_runs.any"),
+        ("subscription", "callboard.emit.>"),
         ("subscription", "callboard.request.>"),
     ]
 

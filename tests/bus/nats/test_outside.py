@@ -235,6 +235,7 @@ async def test_a_request_is_dropped_if_its_answer_would_go_to_the_store_or_the_s
     requests = asyncio.Queue()
     await outside.serve_requests(lambda incoming, _: requests.put_nowait(incoming.data))
     own = ["callboard.mail.0", "callboard.journal.0", "callboard.events.a.b", "$KV.callboard_meta.a", "$JS.API.INFO"]
+    own.append("callboard.emit.a.b")
 
     for reply_to in (*own, "callboard.inbox.1", "mine.journal.0"):
         await user.publish("callboard.request.a.b", reply_to.encode(), reply=reply_to)

@@ -112,8 +112,9 @@ async def test_a_full_store_refuses_new_work_and_can_be_emptied(any_server, nats
                 with pytest.raises(callboard.StoreFull, match="keep-finished"):
                     await call
         await until(lambda: board.store.space._refusing)
-        with pytest.raises(APIError, match="the store is full"):
-            await outsider.jetstream().publish("callboard.events.a.b", b"{}")
+        for subject in ("callboard.events.a.b", "callboard.emit.a.b"):
+            with pytest.raises(APIError, match="the store is full"):
+                await outsider.jetstream().publish(subject, b"{}")
         answer = await outsider.request("callboard.request.a.b", b"{}", timeout=30)
         assert answer.headers["Nats-Service-Error-Code"] == "507"
         findings = {finding.check: finding for finding in await diagnose(ServerAddress(server.url), None)}

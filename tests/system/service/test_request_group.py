@@ -1,4 +1,4 @@
-"""Plain NATS requests while a node is frozen, or cannot reach the member list."""
+"""Plain NATS requests and emitted events while a node is frozen, or cannot reach the member list."""
 
 import asyncio
 import json
@@ -28,6 +28,7 @@ TALLY = """
                 tasks:
                   - set: [{_x: '{{ seen.append(event["data"]) }}'}]
                   - emit_event: {reply_to: '{{ event }}', data: null}
+          - trigger: {event_type: note, action: {set: [{_x: '{{ seen.append(event["data"]) }}'}]}}
           - trigger: {event_type: tell, action: {emit_event: {reply_to: '{{ event }}', data: '{{ seen }}'}}}
 """
 
@@ -49,15 +50,25 @@ async def test_a_frozen_node_loses_its_share_and_applies_nothing_again_when_it_w
         with suppress(nats.errors.Error):
             return await asyncio.gather(*(ask("tell", timeout=0.5) for _ in range(30)))
 
+    async def emit(numbers):
+        for number in numbers:
+            headers = {"Callboard-Target": "tally"}
+            await user.jetstream().publish("callboard.emit.default.note", b"%d" % number, 60, headers=headers)
+
+    await emit(range(30, 40))
+    assert await ask("tell") == list(range(30, 40))
     frozen.command.process.send_signal(signal.SIGSTOP)
     try:
         await until(all_are_answered)
         await asyncio.gather(*(ask("add", number) for number in range(30)))
+        await emit(range(40, 60))
     finally:
         frozen.command.process.send_signal(signal.SIGCONT)
     steady.kill()
 
-    assert sorted((await until(all_are_answered))[0]) == list(range(30))
+    seen = (await until(all_are_answered))[0]
+    assert sorted(seen) == list(range(60))
+    assert [number for number in seen if number >= 30] == list(range(30, 60))
 
 
 class Member:

@@ -24,6 +24,7 @@ from callboard.actors.behaviours import gate
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
+from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import capture, fold, passivation
 from callboard.actors.runtime.protocol.mail import CatchUp
@@ -142,7 +143,7 @@ class Scenario:
         """A request from a plain client sees the event that was acknowledged before it, or says why it cannot."""
         gateway, self.expected["asker"] = Gateway(board.session, board.catalog, board.clock), 3
         request = Incoming(f"{PREFIX}.request.default.tell", {"Callboard-Target": TALLIES[1]}, b"")
-        subject = self.dice.choice((None, f"{PREFIX}.events.default.add", "till.sold"))
+        subject = self.dice.choice((None, f"{PREFIX}.events.default.add", f"{PREFIX}.emit.default.add", "till.sold"))
         await board.catalog.refresh()
         for number in range(3):
             report = {"from": "asker", "number": number, "to": TALLIES[1]}
@@ -161,7 +162,10 @@ class Scenario:
         key = self.dice.randbytes(8).hex()
         headers = (headers or {}) | ({"Nats-Msg-Id": key} if self.dice.random() < 0.2 else {})
         body = data if isinstance(data, bytes) else json.dumps(data).encode()
-        await board.store.outside.store(key, subject, headers, body)
+        if subject.startswith(f"{PREFIX}.emit."):  # Each by way of another process, as a queue group shares them out.
+            await self.clusters[0].as_client(lambda other: _emit_through(other, Incoming(subject, headers, body)))
+        else:
+            await board.store.outside.store(key, subject, headers, body)
 
     async def _store_reports(self, board, name, subject, other_subject, headers=None):
         self.expected[name] = 6
@@ -178,7 +182,7 @@ class Scenario:
 
     async def _publish(self, board):
         headers = self.dice.choice((None, {"Callboard-Target": TALLIES[1]}))
-        events = f"{PREFIX}.events"
+        events = f"{PREFIX}.{self.dice.choice(('events', 'emit'))}"
         await self._store_reports(board, "publisher", f"{events}.default.add", f"{events}.nowhere.add", headers)
 
     async def _collect(self, board):
@@ -334,6 +338,14 @@ class Scenario:
                 made,
             )
         assert all(times == 1 for what, times in cluster.calls.items() if not what.endswith("/safe"))
+
+
+async def _emit_through(board, event):
+    intake = EventIntake(PREFIX, board.catalog, board.session.troubles, print)
+    while "error" in (answer := await _response_to(intake, event)):
+        assert "the store is full" in answer["error"]["description"], answer
+        await asyncio.sleep(0.1)
+    await intake.drain()
 
 
 async def _response_to(gateway, request):
