@@ -1,4 +1,4 @@
-"""Runs six of the workloads on Callboard and on each peer, and prints Callboard's ratio to the best of them."""
+"""Runs the workloads on Callboard and on its peers, and prints a table of Callboard's ratios to them."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 PEERS = Path(__file__).resolve().parent / "peers"
@@ -27,13 +28,23 @@ ROWS = (
     ("fanout", "duration", "1,000 parallel activities, s", False, 5),
     ("idle", "rss_per_run", "memory per waiting run, KiB", False, 2),
 )
+# Workload, Callboard's variant, label, and the ratio to Restate's throughput that is aimed at on every disk.
+DISK_ROWS = (
+    ("fleet", "yaml", "`fleet`: events over 30,000 monitors", 6),
+    ("waiting", "yaml", "`waiting`: workflows that wait for an event", 4),
+    ("events", "emit", "`events`, by nats-py's JetStream publish through a trigger", 3),
+    ("steps", "yaml", "`steps`", 3.5),
+    ("request", "yaml", "`request`", 6),
+)
+CALLBOARD = [sys.executable, "callboard_peer.py"]
 
 Figures = dict[tuple[str, str], list[float]]
 
 
-def measure(command: list[str], workloads: list[str], figures: Figures) -> None:
+def measure(command: list[str], workloads: list[str], seconds: float, figures: Figures) -> None:
     """A workload that fails says why on standard error, and leaves its cell empty."""
-    printed = subprocess.run([*command, *workloads], cwd=PEERS, stdout=subprocess.PIPE, text=True, check=False).stdout
+    arguments = [*command, f"--seconds={seconds}", *workloads]
+    printed = subprocess.run(arguments, cwd=PEERS, stdout=subprocess.PIPE, text=True, check=False).stdout
     for line in map(json.loads, printed.splitlines()):
         for metric in (line, *line["more"]):
             figures[line["workload"], metric["metric"]].append(metric["value"])
@@ -54,26 +65,42 @@ def verdict(ours: list[float], peers: list[list[float]], more_is_better: bool, t
     return f"{ratio:.2f}x | {target}x, {'held' if ratio >= target else 'missed'}"
 
 
-def main() -> None:
-    all_workloads = list(dict.fromkeys(row[0] for row in ROWS))
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=all_workloads, default=all_workloads)
-    parser.add_argument("--peers", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
-    parser.add_argument("--runs", type=int, default=1, help="each figure is the median of this many")
-    parser.add_argument("--tools", type=Path, default=Path("/tmp/callboard-peers"), help="where peers are installed")
-    options = parser.parse_args()
+def peer_command(name: str, tools: Path) -> list[str]:
+    python = tools.resolve() / "venv/bin/python"
+    if not python.exists():
+        subprocess.run([PEERS / "setup", tools], stdout=sys.stderr, check=True)
+    return [str(python), "-B", *VARIANTS[name]]
 
-    python = options.tools.resolve() / "venv/bin/python"
-    if options.peers and not python.exists():
-        subprocess.run([PEERS / "setup", options.tools], stdout=sys.stderr, check=True)
-    commands = {"callboard": [sys.executable, "callboard_peer.py"]}
-    commands["callboard-python"] = [*commands["callboard"], "--variant", "python"]
-    commands |= {name: [str(python), "-B", *VARIANTS[name]] for name in options.peers}
+
+def compare_disks(options: argparse.Namespace) -> None:
+    rows = [row for row in DISK_ROWS if row[0] in options.workloads]
+    restate = peer_command("restate", options.tools)
+    figures: dict[tuple[str, float], Figures] = defaultdict(lambda: defaultdict(list))
+    for run, delay_ms, (workload, variant, *_) in product(range(options.runs), options.fsync_ms, rows):
+        for name, command in (("callboard", [*CALLBOARD, "--variant", variant]), ("restate", restate)):
+            measure([*command, f"--fsync-ms={delay_ms}"], [workload], options.seconds, figures[name, delay_ms])
+            so_far = figures[name, delay_ms][workload, "throughput"]
+            print(f"run {run + 1} of {options.runs}, +{delay_ms:g} ms: {workload} on {name} {so_far}", file=sys.stderr)
+
+    disks = [f"With {delay_ms:g} ms an fsync" if delay_ms else "This disk" for delay_ms in options.fsync_ms]
+    headings = [heading for disk in disks for heading in (f"{disk}: Callboard; Restate", "Ratio", "Target")]
+    print(f"| A second | {' | '.join(headings)} |\n|{'---|' * (len(headings) + 1)}")
+    for workload, _, label, target in rows:
+        cells = []
+        for delay_ms in options.fsync_ms:
+            ours, theirs = (figures[name, delay_ms][workload, "throughput"] for name in ("callboard", "restate"))
+            cells += [f"{cell(ours)}; {cell(theirs)}", verdict(ours, [theirs], True, target)]
+        print(f"| {label} | {' | '.join(cells)} |")
+
+
+def compare_peers(options: argparse.Namespace) -> None:
+    commands = {"callboard": CALLBOARD, "callboard-python": [*CALLBOARD, "--variant", "python"]}
+    commands |= {name: peer_command(name, options.tools) for name in options.peers}
     figures: dict[str, Figures] = {name: defaultdict(list) for name in commands}
     for run in range(options.runs):
         for name, command in commands.items():
             print(f"run {run + 1} of {options.runs}: {name}", file=sys.stderr)
-            measure(command, options.workloads, figures[name])
+            measure(command, options.workloads, options.seconds, figures[name])
 
     print(f"| | {' | '.join(commands)} | To the best peer | Target |\n|{'---|' * (len(commands) + 3)}")
     for workload, metric, label, more_is_better, target in ROWS:
@@ -82,6 +109,30 @@ def main() -> None:
             cells = [cell(figures[name][workload, metric]) for name in commands]
             peers = [figures[name][workload, metric] for name in options.peers]
             print(f"| {label} | {' | '.join(cells)} | {verdict(ours, peers, more_is_better, target)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    tables = parser.add_mutually_exclusive_group()
+    tables.add_argument("--peers", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
+    tables.add_argument(
+        "--fsync-ms",
+        nargs="+",
+        type=float,
+        help="print throughputs beside Restate's, with each delay added to an fsync",
+    )
+    parser.add_argument("--workloads", nargs="+", help="only these rows of the table")
+    parser.add_argument("--runs", type=int, default=1, help="each figure is the median of this many")
+    parser.add_argument("--seconds", type=float, default=10, help="how long a workload keeps starting work")
+    parser.add_argument("--tools", type=Path, default=Path("/tmp/callboard-peers"), help="where peers are installed")
+    options = parser.parse_args()
+
+    rows, compare = (DISK_ROWS, compare_disks) if options.fsync_ms else (ROWS, compare_peers)
+    known = list(dict.fromkeys(row[0] for row in rows))
+    options.workloads = options.workloads or known
+    if not set(options.workloads) <= set(known):
+        parser.error(f"this table's workloads are {', '.join(known)}")
+    compare(options)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`callboard serve` with its own NATS server and default settings, and a client in this process."""
 
 import asyncio
+import json
 import os
 import shutil
 import sys
@@ -10,11 +11,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import harness
+import nats
+from nats.js import JetStreamContext
 
 import callboard
+from callboard.bus.nats.local_server import running_url
 
 BENCH = Path(__file__).resolve().parent.parent
 VARIANTS = {"yaml": BENCH / "flows", "python": BENCH / "functions.py"}
+SUBJECTS = ("emit", "events")
+"""The variants that run the YAML workflows, and send by plain NATS on `callboard.<variant>.>`."""
+VARIANTS |= dict.fromkeys(SUBJECTS, VARIANTS["yaml"])
 
 
 class Callboard:
@@ -47,6 +54,16 @@ class Callboard:
         return await self.board.run(run).result()
 
 
+class PlainPublisher(Callboard):
+    def __init__(self, board: callboard.Board, variant: str, jetstream: JetStreamContext) -> None:
+        super().__init__(board, variant)
+        self.jetstream = jetstream
+        self.subject = f"callboard.{variant}.counters.add"
+
+    async def send(self, entity: str, amount: int) -> None:
+        await self.jetstream.publish(self.subject, json.dumps({"id": entity, "amount": amount}).encode())
+
+
 @asynccontextmanager
 async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Callboard]:
     (port,) = harness.free_ports(1)
@@ -57,7 +74,11 @@ async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Call
         while "ready" not in (folder / f"{port}.log").read_text():
             await asyncio.sleep(0.05)
         async with callboard.connect(data=folder / "data") as board:
-            yield Callboard(board, variant)
+            if variant in SUBJECTS:
+                async with await nats.connect(running_url(folder / "data")) as client:
+                    yield PlainPublisher(board, variant, client.jetstream(timeout=60))
+            else:
+                yield Callboard(board, variant)
 
 
 if __name__ == "__main__":
