@@ -47,7 +47,8 @@ def event_of(
     if inbound.target is not None and len(inbound.target) > RUN_ID_LENGTH.value:
         raise UnreadableEvent(RUN_ID_LENGTH.exceeded_by("the run's id in Callboard-Target"))
     try:
-        data, metadata = codec.to_payload(inbound.data), codec.to_payload(inbound.metadata)
+        # The metadata is new, of JSON's types and within the limit on nesting, so it needs no storable copy.
+        data, metadata = codec.to_payload(inbound.data), codec.checked_payload(inbound.metadata)
     except WorkflowError as error:
         raise UnreadableEvent(error.error_message) from None
     event_id = inbound.event_id or default_id
