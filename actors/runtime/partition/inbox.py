@@ -196,7 +196,10 @@ class Inbox:
         client, call = forward.client, forward.call
         if client.startswith(PARTITION_SENDER):
             return
-        highest = max(self._highest_from(client, batch), call.number) if forward.is_repeat else call.number - 1
+        highest = call.number if forward.is_repeat else call.number - 1
+        # A query is not journaled, so a new owner may take it again, after calls that the client has made since.
+        if forward.is_repeat or type(call.content) in QUERIES:
+            highest = max(highest, self._highest_from(client, batch))
         batch.record.senders[client] = highest, 0
         mail = MailBatch(client, (call,), confirmed=forward.confirmed)
         self._take_envelopes(batch, Arrival(0, forward.stored_at_us, 0, mail, is_forwarded=True), mail)

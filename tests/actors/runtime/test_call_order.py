@@ -7,11 +7,14 @@ import pytest
 from support.rig import COUNTER, until
 
 from callboard import Unavailable
+from callboard.actors.behaviours.messages import Deliver
 from callboard.actors.runtime.link import forwarder
 from callboard.actors.runtime.link import session as session_module
 from callboard.actors.runtime.protocol.clock import steady_sec
-from callboard.actors.runtime.protocol.mail import ROUTER
+from callboard.actors.runtime.protocol.formats import dump
+from callboard.actors.runtime.protocol.mail import ROUTER, Envelope, Forward, MailBatch, ReadCursors, partition_of
 from callboard.bus.broker import Keyspace
+from callboard.client.handle import new_event
 
 # One run is in the router's own partition, and one is not.
 RUNS = ("a", "d")
@@ -95,3 +98,15 @@ async def test_a_step_of_the_clients_clock_neither_ends_a_call_nor_holds_up_its_
     await until(has_been_repeated)
     assert not sending.done()
     sending.cancel()
+
+
+async def test_a_forwarded_query_that_comes_again_does_not_make_later_calls_count_twice(rig):
+    _, (run, _) = await counters(rig)
+    partition = partition_of(run.id, rig.partitions)
+    call = Envelope(2, run.id, Deliver(new_event("default", "add", 1, None, None, 0)))
+    query = Envelope(1, "", Forward("client", partition, Envelope(1, "", ReadCursors()), stored_at_us=1))
+
+    for sender, envelope in (("client", call), ("late", query), ("client", call)):
+        await rig.store.append(Keyspace.MAIL, str(partition), dump(MailBatch(sender, (envelope,))))
+
+    assert await run.request("tell") == [1]
