@@ -75,6 +75,8 @@ def _is_our_own(stream: str, outside: Outside) -> bool:
 class LiveTriggers:
     def __init__(self) -> None:
         self.breaker_changed = asyncio.Event()
+        self.fed_workflows: set[str] = set()
+        """The names of those whose running runs get events from a trigger."""
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
         self._by_topic: dict[str, list[LiveTrigger]] = {}
         self.by_stream: dict[str, list[LiveTrigger]] = {}
@@ -82,10 +84,6 @@ class LiveTriggers:
 
     def all(self) -> list[LiveTrigger]:
         return [live for triggers in self._by_workflow.values() for live in triggers]
-
-    def feed(self, workflow: str | None) -> bool:
-        """Whether any of them brings events to running runs of that workflow."""
-        return any(live.ref.name == workflow and live.trigger.action != "start" for live in self.all())
 
     def replace(
         self,
@@ -140,6 +138,7 @@ class LiveTriggers:
 
     def _index(self) -> None:
         self._by_topic, self.by_stream, self._for_event = {}, {}, {}
+        self.fed_workflows = {live.ref.name for live in self.all() if live.trigger.action != "start"}
         for live in self.all():
             if live.trigger.stream is None:
                 self._by_topic.setdefault(live.trigger.topic, []).append(live)

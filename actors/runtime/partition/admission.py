@@ -25,7 +25,6 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
-from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -46,13 +45,8 @@ def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
     return RunCall(start.parent) if caller is None and start.parent is not None else caller
 
 
-def _is_full(slot: Slot) -> bool:
-    count, size = slot.untaken
-    return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
-
-
 def _refuse_for_room(batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
-    failure = Failure("EventDeliveryError", mailbox_full(slot.id, slot.untaken[0]), code=429)
+    failure = Failure("EventDeliveryError", mailbox_full(slot.id, slot.untaken()[0]), code=429)
     batch.refuse(caller, failure, slot.id, event)
 
 
@@ -86,7 +80,7 @@ class Admission:
         if type(slot.state) is not Running and slot.parking is None:
             self._hold_or_refuse(batch, slot, event, caller)
             return
-        if (is_full := _is_full(slot)) and (slot.backlog or not slot.awaits(kinds_of(event), event.topic)):
+        if (is_full := slot.is_full()) and (slot.backlog or not slot.awaits(kinds_of(event), event.topic)):
             _refuse_for_room(batch, slot, event, caller)
             return
         self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
@@ -199,7 +193,7 @@ class Admission:
         if not isinstance(caller, Routed) or not caller.hold_until_us or slot.exists:
             failure = Failure("EventDeliveryError", not_running(slot), code=500 if slot.has_failed else 404)
             batch.refuse(caller, failure, slot.id, event)
-        elif _is_full(slot):
+        elif slot.is_full():
             _refuse_for_room(batch, slot, event, caller)
         else:
             self._stepper.note(batch, slot, Early(event, caller.hold_until_us, caller.via))

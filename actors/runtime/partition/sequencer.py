@@ -166,8 +166,8 @@ class Sequencer:
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
-        before_us = min(delivery.stored_at_us, batch.now_us) - 1
-        if not self.complete_until_us and before_us > self._known_until_us and self._may_pass_events(slot, delivery):
+        before_us = (delivery.stored_at_us if delivery.stored_at_us < batch.now_us else batch.now_us) - 1
+        if not self.complete_until_us and self._may_pass_events(slot, delivery) and before_us > self._known_until_us:
             self.catch_ups.setdefault(None, batch.now_us)
             self._deferred[slot.id] = before_us
             return False
@@ -183,9 +183,9 @@ class Sequencer:
 
     def _may_pass_events(self, slot: Slot, delivery: Delivery) -> bool:
         """Whether it would take the run's time past events from an outage that the router has yet to pass on."""
-        if self._clock_skips or type(delivery.content) is not Deliver or type(delivery.caller) is Routed:
+        if slot.about is None or slot.about.workflow not in slot.catalog.triggers.fed_workflows or self._clock_skips:
             return False
-        return slot.is_running and slot.about is not None and slot.catalog.triggers.feed(slot.about.workflow)
+        return type(delivery.content) is Deliver and type(delivery.caller) is not Routed and slot.is_running
 
     def _hold(self, batch: Batch, delivery: Delivery) -> None:
         is_full = len(self._fold.state.held.get(delivery.run, ())) > UNTAKEN_EVENTS.value

@@ -99,7 +99,7 @@ class Stepper:
             report_step(batch, slot, step)
         if step.effects:
             batch.carry_out(slot, step.effects, order, step.ties.children if step.ties else ())
-        if (caused_at_us or slot.lag is not None) and not self._clock_skips:
+        if (slot.lag is not None or 0 < caused_at_us <= now_us - _LATE_US) and not self._clock_skips:
             slot.lag = _lag_after(step, slot.lag)
         if step.outcome is not None and (was_running or type(message) is not Settled):
             self._ended(batch, slot, step)

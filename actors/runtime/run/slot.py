@@ -62,6 +62,7 @@ from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running, SlotState
+from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
 CHUNK_COST = 1024
 """What reading one more chunk of a log is reckoned to cost, in bytes of snapshot."""
@@ -209,7 +210,10 @@ class Slot:
             return self.backlog.wake_at_us
         return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
 
-    @property
+    def is_full(self) -> bool:
+        count, size = self.untaken()
+        return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
+
     def untaken(self) -> tuple[int, int]:
         """How many events wait for it, and their bytes."""
         if type(self.state) is not Running:

@@ -123,7 +123,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
 
 def _warning_for(slot: Slot) -> str | None:
     """From a quarter of the nearer limit."""
-    uses = zip(slot.untaken, (UNTAKEN_EVENTS, UNTAKEN_BYTES), strict=True)
+    uses = zip(slot.untaken(), (UNTAKEN_EVENTS, UNTAKEN_BYTES), strict=True)
     used, limit = max(uses, key=lambda use: use[0] / use[1].value)
     if 4 * used < limit.value:
         return None
