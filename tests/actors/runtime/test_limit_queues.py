@@ -6,7 +6,7 @@ import pytest
 from support.rig import EAGER, NEVER, until
 
 from callboard.actors.behaviours import gate
-from callboard.actors.runtime.partition import admission
+from callboard.actors.runtime.run import slot
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import StoreFormat
@@ -90,7 +90,7 @@ async def test_a_queue_that_was_parked_for_its_size_goes_on_by_itself(rig, monke
 
 
 async def test_starts_in_pages_count_towards_the_length_of_the_queue(rig, monkeypatch):
-    monkeypatch.setattr(admission, "UNTAKEN_EVENTS", Limit(30, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
+    monkeypatch.setattr(slot, "UNTAKEN_EVENTS", Limit(30, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
     await rig.start_node()
     await rig.deploy("job", JOB, TRIGGER)
 
