@@ -109,7 +109,8 @@ class Post:
         if not (isinstance(correlation_id, str) and isinstance(to, str) and isinstance(topic, str)):
             message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
             raise WorkflowError(message, "ReplyError")
-        correlation_id, to, topic = printable(correlation_id), printable(to), printable(topic)
+        if not (correlation_id.isascii() and to.isascii() and topic.isascii()):
+            correlation_id, to, topic = printable(correlation_id), printable(to), printable(topic)
         metadata["correlation_id"] = correlation_id
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
         core.requests.answered(correlation_id)

@@ -141,10 +141,10 @@ class Interpreter(Behaviour):
                 continue
             if step is WAIT:
                 return True
-            if isinstance(step, Task):
-                outcome = self._begin(fiber, step, frame.inner)
-            elif step is AGAIN:
+            if step is AGAIN:
                 outcome = None
+            elif step is not None and isinstance(step, Task):
+                outcome = self._begin(fiber, step, frame.inner)
             else:
                 frames.pop().release()
                 outcome = self._end(fiber, frame, step) if frame.stands_for_task else step

@@ -29,24 +29,33 @@ class Tracer(Observer):
         self.watcher = watcher
 
     def task_started(self, task: Task) -> None:
-        if type(task) not in _INSTANT:
+        if type(task) in _INSTANT:
+            pass
+        elif len(self.marks) >= MARKS_PER_STEP:
+            self._omit()
+        else:
             detail = task.activity_type if type(task) is Activity else None
-            self._mark(("began", task.name or task.kind, task.position.line, detail))
+            self.marks.append(("began", task.name or task.kind, task.position.line, detail))
         if self.watcher.follows_tasks:
             self.watcher.task_started(task)
 
     def task_ended(self, task: Task, error: WorkflowError | None) -> None:
-        if error is None:
-            self._mark(("done", task.name or task.kind, task.position.line, None))
+        if len(self.marks) >= MARKS_PER_STEP:
+            self._omit()
+        elif error is None:
+            self.marks.append(("done", task.name or task.kind, task.position.line, None))
         else:
-            self._mark(
+            self.marks.append(
                 ("failed", task.label, task.position.line, _detail(f"{error.error_type}: {error.error_message}"))
             )
         if self.watcher.follows_tasks:
             self.watcher.task_ended(task, error)
 
     def state_entered(self, state: str) -> None:
-        self._mark(("entered", state, 0, None))
+        if len(self.marks) >= MARKS_PER_STEP:
+            self._omit()
+        else:
+            self.marks.append(("entered", state, 0, None))
         self.watcher.state_entered(state)
 
     def upgraded(self, version: str | None) -> None:
@@ -58,7 +67,7 @@ class Tracer(Observer):
                 text = value if isinstance(value, str) else _brief.repr(value)
             except Exception:  # Such as a number with too many digits to print.
                 text = f"<{type(value).__name__}>"
-            self._mark(("logged", name, 0, _detail(text)))
+            self.marks.append(("logged", name, 0, _detail(text)))
         self.watcher.value_logged(name, value)
 
     def ended(self, outcome: Outcome) -> None:
@@ -70,12 +79,9 @@ class Tracer(Observer):
     def happened(self, name: str, details: dict[str, Any]) -> None:
         self.news.append((name, details))
 
-    def _mark(self, mark: Mark) -> None:
-        marks = self.marks
-        if len(marks) < MARKS_PER_STEP:
-            marks.append(mark)
-        elif marks[-1][0] != "more":
-            marks.append(("more", "", 0, None))
+    def _omit(self) -> None:
+        if self.marks[-1][0] != "more":
+            self.marks.append(("more", "", 0, None))
             self.follows_tasks = self.watcher.follows_tasks
 
 
