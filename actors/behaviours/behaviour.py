@@ -16,7 +16,7 @@ from callboard.actors.behaviours.post import Post
 
 
 class Behaviour(ABC):
-    __slots__ = ("budget", "calls", "core", "outcome", "post", "upgraded_to")
+    __slots__ = ("budget", "calls", "core", "outcome", "post", "tasks_skipped", "upgraded_to")
 
     answers_requests: ClassVar[bool] = True
     """If not, it only passes them on, and whoever gets them answers."""
@@ -34,6 +34,8 @@ class Behaviour(ABC):
         self.calls = calls
         self.post = post
         self.budget = 0
+        self.tasks_skipped = 0
+        """In this step. The budget that is recorded for a replay has to include them."""
         """How many more tasks it may run in this step."""
         self.outcome: Outcome | None = None
         self.upgraded_to: ProgramRef | None = None
@@ -47,6 +49,17 @@ class Behaviour(ABC):
 
     @abstractmethod
     def start(self, start: Start) -> None: ...
+
+    def skip(self, tasks: int) -> None:
+        """An index has saved that many looks at an event.
+
+        A recorded budget counts every look, made or saved, so a replay pays for them and stops at the same task
+        whatever is indexed. A live step gets them free, as if it had begun with that much more.
+        """
+        if self.core.world.recorded is not None:
+            self.budget -= tasks
+        elif self.budget > 0:  # After that, more would let the replay go past the place where this step stops.
+            self.tasks_skipped += tasks
 
     @abstractmethod
     def advance(self) -> None:

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.mailbox import Interest, Letter, Listener, Mailbox
+from callboard.actors.behaviours.mailbox_indexes import Selective
 from callboard.actors.behaviours.messages import REPLY_TOPIC, Address, Asker, Event, Failure, Reply, printable
 from callboard.actors.behaviours.requests import OpenRequests
 from callboard.actors.behaviours.rounds import Rounds
@@ -118,9 +119,11 @@ class Core:
             return delay_sec + self.behind_us / 1e6
         return delay_sec
 
-    def listen(self, topic: str, event_type: str | None, listener: Listener) -> Interest:
+    def listen(
+        self, topic: str, event_type: str | None, listener: Listener, selective: Selective | None = None
+    ) -> Interest:
         interest = Interest(topic, event_type, self.next_number())
-        self.mailbox.listen(interest, listener)
+        self.mailbox.listen(interest, listener, selective)
         return interest
 
     def new_event(self, topic: str, event_type: str | None, data: Payload, metadata: Payload) -> Event:

@@ -10,9 +10,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum, auto
 from heapq import merge
+from itertools import repeat
 from typing import Protocol
 
+from callboard.actors.behaviours.mailbox_indexes import LetterIndex, ListenerIndex, Selective
 from callboard.actors.behaviours.messages import Event, Fact
+from callboard.spec.expressions.indexes import EVERYTHING, Selection
 
 
 class Letter(Fact, frozen=True):
@@ -49,6 +52,9 @@ _TAKE, _LEAVE, _DISCARD = Verdict.TAKE, Verdict.LEAVE, Verdict.DISCARD
 Listener = Callable[[Letter], Verdict]
 EventKind = tuple[str, str | None]
 """A topic, and an event type or None for any."""
+
+_FEW = 4
+"""So many listeners or letters are gone through as quickly as they are looked up."""
 
 _READERS_SHARE = 100
 """How many events a state machine that is busy may have waiting in a mailbox that is full of others."""
@@ -97,7 +103,19 @@ def kinds_of(event: Event) -> tuple[EventKind, ...]:
 
 
 class Mailbox:
-    __slots__ = ("_drop", "_lanes", "_letters", "_listeners", "_readers", "last_number", "size", "taken")
+    __slots__ = (
+        "_drop",
+        "_lanes",
+        "_letter_indexes",
+        "_letters",
+        "_listener_indexes",
+        "_listeners",
+        "_readers",
+        "_selective",
+        "last_number",
+        "size",
+        "taken",
+    )
 
     def __init__(self, drop: Callable[[Event], None], letters: Iterable[Letter] = (), last_number: int = 0) -> None:
         self._drop = drop
@@ -105,6 +123,10 @@ class Mailbox:
         self._lanes: dict[EventKind, _Lane] = {}
         self._listeners: dict[EventKind, OrderedDict[int, Listener]] = {}
         self._readers: dict[str, dict[Reader, None]] = {}
+        # These three are made on first use: most runs need none, and an idle run is to be small.
+        self._selective: dict[int, Selective] | None = None
+        self._listener_indexes: dict[EventKind, ListenerIndex] | None = None
+        self._letter_indexes: dict[EventKind, dict[tuple[str, ...], LetterIndex]] | None = None
         self.last_number = last_number
         self.size = 0
         self.taken: list[int] = []
@@ -148,6 +170,27 @@ class Mailbox:
             for index in range(bisect_right(lane.numbers, after, lane.head), len(lane.numbers)):
                 yield self._letters[lane.numbers[index]]
 
+    def selected(self, kind: EventKind, selective: Selective) -> Iterator[Letter]:
+        """As `kept`, but it may leave out those that the selection rules out."""
+        lane = self._lanes.get(kind)
+        if lane is None:
+            return
+        oldest = lane.numbers[lane.head]
+        yield self._letters[oldest]  # Events that are taken in the order of their arrival need no index.
+        is_long = len(lane.numbers) - lane.head > _FEW
+        selection = selective.selection(is_for_now=True) if is_long else EVERYTHING
+        if selection is EVERYTHING:
+            yield from self.kept(*kind, after=oldest)
+            return
+        passed = lane.head + 1
+        for number in self._candidates(kind, selection):
+            if number != oldest:
+                position = bisect_left(lane.numbers, number, passed)
+                selective.skipped(position - passed)
+                passed = position + 1
+                yield self._letters[number]
+        selective.skipped(len(lane.numbers) - passed)
+
     def holds(self, letter: Letter) -> bool:
         return letter.number in self._letters
 
@@ -173,6 +216,11 @@ class Mailbox:
             lane.remove(letter.number)
             if not lane.numbers:
                 del self._lanes[key]
+            if self._letter_indexes and key in self._letter_indexes:
+                for index in self._letter_indexes[key].values():
+                    index.discard(letter.number)
+                if not lane.numbers:
+                    del self._letter_indexes[key]
 
     def pass_over(self, letter: Letter) -> None:
         """A reader has looked at a kept letter and has no use for it."""
@@ -180,11 +228,16 @@ class Mailbox:
             self.take(letter)
             self._drop(letter.event)
 
-    def listen(self, interest: Interest, listener: Listener) -> None:
+    def listen(self, interest: Interest, listener: Listener, selective: Selective | None = None) -> None:
         key = interest.topic, interest.event_type
         listeners = self._listeners.get(key)
         if listeners is None:
             listeners = self._listeners[key] = OrderedDict()
+        if selective is not None:
+            self._selective = self._selective or {}
+            self._selective[interest.since] = selective
+        if self._listener_indexes and key in self._listener_indexes and interest.since not in listeners:
+            self._listener_indexes[key].add(interest.since, selective)
         listeners[interest.since] = listener
 
     def sort_listeners(self) -> None:
@@ -211,8 +264,58 @@ class Mailbox:
                 ((since, listener),) = listeners.items()
                 is_wanted = key[0] == event.topic and key[1] in (None, event.event_type)
                 return ((since, key, listener),) if is_wanted else ()
-        groups = [self._listening_to(key) for key in kinds_of(event) if key in self._listeners]
+        kinds = [key for key in kinds_of(event) if key in self._listeners]
+        if self._selective and sum(len(self._listeners[key]) for key in kinds) > _FEW:
+            return self._selected_audience(event, kinds, self._selective)
+        groups = [self._listening_to(key) for key in kinds]
         return groups[0] if len(groups) == 1 else merge(*groups)
+
+    def _selected_audience(
+        self, event: Event, kinds: list[EventKind], selective: dict[int, Selective]
+    ) -> Iterator[tuple[int, EventKind, Listener]]:
+        # Events that come in the order of their waits need no index.
+        first, key = min([(next(iter(self._listeners[key])), key) for key in kinds])
+        yield first, key, self._listeners[key][first]
+        indexes = [self._listener_index(key, selective) for key in kinds]
+        seen = event.as_mapping() if any(index.conditions.rules_out_any for index in indexes) else {}
+        groups = [
+            zip(index.conditions.candidates(seen), repeat(key)) for key, index in zip(kinds, indexes, strict=True)
+        ]
+        waits = [selective[index.selective[0]] for index in indexes if index.selective]
+        passed = int(first in selective)
+        for since, key in groups[0] if len(groups) == 1 else merge(*groups):
+            if since == first:
+                continue
+            position = 0
+            for index in indexes:
+                position += bisect_left(index.selective, since)
+            if position > passed:
+                waits[0].skipped(position - passed)
+            passed = position + (since in selective)
+            yield since, key, self._listeners[key][since]
+        if waits:
+            waits[0].skipped(sum(len(index.selective) for index in indexes) - passed)
+
+    def _listener_index(self, kind: EventKind, selective: dict[int, Selective]) -> ListenerIndex:
+        indexes = self._listener_indexes = self._listener_indexes or {}
+        if kind not in indexes:
+            index = indexes[kind] = ListenerIndex()
+            for since in self._listeners[kind]:
+                index.add(since, selective.get(since))
+        return indexes[kind]
+
+    def _candidates(self, kind: EventKind, selection: Selection) -> Iterator[int]:
+        self._letter_indexes = self._letter_indexes or {}
+        indexes = self._letter_indexes.setdefault(kind, {})
+        if selection.sources not in indexes:
+            indexes[selection.sources] = LetterIndex(selection)
+        index = indexes[selection.sources]
+        yield from index.candidates(selection)
+        for letter in self.kept(*kind, after=index.through):
+            index.add(letter.number, letter.event.as_mapping())
+            index.through = letter.number
+            if index.is_candidate(letter.number, selection):
+                yield letter.number
 
     def _listening_to(self, key: EventKind) -> Iterator[tuple[int, EventKind, Listener]]:
         for since, listener in self._listeners[key].items():
@@ -223,6 +326,11 @@ class Mailbox:
         del listeners[since]
         if not listeners:
             del self._listeners[key]
+        selective = self._selective.pop(since, None) if self._selective else None
+        if self._listener_indexes and key in self._listener_indexes:
+            self._listener_indexes[key].remove(since, selective)
+            if not listeners:
+                del self._listener_indexes[key]
 
     def _all_readers_passed(self, letter: Letter) -> bool:
         readers = self._readers.get(letter.event.topic)
@@ -236,3 +344,7 @@ class Mailbox:
             if lane is None:
                 lane = self._lanes[key] = _Lane()
             lane.add(letter.number)
+            if self._letter_indexes and key in self._letter_indexes:
+                for index in self._letter_indexes[key].values():
+                    if letter.number <= index.through:  # It has been given back.
+                        index.add(letter.number, letter.event.as_mapping())

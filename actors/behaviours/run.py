@@ -205,7 +205,7 @@ class Run:
             core.now_us = time_us
         core.behind_us = clock_us - core.now_us if clock_us > core.now_us else 0
         core.effects = []
-        behaviour.budget, behaviour.upgraded_to = budget, None
+        behaviour.budget, behaviour.tasks_skipped, behaviour.upgraded_to = budget, 0, None
         token = SURROUNDINGS.set(core)
         try:
             self._apply(message, fallback)

@@ -4,6 +4,7 @@ An expression is checked (`syntax`), has each operation that could run away or d
 guard (`rewriting`), and becomes a code object (`expression`). Authors are trusted: the guards are against accidents.
 """
 
+from callboard.spec.expressions.comparisons import with_comparisons
 from callboard.spec.expressions.compiler import MODIFIERS, compile_passes, compile_value
 from callboard.spec.expressions.conditions import compile_condition
 from callboard.spec.expressions.structures import constant, mapping_of
@@ -23,4 +24,5 @@ __all__ = [
     "constant",
     "mapping_of",
     "parse_subscript",
+    "with_comparisons",
 ]

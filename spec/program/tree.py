@@ -52,6 +52,18 @@ class Value(Struct, frozen=True):
     mutated: frozenset[str] | None = frozenset()
     """Those of them that it may change in place; None for any."""
     is_constant: bool = False
+    comparisons: "tuple[Comparison, ...]" = ()
+    """Of a `match_expression`: those with which it begins, by which it can be indexed."""
+
+
+class Comparison(Struct, frozen=True):
+    """`field == value`, or `field in value`. The field reads only `event`, and the value anything but that."""
+
+    source: str
+    """Of the field."""
+    field: Value
+    value: Value
+    is_one_of: bool
 
 
 class Destination(Enum):

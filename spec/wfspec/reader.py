@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 from callboard.spec.errors import Position, Problem, WorkflowError
-from callboard.spec.expressions import Report, compile_condition, compile_value, constant
+from callboard.spec.expressions import Report, compile_condition, compile_value, constant, with_comparisons
 from callboard.spec.program.tree import Handler, Output, Value
 from callboard.spec.source.yaml_source import Path, YamlSource
 from callboard.spec.values.storable import keep
@@ -76,6 +76,10 @@ class Reader:
 
     def optional_condition(self, model: Model | None, key: str) -> Value | None:
         return self.condition(model, key) if model and model.has(key) else None
+
+    def match_expression(self, model: Model | None) -> Value | None:
+        condition = self.optional_condition(model, "match_expression")
+        return with_comparisons(condition, model.raw["match_expression"]) if model and condition else None
 
     def kept(self, raw: Any, path: Path) -> Any:
         try:

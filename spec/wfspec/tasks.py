@@ -123,7 +123,7 @@ class TaskCompiler:
             event = tree.EventFilter(
                 topic=self.reader.optional(written.event, "topic"),
                 event_type=self.reader.optional(written.event, "event_type"),
-                condition=self.reader.optional_condition(written.event, "match_expression"),
+                condition=self.reader.match_expression(written.event),
             )
         return tree.WaitFor(**common, event=event, timeout_sec=self.reader.optional(written, "timeout_sec"))
 

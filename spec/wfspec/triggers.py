@@ -43,7 +43,7 @@ def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
         start_from=_start_from(reader, written),
         topic=((renamed.topic if renamed else None) if on_stream else written.topic) or "default",
         event_type=(renamed.event_type if renamed else None) if on_stream else written.event_type,
-        condition=reader.optional_condition(written, "match_expression"),
+        condition=reader.match_expression(written),
         action=written.action,
         workflow_id=reader.optional(written, "workflow_id"),
         input=reader.optional(written, "input"),

@@ -121,7 +121,7 @@ class Replayer:
         return pickle.load(self._process.stdout)
 
 
-async def _replay(publications, logs, compares_states):
+async def replay_differences(publications, logs, compares_states):
     functions = Sources.of({publication.file for publication in publications if publication.is_code}).workflows
     catalog = Catalog(Store(MemoryBroker()), {}, functions)  # A log holds all that its run learnt of the activities.
     await catalog.publish(list(dict.fromkeys(publications)))
@@ -141,5 +141,5 @@ def _first_difference(slot, log, compares_states):
 
 if __name__ == "__main__":
     while sys.stdin.buffer.peek(1):
-        pickle.dump(asyncio.run(_replay(*pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
+        pickle.dump(asyncio.run(replay_differences(*pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
         sys.stdout.buffer.flush()

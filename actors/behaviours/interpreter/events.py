@@ -13,6 +13,7 @@ from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, printable
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
+from callboard.spec.expressions.indexes import Selection, selection_of
 from callboard.spec.program.tree import Child, Emit, Entity, Message, Request, WaitFor
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -172,12 +173,14 @@ class WaitFrame(Frame[WaitFor, WaitState]):
         if task.event is not None:
             topic = fields.text("topic", task.event.topic, scope, DEFAULT_TOPIC)
             event_type = fields.text("event_type", task.event.event_type, scope, None)
-            for letter in core.mailbox.kept(topic, event_type):
+            mailbox, selective = core.mailbox, self._selective
+            kept = mailbox.kept(topic, event_type) if selective is None else mailbox.selected((topic, event_type), self)
+            for letter in kept:
                 if (event := self._if_wanted(letter)) is not None:
-                    core.mailbox.take(letter)
+                    mailbox.take(letter)
                     return event
             if timeout_sec != 0:
-                self.state.interest = core.listen(topic, event_type, self._offered)
+                self.state.interest = core.listen(topic, event_type, self._offered, selective)
         elif timeout_sec is None:
             raise fields.misfit("timeout_sec", "a number", None)
         if timeout_sec == 0:
@@ -187,7 +190,7 @@ class WaitFrame(Frame[WaitFor, WaitState]):
 
     def rejoin(self) -> None:
         if self.state.interest is not None:
-            self.run.core.mailbox.listen(self.state.interest, self._offered)
+            self.run.core.mailbox.listen(self.state.interest, self._offered, self._selective)
         self.run.core.timers.set(self.state.timer, self._timed_out)
 
     def release(self) -> None:
@@ -204,6 +207,18 @@ class WaitFrame(Frame[WaitFor, WaitState]):
 
     def timers(self) -> Iterable[Timer | None]:
         return (self.state.timer,)
+
+    def selection(self, *, is_for_now: bool = False) -> Selection:
+        assert self.task.event is not None
+        return selection_of(self.task.event.condition, self.scope, None if is_for_now else self.scope.is_private)
+
+    def skipped(self, count: int) -> None:
+        self.run.skip(count)
+
+    @property
+    def _selective(self) -> "WaitFrame | None":
+        event = self.task.event
+        return self if event is not None and event.condition is not None and event.condition.comparisons else None
 
     def _if_wanted(self, letter: Letter) -> dict[str, Any] | None:
         assert self.task.event is not None

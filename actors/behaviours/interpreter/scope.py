@@ -100,6 +100,14 @@ class Scope(Struct, eq=False):
                 return layer
         return None
 
+    def is_private(self, name: str) -> bool:
+        """Whether only this fiber can change what the name gives.
+
+        A parallel child copies a borrowed variable before it changes it, and its parent waits. The context is another
+        matter: each child that ends writes to it.
+        """
+        return any(name in layer for layer in self.layers[: len(self.layers) - len(self.context)])
+
     def own(self, name: str) -> None:
         if self.copies is not None:
             holder = self.holder(name)

@@ -2,18 +2,24 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 
 from msgspec import Struct, structs
 
+from callboard.actors.behaviours.messages import Event
 from callboard.actors.runtime.catalog.circuit_breaker import CircuitBreaker
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
+from callboard.spec.expressions.indexes import EVERYTHING, ConditionIndex, selection_of
 from callboard.spec.program.refs import Ref
 from callboard.spec.program.subjects import subject_matches, subjects_overlap
 from callboard.spec.program.triggers import Trigger
+
+_FEW = 2
+"""So many conditions are evaluated as quickly as they are looked up."""
 
 
 class LiveTrigger(Struct, frozen=True):
@@ -35,6 +41,13 @@ class LiveTrigger(Struct, frozen=True):
     @property
     def workflow(self) -> str:
         return self.key.rpartition("#")[0]
+
+    def named(self, event: Event) -> Event:
+        """As this trigger's expressions and runs see it."""
+        trigger = self.trigger
+        if trigger.stream is None:
+            return event
+        return structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
 
     @property
     def why_set_aside(self) -> str:
@@ -72,15 +85,88 @@ def _is_our_own(stream: str, outside: Outside) -> bool:
     return bool(re.fullmatch(f"(KV_|OBJ_)?{re.escape(outside.prefix)}_(events|objects|{'|'.join(keyspaces)})", stream))
 
 
+class TriggerGroup:
+    """Triggers that listen for the same events and name them alike, each by its place in the order of all triggers."""
+
+    def __init__(self) -> None:
+        self.members: dict[int, LiveTrigger] = {}
+
+    @cached_property
+    def listed(self) -> list[LiveTrigger]:
+        return list(self.members.values())
+
+    @cached_property
+    def index(self) -> ConditionIndex | None:
+        if len(self.members) <= _FEW:
+            return None
+        index = ConditionIndex()
+        for number, live in self.members.items():
+            # One that is set aside makes a dead letter of every event, whatever its condition would give.
+            index.add(number, selection_of(live.trigger.condition) if live.breaker.cause is None else EVERYTHING)
+        return index if index.rules_out_any else None
+
+    def candidates(self, event: Event) -> list[tuple[int, LiveTrigger]]:
+        if self.index is None:
+            return list(self.members.items())
+        numbers = self.index.candidates(self.listed[0].named(event).as_mapping())
+        return [(number, self.members[number]) for number in numbers]
+
+
+class TriggerSet:
+    """Good until the triggers, or their circuit breakers, change."""
+
+    __slots__ = ("_all", "_groups", "_is_wanted")
+
+    def __init__(
+        self,
+        members: list[LiveTrigger],
+        groups: Sequence[TriggerGroup] = (),
+        is_wanted: Callable[[LiveTrigger], bool] | None = None,
+    ) -> None:
+        self._all = members
+        self._groups = groups
+        """Empty if none of them has an index."""
+        self._is_wanted = is_wanted
+
+    @classmethod
+    def of(cls, groups: Sequence[TriggerGroup]) -> "TriggerSet":
+        if len(groups) == 1:
+            members = groups[0].listed
+        else:
+            members = [live for _, live in sorted(pair for group in groups for pair in group.members.items())]
+        return cls(members, groups if any(group.index is not None for group in groups) else ())
+
+    def __bool__(self) -> bool:
+        return bool(self._all) if self._is_wanted is None else any(map(self._is_wanted, self._all))
+
+    def __iter__(self) -> Iterator[LiveTrigger]:
+        return filter(self._is_wanted, self._all)
+
+    def where(self, is_wanted: Callable[[LiveTrigger], bool]) -> "TriggerSet":
+        if not self._groups:
+            return TriggerSet([live for live in self._all if is_wanted(live)])
+        before = self._is_wanted
+        both = is_wanted if before is None else lambda live: before(live) and is_wanted(live)
+        return TriggerSet(self._all, self._groups, both)
+
+    def candidates(self, event: Event) -> list[LiveTrigger]:
+        """In their order, without those whose condition is sure to give False."""
+        if not self._groups:
+            return self._all
+        found = sorted(pair for group in self._groups for pair in group.candidates(event))
+        return [live for _, live in found if self._is_wanted is None or self._is_wanted(live)]
+
+
 class LiveTriggers:
     def __init__(self) -> None:
         self.breaker_changed = asyncio.Event()
         self.fed_workflows: set[str] = set()
         """The names of those whose running runs get events from a trigger."""
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
-        self._by_topic: dict[str, list[LiveTrigger]] = {}
+        self._by_topic: dict[tuple[str, str | None], TriggerGroup] = {}
+        self._by_subject: dict[str, dict[tuple[str, str, str | None], TriggerGroup]] = {}
         self.by_stream: dict[str, list[LiveTrigger]] = {}
-        self._for_event: dict[tuple[str | None, str, str | None], list[LiveTrigger]] = {}
+        self._for_event: dict[tuple[str | None, str, str | None], TriggerSet] = {}
 
     def all(self) -> list[LiveTrigger]:
         return [live for triggers in self._by_workflow.values() for live in triggers]
@@ -97,9 +183,7 @@ class LiveTriggers:
         older = self._by_workflow.pop(ref, [])
         keys = [f"{ref}#{release}.{index}" for index in range(len(triggers))]
         newer = [
-            LiveTrigger(
-                trigger, ref, version, declared, key, key, release, start, CircuitBreaker(self.breaker_changed.set)
-            )
+            LiveTrigger(trigger, ref, version, declared, key, key, release, start, CircuitBreaker(self._note_breaker))
             for trigger, key, start in zip(triggers, keys, starts, strict=True)
         ]
         # The closest pairs first, so that each keeps its own queues and memory of event ids.
@@ -117,33 +201,56 @@ class LiveTriggers:
         if older or newer:
             self._index()
 
-    def on_topic(self, topic: str, event_type: str | None) -> list[LiveTrigger]:
+    def on_topic(self, topic: str, event_type: str | None) -> TriggerSet:
         key = None, topic, event_type
         if (found := self._for_event.get(key)) is None:
-            found = [live for live in self._by_topic.get(topic, ()) if live.trigger.event_type in (None, event_type)]
+            self._group()
+            kinds = {(topic, None), (topic, event_type)}
+            found = TriggerSet.of([self._by_topic[kind] for kind in kinds if kind in self._by_topic])
             self._remember(key, found)
         return found
 
-    def on_subject(self, stream: str, subject: str) -> list[LiveTrigger]:
+    def on_subject(self, stream: str, subject: str) -> TriggerSet:
         key = stream, subject, None
         if (found := self._for_event.get(key)) is None:
-            found = [live for live in self.by_stream.get(stream, ()) if subject_matches(live.trigger.subject, subject)]
+            self._group()
+            groups = self._by_subject.get(stream, {}).items()
+            found = TriggerSet.of([group for (pattern, _, _), group in groups if subject_matches(pattern, subject)])
             self._remember(key, found)
         return found
 
-    def _remember(self, key: tuple[str | None, str, str | None], found: list[LiveTrigger]) -> None:
+    def _remember(self, key: tuple[str | None, str, str | None], found: TriggerSet) -> None:
         if len(self._for_event) > 10_000:
             self._for_event.clear()
         self._for_event[key] = found
 
+    def _note_breaker(self) -> None:
+        self._forget_groups()
+        self.breaker_changed.set()
+
     def _index(self) -> None:
-        self._by_topic, self.by_stream, self._for_event = {}, {}, {}
+        self.by_stream = {}
         self.fed_workflows = {live.ref.name for live in self.all() if live.trigger.action != "start"}
         for live in self.all():
-            if live.trigger.stream is None:
-                self._by_topic.setdefault(live.trigger.topic, []).append(live)
-            else:
+            if live.trigger.stream is not None:
                 self.by_stream.setdefault(live.trigger.stream, []).append(live)
+        self._forget_groups()
+
+    def _forget_groups(self) -> None:
+        self._by_topic, self._by_subject, self._for_event = {}, {}, {}
+
+    def _group(self) -> None:
+        """Only when an event needs it, since deployments and changes of breakers come many in a row."""
+        if self._by_topic or self._by_subject:
+            return
+        for number, live in enumerate(self.all()):
+            trigger = live.trigger
+            if trigger.stream is None:
+                group = self._by_topic.setdefault((trigger.topic, trigger.event_type), TriggerGroup())
+            else:
+                groups = self._by_subject.setdefault(trigger.stream, {})
+                group = groups.setdefault((trigger.subject, trigger.topic, trigger.event_type), TriggerGroup())
+            group.members[number] = live
 
 
 def _differences(new: Trigger, old: Trigger) -> tuple[bool, ...]:

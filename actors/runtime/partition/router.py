@@ -7,7 +7,7 @@ from msgspec import DecodeError, Struct, structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
+from callboard.actors.runtime.catalog.live_triggers import LiveTrigger, TriggerSet
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import ROUTER_SUFFIX, Forward, Progress, Route, Routed, Via, partition_of
 from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState, Source
@@ -263,9 +263,10 @@ class Router:
             found = triggers.on_topic(event.topic, event.event_type)
         else:
             found = triggers.on_subject(via.stream, via.subject)
-        found = [live for live in found if via.workflow in (None, live.workflow)]
+        if via.workflow is not None:
+            found = found.where(lambda live: live.workflow == via.workflow)
         if via.trigger is not None:
-            found = [live for live in found if live.key == via.trigger] or found
+            found = found.where(lambda live: live.key == via.trigger) or found
         self._dispatch(batch, found, event, via, stored_at_us, client)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
@@ -310,7 +311,7 @@ class Router:
         else:
             topic, event_type = DEFAULT_TOPIC, None
             via, found = Via(None, stream, incoming.subject), triggers.on_subject(stream, incoming.subject)
-            found = [live for live in found if incoming.sequence > floors.get(live.place, 0)]
+            found = found.where(lambda live: incoming.sequence > floors.get(live.place, 0))
             if not found:
                 return
         try:
@@ -327,7 +328,7 @@ class Router:
                 batch.send(target, Deliver(event), routed=routed)
                 return
             found = triggers.on_topic(topic, event.event_type)
-            found = [live for live in found if incoming.sequence > floors.get(live.place, 0)] if floors else found
+            found = found.where(lambda live: incoming.sequence > floors.get(live.place, 0)) if floors else found
         self._dispatch(batch, found, event, via, stored_at_us, client)
 
     def _complete_until(self, stored_at_us: int) -> int:
@@ -335,7 +336,7 @@ class Router:
         return min(stored_at_us, self._mail_complete_until_us, *others)
 
     def _dispatch(
-        self, batch: Batch, triggers: list[LiveTrigger], event: Event, via: Via, stored_at_us: int, client: str = ""
+        self, batch: Batch, triggers: TriggerSet, event: Event, via: Via, stored_at_us: int, client: str = ""
     ) -> None:
         if not triggers:
             batch.dead_letter(f"no trigger takes {event.event_type!r} on topic {event.topic!r}", None, event, via)

@@ -229,7 +229,7 @@ class RunActor(CooperativeActor):
                 digest,
                 tuple(tracer.marks),
                 tuple(world.noted),
-                budget if standing.has_work else None,
+                budget + behaviour.tasks_skipped if standing.has_work else None,
                 notes,
                 step.caused_at_us,
                 enclosure if enclosure is not None and _matters(enclosure, step, run) else None,

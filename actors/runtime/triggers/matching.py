@@ -13,7 +13,7 @@ from callboard.actors.behaviours.gate import GATE, Queued, gates_of, queued_data
 from callboard.actors.behaviours.interpreter import fields
 from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start
 from callboard.actors.behaviours.queue_page import QUEUE_TOPIC
-from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
+from callboard.actors.runtime.catalog.live_triggers import LiveTrigger, TriggerSet
 from callboard.actors.runtime.run.watchdog import THREAD, Watch
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
@@ -65,7 +65,7 @@ class _Moment:
 
 
 def dispatches(
-    triggers: list[LiveTrigger],
+    listening: TriggerSet,
     event: Event,
     now_us: int,
     random_bytes: RandomBytes,
@@ -75,10 +75,9 @@ def dispatches(
     request's return address depends on the mail sent before it."""
     moment, watchdog = _Moment(now_us, random_bytes), THREAD.watchdog
     overruns: dict[str, Failure] = {}
+    triggers = listening.candidates(event)
     for live in _sifted(triggers, event, moment, overruns) if len(triggers) > _FEW_TRIGGERS else triggers:
-        trigger, named = live.trigger, event
-        if trigger.stream is not None:
-            named = structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
+        named = live.named(event)
         if live.breaker.cause is not None or (overruns and live.key in overruns):
             yield live, named, overruns.get(live.key) or Failure("TriggerError", live.why_set_aside, code=503)
             continue

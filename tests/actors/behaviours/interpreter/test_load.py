@@ -19,6 +19,15 @@ a fan-out of waits that are served in reverse:
   tasks:
     - loop: {in: '{{ range(n) }}', execute_mode: parallel, do: !await 'e{{ item }}'}
     - loop: {in: '{{ range(n, 0, -1) }}', do: !emit 'e{{ item - 1 }}'}
+a fan-out of waits that are told apart by a field, half of whose events come first:
+  props: {execute_mode: parallel}
+  tasks:
+    - loop: {in: '{{ range(n - 1, -1, -2) }}', do: {emit_event: {data: '{{ item }}'}}}
+    - loop:
+        in: '{{ range(n) }}'
+        execute_mode: parallel
+        do: {wait_for: {event: {match_expression: '{{ event["data"] == item }}'}}}
+    - tasks: [!sleep 1, {loop: {in: '{{ range(n - 2, -1, -2) }}', do: {emit_event: {data: '{{ item }}'}}}}]
 a race that cancels a fan-out:
   loop: {in: '{{ range(n) }}', execute_mode: parallel, join_type: any, do: {wait_for: {event: {}, timeout_sec: 1}}}
 async results that are collected in reverse:
