@@ -6,11 +6,10 @@ import pytest
 from support.rig import EAGER, NEVER, until
 
 from callboard.actors.behaviours import gate
-from callboard.actors.runtime.run import slot
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import key_of
 from callboard.actors.runtime.protocol.records import StoreFormat
-from callboard.actors.runtime.run import state_size
+from callboard.actors.runtime.run import slot, state_size
 from callboard.actors.runtime.storage.run_index import LIVE, index_pages
 from callboard.bus.broker import Keyspace
 from callboard.spec.limits import Limit
