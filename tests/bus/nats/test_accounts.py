@@ -7,6 +7,7 @@ import pytest
 from system.faults.nats_cluster import NatsCluster
 
 import callboard
+from callboard.actors.runtime.catalog import catalog
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import Keyspace
@@ -17,6 +18,7 @@ from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.host.doctor import diagnose
 from callboard.host.node_settings import fitted_to
+from callboard.spec.program.refs import parse_ref
 
 CURRENT = (2, 15, 1)
 ECHO = """
@@ -182,12 +184,16 @@ def test_a_store_that_gains_replicas_has_to_fit_its_new_tier():
         allowance_in(usage, 2, CURRENT)
 
 
-async def test_clients_need_no_consumer_and_see_a_deploy_at_once(account, cleanup, open_broker, flow):
+async def test_clients_need_no_consumer_and_are_told_of_a_deploy(account, cleanup, open_broker, flow, monkeypatch):
+    monkeypatch.setattr(catalog, "_FRESH_SEC", 1e6)
     url = account("max_consumers: 1")
     node = await cleanup.enter_async_context(callboard.serve(flow, nats=url))
     boards = [await cleanup.enter_async_context(callboard.connect(url)) for _ in range(20)]
     async with asyncio.timeout(60):
         for version in (1, 2):
+            for board in boards:  # The notice may still be on its way.
+                while (await board.definitions.find(parse_ref("echo"), fresh=False)).version != str(version):
+                    await asyncio.sleep(0.01)
             runs = await asyncio.gather(*(board.start("echo", {"text": "a"}) for board in boards))
             assert {run.id.split(":")[1] for run in runs} == {str(version)}
             flow.write_text(ECHO + f"# {version}")
