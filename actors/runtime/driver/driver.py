@@ -305,8 +305,7 @@ class Driver:
         self._woken.set()
 
     def _take_by_hand(self, data: bytes) -> None:
-        now_us = self._clock.now_us()  # No later than the broker's, or its sender's next event might seem the older.
-        self._receive(Item(0, data, min(now_us, self._services.brokers_time_us() or now_us)))
+        self._receive(Item(0, data, self._clock.now_us()))
 
     def _consume(self, count: int) -> None:
         for _ in range(count):

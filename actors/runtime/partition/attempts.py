@@ -46,6 +46,10 @@ class Attempts:
         else:
             self._remote_attempts.change(batch.record, address, Placement(queue, order))
             batch.offers[queue] = None
+            # The worker that lost it may get it back before the revocation, and would then drop it for good.
+            for revoked in batch.revoked.values():
+                if address in revoked:
+                    revoked.remove(address)
             return
         batch.attempts.append(order)
 
@@ -108,9 +112,6 @@ class Attempts:
                 size += len(order.input)
                 patience_sec = None if order.heartbeat is None else order.heartbeat[1]
                 self._remote_attempts.change(batch.record, order.address, Placement(claim.holder, None, patience_sec))
-        if revoked := batch.revoked.get(member_of(claim.holder)):  # It was given up, and gets the same ones back.
-            granted = {order.address for order in orders}
-            revoked[:] = [address for address in revoked if address not in granted]
         batch.spend(tasks=len(orders), size=size)
         batch.answer(caller, dump(Grant(orders, claim.queue in self._remote_attempts.queues)))
 

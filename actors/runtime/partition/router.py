@@ -9,7 +9,16 @@ from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger, TriggerSet
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.protocol.mail import ROUTER_SUFFIX, Forward, Progress, Route, Routed, Via, partition_of
+from callboard.actors.runtime.protocol.mail import (
+    ROUTER_SUFFIX,
+    Forward,
+    Progress,
+    Route,
+    Routed,
+    Via,
+    events_in,
+    partition_of,
+)
 from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState, Source
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import dispatches
@@ -83,7 +92,9 @@ def _message_in(route: Route, stored_at_us: int) -> Incoming | None:
 def source_of(delivery: Delivery) -> str | None:
     """Names the way by which it reached the router, if it came by that. Those that came the same way are in order."""
     if type(routed := delivery.caller) is not Routed:
-        return _MAIL if delivery.is_forwarded else None
+        # A request has waited for the events of every source, so it may pass none, whatever their timestamps say.
+        is_request = any(event.asker is not None for event in events_in(delivery.content))
+        return _MAIL if delivery.is_forwarded and not is_request else None
     if routed.via is None:
         return _MAIL if routed.client else _ALL_EVENTS
     return routed.via.stream or routed.via.subject

@@ -173,7 +173,7 @@ async def _has(rig, expected):
     return await rig.board.run("a").request("tell") == expected
 
 
-def test_an_attempt_that_goes_back_to_the_worker_that_had_it_is_not_revoked_there():
+def test_an_attempt_that_may_go_back_to_the_worker_that_had_it_is_not_revoked_there():
     fold, order = Fold(PartitionState()), StartAttempt(Address("a", b"", 1, 1), "note", b"", None)
     environment = SimpleNamespace(
         index=0, partitions=1, random_bytes=None, reports_steps=bool, brokers_time_us=int, observer=object
@@ -186,7 +186,6 @@ def test_an_attempt_that_goes_back_to_the_worker_that_had_it_is_not_revoked_ther
     assert batch.revoked == {"worker": [order.address]}
 
     attempts.order(batch, order)
-    attempts.grant(batch, claim, None)
 
     assert batch.revoked == {"worker": []}
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 from system.simulator.scenario import Violation, simulate
 
-# Tasks of earlier seeds pile up in asyncio's registry and slow each later one down, so a process plays only this many.
-SEEDS_A_PROCESS = 100
+# What earlier seeds leave behind slows the collector down, so a process plays only this many.
+SEEDS_A_PROCESS = 50
 
 
 def play(seed):

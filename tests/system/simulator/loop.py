@@ -60,6 +60,10 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         self._kept.append(super().create_task(*arguments, **options))
         return self._kept[-1]
 
+    def unfinished_tasks(self):
+        """`asyncio.all_tasks` would also look at those of every earlier seed."""
+        return [task for task in self._kept if not task.done() and task is not asyncio.current_task()]
+
     def time(self):
         return self.now
 

@@ -380,7 +380,7 @@ async def end_all(clusters):
     for process in (process for cluster in clusters for process in cluster.processes):
         process.fuse = None
         process.thaw()
-    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+    while tasks := asyncio.get_running_loop().unfinished_tasks():
         for task in tasks:
             task.cancel()
         await asyncio.sleep(0)

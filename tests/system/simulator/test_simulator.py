@@ -43,6 +43,15 @@ def test_no_seed_breaks_a_promise(first):
     assert expected <= faults.keys()
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [2639, 2744, 3586],
+    ids=["a revocation after a new grant", "handed mail after a clock step", "a request behind a future event"],
+)
+def test_a_rare_seed_passes(seed):
+    simulate(seed)
+
+
 def test_a_seed_takes_the_same_course_each_time():
     courses = [simulate(seed) for seed in (1, 2, 3, 1, 2, 3)]
 
