@@ -28,6 +28,9 @@ def _at_once(call):
         return stop.value
 
 
+_SHORTEST_RETENTION_SEC = 10
+
+
 class Server:
     def __init__(self, dice, clock_us, max_item_bytes, faults: Counter, complain):
         self.broker = MemoryBroker(max_item_bytes, clock_us)
@@ -41,6 +44,7 @@ class Server:
         self._complain = complain
         self._purged = {}
         self._snapshot_serials = {}
+        self._written_at = {}
 
     def befalls(self, fault, weight=1.0):
         if happens := self.mishap_rate and self.dice.random() < self.mishap_rate * weight:
@@ -70,6 +74,8 @@ class Server:
         result = _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
         if name == "append" and arguments[0] is Keyspace.RUNS:
             self._check_snapshot(arguments[1], Item(result, arguments[2]))
+        if name == "trim" and arguments[0] is Keyspace.RUNS:
+            self._note_forgotten(arguments[1])
         return result
 
     def restart(self):
@@ -86,6 +92,12 @@ class Server:
             if record.serial < self._snapshot_serials.get(key, 0):
                 self._complain(f"the snapshot of {record.run} went back to position {record.serial}")
             self._snapshot_serials[key] = record.serial
+            self._written_at[key] = asyncio.get_running_loop().time()
+
+    def _note_forgotten(self, key):
+        """Retention has to outlast a write that lands late. A clock that is stepped ahead can cut it shorter."""
+        if asyncio.get_running_loop().time() - self._written_at.get(key, 0) < _SHORTEST_RETENTION_SEC:
+            self._snapshot_serials.pop(key, None)
 
 
 class Link:
