@@ -93,6 +93,9 @@ class Scenario:
             await asyncio.gather(*clients)
             copy = backup and await backup
             reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
+            if sum(map(len, reports.values())) < sum(self.expected.values()):
+                await asyncio.sleep(10)  # Two lists in a row can each fall between two of a limit's runs.
+                reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
         assert {name: len(made) for name, made in reports.items()} == self.expected, reports
         self._check_calls(cluster, reports)
         self._check_timers(cluster, reports)
