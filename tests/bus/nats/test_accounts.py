@@ -1,9 +1,11 @@
 """A store in an account with limits, as a hosted NATS gives."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 import pytest
+from support.waiting import eventually
 from system.faults.nats_cluster import NatsCluster
 
 import callboard
@@ -184,6 +186,11 @@ def test_a_store_that_gains_replicas_has_to_fit_its_new_tier():
         allowance_in(usage, 2, CURRENT)
 
 
+async def _all_know(boards, version):
+    found = [await board.definitions.find(parse_ref("echo"), fresh=False) for board in boards]
+    return {each.version for each in found} == {str(version)}
+
+
 async def test_clients_need_no_consumer_and_are_told_of_a_deploy(account, cleanup, open_broker, flow, monkeypatch):
     monkeypatch.setattr(catalog, "_FRESH_SEC", 1e6)
     url = account("max_consumers: 1")
@@ -191,9 +198,7 @@ async def test_clients_need_no_consumer_and_are_told_of_a_deploy(account, cleanu
     boards = [await cleanup.enter_async_context(callboard.connect(url)) for _ in range(20)]
     async with asyncio.timeout(60):
         for version in (1, 2):
-            for board in boards:  # The notice may still be on its way.
-                while (await board.definitions.find(parse_ref("echo"), fresh=False)).version != str(version):
-                    await asyncio.sleep(0.01)
+            await eventually(partial(_all_know, boards, version))  # The notice may still be on its way.
             runs = await asyncio.gather(*(board.start("echo", {"text": "a"}) for board in boards))
             assert {run.id.split(":")[1] for run in runs} == {str(version)}
             flow.write_text(ECHO + f"# {version}")
