@@ -285,7 +285,7 @@ class Run:
         if self.core.rounds:
             self.core.rounds.clear()
         if event.asker is not None and self.behaviour.answers_requests:
-            self.core.requests.arrived(event.asker, self.core.now_us + self.core.behind_us)
+            self.core.requests.arrived(event.asker, self.core.clock_us)
         self.core.mailbox.post(event, fallback, is_first)
 
     def _settle(self, settled: Settled) -> None:

@@ -166,7 +166,7 @@ class Sequencer:
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
-        before_us = (delivery.stored_at_us if delivery.stored_at_us < batch.now_us else batch.now_us) - 1
+        before_us = min(delivery.stored_at_us, batch.now_us) - 1
         if not self.complete_until_us and self._may_pass_events(slot, delivery) and before_us > self._known_until_us:
             self.catch_ups.setdefault(None, batch.now_us)
             self._deferred[slot.id] = before_us

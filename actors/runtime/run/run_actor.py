@@ -224,7 +224,7 @@ class RunActor(CooperativeActor):
                 step.news = tracer.news
             step.entry = Entry(
                 step.serial,
-                core.now_us + core.behind_us,
+                core.clock_us,
                 message,
                 digest,
                 tuple(tracer.marks),

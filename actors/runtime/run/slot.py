@@ -211,9 +211,6 @@ class Slot:
         return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
 
     def is_full(self) -> bool:
-        state = self.state
-        if type(state) is Running and self.backlog is None and not state.standing.untaken_events:
-            return False
         count, size = self.untaken()
         return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
 
