@@ -10,6 +10,7 @@ reached that time, and is forgotten if the clock goes back. Forgetting is always
 """
 
 from collections import OrderedDict
+from itertools import chain
 
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Deliver, Failure, Terminate, Wake
@@ -80,7 +81,10 @@ class Sequencer:
         return len(self.wanted) < _LOADS_WAITING or self.is_isolating
 
     def next_suspect(self) -> str | None:
-        return next((run_id for run_id in self._fold.state.held if run_id not in self._deferred), None)
+        """A run whose mail waits for a tick has its turn again when one has come."""
+        held = (run_id for run_id in self._fold.state.held if run_id not in self._deferred)
+        ticked = (run_id for run_id in self._releasable if run_id in self._deferred)
+        return next(chain(held, ticked), None)
 
     def load_ahead(self, mail: MailBatch) -> None:
         slots, new = self._dispatcher.slots, {""}
@@ -207,7 +211,11 @@ class Sequencer:
 
     def release(self, batch: Batch) -> None:
         """Deliver the mail that has nothing more to wait for."""
-        releasable = self._releasable if not self.is_isolating else [self.suspect] if self.suspect else []
+        releasable = self._releasable
+        if self.is_isolating:
+            releasable = [self.suspect] if self.suspect else []
+            if self.suspect in self._releasable:
+                self._releasable = [run_id for run_id in self._releasable if run_id != self.suspect]
         released: set[str] = set()
         while releasable and batch.room > 0:
             run_id = releasable.pop()
