@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from callboard.client.upgrades import UpgradeReport as UpgradeReport
     from callboard.host.connecting import connect as connect
     from callboard.host.hosting import memory as memory
-    from callboard.host.hosting import serve as serve
+    from callboard.serving import serve as serve
     from callboard.spec.errors import ActivityError as ActivityError
     from callboard.spec.errors import AlreadyStarted as AlreadyStarted
     from callboard.spec.errors import CallboardError as CallboardError
@@ -90,7 +90,7 @@ _HOMES = {
     "activity": "activities.authoring.functions",
     "connect": "host.connecting",
     "memory": "host.hosting",
-    "serve": "host.hosting",
+    "serve": "serving",
     "workflow": "spec.program.code",
 }
 

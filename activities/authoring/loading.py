@@ -38,6 +38,22 @@ def load_module(path: Path) -> ModuleType:
         raise Refused(_describe(error, file, package)) from error
 
 
+def import_by_name(name: str, root: Path | None = None) -> ModuleType:
+    """`root` goes to the end of `sys.path`, where nothing in it hides a library. Raises Refused."""
+    if root is not None and str(root) not in sys.path:
+        sys.path.append(str(root))
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise Refused(_describe(error, Path(name), name.partition(".")[0])) from error
+
+
+def is_in_a_folder(module: ModuleType) -> bool:
+    """Whether its name is one that `load_module` made up."""
+    return module.__name__.startswith(_PACKAGE_PREFIX)
+
+
 class Reference(Struct, frozen=True):
     """How another process finds a function that stands at the top of its module."""
 
@@ -151,9 +167,9 @@ def _describe(error: BaseException, file: Path, package: str) -> str:
         return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
     place = str(file)
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").startswith(package):
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package:
             place = f"{frame.f_code.co_filename}:{line}"
-    message = str(error).replace(f"{package}.", "")
-    if isinstance(error, Refused) and message.startswith(str(file.parent)):
+    message = str(error).replace(f"{package}.", "") if package.startswith(_PACKAGE_PREFIX) else str(error)
+    if isinstance(error, Refused) and message.startswith((str(file.absolute().parent), str(Path(place).parent))):
         return message
     return f"{place}: {type(error).__name__}: {message}".removesuffix(": ")

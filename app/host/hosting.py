@@ -1,9 +1,9 @@
 """A board with a node of its own, in memory or on a server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
@@ -21,18 +21,11 @@ from callboard.actors.runtime.protocol.trouble import TroubleWatch
 from callboard.bus.address import ServerAddress
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
-from callboard.client.addressing import (
-    Access,
-    address_of,
-    data_folder,
-    find_server,
-    from_environment,
-    working_namespace,
-)
+from callboard.client.addressing import Access, address_of
 from callboard.client.board import Board
 from callboard.host.connecting import closing, store_and_broker
 from callboard.host.dependencies import provide_dependencies
-from callboard.host.node_settings import Duration, fitted_to, settings_of
+from callboard.host.node_settings import fitted_to
 from callboard.host.opening import opens_a_board
 from callboard.observing import observe
 from callboard.sources.files import PathLike, Source, Sources
@@ -164,66 +157,4 @@ async def memory(*paths: Source, skip_time: bool = False) -> AsyncIterator[Board
     sources.check()
     async with in_memory_node(sources, skip_time=skip_time) as hosted:
         await hosted.board.schedules.follow(sources.publications.values())
-        yield hosted.board
-
-
-@asynccontextmanager
-async def serving(
-    sources: Sources,
-    settings: Settings,
-    url: str | None,
-    data: PathLike | None,
-    nats_port: int | None,
-    replicas: int,
-    access: Access,
-    *,
-    joins: bool = False,
-) -> AsyncIterator[Hosted]:
-    """One that `joins` uses the local server that another process runs."""
-    if sources.problems:
-        sources.check()  # Otherwise that waits until the workers' activities are known.
-    url = url or from_environment("nats")
-    server = find_server(url, data, access) if url or joins else None
-    async with hosting(
-        sources,
-        Clock(),
-        settings,
-        server=server,
-        data=None if url else data_folder(data),
-        port=nats_port,
-        replicas=replicas,
-        access=access,
-    ) as hosted:
-        await hosted.board.schedules.follow(sources.publications.values())
-        yield hosted
-
-
-@opens_a_board
-async def serve(
-    *paths: Source,
-    data: PathLike | None = None,
-    nats: str | None = None,
-    nats_port: int | None = None,
-    namespace: str | None = None,
-    replicas: int = 1,
-    partitions: int | None = None,
-    keep_finished: Duration = None,
-    dedupe: Duration = None,
-    timer_grace: Duration = None,
-    stop_grace: Duration = None,
-    routes: Mapping[str, str] | None = None,
-    **access: Unpack[Access],
-) -> AsyncIterator[Board]:
-    """A node inside your own program. With no `nats` URL it starts a server on `data`, on a free port by default."""
-    settings = settings_of(
-        partitions,
-        replicas,
-        routes,
-        keep_finished=keep_finished,
-        dedupe=dedupe,
-        timer_grace=timer_grace,
-        stop_grace=stop_grace,
-    )
-    sources = Sources.of(paths, working_namespace(namespace))
-    async with serving(sources, settings, nats, data, nats_port, replicas, access) as hosted:
         yield hosted.board

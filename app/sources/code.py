@@ -1,22 +1,15 @@
 """Python workflows, found in users' modules and made ready to publish."""
 
 import json
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from msgspec import structs
+
 from callboard.actors.runtime.catalog.catalog import Publication, compiled
-from callboard.spec.errors import InvalidDocument, Refused
+from callboard.sources.positions import path_at, position_of
+from callboard.spec.errors import InvalidDocument, Problem
 from callboard.spec.program.code import Workflow
-
-
-def with_siblings(module: ModuleType) -> Iterator[ModuleType]:
-    """The user's own modules that it imports whole, and last itself."""
-    package = module.__name__.rpartition(".")[0] + "."
-    for value in list(vars(module).values()):
-        if type(value) is ModuleType and package != "." and value.__name__.startswith(package):
-            yield value
-    yield module
 
 
 def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
@@ -42,9 +35,15 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     try:
         compiled((text,), workflow.file)
     except InvalidDocument as invalid:
-        place = f"{workflow.file}:{workflow.line}: in the {' or '.join(metadata)} of {workflow.name!r}: "
-        problems = (problem.message + (f"; {problem.hint}" if problem.hint else "") for problem in invalid.problems)
-        raise Refused("\n".join(place + problem for problem in problems)) from None
-    return Publication(
+        raise InvalidDocument(_placed(problem, text, workflow) for problem in invalid.problems) from None
+    draft = Publication(
         namespace, workflow.name, None, workflow.name, text, workflow.file, (), True, workflow.input_fields
     )
+    places = (position_of(workflow, ("triggers", index)) for index in range(len(draft.document.entry.triggers)))
+    return structs.replace(draft, trigger_places=tuple((place.line, place.column) for place in places))
+
+
+def _placed(problem: Problem, text: str, workflow: Workflow[Any]) -> Problem:
+    path = path_at(text, problem.position.column)[2:]  # The decorator's options lie in header.metadata.
+    subject = f"in the {path[0]} of {workflow.name!r}: " if path else ""
+    return Problem(position_of(workflow, path), subject + problem.message, problem.hint)

@@ -16,8 +16,16 @@ from callboard.activities.catalog import builtin_activities
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication, compiled
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
-from callboard.sources.code import publication_of, with_siblings, workflows_in
+from callboard.sources.code import publication_of, workflows_in
 from callboard.sources.links import link_problems
+from callboard.sources.modules import (
+    declares_code,
+    module_at,
+    module_named,
+    names_a_local_module,
+    with_siblings,
+    with_submodules,
+)
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
 from callboard.spec.languages import is_definition
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
@@ -29,7 +37,7 @@ from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, pars
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]
-"""A file, folder or package; or a module, workflow or activity that is already imported."""
+"""A file, folder, package or module's name; or a module, workflow or activity that is already imported."""
 
 PACKAGE_FILE = "moco.json"
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
@@ -59,6 +67,13 @@ def read_text(path: Path, limit: Limit = DOCUMENT_SIZE) -> str:
 def names_a_file(text: str) -> bool:
     """Where a word may be a workflow's name or a path, its ending decides if there is no such file."""
     return text.lower().endswith(FILE_SUFFIXES)
+
+
+def names_a_module(word: str) -> bool:
+    """Where a word may be a workflow's name too. A workflow that is named after its own module keeps the name."""
+    module = module_named(word) if names_a_local_module(word) else None
+    names = [workflow.name for workflow in workflows_in(module)] if module else []
+    return bool(names) and word not in names
 
 
 def _is_document(path: Path) -> bool:
@@ -114,11 +129,12 @@ class Sources:
         if isinstance(source, str | os.PathLike):
             self._add_path(Path(source))
         elif isinstance(source, ModuleType):
-            self._add_module(source, source.__name__)
+            for module in with_submodules(source):
+                self._add_module(module, module.__name__)
         elif isinstance(source, Workflow):
             # It needs the activities and children that are defined around it.
-            if (module := sys.modules.get(source.function.__module__)) is not None:
-                self._add_module(module, source.file)
+            if (home := sys.modules.get(source.function.__module__)) is not None:
+                self._add_module(home, source.file)
             self._add_workflow(source)
         else:
             declared = declaration(source)
@@ -131,6 +147,8 @@ class Sources:
             self._add_folder(path)
         elif path.suffix == ".py":
             self._add_code(path)
+        elif not path.exists() and not names_a_file(path.name) and (module := module_named(str(path))) is not None:
+            self._add_named_module(module, path)
         else:
             self._add_document(path, None)
             self._add_referenced(path)
@@ -198,15 +216,20 @@ class Sources:
                 if _is_document(path):
                     self._add_document(path, None)
         for path in files:
-            # A folder may hold scripts too, and importing one would run it.
-            if path.suffix == ".py" and re.search(r"^\s*@(\w+\.)?(activity|workflow)\b", read_text(path), re.MULTILINE):
+            if declares_code(path):
                 self._add_code(path)
 
     def _add_code(self, path: Path) -> None:
-        from callboard.activities.authoring.loading import load_module
-
-        if workflows := self._add_module(load_module(path), path):
+        if workflows := self._add_module(module_at(path), path):
             self._entries[path.resolve()] = self.publications[workflows[-1]]
+
+    def _add_named_module(self, module: ModuleType, name: Path) -> None:
+        parts = [part for inner in with_submodules(module) for part in with_siblings(inner)]
+        if not any(workflows_in(part) or activities_in(part) for part in parts):
+            raise Refused(f"{name}: there is no such file, and the module of that name has no workflow or activity")
+        self.add(module)
+        if workflows := workflows_in(module):
+            self._entries[name.resolve()] = self.publications[workflows[-1]]
 
     def _add_module(self, module: ModuleType, origin: object) -> list[Workflow[Any]]:
         for part in with_siblings(module):

@@ -33,7 +33,6 @@ def files_that_import(folders, *modules):
 
 def test_only_the_files_that_look_after_the_node_in_their_process_import_the_runtime():
     assert files_that_import(("cli", "web"), "actors.runtime") <= {
-        "app/cli/child_nodes.py",
         "app/cli/commands/run.py",
         "app/web/api/metrics.py",
         "app/web/keys.py",

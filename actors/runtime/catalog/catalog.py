@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
+from pathlib import PurePath
 from typing import Any
 
 from msgspec import msgpack, structs
@@ -19,7 +20,7 @@ from callboard.actors.runtime.protocol.formats import dump, loader
 from callboard.actors.runtime.protocol.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Keyspace
 from callboard.bus.store.store import Store
-from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
+from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
 from callboard.spec.languages import compile_document
 from callboard.spec.program.activities import Activities, Terms
 from callboard.spec.program.activity_checks import check_activities
@@ -58,6 +59,8 @@ class Publication(Fact, frozen=True):
     """Of a Python workflow. None if its input is not a class with named fields."""
     pins: tuple[Ref, ...] = ()
     """The versions of its children that were newest when it was published, if its language holds it to those."""
+    trigger_places: tuple[tuple[int, int], ...] = ()
+    """Of a Python workflow: the line and column of each trigger in `file`. They change without a new version."""
 
     @property
     def digest(self) -> str:
@@ -75,6 +78,14 @@ class Publication(Fact, frozen=True):
     @property
     def document(self) -> Document:
         return compiled((self.text,), self.file)
+
+    @property
+    def triggers(self) -> tuple[Trigger, ...]:
+        triggers = self.document.entry.triggers
+        if not self.trigger_places:
+            return triggers
+        positions = (Position(self.file, *place) for place in self.trigger_places)
+        return tuple(structs.replace(trigger, position=next(positions)) for trigger in triggers)
 
     @property
     def ref(self) -> Ref:
@@ -107,6 +118,13 @@ def compiled(texts: tuple[str, ...], file: str) -> Document:
 
 def _newest(publications: Sequence[Publication]) -> Publication:
     return max(publications, key=lambda publication: version_order(publication.version or "0"))
+
+
+def _placed_as(draft: Publication, listed: Publication) -> Publication:
+    """The folder does not count, since each release of a program may lie in another."""
+    if (PurePath(draft.file).name, draft.trigger_places) == (PurePath(listed.file).name, listed.trigger_places):
+        return listed
+    return structs.replace(listed, file=draft.file, trigger_places=draft.trigger_places)
 
 
 class Catalog:
@@ -189,12 +207,15 @@ class Catalog:
             await self.refresh()
             published = self._versioned(drafts)
             new = [publication for publication in published if not self._is_listed(publication)]
-            if not new:
+            moved = [
+                found for found in published if found.is_code and self._by_digest.get(found.digest, found) != found
+            ]
+            if not new and not moved:
                 return published
             new = [await self._with_trigger_starts(publication) for publication in new]
             if dry_run:
                 return published
-            await self._try_to_append(Release(new))
+            await self._try_to_append(Release([*new, *moved]))
 
     async def withdraw(self, publication: Publication) -> None:
         """All its versions. Runs in progress go on, and the name may be published again."""
@@ -354,6 +375,9 @@ class Catalog:
         if not self._is_listed(publication):
             self._by_digest[publication.digest] = publication
             self._by_name.setdefault(publication.name, []).append(publication)
+        elif publication.is_code and (listed := self._by_digest.get(publication.digest)) is not None:
+            named = self._by_name[publication.name]
+            named[named.index(listed)] = self._by_digest[publication.digest] = publication
 
     def _remove(self, ref: Ref) -> None:
         if versions := self._versions(ref):
@@ -370,14 +394,13 @@ class Catalog:
         if publication.trigger_starts:
             program = publication.document.entry
             triggers, declared = (
-                program.triggers,
+                publication.triggers,
                 publication.input_fields if publication.is_code else tuple(program.body.defaults),
             )
         self.triggers.replace(ref, publication.version, declared, triggers, release, publication.trigger_starts)
 
     async def _with_trigger_starts(self, publication: Publication) -> Publication:
-        triggers = publication.document.entry.triggers
-        starts = [await start_of(trigger, self.store.outside) for trigger in triggers]
+        starts = [await start_of(trigger, self.store.outside) for trigger in publication.triggers]
         return structs.replace(publication, trigger_starts=tuple(starts))
 
     def _document(self, ref: ProgramRef, publication: Publication) -> Document:
@@ -440,7 +463,7 @@ class Catalog:
         if draft.version is None:
             newest = _newest(earlier) if earlier else None
             if newest is not None and newest.text == draft.text and not is_stale:
-                return newest
+                return _placed_as(draft, newest) if draft.is_code else newest
             last = version_order(newest.version or "0")[0] if newest else self._retired.get(draft.ref, 0)
             return structs.replace(draft, version=str(last + 1))
         if any(found.version == draft.version and found.text != draft.text for found in earlier):

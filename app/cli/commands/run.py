@@ -31,7 +31,7 @@ from callboard.client.results import Outcome, Publication
 from callboard.client.run_options import RunOptions
 from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.host.node_settings import settings_of
-from callboard.sources.files import FILE_SUFFIXES, PACKAGE_FILE, Sources, names_a_file
+from callboard.sources.files import FILE_SUFFIXES, PACKAGE_FILE, Sources, names_a_file, names_a_module
 from callboard.spec.errors import AlreadyStarted, Refused, Unavailable
 from callboard.spec.wording import did_you_mean
 from callboard.testing.scripted_events import Script, ScriptedEvent
@@ -160,7 +160,7 @@ def _is_name(path: Path) -> bool:
     """A folder that is no package may well be named after the workflow in it."""
     if path.is_dir():
         return not (path / PACKAGE_FILE).is_file() and path.name == str(path) and path.name not in ("", "..")
-    return not path.exists() and not names_a_file(path.name)
+    return not path.exists() and not names_a_file(path.name) and not names_a_module(str(path))
 
 
 async def _run(job: _Job) -> Outcome:

@@ -18,7 +18,7 @@ from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
 from callboard.client.results import RunStatus
 from callboard.client.run_options import RunOptions
-from callboard.sources.files import Sources, names_a_file
+from callboard.sources.files import Sources, names_a_file, names_a_module
 
 _id_argument = click.argument("run_id", metavar="ID")
 _DETAIL_WIDTH = 200
@@ -32,7 +32,7 @@ async def start_named(
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
     workflow: Any = name
-    if names_a_file(name) or Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
+    if names_a_file(name) or names_a_module(name) or Path(name).is_file():  # noqa: ASYNC240 - nothing else runs on this loop yet.
         sources = Sources.of([name], board.namespace)
         published = await board.publish(sources)
         show_warnings(sources)

@@ -3,13 +3,13 @@
 import asyncio
 import shlex
 import sys
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from callboard.cli.child_nodes import child_nodes_of, is_child_node, stop_with_parent
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.commands.workflows import namespace_option
 from callboard.cli.display import show_rows
@@ -18,96 +18,70 @@ from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access, with_board
 from callboard.client.addressing import data_folder, find_server, from_environment
 from callboard.client.board import Board
-from callboard.host.hosting import Hosted, serving
-from callboard.host.node_settings import MOST_PARTITIONS, checked_queue, settings_of
+from callboard.host.child_nodes import ChildCommand, is_child_node, stop_with_parent
+from callboard.host.node_settings import OPTIONS, NodeOptions, checked_queue, flag_of, settings_of
+from callboard.serving import Served, serving
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused
-from callboard.web.address import HttpAddress, parse_http_address
 
 _NATS_PORT = 4222
 _CONCURRENCY = 100
 
-_stop_grace_option = click.option(
-    "--stop-grace",
-    type=Duration(),
-    help="How long a stop waits for activities that are unsafe to repeat.  [default: 60s]",
-)
-_lease_option = click.option(
-    "--lease", type=Duration(), help="The silence after which others take over; the same for all.  [default: 5s]"
-)
+_TYPES = {"text": click.STRING, "integer": click.INT, "duration": Duration(), "pairs": click.STRING}
+
+
+def _node_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for name in reversed(names):
+            option = OPTIONS[name]
+            form: dict[str, Any] = {"is_flag": True} if option.kind == "flag" else {"type": _TYPES[option.kind]}
+            if option.kind == "pairs":
+                form |= {"multiple": True, "callback": _pairs}
+            command = click.option(flag_of(name), name, metavar=option.metavar, help=option.help, **form)(command)
+        return command
+
+    return decorate
+
+
+def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for written in given:
+        if not written.rpartition("=")[0]:
+            raise Refused(f"{option.opts[0]} takes {option.metavar}, not {written!r}")
+    return {key: value for key, _, value in (written.rpartition("=") for written in given)}
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=Path, metavar="[FILE-or-DIR]...")
+@click.argument("paths", nargs=-1, type=Path, metavar="[FILE-DIR-or-MODULE]...")
 @with_option
 @server_options
 @data_option
-@click.option("--nats-port", default=_NATS_PORT, show_default=True, help="Of the local server; 0 picks a free one.")
 @namespace_option
-@click.option("--http", metavar="HOST:PORT", help="For the API and the dashboard, or off.  [default: 127.0.0.1:8470]")
-@click.option("--workers", type=click.IntRange(1, MOST_PARTITIONS), default=1, metavar="N", help="Node processes.")
-@click.option("--replicas", default=1, show_default=True, help="Copies of each stream, on a cluster.")
-@click.option("--partitions", type=int, help="Fixed when the store is made.  [default: 4; with --replicas, 8]")
-@click.option("--route", "routes", multiple=True, metavar="GLOB=QUEUE", help="Leave these activities to its workers.")
-@click.option("--keep-finished", type=Duration(), help="How long ended runs and old history stay.  [default: 30d]")
-@click.option("--dedupe", type=Duration(), help="How long an event id is remembered.  [default: 24h]")
-@click.option("--timer-grace", type=Duration(), help="How long timers wait for lagging triggers.  [default: 300s]")
-@_stop_grace_option
-@_lease_option
+@_node_options(*OPTIONS)
 def serve(
-    paths: tuple[Path, ...],
-    extras: tuple[Path, ...],
-    nats: str | None,
-    data: Path | None,
-    nats_port: int,
-    namespace: str,
-    http: str | None,
-    workers: int,
-    replicas: int,
-    partitions: int | None,
-    routes: tuple[str, ...],
-    **options: Any,
+    paths: tuple[Path, ...], extras: tuple[Path, ...], nats: str | None, data: Path | None, namespace: str, **given: Any
 ) -> None:
     """Deploy these workflows, load these activities, and run them until stopped.
 
     With no --nats it starts a server of its own, which keeps its files in --data. Nodes on one server share the work.
     """
-    listen = parse_http_address(http or from_environment("http"))
-    access, joins = take_access(options), is_child_node()
-    settings = settings_of(partitions, replicas, dict(map(_route, routes)), workers, **options)
+    access, is_child, options = take_access(given), is_child_node(), cast("NodeOptions", given)
+    if options["nats_port"] is None:
+        options["nats_port"] = _NATS_PORT
     sources = Sources.of((*extras, *paths), namespace)
-    node = serving(sources, settings, nats, data, nats_port, replicas, access, joins=joins)
-    run_until_stopped(_serve_as_child_node(node) if joins else _serve(node, sources, data, workers, listen), 0)
+    node = serving(sources, nats, data, options, access, ChildCommand(sys.argv[1:]), is_child=is_child)
+    run_until_stopped(_serve_as_child_node(node) if is_child else _serve(node, sources, data), 0)
 
 
-def _route(written: str) -> tuple[str, str]:
-    pattern, _, queue = written.rpartition("=")
-    if not pattern:
-        raise Refused(f"--route takes GLOB=QUEUE, as in 'sql.*=database', not {written!r}")
-    return pattern, queue
-
-
-async def _serve(
-    node: AbstractAsyncContextManager[Hosted],
-    sources: Sources,
-    data: Path | None,
-    workers: int,
-    listen: HttpAddress | None,
-) -> None:
-    async with node as hosted, child_nodes_of(hosted.node, workers - 1), AsyncExitStack() as stack:
+async def _serve(node: AbstractAsyncContextManager[Served], sources: Sources, data: Path | None) -> None:
+    async with node as served:
         show_warnings(sources)
-        if workers > (partitions := hosted.node.partitions):
-            click.echo(f"warning: the store has {partitions} partitions, so further nodes only stand by", err=True)
-        if hosted.node.is_paused:
-            click.echo("warning: the store is paused; `callboard resume` lets its runs go on", err=True)
-        if listen is not None:
-            from callboard.web.server import serving_http
-
-            site = await stack.enter_async_context(serving_http(hosted, data_folder(data), listen))
+        for warning in served.warnings:
+            click.echo(f"warning: {warning}", err=True)
+        if (site := served.site) is not None:
             click.echo(f"dashboard and API on {site.url}; {_how_to_sign_in(site.link, data)}")
         count = len(sources.publications)
-        click.echo(f"ready on {hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
-        raise await asyncio.shield(hosted.node.failed)
+        click.echo(f"ready on {served.hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
+        raise await asyncio.shield(served.hosted.node.failed)
 
 
 def _how_to_sign_in(link: str, data: Path | None) -> str:
@@ -118,20 +92,19 @@ def _how_to_sign_in(link: str, data: Path | None) -> str:
     return f"for a link that signs you in, run `callboard token --link{folder}`"
 
 
-async def _serve_as_child_node(node: AbstractAsyncContextManager[Hosted]) -> None:
+async def _serve_as_child_node(node: AbstractAsyncContextManager[Served]) -> None:
     stop_with_parent()
-    async with node as hosted:
-        raise await asyncio.shield(hosted.node.failed)
+    async with node as served:
+        raise await asyncio.shield(served.hosted.node.failed)
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=Path, metavar="[FILE-or-DIR]...")
+@click.argument("paths", nargs=-1, type=Path, metavar="[FILE-DIR-or-MODULE]...")
 @click.option("--queue", "queues", multiple=True, required=True, metavar="NAME", help="Whose calls to make.")
 @click.option("--concurrency", type=click.IntRange(min=1), default=_CONCURRENCY, show_default=True, help="At once.")
 @server_options
 @data_option
-@_stop_grace_option
-@_lease_option
+@_node_options("stop_grace", "lease")
 def worker(
     paths: tuple[Path, ...],
     queues: tuple[str, ...],
