@@ -28,7 +28,7 @@ class Keyspace(Enum):
     LOG = "log"
     """Each run's messages."""
     LEDGER = "ledger"
-    """Definitions, distant timers and dead letters."""
+    """Definitions and distant timers."""
     RUNS = "runs"
     """A key-value bucket of snapshots."""
     META = "meta"
@@ -36,7 +36,7 @@ class Keyspace(Enum):
     MEMBERS = "roll"
     """The heartbeats of nodes and workers. The value is part of a stream's name, so it cannot change."""
     STATE = "state"
-    """A key-value bucket of what outlives runs: users' state, secrets and cached results."""
+    """A key-value bucket of what outlives runs: users' state, secrets, cached results and dead letters."""
     RECORDS = "records"
     """The changes to users' tables."""
 

@@ -1,26 +1,32 @@
 """Events that went nowhere, and what an operator can do about them."""
 
+import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
 from callboard.actors.behaviours.messages import Deliver
-from callboard.actors.runtime.driver.checkpoint import DEAD_LETTERS
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol import records
-from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import ROUTER, Route
-from callboard.bus.broker import Damaged, Keyspace
+from callboard.actors.runtime.storage.dead_letters import Chains, DeadLetterStore, Page, Place
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.values.codec import Payload
 from callboard.spec.values.moments import as_datetime
 
-_ID = re.compile(r"[0-9]+-[0-9]+-[0-9]+")
+_ID = r"[0-9]{1,18}-[0-9]{1,18}-[0-9]{1,18}"
+BOOKMARK = rf"\A({_ID}(_{_ID})*)?\Z"
+"""The pattern of a page's `after`: for each partition, the last letter that has been shown."""
+
+_RESENT_AT_ONCE = 500
+
+_Found = tuple[Place, records.DeadLetter]
+"""A letter, after the place of its page."""
 
 
 class DeadLetter(Struct, frozen=True):
@@ -45,60 +51,90 @@ class DeadLetter(Struct, frozen=True):
 
 class DeadLetters:
     def __init__(self, store: Store, session: Session) -> None:
-        self._store = store
+        self._pages = DeadLetterStore(store)
         self._session = session
 
     async def __aiter__(self) -> AsyncIterator[DeadLetter]:
-        async for _, letter in self._stored(None):
+        await flush(self._session)
+        async for _, letter in self._oldest_first({}):
             yield DeadLetter.of(letter)
 
-    async def page(self, *, after: int = 0, limit: int = 50) -> tuple[list[DeadLetter], int | None]:
+    async def page(self, *, after: str = "", limit: int = 50) -> tuple[list[DeadLetter], str | None]:
         """Oldest first, and the `after` of the next page if there is one. It may be a few seconds behind."""
+        if not re.match(BOOKMARK, after):
+            raise Refused(f"{after!r} does not mark a page of dead letters; give what the last page came with")
+        shown = {place.partition: place for place in map(Place.of, filter(None, after.split("_")))}
         letters: list[DeadLetter] = []
-        async for sequence, letter in self._scan(after):
+        async for first, letter in self._oldest_first(shown.copy()):
             if len(letters) == limit:
-                return letters, after
+                return letters, "_".join(place.id for place in shown.values())
             letters.append(DeadLetter.of(letter))
-            after = sequence
+            shown[first.partition] = Place.of(letter.id)
         return letters, None
 
-    async def count(self, *, most: int) -> int:
-        """It stops at `most`, and may be a few seconds behind."""
+    async def count(self, *, most: int | None = None, fresh: bool = False) -> int:
+        """It stops at `most`. Unless it is to be `fresh`, it may be a few seconds behind."""
+        if fresh:
+            await flush(self._session)
         count = 0
-        async for _ in self._store.scan(Keyspace.LEDGER, DEAD_LETTERS):
-            if (count := count + 1) == most:
-                break
+        async for page in self._pages.read_all(_all_pages(await self._pages.chains())):
+            count += len(page.letters)
+            if most is not None and count >= most:
+                return most
         return count
 
     async def resend(self, ids: Iterable[str] | None = None, *, data: Any = UNSET) -> dict[str, str | None]:
         """Send them, or with None all, the way that they first came, in order. `data` replaces their data.
 
         Gives for each id None, or why it stays a dead letter. One that triggers take and that again goes nowhere
-        becomes a new dead letter.
+        becomes a new dead letter. One that somebody else resends or purges meanwhile is left out.
         """
+        payload = None if data is UNSET else payload_of("the data", data)
+        await flush(self._session)
         outcomes: dict[str, str | None] = {}
-        async for sequence, letter in self._stored(ids):
-            outcomes[letter.id] = await self._resend(letter, data)
-            if outcomes[letter.id] is None:
-                await self._remove(sequence, letter)
+        some: list[_Found] = []
+        async for found in self._oldest_first({}) if ids is None else self._by_id(ids):
+            some.append(found)
+            if len(some) == _RESENT_AT_ONCE:
+                outcomes |= await self._resend_some(some, payload)
+                some = []
+        outcomes |= await self._resend_some(some, payload)
+        await self._pages.tidy()
         return outcomes
 
     async def purge(self, ids: Iterable[str] | None = None) -> int:
         """Delete them, or with None all. Gives how many went."""
-        count = 0
-        async for sequence, letter in self._stored(ids):
-            await self._remove(sequence, letter)
-            count += 1
-        return count
+        await flush(self._session)
+        if ids is None:
+            counts = [await self._pages.remove(first, None) for first in _all_pages(await self._pages.chains())]
+        else:
+            by_page: dict[Place, set[str]] = {}
+            async for first, letter in self._by_id(ids):
+                by_page.setdefault(first, set()).add(letter.id)
+            counts = [await self._pages.remove(first, some) for first, some in by_page.items()]
+        await self._pages.tidy()
+        return sum(counts)
 
-    async def _resend(self, letter: records.DeadLetter, data: Any) -> str | None:
-        if letter.event is None or (not letter.is_readable and data is UNSET):
+    async def _resend_some(self, found: list[_Found], data: Payload | None) -> dict[str, str | None]:
+        if not found:
+            return {}
+        await self._session.troubles.admit()
+        claimed = {first: await self._pages.claim(first) for first in sorted({first for first, _ in found})}
+        letters = [letter for first, letter in found if letter.id in claimed[first].letters]
+        refusals = await asyncio.gather(*(self._resend(letter, data) for letter in letters))
+        outcomes = {letter.id: refusal for letter, refusal in zip(letters, refusals, strict=True)}
+        sent = {letter_id for letter_id, refusal in outcomes.items() if refusal is None}
+        for first, page in claimed.items():
+            await self._pages.remove(first, sent, page.contents.claim)
+        return outcomes
+
+    async def _resend(self, letter: records.DeadLetter, data: Payload | None) -> str | None:
+        if letter.event is None or (not letter.is_readable and data is None):
             return "it is unreadable; resend it with other data"
         # Under a key of its own: the run may remember the event's id, and a resend that is cut short may be repeated.
         event = structs.replace(letter.event, dedupe_key=f"dead-letter:{letter.id}", asker=None)
-        if data is not UNSET:
-            event = structs.replace(event, data=payload_of("the data", data))
-        await self._session.troubles.admit()
+        if data is not None:
+            event = structs.replace(event, data=data)
         try:
             if letter.via is not None:
                 await self._session.call_partition(ROUTER, Route(event, letter.via))
@@ -110,29 +146,51 @@ class DeadLetters:
             return refusal.error_message
         return None
 
-    async def _remove(self, sequence: int, letter: records.DeadLetter) -> None:
-        await self._store.trim(Keyspace.LEDGER, f"{DEAD_LETTERS}.{letter.id}", sequence + 1)
+    async def _oldest_first(self, after: Mapping[int, Place]) -> AsyncIterator[_Found]:
+        """Those that are there at the start, since resending may add to them without end."""
+        chains = await self._pages.chains()
+        newest = await asyncio.gather(*(self._pages.read(chain[-1]) for chain in chains.values()))
+        sources = [self._in_chain(chains, page, after.get(page.first.partition)) for page in newest]
+        firsts = await asyncio.gather(*(anext(source, None) for source in sources))
+        heads = {source: found for source, found in zip(sources, firsts, strict=True) if found is not None}
+        while heads:
+            source = min(heads, key=lambda source: heads[source][1].at_us)
+            yield heads[source]
+            if (found := await anext(source, None)) is None:
+                del heads[source]
+            else:
+                heads[source] = found
 
-    async def _scan(self, after: int) -> AsyncIterator[tuple[int, records.DeadLetter]]:
-        async for _, item in self._store.scan(Keyspace.LEDGER, DEAD_LETTERS, after):
-            with suppress(Unreadable):
-                yield item.sequence, records.load_dead_letter(item.data)
+    async def _in_chain(self, chains: Chains, newest: Page, after: Place | None) -> AsyncIterator[_Found]:
+        chain = chains[newest.first.partition]
+        start = after and chains.page_of(after)
+        async for page in self._pages.read_all(chain[chain.index(start) if start else 0 : -1]):
+            for found in _letters_in(page, after):
+                yield found
+        for found in _letters_in(newest, after):
+            yield found
 
-    async def _stored(self, ids: Iterable[str] | None) -> AsyncIterator[tuple[int, records.DeadLetter]]:
-        await flush(self._session)
-        if ids is None:
-            async for pair in self._scan(0):
-                yield pair
-            return
-        found = []
+    async def _by_id(self, ids: Iterable[str]) -> AsyncIterator[_Found]:
+        """It refuses an id before it gives any letter."""
+        chains, pages, found = await self._pages.chains(), dict[Place, Page](), []
         for letter_id in dict.fromkeys(ids):
-            key = f"{DEAD_LETTERS}.{letter_id}"
-            try:
-                stored = await self._store.read_last(Keyspace.LEDGER, key) if _ID.fullmatch(letter_id[:100]) else None
-                if stored is None:
-                    raise Refused(f"there is no dead letter {letter_id!r}")
-                found.append((stored.sequence, records.load_dead_letter(stored.data)))
-            except (Damaged, Unreadable) as error:
-                raise Refused(f"the dead letter {letter_id!r} cannot be read: {error}") from None
+            first = chains.page_of(Place.of(letter_id)) if re.fullmatch(_ID, letter_id) else None
+            if first is not None and first not in pages:
+                pages[first] = await self._pages.read(first)
+            if first is not None and pages[first].is_damaged:
+                raise Refused(f"the dead letter {letter_id!r} cannot be read: its page in the store is damaged")
+            if first is None or letter_id not in pages[first].letters:
+                raise Refused(f"there is no dead letter {letter_id!r}")
+            found.append((first, records.load_dead_letter(pages[first].letters[letter_id])))
         for pair in found:
             yield pair
+
+
+def _all_pages(chains: Chains) -> list[Place]:
+    return [first for chain in chains.values() for first in chain]
+
+
+def _letters_in(page: Page, after: Place | None) -> Iterable[_Found]:
+    for letter_id, data in page.letters.items():
+        if after is None or after < page.first or after < Place.of(letter_id):
+            yield page.first, records.load_dead_letter(data)

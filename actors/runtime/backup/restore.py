@@ -50,6 +50,7 @@ from callboard.actors.runtime.protocol.records import (
     load_timer_page,
 )
 from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
+from callboard.actors.runtime.storage.dead_letters import Place
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.pack_store import DIRECTORY, PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
@@ -283,7 +284,9 @@ class Restore:
             for run_id, tail in saved.tails.items()
             if self._state_of(run_id) is state
         )
-        letters = [letter for saved in self._old for letter in saved.dead_letters] if index == ROUTER else []
+        # Each goes to the partition that its id names, if that still exists, to be filed ahead of its later ones.
+        unfiled = (letter for saved in self._old for letter in saved.dead_letters)
+        letters = [letter for letter in unfiled if Place.of(letter.id).partition % len(self._states) == index]
         while (some := dict(islice(touches, _RUNS_PER_RECORD))) or letters:
             state.position += 1
             await journal.append(JournalRecord(state.position, _OWNER, touches=some, dead_letters=letters))

@@ -3,28 +3,21 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from functools import partial
 
 from callboard.actors.runtime.partition.capture import Checkpoint, RunWrite
 from callboard.actors.runtime.partition.partition import Partition
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import (
-    DeadLetter,
-    StorageState,
-)
+from callboard.actors.runtime.protocol.records import StorageState
 from callboard.actors.runtime.protocol.settings import Pace
 from callboard.actors.runtime.run.slot import Filing
+from callboard.actors.runtime.storage.dead_letters import DeadLetterStore
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_directory import OWN_KEY
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
-from callboard.bus.broker import Conflict, Keyspace
 from callboard.bus.store.store import Store
-
-DEAD_LETTERS = "dead"
 
 _WRITES_AT_ONCE = 2
 """The server makes them one by one anyway, and the loads of runs queue behind them."""
@@ -44,7 +37,7 @@ class Checkpointer:
         buckets: TimerBuckets,
         pace: Pace,
     ) -> None:
-        self._store = store
+        self._dead_letters = DeadLetterStore(store)
         self._partition = partition
         self._storage = storage
         self._journal = journal
@@ -92,7 +85,7 @@ class Checkpointer:
             partial(self._pack, [write for write in checkpoint.run_writes if write.packed]),
             *(partial(self._save, write, checkpoint) for write in checkpoint.run_writes if not write.packed),
             *(partial(self._buckets.file, *bucket) for bucket in checkpoint.distant_timers.items()),
-            *(partial(self._file_dead_letter, letter) for letter in checkpoint.dead_letters),
+            partial(self._dead_letters.file, checkpoint.dead_letters),
         ]
         remaining = (job() for job in jobs)
         await asyncio.gather(*(work_through(remaining) for _ in range(min(_WRITES_AT_ONCE, len(jobs)))))
@@ -120,10 +113,6 @@ class Checkpointer:
         if checkpoint.is_first or self._pack_store.place_of(run_id) != place:
             self._pack_store.note(run_id, place)
         self._partition.run_filed(write, filing)
-
-    async def _file_dead_letter(self, letter: DeadLetter) -> None:
-        with suppress(Conflict):  # A checkpoint that was cut short has filed it.
-            await self._store.append(Keyspace.LEDGER, f"{DEAD_LETTERS}.{letter.id}", dump(letter), after=0)
 
 
 async def work_through(writes: Iterator[Awaitable[object]]) -> None:

@@ -149,10 +149,10 @@ def dead_letters() -> None:
 @with_board("asks")
 async def list_dead_letters(board: Board, count: bool) -> None:
     """List them, each with its reason."""
-    letters = [plain(letter) async for letter in board.dead_letters]
     if count:
-        print_json(len(letters))
+        print_json(await board.dead_letters.count(fresh=True))
         return
+    letters = [plain(letter) async for letter in board.dead_letters]
     if not wants_json():
         letters = [letter | (letter["event"] or {}) for letter in letters]
     show_rows(letters, ("id", "at", "topic", "event_type", "run", "reason"), "No dead letters.")

@@ -5,6 +5,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct
 
+from callboard.client.dead_letters import BOOKMARK
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, form_of, json_in, query_of, render, see
 from callboard.web.replies import Rejected
 
@@ -12,7 +13,7 @@ routes = web.RouteTableDef()
 
 
 class _Query(Struct):
-    after: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    after: Annotated[str, Meta(pattern=BOOKMARK)] = ""
     id: str | None = None
     all: bool = False
 

@@ -45,7 +45,7 @@ ITEMS = {
     "a page of live runs": (Keyspace.LEDGER, "live."),
     "a page of ended runs": (Keyspace.LEDGER, "ended."),
     "a page of the directory": (Keyspace.LEDGER, "directory."),
-    "a dead letter": (Keyspace.LEDGER, "dead."),
+    "a dead letter": (Keyspace.STATE, "dead-letters."),
     "the offers of activities": (Keyspace.META, "offers."),
 }
 

@@ -1,0 +1,1 @@
+"""Brings what an earlier release has stored into the current format."""
