@@ -11,7 +11,17 @@ from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.description import Description, Detail
 from callboard.actors.behaviours.mailbox import EventKind
-from callboard.actors.behaviours.messages import CANCELLED, Event, Lineage, Outcome, ProgramRef, Start, Upgrade
+from callboard.actors.behaviours.messages import (
+    CANCELLED,
+    Event,
+    Lineage,
+    Outcome,
+    ProgramRef,
+    QueryAnswer,
+    Start,
+    Upgrade,
+    no_such_query,
+)
 from callboard.actors.behaviours.post import Post
 
 
@@ -134,6 +144,10 @@ class Behaviour(ABC):
 
     def describe(self, detail: Detail) -> Description:
         return Description()
+
+    def answer(self, query: str) -> QueryAnswer:
+        """It changes nothing."""
+        return no_such_query(query, ())
 
     # Its stored form
 

@@ -3,6 +3,7 @@
 Times are microseconds since the Unix epoch.
 """
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -138,10 +139,24 @@ class Lineage(Fact, frozen=True):
     """Entries of `__sys_info__`, such as `debug_mode`."""
 
 
+QueryAnswer = Payload | Failure
+
+
+def no_such_query(name: str, known: Collection[str]) -> Failure:
+    others = f"it answers {', '.join(map(repr, known))}" if known else "a Python workflow offers one with ctx.on_query"
+    return Failure("NoSuchQuery", printable(f"the run has no query {name!r}; {others}"), code=404)
+
+
 class Outcome(Fact, frozen=True):
     state: Literal["completed", "failed", "cancelled", "terminated"]
     output: Payload = NULL
     failure: Failure | None = None
+    answers: dict[str, QueryAnswer] | None = None
+    """What its queries gave at its end."""
+
+    def answer(self, query: str) -> QueryAnswer:
+        answers = self.answers or {}
+        return answers[query] if query in answers else no_such_query(query, answers)
 
     @property
     def reason(self) -> str | None:

@@ -11,7 +11,7 @@ _MODULES = {
     "activities": ("activity",),
     "backups": ("backup", "restore", "resume"),
     "documents": ("graph", "schema", "validate"),
-    "events": ("emit", "request", "send"),
+    "events": ("emit", "query", "request", "send"),
     "records": ("doc", "table"),
     "replay": ("replay",),
     "run": ("run",),
@@ -30,7 +30,7 @@ _SECTIONS = {
     "Without a server": "run validate test graph schema",
     "A node": "serve deploy publish worker nodes doctor url token backup restore resume",
     "Runs": "start result status history list cancel terminate retry upgrade replay",
-    "Events": "send request emit trigger dead-letters",
+    "Events": "send request query emit trigger dead-letters",
     "What outlives runs": "schedule secret state doc table activity",
     "Saved settings": "profile config namespace",
 }

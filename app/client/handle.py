@@ -20,7 +20,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import Answer, Inspect, ReadTail, Watch
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch
 from callboard.actors.runtime.protocol.records import Entry, load_chunk
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.run_store import RunStore
@@ -160,6 +160,13 @@ class Run:
             await note_parked_children(status, self._session)
         return status
 
+    async def query(self, name: str) -> Any:
+        """What the run offers under that name with `ctx.on_query`. One that has ended gives its last answer.
+
+        Raises Refused if it has no such query or is parked, and WorkflowError if the query's function raises.
+        """
+        return codec.decode(value_of(await self._ask(Query(checked_text("the query's name", name)))))
+
     async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
         """Oldest first. With `follow` it goes on until the run has ended."""
         serial = sequence = 0
@@ -228,10 +235,10 @@ class Run:
     def _request(self, event: Event) -> asyncio.Future[Answer]:
         return self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))
 
-    async def _ask(self, query: Watch | Inspect | ReadTail) -> Answer:
+    async def _ask(self, query: Watch | Inspect | Query | ReadTail) -> Answer:
         return await self._finder.ask(self.id, partial(self._ask_once, query))
 
-    def _ask_once(self, query: Watch | Inspect | ReadTail) -> asyncio.Future[Answer]:
+    def _ask_once(self, query: Watch | Inspect | Query | ReadTail) -> asyncio.Future[Answer]:
         answer = self._session.call(self.id, query)
         if isinstance(query, Watch):
             self._clock.hurry(answer)

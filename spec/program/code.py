@@ -41,6 +41,9 @@ class NoLoop:
         raise not_durable()
 
 
+NO_LOOP: Any = NoLoop()
+
+
 def not_durable() -> NotDurableError:
     return NotDurableError(
         "workflow code cannot use asyncio, because it is replayed without an event loop; "

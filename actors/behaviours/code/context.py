@@ -6,6 +6,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property, partial
+from inspect import iscoroutinefunction
 from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar, overload
 from uuid import UUID
@@ -119,6 +120,13 @@ class Context:
         """True, unless this run passed here before the change of that name was made."""
         self._script.check_active()
         return self._script.commands.patched(_text("a patch's name", name))
+
+    def on_query(self, name: str, view: Callable[[], Any]) -> None:
+        """Answer `run.query(name)` with what `view` gives then. It may only read."""
+        self._script.check_active()
+        if not callable(view) or iscoroutinefunction(view):
+            raise TypeError(f"ctx.on_query takes a plain function, as in ctx.on_query({name!r}, lambda: ...)")
+        self._script.queries[_text("a query's name", name)] = view
 
     # Activities
 

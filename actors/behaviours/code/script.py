@@ -14,20 +14,33 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from callboard.actors.behaviours import description
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.commands import Commands
 from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, ContinueAsNew, queued_call
 from callboard.actors.behaviours.code.futures import Future, Receive, Stamp, Wait
+from callboard.actors.behaviours.code.queries import answer_of
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.mailbox import EventKind
-from callboard.actors.behaviours.messages import CANCELLED, Fact, Failure, Lineage, Outcome, ProgramRef, Start
+from callboard.actors.behaviours.messages import (
+    CANCELLED,
+    Fact,
+    Failure,
+    Lineage,
+    Outcome,
+    ProgramRef,
+    QueryAnswer,
+    Start,
+    no_such_query,
+)
 from callboard.actors.behaviours.post import Post
 from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Command, Fault
 from callboard.spec.errors import Cancelled, Origin, Position, WorkflowError
-from callboard.spec.program.code import NoLoop, Workflow, not_durable
+from callboard.spec.program.code import NO_LOOP, Workflow, not_durable
 from callboard.spec.program.tree import Task
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -40,7 +53,6 @@ TimeLimit = tuple[float | None, str]
 """The seconds to wait, and the place in the code that waits."""
 
 _QUEUED_CALL = Workflow(queued_call, "queued")
-_NO_LOOP: Any = NoLoop()
 _OUR_MODULES = "callboard."
 
 
@@ -69,6 +81,7 @@ class Script(Behaviour):
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         super().__init__(core, calls, post)
         self.commands = Commands(core.id, core.world)
+        self.queries: dict[str, Callable[[], Any]] = {}
         self._generation = 0
         self._deadline: Timer | None = None
         self._is_cancelled = False
@@ -113,6 +126,8 @@ class Script(Behaviour):
             self._is_cancelled, self._interruption = True, Cancelled("the run was cancelled")
 
     def stop(self, outcome: Outcome) -> None:
+        if self.queries:
+            outcome = structs.replace(outcome, answers={name: self.answer(name) for name in self.queries})
         self.outcome, self.has_work = outcome, False
         self._let_go()
         self.core.timers.cancel(self._deadline)
@@ -147,6 +162,9 @@ class Script(Behaviour):
             retried = (each for each in self._open if each is not awaited and each._call and each._call.attempt > 1)
             found.waiting = list(map(self._wait_of, (awaited, *islice(retried, description.WAITS_LISTED))))
         return found
+
+    def answer(self, query: str) -> QueryAnswer:
+        return answer_of(query, self.queries[query]) if query in self.queries else no_such_query(query, self.queries)
 
     def _wait_of(self, future: Future[Any]) -> description.Wait:
         call = future._call
@@ -262,7 +280,7 @@ class Script(Behaviour):
         if self._awaited is not None:  # A function that has not begun has no `await` at which to be cancelled.
             interruption, self._interruption = self._interruption, None
         real_loop = asyncio._get_running_loop()
-        asyncio._set_running_loop(_NO_LOOP)
+        asyncio._set_running_loop(NO_LOOP)
         self._is_active = True
         ending: BaseException | None = None
         try:
@@ -310,6 +328,7 @@ class Script(Behaviour):
         for future in list(self._open):
             self._release(future)
         self._coroutine = self._awaited = self._interruption = None
+        self.queries.clear()
 
     def _release(self, future: Future[Any]) -> None:
         self.core.timers.cancel(self._open.pop(future, None))

@@ -27,7 +27,7 @@ from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import Answer, Gone, Inspect, MoveTo, ReadTail, Watch
+from callboard.actors.runtime.protocol.mail import Answer, Gone, Inspect, MoveTo, Query, ReadTail, Watch
 from callboard.actors.runtime.protocol.records import (
     Caller,
     ClientCall,
@@ -86,7 +86,7 @@ class Dispatcher:
             self._admission.deliver(batch, slot, content, caller)
         elif isinstance(content, Open):
             self._admission.open(batch, slot, content, caller)
-        elif isinstance(content, Watch | Inspect | ReadTail):
+        elif isinstance(content, Watch | Inspect | Query | ReadTail):
             if isinstance(caller, ClientCall):
                 self._query(batch, slot, content, caller)
         elif isinstance(content, Wake):
@@ -145,11 +145,13 @@ class Dispatcher:
         if lost:
             self.feeder.recover(batch, slot)
 
-    def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | ReadTail, call: ClientCall) -> None:
+    def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | Query | ReadTail, call: ClientCall) -> None:
         if not slot.exists:
             batch.tell(call.client, Answer(call.number, failure=Failure("NoSuchRun", not_running(slot)), refused=True))
         elif isinstance(query, Watch):
             self.stepper.waiters.watch(batch, slot, call)
+        elif isinstance(query, Query):
+            batch.tell(call.client, _answer_to(query, slot, call))
         elif isinstance(query, Inspect):
             try:
                 status = status_of(slot, with_variables=query.with_variables)
@@ -250,6 +252,16 @@ class Dispatcher:
         moved = _has_moved(copy)
         copy.discard()
         return moved
+
+
+def _answer_to(query: Query, slot: Slot, call: ClientCall) -> Answer:
+    answer = slot.answer(query.name)
+    if answer is None:
+        reason = _if_parked(slot, "is parked, and answers no query until it goes on") or not_running(slot)
+        return Answer(call.number, failure=Failure("Parked", reason), refused=True)
+    if isinstance(answer, Failure):
+        return Answer(call.number, failure=answer, refused=bool(answer.code))
+    return Answer(call.number, answer)
 
 
 def _has_moved(slot: Slot) -> bool | str:

@@ -72,6 +72,12 @@ class Inspect(Fact, frozen=True, tag="inspect"):
     with_variables: bool = False
 
 
+class Query(Fact, frozen=True, tag="query"):
+    """Asks for a value that the run's own code offers."""
+
+    name: str
+
+
 class ReadTail(Fact, frozen=True, tag="read_tail"):
     """Asks for the run's entries that are so far only in the journal."""
 
@@ -177,11 +183,11 @@ class StopFamily(Fact, frozen=True, tag="stop_family"):
     mark: bytes
 
 
-RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | ReadTail
+RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | Query | ReadTail
 Content = (
     RunContent | Route | Forward | CatchUp | Flush | ReadCursors | ReadProgress | Claim | Holding | Gone | StopFamily
 )
-QUERIES = frozenset({Watch, Inspect, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})
+QUERIES = frozenset({Watch, Inspect, Query, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})
 """They change nothing, so their answers are worked out afresh and never stored."""
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.effects import Effect
 from callboard.actors.behaviours.mailbox import EventKind, Letter
-from callboard.actors.behaviours.messages import Message, Outcome, ProgramRef, Upgrade
+from callboard.actors.behaviours.messages import Message, Outcome, ProgramRef, QueryAnswer, Upgrade
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Observer
@@ -85,6 +85,10 @@ class Describe(Asking[Description]):
     detail: Detail
 
 
+class AnswerQuery(Asking[QueryAnswer]):
+    name: str
+
+
 class Identify(Asking[Identity]):
     pass
 
@@ -113,4 +117,4 @@ class ListOpenRequests(Asking[list[ReturnAddress]]):
     pass
 
 
-Question = Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade
+Question = Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade | AnswerQuery

@@ -15,7 +15,7 @@ from msgspec import msgpack
 
 from callboard.actors.behaviours.description import Identity
 from callboard.actors.behaviours.effects import Note
-from callboard.actors.behaviours.messages import Deliver, Failure, Message, ProgramRef, Start, printable
+from callboard.actors.behaviours.messages import Deliver, Failure, Message, ProgramRef, QueryAnswer, Start, printable
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import (
     Command,
@@ -28,6 +28,7 @@ from callboard.actors.behaviours.world import (
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.records import Enclosure, Entry, Parking
 from callboard.actors.runtime.run.actor_messages import (
+    AnswerQuery,
     Awaits,
     CheckUpgrade,
     Describe,
@@ -134,6 +135,8 @@ class RunActor(CooperativeActor):
         match question := cast("Question", message):
             case Describe():
                 return run.describe(question.detail)
+            case AnswerQuery():
+                return _answer_of(run, question.name)
             case TakeSnapshot():
                 return run.snapshot()
             case Identify():
@@ -245,6 +248,18 @@ class RunActor(CooperativeActor):
             step.upgraded_to = behaviour.upgraded_to
         if outcome is not None:
             step.outcome, step.can_retry, step.left_over = outcome, behaviour.can_retry, run.left_over
+
+
+def _answer_of(run: Run, query: str) -> QueryAnswer:
+    """It runs the author's code, so it is watched as a step is."""
+    watchdog = THREAD.watchdog
+    try:
+        watchdog.watch = Watch()
+        return run.behaviour.answer(query)
+    except (Overrun, Fault) as error:
+        return Failure("QueryError", printable(f"the query {query!r} cannot be answered: {error}"))
+    finally:
+        watchdog.watch = None
 
 
 def _identity_of(run: Run, message: Message) -> Identity:

@@ -14,6 +14,7 @@ from callboard.actors.behaviours.messages import (
     Deliver,
     Message,
     Outcome,
+    QueryAnswer,
     Retry,
     Settled,
     Start,
@@ -44,6 +45,7 @@ from callboard.actors.runtime.protocol.records import (
     SeenId,
 )
 from callboard.actors.runtime.run.actor_messages import (
+    AnswerQuery,
     Asking,
     Awaits,
     CheckUpgrade,
@@ -241,6 +243,12 @@ class Slot:
     def describe(self, detail: Detail) -> Description | None:
         """None if no actor has the run. Raises whatever the actor does."""
         return self._ask(Describe(detail))
+
+    def answer(self, query: str) -> QueryAnswer | None:
+        """None unless it is running or has ended."""
+        if type(self.state) is Ended:
+            return self.state.outcome.answer(query)
+        return self._ask(AnswerQuery(query)) if self.is_running else None
 
     def awaits(self, kinds: Collection[EventKind], topic: str | None = None) -> bool:
         return self.is_running and bool(self._ask(Awaits(kinds, topic)))

@@ -1,4 +1,4 @@
-"""The verbs that send events."""
+"""The verbs that send events, and ask runs."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -59,6 +59,15 @@ async def request(
 
 
 @click.command()
+@click.argument("run_id", metavar="ID")
+@click.argument("name")
+@with_board("asks")
+async def query(board: Board, run_id: str, name: str) -> None:
+    """Print what a Python run offers under that name. It changes nothing."""
+    print_json(await board.run(run_id).query(name))
+
+
+@click.command()
 @click.argument("topic")
 @_event_options
 @with_board("writes", data_is_taken=True)
@@ -67,4 +76,4 @@ async def emit(board: Board, topic: str, event_type: str, event_data: str | None
     await board.emit(topic, event_type, read_value(event_data, "--data"), event_id=event_id)
 
 
-COMMANDS = {command.name: command for command in (send, request, emit)}
+COMMANDS = {command.name: command for command in (send, request, query, emit)}

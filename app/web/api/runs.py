@@ -1,6 +1,6 @@
 """Looking at runs, and stopping or resuming them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import Meta, Struct, structs
@@ -90,6 +90,12 @@ async def get_run_history(board: Board, request: web.Request, run_id: str, query
     """About `limit` of the latest items, oldest first. The header `Link` leads to those before them."""
     page = await board.run(run_id).history_page(before=query.before, limit=query.limit)
     return _page(request, page.items, None if page.before is None else {"before": page.before})
+
+
+@route("GET /runs/{run_id}/queries/{name}")
+async def query_run(board: Board, run_id: str, name: str) -> Any:
+    """What a Python run offers under that name. It changes nothing."""
+    return await board.run(run_id).query(name)
 
 
 @route("POST /runs/{run_id}/cancel")
