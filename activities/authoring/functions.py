@@ -19,10 +19,11 @@ from msgspec import Struct, structs
 
 from callboard.activities.authoring.loading import Reference
 from callboard.activities.authoring.retry import Retry, retry_policy
-from callboard.activities.authoring.signatures import Signature, annotation_of, binder_of, check_shape, place_of
+from callboard.activities.authoring.signatures import Signature, binder_of, check_shape, place_of, result_type
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.program.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
 from callboard.spec.program.code import CALL_PLAN, CallPlan, in_workflow_code
+from callboard.spec.values.type_checks import check_named_result
 
 if TYPE_CHECKING:
     from callboard.activities.authoring.processes import RemoteAttempt
@@ -110,6 +111,7 @@ class _Decorator:
 
     def named(self, name: str, returns: Any = Any) -> Any:
         """An activity that is defined elsewhere. It takes keyword arguments only, and gets one attempt by default."""
+        check_named_result(name, returns)
 
         def elsewhere(**_: Any) -> NoReturn:
             raise TypeError(f"{name} is defined elsewhere; call it from a workflow, with ctx.call")
@@ -174,6 +176,7 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
             execute=partial(_execute_in_process, mark.name, Reference.to(function)) if mark.process else execute,
             schema=signature.schema,
             queue=mark.queue,
+            takes_long_numbers=True,
         )
     return mark.declarations[function]
 
@@ -220,8 +223,7 @@ def _marked(
     setattr(marked, _MARK, _Mark(name, terms, queue, process, module_spec, _overwritten(original, name)))
 
     def plan() -> CallPlan:
-        returns = annotation_of(function, inspect.signature(function).return_annotation, "the result")
-        return CallPlan(name, binder_of(function), returns, {})
+        return CallPlan(name, binder_of(function), result_type(function), {})
 
     return _callable_from_workflows(marked, plan)
 

@@ -1,16 +1,19 @@
 """An activity function's parameters, as the fields of its input."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import NoneType
 from typing import Any
 
 import msgspec
-import msgspec.inspect
 
 from callboard.activities.common.declaring import missing_field, unknown_field
 from callboard.spec.errors import PermanentError, Refused
-from callboard.spec.values.python_values import inward, outward, resolved
+from callboard.spec.values.annotations import choices
+from callboard.spec.values.python_values import evaluated, inward, outward, resolved
+from callboard.spec.values.schemas import schemas_of
+from callboard.spec.values.type_checks import CannotCross, check_default, check_type
 
 
 class _Parameter(msgspec.Struct, frozen=True):
@@ -36,6 +39,7 @@ class Signature:
                 required.append(parameter.name)
         self.fields = frozenset(self._named) if self._others is None else None
         self.required = frozenset(required)
+        _check_result(function)
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         arguments = {}
@@ -63,10 +67,7 @@ class Signature:
     def schema(self) -> dict[str, Any]:
         parameters = inspect.signature(self._function).parameters
         described = [*self._named.values(), self._others or _Parameter()]
-        # msgspec has no schema for a class that it does not know, and such a parameter is left undescribed.
-        shapes, definitions = msgspec.json.schema_components(
-            [parameter.annotation for parameter in described], schema_hook=lambda _: {"description": "Any value"}
-        )
+        shapes, definitions = schemas_of([parameter.annotation for parameter in described])
         properties = dict(zip(self._named, shapes, strict=False))
         for field in self._named.keys() - self.required:
             with suppress(ValueError):
@@ -99,9 +100,30 @@ def check_shape(function: Callable[..., Any]) -> None:
             raise Refused(f"{subject} takes *{parameter.name}, but input has names; take a list instead")
 
 
-def annotation_of(function: Callable[..., Any], written: Any, what: str) -> Any:
-    try:
+def result_type(function: Callable[..., Any]) -> Any:
+    """For a workflow that reads the result. Raises Refused."""
+    written = inspect.signature(function).return_annotation
+    with _refusing(function, "the result"):
         return Any if written is inspect.Parameter.empty else resolved(written, function)
+
+
+def _check_result(function: Callable[..., Any]) -> None:
+    """A document takes the result as JSON, so its annotation need not be one that can be imported, or read back."""
+    written = inspect.signature(function).return_annotation
+    if written is not inspect.Parameter.empty:
+        with _refusing(function, "the result"):
+            try:
+                check_type(evaluated(written, function), is_read=False)
+            except CannotCross:
+                raise
+            except Exception:  # An annotation is the user's code.
+                return
+
+
+@contextmanager
+def _refusing(function: Callable[..., Any], what: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # An annotation is the user's code.
         raise Refused(
             f"{place_of(function)}: the annotation of {what} in the activity {function.__name__!r} "
@@ -110,11 +132,16 @@ def annotation_of(function: Callable[..., Any], written: Any, what: str) -> Any:
 
 
 def _describe(function: Callable[..., Any], parameter: inspect.Parameter) -> _Parameter:
-    # One at a time: the error can name the parameter, and the return annotation need not be importable.
-    annotation = annotation_of(function, parameter.annotation, repr(parameter.name))
-    shape = msgspec.inspect.type_info(annotation)
-    asks_for_none = isinstance(shape, msgspec.inspect.UnionType) and shape.includes_none
-    return _Parameter(annotation, parameter.default is not parameter.empty and not asks_for_none)
+    has_default = parameter.default is not parameter.empty
+    with _refusing(function, repr(parameter.name)):
+        check_default(parameter.default)
+        annotation = Any if parameter.annotation is parameter.empty else evaluated(parameter.annotation, function)
+        try:
+            check_type(annotation)
+        except CannotCross:
+            if not has_default:  # With one it may be there for tests to fill, as a client or a clock is.
+                raise
+    return _Parameter(annotation, has_default and NoneType not in choices([annotation]))
 
 
 def binder_of(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:

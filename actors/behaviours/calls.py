@@ -128,10 +128,10 @@ def work_for(
     return Delay(float(seconds), place) if seconds else Known(codec.encode(None if seconds is None else True))
 
 
-def _result_of(work: Work, value: Payload) -> Any:
+def _result_of(work: Work, value: Payload, decode: codec.Decode) -> Any:
     if type(work) is Execute and work.folds_result:
         return folded(value, codec.decode)
-    return codec.decode_exactly(value) if type(work) is RunChild and work.is_exact else codec.decode(value)
+    return codec.decode_exactly(value) if type(work) is RunChild and work.is_exact else decode(value)
 
 
 class Calls:
@@ -363,7 +363,7 @@ class Calls:
         if call.announcement is not None:
             self._announce(call.announcement, value, failure)
         elif receiver is not None:
-            receiver(_result_of(call.work, value) if failure is None else failure.error())
+            receiver(_result_of(call.work, value, self._core.decode) if failure is None else failure.error())
 
     def _announce(self, announcement: Announcement, value: Payload, failure: Failure | None) -> None:
         core = self._core

@@ -15,6 +15,7 @@ from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer, Timers
 from callboard.actors.behaviours.world import NOBODY, World
 from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
+from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.moments import as_datetime
 
@@ -26,6 +27,7 @@ class Core:
     __slots__ = (
         "behind_us",
         "counter",
+        "decode",
         "effects",
         "id",
         "incarnation",
@@ -54,6 +56,8 @@ class Core:
         self.world = world
         self.trace_id = ""
         """Set by the behaviour, which stores it."""
+        self.decode = codec.decode
+        """For results and replies. A behaviour that can use the digits of long numbers sets another."""
         self.counter = 0
         self.now_us = 0
         """The time of the event or timer that caused the step. It never goes back, unless the clock does."""

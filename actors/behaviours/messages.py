@@ -3,7 +3,7 @@
 Times are microseconds since the Unix epoch.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -117,12 +117,12 @@ class Event(Fact, frozen=True):
     """Present if the sender chose the id. A run takes one event for each key."""
     asker: Asker | None = None
 
-    def as_mapping(self) -> dict[str, Any]:
+    def as_mapping(self, decode: Callable[[Payload], Any] = codec.decode) -> dict[str, Any]:
         """A fresh copy, as workflows see it."""
         return {
             "topic": self.topic,
             "event_type": self.event_type,
-            "data": codec.decode(self.data),
+            "data": decode(self.data),
             "metadata": codec.decode(self.metadata),
             "event_id": self.event_id,
             "source": self.source,

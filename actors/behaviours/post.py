@@ -126,7 +126,7 @@ class Post:
         incarnation, _, operation = reply.correlation_id.partition("-")
         is_ours = incarnation == self._core.incarnation.hex() and operation.isdecimal() and len(operation) < 20
         if is_ours and (receiver := self._receivers.pop(int(operation), None)):
-            receiver(reply.event.as_mapping() if reply.failure is None else reply.failure.error())
+            receiver(reply.event.as_mapping(self._core.decode) if reply.failure is None else reply.failure.error())
         elif not reply.is_refusal:
             self._core.effects.append(Note("unconsumed", "no request waits for this reply", reply.event))
 

@@ -41,7 +41,7 @@ class Command(Fact, frozen=True, omit_defaults=True, tag="command"):
     output: Payload | None = None
     """Of a return. It has been given out, so it holds even if a replay would compute another."""
     sorts_sets: bool = False
-    """If not, a set in its data was in the order of the process that issued it."""
+    """If not, it is of format 1, and a set in its data was in the order of the process that issued it."""
 
 
 class Sealed(Fact, frozen=True, tag="sealed"):

@@ -1,7 +1,6 @@
 """What the client's calls share: checking what goes out, and reading what comes back."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from callboard.actors.behaviours.messages import printable
@@ -21,8 +20,13 @@ def payload_of(what: str, value: Any) -> Payload:
     try:
         return codec.to_payload(value)
     except WorkflowError as error:
-        with suppress(ValueError, WorkflowError):  # Structs, dataclasses and the like cross as JSON.
-            return codec.to_payload(outward(value))
+        if error.error_type != "TypeError":
+            raise Refused(f"{what}: {error}") from None
+    try:
+        return codec.to_payload(outward(value))  # Structs, models and the like cross as JSON.
+    except ValueError as error:
+        raise Refused(f"{what} {error}") from None
+    except WorkflowError as error:
         raise Refused(f"{what}: {error}") from None
 
 

@@ -143,6 +143,8 @@ class ActivityType(Struct, frozen=True, kw_only=True):
     """Gives the JSON Schema of its input, whose `description` says what the type does."""
     queue: str | None = None
     """The named queue whose workers make its attempts; None for the node that owns the run."""
+    takes_long_numbers: bool = False
+    """Whether its input holds a LongNumber where a float would lose digits."""
 
 
 Activities = Mapping[str, ActivityType]

@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 import msgspec
-import msgspec.inspect
 from msgspec import Struct
 
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.values.durations import parse_duration
-from callboard.spec.values.python_values import inward, resolved
+from callboard.spec.values.python_values import field_keys, inward, resolved
+from callboard.spec.values.type_checks import check_default, check_named_result
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -106,7 +106,9 @@ class Workflow(WorkflowRef[_T_co]):
 
     @cached_property
     def input_type(self) -> Any:
-        return self._annotation(self._parameters[1].annotation, "input") if self.takes_input else Any
+        if not self.takes_input:
+            return Any
+        return self._annotation(self._parameters[1].annotation, "input", self._parameters[1].default)
 
     @cached_property
     def returns(self) -> Any:
@@ -115,27 +117,26 @@ class Workflow(WorkflowRef[_T_co]):
     @property
     def input_fields(self) -> tuple[str, ...] | None:
         """None if its input is not a class with named fields."""
-        if not self.takes_input:
-            return ()
-        fields = getattr(msgspec.inspect.type_info(self.input_type), "fields", None)
-        return None if fields is None else tuple(field.encode_name for field in fields)
+        return field_keys(self.input_type) if self.takes_input else ()
 
-    def arguments(self, given: Any) -> tuple[Any, ...]:
+    def arguments(self, given: Any, *, lenient: bool = False) -> tuple[Any, ...]:
         """What follows `ctx`. Raises WorkflowError if the input does not fit."""
         if not self.takes_input or (given is None and self._parameters[1].default is not inspect.Parameter.empty):
             return ()
         try:
             try:
-                return (inward(given, self.input_type),)
+                return (inward(given, self.input_type, lenient=lenient),)
             except msgspec.ValidationError:
                 if given is not None or self.input_fields is None:
                     raise
-                return (inward({}, self.input_type),)  # No input suits a class whose fields all have defaults.
+                # No input suits a class whose fields all have defaults.
+                return (inward({}, self.input_type, lenient=lenient),)
         except Exception as error:  # A class's own checks are the user's code.
             raise WorkflowError(f"the input of {self.name!r} does not fit: {error}", "ValidationError") from None
 
-    def _annotation(self, written: Any, what: str) -> Any:
+    def _annotation(self, written: Any, what: str, default: Any = None) -> Any:
         try:
+            check_default(default)
             return Any if written in (inspect.Parameter.empty, NoReturn) else resolved(written, self.function)
         except Exception as error:  # An annotation is the user's code.
             self._refuse(f"has an annotation on its {what} that cannot be used: {error}")
@@ -172,6 +173,7 @@ class _Decorator:
 
     def named(self, ref: str, returns: Any = Any) -> WorkflowRef[Any]:
         """A workflow that is defined elsewhere, in any language."""
+        check_named_result(ref, returns)
         return WorkflowRef(ref, returns)
 
 

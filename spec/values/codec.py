@@ -20,6 +20,7 @@ from callboard.spec.values.storable import KEPT, keep
 
 Payload = bytes
 """An encoded value. Messages carry these, so nothing that a step does later can change one."""
+Decode = Callable[[bytes | memoryview], Any]
 
 _T = TypeVar("_T")
 _NATIVE = frozenset({type(None), bool, float, bytes})
@@ -41,6 +42,7 @@ _EXTENSIONS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] 
     LongNumber: (12, str, float),
 }
 _RESTORERS = {code: restore for code, _, restore in _EXTENSIONS.values()}
+_LONG_NUMBER = _EXTENSIONS[LongNumber][0]
 
 
 class Packed(Struct):
@@ -106,18 +108,23 @@ def _restore(code: int, data: memoryview, restorers: dict[int, Callable[[Any], A
 
 
 _encode = msgpack.Encoder(enc_hook=_Extended.extension).encode
-decode: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_restore).decode
+decode: Decode = msgpack.Decoder(ext_hook=_restore).decode
 
 
-def _decode_with(long_number: Callable[[str], Any]) -> Callable[[bytes], Any]:
-    restorers = _RESTORERS | {_EXTENSIONS[LongNumber][0]: long_number}
+def may_hold_long_numbers(payload: Payload) -> bool:
+    """If not, all the decoders give the same."""
+    return _LONG_NUMBER in payload
+
+
+def _decode_with(long_number: Callable[[str], Any]) -> Decode:
+    restorers = _RESTORERS | {_LONG_NUMBER: long_number}
     return msgpack.Decoder(ext_hook=partial(_restore, restorers=restorers)).decode
 
 
 decode_exactly = _decode_with(Decimal)
 """Gives a Decimal for a long number, where `decode` gives the nearest float."""
 decode_to_pass_on = _decode_with(LongNumber)
-"""Leaves a long number what it is, for a value that is only to be written out again."""
+"""Leaves a long number what it is, for a value that is to be written out again, or converted by its annotation."""
 
 
 def encode(value: Any) -> bytes:

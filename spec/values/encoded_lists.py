@@ -49,20 +49,20 @@ def _folded_list(data: bytes, decode: Callable[[bytes], Any]) -> Any:
     return decode(data)
 
 
-def decode_into(mapping: dict[Any, Any], payload: codec.Payload) -> Iterator[None]:
+def decode_into(mapping: dict[Any, Any], payload: codec.Payload, decode: codec.Decode = codec.decode) -> Iterator[None]:
     """Fills it with the payload's entries, and pauses after each portion of a large list."""
     try:
         parts = _split_mapping(payload)
     except ValidationError:  # Some key is not text.
-        mapping |= codec.decode(payload)
+        mapping |= decode(payload)
         return
     for name, part in parts.items():
         if len(part) < LARGE_BYTES or memoryview(part)[0] not in (_ARRAY_16, _ARRAY_32):
-            mapping[name] = codec.decode(memoryview(part))
+            mapping[name] = decode(memoryview(part))
             continue
         items, mapping[name] = _split_list(part), []
         for start in range(0, len(items), _PORTION):
-            mapping[name] += codec.decode(msgpack.encode(items[start : start + _PORTION]))
+            mapping[name] += decode(msgpack.encode(items[start : start + _PORTION]))
             if start % _ITEMS_PER_PAUSE == 0:
                 yield
 

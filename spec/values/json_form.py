@@ -27,23 +27,27 @@ def digits_or_text(number: Decimal) -> Any:
     return msgspec.Raw(str(number).lower()) if type(number) is LongNumber else str(number)
 
 
-def json_form(value: Any, decimal_form: Callable[[Decimal], Any] = _nearest_or_text) -> Any:
+def json_form(
+    value: Any,
+    decimal_form: Callable[[Decimal], Any] = _nearest_or_text,
+    not_finite: Callable[[float], None] = lambda _: None,
+) -> Any:
     """The same value in JSON's own types. Raises WorkflowError for a range too long to write out."""
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, dict):
         return {
             key if type(key) is str else _key_text(key): (
-                item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form)
+                item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form, not_finite)
             )
             for key, item in value.items()
         }
     if isinstance(value, range) and value[EXPRESSION_WORK.value :]:
         raise WorkflowError(EXPRESSION_WORK.exceeded_by(repr(value)), "ValueError")
     if isinstance(value, (list, tuple, range, set, frozenset)):
-        return [item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form) for item in value]
+        return [item if type(item) in _AS_THEY_ARE else json_form(item, decimal_form, not_finite) for item in value]
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return value if math.isfinite(value) else not_finite(value)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):

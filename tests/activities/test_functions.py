@@ -157,7 +157,7 @@ def test_a_result_becomes_plain_json(call):
         pass
 
     parcel = Parcel(2, datetime(2031, 5, 4, tzinfo=UTC))
-    result = call(activity(lambda: {1: (parcel, Route(timedelta(minutes=1)), {Size.SMALL}, Ratio(0.5), math.nan)}))
+    result = call(activity(lambda: {1: (parcel, Route(timedelta(minutes=1)), {Size.SMALL}, Ratio(0.5), None)}))
 
     assert result == {
         "1": [{"grams": 2, "sent": "2031-05-04T00:00:00+00:00"}, {"takes": 60, "then": None}, ["s"], 0.5, None]

@@ -92,6 +92,13 @@ def test_the_activities_in_the_docs_can_be_called(cli):
     assert cli("activity", "run", "postage", "--with", cli.write("post.py", source), "-i", parcel).output == 150
 
 
+def test_the_page_on_values_shows_what_its_workflow_does(cli):
+    flow = cli.write("total.py", *blocks("values.md", "python"))
+    [refusal] = blocks("values.md", "text")
+    assert cli("run", flow, "-i", '{"lines": [{"count": 3, "price": 0.1}]}').output == "0.3"
+    assert refusal.strip() in cli("run", flow, "-i", '{"lines": [{"count": -4, "price": 1}]}').err
+
+
 def test_the_suite_in_the_docs_passes(cli):
     (suite,) = blocks("testing.md", "yaml")
     examples = ROOT / "examples"

@@ -36,10 +36,13 @@ def _told(command: Command, *, in_full: bool) -> str:
 
 
 class Commands:
-    __slots__ = ("_may_differ", "_patches", "_run_id", "_world", "count")
+    __slots__ = ("_may_differ", "_patches", "_run_id", "_world", "count", "last_is_of_format_1")
 
     def __init__(self, run_id: str, world: World) -> None:
         self.count = 0
+        self.last_is_of_format_1 = False
+        """If so, values are read by the lenient rules of that format. This holds on live steps too, up to the next
+        command: a replay could not tell them from old ones."""
         self._run_id = run_id
         self._world = world
         self._patches: dict[str, bool] = {}
@@ -59,6 +62,7 @@ class Commands:
         command = Command(kind, target, crc32(data), seconds, output, sorts_sets=True)
         if self._world.recorded is None:
             self._world.note(command)
+            self.last_is_of_format_1 = False
             return command
         recorded = self._next_recorded()
         if recorded is None:
@@ -70,11 +74,12 @@ class Commands:
         if recorded.digest != command.digest and not may_differ:
             history = f"command {self.count} in its history has other data"
             raise self._mismatch(at, _told(command, in_full=True), history, _OTHER_CAUSES)
+        self.last_is_of_format_1 = not recorded.sorts_sets
         return recorded
 
     @property
-    def next_left_sets_unsorted(self) -> bool:
-        """Whether the next command is being replayed, and was recorded with its sets as Python had them."""
+    def next_is_of_format_1(self) -> bool:
+        """Whether the next command is being replayed, and its data was written leniently and with sets unsorted."""
         for recorded in self._world.recorded or ():
             if isinstance(recorded, Command) and recorded.kind != _PATCH:
                 return not recorded.sorts_sets

@@ -158,8 +158,8 @@ class Context:
 
     def _call(self, at: Position, name: str, payload: Payload, policy: Mapping[str, Any], returns: Any) -> Future[Any]:
         script, core = self._script, self._script.core
-        given = codec.decode(payload)
         script.command(at, "call", name, payload)
+        given = codec.decode(payload) if script.commands.last_is_of_format_1 else core.decode(payload)
         terms = script.guarded(core.world.terms, name, given, policy)
         future: Future[Any] = script.open(Future(script, script.task(at, name, f"the activity {name}")))
         settle = partial(_settle_call, future, ActivityError, returns, f"the result of {name}")
@@ -391,7 +391,7 @@ def _settle_call(
         future._settle(outcome.typed(error_class))
         return
     try:
-        future._settle(converted(outcome, returns, what))
+        future._settle(converted(future._script, outcome, returns, what))
     except WorkflowError as error:
         future._settle(error)
 

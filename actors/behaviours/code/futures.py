@@ -37,10 +37,10 @@ class Event(Struct, Generic[T_co], frozen=True):
     timestamp: str
 
 
-def converted(value: Any, annotation: Any, what: str) -> Any:
+def converted(script: "Script", value: Any, annotation: Any, what: str) -> Any:
     try:
-        return inward(value, annotation)
-    except (msgspec.ValidationError, TypeError) as error:
+        return inward(value, annotation, lenient=script.commands.last_is_of_format_1)
+    except msgspec.ValidationError as error:
         raise WorkflowError(f"{what} does not fit: {error}", "ValidationError") from None
 
 
@@ -164,9 +164,10 @@ class Receive(Future[Any]):
             if self._cutoff is not None and letter.number > self._cutoff[0]:
                 break
             if letter.number not in claimed:
-                fields = letter.event.as_mapping()
+                fields = letter.event.as_mapping(self._script.core.decode)
                 try:
-                    fields["data"] = converted(fields["data"], self._returns, f"the data of {fields['event_type']!r}")
+                    what = f"the data of {fields['event_type']!r}"
+                    fields["data"] = converted(self._script, fields["data"], self._returns, what)
                 except WorkflowError as error:
                     self._script.core.requests.refuse(letter.event, service_error(400, Failure.of(error)))
                     self.take(letter, error)

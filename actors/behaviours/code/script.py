@@ -80,6 +80,7 @@ class Script(Behaviour):
 
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         super().__init__(core, calls, post)
+        core.decode = codec.decode_to_pass_on
         self.commands = Commands(core.id, core.world)
         self.queries: dict[str, Callable[[], Any]] = {}
         self._generation = 0
@@ -199,11 +200,13 @@ class Script(Behaviour):
     def payload_of(self, what: str, value: Any) -> Payload:
         """The data of the command that is about to be issued."""
         try:
-            plain = outward(value)
-            if self.core.world.recorded and self.commands.next_left_sets_unsorted and holds_a_set(value):
+            if not (self.core.world.recorded and self.commands.next_is_of_format_1):
+                return codec.to_payload(outward(value))
+            plain = outward(value, lenient=True)
+            if holds_a_set(value):
                 # Python's order is the recorded one for numbers, or under the same hash seed. Otherwise that is lost,
                 # since a history keeps only checksums of the data.
-                plain, self.repeats_its_effects = outward(value, sorts_sets=False), False
+                plain, self.repeats_its_effects = outward(value, lenient=True, sorts_sets=False), False
                 self.commands.accept_other_data_once()
             return codec.to_payload(plain)
         except ValueError as error:
@@ -268,9 +271,9 @@ class Script(Behaviour):
         workflow = self._workflow()
         context = Context(self, workflow.name, f"{self.core.incarnation.hex()}:{self._generation}")
         try:
-            given = codec.decode(self._input)
+            given, lenient = self.core.decode(self._input), self.commands.next_is_of_format_1
             self._coroutine = workflow.function(
-                context, *((given,) if workflow is _QUEUED_CALL else workflow.arguments(given))
+                context, *((given,) if workflow is _QUEUED_CALL else workflow.arguments(given, lenient=lenient))
             )
         except WorkflowError as error:
             self._end(error)

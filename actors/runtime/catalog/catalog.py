@@ -338,7 +338,7 @@ class Catalog:
             return Failure("ValidationError", f"the input must be a mapping of names to values, not {kind}", code=400)
         try:
             if definition.name in self.functions:  # Otherwise the run is parked until it is.
-                self.functions[definition.name].arguments(codec.decode(payload))
+                self.functions[definition.name].arguments(codec.decode_to_pass_on(payload))
         except WorkflowError as error:
             return structs.replace(Failure.of(error), code=400)
         return None

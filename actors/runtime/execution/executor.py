@@ -36,10 +36,10 @@ def _execute(declared: ActivityType, given: dict[str, Any], context: ActivityCon
     return declared.execute(given, context)
 
 
-async def _decode_in_portions(payload: Payload) -> Any:
+async def _decode_in_portions(payload: Payload, decode: codec.Decode) -> Any:
     """Other runs go on between the portions of a long list."""
     given: dict[Any, Any] = {}
-    for _ in decode_into(given, payload):
+    for _ in decode_into(given, payload, decode):
         await asyncio.sleep(0)
     return given
 
@@ -190,8 +190,8 @@ class Attempt:
         value, failure = NULL, None
         ATTEMPT.set(self.order)
         try:
-            payload = self.order.input
-            given = codec.decode(payload) if len(payload) < LARGE_BYTES else await _decode_in_portions(payload)
+            payload, decode = self.order.input, codec.decode_to_pass_on if declared.takes_long_numbers else codec.decode
+            given = decode(payload) if len(payload) < LARGE_BYTES else await _decode_in_portions(payload, decode)
             result = await self._executor.perform(declared, given, self)
             try:
                 value = codec.to_payload(result)

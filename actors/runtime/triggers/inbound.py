@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from callboard.bus.outside import Incoming
 from callboard.spec.limits import NESTING
+from callboard.spec.values.long_numbers import decode_json
 
 _TARGET = "callboard-target"
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
 _CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape")  # They read Python literals.
-_decode_json = msgspec.json.Decoder().decode
 
 _Attributes = dict[str, Any]
 
@@ -144,7 +144,7 @@ def _read_data(content: bytes, content_type: str) -> Any:
 def _parse_json(body: bytes) -> Any:
     body = body.removeprefix(BOM_UTF8)
     try:
-        return _decode_json(body) if body else None
+        return decode_json(body) if body else None
     except UnicodeDecodeError:
         raise UnreadableEvent("the body is not UTF-8") from None
     except msgspec.DecodeError as error:

@@ -159,11 +159,10 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
         return Dispatch(run_id, Deliver(as_request(event, run_id, False) if as_request else event), trigger.hold_sec)
     if trigger.input is not None:
         values = value_of(trigger.input)
-    elif live.declared is None:
-        values = seen["data"]
     else:
-        data = seen["data"]
-        values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
+        values = data = codec.decode_to_pass_on(event.data) if codec.may_hold_long_numbers(event.data) else seen["data"]
+        if live.declared is not None:
+            values = {name: data[name] for name in live.declared if name in data} if isinstance(data, Mapping) else {}
     # Also in the run's id, which must be new even if the run joins a caller's trace.
     trace_id = moment.random_bytes(16).hex()
     joined = joined_trace(traceparent_in(seen["metadata"]))

@@ -4,7 +4,6 @@ A parameter gets what its name says: `board`, `request`, a part of the path, or 
 """
 
 import asyncio
-import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
@@ -18,7 +17,7 @@ from msgspec import Meta, Struct
 from callboard.client.board import Board
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.limits import NESTING, VALUE_SIZE, Limit
-from callboard.spec.values.long_numbers import read_fraction
+from callboard.spec.values.long_numbers import read_finite_fraction
 from callboard.web.replies import Rejected, reply
 
 PATIENCE_SEC = 30
@@ -117,15 +116,9 @@ class ExactBody(msgspec.Struct):
     """A body in whose untyped fields a long number keeps its digits."""
 
 
-def _finite_fraction(digits: str) -> Any:
-    if math.isinf(number := read_fraction(digits)):
-        raise ValueError("Number out of range")
-    return number
-
-
 def _decoder_of(body: Any) -> Callable[[bytes], Any]:
     is_exact = isinstance(body, type) and issubclass(body, ExactBody)
-    return msgspec.json.Decoder(body, float_hook=_finite_fraction if is_exact else None).decode
+    return msgspec.json.Decoder(body, float_hook=read_finite_fraction if is_exact else None).decode
 
 
 async def in_time(call: Awaitable[Any]) -> Any:

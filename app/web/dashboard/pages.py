@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 from zlib import crc32
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from multidict import MultiDict
 
 from callboard.client.board import Board
 from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.values.long_numbers import decode_json
 from callboard.web.api.declaring import checked, in_time, parsed
 from callboard.web.dashboard.display import FILTERS
 from callboard.web.gate import HOME
@@ -110,7 +110,7 @@ async def form_of(request: web.Request) -> MultiDict[str]:
 
 
 def json_in(text: str, what: str) -> Any:
-    return parsed(text.encode(errors="backslashreplace"), msgspec.json.decode, what) if text.strip() else None
+    return parsed(text.encode(errors="backslashreplace"), decode_json, what) if text.strip() else None
 
 
 async def unless_slow(call: Awaitable[_T]) -> _T | None:

@@ -11,9 +11,8 @@ import pytest
 from support.determinism import Replayer, recording
 
 import callboard
-from callboard.actors.behaviours.code import commands
+from callboard.actors.behaviours.code import commands, script
 from callboard.actors.behaviours.world import Command
-from callboard.spec.values import python_values
 from callboard.spec.values.python_values import outward
 
 WORDS = frozenset("thequickbrownfox")
@@ -120,7 +119,7 @@ async def test_a_history_that_was_recorded_with_unsorted_sets_replays_under_anot
         return Command(*fields)
 
     with (
-        patch.object(python_values, "_with_sorted_sets", lambda value: value),
+        patch.object(script, "outward", lambda value: outward(value, lenient=True, sorts_sets=False)),
         patch.object(commands, "Command", as_in_format_1),
     ):
         (numbers, _), record = await record_the_tagger(tmp_path)
