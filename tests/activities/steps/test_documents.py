@@ -9,7 +9,7 @@ from callboard.activities.steps.documents import Documents
 from callboard.activities.steps.refusals import Unknown
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
-from callboard.host.hosting import serve
+from callboard.serving import serve
 from callboard.spec.errors import PermanentError, Refused
 
 DAY_US = 86_400_000_000
