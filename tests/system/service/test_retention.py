@@ -46,8 +46,9 @@ main:
 """
 _FIXED_STATE = re.compile(
     r"\$KV\.callboard_meta\.partition\.\d+|callboard\.(journal|ledger\.live|ledger\.directory)\.\d+"
+    r"|\$KV\.callboard_state\.dead-letters\..+"
 )
-"""A partition always keeps its checkpoint, and the last item of its journal, index and directory."""
+"""A partition always keeps its checkpoint, and the last item of its journal, index, directory and dead letters."""
 _FIXED_BYTES = 8 * 1024
 _RECORD_BYTES = 30
 
