@@ -74,13 +74,15 @@ async def serving(
             from callboard.web.server import serving_http
 
             site = await stack.enter_async_context(serving_http(hosted, data_folder(data), listen))
-        yield Served(hosted, site, _warnings(hosted, processes))
+        yield Served(hosted, site, _warnings(hosted, options))
 
 
-def _warnings(hosted: Hosted, processes: int) -> list[str]:
+def _warnings(hosted: Hosted, options: NodeOptions) -> list[str]:
     warnings = []
-    if processes > (partitions := hosted.node.partitions):
+    if processes_of(options) > (partitions := hosted.node.partitions):
         warnings.append(f"the store has {partitions} partitions, so further nodes only stand by")
+    if options.get("no_partitions") and not hosted.node.has_successors:
+        warnings.append("no node owns the partitions, so runs stand still until one is started without --no-partitions")
     if hosted.node.is_paused:
         warnings.append("the store is paused; `callboard resume` lets its runs go on")
     return warnings

@@ -177,6 +177,7 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
             schema=signature.schema,
             queue=mark.queue,
             takes_long_numbers=True,
+            module=function.__module__,
         )
     return mark.declarations[function]
 

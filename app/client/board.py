@@ -127,6 +127,8 @@ class Board:
 
     async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
         known = await offered(self.store) if self._activities is None else self._activities
+        if self._activities is not None and sources.namespace != self.namespace:
+            sources.check_none_replaces(self._activities)
         sources.activities = (known or {}) | sources.activities
         sources.check(against_activities=known is not None)
         if self._activities is None and known is not None:

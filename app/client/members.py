@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from callboard.actors.runtime.cluster.code import listed
+from callboard.actors.runtime.cluster.eligibility import candidates, standard_among
 from callboard.actors.runtime.cluster.membership import Heartbeat, last_heartbeats
 from callboard.bus.store.store import Store
 from callboard.spec.values.moments import as_datetime
@@ -16,7 +18,7 @@ class Member(Struct, frozen=True):
     role: str
     """`node`, `worker` or `backup`."""
     state: str
-    """`serving`, `leaving` or `silent`."""
+    """`serving`, `standing_by`, `leaving` or `silent`."""
     host: str
     pid: int
     started_at: datetime
@@ -27,15 +29,42 @@ class Member(Struct, frozen=True):
     """In flight."""
     totals: dict[str, int]
     """Since it started: `steps`, `attempts`, and runs `started`, `completed`, `failed` and so on."""
+    takes_partitions: bool
+    """False for a worker, and for a node that was started with `--no-partitions`."""
+    lacks: list[str]
+    """The code that other nodes have, and for want of which it stands by."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"it stands by, as it lacks {listed(self.lacks)}"] if self.lacks else []
 
 
-def _member(heartbeat: Heartbeat) -> Member:
-    started_at, seen_at = as_datetime(heartbeat.started_at_us), as_datetime(heartbeat.sent_at_us)
-    is_silent = (datetime.now(UTC) - seen_at).total_seconds() > _SILENT_SEC
-    state = "silent" if is_silent else "leaving" if heartbeat.phase == "leaving" else "serving"
-    work = list(heartbeat.partitions), list(heartbeat.queues), heartbeat.attempts, heartbeat.totals
-    return Member(heartbeat.member, heartbeat.role, state, heartbeat.host, heartbeat.pid, started_at, seen_at, *work)
+def _is_silent(heartbeat: Heartbeat) -> bool:
+    return (datetime.now(UTC) - as_datetime(heartbeat.sent_at_us)).total_seconds() > _SILENT_SEC
+
+
+def _member(heartbeat: Heartbeat, standard: Heartbeat | None) -> Member:
+    lacks = heartbeat.code.lacks(standard.code) if standard and candidates([heartbeat]) else []
+    state = "leaving" if heartbeat.phase == "leaving" else "standing_by" if lacks else "serving"
+    return Member(
+        id=heartbeat.member,
+        role=heartbeat.role,
+        state="silent" if _is_silent(heartbeat) else state,
+        host=heartbeat.host,
+        pid=heartbeat.pid,
+        started_at=as_datetime(heartbeat.started_at_us),
+        seen_at=as_datetime(heartbeat.sent_at_us),
+        partitions=list(heartbeat.partitions),
+        queues=list(heartbeat.queues),
+        attempts=heartbeat.attempts,
+        totals=heartbeat.totals,
+        takes_partitions=heartbeat.role == "node" and heartbeat.takes_partitions,
+        lacks=lacks,
+    )
 
 
 async def members_of(store: Store) -> list[Member]:
-    return sorted(map(_member, await last_heartbeats(store)), key=lambda member: (member.role, member.started_at))
+    heartbeats = await last_heartbeats(store)
+    standard = standard_among(heartbeat for heartbeat in heartbeats if not _is_silent(heartbeat))
+    members = (_member(heartbeat, standard) for heartbeat in heartbeats)
+    return sorted(members, key=lambda member: (member.role, member.started_at))

@@ -33,11 +33,16 @@ async def read_run(store: Store, catalog: Catalog, run_id: str) -> tuple[Slot, R
 
 async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | None:
     """Why that code would park the run; None if it fits."""
-    catalog = Catalog(store, {}, functions)
+    catalog = Catalog(store, {})
+    await catalog.refresh()
+    # The run's id says which namespace is meant.
+    namespaces = {publication.namespace for publication in catalog.ever_published}
+    by_name = {name: function for (_, name), function in functions.items()}
+    catalog.functions = {(namespace, name): by_name[name] for namespace in namespaces for name in by_name} | functions
     slot, run_store, tail = await read_run(store, catalog, run_id)
     if not slot.exists:
         raise NoSuchRun(f"there is no run {run_id!r}")
-    if slot.about is not None and slot.about.workflow not in functions:
+    if slot.about is not None and slot.about.workflow not in by_name:
         raise Refused(f"{run_id!r} is a run of {slot.about.workflow!r}, and the file has no @workflow of that name")
     if slot.outcome is None:
         return _misfit_in(slot)

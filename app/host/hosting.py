@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
@@ -23,6 +24,7 @@ from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.addressing import Access, address_of
 from callboard.client.board import Board
+from callboard.host.admission import admit, code_of
 from callboard.host.connecting import closing, store_and_broker
 from callboard.host.dependencies import provide_dependencies
 from callboard.host.node_settings import fitted_to
@@ -31,6 +33,7 @@ from callboard.observing import observe
 from callboard.sources.files import PathLike, Source, Sources
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.program.activities import ActivityType
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 if TYPE_CHECKING:
     from callboard.bus.nats.local_server import LocalServer
@@ -57,8 +60,11 @@ async def node_on(
     functions: Functions | None = None,
     data: PathLike | None = None,
     monitor: StoreMonitor | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
 ) -> AsyncIterator[Hosted]:
     node = await new_node(store, activities, {} if functions is None else functions, clock, settings, monitor)
+    if settings.takes_partitions:
+        node.read_code = lambda: code_of(namespace, node.catalog.functions, activities)
     session = Session(
         store, node.partitions, lambda: node.catalog.sequence, monitor.watch if monitor else TroubleWatch(store)
     )
@@ -66,7 +72,8 @@ async def node_on(
     node.attach(session.name, session.receive, session.all_mail_senders)
     node.failed.add_done_callback(lambda failed: session.fail(failed.result()))
     try:
-        board = Board(store, session, node.catalog, clock, activities)
+        board = Board(store, session, node.catalog, clock, activities if settings.takes_partitions else None)
+        board.namespace = namespace
         observe(node)
         provide_dependencies(node.executor, board, data, embedded_node)
         if settings.lease_sec is not None:
@@ -119,16 +126,18 @@ async def hosting(
             await stack.enter_async_context(monitor.running())
         if settings.lease_sec is not None:
             await SecretStore(store, data).check_key()
-            await add_workers_offers(store, sources.activities)
-            sources.check()
-        # Before the node starts, so that events which came while it was down meet the new triggers.
-        await sources.publish(Catalog(store, {}))
-        await offer_as_node(store, sources.activities, own_activities())
+        if settings.takes_partitions:
+            await _prepare(store, sources, settings)
         url = "memory" if server is None else server.redacted_url
         hosted = await stack.enter_async_context(
-            node_on(store, sources.activities, clock, settings, url, sources.workflows, data, monitor)
+            node_on(
+                store, sources.activities, clock, settings, url, sources.workflows, data, monitor, sources.namespace
+            )
         )
-        hosted.board.namespace = sources.namespace
+        if settings.takes_partitions:
+            await _offer_while_eligible(hosted.node, sources)
+        else:
+            await hosted.board.publish(sources)  # As a client does, against what the owners have loaded.
         if store.outside is not None:
             from callboard.actors.runtime.node.gateway import serving_requests
 
@@ -138,6 +147,23 @@ async def hosting(
         if local is not None:
             stack.callback(asyncio.create_task(_watch_server(local, hosted.node)).cancel)
         yield hosted
+
+
+async def _prepare(store: Store, sources: Sources, settings: Settings) -> None:
+    if settings.lease_sec is not None:
+        await add_workers_offers(store, sources.activities)
+        sources.check()
+        await admit(store, code_of(sources.namespace, sources.workflows, sources.activities), settings.lease_sec)
+    # Before the node starts, so that events which came while it was down meet the new triggers.
+    await sources.publish(Catalog(store, {}))
+
+
+async def _offer_while_eligible(node: Node, sources: Sources) -> None:
+    """Documents are checked against the offers, so these have to be those of the nodes that will run them."""
+    offer = partial(offer_as_node, node.store, sources.activities, own_activities())
+    node.on_eligible = lambda: node.begin(offer())
+    if not node.stands_by:
+        await offer()
 
 
 async def _watch_server(local: "LocalServer", node: Node) -> None:

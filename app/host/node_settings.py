@@ -46,6 +46,7 @@ class NodeOptions(TypedDict, total=False):
     partitions: Annotated[
         int | None, Option("integer", "Fixed when the store is made.  [default: 4; with --replicas, 8]")
     ]
+    no_partitions: Annotated[bool, Option("flag", "Serve the dashboard, the API and metrics, and no runs.")]
     routes: Annotated[Mapping[str, str] | None, Option("pairs", "Leave these activities to its workers.", "GLOB=QUEUE")]
     keep_finished: Annotated[Duration, Option("duration", "How long ended runs and old history stay.  [default: 30d]")]
     dedupe: Annotated[Duration, Option("duration", "How long an event id is remembered.  [default: 24h]")]
@@ -101,6 +102,8 @@ def processes_of(options: NodeOptions) -> int:
     count = 1 if (given := options.get("workers")) is None else given
     if not 1 <= count <= MOST_PARTITIONS:
         raise Refused(f"--workers must be from 1 to {MOST_PARTITIONS}, not {count}")
+    if count > 1 and options.get("no_partitions"):
+        raise Refused("--workers starts processes to share the partitions, so it does not go with --no-partitions")
     return count
 
 
@@ -108,6 +111,7 @@ def settings_of(**options: Unpack[NodeOptions]) -> Settings:
     settings = Settings(
         partitions=checked_partitions(options.get("partitions")),
         partitions_if_new=max(processes_of(options), default_partitions(options.get("replicas") or 1)),
+        takes_partitions=not options.get("no_partitions"),
         routes=tuple((pattern, checked_queue(queue)) for pattern, queue in (options.get("routes") or {}).items()),
     )
     for name in (name for name, option in OPTIONS.items() if option.kind == "duration"):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +13,7 @@ from msgspec import DecodeError, Meta, Struct, json
 
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication, compiled
+from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication, compiled
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.sources.code import publication_of, workflows_in
@@ -37,7 +37,10 @@ from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, pars
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | ModuleType | Workflow[Any] | Callable[..., Any]
-"""A file, folder, package or module's name; or a module, workflow or activity that is already imported."""
+"""A file, folder, package or module's name; or a module, workflow or activity that is already imported.
+
+Text may begin with `NAMESPACE=`, for a namespace other than that of the rest.
+"""
 
 PACKAGE_FILE = "moco.json"
 DOCUMENT_SUFFIXES = (".yaml", ".yml", ".json")
@@ -103,14 +106,23 @@ def checked_namespace(namespace: str) -> str:
     return namespace
 
 
+def _with_namespace(source: Source, usual: str) -> tuple[str, Source]:
+    if isinstance(source, str | os.PathLike) and not Path(source).exists():
+        namespace, _, rest = os.fspath(source).partition("=")
+        if rest and _NAME.fullmatch(namespace):
+            return namespace, rest
+    return usual, source
+
+
 class Sources:
     """Collects the problems of all files, so that they can be reported together."""
 
     def __init__(self, namespace: str = DEFAULT_NAMESPACE) -> None:
         self.activities: dict[str, ActivityType] = builtin_activities()
-        self.workflows: dict[str, Workflow[Any]] = {}
-        self.publications: dict[Path | Workflow[Any], Publication] = {}
-        self.documents: dict[Path, Document] = {}
+        self.workflows: Functions = {}
+        self.publications: dict[Hashable, Publication] = {}
+        """By file or function, which is paired with its namespace if that is not the usual one."""
+        self.documents: dict[Hashable, Document] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
         self.namespace = checked_namespace(namespace)
@@ -121,9 +133,24 @@ class Sources:
     @classmethod
     def of(cls, paths: Iterable[Source], namespace: str = DEFAULT_NAMESPACE) -> Self:
         sources = cls(namespace)
+        others: dict[str, Self] = {}
         for path in paths:
-            sources.add(path)
+            name, source = _with_namespace(path, namespace)
+            if name != namespace and name not in others:
+                others[name] = cls(name)
+            others.get(name, sources).add(source)
+        for other in others.values():
+            sources._include(other)
         return sources
+
+    def _include(self, other: "Sources") -> None:
+        own = {name: declared for name, declared in other.activities.items() if declared.module is not None}
+        self.add_activities(own, f"in the namespace {other.namespace!r}")
+        self.workflows |= other.workflows
+        self.publications |= {(other.namespace, key): draft for key, draft in other.publications.items()}
+        self.documents |= {(other.namespace, key): document for key, document in other.documents.items()}
+        self.problems += other.problems
+        self.warnings += other.warnings
 
     def add(self, source: Source) -> None:
         if isinstance(source, str | os.PathLike):
@@ -161,6 +188,12 @@ class Sources:
         for name, declared in activities.items():
             if self.activities.setdefault(name, declared) is not declared:
                 raise Refused(f"{origin}: there is already an activity named {name!r}")
+
+    def check_none_replaces(self, loaded: Activities) -> None:
+        """For code of another namespace than a node's own, which must not change what the node's runs call."""
+        for name, declared in self.activities.items():
+            if (known := loaded.get(name)) is not None and known.module is not None and known is not declared:
+                raise Refused(f"there is already an activity named {name!r}, and all namespaces share those names")
 
     def check(self, *, against_activities: bool = True) -> None:
         """Raises InvalidDocument with every problem found."""
@@ -244,7 +277,7 @@ class Sources:
         draft = publication_of(workflow, self.namespace)
         if other := next((other for other in self.publications.values() if other.ref == draft.ref), None):
             raise Refused(f"{workflow.file}:{workflow.line}: {other.file} has a workflow named {draft.name!r} too")
-        self.workflows[workflow.name], self.publications[workflow] = workflow, draft
+        self.workflows[self.namespace, workflow.name], self.publications[workflow] = workflow, draft
 
     def _add_package(self, manifest: Path) -> None:
         try:

@@ -87,6 +87,12 @@ def word_for(module: ModuleType) -> str:
     return str(file)
 
 
+def imported_in(folder: Path) -> set[str]:
+    """The first part of each name that the folder's files import, but for the standard library's."""
+    files = [file for file in folder.glob("*.py") if file.is_file() and os.access(file, os.R_OK)]
+    return {name for file in files for name in _IMPORT.findall(_source_of(file))} - sys.stdlib_module_names
+
+
 def _are_siblings(one: ModuleType, other: ModuleType) -> bool:
     if "." in other.__name__ or hasattr(other, "__path__"):
         return one.__name__.partition(".")[0] == other.__name__.partition(".")[0]
@@ -103,8 +109,7 @@ def _source_of(file: Path) -> str:
 
 def _top_package_of(folder: Path) -> Path | None:
     """One answer holds for all the files of a folder, or a file could be loaded twice under two names."""
-    files = [file for file in folder.glob("*.py") if file.is_file() and os.access(file, os.R_OK)]
-    imported = {name for file in files for name in _IMPORT.findall(_source_of(file))} - sys.stdlib_module_names
+    imported = imported_in(folder)
     beside = {
         name for name in imported if (folder / f"{name}.py").is_file() or (folder / name / "__init__.py").is_file()
     }

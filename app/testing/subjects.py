@@ -71,7 +71,9 @@ def find_subject(
     _check_known_activities(document_of(entry), sources)
     # The first of a name wins: the one under test, then what --with gave, then the neighbours.
     unique = {publication.ref: publication for publication in reversed([entry, *found])}
-    return Subject(entry, list(unique.values()), sources.activities, sources.workflows)
+    # A published workflow calls its children in its own namespace.
+    workflows = {(entry.namespace, name): workflow for (_, name), workflow in sources.workflows.items()}
+    return Subject(entry, list(unique.values()), sources.activities, workflows | sources.workflows)
 
 
 def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Publication]:

@@ -145,6 +145,8 @@ class ActivityType(Struct, frozen=True, kw_only=True):
     """The named queue whose workers make its attempts; None for the node that owns the run."""
     takes_long_numbers: bool = False
     """Whether its input holds a LongNumber where a float would lose digits."""
+    module: str | None = None
+    """The name of the user's module that defines it, if this process has loaded that."""
 
 
 Activities = Mapping[str, ActivityType]

@@ -64,6 +64,7 @@ async def test_it_serves_http_where_it_is_told_to(tmp_path):
         ({"lease": "soon"}, callboard.Refused, "--lease"),
         ({"http": "nowhere"}, callboard.Refused, "HOST:PORT"),
         ({"workers": 0}, callboard.Refused, "--workers"),
+        ({"workers": 2, "no_partitions": True}, callboard.Refused, "--no-partitions"),
     ],
 )
 async def test_a_wrong_setting_is_refused_before_anything_is_made(tmp_path, keywords, error, words):
@@ -99,3 +100,10 @@ def test_a_program_that_would_start_processes_without_end_is_refused(cli):
 
     assert ended.returncode == 1
     assert 'if __name__ == "__main__"' in ended.stderr
+
+
+async def test_code_of_another_namespace_does_not_replace_an_activity(cli):
+    code = "import callboard\n@callboard.activity\ndef charge(): return %r"
+    async with callboard.memory(cli.folder / cli.write("shop.py", code % "shop")) as board:
+        with pytest.raises(callboard.Refused, match="already an activity named 'charge'"):
+            await board.deploy(cli.folder / cli.write("depot.py", code % "depot"), namespace="depot")

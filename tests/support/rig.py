@@ -112,11 +112,11 @@ class Rig:
         path.write_text(f"header: {{schema_version: 2.0.0, workflow_name: {name}, {header}}}\n{textwrap.dedent(body)}")
         await self.board.deploy(path)
 
-    async def deploy_code(self, code):
+    async def deploy_code(self, code, namespace="default"):
         """Gives its workflows, for a node. Each text has a file of its own, so that no import is cached."""
         path = self._folder / f"code_{abs(hash((code, self._folder)))}.py"
         path.write_text("from callboard import activity, workflow\n" + textwrap.dedent(code))
-        sources = Sources.of([path])
+        sources = Sources.of([path], namespace)
         await self.board.publish(sources)
         return sources.workflows
 
@@ -128,14 +128,14 @@ class Rig:
     async def stores(self, run_id, part, key, is_there=True):
         return (key in await self.stored(run_id, part)) == is_there
 
-    async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None, functions=None):
+    async def start_node(self, pace=NEVER, activities=None, meddle=None, lease_sec=None, functions=None, **more):
         self.hand_in(lease_sec is not None)
         link, exits = Link(self.broker), AsyncExitStack()
         link.meddle = meddle or link.meddle
         store = Store(link)
         exits.push_async_callback(store.close)
         settings = Settings(
-            partitions=self.partitions, pace=structs.replace(pace, isolation_sec=0), lease_sec=lease_sec
+            partitions=self.partitions, pace=structs.replace(pace, isolation_sec=0), lease_sec=lease_sec, **more
         )
         hosted = await exits.enter_async_context(
             node_on(store, activities or self.activities, self.clock, settings, functions=functions)

@@ -39,7 +39,14 @@ _KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
 _NO_KEY = Failure("SecretKeyError", "there is no secrets key")
 
 
-Functions = dict[str, Workflow[Any]]
+FunctionName = tuple[str, str]
+"""A Python workflow's namespace and name."""
+Functions = dict[FunctionName, Workflow[Any]]
+
+
+def function_in_words(function: FunctionName) -> str:
+    namespace, name = function
+    return f"the Python workflow {name!r}" + ("" if namespace == DEFAULT_NAMESPACE else f" of namespace {namespace!r}")
 
 
 class Publication(Fact, frozen=True):
@@ -156,6 +163,11 @@ class Catalog:
     def publications(self) -> list[Publication]:
         """Every version of every workflow that has not been withdrawn."""
         return [found for named in self._by_name.values() for found in named if found.kind == "workflow"]
+
+    @property
+    def ever_published(self) -> list[Publication]:
+        """With those that are withdrawn, whose runs may go on."""
+        return list(self._by_digest.values())
 
     def current(self, kind: Kind = "workflow", namespace: str | None = None) -> list[Publication]:
         """The newest version of each, by name."""
@@ -311,9 +323,9 @@ class Catalog:
             return Failure.of(error)
 
     def function(self, ref: ProgramRef) -> Workflow[Any]:
-        name = self.definition(ref).name
+        name = self._function_name(ref)
         if name not in self.functions:
-            raise not_loaded(f"the Python workflow {name!r}")
+            raise not_loaded(function_in_words(name))
         return self.functions[name]
 
     def check_input(self, ref: ProgramRef, payload: Payload) -> Failure | None:
@@ -337,11 +349,15 @@ class Catalog:
             kind = type(codec.decode(payload)).__name__
             return Failure("ValidationError", f"the input must be a mapping of names to values, not {kind}", code=400)
         try:
-            if definition.name in self.functions:  # Otherwise the run is parked until it is.
-                self.functions[definition.name].arguments(codec.decode_to_pass_on(payload))
+            if (name := self._function_name(ref)) in self.functions:  # Otherwise the run is parked until it is.
+                self.functions[name].arguments(codec.decode_to_pass_on(payload))
         except WorkflowError as error:
             return structs.replace(Failure.of(error), code=400)
         return None
+
+    def _function_name(self, ref: ProgramRef) -> FunctionName:
+        name = self.definition(ref).name
+        return self._by_digest[ref.digest].namespace, name
 
     def _arrived(self, item: Item) -> None:
         self._add(item)

@@ -17,6 +17,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Fact
+from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
 from callboard.bus.broker import Feed, Item, Keyspace
 from callboard.bus.store.store import Store
@@ -54,6 +55,12 @@ class Heartbeat(Fact, frozen=True):
     totals: dict[str, int] = {}
     request_group: int = 0
     """See `node/request_group.py`. Workers pass it on too, so that it outlasts a time without nodes."""
+    takes_partitions: bool = True
+    code: Code = Code()
+
+    @property
+    def in_words(self) -> str:
+        return f"the {self.role} {self.member} (pid {self.pid} on {self.host})"
 
 
 load_heartbeat = loader(Heartbeat)

@@ -1,6 +1,7 @@
 """A node: owns its share of a store's partitions, and executes their activities."""
 
 import asyncio
+import logging
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -13,6 +14,8 @@ from msgspec import structs
 from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.cluster.code import Code
+from callboard.actors.runtime.cluster.eligibility import candidates, eligible, standard_among, why_it_stands_by
 from callboard.actors.runtime.cluster.membership import Heartbeat, Membership, Phase, first_heartbeat
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
@@ -40,6 +43,9 @@ _LAST_CHECKPOINT_SEC = 10
 _PAUSE_CHECK_SEC = 0.5
 _SWEEP_INTERVAL_SEC = 3600
 _ORPHAN_AGE_SEC = 86400
+_RELIEF_CHECK_SEC = 0.02
+
+_log = logging.getLogger("callboard")
 
 
 class Node:
@@ -68,6 +74,12 @@ class Node:
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Set, with the cause, if the node cannot go on."""
         self.phase: Phase = "serving"
+        self.read_code: Callable[[], Code] = Code
+        """Gives what it has loaded by now."""
+        self.stands_by = False
+        """Whether it leaves the partitions to nodes that have code which it lacks."""
+        self.on_eligible: Callable[[], None] = lambda: None
+        """Called when it stops standing by."""
         self._activities = activities
         self._settings = settings
         self._result_sender = ResultSender(self.id, store, self.partitions, self.executor, self.wakeup.set)
@@ -98,7 +110,9 @@ class Node:
         self._ownership.is_paused = store_format.is_paused
         if monitor is not None:
             monitor.is_in_charge = lambda: ROUTER in self.drivers
-        self._heartbeat = first_heartbeat(self.id, "node", clock.now_us())
+        self._heartbeat = structs.replace(
+            first_heartbeat(self.id, "node", clock.now_us()), takes_partitions=settings.takes_partitions
+        )
         self.membership: Membership | None = None
         if settings.lease_sec is not None:
             self.membership = Membership(store, settings.lease_sec, self._describe, self._look_around)
@@ -127,9 +141,12 @@ class Node:
 
     @property
     def has_successors(self) -> bool:
-        return self.membership is not None and any(
-            heartbeat.phase == "serving" for heartbeat in self.membership.others("node")
-        )
+        return self.membership is not None and bool(candidates(self.membership.others("node")))
+
+    @property
+    def nodes(self) -> list[Heartbeat]:
+        """Itself, and the others that are there."""
+        return [self._heartbeat, *(self.membership.others("node") if self.membership else ())]
 
     @property
     def is_paused(self) -> bool:
@@ -167,6 +184,7 @@ class Node:
             await self._result_sender.listen(address_of_member(self.id), self._hear)
             await self.membership.join()
         self._look_around()
+        await self._relieve_those_that_lack_code()
         await self._ownership.settle()
         if self.failed.done():
             raise self.failed.result()
@@ -207,7 +225,21 @@ class Node:
             await self.membership.drop_out()
         await self.executor.close()
 
+    async def _relieve_those_that_lack_code(self) -> None:
+        """Or else a run that is started as soon as this node is ready could be parked by one of them."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_CHECKPOINT_SEC):
+                while self._is_relieving():  # noqa: ASYNC110 - other processes change it.
+                    await asyncio.sleep(_RELIEF_CHECK_SEC)
+
+    def _is_relieving(self) -> bool:
+        able = {node.member for node in eligible(self.nodes)}
+        return self.id in able and any(node.partitions and node.member not in able for node in candidates(self.nodes))
+
     def _describe(self) -> Heartbeat:
+        if (code := self.read_code()) != self._heartbeat.code:
+            self._heartbeat = structs.replace(self._heartbeat, code=code)
+            self._code_arrived()
         return structs.replace(
             self._heartbeat,
             phase=self.phase,
@@ -222,7 +254,7 @@ class Node:
         if self.phase != "serving" or self.failed.done():
             return
         if membership is None:
-            self._ownership.rebalance([])
+            self._ownership.rebalance([], {self.id})
             return
         backups = membership.others("backup")
         backup.is_running, backup.holds_still = (
@@ -233,9 +265,20 @@ class Node:
         if workers - self._workers:
             self.begin(self._meet_workers())
         self._workers = workers
-        self._ownership.rebalance(membership.others("node"))
+        nodes = self.nodes
+        self._ownership.rebalance(nodes[1:], {node.member for node in eligible(nodes)})
+        if self._settings.takes_partitions and (standard := standard_among(nodes)) is not None:
+            self._note_standing(why_it_stands_by(self._heartbeat.code, standard))
         for driver in self.drivers.values():
             driver.wake()
+
+    def _note_standing(self, reason: str | None) -> None:
+        stood_by, self.stands_by = self.stands_by, reason is not None
+        if self.stands_by and not stood_by:
+            _log.warning("this node owns no partitions while others have more code: %s", reason)
+        elif stood_by and not self.stands_by:
+            _log.warning("this node takes partitions now, as it lacks no code that their owners have")
+            self.on_eligible()
 
     def _share_changed(self) -> None:
         """The heartbeat comes back by the member list, and then it looks around."""
@@ -267,6 +310,9 @@ class Node:
 
     async def _meet_workers(self) -> None:
         await add_workers_offers(self.store, self._activities)
+        self._code_arrived()
+
+    def _code_arrived(self) -> None:
         for driver in self.drivers.values():
             driver.partition.code_arrived()
             driver.wake()

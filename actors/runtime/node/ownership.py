@@ -29,11 +29,12 @@ class Ownership:
         self._tenures: dict[int, asyncio.Task[None]] = {}
         self._numbers = count()
 
-    def rebalance(self, others: list[Heartbeat]) -> None:
+    def rebalance(self, others: list[Heartbeat], eligible: set[str]) -> None:
         """A partition that another node claims is left until that has let go, or has fallen silent."""
         me = self._services.result_sender.member
-        owned = {heartbeat.member: heartbeat.partitions for heartbeat in others if heartbeat.phase == "serving"}
-        share = fair_assignment(self._services.partitions, {**owned, me: self.claimed})[me]
+        claims = {**{heartbeat.member: heartbeat.partitions for heartbeat in others}, me: tuple(self.claimed)}
+        assignment = fair_assignment(self._services.partitions, {node: claims[node] for node in eligible})
+        share = assignment.get(me, set())
         for index in self.drivers.keys() - share:
             self.drivers[index].finish()
         for index in sorted(share.difference(self._tenures, *(heartbeat.partitions for heartbeat in others))):

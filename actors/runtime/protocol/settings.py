@@ -37,6 +37,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """How long a stopping node waits for attempts in flight. With None it saves nothing, as suits a store in memory."""
     lease_sec: float | None = 5
     """The silence after which others take over. With None the node sends no heartbeats, and does everything itself."""
+    takes_partitions: bool = True
     routes: tuple[tuple[str, str], ...] = ()
     """Patterns of activity types, each with the queue that they go to."""
     pace: Pace = Pace()

@@ -12,9 +12,10 @@ import click
 
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.commands.workflows import namespace_option
-from callboard.cli.display import show_rows
+from callboard.cli.display import show_rows, wants_json
 from callboard.cli.options import Duration, data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
+from callboard.cli.progress import harmless
 from callboard.cli.remote import take_access, with_board
 from callboard.client.addressing import data_folder, find_server, from_environment
 from callboard.client.board import Board
@@ -138,7 +139,10 @@ async def _work(hosted: AbstractAsyncContextManager[dict[str, str]], queues: tup
 async def nodes(board: Board) -> None:
     """List the nodes with their partitions, and the workers with their queues."""
     columns = ("id", "role", "state", "host", "pid", "partitions", "queues", "attempts", "started_at")
-    show_rows(await board.nodes(), columns, "no node or worker is running")
+    show_rows(members := await board.nodes(), columns, "no node or worker is running")
+    for member in () if wants_json() else members:
+        for warning in member.warnings:
+            click.echo(harmless(f"{member.id}: {warning}"), err=True)
 
 
 @click.command()

@@ -120,7 +120,8 @@ def trigger() -> None:
 @with_board("reads")
 async def list_triggers(board: Board) -> None:
     """List them, each with the number of messages that it has yet to look at."""
-    triggers = await board.triggers(ask_node=bool(await board.nodes()))  # Or a question would be left in the mail.
+    has_owner = any(member.takes_partitions for member in await board.nodes())
+    triggers = await board.triggers(ask_node=has_owner)  # Or a question would be left in the mail.
     show_rows(triggers, ("workflow", "version", "action", "stream", "subject", "lag", "state"), "No triggers.")
     for found in triggers:
         if found.reason is not None and not wants_json():

@@ -103,6 +103,8 @@ def _of_members(members: list[Member]) -> Iterator[Metric]:
     yield _gauge("members", "Live processes of the cluster.", ("role",), roles)
     owned = {(member.id,): len(member.partitions) for member in members if member.role == "node"}
     yield _gauge("member_partitions", "Partitions that each node owns.", ("member",), owned)
+    lacking = {(member.id,): len(member.lacks) for member in members if member.takes_partitions}
+    yield _gauge("member_missing_code", "Workflows and activities that a node stands by for.", ("member",), lacking)
     totals = {(member.id, what): count for member in members for what, count in member.totals.items()}
     yield _counter("member_work", "Each member's steps, attempts, starts and ends.", ("member", "what"), totals)
 

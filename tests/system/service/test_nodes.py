@@ -94,3 +94,36 @@ async def test_a_run_that_kills_node_after_node_is_parked_and_can_be_retried(cli
     cli.write("antidote", "")
     await run.retry()
     assert await run.result() == "survived"
+
+
+TEAM = """
+    from callboard import activity, workflow
+
+    @activity
+    def name_{0}():
+        return "{0}"
+
+    @workflow
+    async def order(ctx):
+        return await ctx.call(name_{0})
+"""
+
+
+async def test_another_teams_node_is_refused_until_it_has_the_code_of_both(cli, serve, nats_server):
+    server, shop, depot = nats_server(), *(cli.write(f"{team}.py", TEAM.format(team)) for team in ("shop", "depot"))
+    first = serve(shop, "--namespace", "shop", on=server)
+    board = await first.board()
+
+    refusal = first("serve", depot, "--namespace", "depot", "--http", "off").refusal
+    assert "lacks the Python workflow 'order' of namespace 'shop'" in refusal
+    assert "`shop=FILE.py`" in refusal
+    assert {found.namespace for found in await board.definitions.versions()} == {"shop"}
+
+    serve(depot, f"shop={shop}", "--namespace", "depot", on=server)
+    # It has no code, and must neither be refused a document that calls the others' nor hide that from later ones.
+    serve(cli.workflow("main: {activity: {type: name_depot}}"), "--no-partitions", on=server)
+    await board.deploy(cli.folder / cli.workflow("main: {activity: {type: name_shop}}", "later"))
+
+    assert [len(member.partitions) for member in await board.nodes()] == [0, 4, 0]
+    for board.namespace in ("shop", "depot") * 4:
+        assert await board.execute("order") == board.namespace
