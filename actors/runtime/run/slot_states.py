@@ -23,12 +23,14 @@ class Absent(Struct, frozen=True):
     """A run was here, and what is stored of it has yet to be removed."""
 
 
-class Running(Struct, frozen=True, gc=False):
+class Running(Struct, frozen=True):
+    """The collector has to see it: its actor leads back to the node, which could otherwise never be freed."""
+
     actor: ActorRef[RunActor]
     standing: Standing
 
 
-class Ended(Struct, frozen=True, gc=False):
+class Ended(Struct, frozen=True):
     outcome: Outcome
     actor: ActorRef[RunActor] | None = None
     """Present if it can be retried."""

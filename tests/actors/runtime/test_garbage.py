@@ -1,6 +1,8 @@
 """What runs leave behind in memory."""
 
+import asyncio
 import gc
+import weakref
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,3 +59,15 @@ def test_a_python_run_that_races_in_a_loop_keeps_nothing_of_its_earlier_races(st
     run = stage.start(doorman)
 
     assert futures_after(2) == futures_after(20)
+
+
+def test_a_board_that_is_closed_while_runs_wait_is_freed():
+    async def leave_a_run_waiting():
+        async with callboard.memory(FLOWS) as board:
+            await board.start("waiter")
+            return weakref.ref(board.catalog)
+
+    catalog = asyncio.run(leave_a_run_waiting())
+    gc.collect()
+
+    assert catalog() is None
