@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from callboard.client.schedules import ScheduleExists as ScheduleExists
     from callboard.client.trigger_lag import TriggerStatus as TriggerStatus
     from callboard.client.upgrades import UpgradeReport as UpgradeReport
+    from callboard.host.blocking import SyncBoard as SyncBoard
+    from callboard.host.blocking import SyncRun as SyncRun
+    from callboard.host.blocking import connect_sync as connect_sync
     from callboard.host.connecting import connect as connect
     from callboard.host.hosting import memory as memory
     from callboard.serving import serve as serve
@@ -82,6 +85,8 @@ _HOMES = {
     "Schedule": "client.schedule_views",
     "ScheduleExists": "client.schedules",
     "StoreFull": "spec.errors",
+    "SyncBoard": "host.blocking",
+    "SyncRun": "host.blocking",
     "TriggerStatus": "client.trigger_lag",
     "Unavailable": "spec.errors",
     "UpgradeReport": "client.upgrades",
@@ -89,6 +94,7 @@ _HOMES = {
     "WorkflowError": "spec.errors",
     "activity": "activities.authoring.functions",
     "connect": "host.connecting",
+    "connect_sync": "host.blocking",
     "memory": "host.hosting",
     "serve": "serving",
     "workflow": "spec.program.code",

@@ -12,6 +12,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import TypeVar
+
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
@@ -33,7 +35,7 @@ from callboard.client.definitions import Definitions
 from callboard.client.handle import Run, new_event
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.members import Member, members_of
-from callboard.client.results import Pending
+from callboard.client.results import Outcome, Pending
 from callboard.client.run_options import RunOptions
 from callboard.client.schedules import Schedules
 from callboard.client.trigger_lag import TriggerStatus, trigger_statuses
@@ -43,7 +45,6 @@ from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.activities import ActivityType
 from callboard.spec.program.code import WorkflowRef
 from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref, generated_run_id, parse_ref
-from callboard.spec.values import codec
 
 if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
@@ -52,7 +53,11 @@ if TYPE_CHECKING:
     from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
 
-Named = str | Ref | WorkflowRef[Any]
+_Out = TypeVar("_Out", default=Any)
+_In = TypeVar("_In", default=Any)
+
+Named = str | Ref | WorkflowRef[_Out, _In]
+"""Given a workflow's function, a call is typed by its annotations. Given a name, values are JSON."""
 
 
 def _ref(workflow: object, namespace: str) -> Ref:
@@ -65,6 +70,10 @@ def _ref(workflow: object, namespace: str) -> Ref:
     return (
         ref if ref.namespace or namespace == DEFAULT_NAMESPACE else Ref(ref.name, namespace, ref.package, ref.version)
     )
+
+
+def _returns_of(workflow: object) -> Any:
+    return workflow.returns if isinstance(workflow, WorkflowRef) else Any
 
 
 class Board:
@@ -150,28 +159,38 @@ class Board:
             await self.schedules.follow([publication])
 
     async def start(
-        self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None
-    ) -> Run:
+        self,
+        workflow: Named[_Out, _In],
+        input: _In | None = None,
+        *,
+        id: str | None = None,
+        options: RunOptions | None = None,
+    ) -> Run[_Out]:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
         run, started = await self._open(workflow, input, id, options)
         value_of(await started)
         return run
 
     async def launch(
-        self, workflow: Named, input: Any = None, *, id: str | None = None, options: RunOptions | None = None
-    ) -> tuple[Run, Pending]:
+        self,
+        workflow: Named[_Out, _In],
+        input: _In | None = None,
+        *,
+        id: str | None = None,
+        options: RunOptions | None = None,
+    ) -> tuple[Run[_Out], Pending]:
         """`start`, without waiting until the run is stored."""
         run, started = await self._open(workflow, input, id, options)
         return run, Pending(started)
 
     async def execute(
         self,
-        workflow: Named,
-        input: Any = None,
+        workflow: Named[_Out, _In],
+        input: _In | None = None,
         *,
         id: str | None = None,
         timeout: float | None = None,
-    ) -> Any:
+    ) -> _Out:
         """`start` and `result` in one call."""
         if timeout is not None:
             async with asyncio.timeout(timeout):
@@ -181,12 +200,14 @@ class Board:
         try:
             value_of(await started)
             self.clock.hurry(ended)
-            return codec.decode_exactly(value_of(await ended))
+            output: _Out = Outcome(await ended).value_as(_returns_of(workflow))
+            return output
         finally:
             ended.cancel()
 
-    def run(self, id: str) -> Run:
-        return Run(checked_id(id), self.session, self.clock, self.store, self._finder)
+    def run(self, id: str, workflow: WorkflowRef[_Out] | None = None) -> Run[_Out]:
+        """With its workflow's function, the result has the type that the function declares."""
+        return Run(checked_id(id), self.session, self.clock, self.store, self._finder, _returns_of(workflow))
 
     async def emit(
         self,
@@ -280,4 +301,6 @@ class Board:
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:
             run_id = generated_run_id(ref.name, (await self.definitions.find(ref, fresh=False)).version, unique)
-        return self.run(run_id), self.session.call(run_id, request)
+        return self.run(run_id, workflow if isinstance(workflow, WorkflowRef) else None), self.session.call(
+            run_id, request
+        )

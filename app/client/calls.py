@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+from msgspec import ValidationError
+
 from callboard.actors.behaviours.messages import printable
 from callboard.actors.runtime.link.run_finder import catch_up
 from callboard.actors.runtime.link.session import Session
@@ -11,7 +13,7 @@ from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowEr
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
-from callboard.spec.values.python_values import outward
+from callboard.spec.values.python_values import inward, outward
 
 _REFUSALS = {"AlreadyStarted": AlreadyStarted, "NoSuchRun": NoSuchRun}
 
@@ -28,6 +30,16 @@ def payload_of(what: str, value: Any) -> Payload:
         raise Refused(f"{what} {error}") from None
     except WorkflowError as error:
         raise Refused(f"{what}: {error}") from None
+
+
+def read_as(returns: Any, what: str, payload: Payload, decode: codec.Decode = codec.decode) -> Any:
+    """A value of that type or, for Any, what `decode` gives."""
+    if returns is Any:
+        return decode(payload)
+    try:
+        return inward(codec.decode_to_pass_on(payload), returns)
+    except ValidationError as error:
+        raise WorkflowError(f"{what} does not fit: {error}", "ValidationError") from None
 
 
 def checked_text(what: str, text: object) -> str:

@@ -5,7 +5,9 @@ import os
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeForm, TypeVar
 
 from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import (
@@ -25,7 +27,7 @@ from callboard.actors.runtime.protocol.records import Entry, load_chunk
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.bus.store.store import Store
-from callboard.client.calls import checked_text, payload_of, value_of
+from callboard.client.calls import checked_text, payload_of, read_as, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.log_reader import LogReader
 from callboard.client.parked_children import note_parked_children
@@ -34,6 +36,9 @@ from callboard.client.results import Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds
+
+_Out_co = TypeVar("_Out_co", covariant=True, default=Any)
+_T = TypeVar("_T", default=Any)
 
 _FOLLOW_SEC = 0.2
 _UNTIL_IT_STOPS = Watch()
@@ -54,17 +59,20 @@ def new_event(
     )
 
 
-class Run:
+class Run(Generic[_Out_co]):
     """It holds only the id, so it works whether the run is running, has ended, or is on another node."""
 
-    __slots__ = ("_clock", "_finder", "_session", "_store", "id")
+    __slots__ = ("_clock", "_finder", "_returns", "_session", "_store", "id")
 
-    def __init__(self, run_id: str, session: Session, clock: Clock, store: Store, finder: RunFinder) -> None:
+    def __init__(
+        self, run_id: str, session: Session, clock: Clock, store: Store, finder: RunFinder, returns: Any = Any
+    ) -> None:
         self.id = run_id
         self._session = session
         self._clock = clock
         self._store = store
         self._finder = finder
+        self._returns = returns
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -109,15 +117,17 @@ class Run:
         timeout: float | None = None,
         metadata: Mapping[str, Any] | None = None,
         event_id: str | None = None,
-    ) -> Any:
+        returns: TypeForm[_T] = Any,
+    ) -> _T:
         """Send an event, and give the data of the reply. A repeat of an `event_id` gets the first reply.
 
         Raises WorkflowError, with a code in its `error_detail`, if the request is refused or the reply is an error.
         """
         event = new_event(topic, event_type, data, metadata, event_id, self._clock.now_us())
-        return await self.request_with(event, timeout)
+        reply: _T = await self.request_with(event, timeout, returns)
+        return reply
 
-    async def request_with(self, event: Event, timeout: float | None = None) -> Any:
+    async def request_with(self, event: Event, timeout: float | None = None, returns: Any = Any) -> Any:
         """`request`, for an event that is made already."""
 
         def ask() -> asyncio.Future[Answer]:
@@ -127,14 +137,17 @@ class Run:
 
         await self._session.troubles.admit()
         if timeout is None:
-            return codec.decode(value_of(await self._finder.ask(self.id, ask, keeps_order=True)))
-        async with asyncio.timeout(timeout):
-            return codec.decode(value_of(await self._finder.ask(self.id, ask, keeps_order=True)))
+            answer = await self._finder.ask(self.id, ask, keeps_order=True)
+        else:
+            async with asyncio.timeout(timeout):
+                answer = await self._finder.ask(self.id, ask, keeps_order=True)
+        return read_as(returns, "the reply", value_of(answer))
 
-    async def result(self, timeout: float | None = None) -> Any:
+    async def result(self, timeout: float | None = None) -> _Out_co:
         """The run's output. Raises WorkflowError if it has none or is parked, and TimeoutError if it takes longer."""
         async with asyncio.timeout(timeout):
-            return (await self.outcome()).value()
+            output: _Out_co = (await self.outcome()).value_as(self._returns)
+        return output
 
     async def outcome(self) -> Outcome:
         """Wait for its end. A run that is parked gives a failure in place of a longer wait."""
@@ -160,12 +173,14 @@ class Run:
             await note_parked_children(status, self._session)
         return status
 
-    async def query(self, name: str) -> Any:
+    async def query(self, name: str, *, returns: TypeForm[_T] = Any) -> _T:
         """What the run offers under that name with `ctx.on_query`. One that has ended gives its last answer.
 
         Raises Refused if it has no such query or is parked, and WorkflowError if the query's function raises.
         """
-        return codec.decode(value_of(await self._ask(Query(checked_text("the query's name", name)))))
+        answer = await self._ask(Query(checked_text("the query's name", name)))
+        value: _T = read_as(returns, f"the answer to {name!r}", value_of(answer))
+        return value
 
     async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
         """Oldest first. With `follow` it goes on until the run has ended."""

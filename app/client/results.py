@@ -9,7 +9,7 @@ from callboard.actors.runtime.catalog.catalog import Publication
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.actors.runtime.protocol.records import RunState
 from callboard.actors.runtime.run.status import RunStatus, RunSummary
-from callboard.client.calls import value_of
+from callboard.client.calls import read_as, value_of
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 
@@ -42,6 +42,10 @@ class Outcome:
     def value(self, decode: Callable[[Payload], Any] = codec.decode_exactly) -> Any:
         """The output or the reply. Raises as `check` does."""
         return decode(value_of(self._answer))
+
+    def value_as(self, returns: Any, what: str = "the output") -> Any:
+        """The same, converted to that type unless it is Any."""
+        return read_as(returns, what, value_of(self._answer), codec.decode_exactly)
 
 
 class Pending:

@@ -6,9 +6,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
+from callboard.host.facade import Facade, blocking
 from callboard.spec.errors import CallboardError, Refused
 from callboard.testing.mocks import Mock
 from callboard.testing.stage import DEFAULT_TIMEOUT_SEC, AsyncStage, AsyncStagedRun
@@ -16,11 +16,10 @@ from callboard.testing.stage import DEFAULT_TIMEOUT_SEC, AsyncStage, AsyncStaged
 __tracebackhide__ = True
 
 _Inner = TypeVar("_Inner")
-_P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class _Facade(Generic[_Inner]):
+class _Facade(Facade[_Inner]):
     def __init__(self, inner: _Inner, runner: asyncio.Runner) -> None:
         self._inner = inner
         self._runner = runner
@@ -37,16 +36,6 @@ class _Facade(Generic[_Inner]):
             raise error.with_traceback(None) from None
 
 
-def _blocking(
-    method: Callable[Concatenate[_Inner, _P], Awaitable[_T]],
-) -> Callable[Concatenate[_Facade[_Inner], _P], _T]:
-    @wraps(method)
-    def call(self: _Facade[_Inner], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return self._wait(lambda: method(self._inner, *args, **kwargs))
-
-    return call
-
-
 class StagedRun(_Facade[AsyncStagedRun]):
     """A run on a stage. `AsyncStagedRun` describes its calls."""
 
@@ -61,14 +50,15 @@ class StagedRun(_Facade[AsyncStagedRun]):
     def output(self) -> Any:
         return self._wait(lambda: self._inner.output)
 
-    result = _blocking(AsyncStagedRun.result)
-    send = _blocking(AsyncStagedRun.send)
-    request = _blocking(AsyncStagedRun.request)
-    status = _blocking(AsyncStagedRun.status)
-    history = _blocking(AsyncStagedRun.history)
-    cancel = _blocking(AsyncStagedRun.cancel)
-    terminate = _blocking(AsyncStagedRun.terminate)
-    retry = _blocking(AsyncStagedRun.retry)
+    result = blocking(AsyncStagedRun.result)
+    send = blocking(AsyncStagedRun.send)
+    request = blocking(AsyncStagedRun.request)
+    query = blocking(AsyncStagedRun.query)
+    status = blocking(AsyncStagedRun.status)
+    history = blocking(AsyncStagedRun.history)
+    cancel = blocking(AsyncStagedRun.cancel)
+    terminate = blocking(AsyncStagedRun.terminate)
+    retry = blocking(AsyncStagedRun.retry)
 
 
 class Stage(_Facade[AsyncStage]):
@@ -111,8 +101,8 @@ class Stage(_Facade[AsyncStage]):
     def run(self, id: str) -> StagedRun:
         return StagedRun(self._inner.run(id), self._runner)
 
-    deploy = _blocking(AsyncStage.deploy)
-    emit = _blocking(AsyncStage.emit)
-    advance = _blocking(AsyncStage.advance)
-    crash_and_restart = _blocking(AsyncStage.crash_and_restart)
-    dead_letters = _blocking(AsyncStage.dead_letters)
+    deploy = blocking(AsyncStage.deploy)
+    emit = blocking(AsyncStage.emit)
+    advance = blocking(AsyncStage.advance)
+    crash_and_restart = blocking(AsyncStage.crash_and_restart)
+    dead_letters = blocking(AsyncStage.dead_letters)

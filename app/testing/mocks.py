@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
+from functools import wraps
 from typing import Any
 
 from msgspec import structs
@@ -16,11 +17,17 @@ from callboard.spec.wording import did_you_mean
 class Mock:
     """Answers an activity's attempts, one answer each and then the last one again."""
 
-    def __init__(self, name: str, answers: Sequence[Any], failed_assertions: list[AssertionError]) -> None:
+    def __init__(
+        self,
+        name: str,
+        answers: Sequence[Any],
+        real: Callable[..., Any] | None,
+        failed_assertions: list[AssertionError],
+    ) -> None:
         self.name = name
         self.calls: list[dict[str, Any]] = []
-        """The input of each attempt, oldest first."""
-        self._answers = [_declared(name, answer) for answer in answers or [None]]
+        """The input of each attempt as JSON, oldest first."""
+        self._answers = [_declared(name, answer, real) for answer in answers or [None]]
         self._attempts = 0
         self._failed_assertions = failed_assertions
 
@@ -39,7 +46,7 @@ class Mock:
             raise
 
 
-def _declared(name: str, answer: Any) -> ActivityType:
+def _declared(name: str, answer: Any, real: Callable[..., Any] | None = None) -> ActivityType:
     """Each kind of answer becomes an activity, so that its input and result are treated as a real one's are."""
 
     is_error = issubclass(answer if isinstance(answer, type) else type(answer), BaseException)
@@ -50,11 +57,31 @@ def _declared(name: str, answer: Any) -> ActivityType:
         return answer
 
     def call(**fields: Any) -> Any:
-        return answer(**fields)
+        return answer(**(defaults | fields))
 
+    async def call_async(**fields: Any) -> Any:
+        return await call(**fields)
+
+    function: Callable[..., Any]
     if is_error or not callable(answer):
-        return declaration(activity(name=name)(give))
-    return declaration(activity(name=name)(answer if inspect.isfunction(answer) or inspect.ismethod(answer) else call))
+        function = give
+    elif real is None and (inspect.isfunction(answer) or inspect.ismethod(answer)):
+        function = answer
+    else:
+        defaults = {} if real is None else _defaults_for(answer, real)
+        function = call_async if inspect.iscoroutinefunction(answer) else call
+    # A wrapper has the parameters and the annotations of what it wraps.
+    return declaration(activity(name=name)(function if real is None else wraps(real, updated=())(function)))
+
+
+def _defaults_for(answer: Callable[..., Any], real: Callable[..., Any]) -> dict[str, Any]:
+    """The real function's, for the parameters that the answer cannot do without."""
+    try:
+        needed = [name for name, each in inspect.signature(answer).parameters.items() if each.default is each.empty]
+    except ValueError:  # Some built-in functions have no signature.
+        return {}
+    parameters = inspect.signature(real).parameters.values()
+    return {each.name: each.default for each in parameters if each.name in needed and each.default is not each.empty}
 
 
 class MockedActivities(dict[str, ActivityType]):
@@ -74,9 +101,10 @@ class MockedActivities(dict[str, ActivityType]):
         name = target if isinstance(target, str) else declaration(target).name
         if name in (DELAY, NOW):
             raise Refused(f"{name} cannot be mocked, and need not be: it follows the stage's clock")
-        mock = self._mocks[name] = Mock(name, answers, self.failed_assertions)
-        if not isinstance(target, str):
-            self[name] = declaration(target)
+        real = None if isinstance(target, str) else target
+        mock = self._mocks[name] = Mock(name, answers, real, self.failed_assertions)
+        if real is not None:
+            self[name] = declaration(real)
         elif name not in self:
             self[name] = self._placeholders[name] = _declared(name, None)
         return mock

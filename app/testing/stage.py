@@ -76,6 +76,7 @@ class AsyncStage:
         """Stand in for an activity. An answer is a result, an exception to raise, or a function to call with the input.
 
         Several answers are used in turn, and the last one again and again. The activity keeps its retry policy.
+        If it is given as a function, its annotations convert and check the input. By name, the input is JSON.
         """
         return self._activities.mock(activity, answers)
 
@@ -142,9 +143,9 @@ class AsyncStage:
             raise
         self._used_activities |= used
 
-    async def _value_of(self, answering: Awaitable[Outcome]) -> Any:
+    async def _value_of(self, answering: Awaitable[Outcome], returns: Any = Any, what: str = "the output") -> Any:
         try:
-            return (await answering).value()
+            return (await answering).value_as(returns, what)
         except WorkflowError as error:
             place = f", in {error.origin.task} at {error.origin.position}" if error.origin else ""
             error.add_note(f"Its error_type is {error.error_type}{place}.")
@@ -174,9 +175,9 @@ class AsyncStagedRun:
         """What it has ended with by now. Raises WorkflowError if it failed, and Unfinished if it has not ended."""
         return self._stage._value_of(self._stage._node.ending_of(self.id, may_skip_time=False))
 
-    async def result(self) -> Any:
+    async def result(self, *, returns: Any = Any) -> Any:
         """The same, but the clock moves on as far as it takes. Raises Unfinished if the run can never end."""
-        return await self._stage._value_of(self._stage._node.ending_of(self.id, may_skip_time=True))
+        return await self._stage._value_of(self._stage._node.ending_of(self.id, may_skip_time=True), returns)
 
     async def send(
         self,
@@ -198,10 +199,15 @@ class AsyncStagedRun:
         topic: str = DEFAULT_TOPIC,
         metadata: Mapping[str, Any] | None = None,
         event_id: str | None = None,
+        returns: Any = Any,
     ) -> Any:
         """The data of the reply. The clock moves on until there is one."""
         node, reply = self._stage._node, self._handle.post_request(event_type, data, topic, metadata, event_id)
-        return await self._stage._value_of(node.answer_to(reply, self.id, "the request can never be answered"))
+        answering = node.answer_to(reply, self.id, "the request can never be answered")
+        return await self._stage._value_of(answering, returns, "the reply")
+
+    async def query(self, name: str, *, returns: Any = Any) -> Any:
+        return await self._handle.query(name, returns=returns)
 
     async def status(self) -> RunStatus:
         """With its variables."""

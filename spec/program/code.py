@@ -5,10 +5,11 @@ import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import Any, Generic, NoReturn, Protocol, overload
 
 import msgspec
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.values.durations import parse_duration
@@ -17,6 +18,8 @@ from callboard.spec.values.type_checks import check_default, check_named_result
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
+_In = TypeVar("_In", default=Any)
+_In_contra = TypeVar("_In_contra", contravariant=True, default=Any)
 _Function = Callable[..., Coroutine[Any, Any, _T]]
 
 CALL_PLAN = "__callboard_call__"
@@ -55,8 +58,8 @@ def in_workflow_code() -> bool:
     return type(asyncio._get_running_loop()) is NoLoop  # type: ignore[comparison-overlap]
 
 
-class WorkflowRef(Generic[_T_co]):
-    """A workflow in any language, known by its name."""
+class WorkflowRef(Generic[_T_co, _In_contra]):
+    """A workflow in any language, known by its name. The type arguments are those of its result and its input."""
 
     def __init__(self, name: str, returns: Any) -> None:
         self.name = name
@@ -70,7 +73,7 @@ class WorkflowRef(Generic[_T_co]):
         return f"<workflow {self.name}>"
 
 
-class Workflow(WorkflowRef[_T_co]):
+class Workflow(WorkflowRef[_T_co, _In_contra]):
     def __init__(
         self,
         function: _Function[_T_co],
@@ -145,11 +148,22 @@ class Workflow(WorkflowRef[_T_co]):
         raise Refused(f"{self.file}:{self.line}: the workflow {self.function.__name__!r} {problem}") from None
 
 
+class _Marker(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Any, _In], Coroutine[Any, Any, _T]], /) -> Workflow[_T, _In]: ...
+
+    @overload
+    def __call__(self, function: Callable[[Any], Coroutine[Any, Any, _T]], /) -> Workflow[_T, None]: ...
+
+
 class _Decorator:
     """Marks an `async def (ctx, input)` as a workflow, as `@workflow` or with options, as `@workflow(name=...)`."""
 
     @overload
-    def __call__(self, function: _Function[_T], /) -> Workflow[_T]: ...
+    def __call__(self, function: Callable[[Any, _In], Coroutine[Any, Any, _T]], /) -> Workflow[_T, _In]: ...
+
+    @overload
+    def __call__(self, function: Callable[[Any], Coroutine[Any, Any, _T]], /) -> Workflow[_T, None]: ...
 
     @overload
     def __call__(
@@ -160,7 +174,7 @@ class _Decorator:
         timeout: float | timedelta | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> Callable[[_Function[_T]], Workflow[_T]]: ...
+    ) -> _Marker: ...
 
     def __call__(self, function: _Function[Any] | None = None, /, **options: Any) -> Any:
         return partial(Workflow, **options) if function is None else Workflow(function, **options)

@@ -17,6 +17,7 @@ import click
 import pytest
 
 import callboard
+from callboard.bus.nats.local_server import running_url
 from callboard.cli import callboard as verbs
 from callboard.spec import limits
 from callboard.spec.wfspec import json_schema
@@ -116,6 +117,20 @@ def test_the_stage_examples_in_the_docs_pass(stage, monkeypatch):
 def test_the_test_in_the_page_on_python_passes(monkeypatch):
     monkeypatch.chdir(ROOT)
     asyncio.run(execute(blocks("python.md", "python")[0])["test_an_unanswered_request_lapses"]())
+
+
+async def test_the_typed_calls_in_the_docs_give_their_types(cli):
+    (source,) = (block for block in blocks("python.md", "python") if "class Quote" in block)
+    names = execute(source, __name__=__name__)
+    async with callboard.memory(cli.folder / cli.write("pricing.py", source)) as board:
+        assert await names["ask"](board) == 60
+
+
+def test_the_blocking_client_in_the_docs_sees_a_run_through(cli):
+    (source,) = (block for block in blocks("python.md", "python") if "connect_sync" in block)
+    cli.start("serve", ROOT / "examples" / "approval.yaml", "--data", "data", "--nats-port", 0).ready()
+    kinds = execute(source)["review"](running_url(cli.folder / "data"))
+    assert (kinds[0], kinds[-1]) == ("started", "ended")
 
 
 def test_the_paging_example_in_the_docs_finds_a_run(capsys):

@@ -8,8 +8,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 INFERRED = """
-from typing import assert_type
-from callboard import Child, Context, Event, Retry, WorkflowError, activity, workflow
+from typing import Any, assert_type
+from callboard import Board, Child, Context, Event, Retry, Run, RunStatus, SyncBoard, SyncRun, WorkflowError
+from callboard import activity, workflow
 
 @activity
 def weigh(parcel: str) -> float: return 1.0
@@ -29,15 +30,52 @@ async def ship(ctx: Context) -> None:
     assert_type(ctx.child(pack, "a"), Child[int])
     assert_type(await ctx.wait([ctx.child(pack, "a")]), list[int])
     ctx.call(weigh, 7)  # type: ignore[call-overload]
+
+@workflow(timeout=5)
+async def count(ctx: Context, words: list[str] = []) -> float: return 1
+
+async def client(board: Board) -> None:
+    assert_type(await board.execute(pack, "a"), int)
+    assert_type(await board.execute(count, []), float)
+    assert_type(await board.execute(count), float)
+    assert_type(await board.execute(ship), None)
+    assert_type(await board.execute("pack", 7), Any)
+    assert_type(await board.execute(workflow.named("far", returns=str), 7), str)
+    assert_type(await board.start(pack, "a"), Run[int])
+    assert_type(await board.run("a", pack).result(), int)
+    assert_type(await board.run("a").result(), Any)
+    assert_type(await board.run("a").request("size", returns=int | None), int | None)
+    assert_type(await board.run("a").query("size", returns=list[int]), list[int])
+    assert_type(await board.run("a").query("size"), Any)
+
+def blocking_client(board: SyncBoard) -> None:
+    assert_type(board.execute(pack, "a"), int)
+    assert_type(board.execute("pack", 7), Any)
+    assert_type(board.start(pack, "a"), SyncRun[int])
+    assert_type(board.start("pack"), SyncRun[Any])
+    assert_type(board.run("a", pack).result(), int)
+    assert_type(board.run("a", pack).status(), RunStatus)
+    assert_type(board.run("a").query("size", returns=list[int]), list[int])
+    assert_type(board.run("a").query("size"), Any)
 """
 
 MISUSE = """import callboard
-async def wrong(run: callboard.Run) -> int:
-    return (await run.status()).state
+from user_inferred import count, pack, ship
+async def wrong(board: callboard.Board, blocking: callboard.SyncBoard, ctx: callboard.Context) -> int:
+    await board.execute(pack, 7)
+    await board.execute(count, [7])
+    await board.execute(ship, "a")
+    await board.start(pack, 7)
+    text: str = await board.execute(pack, "a")
+    blocking.execute(pack, 7)
+    blocking.start(pack, 7)
+    blocking.emit(topic=7, event_type="a")
+    ctx.child(pack, 7)
+    return (await board.run("a").status()).state
 """
 
 
-def test_strict_mypy_accepts_the_docs_infers_what_the_context_gives_and_catches_a_misuse(tmp_path):
+def test_strict_mypy_accepts_the_docs_infers_what_calls_give_and_catches_each_misuse(tmp_path):
     page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
     assert blocks
@@ -52,6 +90,6 @@ def test_strict_mypy_accepts_the_docs_infers_what_the_context_gives_and_catches_
     command = [sys.executable, "-m", "mypy", *options, *tmp_path.glob("user_*.py")]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"MYPYPATH": "tree"}, capture_output=True, text=True)
 
-    errors = [line for line in done.stdout.splitlines() if ": error:" in line]
-    assert len(errors) == 1, done.stdout + done.stderr
-    assert "user_wrong.py:3" in errors[0]
+    places = {line.partition(": error:")[0] for line in done.stdout.splitlines() if ": error:" in line}
+    wrong_lines = range(4, MISUSE.count("\n") + 1)
+    assert places == {f"user_wrong.py:{line}" for line in wrong_lines}, done.stdout + done.stderr

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_In = TypeVar("_In")
 Duration = float | timedelta
 
 QUEUED_CALL = ProgramRef("errand")
@@ -312,7 +313,7 @@ class Context:
     # Children and waiting
 
     def child(
-        self, workflow: WorkflowRef[_T], input: Any = None, *, id: str | None = None, detached: bool = False
+        self, workflow: WorkflowRef[_T, _In], input: _In | None = None, *, id: str | None = None, detached: bool = False
     ) -> Child[_T]:
         """Start a run with its own history. Unless it is detached, it is cancelled when this one ends."""
         script, core, at = self._script, self._script.core, self._script.caller()
