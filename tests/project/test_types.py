@@ -1,6 +1,7 @@
 """What strict mypy makes of users' code. It is all checked in one go, since most of the time goes on the package."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,13 +82,14 @@ def test_strict_mypy_accepts_the_docs_infers_what_calls_give_and_catches_each_mi
     assert blocks
     for name, text in {**dict(enumerate(blocks)), "inferred": INFERRED, "wrong": MISUSE}.items():
         (tmp_path / f"user_{name}.py").write_text(text, encoding="utf-8")
+    shutil.copytree(ROOT / "examples" / "order_service", tmp_path / "order_service")
     package = tmp_path / "tree" / "callboard"  # The source folders are one package only once installed.
     package.mkdir(parents=True)
     for path in (*(ROOT / "app").iterdir(), *(ROOT / name for name in ("activities", "actors", "bus", "spec"))):
         (package / path.name).symlink_to(path)
 
     options = ["--strict", "--follow-imports=silent", f"--cache-dir={os.devnull}"]
-    command = [sys.executable, "-m", "mypy", *options, *tmp_path.glob("user_*.py")]
+    command = [sys.executable, "-m", "mypy", *options, *tmp_path.glob("user_*.py"), "order_service"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"MYPYPATH": "tree"}, capture_output=True, text=True)
 
     places = {line.partition(": error:")[0] for line in done.stdout.splitlines() if ": error:" in line}

@@ -1,0 +1,1 @@
+"""An order service: a saga inside FastAPI, which a Flask application also calls."""
