@@ -11,7 +11,7 @@ from typing import Any
 
 import callboard
 from callboard.actors.runtime.protocol.clock import SkippingClock
-from callboard.client.replaying import read_run
+from callboard.actors.runtime.storage.stored_runs import StoredRuns
 from callboard.host.hosting import IN_MEMORY, hosting
 from callboard.sources.files import Sources
 
@@ -100,7 +100,7 @@ async def goto_state(rounds: int) -> None:
             board.clock.hurry(reached)
             await reached
             done = (await run.status(variables=True)).variables["outputs"]["round"]
-            slot, *_ = await read_run(board.store, board.catalog, run.id)
+            slot = await StoredRuns(board.store, board.catalog).load(run.id)
             print(f"goto loop: {len(slot.snapshot())} bytes of state after {done:,} rounds")
 
 

@@ -26,11 +26,11 @@ class Keyspace(Enum):
     MAIL = "mail"
     JOURNAL = "journal"
     LOG = "log"
-    """Each run's messages."""
+    """The runs' messages, many runs to a page."""
     LEDGER = "ledger"
     """Definitions and distant timers."""
     RUNS = "runs"
-    """A key-value bucket of snapshots."""
+    """A key-value bucket of snapshots, many to a key."""
     META = "meta"
     """A key-value bucket: the store's format, and each partition's checkpoint."""
     MEMBERS = "roll"
@@ -152,6 +152,9 @@ class Broker(Protocol):
 
     async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
         """Remove the key's items below that sequence."""
+
+    async def trim_all(self, keyspace: Keyspace, before: int) -> None:
+        """Remove every key's items below that sequence. Not for a split keyspace."""
 
     async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         """Hand over each of the key's items past that sequence, once and in order, also across reconnects."""

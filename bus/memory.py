@@ -227,6 +227,11 @@ class MemoryBroker:
     async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
         self._keyspaces[keyspace].trim(checked_key(key), before)
 
+    async def trim_all(self, keyspace: Keyspace, before: int) -> None:
+        stored = self._keyspaces[keyspace]
+        for key in list(stored.items):
+            stored.trim(key, before)
+
     async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         return _Feed(self._keyspaces[keyspace], checked_key(key), after, receive)
 

@@ -289,7 +289,7 @@ class Board:
         """The variables with which the steps run that started then has ended. It is replayed for them."""
         from callboard.client.replaying import final_context
 
-        return await final_context(self.store, self.catalog, run, started_at)
+        return await final_context(self.catalog, run, started_at)
 
     async def _open(
         self, workflow: Named, values: Any, run_id: str | None, options: RunOptions | None

@@ -22,14 +22,15 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch
-from callboard.actors.runtime.protocol.records import Entry, load_chunk
+from callboard.actors.runtime.protocol.filing import load_whereabouts
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch, partition_of
+from callboard.actors.runtime.protocol.records import Entry
 from callboard.actors.runtime.run.status import RunStatus, load_status
-from callboard.actors.runtime.storage.run_store import RunStore
+from callboard.actors.runtime.storage.log_reader import LogReader
+from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_text, payload_of, read_as, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
-from callboard.client.log_reader import LogReader
 from callboard.client.parked_children import note_parked_children
 from callboard.client.queue_pages import end_pages_if_parked
 from callboard.client.results import Outcome, Pending
@@ -184,18 +185,16 @@ class Run(Generic[_Out_co]):
 
     async def history(self, *, follow: bool = False) -> AsyncIterator[HistoryItem]:
         """Oldest first. With `follow` it goes on until the run has ended."""
-        serial = sequence = 0
+        serial = page = 0
         while True:
             is_last = not follow or (await self.status()).state not in ("running", "parked")
-            # The journal's part first: what leaves it meanwhile is then sure to be found in the run store.
-            tail = await self.journal_tail(serial)
-            async for filed_at, entries in RunStore(self._store).entries(self.id, sequence, tail):
-                sequence = filed_at
-                for entry in entries:
-                    if entry.serial > serial:
-                        for item in items_of(entry, is_first=not serial):
-                            yield item
-                        serial = entry.serial
+            log = await self.log(serial)
+            async for entry in log.entries(page):
+                if entry.serial > serial:
+                    for item in items_of(entry, is_first=not serial):
+                        yield item
+                    serial = entry.serial
+            page = log.head
             if is_last:
                 return
             await asyncio.sleep(_FOLLOW_SEC)
@@ -212,8 +211,7 @@ class Run(Generic[_Out_co]):
             count += 1 + len(entry.marks) + len(entry.notes)
             return count >= limit
 
-        reader = LogReader(self._store, self.id, await self.journal_tail(0))
-        entries, has_earlier = await reader.latest(
+        entries, has_earlier = await (await self.log()).latest(
             lambda entry: before is not None and entry.serial >= before, is_enough
         )
         first = None if has_earlier or not entries else entries[-1]
@@ -222,8 +220,7 @@ class Run(Generic[_Out_co]):
 
     async def beginning(self, started_at: datetime) -> Beginning | None:
         """How the run that started then began. None if that is past the time for which history is kept."""
-        reader = LogReader(self._store, self.id, await self.journal_tail(0))
-        start = await reader.start(as_microseconds(started_at))
+        start = await (await self.log()).start(as_microseconds(started_at))
         if start is None:
             return None
         return Beginning(start.program, codec.decode(start.input), start.parent.run if start.parent else None)
@@ -243,9 +240,15 @@ class Run(Generic[_Out_co]):
         """Resume a failed or parked run at the task that failed."""
         value_of(await self._session.call(self.id, Retry()))
 
-    async def journal_tail(self, after: int) -> list[Entry]:
-        """The entries of its log after that step which are so far only in the journal."""
-        return load_chunk(value_of(await self._ask(ReadTail(after)))).entries
+    async def log(self, after: int = 0) -> LogReader:
+        """Its entries as they are now. Those up to the step `after` may be left out."""
+        pack_store = PackStore(self._store, partition_of(self.id, len(self._session.mail_senders)))
+        missing_from = None
+        while True:
+            found = load_whereabouts(value_of(await self._ask(ReadTail(after))))
+            if await (log := LogReader(pack_store, self.id, found)).open() or found.place == missing_from:
+                return log
+            missing_from = found.place
 
     def _request(self, event: Event) -> asyncio.Future[Answer]:
         return self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))

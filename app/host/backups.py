@@ -36,7 +36,7 @@ async def back_up(file: Path, opening: AbstractAsyncContextManager[Store]) -> Co
     with writing(file) as copy:
         async with opening as store:
             manifest = await Backup(store, copy).take(settings_of().lease_sec or 0)
-        return Copied(as_datetime(manifest.taken_at_us), manifest.partitions, len(SavedRuns(copy)))
+        return Copied(as_datetime(manifest.taken_at_us), manifest.partitions, await SavedRuns(copy).count())
 
 
 async def restore_from(
@@ -47,12 +47,12 @@ async def restore_from(
     with reading(file) as (copy, manifest):
         count = partitions or manifest.partitions
         async with server as address, store_on(address, replicas, Settings(partitions=count)) as store:
-            await Restore(store, copy, manifest, count).run(is_paused=paused)
+            runs = await Restore(store, copy, manifest, count).run(is_paused=paused)
             secrets = SecretStore(store)
             needs_key = bool(await secrets.names() or await secrets.names(shared=True))
             if not needs_key:
                 await secrets.forget_all()  # So that the nodes may use any key.
-        return Copied(as_datetime(manifest.taken_at_us), count, len(SavedRuns(copy)), needs_key)
+        return Copied(as_datetime(manifest.taken_at_us), count, runs, needs_key)
 
 
 async def unpause(store: Store) -> bool:

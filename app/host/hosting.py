@@ -15,7 +15,6 @@ from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.node import Node, new_node, running
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
-from callboard.actors.runtime.node.store_upgrade import upgrade_store
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
@@ -79,7 +78,6 @@ async def node_on(
         if settings.lease_sec is not None:
             await session.listen()
         async with running(node, settings.stop_grace_sec):
-            node.begin(upgrade_store(store, session))
             yield Hosted(node, board, url)
     finally:
         await session.hang_up()

@@ -15,6 +15,7 @@ from callboard.client.addressing import from_environment
 from callboard.spec.errors import Refused
 from callboard.spec.program.activities import QUEUE_NAME
 from callboard.spec.values.durations import parse_duration
+from callboard.spec.values.sizes import parse_size
 
 if TYPE_CHECKING:
     from callboard.bus.nats.jetstream import JetStreamBroker
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MOST_PARTITIONS = 256
 _PARTITIONS_ON_A_CLUSTER = 8
 _SHORTEST_LEASE_SEC = 0.5
+_LEAST_MEMORY_MB = 16
 
 _log = logging.getLogger("callboard")
 
@@ -48,6 +50,9 @@ class NodeOptions(TypedDict, total=False):
     ]
     no_partitions: Annotated[bool, Option("flag", "Serve the dashboard, the API and metrics, and no runs.")]
     routes: Annotated[Mapping[str, str] | None, Option("pairs", "Leave these activities to its workers.", "GLOB=QUEUE")]
+    memory: Annotated[
+        int | str | None, Option("text", "What each node process may use for its runs.  [default: 256MB]", "SIZE")
+    ]
     keep_finished: Annotated[Duration, Option("duration", "How long ended runs and old history stay.  [default: 30d]")]
     dedupe: Annotated[Duration, Option("duration", "How long an event id is remembered.  [default: 24h]")]
     timer_grace: Annotated[Duration, Option("duration", "How long timers wait for lagging triggers.  [default: 300s]")]
@@ -123,7 +128,19 @@ def settings_of(**options: Unpack[NodeOptions]) -> Settings:
                 raise Refused(f"{flag_of(name)}: {error}") from None
     if settings.lease_sec is not None and settings.lease_sec < _SHORTEST_LEASE_SEC:
         raise Refused(f"--lease must be at least {_SHORTEST_LEASE_SEC} s")
+    if (memory := from_environment("memory") if options.get("memory") is None else options["memory"]) is not None:
+        settings = structs.replace(settings, memory_bytes=_checked_memory(memory))
     return settings
+
+
+def _checked_memory(given: int | str) -> int:
+    try:
+        size = parse_size(given)
+    except ValueError as error:
+        raise Refused(f"--memory: {error}") from None
+    if size < _LEAST_MEMORY_MB * 1024 * 1024:
+        raise Refused(f"--memory must be at least {_LEAST_MEMORY_MB}MB, not {size:,} bytes; is its unit missing?")
+    return size
 
 
 async def fitted_to(broker: "JetStreamBroker", settings: Settings) -> Settings:

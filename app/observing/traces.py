@@ -28,7 +28,6 @@ from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address, Deliver, Lineage
 from callboard.actors.runtime.partition.ready import TakenStep
 from callboard.client.board import Board
-from callboard.client.log_reader import LogReader
 from callboard.spec.errors import CallboardError, WorkflowError
 from callboard.spec.program.activities import ActivityContext, ActivityType, Perform
 from callboard.spec.program.trace_context import parse_traceparent, traceparent_in
@@ -129,8 +128,7 @@ class Traces:
         with suppress(CallboardError, TimeoutError):  # The work matters more than its span.
             async with asyncio.timeout(_LOOK_UP_SEC):
                 if (started_at := (await run.status()).started_at) is not None:
-                    reader = LogReader(board.store, run_id, await run.journal_tail(0))
-                    start = await reader.start(as_microseconds(started_at))
+                    start = await (await run.log()).start(as_microseconds(started_at))
         if start is None or not (self._traces_all or codec.decode(start.lineage.info).get("enable_otel_trace")):
             return None
         return _run_context(start.lineage, incarnation)

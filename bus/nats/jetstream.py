@@ -188,6 +188,10 @@ class JetStreamBroker:
     async def trim(self, keyspace: Keyspace, key: str, before: int) -> None:
         await self._api_for(keyspace).purge(*self._locate(keyspace, key), before)
 
+    async def trim_all(self, keyspace: Keyspace, before: int) -> None:
+        stream = self._streams[keyspace]
+        await self._api_for(keyspace).purge(stream.name, f"{stream.subject_prefix}>", before)
+
     async def follow(self, keyspace: Keyspace, key: str, after: int, receive: Callable[[Item], None]) -> Feed:
         def hand_over(message: Message, sequence: int, stored_at_us: int) -> bool:
             receive(Item(sequence, message.data, stored_at_us))

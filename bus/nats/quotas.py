@@ -21,8 +21,8 @@ _OVERSHOOT_BYTES = 3 * MIB
 _CHECKPOINTS_IN_A_JOURNAL = 10
 """Commits go on until the next checkpoint is four times overdue, and the one being written may have been as late."""
 _WEIGHTS = {
-    Keyspace.LOG: 24,
-    Keyspace.RUNS: 18,
+    Keyspace.LOG: 18,
+    Keyspace.RUNS: 24,
     Keyspace.LEDGER: 8,
     Keyspace.JOURNAL: 8,
     Keyspace.MAIL: 5,

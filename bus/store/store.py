@@ -80,6 +80,11 @@ class Store:
         return self._broker.space
 
     @property
+    def has_old_replicas(self) -> bool:
+        """Just after an election, such a server can say that it lacks what it has yet to apply."""
+        return self._broker.trim_delay_sec > 0
+
+    @property
     def oldest_stall(self) -> Stall | None:
         return next(iter(self._stalls), None)
 
@@ -159,12 +164,21 @@ class Store:
     async def last_sequence(self, keyspace: Keyspace) -> int:
         return await self._persist(self._broker.last_sequence, keyspace)
 
+    async def first_sequence(self, keyspace: Keyspace, key: str = "") -> int | None:
+        """Of that key's items, or of any key's."""
+        page = await self._read_page(keyspace, key, not key, 0, await self.last_sequence(keyspace), 1)
+        return page[0][1].sequence if page else None
+
     async def count(self, keyspace: Keyspace) -> int:
         return await self._persist(self._broker.count, keyspace)
 
     async def clear(self, keyspace: Keyspace) -> None:
         """Its large values are left to a sweep."""
         await self._persist(self._broker.clear, keyspace)
+
+    async def trim_all(self, keyspace: Keyspace, before: int) -> None:
+        """Remove every key's items below that sequence. Their large values are left to a sweep."""
+        await self._persist(self._broker.trim_all, keyspace, before)
 
     async def keys_below(self, keyspace: Keyspace, prefix: str) -> list[str]:
         """The keys below that one which hold an item. Unlike a scan, it misses none that is being overwritten."""

@@ -82,6 +82,17 @@ async def test_a_trim_removes_one_keys_items_below_the_sequence(broker, before, 
     assert await broker.append(Keyspace.LOG, "a", b"x", None) == 5
 
 
+@pytest.mark.parametrize("keyspace", [Keyspace.LOG, Keyspace.RUNS])
+async def test_trimming_a_whole_keyspace_removes_every_keys_items_below_the_sequence(broker, keyspace):
+    for key in "abcd":
+        await broker.append(keyspace, key, b"x", None)
+
+    await broker.trim_all(keyspace, 3)
+
+    assert [[item.sequence for item in await all_items(broker, keyspace, key)] for key in "abcd"] == [[], [], [3], [4]]
+    assert await broker.append(keyspace, "a", b"x", None) == 5
+
+
 @pytest.mark.parametrize("key", ["*", "a.>", "", "a..b", "a b", "a\n", ".a", "é", "k" * 5000])
 async def test_a_key_that_could_reach_other_keys_or_end_the_connection_is_rejected(broker, key):
     await broker.append(Keyspace.RUNS, "a.b", b"kept", None)

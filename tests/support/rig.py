@@ -15,11 +15,10 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol import clock
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.mail import key_of, partition_of
+from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.board import Board
@@ -145,9 +144,6 @@ class Rig:
 
     async def items(self, keyspace, key):
         return [item async for _, item in self.store.scan(keyspace, key)]
-
-    async def stored_run(self, run_id):
-        return await self.store.read_last(Keyspace.RUNS, key_of(run_id))
 
 
 @asynccontextmanager

@@ -29,17 +29,17 @@ from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, ROUTER, load_mail
 from callboard.actors.runtime.protocol.records import Source
 from callboard.actors.runtime.storage.journal import Journal, Recovery
-from callboard.actors.runtime.storage.pack_store import PACKS
-from callboard.actors.runtime.storage.packs import read_pack
+from callboard.actors.runtime.storage.packs import dump_pack, read_pack
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.broker import Damaged, Item, Keyspace, NoAnswer
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable
 
-# The directory before the runs, a run's record before its log, a table's snapshot before its rows: each points on.
+# The directory before the runs, and a table's snapshot before its rows: each points on.
 COPIED = (Keyspace.META, Keyspace.LEDGER, Keyspace.RUNS, Keyspace.LOG, Keyspace.STATE, Keyspace.RECORDS)
 
+_PACKED = (Keyspace.RUNS, Keyspace.LOG)
 _PASSES_AHEAD = 3
 _TRIES = 100
 _SETTLING_SEC = 0.02
@@ -117,8 +117,8 @@ class Backup:
     async def _catch_up(self, *, to_the_end: bool = False) -> None:
         for keyspace in COPIED:
             await self._copy(keyspace, to_the_end)
-            # The nodes prune no runs during a backup. Elsewhere, a deletion shows only in the number of items.
-            while keyspace not in (Keyspace.RUNS, Keyspace.LOG) and await self._may_have_lost_items(keyspace):
+            # A pack that has gone only takes room in the copy. Elsewhere, a deletion shows in the number of items.
+            while keyspace not in _PACKED and await self._may_have_lost_items(keyspace):
                 self._file.clear(keyspace.value)
                 self._cursors[keyspace] = 0
                 await self._copy(keyspace, to_the_end)
@@ -137,8 +137,9 @@ class Backup:
         """A bucket's key that is overwritten meanwhile moves past the end, and is met only by the next pass."""
         while (end := await self._store.last_sequence(keyspace)) > self._cursors[keyspace]:
             async for key, item in self._store.scan_keyspace(keyspace, self._cursors[keyspace], end):
-                is_damaged_pack = not item.data and keyspace is Keyspace.LOG and key.startswith(f"{PACKS}.")
-                data = dump(await read_pack(self._store, key, item.sequence)) if is_damaged_pack else item.data
+                data = item.data
+                if not data and keyspace in _PACKED:
+                    data = dump_pack(await read_pack(self._store, keyspace, key, item.sequence) or {})
                 self._file.add(keyspace.value, key, structs.replace(item, data=data), replaces=keyspace.keeps_last_only)
             self._cursors[keyspace] = end
             if not to_the_end:

@@ -12,7 +12,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.protocol.formats import loader
+from callboard.actors.runtime.protocol.formats import FORMAT, loader
 from callboard.actors.runtime.protocol.records import DeadLetter, LogChunk, PartitionState
 from callboard.bus.broker import Item
 from callboard.spec.errors import Refused
@@ -21,14 +21,13 @@ PARTITIONS, EVENTS, MANIFEST = "partitions", "events", "manifest"
 """Sections, besides one for each keyspace that is copied."""
 
 _APPLICATION = 0x43414C42
-_VERSION = 1
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION};
-    PRAGMA user_version = {_VERSION};
+    PRAGMA user_version = {FORMAT};
     PRAGMA journal_mode = OFF;
     CREATE TABLE items (section TEXT, sequence INTEGER, key TEXT, stored_at_us INTEGER, checksum INTEGER, data BLOB);
     CREATE UNIQUE INDEX in_order ON items (section, sequence, key);
-    CREATE INDEX by_key ON items (section, key);
+    CREATE INDEX by_key ON items (section, key, sequence);
 """
 
 
@@ -85,15 +84,29 @@ class BackupFile:
         where, values = ("", ()) if section is None else (" WHERE section = ?", (section,))
         return int(self._database.execute(f"SELECT count(*) FROM items{where}", values).fetchone()[0])
 
-    def items(self, section: str, sequence: int | None = None) -> Iterator[tuple[str, Item]]:
-        """In order; or just the one with that sequence."""
-        first, last = (0, 2**63 - 1) if sequence is None else (sequence, sequence)
-        for key, *fields in self._database.execute(
-            "SELECT key, sequence, data, stored_at_us FROM items"
-            " WHERE section = ? AND sequence BETWEEN ? AND ? ORDER BY sequence",
-            (section, first, last),
-        ):
-            yield key, Item(*fields)
+    def items(self, section: str, first: int = 0, last: int = 2**63 - 1) -> Iterator[tuple[str, Item]]:
+        """In order, from one sequence to another."""
+        return self._select("section = ? AND sequence BETWEEN ? AND ? ORDER BY sequence", section, first, last)
+
+    def items_below(self, section: str, prefix: str) -> Iterator[tuple[str, Item]]:
+        """In order, of that key and of all below it. A slash is the character after the dot."""
+        keys = "key >= ?2 AND key < ?2 || '/' AND (key = ?2 OR key >= ?2 || '.')"
+        rows = f"SELECT sequence FROM items INDEXED BY by_key WHERE section = ?1 AND {keys}"
+        return self._select(f"section = ?1 AND sequence IN ({rows}) ORDER BY sequence", section, prefix)
+
+    def next_item(self, section: str, key: str, after: int) -> Item | None:
+        row = "SELECT min(sequence) FROM items INDEXED BY by_key WHERE section = ?1 AND key = ?2 AND sequence > ?3"
+        found = self._select(f"section = ?1 AND sequence = ({row})", section, key, after)
+        return next((item for _, item in found), None)
+
+    def last_sequence(self, section: str) -> int:
+        return (
+            self._database.execute("SELECT max(sequence) FROM items WHERE section = ?", (section,)).fetchone()[0] or 0
+        )
+
+    def _select(self, condition: str, *values: str | int) -> Iterator[tuple[str, Item]]:
+        query = f"SELECT key, sequence, data, stored_at_us FROM items WHERE {condition}"
+        return ((key, Item(*fields)) for key, *fields in self._database.execute(query, values))
 
     def check(self, path: Path) -> Manifest:
         (application,), (version,) = (
@@ -101,7 +114,7 @@ class BackupFile:
         )
         if application != _APPLICATION:
             raise Refused(f"{path} is not a Callboard backup")
-        if version > _VERSION:
+        if version > FORMAT:
             raise Refused(f"{path} is a backup in format {version}, which needs a newer release of Callboard")
         rows = self._database.execute("SELECT key, data, checksum FROM items")
         is_whole = self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",) and all(

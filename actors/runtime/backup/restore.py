@@ -4,10 +4,7 @@ Each run goes to its new partition with its timer, its mail and its part of the 
 one whose nodes have just crashed, and a node recovers it in the usual way.
 """
 
-import asyncio
-from array import array
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
@@ -18,11 +15,12 @@ from callboard.actors.runtime.backup.backup import COPIED
 from callboard.actors.runtime.backup.backup_file import EVENTS, BackupFile, Manifest, SavedPartition, load_event
 from callboard.actors.runtime.backup.saved_runs import SavedRuns
 from callboard.actors.runtime.cluster.membership import last_heartbeats
-from callboard.actors.runtime.driver.checkpoint import work_through
 from callboard.actors.runtime.driver.stream_reader import FIRST_STORED_AT
+from callboard.actors.runtime.migration.migration import migrate_the_rest
+from callboard.actors.runtime.migration.runs import DIRECTORY
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.formats import Unreadable, dump, encoded
 from callboard.actors.runtime.protocol.mail import (
     PARTITION_SENDER,
     QUERIES,
@@ -45,15 +43,14 @@ from callboard.actors.runtime.protocol.records import (
     StoreFormat,
     Touch,
     load_index_page,
-    load_run,
     load_store_format,
     load_timer_page,
 )
 from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
+from callboard.actors.runtime.storage.copying import RunCopier, StoredRun
 from callboard.actors.runtime.storage.dead_letters import Place
+from callboard.actors.runtime.storage.directory_store import PLACES
 from callboard.actors.runtime.storage.journal import Journal
-from callboard.actors.runtime.storage.pack_store import DIRECTORY, PackStore
-from callboard.actors.runtime.storage.run_directory import OWN_KEY
 from callboard.actors.runtime.storage.run_index import ENDED, LIVE, RunIndex, merge_rows, row_in
 from callboard.actors.runtime.storage.store_format import STORE_KEY
 from callboard.actors.runtime.storage.timer_buckets import TIMERS, TimerBuckets
@@ -67,7 +64,6 @@ _Page = TypeVar("_Page")
 _OWNER = "restore.0"
 _SENDER = f"{PARTITION_SENDER}restore"
 _RUNS_PER_RECORD = 200
-_WRITES_AT_ONCE = 16
 
 
 class Restore:
@@ -82,15 +78,19 @@ class Restore:
         serial = max(saved.state.serial for saved in self._old)
         self._states = [PartitionState(position, serial=serial, owner=_OWNER) for _ in range(partitions)]
         self._journals = [Journal(store, index) for index in range(partitions)]
-        self._storage = [StorageState(directory_position=position) for _ in range(partitions)]
-        self._pack_stores = [PackStore(store, index) for index in range(partitions)]
+        self._storage = [StorageState() for _ in range(partitions)]
+        self._copier = RunCopier(store, partitions, dict.fromkeys(range(partitions), position))
+        self._live: dict[str, Row] = {}
+        """With those that have ended since they were listed."""
+        self._unfiled = {run_id for saved in self._old for run_id in saved.tails}
         self._numbers = [0] * partitions
 
-    async def run(self, *, is_paused: bool) -> None:
+    async def run(self, *, is_paused: bool) -> int:
+        """Gives the number of runs."""
         store, partitions = self._store, len(self._states)
         await self._claim_the_store()
-        await self._copy_runs()
-        await self._copy_packs()
+        with self._runs.filed() as runs:
+            await self._copier.copy(self._noting(runs, is_index_whole=self._read_live_rows()))
         await self._copy_the_rest()
         await self._write_index()
         await self._write_events()
@@ -100,7 +100,10 @@ class Restore:
             await self._write_partition(index)
         for index, saved in enumerate(self._old):
             await self._forward_mail(index, saved)
+        if self._runs.is_old:
+            await migrate_the_rest(store, partitions)
         await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(partitions, is_paused)))
+        return self._copier.count + len(self._unfiled)
 
     async def _claim_the_store(self) -> None:
         store = self._store
@@ -125,50 +128,20 @@ class Restore:
         last[key] = await self._store.append(keyspace, key, data, after=last.get(key, 0))
         return last[key]
 
-    async def _copy_runs(self) -> None:
-        old, new, last = array("q", [0]), array("q", [0]), dict[str, int]()
-        for key, item in self._file.items(Keyspace.LOG.value):
-            if self._runs.has_own_key(key):
-                old.append(item.sequence)
-                new.append(await self._append_once(Keyspace.LOG, key, item.data, last))
-
-        def moved(sequence: int) -> int:
-            return new[bisect_right(old, sequence) - 1]
-
-        def renumbered(key: str, data: bytes) -> bytes:
-            try:
-                record = load_run(data)
-            except Unreadable:  # The run is parked there, and will be here, in whichever partition.
-                for pack_store in self._pack_stores:
-                    pack_store.note_key(key, OWN_KEY)
-                return data
-            self._pack_stores[partition_of(record.run, len(self._states))].note_key(key, OWN_KEY)
-            milestones = [(at_us, moved(sequence)) for at_us, sequence in record.milestones]
-            return dump(structs.replace(record, log_sequence=moved(record.log_sequence), milestones=milestones))
-
-        writes = (
-            self._store.append(Keyspace.RUNS, key, renumbered(key, item.data), after=0)
-            for key, item in self._file.items(Keyspace.RUNS.value)
-            if self._runs.has_own_key(key)
-        )
-        await asyncio.gather(*(work_through(writes) for _ in range(_WRITES_AT_ONCE)))
-
-    async def _copy_packs(self) -> None:
-        waiting: list[list[tuple[str, bytes]]] = [[] for _ in self._pack_stores]
-        for run_id, record in self._runs.packed():
-            index = partition_of(run_id, len(waiting))
-            waiting[index].append((run_id, record))
-            if len(waiting[index]) == _RUNS_PER_RECORD:
-                await self._pack_stores[index].pack(waiting[index])
-                waiting[index] = []
-        for pack_store, records in zip(self._pack_stores, waiting, strict=True):
-            await pack_store.pack(records)
+    async def _noting(self, runs: AsyncIterator[StoredRun], *, is_index_whole: bool) -> AsyncIterator[StoredRun]:
+        """Their records stand in for the rows of a page that was damaged."""
+        async for run in runs:
+            self._unfiled.discard(run.run)
+            listed = self._live.get(run.run)
+            if not is_index_whole and run.record is not None and (listed is None or listed.serial < run.record.serial):
+                self._live[run.run] = row_in(run.record)
+            yield run
 
     async def _copy_the_rest(self) -> None:
         """But for what depends on the number of partitions."""
         for keyspace, left_out in (
             (Keyspace.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
-            (Keyspace.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY)),
+            (Keyspace.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY, PLACES)),
             (Keyspace.RECORDS, ()),
             (Keyspace.STATE, ()),
         ):
@@ -193,10 +166,10 @@ class Restore:
         ]
         ended = sorted((page.written_at_us, at) for at, page in self._ledger(ENDED, load_index_page) if page)
         for written_at_us, sequence in ended:
-            for _, item in self._file.items(Keyspace.LEDGER.value, sequence):
+            for _, item in self._file.items(Keyspace.LEDGER.value, sequence, sequence):
                 for index, rows in zip(indexes, self._by_partition(load_index_page(item.data).rows), strict=True):
                     await index.add([], rows, written_at_us)
-        live = self._live_rows()
+        live = self._live
         shares = self._by_partition(row for row in live.values() if not row.has_ended)
         for index, storage, rows in zip(indexes, self._storage, shares, strict=True):
             await index.add(rows, [], self._manifest.taken_at_us)
@@ -204,19 +177,13 @@ class Restore:
         for _, page in self._ledger(TIMERS, load_timer_page):  # A page that was damaged might have named any run.
             self._set_timers(page.timers if page else dict.fromkeys(live, 1))
 
-    def _live_rows(self) -> dict[str, Row]:
-        """With those that have ended since they were listed."""
-        live: dict[str, Row] = {}
-        is_damaged = False
+    def _read_live_rows(self) -> bool:
+        """Gives whether all could be read."""
+        is_whole = True
         for _, page in self._ledger(LIVE, load_index_page):
-            merge_rows(live, page.rows if page else ())
-            is_damaged |= page is None
-        for key, item in self._file.items(Keyspace.RUNS.value) if is_damaged else ():
-            with suppress(Unreadable):
-                row = row_in(load_run(item.data))
-                if self._runs.has_own_key(key) and (row.id not in live or live[row.id].serial < row.serial):
-                    live[row.id] = row
-        return live
+            merge_rows(self._live, page.rows if page else ())
+            is_whole &= page is not None
+        return is_whole
 
     def _by_partition(self, rows: Iterable[Row]) -> list[list[Row]]:
         shares: list[list[Row]] = [[] for _ in self._states]
@@ -269,11 +236,11 @@ class Restore:
 
     async def _write_partition(self, index: int) -> None:
         state, journal, storage = self._states[index], self._journals[index], self._storage[index]
-        await self._pack_stores[index].save(state.position)
+        await self._copier.finish(index, storage, Clock().now_us())
         buckets = TimerBuckets(self._store, index, storage.buckets)
         for start_us, timers in Fold(state).take_distant(Clock().now_us(), storage.buckets).items():
             await buckets.file(start_us, timers)
-        await journal.save_state(dump(storage.within(state)))
+        await journal.save_state(dump(storage.within(encoded(state))))
         touches = (
             (
                 run_id,

@@ -1,68 +1,92 @@
 """Which runs a backup holds. Its directories decide: a record that is in none is left over, or the journal has it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from msgspec import structs
 
 from callboard.actors.runtime.backup.backup_file import PARTITIONS, BackupFile, load_partition
-from callboard.actors.runtime.protocol.formats import Unreadable
-from callboard.actors.runtime.protocol.mail import key_of, partition_of
-from callboard.actors.runtime.protocol.records import load_run
-from callboard.actors.runtime.storage.pack_store import DIRECTORY, PACKS
-from callboard.actors.runtime.storage.packs import load_pack
-from callboard.actors.runtime.storage.run_directory import OWN_KEY, RunDirectory, load_directory_page, print_of
+from callboard.actors.runtime.backup.saved_store import SavedStore
+from callboard.actors.runtime.migration.runs import OldRuns
+from callboard.actors.runtime.protocol.filing import FiledRun, load_filed_run
+from callboard.actors.runtime.protocol.formats import FORMAT, Unreadable, format_of
+from callboard.actors.runtime.protocol.records import decode_record
+from callboard.actors.runtime.storage.copying import StoredRun, ids_of
+from callboard.actors.runtime.storage.directory_store import DirectoryStore
+from callboard.actors.runtime.storage.pack_store import PackStore
+from callboard.actors.runtime.storage.packs import pack_in
+from callboard.actors.runtime.storage.run_directory import RunDirectory, print_of
+from callboard.actors.runtime.storage.run_log import RunLog
+from callboard.actors.runtime.storage.run_writer import Stretch
 from callboard.bus.broker import Keyspace
 
 
 class SavedRuns:
     def __init__(self, file: BackupFile) -> None:
-        self.partitions = [load_partition(item.data) for _, item in file.items(PARTITIONS)]
-        self._file = file
-        pages: list[list[bytes]] = [[] for _ in self.partitions]
-        for key, item in file.items(Keyspace.LEDGER.value):
-            name, _, partition = key.partition(".")
-            if name == DIRECTORY:
-                pages[int(partition)].append(item.data)
-        self._directories = [self._directory(*stored) for stored in enumerate(pages)]
+        saved = [item.data for _, item in file.items(PARTITIONS)]
+        self.partitions = [*map(load_partition, saved)]
+        self.is_old = format_of(saved[0]) < FORMAT
+        self._store = SavedStore(file)
 
-    def __len__(self) -> int:
-        """Finished ones and the engine's own included."""
-        unfiled = (run_id for saved in self.partitions for run_id in saved.tails if self._place_of(run_id) is None)
-        return sum(map(len, self._directories)) + sum(1 for _ in unfiled)
+    async def count(self) -> int:
+        """Finished ones and the engine's own included. Only in the current format."""
+        count = 0
+        for index, saved in enumerate(self.partitions):
+            directory = await self._directory(index)
+            count += len(directory) + sum(directory.get(print_of(run_id)) is None for run_id in saved.tails)
+        return count
 
-    def has_own_key(self, key: str) -> bool:
-        return "." not in key and any(directory.get(print_of(key)) == OWN_KEY for directory in self._directories)
+    @contextmanager
+    def filed(self) -> Iterator[AsyncIterator[StoredRun]]:
+        if self.is_old:
+            states = [structs.replace(saved.state, carried=saved.tails) for saved in self.partitions]
+            yield OldRuns(self._store, len(states), dict(enumerate(states))).read()
+            return
+        with closing(sqlite3.connect("")) as scratch:  # A temporary file.
+            scratch.execute("CREATE TABLE pieces (run BLOB, page INTEGER, part BLOB, PRIMARY KEY (run, page))")
+            yield self._filed(scratch)
 
-    def packed(self) -> Iterator[tuple[str, bytes]]:
-        for sequence, records in self._packs():
-            yield from (run for run in records.items() if self._place_of(run[0]) == sequence)
+    async def _filed(self, scratch: sqlite3.Connection) -> AsyncIterator[StoredRun]:
+        for index in range(len(self.partitions)):
+            directory, packs = await self._directory(index), _IndexedLog(self._store, index)
+            await packs.index(scratch)
+            for pack in sorted(directory.live_bytes):
+                for run_id, part in (await packs.read(pack) or {}).items():
+                    if (place := directory.get(fingerprint := print_of(run_id))) is not None and place.pack == pack:
+                        with suppress(Unreadable):
+                            record = decode_record((filed := load_filed_run(part)).record)
+                            directory.set(fingerprint, None)
+                            yield StoredRun(run_id, record, _log_of(RunLog(packs, run_id), place.head, filed))
+            lost = dict(directory.items())
+            for run_id in sorted(await ids_of(self._store, index, lost)):
+                yield StoredRun(run_id, None, _log_of(RunLog(packs, run_id), lost[print_of(run_id)].head, None))
 
-    def _packs(self) -> Iterator[tuple[int, dict[str, bytes]]]:
-        for key, item in self._file.items(Keyspace.LOG.value):
-            if key.startswith(f"{PACKS}."):
-                with suppress(Unreadable):
-                    yield item.sequence, load_pack(item.data).records
+    async def _directory(self, partition: int) -> RunDirectory:
+        directory_store = DirectoryStore(PackStore(self._store, partition))
+        await directory_store.read(self.partitions[partition].state.directory_page or 0)
+        return directory_store.directory
 
-    def _directory(self, partition: int, pages: list[bytes]) -> RunDirectory:
-        directory = RunDirectory()
-        with suppress(Unreadable):
-            for page in pages:
-                directory.apply(load_directory_page(page))
-            if directory.is_whole(self.partitions[partition].state.directory_position or 0):
-                return directory
-        return self._rebuilt_directory(partition)
 
-    def _rebuilt_directory(self, partition: int) -> RunDirectory:
-        directory, count = RunDirectory(), len(self.partitions)
-        for sequence, records in self._packs():
-            for run_id in records:
-                if partition_of(run_id, count) == partition:
-                    directory.set(print_of(key_of(run_id)), sequence)
-        for key, item in self._file.items(Keyspace.RUNS.value):
-            with suppress(Unreadable):  # A damaged record may be any partition's.
-                if partition_of(load_run(item.data).run, count) != partition:
-                    continue
-            directory.set(print_of(key), OWN_KEY)
-        return directory
+class _IndexedLog(PackStore):
+    """Logs are read a run at a time, which would decode each page once for every run on it."""
 
-    def _place_of(self, run_id: str) -> int | None:
-        return self._directories[partition_of(run_id, len(self._directories))].get(print_of(key_of(run_id)))
+    async def index(self, scratch: sqlite3.Connection) -> None:
+        self._pieces = scratch
+        async for key, item in self.store.scan(Keyspace.LOG, self.log_key):
+            parts = await pack_in(self.store, Keyspace.LOG, key, item)
+            rows = ((print_of(run_id), item.sequence, part) for run_id, part in parts.items())
+            self._pieces.executemany("INSERT INTO pieces VALUES (?, ?, ?)", rows)
+
+    async def part(self, pack: int, run_id: str) -> bytes | None:
+        query = "SELECT part FROM pieces WHERE run = ? AND page = ?"
+        row = self._pieces.execute(query, (print_of(run_id), -pack)).fetchone()
+        return None if row is None else bytes(row[0])
+
+
+async def _log_of(log: RunLog, head: int, filed: FiledRun | None) -> AsyncIterator[Stretch]:
+    if filed is not None and filed.entries:
+        yield Stretch(0, filed.entries, True)
+    async for page, piece in log.forwards(head):
+        is_replayed = filed is not None and page > filed.replay_after
+        yield Stretch(0, [], is_replayed) if piece is None else Stretch(piece.previous, piece.entries, is_replayed)

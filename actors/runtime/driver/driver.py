@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from callboard.actors.behaviours.effects import StartAttempt
@@ -37,11 +36,8 @@ from callboard.actors.runtime.protocol.mail import (
     MailBatch,
     address_of_owner,
     load_mail,
-    partition_of,
 )
-from callboard.actors.runtime.protocol.records import StorageState
 from callboard.actors.runtime.storage.journal import Recovery
-from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
@@ -52,7 +48,7 @@ _run_log = logging.getLogger("callboard.runs")
 
 
 class Driver:
-    def __init__(self, services: Services, index: int, recovery: Recovery, pack_store: PackStore) -> None:
+    def __init__(self, services: Services, index: int, recovery: Recovery, run_store: RunStore) -> None:
         store, catalog, settings, clock = services.store, services.catalog, services.settings, services.clock
         (journal, fold), outside = recovery, store.outside
         self._services = services
@@ -60,25 +56,28 @@ class Driver:
         self._clock = clock
         self._journal = journal
         self._woken = asyncio.Event()
-        wake, storage, owner = self._woken.set, StorageState.of(fold.state), fold.state.owner
+        wake, storage, owner = self._woken.set, run_store.state, fold.state.owner
         router = Router(fold.state, catalog, outside.events_stream if outside else None) if index == ROUTER else None
-        environment = _environment(services, index, pack_store)
+        environment = _environment(services, index, run_store)
         partition = self.partition = Partition(environment, fold, router, time.monotonic())
         self.mail_senders = [
             MailSender(store, f"{PARTITION_SENDER}{index}", receiver, lambda: catalog.sequence, self._mail_stored)
             for receiver in range(services.partitions)
         ]
-        run_store = RunStore(store, pack_store, settings.keep_finished_sec)
-        stored_rows = partial(run_store.rows, lambda run: partition_of(run, services.partitions) == index, catalog)
-        run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec, stored_rows)
-        buckets = TimerBuckets(store, index, storage.buckets, pack_store.confirm)
-        checkpointer = Checkpointer(
-            store, partition, storage, journal, run_store, pack_store, run_index, buckets, settings.pace
-        )
+        run_index = RunIndex(store, index, journal, storage, settings.keep_finished_sec, run_store.reader.rows)
+        buckets = TimerBuckets(store, index, storage.buckets, run_store.confirm)
+        checkpointer = Checkpointer(store, partition, journal, run_store, run_index, buckets, settings.pace)
         self._housekeeper = Housekeeper(
-            partition, checkpointer, run_index, buckets, settings.pace, services.compacting, self._checkpointed
+            partition,
+            checkpointer,
+            run_index,
+            buckets,
+            run_store.cleaner,
+            settings.pace,
+            services.compacting,
+            self._checkpointed,
         )
-        self._loader = Loader(partition, run_store, catalog, clock, self._spawn, wake)
+        self._loader = Loader(partition, run_store.reader, clock, self._spawn, wake)
         self._reader = StreamReader(outside, router, catalog, clock, wake) if router and outside else None
         self._handover = Handover(services, index, owner, partition, wake)
         self._poison_detector = PoisonDetector(partition, journal, self._loader, services, self._spawn, wake)
@@ -342,14 +341,15 @@ class Driver:
         await self._housekeeper.finish(self._clock.now_us())
 
 
-def _environment(services: Services, index: int, pack_store: PackStore) -> Environment:
+def _environment(services: Services, index: int, run_store: RunStore) -> Environment:
     return Environment(
         index=index,
         partitions=services.partitions,
         settings=services.settings,
         catalog=services.catalog,
         random_bytes=os.urandom,
-        is_stored=lambda run_id: pack_store.place_of(run_id) is not None,
+        filed_runs=run_store.reader,
+        room_for_runs=run_store.room_for_live_runs,
         queue_of=services.queue_of,
         observer=services.observer,
         reports_steps=lambda: bool(services.step_listeners),

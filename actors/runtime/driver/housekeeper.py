@@ -8,6 +8,7 @@ from callboard.actors.runtime.driver.checkpoint import Checkpointer
 from callboard.actors.runtime.partition.capture import Checkpoint
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.protocol.settings import Pace
+from callboard.actors.runtime.storage.cleaner import Cleaner
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
 
@@ -21,6 +22,7 @@ class Housekeeper:
         checkpointer: Checkpointer,
         index: RunIndex,
         buckets: TimerBuckets,
+        cleaner: Cleaner,
         pace: Pace,
         compacting: set[object],
         after_checkpoint: Callable[[Checkpoint], Awaitable[None]],
@@ -29,6 +31,7 @@ class Housekeeper:
         self._partition = partition
         self._index = index
         self._buckets = buckets
+        self._cleaner = cleaner
         self._pace = pace
         self._compacting = compacting
         """The node's partitions that are at it: one at most, for the memory that it takes."""
@@ -71,7 +74,7 @@ class Housekeeper:
         # A run that was forgotten before its end is in the list of live runs would stay there for good.
         if index.may_have_expired(now_us) and not partition.has_inherited_runs:
             return self._expire(now_us)
-        return None
+        return self._cleaner.work(now_us) if self._cleaner.has_work(now_us) else None
 
     async def finish(self, now_us: int) -> None:
         """Snapshot every run that has changed. If that cannot be done at once, the journal still has it all."""

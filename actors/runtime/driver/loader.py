@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.ready import Load
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.storage.run_store import RunStore
+from callboard.actors.runtime.storage.run_reader import RunReader
 
 _LOADS_AT_ONCE = 32
 _PATIENCE_SEC = 0.02
@@ -19,16 +18,14 @@ class Loader:
     def __init__(
         self,
         partition: Partition,
-        run_store: RunStore,
-        catalog: Catalog,
+        reader: RunReader,
         clock: Clock,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         wake: Callable[[], None],
     ) -> None:
         self.workers = 0
         self._partition = partition
-        self._run_store = run_store
-        self._catalog = catalog
+        self._reader = reader
         self._clock = clock
         self._spawn = spawn
         self._wake = wake
@@ -41,7 +38,7 @@ class Loader:
                 self._spawn(self._work())
 
     async def load(self, load: Load) -> None:
-        slot = await self._run_store.load(load.run_id, load.tail, self._catalog, load.broken_by)
+        slot = await self._reader.load(load.run_id, load.tail, load.broken_by)
         self._partition.run_loaded(slot, self._clock.now_us())
         self._wake()
 

@@ -13,7 +13,7 @@ _OLD_PREFIX = "dead"
 _TRIMS_AT_ONCE = 16
 
 
-async def migrate_dead_letters(store: Store) -> None:
+async def migrate_dead_letters(store: Store, partitions: int) -> None:
     """Call before any node files a letter in a page. It may be cut short at any point, and run again."""
     letters: list[DeadLetter] = []
     sequences: dict[str, int] = {}
@@ -24,8 +24,8 @@ async def migrate_dead_letters(store: Store) -> None:
         except Unreadable as damage:
             store.report_damage(Keyspace.LEDGER, key, damage)
     # A checkpoint that was cut short may have filed a letter and not the one before it, and pages can have no gaps.
-    for key in await store.keys_below(Keyspace.META, "partition"):
-        letters += (await Journal.read(store, int(key.rpartition(".")[2]))).fold.dead_letters
+    for partition in range(partitions):
+        letters += (await Journal.read(store, partition)).fold.dead_letters
     await DeadLetterStore(store).file(letters)
     old = iter(sequences.items())
 

@@ -23,6 +23,7 @@ from callboard.actors.runtime.driver.services import Counters, Services
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.result_sender import ResultSender, address_of_member
 from callboard.actors.runtime.link.mail_sender import MailSender
+from callboard.actors.runtime.migration.migration import migrated
 from callboard.actors.runtime.node.breaker_reporter import report_breakers
 from callboard.actors.runtime.node.ownership import Ownership
 from callboard.actors.runtime.node.store_monitor import StoreMonitor
@@ -30,7 +31,7 @@ from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice, partition_of
 from callboard.actors.runtime.protocol.records import StoreFormat
-from callboard.actors.runtime.protocol.settings import Settings
+from callboard.actors.runtime.protocol.settings import DEFAULT_LEASE_SEC, Settings
 from callboard.actors.runtime.protocol.trouble import Trouble
 from callboard.actors.runtime.run.status import RunStatus
 from callboard.actors.runtime.run.watchdog import THREAD
@@ -338,7 +339,12 @@ async def new_node(
     settings: Settings,
     monitor: StoreMonitor | None = None,
 ) -> Node:
-    store_format = await read_store_format(store, settings.partitions or settings.partitions_if_new)
+    store_format = await migrated(
+        store,
+        settings.partitions or settings.partitions_if_new,
+        settings.lease_sec or DEFAULT_LEASE_SEC,
+        clock.now_us(),
+    )
     if settings.partitions not in (None, store_format.partitions):
         raise Refused(
             f"the store was made with {store_format.partitions} partitions; leave --partitions out, "

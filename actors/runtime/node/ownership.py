@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 
 from callboard.actors.runtime.cluster.assignment import fair_assignment
@@ -12,7 +11,7 @@ from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Services
 from callboard.actors.runtime.protocol.mail import Enquiry, Holding
 from callboard.actors.runtime.storage.journal import Deposed, Journal
-from callboard.actors.runtime.storage.pack_store import PackStore
+from callboard.actors.runtime.storage.run_store import RunStore
 
 _log = logging.getLogger("callboard")
 
@@ -95,16 +94,19 @@ class Ownership:
             del self._tenures[index]
         self._on_change()
 
+    def _memory_for_each(self) -> int:
+        return self._services.settings.memory_bytes // max(len(self.claimed), 1)
+
     async def _drive(self, index: int) -> None:
         services = self._services
         self._on_change()
         recovery = await Journal.take_over(services.store, index, self.claimed[index])
-        confirm = partial(recovery.journal.confirm_owner, recovery.fold.state.owner)
-        pack_store = PackStore(services.store, index, confirm)
+        keep_sec = services.settings.keep_finished_sec
+        run_store = RunStore(services.store, index, recovery, services.catalog, keep_sec, self._memory_for_each)
         # After the takeover, so that they hold all that the last owner used.
-        await asyncio.gather(services.catalog.refresh(), pack_store.read(recovery.fold.state))
+        await asyncio.gather(services.catalog.refresh(), run_store.open())
         services.counters.takeovers += 1
-        driver = self.drivers[index] = Driver(services, index, recovery, pack_store)
+        driver = self.drivers[index] = Driver(services, index, recovery, run_store)
         driver.partition.set_paused(self.is_paused)
         services.wakeup.set()
         await driver.run()

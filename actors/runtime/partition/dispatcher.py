@@ -26,6 +26,7 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.protocol.filing import Whereabouts
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import Answer, Gone, Inspect, MoveTo, Query, ReadTail, Watch
 from callboard.actors.runtime.protocol.records import (
@@ -33,7 +34,6 @@ from callboard.actors.runtime.protocol.records import (
     ClientCall,
     Delivery,
     Forgotten,
-    LogChunk,
     Parking,
     Reconsider,
     RunRecord,
@@ -56,19 +56,27 @@ class Dispatcher:
         self.stepper = Stepper(environment, self.attempts)
         self._fold = fold
         self._catalog = environment.catalog
-        self._is_stored = environment.is_stored
+        self._filed_runs = environment.filed_runs
         self._admission = Admission(self.stepper, environment.catalog, environment.settings.dedupe_sec)
         self.feeder = self._admission.feeder
 
-    def is_unused(self, run_id: str) -> bool:
-        """Whether nothing is stored under the id."""
-        return run_id not in self._fold.tails and run_id not in self.loading and not self._is_stored(run_id)
+    def needs_loading(self, run_id: str) -> bool:
+        """Of a run that is not in memory."""
+        return self._is_unsettled(run_id) or self._filed_runs.needs_loading(run_id)
+
+    def _is_unsettled(self, run_id: str) -> bool:
+        """What is filed of it is not all, or something waits for the end of its load."""
+        state = self._fold.state
+        return run_id in self._fold.tails or run_id in self.loading or run_id in state.busy or run_id in state.held
 
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""
-        slot, content = self.slots.get(delivery.run), delivery.content
-        if slot is None and ((type(content) is Open and content.rule == "generated") or self.is_unused(delivery.run)):
-            slot = self.slots[delivery.run] = Slot(delivery.run, self._catalog)
+        run_id, content = delivery.run, delivery.content
+        if (slot := self.slots.get(run_id)) is None:
+            if type(content) is Open and content.rule == "generated":
+                slot = self.slots[run_id] = Slot(run_id, self._catalog)
+            elif not self._is_unsettled(run_id) and (slot := self._filed_runs.recall(run_id)) is not None:
+                self.slots[run_id] = slot
         elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
             del self.slots[delivery.run]
             return None
@@ -161,11 +169,8 @@ class Dispatcher:
             batch.tell(call.client, Answer(call.number, codec.encode(status)))
         else:
             parts = (self._fold.tails.get(slot.id), batch.record.touches.get(slot.id))
-            lists = [part.entries for part in parts if part]
-            if slot.filing.packed is not None:  # A client cannot tell which pack it is in.
-                lists.insert(0, slot.filing.packed.first_entries)
-            entries = [entry for some in lists for entry in some if entry.serial > query.after]
-            batch.tell(call.client, Answer(call.number, dump(LogChunk(0, entries))))
+            entries = [entry for part in parts if part for entry in part.entries if entry.serial > query.after]
+            batch.tell(call.client, Answer(call.number, dump(Whereabouts(self._filed_runs.place_of(slot.id), entries))))
 
     def _end(self, batch: Batch, slot: Slot, order: Cancel | Terminate, caller: Caller) -> None:
         stepper, refusal = self.stepper, None

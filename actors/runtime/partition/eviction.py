@@ -1,11 +1,21 @@
-"""Drops runs from memory: those that have been idle for long, and those used longest ago when there are too many."""
+"""Drops runs from memory: those that have been idle for long, and those that do not fit in the partition's budget.
 
+A run that has just been filed with a snapshot costs little to bring back. So while there are too many, such runs make
+way, and the rest stay: a sweep over a large fleet then pushes out none of the runs that were there before it.
+"""
+
+from callboard.actors.behaviours.gate import GATE_PREFIX
+from callboard.actors.runtime.partition.capture import RunWrite
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
+from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.protocol.settings import Pace
-from callboard.actors.runtime.run.slot import CHUNK_COST, Slot
+from callboard.actors.runtime.protocol.filing import RIDING_BYTES
+from callboard.actors.runtime.run.slot import CHUNK_COST, SMALL_SNAPSHOT, Slot
 from callboard.actors.runtime.run.slot_states import Running
 
+_ACTOR_BYTES = 10 * 1024
+_BYTES_PER_STORED_BYTE = 6
+"""Objects take about this much more room than their encoded form."""
 _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
 _SLACK = 16
@@ -13,34 +23,75 @@ _SLACK = 16
 
 
 class Evictor:
-    def __init__(self, fold: Fold, dispatcher: Dispatcher, pace: Pace, monotonic_sec: float) -> None:
+    def __init__(self, environment: Environment, fold: Fold, dispatcher: Dispatcher, monotonic_sec: float) -> None:
         self._fold = fold
         self._dispatcher = dispatcher
-        self._pace = pace
+        self._pace = environment.settings.pace
+        self._room = environment.room_for_runs
         self._swept_at = monotonic_sec
-        self._crowded_at = pace.resident_runs
+        self._usual_weight = _ACTOR_BYTES
+        self._left_by_sweep = 0
 
     def tend(self, now_us: int, monotonic_sec: float) -> None:
         """Call only while no record is on its way. A checkpoint may be, for it needs only runs that are not filed."""
-        slots = self._dispatcher.slots
-        if len(slots) > self._crowded_at or monotonic_sec - self._swept_at >= self._pace.interval_sec:
+        staying = max(self._left_by_sweep, self._most_runs)
+        if self._filed_count > staying + staying // _SLACK or monotonic_sec - self._swept_at >= self._pace.interval_sec:
             self._sweep(now_us)
             self._dispatcher.stepper.waiters.forget_silent_watchers(monotonic_sec)
-            self._swept_at, staying = monotonic_sec, max(len(slots), self._pace.resident_runs)
-            self._crowded_at = staying + staying // _SLACK
+            self._swept_at, self._left_by_sweep = monotonic_sec, self._filed_count
+
+    def note_filed(self, writes: list[RunWrite]) -> None:
+        fold, slots = self._fold, self._dispatcher.slots
+        excess = self._filed_count - self._most_runs
+        for write in writes:
+            if (slot := slots.get(run_id := write.run)) is None or slot.lag or run_id in fold.tails:
+                continue
+            if run_id not in fold.state.held and run_id not in fold.state.busy and _may_go(slot, write, excess > 0):
+                slots.pop(run_id).discard()
+                excess -= 1
+
+    @property
+    def _most_runs(self) -> int:
+        return self._room() // self._usual_weight
+
+    @property
+    def _filed_count(self) -> int:
+        """Those that are not filed cannot leave, and checkpoints bound their number."""
+        return len(self._dispatcher.slots) - len(self._fold.tails)
 
     def _sweep(self, now_us: int) -> None:
         fold, slots = self._fold, self._dispatcher.slots
         idle_since_us = now_us - round(self._pace.idle_sec * 1e6)
-        resting = [slot for slot in slots.values() if slot.id not in fold.tails and slot.id not in fold.state.held]
-        resting = [slot for slot in resting if type(slot.state) is not Running or not slot.state.standing.has_work]
-        resting = [slot for slot in resting if slot.lag is None or slot.lag.until_us <= now_us]
-        excess = len(slots) - self._pace.resident_runs
-        if excess > 0:
-            resting.sort(key=lambda slot: slot.used_at_us)
-        for rank, slot in enumerate(resting):
-            if rank < excess or (slot.used_at_us <= idle_since_us and not _is_costly(slot)):
+        filed = [slot for slot in slots.values() if slot.id not in fold.tails]
+        weight = sum(map(_weight_of, filed))
+        self._usual_weight = weight // len(filed) if filed else _ACTOR_BYTES
+        if (excess := weight - self._room()) > 0:
+            filed.sort(key=lambda slot: slot.used_at_us)
+        for slot in filed:
+            is_unwanted = excess > 0 or (slot.used_at_us <= idle_since_us and not _is_costly(slot))
+            if is_unwanted and self._is_resting(slot, now_us):
                 slots.pop(slot.id).discard()
+                excess -= _weight_of(slot)
+
+    def _is_resting(self, slot: Slot, now_us: int) -> bool:
+        if slot.id in self._fold.state.held or (type(slot.state) is Running and slot.state.standing.has_work):
+            return False
+        return slot.lag is None or slot.lag.until_us <= now_us
+
+
+def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
+    """Of a run that has just been filed."""
+    if type(slot.state) is not Running:
+        return slot.parking is None
+    if slot.steps == 1 and slot.id.startswith(GATE_PREFIX):
+        return True  # A queue's page is there just to keep its contents out of memory.
+    if slot.steps == 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
+        return slot.snapshot_bytes + slot.replay_cost <= RIDING_BYTES
+    return is_crowded and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost
+
+
+def _weight_of(slot: Slot) -> int:
+    return _ACTOR_BYTES + _BYTES_PER_STORED_BYTE * slot.snapshot_bytes + slot.replay_cost
 
 
 def _is_costly(slot: Slot) -> bool:

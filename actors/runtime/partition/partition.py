@@ -11,7 +11,7 @@ from collections import deque
 
 from callboard.actors.behaviours.messages import Continue, Recovered, Settled
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.partition.capture import Capturer, Checkpoint, RunWrite
+from callboard.actors.runtime.partition.capture import Capturer, Checkpoint
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.eviction import Evictor
@@ -38,7 +38,7 @@ from callboard.actors.runtime.protocol.records import (
     StorageState,
 )
 from callboard.actors.runtime.run.backlog import Lag
-from callboard.actors.runtime.run.slot import Filing, Slot
+from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Running
 from callboard.actors.runtime.run.status import RunStatus, status_of
 
@@ -59,10 +59,10 @@ class Partition:
         self._inbox = Inbox(environment, fold, sequencer, dispatcher.attempts, router)
         self._suspects = dispatcher.attempts.suspects
         self._timekeeper = Timekeeper(environment, fold, sequencer)
-        self._evictor = Evictor(fold, dispatcher, environment.settings.pace, monotonic_sec)
+        self._evictor = Evictor(environment, fold, dispatcher, monotonic_sec)
         self._prompts = deque[Delivery]()
         """From this node itself. A successor would work them out again."""
-        self._capturer = Capturer(fold, dispatcher.slots, self._prompts.append)
+        self._capturer = Capturer(fold, dispatcher.slots, environment.filed_runs, self._prompts.append)
         self._results = deque[Delivery]()
         """Of the attempts on this node."""
         self._uncommitted_results: list[Delivery] = []
@@ -226,8 +226,11 @@ class Partition:
         self._fold.forget_silent_clients(self._inbox.mail_time_us)
         return self._capturer.capture(now_us, storage, flushes, is_last=is_last)
 
-    def run_filed(self, write: RunWrite, filing: Filing) -> None:
-        self._capturer.filed(write, filing)
+    def runs_filed(self, checkpoint: Checkpoint) -> None:
+        """At the very moment when the directory has them."""
+        for write in checkpoint.run_writes:
+            self._fold.tail_filed(write.run, write.count)
+        self._evictor.note_filed(checkpoint.run_writes)
 
     def checkpoint_saved(self, checkpoint: Checkpoint) -> None:
         self._flushed += checkpoint.flushes

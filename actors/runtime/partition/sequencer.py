@@ -92,7 +92,7 @@ class Sequencer:
             if envelope.run not in slots and envelope.run not in new:
                 # Whether a start's id is in use is found out in its turn, since it hardly ever is.
                 is_start = type(envelope.content) is Open and envelope.content.rule in ("generated", "new", "once")
-                if is_start or self._dispatcher.is_unused(envelope.run):
+                if is_start or not self._dispatcher.needs_loading(envelope.run):
                     new.add(envelope.run)
                 elif len(self.wanted) < _LOADS_AHEAD:
                     self.wanted[envelope.run] = None

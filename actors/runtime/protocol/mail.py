@@ -5,7 +5,6 @@ number that it has applied, so mail can be sent again at will and still counts o
 """
 
 import math
-from hashlib import blake2b
 from typing import Annotated
 from zlib import crc32
 
@@ -59,11 +58,6 @@ def address_of_owner(partition: int) -> str:
     return f"owner.{partition}"
 
 
-def key_of(run_id: str) -> str:
-    """Any text can be an id, and little of it can be in a subject."""
-    return blake2b(run_id.encode(), digest_size=16).hexdigest()
-
-
 class Watch(Fact, frozen=True, tag="watch"):
     """Answered when the run has ended, or is parked."""
 
@@ -79,7 +73,7 @@ class Query(Fact, frozen=True, tag="query"):
 
 
 class ReadTail(Fact, frozen=True, tag="read_tail"):
-    """Asks for the run's entries that are so far only in the journal."""
+    """Asks where the run's history lies, and for its entries that are so far only in the journal."""
 
     after: int
 

@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Literal
 
-from msgspec import Struct, msgpack, structs
+from msgspec import Raw, Struct, msgpack, structs
 
 from callboard.actors.behaviours.effects import Note, StartAttempt
 from callboard.actors.behaviours.messages import (
@@ -24,7 +24,7 @@ from callboard.actors.behaviours.messages import (
 )
 from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import Fault, FaultKind, Lookup
-from callboard.actors.runtime.protocol.formats import loader
+from callboard.actors.runtime.protocol.formats import decoder, encoded, loader
 from callboard.actors.runtime.protocol.mail import Answer, Envelope, Gone, Routed, RunContent, Via
 from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
@@ -191,7 +191,7 @@ class Family(Fact, frozen=True):
 
 
 class RunRecord(Fact, frozen=True):
-    """A run's value in the key-value bucket. The run is this, and the entries of its log after `serial`."""
+    """The run is this, and the entries of its log after `serial`."""
 
     run: str
     serial: int = 0
@@ -200,12 +200,6 @@ class RunRecord(Fact, frozen=True):
     outcome: Outcome | None = None
     seen_ids: dict[str, SeenId] = {}
     early: list[Early] = []
-    log_sequence: int = 0
-    """The later entries are in chunks past this one."""
-    first_entries: list[Entry] = []
-    """A new run's entries are kept here until it next needs its log, so a short run costs one write."""
-    milestones: list[tuple[int, int]] = []
-    """Times, and the log's last sequence then. They say where to cut old history off."""
     seen_hashes: dict[int, bytes] = {}
     backlog: list[Deferred] = []
     family: Family | None = None
@@ -393,11 +387,13 @@ class PartitionState(Struct, array_like=True):
     """Up to this sequence, the events stream was filled from a backup."""
     carried: dict[str, LogChunk] = {}
     """The tails of runs that were too young to file. Only in what is saved: a fold takes them over."""
-    directory_position: int | None = None
-    """The directory is whole only if it has a page with this position or a later one. None if that is not known."""
+    directory_page: int | None = None
+    """The sequence of the directory's last page."""
     suspicions: dict[Address, Suspicion] = {}
     stopped_families: dict[bytes, int] = {}
     """The marks of runs whose descendants are not to start, each with the time when that was said."""
+    log_marks: list[tuple[int, int]] = []
+    """Times, and the last page of the log then. They say where to cut old history off."""
 
 
 class StorageState(Struct):
@@ -410,31 +406,53 @@ class StorageState(Struct):
     rows_ended: int = 0
     live_pages: int = 0
     ended_pages: int = 0
-    directory_position: int | None = None
+    directory_page: int | None = None
+    log_marks: list[tuple[int, int]] = []
 
     @classmethod
     def of(cls, state: PartitionState) -> "StorageState":
         return cls(*(copy(getattr(state, name)) for name in cls.__struct_fields__))
 
-    def within(self, state: PartitionState) -> PartitionState:
-        return structs.replace(state, **structs.asdict(self))
+    def within(self, state: Raw) -> list[Raw]:
+        """The fields of a state that was encoded earlier, with these as they are now."""
+        fields = _decode_fields(state)
+        for name in self.__struct_fields__:
+            fields[PartitionState.__struct_fields__.index(name)] = encoded(getattr(self, name))
+        return fields
 
 
 class TimerPage(Fact, frozen=True):
     timers: dict[str, int]
 
 
+class Migration(Fact, frozen=True):
+    by: str
+    """Whoever is at it writes this record again and again, as a heartbeat."""
+    old_through: dict[str, int]
+    """For each keyspace that is written anew, the last sequence of the old format."""
+
+
 class StoreFormat(Fact, frozen=True):
     partitions: int
     is_paused: bool = False
     is_being_restored: bool = False
-    has_paged_queues: bool = False
-    """If not, it may hold `limit` queues that are parked for their size."""
+    migration: Migration | None = None
+    """Present until the store is wholly in the current format."""
+
+
+class _Serial(Fact, frozen=True):
+    serial: int
+
+
+def serial_of(entry: Raw) -> int:
+    return _decode_serial(entry).serial
 
 
 decode_fallback = msgpack.Decoder(Fallback).decode
-load_chunk = loader(LogChunk)
-load_run = loader(RunRecord)
+decode_entry = decoder(Entry)
+decode_record = decoder(RunRecord)
+_decode_fields = decoder(list[Raw])
+_decode_serial = decoder(_Serial)
 load_index_page = loader(IndexPage)
 load_dead_letter = loader(DeadLetter)
 load_journal_record = loader(JournalRecord)

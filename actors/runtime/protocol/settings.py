@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 DEFAULT_PARTITIONS = 4
+DEFAULT_LEASE_SEC = 5
 
 
 class Pace(Struct, frozen=True):
@@ -17,8 +18,6 @@ class Pace(Struct, frozen=True):
     """Checkpoints are rarer while a partition's state is large, but never so rare that a limited journal fills."""
     idle_sec: float = 30.0
     """A run that has had no message for this long leaves memory."""
-    resident_runs: int = 2500
-    """Per partition, at about 12 KB each. Past this, the runs that were used longest ago leave sooner."""
     isolation_sec: float = 2.0
     """How long an owner at first isolates its runs, or tries out suspect attempts.
 
@@ -35,9 +34,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     timer_grace_sec: float = 300
     stop_grace_sec: float | None = 60
     """How long a stopping node waits for attempts in flight. With None it saves nothing, as suits a store in memory."""
-    lease_sec: float | None = 5
+    lease_sec: float | None = DEFAULT_LEASE_SEC
     """The silence after which others take over. With None the node sends no heartbeats, and does everything itself."""
     takes_partitions: bool = True
     routes: tuple[tuple[str, str], ...] = ()
     """Patterns of activity types, each with the queue that they go to."""
+    memory_bytes: int = 256 * 1024 * 1024
+    """For the runs of all its partitions: those that are live, those that are kept encoded, and the directories."""
     pace: Pace = Pace()

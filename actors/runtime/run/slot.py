@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import TypeVar, cast
 
-from msgspec import Struct, structs
+from msgspec import structs
 from pykka import ActorRef
 
 from callboard.actors.behaviours.description import Description, Detail, Identity
@@ -68,43 +68,21 @@ from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
 CHUNK_COST = 1024
 """What reading one more chunk of a log is reckoned to cost, in bytes of snapshot."""
-INLINE_BYTES = 16 * 1024
-"""A run this small is filed with its entries in its record."""
+SMALL_SNAPSHOT = 4096
+"""Filing one this small costs less than reading a log to do without it."""
 
 _Answer = TypeVar("_Answer")
 
 _ABSENT, _STOP = Absent(), Stop()
-_SMALLEST_SNAPSHOT = 4096
 _BYTES_PER_TASK = 16
 """What running a task again in a replay is reckoned to cost, in bytes of snapshot."""
-
-
-class Filing(Struct, gc=False):
-    """How a run lies in the store, as far as this node knows. Each write checks that it is still so."""
-
-    revision: int = 0
-    snapshot_serial: int = 0
-    snapshot_bytes: int = 0
-    first_entries: list[Entry] = []
-    log_sequence: int = 0
-    logged_serial: int = 0
-    milestones: list[tuple[int, int]] = []
-    is_damaged: bool = False
-    packed: RunRecord | None = None
-    """Its record, if that is in a pack. Then it has no key."""
-    was_misread: bool = False
-    """If so, the run in memory is wrong, and has to be loaded again."""
-
-    @property
-    def last_serial(self) -> int:
-        return max(self.snapshot_serial, self.logged_serial, *(entry.serial for entry in self.first_entries[-1:]))
 
 
 class Slot:
     """Others read its fields. Only the methods here change what the log decides, and only they reach the actor."""
 
     __slots__ = (
-        *("_base", "_early_due_us", "_seen_ids", "about", "early", "filing", "id", "catalog"),
+        *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us"),
         *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
     )
@@ -134,7 +112,7 @@ class Slot:
         """With `broken_by`, none of the run's own code is run."""
         self.id = run_id
         self.catalog = catalog
-        self.filing = Filing()
+        self.snapshot_bytes = 0
         self.serial = 0
         self.replay_cost = 0
         """Of the entries since its snapshot, in bytes."""
@@ -227,12 +205,12 @@ class Slot:
 
     @property
     def wants_a_snapshot(self) -> bool:
-        """Replaying its log would cost more than reading one, or one has been kept for it."""
-        return self._base is not None or self._outweighs_its_snapshot
+        """It is small, replaying its log would cost more than reading one, or one has been kept for it."""
+        return self.snapshot_bytes <= SMALL_SNAPSHOT or self._base is not None or self._outweighs_its_snapshot
 
     @property
     def _outweighs_its_snapshot(self) -> bool:
-        return self.replay_cost > max(self.filing.snapshot_bytes, _SMALLEST_SNAPSHOT)
+        return self.replay_cost > max(self.snapshot_bytes, SMALL_SNAPSHOT)
 
     def takes(self, message: Message) -> bool:
         state = self.state
@@ -291,9 +269,6 @@ class Slot:
             self.outcome,
             seen_ids,
             self.early.copy(),
-            0,
-            [],
-            [],
             hashes,
             backlog,
             self.family,

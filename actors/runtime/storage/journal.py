@@ -1,11 +1,10 @@
 """A partition's journal and saved state in the store. The conditional append is the only lock there is."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.protocol.formats import Unreadable, dump
+from callboard.actors.runtime.protocol.formats import FORMAT, Unreadable, dump, format_of
 from callboard.actors.runtime.protocol.records import (
     JournalRecord,
     PartitionState,
@@ -25,14 +24,6 @@ class StoreDamaged(CallboardError):
     """Going on would lose or repeat something that was acknowledged."""
 
 
-Confirm = Callable[[], Awaitable[None]]
-"""Raises Deposed. A reader calls it before it takes a missing item for damage, as a successor may have trimmed that."""
-
-
-async def not_an_owner() -> None:
-    """As the `Confirm` of a reader that cannot be deposed."""
-
-
 class Recovery(NamedTuple):
     journal: "Journal"
     fold: Fold
@@ -43,6 +34,8 @@ class Journal:
         self.sequence = sequence
         """Of its last record."""
         self.bytes_since_checkpoint = 0
+        self.state_format = FORMAT
+        """Of the saved state, when that was read."""
         self._store = store
         self._key = str(partition)
         self._state_revision = state_revision
@@ -145,6 +138,7 @@ class Journal:
             cls(store, partition, state.journal_sequence, 0 if saved is None else saved.sequence),
             Fold(state),
         )
+        journal.state_format = FORMAT if saved is None else format_of(saved.data)
         try:
             await journal._read_records(fold)
         except (Damaged, StoreDamaged):

@@ -1,68 +1,95 @@
-"""A pack: the records of many runs in one item. Each has a checksum of its own, so damage costs only those it hits."""
+"""A pack: records or log pieces of many runs in one item. Each has a checksum, so damage costs only those it hits."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from zlib import crc32
 
 from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.protocol.formats import Unreadable, loader
-from callboard.actors.runtime.protocol.records import load_run
-from callboard.actors.runtime.storage.journal import Confirm, not_an_owner
+from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
+from callboard.actors.runtime.storage.reading import Readable
 from callboard.bus.broker import Damaged, Item, Keyspace
-from callboard.bus.store.store import Store
+
+PACK_BYTES = 64 * 1024
+"""Reading this much for one run takes little longer than the round trip does."""
 
 _CHECKSUM_BYTES = 4
-_RECORD_HEAD = re.compile(rb"(?=(?:\xc4(.)|\xc5(..))[\x01-\x0f][\x90-\x9f])", re.DOTALL)
+_PART_HEAD = re.compile(rb"(?=(?:\xc4(.)|\xc5(..))[\x01-\x0f][\x90-\x9f])", re.DOTALL)
 """MessagePack's header for bytes, with their length, and in them a format's version and an array."""
 
+Parts = dict[str, bytes]
+"""By the run's id."""
 
-class Pack(Fact, frozen=True):
-    records: dict[str, bytes]
-    """By the run's id."""
+
+class _Pack(Fact, frozen=True):
+    parts: Parts
     checksums: bytes = b""
 
-    @classmethod
-    def of(cls, records: dict[str, bytes]) -> "Pack":
-        return cls(records, b"".join(map(_checksum_of, records.values())))
+
+class _Part(Fact, frozen=True):
+    """Each begins with its run's id."""
+
+    run: str
 
 
-load_pack = loader(Pack)
+_load_pack, _load_part = loader(_Pack), loader(_Part)
 
 
-async def read_pack(store: Store, key: str, sequence: int, confirm: Confirm = not_an_owner) -> Pack:
-    """As much of it as is sound."""
+def dump_pack(parts: Parts) -> bytes:
+    return dump(_Pack(parts, b"".join(map(_checksum_of, parts.values()))))
+
+
+def in_packs(parts: Iterable[tuple[str, bytes]]) -> Iterator[Parts]:
+    """A part that would fill a pack gets one to itself, so that reading its neighbours stays cheap."""
+    some: Parts = {}
+    size = 0
+    for run_id, part in parts:
+        if len(part) > PACK_BYTES // 2:
+            yield {run_id: part}
+            continue
+        some[run_id] = part
+        if (size := size + len(part)) > PACK_BYTES:
+            yield some
+            some, size = {}, 0
+    if some:
+        yield some
+
+
+async def read_pack(store: Readable, keyspace: Keyspace, key: str, sequence: int = 0) -> Parts | None:
+    """As much as is sound of the key's item with that sequence, or else of its first. None if there is no such item."""
     raw = b""
     try:
-        item = await store.read_next(Keyspace.LOG, key, sequence - 1)
-        if item is None or item.sequence != sequence:
-            await confirm()
-            raise Damaged(sequence, "is missing")
-        return load_pack(raw := item.data)
+        item = await store.read_next(keyspace, key, max(sequence - 1, 0))
+        if item is None or sequence not in (0, item.sequence):
+            return None
+        return _load_pack(raw := item.data).parts
     except (Damaged, Unreadable) as error:
-        records = _sound_records(error.raw if isinstance(error, Damaged) else raw)
-        store.report_damage(Keyspace.LOG, key, f"{error}; {len(records)} of its runs are recovered")
-        return Pack.of(records)
+        if isinstance(error, Damaged) and sequence not in (0, error.sequence):
+            return None
+        parts = _sound_parts(error.raw if isinstance(error, Damaged) else raw)
+        store.report_damage(keyspace, key, f"{error}; {len(parts)} of its runs are recovered")
+        return parts
 
 
-async def pack_in(store: Store, key: str, scanned: Item) -> Pack:
+async def pack_in(store: Readable, keyspace: Keyspace, key: str, scanned: Item) -> Parts:
     """A scan gives a damaged item without its bytes."""
     try:
-        return load_pack(scanned.data)
+        return _load_pack(scanned.data).parts
     except Unreadable:
-        return await read_pack(store, key, scanned.sequence)
+        return await read_pack(store, keyspace, key, scanned.sequence) or {}
 
 
-def _checksum_of(record: bytes) -> bytes:
-    return crc32(record).to_bytes(_CHECKSUM_BYTES)
+def _checksum_of(part: bytes) -> bytes:
+    return crc32(part).to_bytes(_CHECKSUM_BYTES)
 
 
-def _sound_records(raw: bytes) -> dict[str, bytes]:
+def _sound_parts(raw: bytes) -> Parts:
     """They are searched for, since one wrong length would lead a decoder astray for all that follow."""
-    spans = [(head.end(head.lastindex or 0), head[head.lastindex or 0]) for head in _RECORD_HEAD.finditer(raw)]
-    checksums = raw[-len(raw) // 8 :]  # No record is as small as eight checksums.
-    records = {}
+    spans = [(head.end(head.lastindex or 0), head[head.lastindex or 0]) for head in _PART_HEAD.finditer(raw)]
+    checksums = raw[-len(raw) // 8 :]  # No part is as small as eight checksums.
+    parts = {}
     for start, length in spans:
-        if _checksum_of(record := raw[start : start + int.from_bytes(length)]) in checksums:
+        if _checksum_of(part := raw[start : start + int.from_bytes(length)]) in checksums:
             with suppress(Unreadable):
-                records[load_run(record).run] = record
-    return records
+                parts[_load_part(part).run] = part
+    return parts

@@ -16,6 +16,7 @@ from itertools import islice
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import IndexPage, Row, RunRecord, StorageState, load_index_page
 from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.storage.reading import Readable
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
@@ -34,7 +35,7 @@ StoredRows = Callable[[], AsyncIterator[Row]]
 
 
 async def index_pages(
-    store: Store, prefix: str, after: int = 0, on_damage: Callable[[], None] = lambda: None
+    store: Readable, prefix: str, after: int = 0, on_damage: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[str, Item, IndexPage]]:
     async for key, item in store.scan(Keyspace.LEDGER, prefix, after, keeps_damaged=True):
         try:

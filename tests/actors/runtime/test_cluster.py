@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.rig import COUNTER, EAGER, until
+from support.stored import LARGE
 
 from callboard.actors.runtime.cluster.assignment import fair_assignment
 from callboard.actors.runtime.partition import partition as partition_module
@@ -92,25 +93,26 @@ async def test_a_deposed_owner_answers_no_question_from_what_it_remembers(rig):
     assert old.node.drivers[1] is not stale
 
 
-async def test_a_run_that_was_loaded_from_a_lagging_server_is_not_saved_over_what_it_missed(rig):
+@pytest.mark.parametrize("lagging", [Keyspace.RUNS, Keyspace.LOG])
+async def test_a_run_is_not_taken_for_lost_while_an_old_replica_catches_up(rig, monkeypatch, lagging):
+    monkeypatch.setattr("callboard.actors.runtime.storage.run_reader._CATCHING_UP_SEC", 0.01)
+    rig.broker.trim_delay_sec = 600
     await rig.deploy("counter", COUNTER)
-    node = await rig.start_node(EAGER)
+    node = await rig.start_node()
     run = await rig.board.start("counter", id="a")
-    for number in (1, 2):
-        await until(lambda: not node.has_in_memory("a"))
-        await run.send("add", number)
-    await until(lambda: not node.has_in_memory("a"))
+    for value in (LARGE, 1):
+        await run.send("add", value)
+        await rig.board.list()
+    await node.crash()
+    stale_reads = [("read_next", lagging)]
 
     async def lag(name, keyspace, call):
-        return None if (name, keyspace) == ("read_next", Keyspace.LOG) else await call()
+        return stale_reads.clear() if (name, keyspace) in stale_reads else await call()
 
-    node.link.meddle = lag
-    await run.send("add", "x" * 10_000)  # Enough to call for a snapshot.
-    await until(lambda: not node.has_in_memory("a"))
-    await node.stop()
-    await rig.start_node()
+    await rig.start_node(meddle=lag)
 
-    assert await run.request("tell") == [1, 2, "x" * 10_000]
+    assert await run.request("tell") == [LARGE, 1]
+    assert not stale_reads
 
 
 async def test_a_damaged_page_of_timers_loses_none(rig):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec import structs
 from support.rig import COUNTER, EAGER, Link, until
+from support.stored import LARGE
 
 import callboard
 from callboard.actors.behaviours.effects import StartAttempt
@@ -100,9 +101,9 @@ async def test_a_run_that_cannot_be_replayed_is_no_longer_listed_as_parked_once_
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node()
     run = await rig.board.start("counter", id="a")
-    for number in range(2):
+    for data in (LARGE, 1):
         await rig.board.list()
-        await run.send("add", number)
+        await run.send("add", data)
     await rig.board.list()
     await node.stop()
     monkeypatch.setattr(Slot, "take", lambda *_: Parking("its replay differs", "other"))

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec import structs
 from support.rig import COUNTER, EAGER, rig_in, until
+from support.stored import LARGE, Filed
 
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.backup_file import BackupFile
@@ -15,10 +16,10 @@ from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.catalog.activity_offers import offer_as_worker
 from callboard.actors.runtime.partition.ready import Load
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import CatchUp, key_of
-from callboard.actors.runtime.protocol.records import LogChunk, RunRecord, load_index_page
+from callboard.actors.runtime.protocol.mail import CatchUp
+from callboard.actors.runtime.protocol.records import RunRecord, load_index_page
 from callboard.actors.runtime.storage.journal import Deposed, Journal
-from callboard.actors.runtime.storage.packs import Pack, read_pack
+from callboard.actors.runtime.storage.packs import dump_pack, read_pack
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.frames import frame
 
@@ -38,24 +39,30 @@ HARMS = {
     "gone": None,
 }
 ITEMS = {
-    "a run's record": (Keyspace.RUNS, key_of("hurt")),
-    "a chunk of a log": (Keyspace.LOG, key_of("hurt")),
-    "a pack": (Keyspace.LOG, "packs."),
+    "a run's record": (Keyspace.RUNS, "hurt"),
+    "a page of the log": (Keyspace.LOG, "hurt"),
+    "a pack": (Keyspace.RUNS, SHORT_RUNS[0]),
     "a page of timers": (Keyspace.LEDGER, "timers."),
     "a page of live runs": (Keyspace.LEDGER, "live."),
     "a page of ended runs": (Keyspace.LEDGER, "ended."),
-    "a page of the directory": (Keyspace.LEDGER, "directory."),
+    "a page of the directory": (Keyspace.LEDGER, "places."),
     "a dead letter": (Keyspace.STATE, "dead-letters."),
     "the offers of activities": (Keyspace.META, "offers."),
 }
 
 
-def harm_first(rig, keyspace, prefix, harm):
-    items = next(items for key, items in rig.broker._keyspaces[keyspace].items.items() if key.startswith(prefix))
+async def harm_one(rig, keyspace, name, harm):
+    """The item that a run of that name needs, or else the first of a key that starts with it."""
+    by_key, at = rig.broker._keyspaces[keyspace].items, 0
+    if keyspace is Keyspace.RUNS:
+        name = f"0.{(await Filed.of(rig, name)).place.pack}"
+    elif keyspace is Keyspace.LOG:
+        name, at = "pages.0", -1
+    items = next(items for key, items in by_key.items() if key.startswith(name))
     if harm is None:
-        del items[0]
+        del items[at]
     else:
-        items[0] = structs.replace(items[0], data=harm(items[0].data))
+        items[at] = structs.replace(items[at], data=harm(items[at].data))
 
 
 async def fill(rig):
@@ -69,9 +76,9 @@ async def fill(rig):
     await asyncio.gather(*(rig.board.start("nap", id=name) for name in NAPS))
     hurt, _ = [await rig.board.start("counter", id=name) for name in ("hurt", "whole")]
     await rig.board.emit("nowhere", "stray", 1)
-    for number in range(3):
+    for value in (LARGE, 1, 2):
         await rig.board.list()
-        await hurt.send("add", number)
+        await hurt.send("add", value)
     await rig.board.list()
     await offer_as_worker(rig.store, {"elsewhere": rig.activities["note"]}, "queue")
     await node.crash()  # So that its last snapshot is older than its log.
@@ -96,7 +103,7 @@ async def restore_into(other, rig):
 @pytest.mark.parametrize("item", ITEMS)
 async def test_a_damaged_item_parks_at_most_the_runs_that_it_holds(rig, item, harm, caplog):
     await fill(rig)
-    harm_first(rig, *ITEMS[item], HARMS[harm])
+    await harm_one(rig, *ITEMS[item], HARMS[harm])
 
     node, states = await states_an_hour_later(rig)
 
@@ -105,7 +112,7 @@ async def test_a_damaged_item_parks_at_most_the_runs_that_it_holds(rig, item, ha
         assert set(parked) <= set(SHORT_RUNS)
         assert len(parked) == (1 if harm == "a changed byte" else len(SHORT_RUNS))
     else:
-        assert parked == (["hurt"] if ITEMS[item][1] == key_of("hurt") else [])
+        assert parked == (["hurt"] if ITEMS[item][1] == "hurt" else [])
     for name in parked[:1]:
         assert "cannot be read" in (await rig.board.run(name).status()).reason
         assert f"the run {name!r} cannot be read" in caplog.text
@@ -127,7 +134,7 @@ async def test_a_damaged_item_parks_at_most_the_runs_that_it_holds(rig, item, ha
 @pytest.mark.parametrize("item", ITEMS)
 async def test_a_backup_of_a_damaged_store_restores_all_that_is_sound(rig, item, harm, tmp_path):
     await fill(rig)
-    harm_first(rig, *ITEMS[item], HARMS[harm])
+    await harm_one(rig, *ITEMS[item], HARMS[harm])
 
     async with rig_in(tmp_path) as other:
         await restore_into(other, rig)
@@ -144,7 +151,7 @@ async def test_a_backup_of_a_damaged_store_restores_all_that_is_sound(rig, item,
 async def test_timers_fire_and_runs_are_listed_again_when_their_pages_of_timers_and_of_the_index_are_both_damaged(rig):
     await fill(rig)
     for prefix in ("timers.", "live."):
-        harm_first(rig, Keyspace.LEDGER, prefix, flipped)
+        await harm_one(rig, Keyspace.LEDGER, prefix, flipped)
 
     await states_an_hour_later(rig)
 
@@ -160,9 +167,10 @@ async def test_timers_fire_and_runs_are_listed_again_when_their_pages_of_timers_
     )
 
 
-async def test_a_log_chunk_with_no_entries_parks_its_run(rig):
+async def test_a_piece_of_a_log_with_no_entries_parks_its_run(rig):
     await fill(rig)
-    harm_first(rig, Keyspace.LOG, key_of("hurt"), lambda _: frame(dump(LogChunk(0, []))))
+    filed = await Filed.of(rig, "hurt")
+    await filed.replace_last_piece(dump(structs.replace((await filed.pieces())[-1], entries=[])))
 
     _, states = await states_an_hour_later(rig)
 
@@ -173,11 +181,11 @@ async def test_whichever_byte_of_a_pack_changes_at_most_one_run_is_lost_and_none
     records = {
         name: dump(RunRecord(name, 1, snapshot=bytes(size))) for name, size in zip("abc", (40, 300, 40), strict=True)
     }
-    sound = frame(dump(Pack.of(records)))
+    sound = frame(dump_pack(records))
 
     for place in range(len(sound)):
-        sequence = await rig.broker.append(Keyspace.LOG, "packs.0", flipped(sound, place), None)
-        found = (await read_pack(rig.store, "packs.0", sequence)).records
+        sequence = await rig.broker.append(Keyspace.LOG, "pages.0", flipped(sound, place), None)
+        found = await read_pack(rig.store, Keyspace.LOG, "pages.0", sequence)
 
         assert len(found) >= 2
         assert found.items() <= records.items()

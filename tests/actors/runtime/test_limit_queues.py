@@ -3,15 +3,14 @@
 import asyncio
 
 import pytest
+from support.format_1 import downgrade
 from support.rig import EAGER, NEVER, until
+from support.stored import Filed
 
 from callboard.actors.behaviours import gate
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import key_of
-from callboard.actors.runtime.protocol.records import StoreFormat
 from callboard.actors.runtime.run import slot, state_size
 from callboard.actors.runtime.storage.run_index import LIVE, index_pages
-from callboard.bus.broker import Keyspace
 from callboard.spec.limits import Limit
 
 TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}', limit: {running: 1}}]}"""
@@ -67,10 +66,8 @@ async def test_each_start_is_made_once_and_in_order_across_a_crash(rig, pace):
 
 
 async def test_a_queue_that_was_parked_for_its_size_goes_on_by_itself(rig, monkeypatch, caplog):
-    await rig.store.append(Keyspace.META, "store", dump(StoreFormat(rig.partitions)))
     with monkeypatch.context() as as_before:
         as_before.setattr(gate, "_PAGE_BYTES", 10**9)
-        as_before.setattr("callboard.host.hosting.upgrade_store", lambda *_: asyncio.sleep(0))
         node = await rig.start_node()
         await rig.deploy("job", JOB, TRIGGER)
         await queue_jobs(rig)
@@ -81,6 +78,7 @@ async def test_a_queue_that_was_parked_for_its_size_goes_on_by_itself(rig, monke
         assert parked.id in trigger.reason
         assert [(record.levelname, record.run_id) for record in caplog.records] == [("WARNING", parked.id)]
         await node.stop()
+    await downgrade(rig.store, rig.partitions)
 
     await rig.start_node()
 
@@ -133,8 +131,9 @@ async def test_a_page_waits_outside_memory_and_keeps_no_input_once_it_has_handed
     await rig.board.list()
 
     for page in pages:
-        items = [await rig.stored_run(page), *await rig.items(Keyspace.LOG, key_of(page))]
-        assert sum(len(item.data) for item in items) < len(TEXT)
+        filed = await Filed.of(rig, page)
+        assert len(filed.part) < len(TEXT)
+        assert not any(TEXT.encode() in dump(piece) for piece in await filed.pieces())
 
 
 async def test_terminating_a_queue_whose_record_is_damaged_keeps_the_starts_in_its_pages_as_dead_letters(rig):
@@ -143,7 +142,7 @@ async def test_terminating_a_queue_whose_record_is_damaged_keeps_the_starts_in_i
     await queue_jobs(rig)
     gate_id, *pages = await queue_ids(rig)
     await node.stop()
-    await rig.store.append(Keyspace.RUNS, key_of(gate_id), b"nonsense")
+    await (await Filed.of(rig, gate_id)).replace_part(b"nonsense")
     await rig.start_node()
     paged = sum([(await rig.board.run(page).status()).kept_event_count for page in pages])
 

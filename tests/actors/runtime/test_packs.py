@@ -1,6 +1,7 @@
-"""Short runs filed in packs, the directory that finds them, and mail that is handed in."""
+"""Runs filed in packs, the directory that finds them, and mail that is handed in."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -8,8 +9,9 @@ from hypothesis import strategies as st
 from support.rig import COUNTER, until
 
 import callboard
+from callboard.actors.runtime.protocol.filing import Place
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.storage.run_directory import DirectoryPage, RunDirectory
+from callboard.actors.runtime.storage.run_directory import RunDirectory
 from callboard.bus.broker import Keyspace
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {activity: {type: note, input: {what: x}}}"
@@ -19,25 +21,27 @@ MONTH_SEC = 31 * 86400
 # Two bytes choose the bucket. Tags of two letters make one appear across the seam of two others.
 _PRINTS = st.builds(
     lambda bucket, tag: bucket + bytes(tag),
-    st.sampled_from([b"aa", b"ab"]),
+    st.sampled_from([b"\1a", b"\1b"]),
     st.lists(st.integers(0, 1), min_size=8, max_size=8),
 )
+_PLACES = st.builds(Place, st.integers(0, 3), st.integers(1, 9), st.integers(0, 2**47), st.integers(0, 3))
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.tuples(_PRINTS, st.none() | st.integers(0, 3))), _PRINTS)
+@given(st.lists(st.tuples(_PRINTS, st.none() | _PLACES)), _PRINTS)
 def test_the_directory_and_a_copy_of_it_behave_as_a_mapping(changes, other):
-    directory, copy, expected = RunDirectory(), RunDirectory(), {}
+    directory, copy = RunDirectory(), RunDirectory()
     for change in changes:
         directory.set(*change)
-        expected.update([change])
-    for page in directory.pages(5):
-        copy.apply(page)
-    copy.apply(DirectoryPage(4, {other: 9}))  # A deposed owner's.
+    for bucket in directory.buckets():
+        copy.fill(*bucket)
 
+    expected = {key: place for key, place in dict(changes).items() if place}
+    live_bytes = sum((Counter({place.pack: place.size}) for place in expected.values()), Counter())
     for found in (directory, copy):
-        assert [found.get(key) for key in (*expected, other)] == [*expected.values(), expected.get(other)]
-        assert sorted(found.pack_sizes.elements()) == sorted(filter(None, expected.values()))
+        assert (dict(found.items()), len(found), found.get(other)) == (expected, len(expected), expected.get(other))
+        assert found.live_bytes == live_bytes
+        assert found.lowest_floor() == min((place.floor for place in expected.values() if place.floor), default=None)
 
 
 async def fill(rig, count=100):
@@ -55,7 +59,7 @@ async def assert_all_are_there(rig):
 
 async def test_short_runs_share_a_few_writes_and_keep_their_results_ids_and_histories(rig):
     await fill(rig)
-    assert (await rig.store.count(Keyspace.RUNS), await rig.store.count(Keyspace.LOG)) == (0, 2)
+    assert (await rig.store.count(Keyspace.RUNS), await rig.store.count(Keyspace.LOG)) == (2, 0)
 
     await rig.start_node()
 
@@ -71,7 +75,7 @@ async def test_a_directory_that_is_damaged_or_gone_is_rebuilt_from_the_runs(rig,
     node = await rig.start_node()
     await (await rig.board.start("counter", id="alive")).send("add", 1)
     await node.stop()
-    for key in ("directory.0", "directory.1"):
+    for key in ("places.0", "places.1"):
         await rig.store.trim(Keyspace.LEDGER, key, 10**9)
         if page:
             await rig.broker.append(Keyspace.LEDGER, key, page, None)
@@ -81,7 +85,7 @@ async def test_a_directory_that_is_damaged_or_gone_is_rebuilt_from_the_runs(rig,
         await assert_all_are_there(rig)
         assert await rig.board.run("alive").request("tell") == [1]
         await node.stop()
-    assert all(item.data for item in await rig.items(Keyspace.LEDGER, "directory"))
+    assert all(item.data for item in await rig.items(Keyspace.LEDGER, "places"))
 
 
 async def test_packs_go_when_their_runs_have_been_kept_long_enough(rig):
@@ -91,7 +95,7 @@ async def test_packs_go_when_their_runs_have_been_kept_long_enough(rig):
 
     async def are_gone():
         await rig.board.list()
-        return not await rig.store.count(Keyspace.LOG)
+        return not await rig.store.count(Keyspace.RUNS)
 
     await until(are_gone)
     assert await rig.board.execute("echo", {"n": -1}, id="run-7") == -1

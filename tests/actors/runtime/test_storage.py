@@ -7,12 +7,13 @@ import pykka
 import pytest
 from msgspec import structs
 from support.rig import COUNTER, EAGER, until
+from support.stored import LARGE, Filed
 
 import callboard
 from callboard.actors.behaviours.messages import Settled
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import Flush, key_of, partition_of
-from callboard.actors.runtime.protocol.records import LogChunk, load_chunk, load_run
+from callboard.actors.runtime.protocol.formats import dump, encoded
+from callboard.actors.runtime.protocol.mail import Flush, partition_of
+from callboard.actors.runtime.protocol.records import decode_entry
 from callboard.actors.runtime.protocol.settings import Pace
 from callboard.actors.runtime.run import watchdog
 from callboard.actors.runtime.run.run_actor import RunActor
@@ -63,7 +64,6 @@ async def test_an_idle_run_leaves_memory_and_its_next_event_brings_it_back(rig):
         await run.send("add", number)
 
     assert await run.request("tell") == list(range(12))
-    assert load_run((await rig.stored_run("a")).data).log_sequence > 0  # It has been snapshotted along the way.
 
 
 async def test_idle_runs_with_distant_timers_add_nothing_to_a_partitions_state(rig):
@@ -211,8 +211,8 @@ async def test_a_corrupt_snapshot_parks_only_its_run_which_resumes_once_repaired
     hurt, whole = [await rig.board.start("counter", id=name) for name in ("hurt", "whole")]
     await hurt.send("add", 1)
     await node.stop()
-    sound = (await rig.stored_run("hurt")).data
-    await rig.broker.append(Keyspace.RUNS, key_of("hurt"), b"rubbish", None)
+    filed = await Filed.of(rig, "hurt")
+    await filed.replace_part(b"rubbish")
     node = await rig.start_node(EAGER)
 
     await hurt.send("add", 2)
@@ -225,7 +225,7 @@ async def test_a_corrupt_snapshot_parks_only_its_run_which_resumes_once_repaired
         await hurt.retry()
 
     await node.stop()
-    await rig.store.append(Keyspace.RUNS, key_of("hurt"), sound)
+    await filed.replace_part(filed.part)
     await rig.start_node()
     await hurt.retry()
     assert await hurt.request("tell") == [1, 2]
@@ -235,14 +235,15 @@ async def test_a_replay_with_other_effects_parks_the_run(rig):
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node()
     run = await rig.board.start("counter", id="a")
+    await run.send("add", LARGE)
     await rig.board.list()
     await run.request("tell")
     await rig.board.list()
     await node.crash()
-    (item,) = await rig.items(Keyspace.LOG, key_of("a"))
-    *earlier, last = load_chunk(item.data).entries
-    await rig.store.trim(Keyspace.LOG, key_of("a"), item.sequence + 1)
-    await rig.store.append(Keyspace.LOG, key_of("a"), dump(LogChunk(0, [*earlier, structs.replace(last, digest=1)])))
+    filed = await Filed.of(rig, "a")
+    *_, piece = await filed.pieces()
+    altered = encoded(structs.replace(decode_entry(piece.entries[-1]), digest=1))
+    await filed.replace_last_piece(dump(structs.replace(piece, entries=[*piece.entries[:-1], altered])))
     await rig.start_node()
 
     status = await run.status()

@@ -57,6 +57,7 @@ ASKING_A_NODE = {
     "dead-letters list": "",
     "history": "waiting",
     "list": "",
+    "query": "asked progress",
     "result": "coded",
     "schedule describe": "yearly",
     "schedule list": "",
@@ -81,9 +82,21 @@ header:
   metadata: {triggers: [{topic: doors, event_type: opened}]}
 main: {wait_for: {timeout_sec: 86400}}
 """
+CODED = """
+from callboard import workflow
+
+@workflow
+async def coded(ctx) -> int:
+    return 7
+
+@workflow
+async def asked(ctx) -> None:
+    ctx.on_query("progress", lambda: 1)
+    await ctx.sleep(86400)
+"""
 FILES = {
     "flows/waits.yaml": WAITS,
-    "flows/coded.py": "from callboard import workflow\n\n@workflow\nasync def coded(ctx) -> int:\n    return 7\n",
+    "flows/coded.py": CODED,
     "flows/loans.json": '{"name": "loans", "fields": [{"name": "isbn", "type": "text"}]}',
     "changed/waits.yaml": WAITS.replace("86400", "5"),
     "changed/loans.json": '{"name": "loans", "fields": [{"name": "isbn", "type": "json"}]}',
@@ -98,6 +111,7 @@ FILLING = (
     "start waits --id waiting",
     "start coded --id coded",
     "result coded",
+    "start asked --id asked",
     "emit nowhere lost",
     "schedule create yearly waits --cron '0 0 1 1 *'",
     "schedule pause yearly",

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from msgspec import DecodeError, msgpack, structs
 from support.rig import COUNTER, rig_in
+from support.stored import Filed
 from system.fuzz.mutation import fuzz, shown, spoil_bytes, spoil_tree
 from system.fuzz.player import catalog_with, play
 from system.fuzz.test_fuzz_documents import corpus
@@ -17,8 +18,9 @@ from system.fuzz.test_fuzz_expressions import VARIABLES
 import callboard
 from callboard.actors.behaviours.messages import Recovered
 from callboard.actors.runtime.protocol import records
-from callboard.actors.runtime.protocol.formats import Unreadable, dump
-from callboard.actors.runtime.protocol.mail import key_of, load_mail
+from callboard.actors.runtime.protocol.filing import load_filed_run, load_piece
+from callboard.actors.runtime.protocol.formats import Unreadable
+from callboard.actors.runtime.protocol.mail import load_mail
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.status import row_of
@@ -30,8 +32,8 @@ from callboard.spec.values.storable import keep
 LOADERS = {
     Keyspace.MAIL: load_mail,
     Keyspace.JOURNAL: records.load_journal_record,
-    Keyspace.RUNS: records.load_run,
-    Keyspace.LOG: records.load_chunk,
+    Keyspace.RUNS: lambda part: records.decode_record(load_filed_run(part).record),
+    Keyspace.LOG: lambda part: [*map(records.decode_entry, load_piece(part).entries)],
 }
 
 
@@ -62,9 +64,8 @@ async def _use_a_run(rig):
         await rig.board.emit("topic", "type", [1])
         await note_mail_and_journal()
         await node.stop()
-    for keyspace in (Keyspace.RUNS, Keyspace.LOG):
-        stored[keyspace] += [item.data for item in await rig.items(keyspace, key_of("hurt"))]
-    return stored
+    filed = await Filed.of(rig, "hurt")
+    return stored | {Keyspace.RUNS: [filed.part], Keyspace.LOG: [await filed.last_piece()]}
 
 
 def on_a_rig(use):
@@ -119,12 +120,12 @@ def test_a_spoiled_snapshot_is_restored_or_parks_its_run_as_unreadable(random):
 def test_a_node_goes_on_answering_after_spoiled_mail_or_a_spoiled_run(random):
     async def use(rig):
         stored, keyspace = await _use_a_run(rig), random.choice((Keyspace.MAIL, Keyspace.RUNS))
+        filed = await Filed.of(rig, "hurt")
         if keyspace is Keyspace.RUNS and random.random() < 0.5:
-            record = records.load_run(stored[keyspace][-1])
-            record = structs.replace(record, snapshot=shown(spoiled(random, record.snapshot)))
-            await rig.store.append(keyspace, key_of("hurt"), dump(record))
+            snapshot = shown(spoiled(random, filed.record.snapshot))
+            await filed.replace_record(structs.replace(filed.record, snapshot=snapshot))
         elif keyspace is Keyspace.RUNS:
-            await rig.store.append(keyspace, key_of("hurt"), shown(spoiled_record(random, stored[keyspace][-1])))
+            await filed.replace_part(shown(spoiled_record(random, filed.part)))
         else:
             fresh = msgpack.decode(random.choice(stored[keyspace])[1:])
             fresh[0] = "stranger"  # From a known sender, it would be taken for a repeat.

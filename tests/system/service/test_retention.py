@@ -45,10 +45,10 @@ main:
     transitions: [{to_state: counting, trigger: {event_type: tick, action: {set: [{count: '{{ count + 1 }}'}]}}}]
 """
 _FIXED_STATE = re.compile(
-    r"\$KV\.callboard_meta\.partition\.\d+|callboard\.(journal|ledger\.live|ledger\.directory)\.\d+"
+    r"\$KV\.callboard_meta\.partition\.\d+|callboard\.(journal|ledger\.live|ledger\.places|log\.pages)\.\d+"
     r"|\$KV\.callboard_state\.dead-letters\..+"
 )
-"""A partition always keeps its checkpoint, and the last item of its journal, index, directory and dead letters."""
+"""A partition always keeps its checkpoint, and the last item of its journal, index, directory, log and dead letters."""
 _FIXED_BYTES = 8 * 1024
 _RECORD_BYTES = 30
 

@@ -10,7 +10,6 @@ import pytest
 from support.outsider import RECORDER, Outsider, dead_letters
 
 import callboard
-from callboard.actors.runtime.protocol.mail import key_of
 from callboard.bus.store.frames import HEADER_BYTES, frame
 
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can cap a running process")
@@ -153,15 +152,18 @@ async def test_a_corrupt_snapshot_parks_only_its_run(cli, serve, nats_server, un
     node = serve(cli.workflow(RECORDER, "log"), on=nats_server())
     board, store = await node.board(), await (await node.nats()).jetstream().key_value("callboard_runs")
     damage = {
-        "flipped": lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+        "flipped": lambda data: data[:-20] + bytes([data[-20] ^ 1]) + data[-19:],
         "cut": lambda data: frame(data[HEADER_BYTES:-20]),
         "misfit": lambda data: frame(data[HEADER_BYTES:].replace(b"main", b"gone")),
     }
     for name in damage:
         await (await board.start("log", id=name)).send("add", {"n": 1}, topic="log")
+        await board.list()  # So that each has a pack to itself.
     node.stop()
-    for name, spoil in damage.items():
-        await store.put(key_of(name), spoil((await store.get(key_of(name))).value))
+    for key in await store.keys():
+        pack = (await store.get(key)).value
+        (spoil,) = [spoil for name, spoil in damage.items() if name.encode() in pack]
+        await store.put(key, spoil(pack))
 
     async with capped_with_neighbours(node.start()) as board:
         for name in damage:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.worker import running_worker
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.settings import Pace, Settings
-from callboard.actors.runtime.storage.store_format import read_store_format
+from callboard.actors.runtime.storage.store_format import Unmigrated, read_store_format
 from callboard.bus.store.store import Store
 from callboard.host.connecting import board_on
 from callboard.host.hosting import node_on
@@ -30,7 +31,7 @@ _PACES = (
     Pace(),
     Pace(interval_sec=0.3, idle_sec=0),
     Pace(journal_bytes=1, idle_sec=0),
-    Pace(journal_bytes=3000, resident_runs=1),
+    Pace(journal_bytes=3000),
 )
 
 
@@ -61,7 +62,7 @@ class Cluster:
         self.shared_clock = _WrongClock(0, Clock())
         """A step of this one moves the server's and every node's, as when all are on one machine."""
         self.server_clock = _WrongClock(0, self.shared_clock)
-        self.server = Server(dice, self.server_clock.now_us, dice.choice((2**20, 2**20, 700)), faults, complain)
+        self.server = Server(dice, self.server_clock.now_us, dice.choice((2**20, 2**20, 700)), faults)
         self.members = []
         self.processes = []
         self.calls = Counter()
@@ -93,7 +94,7 @@ class Cluster:
         return process, Link(self.server, process)
 
     async def deploy(self, partitions):
-        store = Store(self.connect("deployer")[1])
+        self.partitions, store = partitions, Store(self.connect("deployer")[1])
         await read_store_format(store, partitions)
         await Catalog(store, {}).publish(list(_sources().publications.values()))
 
@@ -102,8 +103,11 @@ class Cluster:
         process, link = self.connect("client")
 
         async def main():
-            async with board_on(Store(link)) as board:
-                return await work(board)
+            while True:
+                with suppress(Unmigrated):
+                    async with board_on(Store(link)) as board:
+                        return await work(board)
+                await asyncio.sleep(0.5)
 
         return process.spawn(main())
 
@@ -113,6 +117,7 @@ class Cluster:
         settings = Settings(
             keep_finished_sec=self.keep_finished_sec,
             pace=self.dice.choice(_PACES),
+            memory_bytes=self.dice.choice((0, 10**5, 10**8)),
             routes=(("pay", "far"), ("look_*", "far")) if self.has_workers else (),
         )
         member.task = member.process.spawn((self._node if role == "node" else self._worker)(member, settings))

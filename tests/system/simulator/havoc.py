@@ -3,6 +3,11 @@
 import asyncio
 import math
 
+from support.format_1 import downgrade
+
+from callboard.bus.broker import Keyspace
+from callboard.bus.store.store import Store
+
 _STOP_SEC = 100
 
 
@@ -30,10 +35,37 @@ class Havoc:
         await asyncio.gather(*self._ongoing)
         server.mishap_rate = 0
 
-    async def _between_any_two_steps(self, member):
+    async def upgrade(self):
+        """All crash and leave a store in format 1. So do some of the nodes that come to migrate it."""
+        cluster, dice = self._cluster, self._dice
+        await asyncio.sleep(dice.uniform(0.5, 6))
+        roles = [member.role for member in cluster.members]
+        while cluster.members:
+            cluster.members.pop().process.freeze()
+        await asyncio.sleep(0.1)
+        await downgrade(Store(cluster.server.broker), cluster.partitions)
+        self._faults["migration"] += 1
+        cluster.server.mishap_rate = dice.choice((0, 0.02))
+        for _ in range(dice.randint(0, 3)):
+            migrator = cluster.start("node")
+            marker = await cluster.server.broker.read_last(Keyspace.META, "store")
+            while migrator.node is None and await cluster.server.broker.read_last(Keyspace.META, "store") == marker:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            await self._between_any_two_steps(migrator, 600)
+            self._faults["crash in a migration"] += migrator.node is None
+            cluster.members.remove(migrator)
+            if dice.random() < 0.5:  # It was only frozen, and wakes while another is at it, or after.
+                self._ongoing.append(asyncio.create_task(self._thaw(migrator)))
+        nodes = [cluster.start(role) for role in roles if role == "node"]
+        while not any(member.node for member in nodes):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        for role in roles[len(nodes) :]:
+            cluster.start(role)
+
+    async def _between_any_two_steps(self, member, most=200):
         """Freezes it after a number of its own callbacks, so that busy moments are as likely as they are many."""
         frozen = asyncio.Event()
-        member.process.fuse = self._dice.randrange(200), lambda: (member.process.freeze(), frozen.set())
+        member.process.fuse = self._dice.randrange(most), lambda: (member.process.freeze(), frozen.set())
         await frozen.wait()
         self._note_if_at_a_mark(member)
 
@@ -51,6 +83,9 @@ class Havoc:
     async def _freeze(self, member):
         self._cluster.members.remove(member)
         await self._between_any_two_steps(member)
+        await self._thaw(member)
+
+    async def _thaw(self, member):
         await asyncio.sleep(self._dice.choice((0.5, 3, 7, 12)))
         member.process.thaw()
         self._cluster.members.append(member)

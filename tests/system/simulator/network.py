@@ -6,15 +6,15 @@ from collections import Counter
 
 from system.simulator.streams import SimulatedOutside, Streams
 
-from callboard.actors.runtime.protocol.records import load_run
 from callboard.bus.broker import Conflict, Item, Keyspace, NoAnswer
 from callboard.bus.memory import MemoryBroker
-from callboard.bus.store.frames import unframe
 
 _TIMEOUT_SEC = 5
+_FILING = (Keyspace.RUNS, Keyspace.LOG, Keyspace.LEDGER, Keyspace.META)
 _RELAYED = (
     "provision_partitions",
-    *("append", "read_next", "read_last", "read_page", "last_sequence", "count", "keys_below", "trim", "clear"),
+    *("append", "read_next", "read_last", "read_page", "last_sequence", "count", "keys_below"),
+    *("trim", "trim_all", "clear"),
     *("put_object", "get_object", "delete_object", "list_objects"),
 )
 
@@ -28,11 +28,8 @@ def _at_once(call):
         return stop.value
 
 
-_SHORTEST_RETENTION_SEC = 10
-
-
 class Server:
-    def __init__(self, dice, clock_us, max_item_bytes, faults: Counter, complain):
+    def __init__(self, dice, clock_us, max_item_bytes, faults: Counter):
         self.broker = MemoryBroker(max_item_bytes, clock_us)
         self.streams = Streams(clock_us)
         self.dice = dice
@@ -41,10 +38,7 @@ class Server:
         self.context = contextvars.Context()
         self.mishap_rate = 0.0
         self.is_down = self.is_full = self.has_late_snapshots = False
-        self._complain = complain
         self._purged = {}
-        self._snapshot_serials = {}
-        self._written_at = {}
 
     def befalls(self, fault, weight=1.0):
         if happens := self.mishap_rate and self.dice.random() < self.mishap_rate * weight:
@@ -52,7 +46,7 @@ class Server:
         return happens
 
     def holds_back(self, keyspace):
-        if happens := self.has_late_snapshots and keyspace is Keyspace.RUNS and self.dice.random() < 0.3:
+        if happens := self.has_late_snapshots and keyspace in _FILING and self.dice.random() < 0.3:
             self.faults["late snapshot"] += 1
         return happens
 
@@ -71,12 +65,7 @@ class Server:
             keyspace, key, before = arguments
             items = self.broker._keyspaces[keyspace].items.get(key, ())
             self._purged[keyspace, key] = [item for item in items if item.sequence < before]
-        result = _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
-        if name == "append" and arguments[0] is Keyspace.RUNS:
-            self._check_snapshot(arguments[1], Item(result, arguments[2]))
-        if name == "trim" and arguments[0] is Keyspace.RUNS:
-            self._note_forgotten(arguments[1])
-        return result
+        return _at_once(getattr(self.broker if name in _RELAYED else self.streams, name)(*arguments))
 
     def restart(self):
         """Purged messages can come back when the server rebuilds its index."""
@@ -85,19 +74,6 @@ class Server:
                 self.broker._keyspaces[keyspace].items.setdefault(key, [])[:0] = items
         self._purged.clear()
         self.is_down = False
-
-    def _check_snapshot(self, key, item):
-        if isinstance(data := unframe(item), bytes):
-            record = load_run(data)
-            if record.serial < self._snapshot_serials.get(key, 0):
-                self._complain(f"the snapshot of {record.run} went back to position {record.serial}")
-            self._snapshot_serials[key] = record.serial
-            self._written_at[key] = asyncio.get_running_loop().time()
-
-    def _note_forgotten(self, key):
-        """Retention has to outlast a write that lands late. A clock that is stepped ahead can cut it shorter."""
-        if asyncio.get_running_loop().time() - self._written_at.get(key, 0) < _SHORTEST_RETENTION_SEC:
-            self._snapshot_serials.pop(key, None)
 
 
 class Link:
@@ -180,7 +156,7 @@ class Link:
             delay_sec = None
         elif name in ("append", "publish") and server.befalls("write that timed out and landed later"):
             delay_sec = server.dice.uniform(0.1, 2 * _TIMEOUT_SEC)
-        elif name == "append" and server.holds_back(arguments[0]):
+        elif name in ("append", "trim") and server.holds_back(arguments[0]):
             delay_sec = server.dice.uniform(1, 3 * _TIMEOUT_SEC)
         elif not server.befalls("lost acknowledgement"):
             is_answered = True

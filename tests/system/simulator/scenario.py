@@ -26,9 +26,10 @@ from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.gateway import Gateway
-from callboard.actors.runtime.partition import capture, fold, passivation
+from callboard.actors.runtime.partition import fold, passivation
 from callboard.actors.runtime.protocol.mail import CatchUp
-from callboard.actors.runtime.storage import pack_store, timer_buckets
+from callboard.actors.runtime.run import slot
+from callboard.actors.runtime.storage import cleaner, directory_store, run_store, run_writer, timer_buckets
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 
@@ -37,6 +38,8 @@ PROGRESS_SEC = 120
 """Once the havoc is over, all work has to be done within this."""
 CLOCKS_STEP, OWN_CLOCKS_AHEAD, ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS = (range(n, 10**9, 8) for n in range(5))
 """The seeds that have each of these on top of the usual havoc. By chance alone they would be too rare to test for."""
+UPGRADE = range(5, 10**9, 8)
+"""These begin with a store that has to be migrated."""
 KILLER = range(7, 10**9, 16)
 """These end with an activity that crashes its node."""
 
@@ -63,7 +66,7 @@ class Scenario:
         """The events that must become dead letters."""
         self.naps = {}
         self._blackout = None
-        self.is_gentle = dice.random() < 0.2 and seed not in BLACKOUT and seed not in LATE_SNAPSHOTS
+        self.is_gentle = dice.random() < 0.2 and not any(seed in each for each in (BLACKOUT, LATE_SNAPSHOTS, UPGRADE))
 
     def complain(self, cause):
         if not self.violation.done():
@@ -78,8 +81,10 @@ class Scenario:
         some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order, self._mix, self._ask), 3)
         some += dice.sample((self._collect, lambda board: family.start_and_terminate(board, dice)), 1)
         clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
-        backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         havoc = Havoc(cluster, self.faults)
+        if self.seed in UPGRADE:
+            await havoc.upgrade()
+        backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         kinds_of_step = {
             CLOCKS_STEP: havoc.step_clocks,
             OWN_CLOCKS_AHEAD: havoc.set_own_clocks_ahead,
@@ -396,9 +401,12 @@ def simulate(seed, faults=None):
     with (
         mock.patch.object(fold, "DISTANT_US", 2_000_000),
         mock.patch.object(timer_buckets, "_LEAD_US", 500_000),
-        mock.patch.object(capture, "_FEWEST_TO_PACK", dice.choice((1, 1, 2))),
+        mock.patch.object(slot, "SMALL_SNAPSHOT", dice.choice((0, 4096))),
+        mock.patch.object(run_writer, "RIDING_BYTES", dice.choice((0, 16_000, 16_000))),
+        mock.patch.object(run_store, "SMALLEST_CACHE_BYTES", 0),
+        mock.patch.multiple(cleaner, _FEWEST_TO_MERGE=dice.choice((3, 5)), _RETENTIONS_UNTIL_COPIED=1),
         mock.patch.object(passivation, "_KEPT_AWAKE", dice.choice((0, 64))),
-        mock.patch.object(pack_store, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
+        mock.patch.object(directory_store, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
         mock.patch.object(gate, "_PAGE_BYTES", dice.choice((1, 1, 500, 10**6))),
         simulated(dice) as loop,
     ):

@@ -27,6 +27,7 @@ from callboard.actors.runtime.partition.router import Probe, Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.suspects import Suspects
 from callboard.actors.runtime.storage.journal import Journal
+from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.bus.broker import Keyspace
 
 _SEEDS_PER_TEST = 40
@@ -39,7 +40,7 @@ def test_no_seed_breaks_a_promise(first):
         simulate(seed, faults)
 
     expected = {"crash", "freeze", "outage", "restore", "lost acknowledgement", "write that timed out and landed later"}
-    expected |= {"step of a clock", "blackout", "late snapshot", "crash by an activity"}
+    expected |= {"step of a clock", "blackout", "late snapshot", "crash by an activity", "crash in a migration"}
     assert expected <= faults.keys()
 
 
@@ -148,6 +149,16 @@ def _no_barrier_for_requests(monkeypatch):
     monkeypatch.setattr(EventBarrier, "wait", lambda _: asyncio.sleep(0))
 
 
+def _removing_before_saving(monkeypatch):
+    save_directory = RunStore.save_directory
+
+    async def remove_and_save(run_store):
+        await run_store.trim()
+        await save_directory(run_store)
+
+    monkeypatch.setattr(RunStore, "save_directory", remove_and_save)
+
+
 def _no_suspects(monkeypatch):
     monkeypatch.setattr(Suspects, "detains", lambda *_, **__: False)
 
@@ -155,7 +166,8 @@ def _no_suspects(monkeypatch):
 SAFEGUARDS = {
     "the fence": _unconditional_writes_to(Keyspace.JOURNAL),
     "the mail numbering": _no_mail_numbering,
-    "the snapshot compare-and-set": _unconditional_writes_to(Keyspace.RUNS),
+    "the checkpoint's compare-and-set": _unconditional_writes_to(Keyspace.META),
+    "saving before removing": _removing_before_saving,
     "trying out suspect attempts": _no_suspects,
     "storing before effects": _effects_before_storing,
     "the triggers' cursors": _no_stored_cursors,
@@ -170,7 +182,7 @@ SEEDS_THAT_NEED = {
     "ticks that wait for events": BLACKOUT,
     "the check of a node's clock": OWN_CLOCKS_AHEAD,
     "forgetting ticks": ALL_CLOCKS_AHEAD,
-    "the snapshot compare-and-set": LATE_SNAPSHOTS,
+    "the checkpoint's compare-and-set": LATE_SNAPSHOTS,
 }
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from support.waiting import eventually
 
-from callboard.client.replaying import read_run
+from callboard.actors.runtime.storage.stored_runs import StoredRuns
 from callboard.spec.program import schedules
 
 NIGHTLY = {"cron": ["0 3 * * *"], "timezone": "Asia/Tokyo"}
@@ -46,7 +46,7 @@ async def test_ten_thousand_waiting_schedules_cause_no_store_traffic_and_leave_m
 
 async def test_what_is_stored_of_a_schedule_does_not_grow_with_its_age(desk):
     async def size():
-        slot, *_ = await read_run(desk.board.store, desk.board.catalog, "(schedule)default/s")
+        slot = await StoredRuns(desk.board.store, desk.board.catalog).load("(schedule)default/s")
         return len(slot.snapshot())
 
     await desk.schedules.create("s", "job", {"every_sec": 1, "overlap": "allow_all"}, {"takes": "1d"})

@@ -4,14 +4,16 @@ import pytest
 
 import callboard
 from callboard.actors.behaviours.messages import Wake
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import key_of
-from callboard.actors.runtime.protocol.records import Entry, LogChunk
+from callboard.actors.runtime.protocol.filing import LogEnd, LogPiece, Place, Whereabouts
+from callboard.actors.runtime.protocol.formats import dump, encoded
+from callboard.actors.runtime.protocol.records import Entry
+from callboard.actors.runtime.storage.log_reader import LogReader
+from callboard.actors.runtime.storage.pack_store import PackStore
+from callboard.actors.runtime.storage.packs import dump_pack
 from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
-from callboard.client.log_reader import LogReader
 
 MONITOR = """
 header:
@@ -39,14 +41,16 @@ class CountingBroker(MemoryBroker):
 
 
 async def stored_log(chunks, most_between):
-    """One entry a chunk, among other runs' chunks."""
+    """One entry a piece, among other runs' pages."""
     broker, choose = CountingBroker(), random.Random(1)
     store = Store(broker)
+    end = LogEnd()
     for serial in range(1, chunks + 1):
-        await store.append(Keyspace.LOG, key_of("r"), dump(LogChunk(serial - 1, [Entry(serial, serial, Wake(0))])))
+        piece = LogPiece("r", end, serial - 1, [encoded(Entry(serial, serial, Wake(0)))])
+        end = end.then(await store.append(Keyspace.LOG, "pages.0", dump_pack({"r": dump(piece)})))
         for _ in range(choose.randint(0, most_between)):
-            await store.append(Keyspace.LOG, "other", b"")
-    return broker, LogReader(store, "r", [])
+            await store.append(Keyspace.LOG, "pages.0", dump_pack({}))
+    return broker, LogReader(PackStore(store, 0), "r", Whereabouts(Place(1, 1, end.head), []))
 
 
 @pytest.mark.parametrize("most_between", [0, 8])
