@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from callboard.activities.authoring.functions import activity as activity
     from callboard.activities.authoring.retry import Retry as Retry
     from callboard.actors.behaviours.code.context import Context as Context
+    from callboard.actors.behaviours.code.futures import Branch as Branch
     from callboard.actors.behaviours.code.futures import Child as Child
-    from callboard.actors.behaviours.code.futures import Event as Event
     from callboard.actors.behaviours.code.futures import Future as Future
     from callboard.actors.runtime.run.status import RunStatus as RunStatus
     from callboard.actors.runtime.run.status import RunSummary as RunSummary
@@ -48,8 +48,12 @@ if TYPE_CHECKING:
     from callboard.spec.errors import StoreFull as StoreFull
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
+    from callboard.spec.program.code import Event as Event
     from callboard.spec.program.code import Workflow as Workflow
     from callboard.spec.program.code import workflow as workflow
+    from callboard.spec.program.entities import entity as entity
+    from callboard.spec.program.entities import on as on
+    from callboard.spec.program.entities import on_timer as on_timer
 
 # Imported on first use, so that a file of activities does not load the engine, nor `validate` the NATS client.
 _HOMES = {
@@ -57,13 +61,14 @@ _HOMES = {
     "ActivityError": "spec.errors",
     "AlreadyStarted": "spec.errors",
     "Board": "client.board",
+    "Branch": "actors.behaviours.code.futures",
     "CallboardError": "spec.errors",
     "Cancelled": "spec.errors",
     "Child": "actors.behaviours.code.futures",
     "ChildError": "spec.errors",
     "Context": "actors.behaviours.code.context",
     "DeadLetter": "client.dead_letters",
-    "Event": "actors.behaviours.code.futures",
+    "Event": "spec.program.code",
     "EventDeliveryError": "spec.errors",
     "Future": "actors.behaviours.code.futures",
     "HistoryItem": "client.history",
@@ -95,7 +100,10 @@ _HOMES = {
     "activity": "activities.authoring.functions",
     "connect": "host.connecting",
     "connect_sync": "host.blocking",
+    "entity": "spec.program.entities",
     "memory": "host.hosting",
+    "on": "spec.program.entities",
+    "on_timer": "spec.program.entities",
     "serve": "serving",
     "workflow": "spec.program.code",
 }

@@ -23,6 +23,7 @@ from callboard.actors.behaviours.messages import (
     no_such_query,
 )
 from callboard.actors.behaviours.post import Post
+from callboard.actors.behaviours.world import Fault
 
 
 class Behaviour(ABC):
@@ -144,6 +145,10 @@ class Behaviour(ABC):
 
     def describe(self, detail: Detail) -> Description:
         return Description()
+
+    def misfit(self) -> Fault | None:
+        """Why the loaded code could not take its next step, if rebuilding it does not show that."""
+        return None
 
     def answer(self, query: str) -> QueryAnswer:
         """It changes nothing."""

@@ -12,15 +12,12 @@ from callboard.actors.behaviours.messages import REPLY_TOPIC, Address, Asker, Ev
 from callboard.actors.behaviours.requests import OpenRequests
 from callboard.actors.behaviours.rounds import Rounds
 from callboard.actors.behaviours.ties import ChildLink
-from callboard.actors.behaviours.timers import Timer, Timers
+from callboard.actors.behaviours.timers import Timer, Timers, due_us
 from callboard.actors.behaviours.world import NOBODY, World
 from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.moments import as_datetime
-
-# Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
-_END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
 
 
 class Core:
@@ -57,7 +54,7 @@ class Core:
         self.trace_id = ""
         """Set by the behaviour, which stores it."""
         self.decode = codec.decode
-        """For results and replies. A behaviour that can use the digits of long numbers sets another."""
+        """For results and replies. A behaviour that reads them in its own way sets another."""
         self.counter = 0
         self.now_us = 0
         """The time of the event or timer that caused the step. It never goes back, unless the clock does."""
@@ -108,8 +105,7 @@ class Core:
     def set_timer(self, delay_sec: float | None, callback: Callable[[], None]) -> Timer | None:
         if delay_sec is None:
             return None
-        delay_us = round(max(0, min(delay_sec * 1e6, _END_OF_TIME_US - self.now_us)))
-        timer = Timer(self.now_us + delay_us, self.next_number())
+        timer = Timer(due_us(self.now_us, delay_sec), self.next_number())
         self.timers.set(timer, callback)
         return timer
 

@@ -112,6 +112,7 @@ class Mailbox:
         "_listeners",
         "_readers",
         "_selective",
+        "first_taker",
         "last_number",
         "size",
         "taken",
@@ -127,6 +128,8 @@ class Mailbox:
         self._selective: dict[int, Selective] | None = None
         self._listener_indexes: dict[EventKind, ListenerIndex] | None = None
         self._letter_indexes: dict[EventKind, dict[tuple[str, ...], LetterIndex]] | None = None
+        self.first_taker: Callable[[Letter], bool] | None = None
+        """It sees each new event of any topic before the listeners do, and says whether it takes it."""
         self.last_number = last_number
         self.size = 0
         self.taken: list[int] = []
@@ -142,7 +145,9 @@ class Mailbox:
 
     def post(self, event: Event, fallback: bytes | None = None, is_first: bool = False) -> None:
         self.last_number += 1
-        self.offer(Letter(self.last_number, event, fallback, is_first))
+        letter = Letter(self.last_number, event, fallback, is_first)
+        if self.first_taker is None or not self.first_taker(letter):
+            self.offer(letter)
 
     def offer(self, letter: Letter) -> None:
         """Also gives back, in its old place, a letter whose taker was cancelled before it could act on it."""

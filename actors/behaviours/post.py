@@ -21,7 +21,7 @@ from callboard.actors.behaviours.messages import (
     printable,
 )
 from callboard.actors.behaviours.ties import ChildLink
-from callboard.spec.errors import WorkflowError
+from callboard.spec.errors import ReplyError, WorkflowError
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -31,6 +31,27 @@ _RECEIPT = 0
 CHILD_ENDED = 1
 
 _RETURN_ADDRESS = ("correlation_id", "reply_to", "reply_topic")
+
+ReplyAddress = tuple[str, str, str]
+"""Those three."""
+
+
+def reply_address_in(request: Any) -> ReplyAddress | None:
+    """Of a request's event, or its metadata."""
+    if isinstance(request, (dict, Mapping)) and "correlation_id" not in request:
+        request = request.get("metadata")
+    address = request if isinstance(request, (dict, Mapping)) else {}
+    correlation_id, to, topic = address.get("correlation_id"), address.get("reply_to"), address.get("reply_topic")
+    if not (isinstance(correlation_id, str) and isinstance(to, str) and isinstance(topic, str)):
+        return None
+    return printable(correlation_id), printable(to), printable(topic)
+
+
+def checked_reply_address(request: Any) -> ReplyAddress:
+    if (address := reply_address_in(request)) is None:
+        message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
+        raise ReplyError(message)
+    return address
 
 
 def mailbox_full(run_id: str, untaken_events: int) -> str:
@@ -99,18 +120,8 @@ class Post:
             core.effects.append(Send(to, Deliver(event, is_request=True), core.address(operation, _RECEIPT)))
         return self.expect(operation, receiver)
 
-    def reply(self, request: Any, event_type: str | None, data: Payload, metadata: dict[Any, Any]) -> None:
-        """`request` is a request's event, or its metadata."""
-        core = self._core
-        if isinstance(request, (dict, Mapping)) and "correlation_id" not in request:
-            request = request.get("metadata")
-        address = request if isinstance(request, (dict, Mapping)) else {}
-        correlation_id, to, topic = address.get("correlation_id"), address.get("reply_to"), address.get("reply_topic")
-        if not (isinstance(correlation_id, str) and isinstance(to, str) and isinstance(topic, str)):
-            message = "reply_to needs a request's event or its metadata, with correlation_id, reply_to and reply_topic"
-            raise WorkflowError(message, "ReplyError")
-        if not (correlation_id.isascii() and to.isascii() and topic.isascii()):
-            correlation_id, to, topic = printable(correlation_id), printable(to), printable(topic)
+    def reply(self, address: ReplyAddress, event_type: str | None, data: Payload, metadata: dict[Any, Any]) -> None:
+        core, (correlation_id, to, topic) = self._core, address
         metadata["correlation_id"] = correlation_id
         event = core.new_event(topic, event_type, data, codec.encode(metadata))
         core.requests.answered(correlation_id)

@@ -70,6 +70,11 @@ class OpenRequests:
             del self._askers[event.asker.correlation_id]
             self._respond(event.asker, NULL, failure)
 
+    def set_aside(self, event: Event) -> None:
+        """The partition tells a run that has asked when its request becomes a dead letter."""
+        if self.of_runs and (address := return_address_of(event)) is not None:
+            self.of_runs.pop(address.correlation_id, None)
+
     def run_ended(self, outcome: Outcome) -> None:
         for asker, _ in self._askers.values():
             if outcome.failure is not None:

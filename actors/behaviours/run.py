@@ -9,6 +9,8 @@ from msgspec import structs
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.code.context import QUEUED_CALL
+from callboard.actors.behaviours.code.entity_runner import EntityRunner
+from callboard.actors.behaviours.code.entity_state import StoredEntity
 from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Identity
@@ -45,9 +47,10 @@ from callboard.actors.behaviours.schedules.schedule import Schedule, StoredSched
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX, ScheduleIndex, StoredScheduleIndex
 from callboard.actors.behaviours.stored_run import StoredRun, decode_run
 from callboard.actors.behaviours.ties import Ties
-from callboard.actors.behaviours.world import Fault, World
+from callboard.actors.behaviours.world import Fault, Handled, World
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import STATE_SIZE
+from callboard.spec.program.entities import Entity
 from callboard.spec.values import codec
 from callboard.spec.values.codec import NULL
 
@@ -60,6 +63,7 @@ the run follows, or each new timer would be late by as much. Replays depend on t
 _KINDS: dict[type, type[Behaviour]] = {
     StoredInterpreter: Interpreter,
     StoredScript: Script,
+    StoredEntity: EntityRunner,
     StoredGate: Gate,
     StoredQueuePage: QueuePage,
     StoredSchedule: Schedule,
@@ -75,7 +79,16 @@ _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
 
 
 def _kind_for(start: Start, world: World) -> type[Behaviour]:
-    return _OWN_KINDS.get(start.program) or (Script if world.definition(start.program).is_code else Interpreter)
+    if (own := _OWN_KINDS.get(start.program)) is not None:
+        return own
+    if not world.definition(start.program).is_code:
+        return Interpreter
+    if world.recorded is not None:  # Whatever has that name now.
+        return EntityRunner if Handled in map(type, world.recorded) else Script
+    try:
+        return EntityRunner if isinstance(world.function(start.program), Entity) else Script
+    except Fault:
+        return Script  # Its start faults in the same way, once the run knows whose requests to refuse.
 
 
 def _matters_to_a_retry(settled: Settled) -> bool:

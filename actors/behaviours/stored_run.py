@@ -1,6 +1,7 @@
 """A run's snapshot."""
 
 from callboard.actors.behaviours.calls import Call, RunChild, id_of_child
+from callboard.actors.behaviours.code.entity_state import StoredEntity
 from callboard.actors.behaviours.code.script import StoredScript
 from callboard.actors.behaviours.gate import StoredGate
 from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
@@ -30,7 +31,15 @@ class StoredRun(codec.Packed, array_like=True):
     late: dict[int, Payload | None]
     cut_off: list[Call]
     is_dismissed: bool
-    behaviour: StoredInterpreter | StoredScript | StoredGate | StoredQueuePage | StoredSchedule | StoredScheduleIndex
+    behaviour: (
+        StoredInterpreter
+        | StoredScript
+        | StoredEntity
+        | StoredGate
+        | StoredQueuePage
+        | StoredSchedule
+        | StoredScheduleIndex
+    )
     rounds: dict[str, bool] = {}
     asking_runs: dict[str, str] = {}
 

@@ -5,6 +5,13 @@ from heapq import heapify, heappop, heappush
 
 from callboard.actors.behaviours.messages import Fact
 
+# Near the year 9000: far enough to mean never, and near enough for a datetime to hold.
+_END_OF_TIME_US = 7000 * 365 * 86400 * 10**6
+
+
+def due_us(now_us: int, delay_sec: float) -> int:
+    return now_us + round(max(0, min(delay_sec * 1e6, _END_OF_TIME_US - now_us)))
+
 
 class Timer(Fact, frozen=True):
     """Stored by whoever set it, who sets it again after a restore."""

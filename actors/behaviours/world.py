@@ -39,7 +39,7 @@ class Command(Fact, frozen=True, omit_defaults=True, tag="command"):
     digest: int = 0
     seconds: float | None = None
     output: Payload | None = None
-    """Of a return. It has been given out, so it holds even if a replay would compute another."""
+    """Of a return or a raise. It has been given out, so it holds even if a replay would compute another."""
     sorts_sets: bool = False
     """If not, it is of format 1, and a set in its data was in the order of the process that issued it."""
 
@@ -57,7 +57,13 @@ class Configuration(Fact, frozen=True, tag="configuration"):
     values: Payload
 
 
-Lookup = Terms | ProgramRef | Failure | Command | Sealed | Configuration | None
+class Handled(Fact, frozen=True, tag="handled"):
+    """What an entity's code had the run do, in one `advance`. A replay does that again, and runs no code."""
+
+    actions: bytes
+
+
+Lookup = Terms | ProgramRef | Failure | Command | Sealed | Configuration | Handled | None
 """What a step depended on besides its message."""
 
 
@@ -77,7 +83,7 @@ class World(Protocol):
     recorded: deque[Lookup] | None
     """On a replay, what is left of the step's record."""
 
-    def note(self, command: Command) -> None: ...
+    def note(self, done: Command | Handled) -> None: ...
 
     def definition(self, ref: ProgramRef) -> Definition: ...
 

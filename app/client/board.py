@@ -43,7 +43,7 @@ from callboard.client.upgrades import UpgradeReport, move_runs
 from callboard.sources.files import Source, Sources
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.activities import ActivityType
-from callboard.spec.program.code import WorkflowRef
+from callboard.spec.program.code import WorkflowRef, workflow_of
 from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref, generated_run_id, parse_ref
 
 if TYPE_CHECKING:
@@ -56,12 +56,12 @@ if TYPE_CHECKING:
 _Out = TypeVar("_Out", default=Any)
 _In = TypeVar("_In", default=Any)
 
-Named = str | Ref | WorkflowRef[_Out, _In]
+Named = str | Ref | WorkflowRef[_Out, _In] | type
 """Given a workflow's function, a call is typed by its annotations. Given a name, values are JSON."""
 
 
 def _ref(workflow: object, namespace: str) -> Ref:
-    if isinstance(workflow, WorkflowRef):
+    if isinstance(workflow := workflow_of(workflow), WorkflowRef):
         workflow = workflow.name
     try:
         ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)

@@ -42,7 +42,7 @@ async def misfit_of(store: Store, run_id: str, functions: Functions) -> str | No
 
 
 def _misfit_in(slot: Slot) -> str | None:
-    return None if slot.fault is None else slot.fault.reason
+    return None if (misfit := slot.misfit()) is None else misfit.reason
 
 
 class _ContextWatcher(Observer):

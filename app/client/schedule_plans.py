@@ -15,12 +15,12 @@ from callboard.client.calls import payload_of
 from callboard.client.schedule_views import Declarations, Declared, workflow_path
 from callboard.sources.files import names_a_file
 from callboard.spec.errors import Refused, WorkflowError
-from callboard.spec.program.code import WorkflowRef
+from callboard.spec.program.code import WorkflowRef, workflow_of
 from callboard.spec.program.refs import Ref, parse_ref, version_order
 from callboard.spec.program.schedules import Spec, read_spec
 from callboard.spec.wording import brief
 
-Workflow = str | WorkflowRef[Any]
+Workflow = str | WorkflowRef[Any] | type
 
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9._@-]")
 _LONGEST_ID = 255
@@ -149,7 +149,7 @@ class Planner:
         return templates[key]
 
     def _ref(self, workflow: Workflow, version: str | None) -> Ref:
-        name = workflow.name if isinstance(workflow, WorkflowRef) else workflow
+        name = known.name if isinstance(known := workflow_of(workflow), WorkflowRef) else known
         try:
             return parse_ref(name if version is None else {"name": name, "version": version})
         except WorkflowError as error:

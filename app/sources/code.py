@@ -9,12 +9,12 @@ from msgspec import structs
 from callboard.actors.runtime.catalog.catalog import Publication, compiled
 from callboard.sources.positions import path_at, position_of
 from callboard.spec.errors import InvalidDocument, Problem
-from callboard.spec.program.code import Workflow
+from callboard.spec.program.code import Workflow, workflow_of
 
 
 def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
     """Those that it imports, then its own in the order of the file."""
-    found = {value: None for value in vars(module).values() if type(value) is Workflow}
+    found = {value: None for value in map(workflow_of, vars(module).values()) if issubclass(type(value), Workflow)}
     return sorted(found, key=lambda workflow: (workflow.function.__module__ == module.__name__, workflow.line))
 
 

@@ -31,7 +31,7 @@ from callboard.spec.languages import is_definition
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
 from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.activity_checks import check_activities
-from callboard.spec.program.code import Workflow
+from callboard.spec.program.code import Workflow, workflow_of
 from callboard.spec.program.document import Document
 from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, parse_ref
 
@@ -158,14 +158,14 @@ class Sources:
         elif isinstance(source, ModuleType):
             for module in with_submodules(source):
                 self._add_module(module, module.__name__)
-        elif isinstance(source, Workflow):
+        elif isinstance(code := workflow_of(source), Workflow):
             # It needs the activities and children that are defined around it.
-            if (home := sys.modules.get(source.function.__module__)) is not None:
-                self._add_module(home, source.file)
-            self._add_workflow(source)
+            if (home := sys.modules.get(code.function.__module__)) is not None:
+                self._add_module(home, code.file)
+            self._add_workflow(code)
         else:
-            declared = declaration(source)
-            self.add_activities({declared.name: declared}, declared.name)
+            activity = declaration(code)
+            self.add_activities({activity.name: activity}, activity.name)
 
     def _add_path(self, path: Path) -> None:
         if path.name == PACKAGE_FILE:

@@ -18,7 +18,7 @@ from callboard.client.history import HistoryItem
 from callboard.client.results import Outcome, RunStatus
 from callboard.sources.files import Sources, names_a_file
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
-from callboard.spec.program.code import Workflow
+from callboard.spec.program.code import Workflow, workflow_of
 from callboard.spec.values.moments import as_datetime
 from callboard.testing.mocks import Mock, MockedActivities
 from callboard.testing.stepped import SteppedNode
@@ -90,7 +90,7 @@ class AsyncStage:
             sources = Sources.of([workflow])
             await self._publish(sources)
             workflow = sources.entry_point(Path(workflow)).ref
-        elif isinstance(workflow, Workflow):
+        elif isinstance(workflow_of(workflow), Workflow):
             await self.deploy(workflow)
         self._activities.refuse_misspelled(self._used_activities)
         run = await self.board.start(workflow, input, id=id)

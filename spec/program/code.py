@@ -24,6 +24,23 @@ _Function = Callable[..., Coroutine[Any, Any, _T]]
 
 CALL_PLAN = "__callboard_call__"
 """The attribute under which an activity has a function that gives its CallPlan."""
+ENTITY = "__callboard_entity__"
+"""The attribute under which an entity's class has its Workflow."""
+
+
+def workflow_of(given: Any) -> Any:
+    """The workflow of an entity's class. Anything else is given back."""
+    return vars(given).get(ENTITY, given) if isinstance(given, type) else given
+
+
+class Event(Struct, Generic[_T_co], frozen=True):
+    topic: str
+    event_type: str | None
+    data: _T_co
+    metadata: Any
+    event_id: str
+    source: str | None
+    timestamp: str
 
 
 class CallPlan(Struct, frozen=True):
@@ -86,7 +103,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
             raise TypeError(f"@workflow goes on an async def, and takes options by keyword; it got {function!r}")
         super().__init__(function.__name__ if name is None else name, Any)
         code = inspect.unwrap(function).__code__
-        self.function = function
+        self.function: Callable[..., Any] = function
         self.file, self.line = code.co_filename, code.co_firstlineno
         self.triggers = triggers
         self.schedules = schedules
@@ -98,8 +115,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
             self._refuse("must be an async def that does not yield")
         if len(self._parameters) not in (1, 2) or any(given.kind not in positional for given in self._parameters):
             self._refuse("must take (ctx) or (ctx, input); put several values in one Struct or dataclass")
-        if not isinstance(self.name, str) or not self.name or "/" in self.name or not self.name.isprintable():
-            self._refuse("needs a name that is printable text without a '/'")
+        self._check_name()
         try:
             self.timeout_sec = None if timeout is None else parse_duration(timeout)
         except ValueError as error:
@@ -136,6 +152,10 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
                 return (inward({}, self.input_type, lenient=lenient),)
         except Exception as error:  # A class's own checks are the user's code.
             raise WorkflowError(f"the input of {self.name!r} does not fit: {error}", "ValidationError") from None
+
+    def _check_name(self) -> None:
+        if not isinstance(self.name, str) or not self.name or "/" in self.name or not self.name.isprintable():
+            self._refuse("needs a name that is printable text without a '/'")
 
     def _annotation(self, written: Any, what: str, default: Any = None) -> Any:
         try:

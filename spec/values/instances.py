@@ -41,6 +41,19 @@ def with_parts(value: Any, change: Change, spared: frozenset[type]) -> Any:
     return duplicate
 
 
+def with_own_defaults(value: Any) -> Any:
+    """msgspec leaves a dataclass's defaults on its class when it reads one, and writes only what an instance holds."""
+    if not hasattr(value, "__dataclass_fields__") or isinstance(value, type) or not hasattr(value, "__dict__"):
+        return value
+    cls: Any = type(value)
+    if not (missing := [name for name in _field_names(cls) if name not in vars(value) and hasattr(value, name)]):
+        return value
+    duplicate = copy(value)
+    for name in missing:
+        object.__setattr__(duplicate, name, getattr(value, name))
+    return duplicate
+
+
 def each_changed(items: Collection[Any], change: Change, spared: frozenset[type]) -> Collection[Any]:
     if spared.issuperset(map(type, items)):
         return items

@@ -15,7 +15,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from callboard.spec.values.annotations import fields_of, is_pydantic_class, unwrapped
-from callboard.spec.values.instances import Change, each_changed, with_parts
+from callboard.spec.values.instances import Change, each_changed, with_own_defaults, with_parts
 from callboard.spec.values.json_form import json_form
 from callboard.spec.values.misfits import Misfit
 from callboard.spec.values.readers import read_by_msgspec, reader_of, traits_of
@@ -69,7 +69,7 @@ def _prepared(value: Any) -> Any:
         return _sorted(value, _prepared)
     if hasattr(value, "__pydantic_serializer__") and not isinstance(value, type):
         return _dumped(value)  # msgspec would take Pydantic's dataclasses for plain ones.
-    return with_parts(value, _prepared, _LEAVES)
+    return with_parts(with_own_defaults(value), _prepared, _LEAVES)
 
 
 def _with_sorted_sets(value: Any) -> Any:

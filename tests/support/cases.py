@@ -1,6 +1,7 @@
 """Python workflows that each show one rule. What a case gives, or the type that it fails with, is in `EXPECTED`."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -73,6 +74,16 @@ async def error_of(future):
 async def values_cross_by_their_annotations(ctx):
     parcel = await ctx.call(double, Parcel(3))
     return [parcel.grams, parcel.wait]
+
+
+@workflow
+async def echo(ctx, parcels: list[Parcel]):
+    return parcels
+
+
+@gives([{"grams": 1, "wait": 60.0}])
+async def a_dataclass_that_was_read_keeps_its_defaults_when_it_is_passed_on(ctx):
+    return await ctx.child(echo, [{"grams": 1}])
 
 
 @gives([["WorkflowError", "ValidationError"], ["ChildError", "ValidationError"]])
@@ -260,3 +271,139 @@ async def a_result_must_be_json(ctx):
 @gives("SystemExit")
 async def exiting_ends_only_the_run(ctx):
     raise SystemExit(3)
+
+
+async def after(ctx, seconds, seen):
+    await ctx.sleep(seconds)
+    seen.append(seconds)
+    return (await ctx.call(double, Parcel(seconds))).grams
+
+
+@gives([[60, 20, 40], [10, 20, 30], 30])
+async def branches_run_side_by_side(ctx):
+    began, seen = ctx.now(), []
+    results = await ctx.wait([ctx.spawn(after(ctx, seconds, seen)) for seconds in (30, 10, 20)])
+    return [results, seen, (ctx.now() - began).seconds]
+
+
+@gives(["KeyError", ["WorkflowError", "KeyError"]])
+async def a_branchs_error_reaches_whoever_awaits_it(ctx):
+    async def lose():
+        await ctx.sleep(1)
+        raise KeyError("lost")
+
+    branch = ctx.spawn(lose())
+    try:
+        await branch
+    except KeyError as error:
+        return [type(error).__name__, await error_of(branch)]
+
+
+@gives([["WorkflowError", "Cancelled"], ["cleaned up"]])
+async def a_cancelled_branch_may_clean_up(ctx):
+    seen = []
+
+    async def linger():
+        try:
+            await ctx.sleep(60)
+        finally:
+            await ctx.sleep(1)
+            seen.append("cleaned up")
+
+    branch = ctx.spawn(linger())
+    await ctx.sleep(1)
+    branch.cancel()
+    return [await error_of(branch), seen]
+
+
+@gives([1, 2, 3])
+async def branches_that_wait_for_the_same_event_get_them_in_turn(ctx):
+    async def take():
+        return (await ctx.receive("n")).data
+
+    branches = [ctx.spawn(take()) for _ in range(3)]
+    await ctx.sleep(1)
+    for number in (1, 2, 3):
+        ctx.emit("n", number)
+    return await ctx.wait(branches)
+
+
+@workflow
+async def tidy(ctx):
+    seen = []
+
+    async def linger():
+        try:
+            await ctx.sleep(60)
+        except Cancelled:
+            await ctx.sleep(5)
+            seen.append("branch")
+
+    try:
+        await ctx.wait([ctx.spawn(linger()), ctx.sleep(60)])
+    except Cancelled:
+        return [*seen, "main"]
+
+
+@gives(["branch", "main"])
+async def a_cancelled_runs_branches_clean_up_before_its_function_does(ctx):
+    child = ctx.child(tidy)
+    await ctx.sleep(1)
+    child.cancel()
+    return await child
+
+
+@gives("TypeError")
+async def only_a_coroutine_can_be_spawned(ctx):
+    ctx.spawn(ctx.sleep(1))
+
+
+class Declined(Exception):
+    def __init__(self, card, reason):
+        super().__init__(f"{card}: {reason}")
+
+
+@activity
+def go_wrong(how: str) -> None:
+    if how == "own":
+        raise Declined("4000", "expired")
+    if how == "builtin":
+        raise ConnectionResetError("gone")
+    json.loads("{")
+
+
+@gives([["4000: expired", True], "ConnectionResetError", "JSONDecodeError"])
+async def an_activitys_own_exception_class_can_be_caught(ctx):
+    found = []
+    for how in ("own", "builtin", "imported"):
+        try:
+            await ctx.call(go_wrong, how)
+        except Declined as error:
+            found.append([str(error), isinstance(error, ActivityError)])
+        except (ConnectionError, json.JSONDecodeError) as error:
+            found.append(error.error_type)
+    return found
+
+
+@gives([2, None])
+async def a_receive_can_set_misfits_aside(ctx):
+    for data in ("one", 2, "three"):
+        await ctx.emit("n", data)
+    first = await ctx.receive("n", int, on_misfit="dead_letter")
+    return [first.data, await ctx.receive("n", int, on_misfit="dead_letter", timeout=5)]
+
+
+@workflow
+async def adder(ctx, total: int):
+    while True:
+        event = await ctx.receive("add", int)
+        total += event.data
+        if "correlation_id" in event.metadata:
+            ctx.reply(event, total)
+
+
+@gives(103)
+async def an_emit_starts_its_receiver_unless_that_is_running(ctx):
+    await ctx.emit("add", 1, to="sum", start=adder, input=100)
+    await ctx.emit("add", 2, to="sum", start=adder, input=500)
+    return await ctx.request("sum", "add", 0)

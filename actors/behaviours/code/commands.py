@@ -3,6 +3,7 @@
 from pathlib import PurePath
 from zlib import crc32
 
+from callboard.actors.behaviours.code.actions import CommandKey
 from callboard.actors.behaviours.world import Command, Fault, World
 from callboard.spec.errors import Position
 from callboard.spec.values.codec import Payload
@@ -28,6 +29,14 @@ _WORDS = {
     "return": ("returns", "returns"),
     "raise": ("raises", "raises"),
 }
+_AWAITED = {
+    "call": "the activity {}",
+    "child": "the child {}",
+    "sleep": "a timer",
+    "emit": "a receipt for {!r}",
+    "request": "a reply to {!r}",
+    "wait": "{}",
+}
 
 
 def _told(command: Command, *, in_full: bool) -> str:
@@ -35,11 +44,27 @@ def _told(command: Command, *, in_full: bool) -> str:
     return f"{verb} {command.target!r}" if command.target else verb
 
 
+def in_words(kind: str, target: str) -> str:
+    return _told(Command(kind, target), in_full=True)
+
+
+def waited_for(key: CommandKey) -> str:
+    return _AWAITED[key.kind].format(key.target)
+
+
+class EndedHere(Fault):
+    """The code goes on where its history has it fail. It has been mended, but the failure stands until a retry."""
+
+    def __init__(self, reason: str, ending: Payload) -> None:
+        super().__init__(reason, "changed_code")
+        self.ending = ending
+
+
 class Commands:
     __slots__ = ("_may_differ", "_patches", "_run_id", "_world", "count", "last_is_of_format_1")
 
-    def __init__(self, run_id: str, world: World) -> None:
-        self.count = 0
+    def __init__(self, run_id: str, world: World, count: int = 0) -> None:
+        self.count = count
         self.last_is_of_format_1 = False
         """If so, values are read by the lenient rules of that format. This holds on live steps too, up to the next
         command: a replay could not tell them from old ones."""
@@ -69,7 +94,7 @@ class Commands:
             raise self._mismatch(at, _told(command, in_full=True), f"its history has no command {self.count} there")
         if (recorded.kind, recorded.target) != (kind, target):
             history = _told(recorded, in_full=recorded.kind != kind)
-            raise self._mismatch(at, _told(command, in_full=True), f"command {self.count} in its history {history}")
+            raise self._other_than(recorded, at, _told(command, in_full=True), self.count, history)
         may_differ, self._may_differ = self._may_differ, False
         if recorded.digest != command.digest and not may_differ:
             history = f"command {self.count} in its history has other data"
@@ -91,9 +116,12 @@ class Commands:
     def check_none_left(self, at: Position) -> None:
         """Call when a step's code has come to rest."""
         if (recorded := self._next_recorded()) is not None:
-            raise self._mismatch(
-                at, "waits", f"command {self.count + 1} in its history {_told(recorded, in_full=True)}"
-            )
+            raise self._other_than(recorded, at, "waits", self.count + 1, _told(recorded, in_full=True))
+
+    def passed_over(self, at: Position, number: int, kind: str, target: str) -> Fault:
+        """For a retry whose code does not ask for a command that has had its effect."""
+        history = f"command {number} in its history {in_words(kind, target)}"
+        return self._mismatch(at, "goes another way or gives other data", history, _OTHER_CAUSES)
 
     def patched(self, name: str) -> bool:
         if name not in self._patches:
@@ -115,6 +143,10 @@ class Commands:
         recorded = self._world.recorded
         command = recorded.popleft() if recorded else None
         return command if isinstance(command, Command) else None
+
+    def _other_than(self, recorded: Command, at: Position, code: str, number: int, history: str) -> Fault:
+        fault = self._mismatch(at, code, f"command {number} in its history {history}")
+        return EndedHere(str(fault), recorded.output) if recorded.kind == "raise" and recorded.output else fault
 
     def _mismatch(self, at: Position, code: str, history: str, hint: str = "") -> Fault:
         place = f"{PurePath(at.file).name}:{at.line}"

@@ -6,53 +6,51 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction
 from random import Random
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar, overload
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, overload
 from uuid import UUID
 
 from msgspec import msgpack, structs
 
-from callboard.actors.behaviours.calls import RunChild, child_id, work_for
-from callboard.actors.behaviours.code.futures import Child, Event, Future, Receive, Wait, converted
-from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.messages import (
-    DEFAULT_TOPIC,
-    REPLY_TOPIC,
-    Failure,
-    Lineage,
-    ProgramRef,
-    Start,
-    printable,
+from callboard.actors.behaviours.calls import RunChild, work_for
+from callboard.actors.behaviours.code.actions import (
+    QueueCall,
+    RefuseChild,
+    SendEvent,
+    SendReply,
+    SendRequest,
+    StartCall,
+    TimeLimit,
 )
+from callboard.actors.behaviours.code.error_classes import activity_error
+from callboard.actors.behaviours.code.futures import Branch, Child, Future, Receive, Wait, converted
+from callboard.actors.behaviours.code.runner import ContinueAsNew, Runner, task_at
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, Lineage, ProgramRef, Start, printable
 from callboard.actors.behaviours.nesting import callers_above_detached, check_room_for_child
+from callboard.actors.behaviours.post import checked_reply_address, reply_address_in
 from callboard.spec.errors import ActivityError, ChildError, Position, RequestTimeoutError, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program.activities import RetryPolicy
-from callboard.spec.program.code import CALL_PLAN, CallPlan, WorkflowRef
-from callboard.spec.program.refs import parse_ref
+from callboard.spec.program.code import CALL_PLAN, CallPlan, Event, WorkflowRef, workflow_of
+from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.values import codec
-from callboard.spec.values.codec import EMPTY_MAPPING, Payload
+from callboard.spec.values.codec import Payload
 from callboard.spec.values.durations import parse_duration
-
-if TYPE_CHECKING:
-    from callboard.actors.behaviours.code.script import Script
+from callboard.spec.values.moments import as_datetime
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _In = TypeVar("_In")
 Duration = float | timedelta
+OnMisfit = Literal["raise", "dead_letter"]
+_Typing = Callable[[WorkflowError], WorkflowError]
 
 QUEUED_CALL = ProgramRef("errand")
 """The run that carries out one queued activity, so that it outlives the run that queued it."""
 LONG_REPLAY = 10_000
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
-
-
-class ContinueAsNew(BaseException):
-    def __init__(self, payload: Payload) -> None:
-        self.payload = payload
 
 
 def _seconds(duration: Duration | None) -> float | None:
@@ -85,26 +83,37 @@ def _plan_of(activity: object) -> CallPlan:
     return plan()
 
 
+def _checked_workflow(given: object) -> WorkflowRef[Any]:
+    if not isinstance(workflow := workflow_of(given), WorkflowRef):
+        raise TypeError(f"{given!r} is not a workflow; mark it with @workflow, or use workflow.named(...)")
+    return workflow
+
+
 class Context:
-    def __init__(self, script: "Script", workflow_type: str, seed: str) -> None:
-        self.workflow_id = script.core.id
+    def __init__(self, runner: Runner, workflow_type: str, execution: int) -> None:
+        """`execution` tells it from the run's other contexts, and seeds its random numbers."""
+        self.workflow_id = runner.core.id
         self.workflow_type = workflow_type
-        self._script = script
-        self._seed = seed
+        self._runner = runner
+        self._execution = execution
 
     @property
     def is_replaying(self) -> bool:
         """For logs and metrics only."""
-        return self._script.core.world.recorded is not None
+        return self._runner.is_replaying
 
     @property
     def should_continue_as_new(self) -> bool:
         """Advice that a replay has grown long. There is no limit."""
-        return self._script.commands.count >= LONG_REPLAY
+        return self._runner.issued >= LONG_REPLAY
 
     def now(self) -> datetime:
         """The time of whatever last woke the code, in UTC."""
-        return self._script.core.now()
+        return as_datetime(self._runner.now_us)
+
+    @property
+    def _seed(self) -> str:
+        return f"{self._runner.core.incarnation.hex()}:{self._execution}"
 
     @cached_property
     def random(self) -> Random:
@@ -119,15 +128,15 @@ class Context:
 
     def patched(self, name: str) -> bool:
         """True, unless this run passed here before the change of that name was made."""
-        self._script.check_active()
-        return self._script.commands.patched(_text("a patch's name", name))
+        self._runner.check_active()
+        return self._runner.patched(_text("a patch's name", name))
 
     def on_query(self, name: str, view: Callable[[], Any]) -> None:
         """Answer `run.query(name)` with what `view` gives then. It may only read."""
-        self._script.check_active()
+        self._runner.check_active()
         if not callable(view) or iscoroutinefunction(view):
             raise TypeError(f"ctx.on_query takes a plain function, as in ctx.on_query({name!r}, lambda: ...)")
-        self._script.queries[_text("a query's name", name)] = view
+        self._runner.on_query(_text("a query's name", name), view)
 
     # Activities
 
@@ -141,60 +150,100 @@ class Context:
 
     def call(self, activity: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the activity now, whether or not it is awaited."""
-        script, plan = self._script, _plan_of(activity)
-        at, given = script.caller(), script.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
-        return self._call(at, plan.name, given, plan.policy, plan.returns)
+        runner, plan = self._runner, _plan_of(activity)
+        at, given = runner.caller(), runner.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
+
+        def typed(error: WorkflowError) -> WorkflowError:
+            return error.typed(ActivityError) if runner.is_lenient else activity_error(error, activity, runner.home)
+
+        return self._call(at, plan.name, given, plan.policy, plan.returns, typed)
 
     def queue(self, activity: Callable[_P, Any], /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         """Start an activity that outlives the run. Its failure never affects the run."""
-        script, plan = self._script, _plan_of(activity)
-        at, given = script.caller(), script.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
-        script.command(at, "queue", plan.name, given)
-        terms = script.guarded(script.core.world.terms, plan.name, codec.decode(given), plan.policy)
-        order = codec.to_payload([plan.name, given, structs.asdict(terms.policy)])
-        start = Start(QUEUED_CALL, order, self._lineage(script.lineage.callers))
-        operation = script.core.next_number()
-        script.post.open(child_id(script.core, "queued", operation, 0), Open(start, "generated"), detached=True)
-        script.core.observer.task_ended(script.task(at, f"queue {plan.name}", ""), None)
+        runner, plan = self._runner, _plan_of(activity)
+        at, given = runner.caller(), runner.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
 
-    def _call(self, at: Position, name: str, payload: Payload, policy: Mapping[str, Any], returns: Any) -> Future[Any]:
-        script, core = self._script, self._script.core
-        script.command(at, "call", name, payload)
-        given = codec.decode(payload) if script.commands.last_is_of_format_1 else core.decode(payload)
-        terms = script.guarded(core.world.terms, name, given, policy)
-        future: Future[Any] = script.open(Future(script, script.task(at, name, f"the activity {name}")))
-        settle = partial(_settle_call, future, ActivityError, returns, f"the result of {name}")
-        call = future._call = script.calls.start(work_for(core, name, given, terms), terms.policy, settle)
-        future._give_up = partial(script.calls.cancel, call.operation)
+        def order() -> QueueCall:
+            terms = runner.core.world.terms(plan.name, codec.decode(given), plan.policy)
+            payload = codec.to_payload([plan.name, given, structs.asdict(terms.policy)])
+            runner.core.observer.task_ended(task_at(at, f"queue {plan.name}", ""), None)
+            return QueueCall(Start(QUEUED_CALL, payload, self._lineage(runner.lineage.callers)))
+
+        runner.command(at, "queue", plan.name, given, None, order)
+
+    def _call(
+        self, at: Position, name: str, payload: Payload, policy: Mapping[str, Any], returns: Any, typed: _Typing
+    ) -> Future[Any]:
+        runner, core = self._runner, self._runner.core
+
+        def order() -> StartCall:
+            given = codec.decode(payload) if runner.is_lenient else codec.decode_to_pass_on(payload)
+            terms = core.world.terms(name, given, policy)
+            return StartCall(work_for(core, name, given, terms), terms.policy)
+
+        read = partial(_read, runner, typed, returns, f"the result of {name}")
+        future: Future[Any] = Future(runner, task_at(at, name, f"the activity {name}"), read)
+        runner.command(at, "call", name, payload, future, order)
         return future
 
     # Time and events
 
     def sleep(self, duration: Duration) -> Future[None]:
-        script, at = self._script, self._script.caller()
-        limit = script.timed_command(at, "sleep", "", b"", _seconds(duration) or 0)
-        future: Future[None] = script.open(Future(script, script.task(at, "sleep", "a timer")))
-        script.time_limit(future, limit, partial(future._settle, None))
+        runner, at = self._runner, self._runner.caller()
+        future: Future[None] = Future(runner, task_at(at, "sleep", "a timer"))
+        runner.command(at, "sleep", "", b"", future, None, self._limit(at, _seconds(duration) or 0, "pause"))
         return future
+
+    def _limit(
+        self, at: Position, seconds: float | None, kind: Literal["pause", "silence", "deadline"]
+    ) -> TimeLimit | None:
+        """The delay is recorded with the command, so a replay keeps it even if the code's lines have moved."""
+        place = f"{at.line} {seconds}" if seconds else ""
+        seconds = self._runner.core.delay_of_round(place, seconds)
+        return None if seconds is None else TimeLimit(seconds, kind, place)
 
     @overload
     def receive(
-        self, event_type: str | None, returns: type[_T], *, topic: str = ..., timeout: None = None
+        self,
+        event_type: str | None,
+        returns: type[_T],
+        *,
+        topic: str = ...,
+        on_misfit: OnMisfit = ...,
+        timeout: None = None,
     ) -> Future[Event[_T]]: ...
 
     @overload
     def receive(
-        self, event_type: str | None, returns: type[_T], *, topic: str = ..., timeout: Duration | None
+        self,
+        event_type: str | None,
+        returns: type[_T],
+        *,
+        topic: str = ...,
+        on_misfit: OnMisfit = ...,
+        timeout: Duration | None,
     ) -> Future[Event[_T] | None]: ...
 
     @overload
     def receive(
-        self, event_type: str | None = None, returns: Any = ..., *, topic: str = ..., timeout: None = None
+        self,
+        event_type: str | None = None,
+        returns: Any = ...,
+        *,
+        topic: str = ...,
+        on_misfit: OnMisfit = ...,
+        timeout: None = None,
     ) -> Future[Event[Any]]: ...
 
     @overload
     def receive(
-        self, event_type: str | None = None, returns: Any = ..., *, topic: str = ..., timeout: Duration | None
+        self,
+        event_type: str | None = None,
+        returns: Any = ...,
+        *,
+        topic: str = ...,
+        on_misfit: OnMisfit = ...,
+        timeout: Duration | None,
     ) -> Future[Event[Any] | None]: ...
 
     def receive(
@@ -203,43 +252,49 @@ class Context:
         returns: Any = Any,
         *,
         topic: str = DEFAULT_TOPIC,
+        on_misfit: OnMisfit = "raise",
         timeout: Duration | None = None,
     ) -> Future[Any]:
-        """The oldest event of that type, or of any type with None. Gives None if the timeout passes first."""
-        script, at, topic = self._script, self._script.caller(), _text("the topic", topic)
+        """The oldest event of that type, or of any type with None. Gives None if the timeout passes first.
+
+        With `on_misfit="dead_letter"`, an event that does not fit `returns` is set aside, and the wait goes on.
+        """
+        runner, at, topic = self._runner, self._runner.caller(), _text("the topic", topic)
+        runner.check_is_function("receive")
         event_type = None if event_type is None else _text("the event type", event_type)
-        limit = script.timed_command(at, "receive", event_type or "", topic.encode(), _seconds(timeout))
-        future = script.open(
-            Receive(script, script.task(at, f"receive {event_type or 'any'}", ""), topic, event_type, returns)
-        )
-        script.time_limit(future, limit, future.time_out)
+        if on_misfit not in ("raise", "dead_letter"):
+            raise ValueError(f"on_misfit must be 'raise' or 'dead_letter', not {on_misfit!r}")
+        task, limit = task_at(at, f"receive {event_type or 'any'}", ""), self._limit(at, _seconds(timeout), "silence")
+        future = Receive(runner, task, (topic, event_type), returns, on_misfit == "dead_letter")
+        runner.command(at, "receive", event_type or "", topic.encode(), future, None, limit)
         return future
 
     def emit(
-        self, event_type: str, data: Any = None, *, to: str | None = None, topic: str = DEFAULT_TOPIC
+        self,
+        event_type: str,
+        data: Any = None,
+        *,
+        to: str | None = None,
+        topic: str = DEFAULT_TOPIC,
+        start: WorkflowRef[Any] | type | None = None,
+        input: Any = None,
     ) -> Future[None]:
-        """Send an event to the run `to`, by default this one."""
-        script, core, at = self._script, self._script.core, self._script.caller()
-        to, topic, payload = (
-            core.id if to is None else _run_id(to),
-            _text("the topic", topic),
-            script.payload_of("the data", data),
-        )
-        script.command(at, "emit", _text("the event type", event_type), msgpack.encode((to, topic, payload)))
-        future: Future[None] = script.open(
-            Future(script, script.task(at, f"emit {event_type}", f"a receipt from {to!r}"))
-        )
-        event = core.new_event(topic, printable(event_type), payload, EMPTY_MAPPING)
-        if to != core.id:
-            future._give_up = partial(
-                script.post.abandon, script.post.send(to, event, partial(_settle_as_typed, future))
-            )
-            return future
-        try:
-            script.post.post_to_self(event)
-        except WorkflowError as error:
-            _settle_as_typed(future, error)
-        future._settle(None)
+        """Send an event to the run `to`, by default this one. Unless it is running, `start` starts it with `input`."""
+        runner, at = self._runner, self._runner.caller()
+        if (start is not None and to is None) or (start is None and input is not None):
+            raise TypeError("to start an entity, ctx.emit takes its id as to=, and its class or workflow as start=")
+        run_id, topic = runner.core.id if to is None else _run_id(to), _text("the topic", topic)
+        payload, event_type = runner.payload_of("the data", data), _text("the event type", event_type)
+        entity = () if start is None else (_checked_workflow(start).name, runner.payload_of("the input", input))
+
+        def order() -> SendEvent:
+            found = self._start_of(parse_ref(entity[0]), entity[1], detached=True) if entity else None
+            if isinstance(found, Failure):
+                raise found.error()
+            return SendEvent(run_id, topic, event_type, payload, found)
+
+        future: Future[None] = Future(runner, task_at(at, f"emit {event_type}", f"a receipt from {run_id!r}"), _receipt)
+        runner.command(at, "emit", event_type, msgpack.encode((run_id, topic, payload, *entity)), future, order)
         return future
 
     @overload
@@ -277,71 +332,100 @@ class Context:
         timeout: Duration | None = None,
     ) -> Future[Any]:
         """Send an event to the run `to`, and give the data of its reply."""
-        script, at = self._script, self._script.caller()
-        to, topic, payload = _run_id(to), _text("the topic", topic), script.payload_of("the data", data)
-        event_type = _text("the event type", event_type)
-        seconds = script.command(
-            at, "request", event_type, msgpack.encode((to, topic, payload)), _seconds(timeout)
-        ).seconds
-        future: Future[Any] = script.open(
-            Future(script, script.task(at, f"request {event_type}", f"a reply from {to!r}"))
-        )
+        runner, at = self._runner, self._runner.caller()
+        to, topic, payload = _run_id(to), _text("the topic", topic), runner.payload_of("the data", data)
+        event_type, seconds = _text("the event type", event_type), _seconds(timeout)
 
-        def answered(reply: Any) -> None:
-            outcome = reply if isinstance(reply, WorkflowError) else reply["data"]
-            _settle_call(future, None, returns, f"the reply to {event_type!r}", outcome)
+        def read(result: Payload | Failure | None) -> Any:
+            if result is None:
+                return RequestTimeoutError(f"{to!r} did not reply in time")
+            return _read(runner, WorkflowError.typed, returns, f"the reply to {event_type!r}", result)
 
-        try:
-            operation = script.post.request(to, topic, event_type, payload, {}, REPLY_TOPIC, answered)
-        except WorkflowError as error:
-            answered(error)
-            return future
-        future._give_up = partial(script.post.abandon, operation)
-        script.deadline(future, seconds, lambda: future._settle(RequestTimeoutError(f"{to!r} did not reply in time")))
+        future: Future[Any] = Future(runner, task_at(at, f"request {event_type}", f"a reply from {to!r}"), read)
+        order = partial(SendRequest, to, topic, event_type, payload)
+        limit = None if seconds is None else TimeLimit(seconds, "deadline")
+        runner.command(at, "request", event_type, msgpack.encode((to, topic, payload)), future, order, limit)
         return future
 
     def reply(self, event: Event[Any], data: Any = None, *, metadata: Mapping[str, Any] | None = None) -> None:
         """Answer a request. With `metadata={"error": {"code": 422, "message": ...}}` the answer is an error."""
-        script, at = self._script, self._script.caller()
-        payload, extra = script.payload_of("the data", data), script.payload_of("the metadata", dict(metadata or {}))
-        script.command(at, "reply", getattr(event, "event_type", None) or "", payload + extra)
-        try:
-            script.post.reply(getattr(event, "metadata", event), None, payload, codec.decode(extra))
-        except WorkflowError as error:
-            raise error.typed() from None
+        runner, at, request = self._runner, self._runner.caller(), getattr(event, "metadata", event)
+        payload, extra = runner.payload_of("the data", data), runner.payload_of("the metadata", dict(metadata or {}))
+        correlation_id, *_ = reply_address_in(request) or ("",)
 
-    # Children and waiting
+        def order() -> SendReply:
+            return SendReply(checked_reply_address(request), payload, extra)
 
+        target = getattr(event, "event_type", None) or ""
+        runner.command(at, "reply", target, payload + extra, None, order, scope=f" {correlation_id}")
+        runner.replied(correlation_id)
+
+    # For the handlers of an entity
+
+    def set_timer(self, name: str, duration: Duration) -> None:
+        """The `@on_timer` handler of that name runs after that time. It replaces a timer of the same name."""
+        self._runner.check_active()
+        self._runner.set_timer(_text("a timer's name", name), _seconds(duration) or 0)
+
+    def cancel_timer(self, name: str) -> None:
+        self._runner.check_active()
+        self._runner.set_timer(_text("a timer's name", name), None)
+
+    def finish(self, output: Any = None) -> None:
+        """The run completes with that output when this handler returns."""
+        self._runner.check_active()
+        self._runner.finish(output)
+
+    # Branches, children and waiting
+
+    def spawn(self, coroutine: Coroutine[Any, Any, _T]) -> Branch[_T]:
+        """Run a coroutine beside this one, from the next `await` on. It is dropped when the run ends."""
+        at = self._runner.caller()
+        if not iscoroutine(coroutine):
+            raise TypeError(f"ctx.spawn takes a call of an async def, as in ctx.spawn(ship(ctx)), not {coroutine!r}")
+        return self._runner.spawn(coroutine, task_at(at, coroutine.__name__, f"the branch {coroutine.__name__}"))
+
+    @overload
     def child(
         self, workflow: WorkflowRef[_T, _In], input: _In | None = None, *, id: str | None = None, detached: bool = False
-    ) -> Child[_T]:
+    ) -> Child[_T]: ...
+
+    @overload
+    def child(
+        self, workflow: type, input: Any = None, *, id: str | None = None, detached: bool = False
+    ) -> Child[Any]: ...
+
+    def child(
+        self, workflow: WorkflowRef[Any] | type, input: Any = None, *, id: str | None = None, detached: bool = False
+    ) -> Child[Any]:
         """Start a run with its own history. Unless it is detached, it is cancelled when this one ends."""
-        script, core, at = self._script, self._script.core, self._script.caller()
-        if not isinstance(workflow, WorkflowRef):
-            raise TypeError(f"{workflow!r} is not a workflow; mark it with @workflow, or use workflow.named(...)")
-        ref, payload, returns = parse_ref(workflow.name), script.payload_of("the input", input), workflow.returns
-        chosen_id = None if id is None else _run_id(id)
-        script.command(at, "child", workflow.name, msgpack.encode((chosen_id, bool(detached), payload)))
-        child: Child[_T] = script.open(Child(script, script.task(at, ref.name, f"the child {ref.name}")))
-        settle = partial(_settle_call, child, ChildError, returns, f"the result of {ref.name}")
-        program, callers = script.guarded(core.world.resolve, ref, script.program), script.lineage.callers
+        runner, at, workflow = self._runner, self._runner.caller(), _checked_workflow(workflow)
+        ref, payload = parse_ref(workflow.name), runner.payload_of("the input", input)
+        chosen_id, detached = None if id is None else _run_id(id), bool(detached)
+
+        def order() -> StartCall | RefuseChild:
+            start = self._start_of(ref, payload, detached=detached)
+            if not isinstance(start, Failure):
+                return StartCall(RunChild(ref.name, start, chosen_id, detached), _CHILD_POLICY)
+            if detached:  # Hardly any code awaits one.
+                runner.core.warn(f"the detached child {ref.name} could not start: {start}")
+            return RefuseChild(ref.name, chosen_id, start)
+
+        read = partial(_read, runner, _as_child_error, workflow.returns, f"the result of {ref.name}")
+        child: Child[Any] = Child(runner, task_at(at, ref.name, f"the child {ref.name}"), read)
+        runner.command(at, "child", workflow.name, msgpack.encode((chosen_id, detached, payload)), child, order)
+        return child
+
+    def _start_of(self, ref: Ref, payload: Payload, *, detached: bool) -> Start | Failure:
+        runner, world = self._runner, self._runner.core.world
+        program, callers = world.resolve(ref, runner.program), runner.lineage.callers
         if detached:
-            callers = callers_above_detached(callers, core.world)
+            callers = callers_above_detached(callers, world)
         try:
             check_room_for_child(callers)
         except WorkflowError as error:
-            program = Failure.of(error)
-        if isinstance(program, Failure):
-            if detached:  # Hardly any code awaits one.
-                core.warn(f"the detached child {ref.name} could not start: {program}")
-            child.id = chosen_id or child_id(core, ref.name, core.next_number(), 1)
-            settle(program.error())
-            return child
-        work = RunChild(ref.name, Start(program, payload, self._lineage(callers)), chosen_id, bool(detached))
-        call = script.calls.start(work, _CHILD_POLICY, settle)
-        child.id, child._ask_to_stop = script.calls.child_id_of(call), partial(script.calls.ask_child_to_stop, call)
-        child._give_up = partial(script.calls.cancel, call.operation)
-        return child
+            return Failure.of(error)
+        return program if isinstance(program, Failure) else Start(program, payload, self._lineage(callers))
 
     @overload
     def wait(
@@ -358,49 +442,48 @@ class Context:
     ) -> Future[Any]:
         """The results, by position, of the first `count` futures to succeed, with None for the others."""
         members = list(futures)
-        script, at, count = self._script, self._script.caller(), len(members) if count is None else count
+        runner, at, count = self._runner, self._runner.caller(), len(members) if count is None else count
         if wrong := [member for member in members if not isinstance(member, Future)]:
-            raise TypeError(f"ctx.wait takes the futures that ctx gives, not {wrong[0]!r}; for more, start a child")
+            raise TypeError(f"ctx.wait takes the futures that ctx gives, not {wrong[0]!r}; ctx.spawn makes one")
         if not isinstance(count, int) or not 0 <= count <= len(members):
             raise ValueError(f"count must be from 0 to the number of futures, {len(members)}, not {count!r}")
-        limit = script.timed_command(at, "wait", f"{count} of {len(members)}", b"", _seconds(timeout))
-        future = script.open(Wait(script, script.task(at, "wait", ""), members, count))
-        if future.is_for_calls:
-            script.deadline(future, limit[0], future.time_out)
-        else:
-            script.time_limit(future, limit, future.time_out)
+        seconds = _seconds(timeout)
+        future = Wait(runner, task_at(at, "wait", ""), members, count)
+        limit = self._limit(at, seconds, future._limit_kind)
+        runner.command(at, "wait", f"{count} of {len(members)}", b"", future, None, limit)
         return future
 
     def continue_as_new(self, input: Any = None) -> NoReturn:
         """Start the workflow again with an empty history. Its id and its untaken events carry over."""
-        self._script.check_active()
-        raise ContinueAsNew(self._script.payload_of("the input", input))
+        self._runner.check_is_function("continue_as_new")
+        raise ContinueAsNew(self._runner.payload_of("the input", input))
 
     def _lineage(self, callers: tuple[str, ...]) -> Lineage:
-        lineage = self._script.lineage
+        lineage = self._runner.lineage
         return Lineage(lineage.trace_id, (*callers, self.workflow_type), lineage.info)
 
 
-def _settle_as_typed(future: Future[Any], outcome: Any) -> None:
-    future._settle(outcome.typed() if isinstance(outcome, WorkflowError) else outcome)
+def _as_child_error(error: WorkflowError) -> WorkflowError:
+    return error.typed(ChildError)
 
 
-def _settle_call(
-    future: Future[Any], error_class: type[WorkflowError] | None, returns: Any, what: str, outcome: Any
-) -> None:
-    if isinstance(outcome, WorkflowError):
-        future._settle(outcome.typed(error_class))
-        return
+def _receipt(result: Payload | Failure) -> WorkflowError | None:
+    return result.error().typed() if isinstance(result, Failure) else None
+
+
+def _read(runner: Runner, typed: _Typing, returns: Any, what: str, result: Payload | Failure) -> Any:
+    if isinstance(result, Failure):
+        return typed(result.error())
     try:
-        future._settle(converted(future._script, outcome, returns, what))
+        return converted(runner, codec.decode_to_pass_on(result), returns, what)
     except WorkflowError as error:
-        future._settle(error)
+        return error
 
 
 async def queued_call(ctx: Context, input: list[Any]) -> Any:
     name, given, policy = input
     try:
-        return await ctx._call(Position("queued", 0, 0), name, given, policy, Any)
+        return await ctx._call(Position("queued", 0, 0), name, given, policy, Any, WorkflowError.typed)
     except WorkflowError as error:
-        ctx._script.core.warn(f"the queued activity {name} failed with {error.error_type}: {error.error_message}")
+        ctx._runner.core.warn(f"the queued activity {name} failed with {error.error_type}: {error.error_message}")
         raise

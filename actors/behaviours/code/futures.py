@@ -4,67 +4,83 @@ Most futures are settled from outside, by a result or a timer. A receive is diff
 moment when the code is given it, so one that loses a race leaves the event in the mailbox.
 """
 
-from collections.abc import Callable, Collection, Generator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from callboard.actors.behaviours.calls import Call
+from callboard.actors.behaviours.code.actions import StopChild, Void
+from callboard.actors.behaviours.code.transcript import Result, Taken
+from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.mailbox import EventKind, Letter
-from callboard.actors.behaviours.messages import Failure
+from callboard.actors.behaviours.messages import Failure, printable
 from callboard.actors.behaviours.requests import service_error
 from callboard.spec.errors import WorkflowError
+from callboard.spec.program.code import Event
 from callboard.spec.program.tree import Task
+from callboard.spec.values import codec
 from callboard.spec.values.python_values import inward
 
 if TYPE_CHECKING:
-    from callboard.actors.behaviours.code.script import Script
+    from callboard.actors.behaviours.code.runner import Runner
 
 T_co = TypeVar("T_co", covariant=True)
 
 Stamp = tuple[int, int]
 """A place in the run's history: the last letter by then, and a count. A letter's own is its number and 0."""
 
-
-class Event(Struct, Generic[T_co], frozen=True):
-    topic: str
-    event_type: str | None
-    data: T_co
-    metadata: Any
-    event_id: str
-    source: str | None
-    timestamp: str
+_SOURCES = "_callboard_sources"
+"""The attribute under which an error lists the commands that it came from, and the errors that it stands for."""
 
 
-def converted(script: "Script", value: Any, annotation: Any, what: str) -> Any:
+def converted(runner: "Runner", value: Any, annotation: Any, what: str) -> Any:
     try:
-        return inward(value, annotation, lenient=script.commands.last_is_of_format_1)
+        return inward(value, annotation, lenient=runner.is_lenient)
     except msgspec.ValidationError as error:
         raise WorkflowError(f"{what} does not fit: {error}", "ValidationError") from None
+
+
+def event_in(runner: "Runner", letter: Letter, annotation: Any) -> Event[Any]:
+    fields = letter.event.as_mapping(codec.decode_to_pass_on)
+    fields["data"] = converted(runner, fields["data"], annotation, f"the data of {fields['event_type']!r}")
+    return Event(**fields)
+
+
+def commands_behind(error: BaseException) -> set[int]:
+    """Those whose failures it is, or was raised for."""
+    commands, seen, pending = set(), set(), list[object]([error])
+    while pending:
+        if isinstance(source := pending.pop(), int):
+            commands.add(source)
+        elif isinstance(source, BaseException) and id(source) not in seen:
+            seen.add(id(source))
+            pending += [source.__cause__, source.__context__, *vars(source).get(_SOURCES, ())]
+            pending += source.exceptions if isinstance(source, BaseExceptionGroup) else ()
+    return commands
 
 
 class Future(Generic[T_co]):
     """It can be awaited many times, with the same result."""
 
-    __slots__ = ("_call", "_error", "_give_up", "_script", "_since_us", "_stamp", "_task", "_value", "_watchers")
+    __slots__ = ("_command", "_error", "_read", "_runner", "_since_us", "_stamp", "_task", "_value", "_watchers")
 
-    def __init__(self, script: "Script", task: Task) -> None:
-        self._script = script
+    def __init__(self, runner: "Runner", task: Task, read: Callable[[Any], Any] | None = None) -> None:
+        """`read` makes its value or its error of what arrives for it."""
+        self._runner = runner
         self._task = task
-        self._since_us = script.core.now_us
+        self._read = read
+        self._since_us = runner.core.now_us
+        self._command: int | None = None
         self._stamp: Stamp | None = None
         self._value: Any = None
         self._error: BaseException | None = None
         self._watchers: list[Callable[[Future[Any]], None]] = []
-        self._give_up: Callable[[], None] | None = None
-        """Lets go of the call, timer or request behind it."""
-        self._call: Call | None = None
 
     def __await__(self) -> Generator[Any, None, T_co]:
-        self._script.check_active()
+        self._runner.check_active()
         yield self
         if self._error is not None:
+            self._note_seen()
             raise self._error.with_traceback(None)
         value: T_co = self._value
         return value
@@ -76,27 +92,50 @@ class Future(Generic[T_co]):
     def cancel(self) -> None:
         """Unless it is done, it fails at once with the type `Cancelled`."""
         if not self.done:
-            self._script.command(self._script.caller(), "cancel", self._task.label)
+            self._runner.command(self._runner.caller(), "cancel", self._task.label)
             self._settle(WorkflowError(f"{self._task.label} was cancelled", "Cancelled"))
 
     def outcome(self) -> "Future[T_co | WorkflowError]":
         """The same, but an error is a value."""
         return _Outcome(self)
 
+    @property
+    def _limit_kind(self) -> Literal["silence", "deadline"]:
+        return "deadline"
+
     def _poll(self) -> bool:
         """Whether the code that awaits it can go on. Ask only if it then will: a receive takes its event here."""
         return self._stamp is not None
 
+    def _arrive(self, result: Result) -> None:
+        self._settle(None if self._read is None else self._read(result))
+
     def _settle(self, outcome: Any, stamp: Stamp | None = None) -> None:
         if self._stamp is not None:
             return
-        script = self._script
-        self._stamp = stamp or script.stamp()
-        self._error, self._value = (outcome, None) if isinstance(outcome, BaseException) else (None, outcome)
-        script.settled(self)
+        if isinstance(outcome, BaseException):
+            self._error, outcome = outcome, None
+            vars(self._error).setdefault(_SOURCES, []).append(self._command)
+        self._succeed(outcome, stamp)
+
+    def _succeed(self, value: Any, stamp: Stamp | None = None) -> None:
+        self._value, self._stamp, self._read = value, stamp or self._runner.stamp(), None
+        self._runner.settled(self)
         for watcher in self._watchers:
             watcher(self)
         self._watchers.clear()
+
+    def _note_seen(self) -> None:
+        if self._command is not None:
+            self._runner.unseen.pop(self._command, None)
+
+    def _error_as_value(self) -> WorkflowError | None:
+        return self._error if isinstance(self._error, WorkflowError) else None
+
+    def _pending(self) -> "Iterator[Future[Any]]":
+        """It and all that it is made of, unless they are done."""
+        if self._stamp is None:
+            yield self
 
     def _awaits(self, kinds: Collection[EventKind]) -> bool:
         return False
@@ -106,32 +145,52 @@ class Future(Generic[T_co]):
 
 
 class Child(Future[T_co]):
-    __slots__ = ("_ask_to_stop", "id")
+    __slots__ = ("id",)
 
     id: str
-    _ask_to_stop: Callable[[], None]
 
     def cancel(self) -> None:
         """Cancels the child's run. Awaiting it then gives whatever that ends with."""
+        if not self.done and (command := self._command) is not None:
+            self._runner.command(self._runner.caller(), "cancel", self._task.label, order=lambda: StopChild(command))
+
+
+class Branch(Future[T_co]):
+    __slots__ = ("_interrupt",)
+
+    _interrupt: Callable[[], None]
+
+    def cancel(self) -> None:
+        """Raises `Cancelled` at its `await`. Awaiting it then gives whatever it ends with."""
+        self._runner.check_active()
         if not self.done:
-            self._script.command(self._script.caller(), "cancel", self._task.label)
-            self._ask_to_stop()
+            self._interrupt()
+
+    def _note_seen(self) -> None:
+        self._runner.unseen.pop(self, None)
+
+    def _error_as_value(self) -> WorkflowError | None:
+        if self._error is None or isinstance(self._error, WorkflowError):
+            return self._error
+        error = WorkflowError.of(self._error)
+        error.__cause__ = self._error
+        return error
 
 
 class _Outcome(Future[Any]):
     __slots__ = ("inner",)
 
     def __init__(self, inner: Future[Any]) -> None:
-        super().__init__(inner._script, inner._task)
+        super().__init__(inner._runner, inner._task)
         self.inner: Future[Any] = inner.inner if isinstance(inner, _Outcome) else inner
 
     def __await__(self) -> Generator[Any, None, Any]:
         try:
             return (yield from self.inner.__await__())
-        except WorkflowError as error:
-            if error is not self.inner._error:
+        except Exception as error:
+            if error is not self.inner._error or (value := self.inner._error_as_value()) is None:
                 raise
-            return error
+            return value
 
     @property
     def done(self) -> bool:
@@ -142,44 +201,70 @@ class _Outcome(Future[Any]):
 
 
 class Receive(Future[Any]):
-    __slots__ = ("_cutoff", "_event_type", "_returns", "_topic")
+    __slots__ = ("_cutoff", "_returns", "_sets_aside", "kind")
 
-    def __init__(self, script: "Script", task: Task, topic: str, event_type: str | None, returns: Any) -> None:
-        super().__init__(script, task)
-        self._topic, self._event_type, self._returns = topic, event_type, returns
+    def __init__(self, runner: "Runner", task: Task, kind: EventKind, returns: Any, sets_aside: bool) -> None:
+        super().__init__(runner, task)
+        self.kind, self._returns, self._sets_aside = kind, returns, sets_aside
         self._cutoff: Stamp | None = None
 
-    def time_out(self) -> None:
-        """It may still take an event that came before now."""
-        self._cutoff = self._script.stamp()
-        self.find(set())
+    @property
+    def _limit_kind(self) -> Literal["silence"]:
+        return "silence"
 
     def find(self, claimed: set[int]) -> tuple[Letter, Event[Any]] | None:
-        """The event that it would take. One whose data does not fit it takes at once, and fails with.
+        """The event that it would take. One whose data does not fit it takes at once, to fail with or to set aside.
 
         Left in the mailbox, that event would stand before all later ones.
         """
-        mailbox = self._script.core.mailbox
-        for letter in mailbox.kept(self._topic, self._event_type):
-            if self._cutoff is not None and letter.number > self._cutoff[0]:
-                break
-            if letter.number not in claimed:
-                fields = letter.event.as_mapping(self._script.core.decode)
-                try:
-                    what = f"the data of {fields['event_type']!r}"
-                    fields["data"] = converted(self._script, fields["data"], self._returns, what)
-                except WorkflowError as error:
-                    self._script.core.requests.refuse(letter.event, service_error(400, Failure.of(error)))
+        core, after = self._runner.core, 0
+        while not self._runner.is_held(self) and (letter := self._next_letter(claimed, after)) is not None:
+            try:
+                return letter, event_in(self._runner, letter, self._returns)
+            except WorkflowError as error:
+                core.requests.refuse(letter.event, service_error(400, Failure.of(error)))
+                if not self._sets_aside:
                     self.take(letter, error)
                     return None
-                return letter, Event(**fields)
+                core.mailbox.take(letter)
+                self._set_aside(letter, error)
+                after = letter.number
         if self._cutoff is not None:
             self._settle(None, self._cutoff)
         return None
 
     def take(self, letter: Letter, outcome: Any) -> None:
-        self._script.core.mailbox.take(letter)
+        self._runner.take(self, letter)
         self._settle(outcome, (letter.number, 0))
+
+    def _arrive(self, result: Result) -> None:
+        """Its timeout, or from a transcript the event that it took."""
+        if not isinstance(result, Taken):
+            self._cutoff = self._runner.stamp()  # It may still take an event that came before now.
+            self.find(set())
+            return
+        letter = result.letter
+        try:
+            self._settle(event_in(self._runner, letter, self._returns), (letter.number, 0))
+        except WorkflowError as error:
+            if self._command is not None and (self._sets_aside or self._runner.may_set_aside(self)):
+                self._set_aside(letter, error)
+                self._runner.act(Void(self._command))
+            else:
+                self._settle(error, (letter.number, 0))
+
+    def _next_letter(self, claimed: set[int], after: int) -> Letter | None:
+        for letter in self._runner.core.mailbox.kept(*self.kind, after):
+            if self._cutoff is not None and letter.number > self._cutoff[0]:
+                break
+            if letter.number not in claimed:
+                return letter
+        return None
+
+    def _set_aside(self, letter: Letter, error: WorkflowError) -> None:
+        note = Note("dead_letter", printable(error.error_message), letter.event, fallback=letter.fallback)
+        self._runner.core.effects.append(note)
+        self._runner.core.requests.set_aside(letter.event)
 
     def _poll(self) -> bool:
         if self._stamp is None and (found := self.find(set())) is not None:
@@ -187,18 +272,18 @@ class Receive(Future[Any]):
         return self._stamp is not None
 
     def _awaits(self, kinds: Collection[EventKind]) -> bool:
-        return not self.done and (self._topic, self._event_type) in kinds
+        return not self.done and self.kind in kinds
 
     def _waits_for(self) -> str:
-        what = "any event" if self._event_type is None else f"the event {self._event_type!r}"
-        return f"{what} on topic {self._topic!r}"
+        topic, event_type = self.kind
+        return f"{'any event' if event_type is None else f'the event {event_type!r}'} on topic {topic!r}"
 
 
 class Wait(Future[list[Any]]):
     __slots__ = ("_count", "_failed", "_lazy", "_members", "_positions", "_succeeded")
 
-    def __init__(self, script: "Script", task: Task, members: Sequence[Future[Any]], count: int) -> None:
-        super().__init__(script, task)
+    def __init__(self, runner: "Runner", task: Task, members: Sequence[Future[Any]], count: int) -> None:
+        super().__init__(runner, task)
         self._members, self._count = members, count
         self._succeeded: list[tuple[Stamp, int, Any]] = []
         self._failed: list[tuple[Stamp, int, BaseException]] = []
@@ -213,11 +298,11 @@ class Wait(Future[list[Any]]):
                 future._watchers.append(self._member_settled)
 
     @property
-    def is_for_calls(self) -> bool:
-        """Whether none of its members waits for an event."""
-        return not self._lazy
+    def _limit_kind(self) -> Literal["silence", "deadline"]:
+        return "silence" if self._lazy else "deadline"
 
-    def time_out(self) -> None:
+    def _arrive(self, result: Result) -> None:
+        """Its timeout."""
         if not self._poll():
             self._settle(TimeoutError(f"only {len(self._succeeded)} of the {self._count} needed finished in time"))
 
@@ -226,6 +311,10 @@ class Wait(Future[list[Any]]):
             for future in self._positions:
                 if not future.done:  # One that loses race after race would otherwise keep them all.
                     future._watchers.remove(self._member_settled)
+                elif future._error is not None:
+                    future._note_seen()
+            if isinstance(outcome, BaseException):
+                vars(outcome).setdefault(_SOURCES, []).extend(error for _, _, error in self._failed)
         super()._settle(outcome, stamp)
 
     def _member_settled(self, future: Future[Any]) -> None:
@@ -233,8 +322,8 @@ class Wait(Future[list[Any]]):
         for position in self._positions[future]:
             if future._error is None:
                 self._succeeded.append((future._stamp, position, future._value))
-            elif isinstance(self._members[position], _Outcome) and isinstance(future._error, WorkflowError):
-                self._succeeded.append((future._stamp, position, future._error))
+            elif isinstance(self._members[position], _Outcome) and (value := future._error_as_value()) is not None:
+                self._succeeded.append((future._stamp, position, value))
             else:
                 self._failed.append((future._stamp, position, future._error))
 
@@ -272,6 +361,12 @@ class Wait(Future[list[Any]]):
             if any(results[position] is event for position in self._positions[receive]):
                 receive.take(letter, event)
         self._settle(results)
+
+    def _pending(self) -> Iterator[Future[Any]]:
+        if self._stamp is None:
+            yield self
+            for future in self._positions:
+                yield from future._pending()
 
     def _awaits(self, kinds: Collection[EventKind]) -> bool:
         return not self.done and any(future._awaits(kinds) for future in self._lazy)

@@ -11,6 +11,7 @@ from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import PostState, WaitState
 from callboard.actors.behaviours.mailbox import Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, REPLY_TOPIC, Event, Failure, printable
+from callboard.actors.behaviours.post import checked_reply_address
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions.indexes import Selection, selection_of
@@ -99,7 +100,8 @@ class PostFrame(Frame[Emit | Request | Child, PostState]):
     def _emit(self, task: Emit) -> Step:
         scope, state, core, post = self.scope, self.state, self.run.core, self.run.post
         if task.reply_to is not None:
-            post.reply(task.reply_to.evaluate(scope, {}), *_correlated_content(task.message, scope))
+            request, content = task.reply_to.evaluate(scope, {}), _correlated_content(task.message, scope)
+            post.reply(checked_reply_address(request), *content)
             return None
         state.suppress_error = fields.flag(task.suppress_error, scope)
         topic = fields.text("topic", task.message.topic, scope, DEFAULT_TOPIC)

@@ -45,6 +45,10 @@ from callboard.actors.runtime.run.slot_states import Broken, Parked, Running
 from callboard.actors.runtime.run.status import status_of
 from callboard.spec.values import codec
 
+_NOTHING_TO_RESUME = (
+    "a document that failed in a context or an output would fail there again, and Python code keeps nothing to go on "
+    "from if it never began, failed under version 0.1, or had been given over 16 MB"
+)
 _RESUMING = frozenset({Retry, Terminate, Reconsider})
 
 
@@ -218,7 +222,7 @@ class Dispatcher:
             refusal = f"the run {slot.id!r} is running" if slot.is_running else not_running(slot)
             refusal += "; only a failed or parked run can be retried" if slot.exists else ""
         elif not self.stepper.step(batch, slot, retry):
-            refusal = f"the run {slot.id!r} failed in a context or an output, and would fail there again"
+            refusal = f"the run {slot.id!r} cannot be retried: {_NOTHING_TO_RESUME}"
         else:
             refusal = _if_parked(slot, "is now parked")
         error_type = "NotRetryable" if slot.exists else "NoSuchRun"

@@ -89,6 +89,10 @@ class AnswerQuery(Asking[QueryAnswer]):
     name: str
 
 
+class FindMisfit(Asking[Parking | None]):
+    pass
+
+
 class Identify(Asking[Identity]):
     pass
 
@@ -117,4 +121,6 @@ class ListOpenRequests(Asking[list[ReturnAddress]]):
     pass
 
 
-Question = Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade | AnswerQuery
+Question = (
+    Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade | AnswerQuery | FindMisfit
+)

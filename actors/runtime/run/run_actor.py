@@ -22,6 +22,7 @@ from callboard.actors.behaviours.world import (
     Configuration,
     Definition,
     Fault,
+    Handled,
     Lookup,
     Sealed,
 )
@@ -32,6 +33,7 @@ from callboard.actors.runtime.run.actor_messages import (
     Awaits,
     CheckUpgrade,
     Describe,
+    FindMisfit,
     Identify,
     ListOpenRequests,
     Question,
@@ -75,8 +77,8 @@ class _RecordingWorld:
         self.noted: list[Lookup] = []
         self.recorded: deque[Lookup] | None = None
 
-    def note(self, command: Command) -> None:
-        self.noted.append(command)
+    def note(self, done: Command | Handled) -> None:
+        self.noted.append(done)
 
     def resolve(self, ref: Ref, caller: ProgramRef) -> ProgramRef | Failure:
         return self._ask(self.world.resolve, ref, caller)
@@ -137,6 +139,8 @@ class RunActor(CooperativeActor):
                 return run.describe(question.detail)
             case AnswerQuery():
                 return _answer_of(run, question.name)
+            case FindMisfit():
+                return None if (fault := run.behaviour.misfit()) is None else Parking.of(fault)
             case TakeSnapshot():
                 return run.snapshot()
             case Identify():
@@ -185,6 +189,7 @@ class RunActor(CooperativeActor):
 
     def _step_under(self, watch: Watch, step: Step) -> None:
         world, message, recorded, kept_before = self._world, step.message, step.recorded, KEPT.size
+        world.recorded = None if recorded is None else deque(recorded.lookups)
         if type(message) is Start:
             self._run = Run.awaiting(self._run_id, message, world)
         if (run := self._run) is None:
@@ -194,9 +199,9 @@ class RunActor(CooperativeActor):
         core, behaviour, enclosure, world.noted = run.core, run.behaviour, step.enclosure, []
         if recorded is None:
             tracer = core.observer = Tracer(step.observer)
-            world.recorded, budget = None, TURN_BUDGET
+            budget = TURN_BUDGET
         else:
-            core.observer, world.recorded = step.observer, deque(recorded.lookups)
+            core.observer = step.observer
             budget = sys.maxsize if recorded.yielded_after is None else recorded.yielded_after
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
         behaviour.budget, watch.behaviour = 0, behaviour

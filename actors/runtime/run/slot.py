@@ -50,6 +50,7 @@ from callboard.actors.runtime.run.actor_messages import (
     Awaits,
     CheckUpgrade,
     Describe,
+    FindMisfit,
     Identify,
     ListOpenRequests,
     Restore,
@@ -235,6 +236,10 @@ class Slot:
         if self.salvage is not None:
             return self.salvage.open_requests()
         return self._ask(ListOpenRequests()) or []
+
+    def misfit(self) -> Parking | None:
+        """Why the loaded code cannot rebuild the run, or could not take its next step."""
+        return self.fault or self._ask(FindMisfit())
 
     def identify(self) -> Identity | None:
         return self._ask(Identify())

@@ -11,6 +11,7 @@ from callboard.actors.behaviours.interpreter.steps.frames import StepFrame
 from callboard.actors.behaviours.interpreter.stored import QuestionState
 from callboard.actors.behaviours.mailbox import Interest, Letter, Verdict
 from callboard.actors.behaviours.messages import Event
+from callboard.actors.behaviours.post import checked_reply_address
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
 from callboard.spec.steps import nodes
@@ -92,7 +93,7 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
     def go_on(self, event: dict[str, Any]) -> Step:
         core, data, step_id = self.run.core, event["data"], self.state.asks["step_id"]
         if event["is_request"]:
-            self.run.post.reply(event, None, codec.encode({"step_id": step_id}), {})
+            self.run.post.reply(checked_reply_address(event), None, codec.encode({"step_id": step_id}), {})
         if self.task.topic == "agent":
             return data["input"]
         if self.task.topic == "form":
