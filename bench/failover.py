@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import uvloop
 from scale import FLOWS, closed_loop
@@ -17,8 +18,8 @@ from callboard.bus.nats.local_server import local_server
 PROBES = 64
 
 
-async def node_on(url: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", "callboard", "serve", FLOWS, "--nats", url, "--http", "off"]
+async def node_on(url: str, flows: Path = FLOWS) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "callboard", "serve", flows, "--nats", url, "--http", "off"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE)
     assert await asyncio.to_thread(any, (b"ready" in line for line in process.stdout))
     return process
