@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from callboard.actors.runtime.run.status import RunStatus as RunStatus
     from callboard.actors.runtime.run.status import RunSummary as RunSummary
     from callboard.client.board import Board as Board
+    from callboard.client.checking.reports import ReplayReport as ReplayReport
     from callboard.client.dead_letters import DeadLetter as DeadLetter
     from callboard.client.handle import Run as Run
     from callboard.client.history import HistoryItem as HistoryItem
@@ -79,6 +80,7 @@ _HOMES = {
     "Outcome": "client.results",
     "PermanentError": "spec.errors",
     "Refused": "spec.errors",
+    "ReplayReport": "client.checking.reports",
     "ReplyError": "spec.errors",
     "RequestTimeoutError": "spec.errors",
     "Retry": "activities.authoring.retry",

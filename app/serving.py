@@ -13,6 +13,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.client.addressing import Access, data_folder, find_server, from_environment, working_namespace
 from callboard.client.board import Board
 from callboard.host.child_nodes import ChildCommand, child_nodes_of, command_for
+from callboard.host.code_check import CodeCheck
 from callboard.host.hosting import Hosted, hosting
 from callboard.host.node_settings import OPTIONS, NodeOptions, processes_of, settings_of
 from callboard.host.opening import opens_a_board
@@ -69,6 +70,7 @@ async def serving(
         await hosted.board.schedules.follow(sources.publications.values())
         if child_command is not None and not is_child:
             await stack.enter_async_context(child_nodes_of(hosted.node, processes - 1, child_command))
+        hosted.node.begin(CodeCheck(hosted.node, hosted.board.listing).keep_checking())
         site = None
         if listen is not None:
             from callboard.web.server import serving_http

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
     from callboard.activities.steps.tables import Tables
     from callboard.client.activity_calls import ActivityCalls
+    from callboard.client.checking.reports import OnProgress, ReplayReport
     from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
 
@@ -271,6 +272,23 @@ class Board:
         return await move_runs(
             self.session, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
         )
+
+    async def replay(
+        self,
+        *paths: Source,
+        workflow: str | None = None,
+        id: str | None = None,
+        on_progress: "OnProgress | None" = None,
+    ) -> "ReplayReport":
+        """Whether that Python code fits the live runs of its workflows, or of one, or the run `id`. Nothing changes."""
+        from callboard.client.checking.reports import replay_live, replay_one
+
+        if id is not None and workflow is not None:
+            raise Refused("give either the id of a run or a workflow, and not both")
+        functions = Sources.of(paths, self.namespace).workflows
+        if id is not None:
+            return await replay_one(self.store, functions, id)
+        return await replay_live(self.store, self.listing, functions, workflow, on_progress)
 
     async def triggers(self, *, ask_node: bool = True) -> builtins.list[TriggerStatus]:
         """Unless a node is asked and answers, the lag is that at the last checkpoint."""

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from callboard.actors.runtime.catalog.catalog import function_in_words
 from callboard.actors.runtime.cluster.code import listed
 from callboard.actors.runtime.cluster.eligibility import candidates, standard_among
 from callboard.actors.runtime.cluster.membership import Heartbeat, last_heartbeats
@@ -11,6 +12,15 @@ from callboard.bus.store.store import Store
 from callboard.spec.values.moments import as_datetime
 
 _SILENT_SEC = 5
+
+
+class MisfitRuns(Struct, frozen=True):
+    """Those of one workflow that a node's code would park."""
+
+    namespace: str
+    workflow: str
+    count: int
+    example: str
 
 
 class Member(Struct, frozen=True):
@@ -33,10 +43,19 @@ class Member(Struct, frozen=True):
     """False for a worker, and for a node that was started with `--no-partitions`."""
     lacks: list[str]
     """The code that other nodes have, and for want of which it stands by."""
+    unchecked_runs: int
+    """The live runs that it has yet to check its changed code against."""
+    misfits: list[MisfitRuns]
 
     @property
     def warnings(self) -> list[str]:
-        return [f"it stands by, as it lacks {listed(self.lacks)}"] if self.lacks else []
+        warnings = [f"it stands by, as it lacks {listed(self.lacks)}"] if self.lacks else []
+        for found in self.misfits:
+            workflow = function_in_words((found.namespace, found.workflow))
+            warnings.append(f"its code for {workflow} does not fit {found.count:,} of the live runs. {found.example}")
+        if self.unchecked_runs:
+            warnings.append(f"it has yet to check its code against {self.unchecked_runs:,} of the live runs")
+        return warnings
 
 
 def _is_silent(heartbeat: Heartbeat) -> bool:
@@ -60,6 +79,8 @@ def _member(heartbeat: Heartbeat, standard: Heartbeat | None) -> Member:
         totals=heartbeat.totals,
         takes_partitions=heartbeat.role == "node" and heartbeat.takes_partitions,
         lacks=lacks,
+        unchecked_runs=heartbeat.findings.unchecked,
+        misfits=[MisfitRuns(*name, each.count, each.example) for name, each in heartbeat.findings.misfits.items()],
     )
 
 

@@ -147,6 +147,7 @@ class SyncBoard(_Twin[Board]):
     emit = blocking(Board.emit)
     list = blocking(Board.list)
     upgrade = blocking(Board.upgrade)
+    replay = blocking(Board.replay)
     triggers = blocking(Board.triggers)
     nodes = blocking(Board.nodes)
 

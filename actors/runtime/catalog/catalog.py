@@ -16,6 +16,7 @@ from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
 from callboard.actors.runtime.catalog.live_triggers import LiveTriggers, start_of
+from callboard.actors.runtime.catalog.misfits import Misfits
 from callboard.actors.runtime.protocol.formats import dump, loader
 from callboard.actors.runtime.protocol.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Keyspace
@@ -152,6 +153,8 @@ class Catalog:
         """What runs get in place of a compiled document. It must be set before the first of them starts."""
         self.seal: Callable[[str, str, int | None], Sealed | Failure] = lambda *_: _NO_KEY
         """Encrypts a text for a family of runs, until a time. A node sets it."""
+        self.misfits: dict[FunctionName, Misfits] = {}
+        """The runs that some node's code would park. A node keeps it up to date."""
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
         self._retired: dict[Ref, int] = {}

@@ -17,6 +17,8 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Fact
+from callboard.actors.runtime.catalog.catalog import FunctionName
+from callboard.actors.runtime.catalog.misfits import Misfits
 from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
 from callboard.bus.broker import Feed, Item, Keyspace
@@ -40,6 +42,13 @@ Phase = Literal["serving", "leaving", "left", "holding_still"]
 """With the last, a backup asks all partitions to commit nothing."""
 
 
+class Findings(Fact, frozen=True):
+    """Of a node's check of its code against the live runs."""
+
+    unchecked: int = 0
+    misfits: dict[FunctionName, Misfits] = {}
+
+
 class Heartbeat(Fact, frozen=True):
     member: str
     role: Role
@@ -57,6 +66,7 @@ class Heartbeat(Fact, frozen=True):
     """See `node/request_group.py`. Workers pass it on too, so that it outlasts a time without nodes."""
     takes_partitions: bool = True
     code: Code = Code()
+    findings: Findings = Findings()
 
     @property
     def in_words(self) -> str:

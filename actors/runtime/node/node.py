@@ -16,7 +16,7 @@ from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
 from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.cluster.eligibility import candidates, eligible, standard_among, why_it_stands_by
-from callboard.actors.runtime.cluster.membership import Heartbeat, Membership, Phase, first_heartbeat
+from callboard.actors.runtime.cluster.membership import Findings, Heartbeat, Membership, Phase, first_heartbeat
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Counters, Services
@@ -210,6 +210,13 @@ class Node:
         if await self._result_sender.wind_down(grace_sec) and self.membership is not None:
             await self.membership.leave()
 
+    def report(self, findings: Findings) -> None:
+        """Its heartbeats carry them from now on."""
+        is_news = findings.misfits.keys() != self._heartbeat.findings.misfits.keys() or not findings.unchecked
+        self._heartbeat = structs.replace(self._heartbeat, findings=findings)
+        if is_news:
+            self._share_changed()
+
     def fail(self, cause: BaseException) -> None:
         if not self.failed.done():
             self.failed.set_result(cause)
@@ -267,6 +274,7 @@ class Node:
             self.begin(self._meet_workers())
         self._workers = workers
         nodes = self.nodes
+        self.catalog.misfits = {name: found for node in nodes for name, found in node.findings.misfits.items()}
         self._ownership.rebalance(nodes[1:], {node.member for node in eligible(nodes)})
         if self._settings.takes_partitions and (standard := standard_among(nodes)) is not None:
             self._note_standing(why_it_stands_by(self._heartbeat.code, standard))

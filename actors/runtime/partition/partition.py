@@ -98,6 +98,9 @@ class Partition:
             self._inherited.remove(slot.id)
             if slot.is_running and slot.about is not None and slot.about.workflow is not None:
                 slot.lag = Lag(None, now_us, now_us + LONGEST_HOLD_US, 1, expects_events=True)
+        if (fault := slot.fault) and fault.lacks_code and slot.parking is None and slot.id in self._fold.tails:
+            # The checkpoint will list it as parked, and only a run that is journaled as such is resumed by other code.
+            self._prompts.append(Delivery(slot.id, fault))
         self._dispatcher.loading.remove(slot.id)
         self._dispatcher.slots.setdefault(slot.id, slot)
         self._sequencer.note_loaded(slot.id)

@@ -36,7 +36,7 @@ class RunStatus(codec.Packed):
     parked_for: FaultKind | None = None
     """Whether it is parked for `missing_code`, `changed_code` or some `other` fault."""
     warning: str | None = None
-    """That its mailbox is filling up, or that it waits for a run that is parked."""
+    """That its mailbox is filling up, that some node's code does not fit it, or that it waits for a parked run."""
     children: list[str] = []
     """The first few of those whose results it waits for."""
     parked_children: dict[str, str] = {}
@@ -108,7 +108,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
         status.reason = str(failure)
         status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None
     status.kept_event_count = len(slot.kept) + len(slot.backlog or ())
-    status.warning = _warning_for(slot)
+    status.warning = "; and ".join(filter(None, (_warning_for(slot), _misfit_warning_for(slot)))) or None
     if described is None:
         return status
     status.machine_state = described.machine_state
@@ -119,6 +119,13 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     if with_variables:
         status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events
     return status
+
+
+def _misfit_warning_for(slot: Slot) -> str | None:
+    if not slot.is_running or slot.about is None:
+        return None
+    misfits = slot.catalog.misfits.get((slot.about.namespace, slot.about.workflow or ""))
+    return None if misfits is None else misfits.warning_for(slot.id)
 
 
 def _warning_for(slot: Slot) -> str | None:

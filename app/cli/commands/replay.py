@@ -1,44 +1,86 @@
-"""`callboard replay`: whether changed code still fits a stored run."""
+"""`callboard replay`: whether changed code still fits a stored run, or all live runs."""
 
+import sys
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
 from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
+from callboard.cli.commands.workflows import namespace_option
 from callboard.cli.options import data_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import harmless
 from callboard.cli.remote import take_access
 from callboard.cli.values import print_json
 from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
-from callboard.client.calls import checked_id
-from callboard.client.replaying import misfit_of
+from callboard.client.board import Board
+from callboard.client.checking.reports import ReplayReport
+from callboard.host.connecting import board_on
 from callboard.host.read_only import NO_STORE, existing_store
-from callboard.sources.files import Sources
 from callboard.spec.errors import Refused
+
+_MISFITS_TOLD = 5
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
-@click.argument("file", type=Path, metavar="FILE.py")
+@click.argument("words", nargs=-1, required=True, metavar="[ID] FILE.py")
+@click.option("--workflow", metavar="NAME", help="In place of an ID: every live run of this workflow.")
+@click.option("--all", "is_for_all", is_flag=True, help="In place of an ID: those of all the file's workflows.")
+@namespace_option
 @server_options
 @data_option
-def replay(run_id: str, file: Path, nats: str | None, data: Path | None, **options: Any) -> None:
-    """Say whether this code fits the history of a stored run. Exit code 1 if it would park the run.
+def replay(
+    words: tuple[str, ...],
+    workflow: str | None,
+    is_for_all: bool,
+    namespace: str,
+    nats: str | None,
+    data: Path | None,
+    **options: Any,
+) -> None:
+    """Say whether this code fits the history of a stored run, or of every live one. Exit code 1 if it would park any.
 
     It runs no activity and changes nothing.
     """
-    misfit = run_until_stopped(_replay(checked_id(run_id), Sources.of([file]), nats, data, take_access(options)))
-    reason = misfit and misfit.removeprefix(f"{run_id} is parked: ")
-    print_json({"id": run_id, "fits": reason is None, "reason": reason})
-    if reason is not None:
-        click.echo(harmless(f"{run_id} would be parked: {reason}"), err=True)
+    if (workflow is not None) + is_for_all + (len(words) - 1) != 1:
+        raise click.UsageError("give a file, and before it one of ID, --workflow NAME and --all")
+    run_id, file = words[0] if len(words) == 2 else None, words[-1]
+
+    def check(board: Board) -> Awaitable[ReplayReport]:
+        board.namespace = namespace
+        return board.replay(file, id=run_id, workflow=workflow, on_progress=_show_progress)
+
+    report = run_until_stopped(_on_the_store(check, nats, data, take_access(options)))
+    if run_id is not None:
+        print_json({"id": run_id, "fits": report.fits, "reason": report.misfits.get(run_id)})
+    else:
+        print_json({"fits": report.fits, "checked": report.checked, "misfits": report.misfits})
+    for misfit, reason in islice(report.misfits.items(), _MISFITS_TOLD):
+        click.echo(harmless(f"{misfit} would be parked: {reason}"), err=True)
+    if run_id is None:
+        click.echo(_summary(report, namespace), err=True)
+    if not report.fits:
         raise click.exceptions.Exit(1)
 
 
-async def _replay(run_id: str, sources: Sources, url: str | None, data: Path | None, access: Access) -> str | None:
+def _summary(report: ReplayReport, namespace: str) -> str:
+    if not report.checked:
+        return f"there is no live run to check in the namespace {namespace!r}"
+    return f"the code fits {report.checked - len(report.misfits):,} of {report.checked:,} live runs"
+
+
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        click.echo("\r\033[K" + (f"{done:,} of {total:,} runs" if done < total else ""), err=True, nl=False)
+
+
+async def _on_the_store(
+    check: Callable[[Board], Awaitable[ReplayReport]], url: str | None, data: Path | None, access: Access
+) -> ReplayReport:
     folder = data_folder(data)
     async with AsyncExitStack() as stack:
         if not (url or from_environment("nats") or running_url(folder)) and is_data_folder(str(folder)):
@@ -47,7 +89,7 @@ async def _replay(run_id: str, sources: Sources, url: str | None, data: Path | N
             address = find_server(url, data, access)
         if (store := await stack.enter_async_context(existing_store(address))) is None:
             raise Refused(NO_STORE)
-        return await misfit_of(store, run_id, sources.workflows)
+        return await check(await stack.enter_async_context(board_on(store)))
 
 
 COMMANDS = {"replay": replay}

@@ -18,7 +18,11 @@ from callboard.spec.errors import Refused
 from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 namespace_option = click.option(
-    "--namespace", default=DEFAULT_NAMESPACE, envvar="CALLBOARD_NAMESPACE", show_default=True, help="Where to publish."
+    "--namespace",
+    default=DEFAULT_NAMESPACE,
+    envvar="CALLBOARD_NAMESPACE",
+    show_default=True,
+    help="The workflows' namespace.",
 )
 
 

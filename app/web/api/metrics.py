@@ -97,7 +97,7 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _counter("events_dropped", "Refused events whose publisher asked for no answer.", (), dropped)
 
 
-def _of_members(members: list[Member]) -> Iterator[Metric]:
+def _of_members(members: list[Member], labelled: set[str]) -> Iterator[Metric]:
     """Also of the processes that serve no HTTP."""
     roles = {(role,): sum(member.role == role for member in members) for role in ("node", "worker")}
     yield _gauge("members", "Live processes of the cluster.", ("role",), roles)
@@ -105,6 +105,13 @@ def _of_members(members: list[Member]) -> Iterator[Metric]:
     yield _gauge("member_partitions", "Partitions that each node owns.", ("member",), owned)
     lacking = {(member.id,): len(member.lacks) for member in members if member.takes_partitions}
     yield _gauge("member_missing_code", "Workflows and activities that a node stands by for.", ("member",), lacking)
+    misfits: Counter[tuple[str, str]] = Counter()
+    for member in members:
+        for found in member.misfits:
+            misfits[member.id, _label(found.workflow, labelled)] += found.count
+    yield _gauge("misfit_runs", "Live runs that a node's code would park.", ("member", "workflow"), misfits)
+    unchecked = {(): sum(member.unchecked_runs for member in members)}
+    yield _gauge("unchecked_runs", "Live runs that changed code has yet to be checked against.", (), unchecked)
     totals = {(member.id, what): count for member in members for what, count in member.totals.items()}
     yield _counter("member_work", "Each member's steps, attempts, starts and ends.", ("member", "what"), totals)
 
@@ -132,7 +139,7 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
             (_label(name, labelled),): oldest_waits[name] for name in sorted(oldest_waits, key=oldest_waits.__getitem__)
         }
         metrics = [
-            *_of_members(members),
+            *_of_members(members, labelled),
             _gauge("runs", "Running and parked runs in the store.", ("workflow", "state"), runs),
             _gauge("runs_asking", "Runs that wait for a person.", ("kind",), asking),
             _gauge("oldest_wait_seconds", "The longest wait among a workflow's runs.", ("workflow",), waits),

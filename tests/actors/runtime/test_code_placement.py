@@ -179,6 +179,22 @@ async def test_a_rollback_resumes_the_runs_that_a_bad_release_parked_at_their_ti
     assert await run.result() is None
 
 
+async def test_a_rollback_leaves_no_idle_run_listed_as_parked(rig):
+    good = await start(rig, PLAIN)
+    await paid_orders(rig, "unfiled")
+    await good.crash()
+    bad = await start(rig, ORDER % 'await ctx.emit("audit")')
+    assert len(await rig.board.list(state="parked")) == 6
+
+    await start(rig, PLAIN)
+    await bad.stop()
+
+    async def all_are_running():
+        return len(await rig.board.list(state="running")) == 6
+
+    await until(all_are_running)
+
+
 async def test_code_that_is_loaded_later_brings_the_partitions_and_resumes_runs(rig):
     first, _ = await start(rig, PLAIN), await start(rig, PLAIN)
     functions = await rig.deploy_code(REFUND)

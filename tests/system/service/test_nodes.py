@@ -2,10 +2,13 @@
 
 import os
 import signal
+from urllib.request import Request, urlopen
 
 import psutil
 from support.nodes import Node
 from support.waiting import PATIENCE_SEC, wait_until
+
+from callboard.web.address import url_file
 
 ECHO = "input: {n: 0}\noutput: '{{ n }}'\nmain: {set: []}"
 POISON = """
@@ -127,3 +130,22 @@ async def test_another_teams_node_is_refused_until_it_has_the_code_of_both(cli, 
     assert [len(member.partitions) for member in await board.nodes()] == [0, 4, 0]
     for board.namespace in ("shop", "depot") * 4:
         assert await board.execute("order") == board.namespace
+
+
+async def test_a_bad_deploy_shows_beforehand_and_in_the_log_the_list_of_nodes_and_a_metric(cli, serve, until):
+    source = "from callboard import workflow\n@workflow\nasync def order(ctx): await ctx.receive(%r)"
+    node = serve(cli.write("flows.py", source % "paid"), "--http", "127.0.0.1:0")
+    node("start", "order", "--id", "order-1")
+    cli.write("flows.py", source % "settled")
+
+    report = node("replay", "--workflow", "order", "flows.py").failure
+    assert (report["fits"], report["checked"], list(report["misfits"])) == (False, 1, ["order-1"])
+
+    node.restart()
+    [member] = await until(lambda: [member for member in node("nodes").output if member["misfits"]])
+    assert "order-1: flows.py:3 receives 'settled'" in member["misfits"][0]["example"]
+    assert "does not fit a live run" in node.command.err
+    request = Request(f"{url_file(node.data).read_text()}/metrics")
+    request.add_header("Authorization", f"Bearer {cli('token', '--data', node.data).out.strip()}")
+    with urlopen(request) as metrics:  # noqa: ASYNC210 - the node is another process.
+        assert f'callboard_misfit_runs{{member="{member["id"]}",workflow="order"}} 1.0' in metrics.read().decode()
