@@ -37,8 +37,8 @@ def validate(files: tuple[Path, ...], extras: tuple[Path, ...]) -> None:
         show_warnings(sources)
     if not sources.publications and all(file.is_dir() for file in files):
         raise Refused(f"there is no workflow in {', '.join(map(str, files))}; subfolders are not searched")
-    for publication in sources.publications.values():
-        click.echo(f"{publication.file}: ok", err=True)
+    for file in dict.fromkeys(publication.file for publication in sources.publications.values()):
+        click.echo(f"{file}: ok", err=True)
 
 
 @click.command()

@@ -58,3 +58,10 @@ def test_the_printed_schema_tells_a_good_document_from_a_bad_one(cli):
     document = yaml.safe_load((cli.folder / cli.workflow(GOOD)).read_text())
     assert validator.is_valid(document)
     assert not validator.is_valid(document | {"main": {"sett": []}})
+
+
+def test_a_file_with_several_workflows_is_reported_once(cli):
+    cli.write(
+        "two.py", "from callboard import workflow\n@workflow\nasync def a(ctx): ...\n@workflow\nasync def b(ctx): ..."
+    )
+    assert cli("validate", "two.py").err.count("two.py: ok\n") == 1
