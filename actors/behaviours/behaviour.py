@@ -86,6 +86,11 @@ class Behaviour(ABC):
         """Whether it would look at an event of one of those kinds at once."""
         return self.core.mailbox.is_listened_for(kinds)
 
+    @property
+    def depends_on_events(self) -> bool:
+        """False only if no published event, however early, could change what its timers set off."""
+        return self.is_workflow
+
     # Ending
 
     @abstractmethod

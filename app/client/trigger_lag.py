@@ -10,8 +10,9 @@ from callboard.actors.behaviours.gate import GATE_PREFIX, gates_of
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.link.session import Session
-from callboard.actors.runtime.protocol.mail import ROUTER, ReadCursors
+from callboard.actors.runtime.protocol.mail import ReadCursors
 from callboard.actors.runtime.protocol.records import Source, load_partition_state
+from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.bus.store.store import Store
@@ -43,20 +44,27 @@ async def trigger_statuses(
 ) -> list[TriggerStatus]:
     """With no session, no node is asked."""
     await catalog.refresh()
-    triggers, sources, parked = catalog.triggers.all(), await _cursors(store, session), []
+    triggers, sources, parked = catalog.triggers.all(), await _cursors(store, session, catalog), []
     if any(live.trigger.limit for live in triggers):
         rows, _ = await listing.rows(RunFilter(workflow="", state="parked", id_contains=GATE_PREFIX), fresh=False)
         parked = [row.id for row in rows]
     return await asyncio.gather(*(_status(live, sources, parked, store.outside) for live in triggers))
 
 
-async def _cursors(store: Store, session: Session | None) -> dict[str, Source]:
+async def _cursors(store: Store, session: Session | None, catalog: Catalog) -> dict[str, Source]:
+    """For a cursor that is on its way between two partitions, where it stood when it left the first."""
+    partitions = (await read_store_format(store)).partitions if catalog.triggers.by_stream else 1
+    shares = await asyncio.gather(*(_cursors_of(index, store, session) for index in range(partitions)))
+    return dict(sorted((pair for share in shares for pair in share.items()), key=lambda pair: not pair[1].is_away))
+
+
+async def _cursors_of(partition: int, store: Store, session: Session | None) -> dict[str, Source]:
     if session is not None:
         with suppress(TimeoutError):  # Lag matters most when no node is running.
             async with asyncio.timeout(_NODE_PATIENCE_SEC):
-                answer = await session.call_partition(ROUTER, ReadCursors())
+                answer = await session.call_partition(partition, ReadCursors())
             return msgpack.decode(answer.value, type=dict[str, Source])
-    saved = await store.read_last(Keyspace.META, f"partition.{ROUTER}")
+    saved = await store.read_last(Keyspace.META, f"partition.{partition}")
     return {} if saved is None else load_partition_state(saved.data).sources
 
 

@@ -10,6 +10,7 @@ from callboard.spec.expressions.conditions import compile_condition
 from callboard.spec.expressions.structures import constant, mapping_of
 from callboard.spec.expressions.surroundings import SURROUNDINGS, Surroundings
 from callboard.spec.expressions.syntax import Report
+from callboard.spec.expressions.templates import fixed_opening
 from callboard.spec.expressions.writes import compile_addition, parse_subscript
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "compile_passes",
     "compile_value",
     "constant",
+    "fixed_opening",
     "mapping_of",
     "parse_subscript",
     "with_comparisons",

@@ -41,6 +41,11 @@ def compile_template(text: str, *, lazy_range: bool = False) -> Value:
     return made_of(values, evaluate)
 
 
+def fixed_opening(raw: Any) -> str:
+    """The text with which all values of a template begin."""
+    return split_template(raw)[0] if isinstance(raw, str) and whole_expression(raw) is None else ""
+
+
 def _compile_all(sources: list[str]) -> list[Value]:
     values = []
     problems: list[tuple[str, str | None]] = []

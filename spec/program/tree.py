@@ -137,6 +137,11 @@ class Task(Struct, kw_only=True, eq=False):
     def label(self) -> str:
         return self.name or self.kind
 
+    @property
+    def depends_on_events(self) -> bool:
+        """Whether it may take an event, or deal with another run, which might. The tasks that it holds do not count."""
+        return False
+
 
 PolicyOverrides = dict[str, Value]
 """Fields of a RetryPolicy, to lay over the defaults."""
@@ -205,6 +210,10 @@ class Child(Task, kw_only=True):
     is_always_nested: bool = False
     """Even if it is detached. A model chooses an agent's children, and only their depth ends a chain of those."""
 
+    @property
+    def depends_on_events(self) -> bool:
+        return True
+
 
 class Message(Struct, frozen=True, kw_only=True):
     """The parts of an event that its sender writes."""
@@ -228,12 +237,20 @@ class Emit(Task, kw_only=True):
     entity: Entity | None = None
     reply_to: Value | None = None
 
+    @property
+    def depends_on_events(self) -> bool:
+        return True
+
 
 class Request(Task, kw_only=True):
     message: Message
     target: Value
     reply_topic: Value | None = None
     timeout_sec: Value | None = None
+
+    @property
+    def depends_on_events(self) -> bool:
+        return True
 
 
 class EventFilter(Struct, frozen=True, kw_only=True):
@@ -245,6 +262,10 @@ class EventFilter(Struct, frozen=True, kw_only=True):
 class WaitFor(Task, kw_only=True):
     event: EventFilter | None = None
     timeout_sec: Value | None = None
+
+    @property
+    def depends_on_events(self) -> bool:
+        return self.event is not None
 
 
 class Checkpoint(Task, kw_only=True):
@@ -335,6 +356,10 @@ class StateMachine(Task, kw_only=True):
     topic: Value | None = None
     timeout_sec: Value | None = None
 
+    @property
+    def depends_on_events(self) -> bool:
+        return True
+
 
 class Rule(Struct, frozen=True, kw_only=True):
     id: str
@@ -354,6 +379,10 @@ class Rules(Task, kw_only=True):
     """For each fact, the positions of the rules that list it."""
     writers: dict[str, tuple[int, ...]]
     """For each fact, the positions of the rules that assert it."""
+
+    @property
+    def depends_on_events(self) -> bool:
+        return True
 
 
 class Intake(Struct, frozen=True):

@@ -33,6 +33,8 @@ class Trigger(Struct, frozen=True, kw_only=True):
     condition: Value | None
     action: Literal["start", "deliver", "start_or_deliver"]
     workflow_id: Value | None
+    id_prefix: str
+    """Every id that `workflow_id` gives begins with this."""
     input: Value | None
     hold_sec: float
     limit: StartLimit | None

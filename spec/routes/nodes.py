@@ -61,6 +61,10 @@ class External(WaitFor, kw_only=True):
     input: Value
     schema: Schema | None
 
+    @property
+    def depends_on_events(self) -> bool:
+        return True
+
 
 class Visit(Task, kw_only=True):
     """A task of a process. Its `name` is its id, its `kind` the type of its action, and its result the next id."""
@@ -72,6 +76,10 @@ class Visit(Task, kw_only=True):
     """Its `output`."""
     arms: tuple[Arm, ...]
     rules: tuple[Rule, ...]
+
+    @property
+    def depends_on_events(self) -> bool:
+        return bool(self.spawns)
 
 
 class Process(Task, kw_only=True):

@@ -47,13 +47,19 @@ class ForEach(Step, kw_only=True):
 
 
 class Agent(Step, kw_only=True):
-    pass
+    @property
+    def depends_on_events(self) -> bool:
+        return True
 
 
 class Question(Step, kw_only=True):
     """An approval, a form, or an agent's question."""
 
     topic: str
+
+    @property
+    def depends_on_events(self) -> bool:
+        return True
 
 
 class ToolChild(Child, kw_only=True):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time
 from typing import Literal
 
-from callboard.spec.expressions import compile_value
+from callboard.spec.expressions import compile_value, fixed_opening
 from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject
 from callboard.spec.program.tree import Arguments, CallFunction
 from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
@@ -46,6 +46,7 @@ def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
         condition=reader.match_expression(written),
         action=written.action,
         workflow_id=reader.optional(written, "workflow_id"),
+        id_prefix=fixed_opening(written.raw.get("workflow_id")),
         input=reader.optional(written, "input"),
         hold_sec=DEFAULT_HOLD_SEC if written.hold_sec is None else written.hold_sec,
         limit=StartLimit(key=reader.optional(limit, "key"), running=limit.running, per_sec=limit.per_sec)

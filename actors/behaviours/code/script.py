@@ -41,6 +41,7 @@ from callboard.actors.behaviours.timers import Timer
 from callboard.actors.behaviours.world import Fault
 from callboard.spec.errors import Cancelled, Origin, Position, WorkflowError
 from callboard.spec.program.code import Workflow
+from callboard.spec.program.listening import uses_context_only_for
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.python_values import holds_a_set, outward
@@ -49,6 +50,12 @@ TRANSCRIPT_BYTES = 16 * 1024 * 1024
 """A run that has been given more than this cannot be retried. Replays depend on this number."""
 
 _QUEUED_CALL = Workflow(queued_call, "queued")
+
+_APART_FROM_EVENTS = frozenset(
+    {"call", "continue_as_new", "on_query", "patched", "queue", "sleep", "spawn", "wait"}
+    | {"is_replaying", "now", "random", "should_continue_as_new", "uuid", "workflow_id", "workflow_type"}
+)
+"""What a workflow can use of its context without taking an event or dealing with another workflow's run."""
 
 
 class StoredScript(Fact, frozen=True, tag="script"):
@@ -109,6 +116,14 @@ class Script(Runner):
                 self.commands.check_none_left(self._resting_place())
             except EndedHere as ended:
                 self._stop_as(_decode_ending(ended.ending))
+
+    @property
+    def depends_on_events(self) -> bool:
+        try:
+            code = getattr(self._workflow().function, "__code__", None)
+        except Fault:  # Its next step parks it.
+            return True
+        return self.program != QUEUED_CALL and (code is None or not uses_context_only_for(code, _APART_FROM_EVENTS))
 
     def cancel(self, *, may_resume: bool) -> None:
         self._begin_if_due()

@@ -29,6 +29,7 @@ from callboard.actors.behaviours.interpreter.writes import apply_output, perform
 from callboard.actors.behaviours.messages import CANCELLED, Event, Failure, Lineage, Outcome, Start, Upgrade
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import Origin, WorkflowError
+from callboard.spec.program.listening import depends_on_events
 from callboard.spec.program.tree import Activity, Checkpoint, Locals, Raise, Request, Set, Task, WaitFor
 from callboard.spec.values.storable import keep
 
@@ -50,6 +51,10 @@ class Interpreter(Behaviour):
     @property
     def has_work(self) -> bool:
         return bool(self.ready)
+
+    @property
+    def depends_on_events(self) -> bool:
+        return depends_on_events(self.main.frames[0].scope.activation.definition.program)
 
     def start(self, start: Start) -> None:
         self.main.frames.append(MainFrame(self, self.main, stored.MainState(start.program, start.lineage, start.input)))

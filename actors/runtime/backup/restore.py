@@ -18,6 +18,7 @@ from callboard.actors.runtime.cluster.membership import last_heartbeats
 from callboard.actors.runtime.driver.stream_reader import FIRST_STORED_AT
 from callboard.actors.runtime.migration.migration import migrate_the_rest
 from callboard.actors.runtime.migration.runs import DIRECTORY
+from callboard.actors.runtime.partition.cursors import recall_cursors
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, encoded
@@ -193,6 +194,7 @@ class Restore:
 
     async def _write_events(self) -> None:
         old, router, outside = self._old[ROUTER].state, self._states[ROUTER], self._store.outside
+        recall_cursors([saved.state for saved in self._old])
         router.catalog, router.sources = old.catalog, dict(old.sources)
         own = router.sources.pop(self._manifest.events_stream or "", None)
         if outside is None:

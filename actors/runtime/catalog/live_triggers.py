@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Event
 from callboard.actors.runtime.catalog.circuit_breaker import CircuitBreaker
+from callboard.actors.runtime.catalog.reach import Reach
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
@@ -168,6 +169,10 @@ class LiveTriggers:
         self.by_stream: dict[str, list[LiveTrigger]] = {}
         self._for_event: dict[tuple[str | None, str, str | None], TriggerSet] = {}
 
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach([live.trigger for live in sorted(self.all(), key=lambda live: live.release)])
+
     def all(self) -> list[LiveTrigger]:
         return [live for triggers in self._by_workflow.values() for live in triggers]
 
@@ -229,6 +234,7 @@ class LiveTriggers:
         self.breaker_changed.set()
 
     def _index(self) -> None:
+        vars(self).pop("reach", None)
         self.by_stream = {}
         self.fed_workflows = {live.ref.name for live in self.all() if live.trigger.action != "start"}
         for live in self.all():

@@ -30,6 +30,7 @@ from callboard.actors.runtime.protocol.clock import Alarm
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import (
     NEW_OWNER_ADDRESS,
+    OWN,
     PARTITION_SENDER,
     ROUTER,
     AnswerBatch,
@@ -57,7 +58,7 @@ class Driver:
         self._journal = journal
         self._woken = asyncio.Event()
         wake, storage, owner = self._woken.set, run_store.state, fold.state.owner
-        router = Router(fold.state, catalog, outside.events_stream if outside else None) if index == ROUTER else None
+        router = Router(index, services.partitions, fold.state, catalog, outside.events_stream if outside else None)
         environment = _environment(services, index, run_store)
         partition = self.partition = Partition(environment, fold, router, time.monotonic())
         self.mail_senders = [
@@ -78,7 +79,7 @@ class Driver:
             self._checkpointed,
         )
         self._loader = Loader(partition, run_store.reader, clock, self._spawn, wake)
-        self._reader = StreamReader(outside, router, catalog, clock, wake) if router and outside else None
+        self._reader = StreamReader(outside, router, catalog, clock, wake) if outside else None
         self._handover = Handover(services, index, owner, partition, wake)
         self._poison_detector = PoisonDetector(partition, journal, self._loader, services, self._spawn, wake)
         self._alarm: tuple[int, Alarm] | None = None
@@ -118,12 +119,12 @@ class Driver:
             if partition.isolation_sec:
                 self._housekeeping = self._spawn(self._poison_detector.last())
                 await self._poison_detector.retry_suspect(self._take_turn)
-            if self._reader is not None:
+            if self._reader is not None and self._reader.has_streams:
                 await self._take_turn()  # Its readings begin before any mail is taken.
             self._feed = await store.follow(Keyspace.MAIL, str(self._index), partition.mail_cursor, self._receive)
             if self._index == ROUTER:
                 # Until this comes back, there may be older events in its mail than any in its streams.
-                self.mail_senders[ROUTER].signal(tick_us=1)
+                self.mail_senders[ROUTER].signal(OWN, tick_us=1)
             if self._services.heartbeat_sec is not None:
                 self._handed_mail = await store.listen(address_of_owner(self._index), self._take_by_hand)
             await store.notify(NEW_OWNER_ADDRESS, str(self._index).encode())
@@ -253,7 +254,7 @@ class Driver:
     def _tend_time(self) -> None:
         agenda = self.partition.tend(self._clock.now_us(), time.monotonic())
         for signal in agenda.signals:
-            self.mail_senders[signal.receiver].signal(probe_us=signal.probe_us, tick_us=signal.tick_us)
+            self.mail_senders[signal.receiver].signal(signal.source, probe_us=signal.probe_us, tick_us=signal.tick_us)
         if self._reader is not None and self._polling is None and self._reader.should_poll:
             self._polling = self._spawn(self._reader.poll())
         is_free = self._housekeeping is None and not self.partition.is_forgetting

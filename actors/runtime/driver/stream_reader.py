@@ -1,4 +1,4 @@
-"""The router's I/O: follows the streams that it reads, and finds out where they end."""
+"""A router's I/O: follows the streams that it reads, and finds out where they end."""
 
 import asyncio
 import logging
@@ -9,7 +9,8 @@ from contextlib import suppress
 from msgspec import structs
 
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.partition.router import Reading, Router
+from callboard.actors.runtime.partition.cursors import Reading
+from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import Source
 from callboard.bus.broker import NoAnswer
@@ -40,9 +41,12 @@ class StreamReader:
         self._wake = wake
         self._feeds: dict[Reading, IncomingFeed] = {}
         self._polled_at = 0.0
-        self._polled_until_us = 0
         self._missing: set[str] = set()
         self._trimmed = 0
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self._router.readings) or self._router.cursors.must_adopt
 
     async def before_turn(self) -> None:
         """An event published after a deployment has returned must meet that deployment's triggers. And what comes
@@ -57,7 +61,7 @@ class StreamReader:
 
     async def follow_readings(self) -> None:
         readings = self._router.readings
-        for reading in [reading for reading in self._feeds if readings.get(reading.stream) is not reading]:
+        for reading in [reading for reading in self._feeds if readings.get(reading.source) is not reading]:
             await self._feeds.pop(reading).stop()
         new = [reading for reading in readings.values() if reading not in self._feeds]
         # First, so that streams with nothing waiting are known to have nothing older than what the others bring.
@@ -65,24 +69,17 @@ class StreamReader:
         for reading in new:
             feed = await self._outside.follow(reading.stream, reading.subjects, reading.cursor, self._receiver(reading))
             self._feeds[reading], reading.consumed = feed, feed.consumed
-        if new:
-            self._polled_until_us = 0
 
     @property
     def should_poll(self) -> bool:
-        probes = self._router.probes
-        if self._polled_until_us > self._clock.now_us():
-            self._polled_until_us = 0  # The clock has gone back.
-        is_asked = any(probe.until_us > self._polled_until_us for probe in probes)
-        return is_asked or time.monotonic() - self._polled_at > (10 * _RETRY_SEC if probes else _POLL_SEC)
+        return bool(self._to_poll())
 
     async def poll(self) -> None:
-        until_us = self._clock.now_us()
-        if all(await asyncio.gather(*(self._poll(reading, until_us) for reading in self._router.readings.values()))):
-            self._polled_until_us = until_us
-        else:
+        until_us, readings = self._clock.now_us(), self._to_poll()
+        if len(readings) == len(self._router.readings):
+            self._polled_at = time.monotonic()
+        if not all(await asyncio.gather(*(self._poll(reading, until_us) for reading in readings))):
             await asyncio.sleep(_RETRY_SEC)
-        self._polled_at = time.monotonic()
 
     async def trim(self, saved: dict[str, Source]) -> None:
         """Our own events stream keeps only what has not been routed, and its newest event."""
@@ -94,6 +91,18 @@ class StreamReader:
 
     async def stop(self) -> None:
         await asyncio.gather(*(feed.stop() for feed in self._feeds.values()))
+
+    def _to_poll(self) -> list[Reading]:
+        """All now and then, and at once those whose end has not been looked at since a probe came."""
+        readings, probes = self._router.readings, self._router.probes
+        if time.monotonic() - self._polled_at > (10 * _RETRY_SEC if probes else _POLL_SEC):
+            return list(readings.values())
+        return [
+            reading
+            for source, some in probes.items()
+            if (reading := readings.get(source)) is not None and reading.recreated_as is None
+            if reading.end is None or any(probe.until_us > reading.end[1] for probe in some)
+        ]
 
     def _receiver(self, reading: Reading) -> Callable[[Incoming], None]:
         def receive(incoming: Incoming) -> None:
@@ -123,15 +132,15 @@ class StreamReader:
             self._missing.add(stream)
             reading.end = 0, until_us
             return
-        if (source := self._router.source_behind(reading)) is None:
+        if (source := self._router.cursors.source_behind(reading)) is None:
             return
         self._missing.discard(stream)
         if source.created and source.created != facts.created:
             reading.recreated_as = await self._place_anew(stream, source, facts)
             return
-        self._router.stream_seen(stream, facts.created, facts.last_stored_at_us)
+        self._router.cursors.stream_seen(stream, facts.created, facts.last_stored_at_us)
         reading.end = facts.last_matching, until_us
-        if cursor >= facts.last_matching and not reading.pending and not self._router.must_adopt:
+        if cursor >= facts.last_matching and not reading.pending and not self._router.cursors.must_adopt:
             # Past messages on other subjects, so that a trigger that widens its subject does not meet old ones.
             reading.cursor = max(reading.cursor, skip_to)
         reading.may_skip_to = facts.last_sequence

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Raw, msgpack
 
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import QUERIES, Envelope, MailBatch, ReadProgress, address_of_owner
+from callboard.actors.runtime.protocol.mail import OWN, QUERIES, Envelope, MailBatch, ReadProgress, address_of_owner
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 
@@ -49,7 +49,7 @@ class MailSender:
         self._sender = sender
         self._catalog_sequence = catalog_sequence
         self._on_stored = on_stored
-        self._queue: deque[Envelope | tuple[int, int]] = deque()
+        self._queue: deque[Envelope | tuple[str, int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._last_sent = self._last_streamed = self._last_stored = self._last_answered = 0
         self._handed: deque[Envelope] = deque()
@@ -70,9 +70,9 @@ class MailSender:
         """All mail up to this number has been applied, or lies in the stream."""
         return max(self._last_answered, self._last_stored)
 
-    def signal(self, *, probe_us: int = 0, tick_us: int = 0) -> None:
+    def signal(self, source: str, *, probe_us: int = 0, tick_us: int = 0) -> None:
         """It goes behind the mail that is waiting."""
-        self._queue.append((probe_us, tick_us))
+        self._queue.append((source, probe_us, tick_us))
         self.send()
 
     def send(self, envelopes: Iterable[Envelope] = ()) -> None:
@@ -139,11 +139,14 @@ class MailSender:
                 del self.behind[0]
             envelopes: list[Envelope] = []
             encoded: list[Raw] = []
-            size = number = probe_us = tick_us = 0
+            probes, ticks, size, number = dict[str, int](), dict[str, int](), 0, 0
             while self._queue and size < _BATCH_BYTES:
                 envelope = self._queue.popleft()
                 if isinstance(envelope, tuple):
-                    probe_us, tick_us = max(probe_us, envelope[0]), max(tick_us, envelope[1])
+                    source, *times_us = envelope
+                    for signals, time_us in zip((probes, ticks), times_us, strict=True):
+                        if time_us > signals.get(source, 0):
+                            signals[source] = time_us
                 else:
                     envelopes.append(envelope)
                     encoded.append(Raw(_encode(envelope)))
@@ -153,8 +156,9 @@ class MailSender:
                 self._queue.extendleft(reversed(envelopes))
                 self._take_back()
                 continue
+            signals_us = probes.pop(OWN, 0), ticks.pop(OWN, 0), 0, probes, ticks
             # Raw stands for the envelopes, which had to be encoded one by one to be measured.
-            batch = MailBatch(self._sender, encoded, self._catalog_sequence(), tuple(self.confirmed), probe_us, tick_us)  # type: ignore[arg-type]
+            batch = MailBatch(self._sender, encoded, self._catalog_sequence(), tuple(self.confirmed), *signals_us)  # type: ignore[arg-type]
             self.confirmed, self._last_sent = [], max(self._last_sent, number)
             if by_hand:
                 self._handed.extend(envelopes)

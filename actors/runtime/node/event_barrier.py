@@ -1,8 +1,9 @@
 """Puts a plain NATS request behind the events that were acknowledged before it was sent.
 
-Such a caller has no session, so only the server can tell whether there are any. The barrier reads where the router's
-sources end, once for all the requests that have come meanwhile. If an end has moved, it waits until the router has got
-that far. And if the router has passed events on, the next calls follow them through it.
+Such a caller has no session, so only the server can tell whether there are any. The barrier reads where the sources
+end, once for all the requests that have come meanwhile. If an end has moved, it waits until that source's router has
+got that far. And if events have been passed on, the next calls follow them through `ROUTER`. That puts them behind its
+own mail, and behind what other partitions have stored.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from msgspec import msgpack
 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.session import Session
+from callboard.actors.runtime.partition.cursors import has_passed
 from callboard.actors.runtime.protocol.mail import ROUTER, Progress, ReadProgress
 from callboard.bus.broker import Damaged, Keyspace, NoAnswer
 from callboard.bus.outside import Outside
@@ -30,6 +32,22 @@ _decode_progress = msgpack.Decoder(Progress).decode
 
 class EventsPending(Exception):
     """The request has not been sent to any run."""
+
+
+class _Patience:
+    def __init__(self) -> None:
+        self._pause_sec = _FIRST_PAUSE_SEC
+        self._deadline: float | None = None
+
+    async def wait_for(self, behind: str) -> None:
+        """A little longer each time, until it raises EventsPending."""
+        now = asyncio.get_running_loop().time()
+        self._deadline = self._deadline or now + _LAG_PATIENCE_SEC
+        if now > self._deadline:
+            source = "emitted events" if behind == _MAIL else f"events in the stream {behind}"
+            raise EventsPending(f"the triggers have yet to pass on earlier {source}")
+        await asyncio.sleep(self._pause_sec)
+        self._pause_sec = min(2 * self._pause_sec, _LONGEST_PAUSE_SEC)
 
 
 class EventBarrier:
@@ -73,27 +91,44 @@ class EventBarrier:
             async with asyncio.timeout(_SILENCE_PATIENCE_SEC):
                 if (ends := await self._ends()) == self._passed_ends:
                     return
-                progress = await self._progress_past(ends)
+                own = {name: ends[name] for name in (_MAIL, self._outside.events_stream)}
+                moved = [name for name, end in ends.items() if name not in own and end != self._passed_ends.get(name)]
+                for stream in moved:
+                    await self._until_stored(stream, ends[stream])
+                progress = await self._progress_past(own)
         except TimeoutError:
             raise EventsPending(f"the triggers have not been heard from for {_SILENCE_PATIENCE_SEC} s") from None
-        if self._followed != (progress.owner, progress.events_routed):
+        if moved or self._followed != (progress.owner, progress.events_routed):
             self._session.follow_events()
         self._passed_ends, self._followed = ends, (progress.owner, progress.events_routed)
 
     async def _progress_past(self, ends: dict[str, int]) -> Progress:
-        pause_sec, deadline, loop = _FIRST_PAUSE_SEC, None, asyncio.get_running_loop()
+        patience = _Patience()
         while True:
-            progress = _decode_progress((await self._session.call_partition(ROUTER, ReadProgress())).value)
+            progress = await self._progress_of(ROUTER)
             cursors = progress.cursors | {_MAIL: progress.mail_cursor}
-            behind = next((stream for stream, end in ends.items() if cursors.get(stream, 0) < end), None)
-            if behind is None:
+            if (behind := next((name for name, end in ends.items() if cursors.get(name, 0) < end), None)) is None:
                 return progress
-            deadline = deadline or loop.time() + _LAG_PATIENCE_SEC
-            if loop.time() > deadline:
-                source = "emitted events" if behind == _MAIL else f"events in the stream {behind}"
-                raise EventsPending(f"the triggers have yet to pass on earlier {source}")
-            await asyncio.sleep(pause_sec)
-            pause_sec = min(2 * pause_sec, _LONGEST_PAUSE_SEC)
+            await patience.wait_for(behind)
+
+    async def _until_stored(self, stream: str, end: int) -> None:
+        """Until a user's stream has been routed that far, and its mail is in the receivers' streams."""
+        patience, triggers = _Patience(), self._catalog.triggers
+        while True:
+            reader = triggers.reach.reader_of(stream, len(self._session.mail_senders))
+            progress = await self._progress_of(reader)
+            if progress.cursors.get(stream, 0) >= end or stream not in triggers.by_stream:
+                break
+            if stream not in progress.cursors:
+                await self._catalog.refresh()  # A deployment may have moved it.
+            await patience.wait_for(stream)
+        sent = progress.last_sent
+        while reader != ROUTER and not has_passed(progress.last_stored, sent):
+            await patience.wait_for(stream)
+            progress = await self._progress_of(reader)
+
+    async def _progress_of(self, partition: int) -> Progress:
+        return _decode_progress((await self._session.call_partition(partition, ReadProgress())).value)
 
     async def _ends(self) -> dict[str, int]:
         """The last sequence of each source."""

@@ -1,6 +1,7 @@
 """One journal record in the making, and the effects that wait for its acknowledgement."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import (
@@ -104,6 +105,14 @@ class Batch:
 
     def spend(self, tasks: int = 0, size: int = 0) -> None:
         self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
+
+    @contextmanager
+    def share(self, fraction: float) -> Iterator[None]:
+        """Meanwhile it has only that much of the room that is left."""
+        kept = int(max(self.room, 0) * (1 - fraction))
+        self.room -= kept
+        yield
+        self.room += kept
 
     def has_spent_a_turn_since(self, room: int) -> bool:
         return room - self.room >= _ROOM

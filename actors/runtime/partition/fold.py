@@ -97,7 +97,7 @@ class Fold:
         state.mail_cursor, state.catalog = record.mail_cursor, record.catalog or state.catalog
         for stream, source in record.sources.items():
             if source is None:
-                del state.sources[stream]
+                state.sources.pop(stream, None)
             else:
                 state.sources[stream] = source
         for name, (highest, heard_at_us) in record.senders.items():
@@ -142,13 +142,13 @@ class Fold:
             heappop(due)
         return due[0][0] if due else None
 
-    def take_due(self, until_us: int) -> str | None:
+    def next_due(self, until_us: int) -> tuple[int, str] | None:
+        """The timer stays set, but comes up no more. Fire it and clear it, or else `put_back` in time."""
         due_us = self.next_due_us()
-        if due_us is None or due_us > until_us:
-            return None
-        run_id = heappop(self._due)[1]
-        del self.state.timers[run_id]
-        return run_id
+        return None if due_us is None or due_us > until_us else heappop(self._due)
+
+    def put_back(self, timer: tuple[int, str]) -> None:
+        heappush(self._due, timer)
 
     def take_distant(self, now_us: int, buckets: dict[int, int]) -> dict[int, dict[str, int]]:
         """By the start of their buckets, which are added to those given. File them before the state is saved."""

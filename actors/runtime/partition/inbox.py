@@ -13,6 +13,7 @@ from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.protocol.mail import (
+    OWN,
     PARTITION_SENDER,
     QUERIES,
     Answer,
@@ -25,6 +26,7 @@ from callboard.actors.runtime.protocol.mail import (
     Gone,
     Holding,
     MailBatch,
+    PassCursor,
     ReadProgress,
     Route,
     RunContent,
@@ -60,7 +62,7 @@ class Arrival(Struct):
 
 class Inbox:
     def __init__(
-        self, environment: Environment, fold: Fold, sequencer: Sequencer, attempts: Attempts, router: Router | None
+        self, environment: Environment, fold: Fold, sequencer: Sequencer, attempts: Attempts, router: Router
     ) -> None:
         self.flushes: list[ClientCall] = []
         """Clients that wait for a checkpoint."""
@@ -163,13 +165,14 @@ class Inbox:
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):
-            if self._router is not None:
-                self._router.route_mail(batch, content, stored_at_us, caller)
+            self._router.route_mail(batch, content, stored_at_us, caller)
         elif isinstance(content, Forward):
             if content.stored_at_us:
                 self._take_forwarded(batch, content)
-            elif self._router is not None:
+            else:
                 self._router.forward(batch, content, stored_at_us, self._partitions)
+        elif isinstance(content, PassCursor):
+            self._router.cursors.take(batch, content)
         elif isinstance(content, Claim):
             claim = structs.replace(content, most=0) if self._sequencer.is_paused else content
             self._attempts.grant(batch, claim, caller)
@@ -185,7 +188,7 @@ class Inbox:
                 self._sequencer.catch_ups.setdefault(caller, batch.now_us)
             elif isinstance(content, Flush):
                 self.flushes.append(caller)
-            elif isinstance(content, ReadProgress) and self._router is not None:
+            elif isinstance(content, ReadProgress):
                 batch.tell(caller.client, Answer(caller.number, msgpack.encode(self._router.progress())))
             else:
                 batch.tell(caller.client, Answer(caller.number, msgpack.encode(self._fold.state.sources)))
@@ -205,13 +208,17 @@ class Inbox:
         self._take_envelopes(batch, Arrival(0, forward.stored_at_us, 0, mail, is_forwarded=True), mail)
 
     def _take_signals(self, batch: Batch, arrival: Arrival, mail: MailBatch) -> None:
-        if self._router is not None:
-            self._router.took_mail(arrival.stored_at_us)
-            asker = mail.sender.removeprefix(PARTITION_SENDER)
-            if mail.probe_us and asker.isdecimal() and int(asker) < self._partitions:
-                self._router.take_probe(int(asker), mail.probe_us)
-        if mail.tick_us:
-            self._sequencer.take_tick(batch, mail.tick_us)
+        self._router.took_mail(arrival.stored_at_us)
+        asker = mail.sender.removeprefix(PARTITION_SENDER)
+        if asker.isdecimal() and int(asker) < self._partitions:
+            for source, probe_us in _by_source(mail.probe_us, mail.stream_probes):
+                self._router.take_probe(source, int(asker), probe_us)
+        for source, tick_us in _by_source(mail.tick_us, mail.stream_ticks):
+            self._sequencer.take_tick(batch, source, tick_us)
+
+
+def _by_source(own_us: int, of_streams: dict[str, int]) -> list[tuple[str, int]]:
+    return [(OWN, own_us), *of_streams.items()] if own_us else [*of_streams.items()]
 
 
 def _partition_caller(envelope: Envelope) -> Caller:

@@ -17,7 +17,7 @@ from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.eviction import Evictor
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.inbox import Arrival, Inbox
-from callboard.actors.runtime.partition.ready import Agenda, Holder, Load, Ready, Signal
+from callboard.actors.runtime.partition.ready import Agenda, Holder, Load, Ready
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.stepper import LONGEST_HOLD_US, POISON
@@ -49,7 +49,7 @@ _LONGEST_ISOLATION = 8
 
 
 class Partition:
-    def __init__(self, environment: Environment, fold: Fold, router: Router | None, monotonic_sec: float) -> None:
+    def __init__(self, environment: Environment, fold: Fold, router: Router, monotonic_sec: float) -> None:
         """The fold is its own from here on."""
         self._environment = environment
         self._fold = fold
@@ -136,7 +136,7 @@ class Partition:
         sequencer = self._sequencer
         if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release or self._suspects.has_work:
             return True
-        if (self._inbox and sequencer.may_load_more) or (self._router is not None and self._router.must_adopt):
+        if (self._inbox and sequencer.may_load_more) or self._router.cursors.has_work or sequencer.caught_up:
             return True
         if sequencer.is_paused:
             return False
@@ -154,14 +154,14 @@ class Partition:
         # Each source gets at least one go, so that a flood in one cannot starve the others.
         self._deliver_some(batch, self._prompts)
         self._uncommitted_results = self._deliver_some(batch, self._results)
-        if router is not None and router.must_adopt:
-            router.adopt(batch)
+        router.cursors.tend(batch)
         if sequencer.may_load_more:
             self._inbox.take(batch)
             if not sequencer.is_paused:
                 sequencer.fire_timers(batch)
-        if not sequencer.is_paused and (self._runnable or router is not None) and self._outbox_has_room():
+        if not sequencer.is_paused and (self._runnable or router.readings) and self._outbox_has_room():
             self._route_and_continue(batch)
+        sequencer.answer_catch_ups(batch)
         while self._flushed:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))
@@ -179,8 +179,7 @@ class Partition:
             self._evictor.tend(now_us, monotonic_sec)
         self._note_time(now_us)
         agenda = self._timekeeper.tend(now_us, monotonic_sec)
-        if self._router is not None:
-            agenda.signals.extend(Signal(asker, tick_us=at_us) for asker, at_us in self._router.ticks_due().items())
+        agenda.signals.extend(self._router.ticks_due())
         return agenda
 
     # Loading runs
@@ -350,8 +349,7 @@ class Partition:
 
     def _note_time(self, now_us: int) -> None:
         self._sequencer.note_time(now_us)
-        if self._router is not None:
-            self._router.note_time(now_us)
+        self._router.note_time(now_us)
 
     def _deliver_some(self, batch: Batch, source: deque[Delivery]) -> list[Delivery]:
         taken = []
@@ -364,7 +362,7 @@ class Partition:
         return taken
 
     def _route_and_continue(self, batch: Batch) -> None:
-        if self._router is not None and not self._environment.is_short_of_room():
+        if not self._environment.is_short_of_room():
             self._router.route_stored(batch)
         for run_id in list(self._runnable):
             del self._runnable[run_id]  # It goes to the back when the batch is sealed.
@@ -402,7 +400,7 @@ class Partition:
         return Load(run_id, tail and LogChunk(tail.previous, [*tail.entries]), POISON if is_poison else None)
 
     def _has_events_to_route(self) -> bool:
-        return self._router is not None and self._router.has_events and not self._environment.is_short_of_room()
+        return self._router.has_events and not self._environment.is_short_of_room()
 
     def _outbox_has_room(self) -> bool:
         """While it is full, triggers and runs that compute without pause are held back, but not mail or results."""

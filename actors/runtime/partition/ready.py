@@ -53,6 +53,7 @@ class Signal(Struct, frozen=True):
     """To be sent to that partition behind all mail so far. `MailBatch` says what the two times mean."""
 
     receiver: int
+    source: str
     probe_us: int = 0
     tick_us: int = 0
 

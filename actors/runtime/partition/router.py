@@ -1,15 +1,18 @@
-"""The part of one partition that turns published events into mail. Its cursors commit with that mail."""
+"""The part of a partition that turns published events into mail. Its cursors commit with that mail."""
 
 from collections import deque
-from collections.abc import Callable
 
 from msgspec import DecodeError, Struct, structs
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, printable
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.catalog.live_triggers import LiveTrigger, TriggerSet
+from callboard.actors.runtime.catalog.live_triggers import TriggerSet
 from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.cursors import Cursors, Reading, last_stored
+from callboard.actors.runtime.partition.ready import Signal
 from callboard.actors.runtime.protocol.mail import (
+    ONLY_MAIL,
+    OWN,
     ROUTER_SUFFIX,
     Forward,
     Progress,
@@ -19,7 +22,7 @@ from callboard.actors.runtime.protocol.mail import (
     events_in,
     partition_of,
 )
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState, Source
+from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.bus.outside import Incoming
@@ -28,6 +31,8 @@ from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.values import codec
 
 _PROBES_KEPT = 1000
+_LAG_US = 50_000
+"""A probe that has waited this long is answered for mail alone. To do that at once would double the ticks."""
 _TASKS_PER_EVENT = 8
 _ALL_EVENTS = ">"
 """Stands as the subject of an event from our own stream, to tell it from one that came as mail."""
@@ -105,12 +110,6 @@ def client_of(delivery: Delivery) -> str | None:
     return (delivery.caller.client or None) if isinstance(delivery.caller, ClientCall | Routed) else None
 
 
-def _moved(source: Source, cursor: int, floors: dict[str, int]) -> Source:
-    return structs.replace(
-        source, cursor=cursor, floors={key: floor for key, floor in floors.items() if floor > cursor}
-    )
-
-
 class Probe(Struct):
     """A partition waits for a tick."""
 
@@ -119,43 +118,23 @@ class Probe(Struct):
     """By that partition's clock."""
     until_us: int
     """How far the streams must be read for it, by the router's clock: at most to when the probe arrived."""
-
-
-class Reading:
-    """One pass over a stream, from a cursor, with one choice of subjects."""
-
-    def __init__(self, stream: str, subjects: tuple[str, ...], cursor: int) -> None:
-        self.stream = stream
-        self.subjects = subjects
-        self.cursor = cursor
-        self.pending: deque[Incoming] = deque()
-        self.cleared = 0
-        """How many of `pending` came before the catalog was last read, so that their triggers are known."""
-        self.consumed: Callable[[Incoming], None] = lambda _: None
-        self.complete_until_us = 0
-        self.end: tuple[int, int] | None = None
-        """The stream's last sequence for these subjects, and when that was."""
-        self.may_skip_to = 0
-        self.recreated_as: Source | None = None
+    is_answered_for_mail: bool = False
 
 
 class Router:
-    def __init__(self, state: PartitionState, catalog: Catalog, events_stream: str | None) -> None:
-        self.readings: dict[str, Reading] = {}
-        self.probes: deque[Probe] = deque(maxlen=_PROBES_KEPT)
+    def __init__(
+        self, index: int, partitions: int, state: PartitionState, catalog: Catalog, events_stream: str | None
+    ) -> None:
+        self.cursors = Cursors(index, partitions, state, catalog, events_stream)
+        self.readings = self.cursors.readings
+        self.probes: dict[str, deque[Probe]] = {}
+        """By source."""
         self.events_stream = events_stream
         self._mail_complete_until_us = 0
         self._now_us = 0
         self._state = state
         self._catalog = catalog
-        self._adopted: int | None = None
         self._events_routed = 0
-
-    @property
-    def must_adopt(self) -> bool:
-        if self.events_stream is None:
-            return False
-        return self._adopted != self._catalog.releases or any(r.recreated_as for r in self.readings.values())
 
     @property
     def has_events(self) -> bool:
@@ -168,20 +147,13 @@ class Router:
 
     def progress(self) -> Progress:
         state = self._state
-        cursors = {stream: source.cursor for stream, source in state.sources.items()}
-        return Progress(state.mail_cursor, cursors, state.owner, self._events_routed)
-
-    def source_behind(self, reading: Reading) -> Source | None:
-        """None if that reading is over."""
-        return self._state.sources.get(reading.stream) if self.readings.get(reading.stream) is reading else None
-
-    def stream_seen(self, stream: str, created: str, last_stored_at_us: int) -> None:
-        source = self._state.sources[stream]
-        newest_us = max(source.last_stored_at_us, last_stored_at_us)
-        self._state.sources[stream] = Source(source.cursor, created, source.floors, newest_us)
+        cursors = {stream: source.cursor for stream, source in state.sources.items() if not source.is_away}
+        return Progress(
+            state.mail_cursor, cursors, state.owner, self._events_routed, state.last_sent, last_stored(state)
+        )
 
     def note_time(self, now_us: int) -> None:
-        """Forget what was learned of times that have not come. `sequencer.py` says why."""
+        """Forget what was learned of times that have not come. `triggers/watermarks.py` says why."""
         for reading in self.readings.values():
             if reading.complete_until_us > now_us:
                 reading.complete_until_us = 0
@@ -189,7 +161,7 @@ class Router:
                 reading.end = None
         if now_us < self._now_us:
             self._mail_complete_until_us = 0
-            for probe in self.probes:
+            for probe in (probe for probes in self.probes.values() for probe in probes):
                 probe.until_us = min(probe.until_us, now_us)
         self._now_us = now_us
 
@@ -197,48 +169,21 @@ class Router:
         if stored_at_us <= self._now_us:
             self._mail_complete_until_us = stored_at_us
 
-    def take_probe(self, partition: int, tick_us: int) -> None:
-        self.probes.append(Probe(partition, tick_us, min(tick_us, self._now_us)))
-
-    def adopt(self, batch: Batch) -> None:
-        """Give new triggers their places, and begin or end readings to suit."""
-        assert self.events_stream is not None
-        triggers, state = self._catalog.triggers, self._state
-        wanted = {self.events_stream: [live for live in triggers.all() if live.trigger.stream is None]}
-        wanted |= triggers.by_stream
-        for stream in state.sources.keys() - wanted.keys():
-            batch.record.sources[stream] = None
-            self.readings.pop(stream, None)
-        for stream, live_triggers in wanted.items():
-            reading = self.readings.get(stream)
-            source = self._place(stream, live_triggers, state.sources.get(stream))
-            if reading is not None and reading.recreated_as is not None:
-                source, reading = reading.recreated_as, None
-            if source != state.sources.get(stream):
-                batch.record.sources[stream] = source
-            subjects = (
-                () if stream == self.events_stream else tuple(sorted({live.trigger.subject for live in live_triggers}))
-            )
-            if reading is None or reading.subjects != subjects or source.cursor < reading.cursor:
-                self.readings[stream] = Reading(stream, subjects, source.cursor)
-        batch.record.catalog = self._adopted = self._catalog.releases
-
-    def _place(self, stream: str, triggers: list[LiveTrigger], old: Source | None) -> Source:
-        new = [live for live in triggers if old is None or live.release > self._state.catalog]
-        if old is None:
-            old = Source(0 if stream == self.events_stream else min(live.begins_after for live in new))
-        # Only a trigger that asks for the past sends the cursor back. Others may trail it by events that were
-        # published while they were being deployed.
-        cursor = min((old.cursor, *(live.begins_after for live in new if live.trigger.start_from != "new")))
-        floors = {live.place: max(old.cursor, old.floors.get(live.place, 0)) for live in triggers}
-        for live in new:
-            floors[live.place] = live.begins_after
-        return _moved(old, cursor, floors)
+    def take_probe(self, source: str, partition: int, tick_us: int) -> None:
+        probes = self.probes.setdefault(source, deque(maxlen=_PROBES_KEPT))
+        probes.append(Probe(partition, tick_us, min(tick_us, self._now_us)))
 
     def route_stored(self, batch: Batch) -> None:
+        """Each group of sources has its share of the batch, so that none waits for another's backlog."""
+        groups = dict.fromkeys(tuple(reading.group) for reading in self.readings.values() if reading.cleared)
+        for place, group in enumerate(groups):
+            with batch.share(1 / (len(groups) - place)):
+                self._route_group(batch, [reading for reading in group if reading.cleared])
+        self.cursors.note_progress(batch)
+
+    def _route_group(self, batch: Batch, readings: list[Reading]) -> None:
         """Oldest first, across the streams."""
-        readings = [reading for reading in self.readings.values() if reading.cleared]
-        sources = {reading.stream: self._source(batch, reading.stream) for reading in readings}
+        floors = {reading: self.cursors.place_in(batch, reading.stream).floors for reading in readings}
         while readings:
             reading = readings[0] if len(readings) == 1 else min(readings, key=lambda r: r.pending[0].stored_at_us)
             incoming = reading.pending.popleft()
@@ -246,8 +191,7 @@ class Router:
             self._events_routed += 1
             if reading.complete_until_us < incoming.stored_at_us <= batch.now_us:
                 reading.complete_until_us = incoming.stored_at_us
-            default_id = f"{reading.stream}:{incoming.sequence}"
-            self._route_incoming(batch, incoming, reading.stream, default_id, sources[reading.stream].floors)
+            self._route_incoming(batch, incoming, reading, f"{reading.stream}:{incoming.sequence}", floors[reading])
             reading.cursor = incoming.sequence
             reading.consumed(incoming)
             batch.spend(tasks=_TASKS_PER_EVENT, size=len(incoming.data))
@@ -255,10 +199,6 @@ class Router:
                 break
             if not reading.cleared:
                 readings.remove(reading)
-        for reading in self.readings.values():
-            source = self._source(batch, reading.stream)
-            if reading.cursor != source.cursor:
-                batch.record.sources[reading.stream] = _moved(source, reading.cursor, source.floors)
 
     def route_mail(self, batch: Batch, route: Route, stored_at_us: int, caller: Caller) -> None:
         self.took_mail(stored_at_us)
@@ -278,49 +218,54 @@ class Router:
             found = found.where(lambda live: live.workflow == via.workflow)
         if via.trigger is not None:
             found = found.where(lambda live: live.key == via.trigger) or found
-        self._dispatch(batch, found, event, via, stored_at_us, client)
+        self._dispatch(batch, None, found, event, via, stored_at_us, client)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
         run_id = forward.call.run
         receiver = partition_of(run_id, partitions) if run_id else forward.partition % partitions
         batch.send_to_partition(receiver, run_id, structs.replace(forward, stored_at_us=stored_at_us))
 
-    def ticks_due(self) -> dict[int, int]:
+    def ticks_due(self) -> list[Signal]:
         """Call when all mail made so far has been handed to the mail senders."""
         for reading in self.readings.values():
             if reading.end is not None and reading.cursor >= reading.end[0]:
                 reading.complete_until_us = max(reading.complete_until_us, reading.end[1])
-        if not self.probes or self.must_adopt:
-            return {}
-        until_us = min((reading.complete_until_us for reading in self.readings.values()), default=None)
-        due: dict[int, int] = {}
-        for _ in range(len(self.probes)):
-            probe = self.probes.popleft()
-            if until_us is None or probe.until_us <= until_us:
-                due[probe.partition] = probe.tick_us  # The last, which is the latest unless a clock has gone back.
-            else:
-                self.probes.append(probe)
-        return due
-
-    def _source(self, batch: Batch, stream: str) -> Source:
-        return batch.record.sources.get(stream) or self._state.sources[stream]
+        if not self.probes or self.cursors.must_adopt:
+            return []
+        due: dict[tuple[int, str], int] = {}
+        for_mail: list[Signal] = []
+        for source, probes in list(self.probes.items()):
+            until_us = self.readings[source].complete_until_us if source in self.readings else 0
+            for _ in range(len(probes)):
+                probe = probes.popleft()
+                if self.events_stream is None or source == ONLY_MAIL or probe.until_us <= until_us:
+                    # The last, which is the latest unless a clock has gone back.
+                    due[probe.partition, source] = probe.tick_us
+                elif self.cursors.is_reader_of(source):  # If not, the partition asks again, and in the right place.
+                    probes.append(probe)
+                    if source == OWN and not probe.is_answered_for_mail and self._now_us - probe.until_us > _LAG_US:
+                        probe.is_answered_for_mail = True
+                        for_mail.append(Signal(probe.partition, ONLY_MAIL, tick_us=probe.tick_us))
+            if not probes:
+                del self.probes[source]
+        return for_mail + [Signal(asker, source, tick_us=tick_us) for (asker, source), tick_us in due.items()]
 
     def _route_incoming(
         self,
         batch: Batch,
         incoming: Incoming,
-        stream: str | None,
+        reading: Reading | None,
         default_id: str,
         floors: dict[str, int],
         client: str = "",
     ) -> None:
-        """With no stream, it came as that client's mail."""
+        """With no reading, it came as that client's mail."""
         triggers, stored_at_us = self._catalog.triggers, incoming.stored_at_us
-        if stream is None or stream == self.events_stream:
+        if reading is None or reading.source == OWN:
             topic, event_type = topic_and_type(incoming.subject)
-            via, found = Via(subject=_MAIL if stream is None else _ALL_EVENTS), None
+            via, found = Via(subject=_MAIL if reading is None else _ALL_EVENTS), None
         else:
-            topic, event_type = DEFAULT_TOPIC, None
+            topic, event_type, stream = DEFAULT_TOPIC, None, reading.stream
             via, found = Via(None, stream, incoming.subject), triggers.on_subject(stream, incoming.subject)
             found = found.where(lambda live: incoming.sequence > floors.get(live.place, 0))
             if not found:
@@ -335,23 +280,37 @@ class Router:
             return
         if found is None:
             if target is not None:
-                routed = Routed(None, self._complete_until(stored_at_us), stored_at_us=stored_at_us, client=client)
+                sources, complete_until_us = self._watermark(reading, stored_at_us)
+                routed = Routed(None, complete_until_us, 0, None, stored_at_us, client, sources)
                 batch.send(target, Deliver(event), routed=routed)
                 return
             found = triggers.on_topic(topic, event.event_type)
             found = found.where(lambda live: incoming.sequence > floors.get(live.place, 0)) if floors else found
-        self._dispatch(batch, found, event, via, stored_at_us, client)
+        self._dispatch(batch, reading, found, event, via, stored_at_us, client)
 
-    def _complete_until(self, stored_at_us: int) -> int:
-        others = (reading.complete_until_us for reading in self.readings.values())
-        return min(stored_at_us, self._mail_complete_until_us, *others)
+    def _watermark(self, reading: Reading | None, until_us: int) -> tuple[tuple[str, ...], int]:
+        """The sources of an event's group, and up to when they have all been passed on."""
+        reading = reading or self.readings.get(OWN)
+        sources: tuple[str, ...] = () if reading else (OWN,)
+        for each in reading.group if reading else ():
+            sources += (each.source,)
+            if each.complete_until_us < until_us:
+                until_us = each.complete_until_us
+        return sources, min(until_us, self._mail_complete_until_us) if OWN in sources else until_us
 
     def _dispatch(
-        self, batch: Batch, triggers: TriggerSet, event: Event, via: Via, stored_at_us: int, client: str = ""
+        self,
+        batch: Batch,
+        reading: Reading | None,
+        triggers: TriggerSet,
+        event: Event,
+        via: Via,
+        stored_at_us: int,
+        client: str,
     ) -> None:
         if not triggers:
             batch.dead_letter(f"no trigger takes {event.event_type!r} on topic {event.topic!r}", None, event, via)
-        complete_until_us = self._complete_until(stored_at_us)
+        sources, complete_until_us = self._watermark(reading, stored_at_us)
         for live, named, outcome in dispatches(triggers, event, batch.now_us, batch.random_bytes):
             own_via = structs.replace(via, workflow=live.workflow)
             if isinstance(outcome, Failure):
@@ -359,5 +318,5 @@ class Router:
                 continue
             hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if outcome.hold_sec else 0
             original = None if outcome.holds_event else named
-            routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us, client)
+            routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us, client, sources)
             batch.send(outcome.run, outcome.content, routed=routed)

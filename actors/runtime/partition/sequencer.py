@@ -1,15 +1,13 @@
 """Decides whether a delivery goes to its run now, or is journaled to wait: for a load, a tick, or a pause to end.
 
-Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when a
-tick has shown that all mail and events from before it was due have arrived. And mail that was stored after a timer
-was due waits for that tick, while events that were published before it go past. The router's mail says how far it has
-got, which for this purpose is as good as a tick.
-
-Any clock can be wrong for a while. So word that all has arrived up to some time counts only if this node's clock has
-reached that time, and is forgotten if the clock goes back. Forgetting is always safe: it costs one more tick.
+Timers and mail are kept in the order in which they really happened, also after an outage. A timer fires only when
+ticks have shown that all mail and events from before it was due have arrived, of each source that could reach its run.
+Mail that was stored after a timer was due waits for those ticks, while events that were published before it go past.
+A run that no event could bear on waits for mail alone (`spec/program/listening.py`).
 """
 
 from collections import OrderedDict
+from heapq import heappop, heappush
 from itertools import chain
 
 from callboard.actors.behaviours.effects import Open
@@ -20,6 +18,8 @@ from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.router import client_of, source_of
 from callboard.actors.runtime.protocol.mail import (
+    ONLY_MAIL,
+    OWN,
     QUERIES,
     Answer,
     MailBatch,
@@ -31,6 +31,7 @@ from callboard.actors.runtime.protocol.records import (
     Forgotten,
 )
 from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.triggers.watermarks import Watermarks
 from callboard.spec.limits import UNTAKEN_EVENTS
 
 _LOADS_AHEAD = 256
@@ -46,10 +47,9 @@ class Sequencer:
         """Runs that should be loaded."""
         self.forgetting: set[str] = set()
         """Runs that have expired, and have yet to be told."""
-        self.complete_until_us = 0
-        """The time of the latest tick."""
-        self.catch_ups: dict[ClientCall | None, int] = {}
-        """Clients that wait for a tick, and for what time. None stands for mail that waits for the first."""
+        self.watermarks = Watermarks(environment.catalog.triggers.reach)
+        self.catch_ups: dict[ClientCall, int] = {}
+        """Clients that wait for a tick from every source, and for what time."""
         self.is_paused = False
         """Runs can be looked at and terminated, and all else waits."""
         self.is_isolating = False
@@ -57,13 +57,19 @@ class Sequencer:
         self.suspect: str | None = None
         self._fold = fold
         self._dispatcher = dispatcher
+        self._catalog = environment.catalog
         self._clock_skips = environment.clock_skips
         self._releasable: list[str] = []
         self._holding: dict[str, set[str]] = {run_id: set() for run_id in fold.state.held}
         """Runs whose mail waits, and the sources and clients of what this owner has put there."""
         self._deferred: dict[str, int] = {}
         """Runs whose mail waits for a tick, and when the first of it was stored."""
-        self._routed_until_us = 0
+        self._deferred_for: dict[str, dict[str, None]] = {}
+        """The same runs, under each source that they wait for."""
+        self._stalled: dict[str, list[tuple[int, str]]] = {}
+        """For each source, a heap of the timers that are due and wait for it."""
+        self._unexamined: dict[str, int] = {}
+        """Those of them whose runs are being loaded, to see whether they depend on events at all."""
         self._now_us = 0
 
     @property
@@ -73,7 +79,11 @@ class Sequencer:
     @property
     def has_due_timers(self) -> bool:
         due_us = self._fold.next_due_us()
-        return due_us is not None and due_us <= self.complete_until_us
+        return due_us is not None and due_us <= self.watermarks.of_mail
+
+    @property
+    def awaited_sources(self) -> list[str]:
+        return [source for waiting in (self._stalled, self._deferred_for) for source, some in waiting.items() if some]
 
     @property
     def may_load_more(self) -> bool:
@@ -98,30 +108,55 @@ class Sequencer:
                     self.wanted[envelope.run] = None
 
     def note_loaded(self, run_id: str) -> None:
+        if (due_us := self._unexamined.pop(run_id, None)) and self._dispatcher.slots[run_id].ignores_events():
+            self._fold.put_back((due_us, run_id))
         if run_id in self._holding:
             self._releasable.append(run_id)
 
     def note_time(self, now_us: int) -> None:
+        marks, reach = self.watermarks, self._catalog.triggers.reach
         if now_us < self._now_us:
-            self.complete_until_us = self._routed_until_us = 0
+            marks.forget()
             self.catch_ups = dict.fromkeys(self.catch_ups, now_us)
-            self._releasable += self._deferred  # The timers that their mail waits for may no longer be due.
+        if now_us < self._now_us or marks.reach is not reach:
+            # The timers may no longer be due, or wait for other sources.
+            marks.reach = reach
+            self._releasable += self._deferred
+            for timer in chain.from_iterable(self._stalled.values()):
+                self._fold.put_back(timer)
+            self._stalled, self._deferred_for = {}, {}
         self._now_us = now_us
 
     def note_routed(self, batch: Batch, run_id: str, routed: Routed) -> None:
-        if self._routed_until_us < routed.complete_until_us <= batch.now_us:
-            self._routed_until_us = routed.complete_until_us
-        if self._deferred.get(run_id, self._routed_until_us) < self._routed_until_us:
+        if routed.complete_until_us <= batch.now_us:
+            self.watermarks.note_routed(routed)
+        if run_id in self._deferred and self._deferred[run_id] <= self.watermarks.of_run(run_id):
             self._releasable.append(run_id)
 
-    def take_tick(self, batch: Batch, tick_us: int) -> None:
-        if tick_us <= batch.now_us:
-            self.complete_until_us = max(self.complete_until_us, tick_us)
-            self._releasable += self._deferred
-            for call in [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= tick_us]:
-                del self.catch_ups[call]
-                if call is not None:
-                    batch.tell(call.client, Answer(call.number))
+    def take_tick(self, batch: Batch, source: str, tick_us: int) -> None:
+        if tick_us > batch.now_us:
+            return
+        if source == OWN:
+            self.take_tick(batch, ONLY_MAIL, tick_us)
+        self.watermarks.note_tick(source, tick_us)
+        stalled = self._stalled.get(source)
+        while stalled and stalled[0][0] <= tick_us:
+            self._fold.put_back(heappop(stalled))
+        for run_id in self._deferred_for.pop(source, ()):
+            if not any(run_id in runs for runs in self._deferred_for.values()):
+                self._releasable.append(run_id)
+
+    @property
+    def caught_up(self) -> list[ClientCall]:
+        if not self.catch_ups:
+            return []
+        until_us = min(self.watermarks.ticked.get(source, 0) for source in self.watermarks.reach.sources)
+        return [call for call, asked_at_us in self.catch_ups.items() if asked_at_us <= until_us]
+
+    def answer_catch_ups(self, batch: Batch) -> None:
+        for call in self.caught_up:
+            del self.catch_ups[call]
+            batch.tell(call.client, Answer(call.number))
 
     def release_all(self) -> None:
         """After a pause or a spell of isolation."""
@@ -151,12 +186,15 @@ class Sequencer:
     def _feed(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
         if type(delivery.content) not in QUERIES and not self.is_paused:
             batch.touch(slot)
-            self._dispatcher.feeder.feed(batch, slot, min(self._known_until_us, batch.now_us))
+            self._dispatcher.feeder.feed(batch, slot, min(self._complete_until(slot.id), batch.now_us))
 
-    @property
-    def _known_until_us(self) -> int:
-        """All mail and events that were stored by then have arrived."""
-        return max(self.complete_until_us, self._routed_until_us - 1)
+    def _complete_until(self, run_id: str) -> int:
+        """All that could change the run's course, and was stored by then, has arrived."""
+        until_us, mail_us = self.watermarks.of_run(run_id), self.watermarks.of_mail
+        return mail_us if until_us < mail_us and self._ignores_events(run_id) else until_us
+
+    def _ignores_events(self, run_id: str) -> bool:
+        return (slot := self._dispatcher.slots.get(run_id)) is not None and slot.ignores_events()
 
     def _overtakes(self, delivery: Delivery) -> bool:
         """Whether it goes past the run's mail that waits for a tick."""
@@ -170,20 +208,26 @@ class Sequencer:
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
-        before_us = min(delivery.stored_at_us, batch.now_us) - 1
-        if not self.complete_until_us and self._may_pass_events(slot, delivery) and before_us > self._known_until_us:
-            self.catch_ups.setdefault(None, batch.now_us)
-            self._deferred[slot.id] = before_us
+        marks, before_us = self.watermarks, min(delivery.stored_at_us, batch.now_us) - 1
+        is_risky = not marks.has_heard_all and self._may_pass_events(slot, delivery)
+        if is_risky and (unheard := marks.unheard(slot.id, before_us)):
+            self._defer(slot.id, before_us, unheard)
             return False
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
-        if not self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._known_until_us)):
+        if not self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._complete_until(slot.id))):
             self._releasable.append(slot.id)  # It needs another turn, and perhaps no tick.
         if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
             return True
-        batch.touch(slot)  # So that the timer is set, and brings the tick.
-        self._deferred[slot.id] = before_us
+        batch.touch(slot)  # So that the timer is set.
+        sources = [ONLY_MAIL] if slot.ignores_events() else marks.behind(slot.id, wake_at_us) or [OWN]
+        self._defer(slot.id, before_us, sources)
         return False
+
+    def _defer(self, run_id: str, before_us: int, sources: list[str]) -> None:
+        self._deferred[run_id] = before_us
+        for source in sources:
+            self._deferred_for.setdefault(source, {})[run_id] = None
 
     def _may_pass_events(self, slot: Slot, delivery: Delivery) -> bool:
         """Whether it would take the run's time past events from an outage that the router has yet to pass on."""
@@ -222,18 +266,34 @@ class Sequencer:
             if run_id in self._holding and run_id not in released:
                 released.add(run_id)
                 del self._holding[run_id]
-                self._deferred.pop(run_id, None)
+                if self._deferred.pop(run_id, None) is not None:
+                    for runs in self._deferred_for.values():
+                        runs.pop(run_id, None)
                 batch.record.released.append(run_id)
                 for delivery in _oldest_first(self._fold.state.held[run_id]):
                     self.deliver(batch, delivery)
 
     def fire_timers(self, batch: Batch) -> None:
-        until_us = self.complete_until_us
-        while (run_id := self._fold.take_due(until_us)) is not None:
-            batch.spend()
-            self.deliver(batch, Delivery(run_id, Wake(until_us)))
+        marks = self.watermarks
+        while (timer := self._fold.next_due(marks.of_mail)) is not None:
+            due_us, run_id = timer
+            if (until_us := self._complete_until(run_id)) < due_us:
+                self._stall(batch, due_us, run_id)
+            else:
+                self._fold.set_timer(run_id, None)
+                batch.spend()
+                self.deliver(batch, Delivery(run_id, Wake(until_us)))
             if batch.room <= 0:
                 return
+
+    def _stall(self, batch: Batch, due_us: int, run_id: str) -> None:
+        marks = self.watermarks
+        heappush(self._stalled.setdefault(marks.behind(run_id, due_us)[0], []), (due_us, run_id))
+        batch.room -= 1
+        # A fleet whose timers are all due after an outage is not to be loaded twice.
+        if run_id not in self._dispatcher.slots and not marks.reach.is_in_a_fleet(run_id):
+            self._unexamined[run_id], self.wanted[run_id] = due_us, None
+            batch.spend(tasks=_TASKS_PER_LOAD)
 
 
 def _oldest_first(held: list[Delivery]) -> list[Delivery]:

@@ -33,7 +33,11 @@ PARTITION_SENDER = "partition-"
 HOLDER_SENDER = "holder-"
 """Starts the name under which a node or worker mails results."""
 ROUTER = 0
-"""The partition that reads events for triggers."""
+"""The partition that routes our own events: those in the events stream, and those that are mailed to it."""
+OWN = ""
+"""Stands for those events among the sources. Every other source is a user's stream, and has its name."""
+ONLY_MAIL = "only mail"
+"""Stands as a source for a tick that comes behind all mail, but not behind what has yet to be read from a stream."""
 ROUTER_SUFFIX = ".router"
 """Ends the name under which a client sends to the router."""
 NEW_OWNER_ADDRESS = "new-owner"
@@ -116,7 +120,7 @@ class ReadCursors(Fact, frozen=True, tag="read_cursors"):
 
 
 class ReadProgress(Fact, frozen=True, tag="read_progress"):
-    """Asked of the router. The answer is a Progress."""
+    """Asked of a partition's router. The answer is a Progress."""
 
 
 class Progress(Fact, frozen=True):
@@ -125,6 +129,19 @@ class Progress(Fact, frozen=True):
     owner: str
     events_routed: int
     """By that owner."""
+    last_sent: dict[int, int]
+    last_stored: dict[int, int]
+    """Of its mail, by receiver."""
+
+
+class PassCursor(Fact, frozen=True, tag="pass_cursor"):
+    """From one partition to another. `partition/cursors.py` says when."""
+
+    stream: str
+    source: bytes
+    """An encoded Source."""
+    releases: int
+    """The triggers of so many releases have their places in it."""
 
 
 class Forward(Fact, frozen=True, tag="forward"):
@@ -179,7 +196,18 @@ class StopFamily(Fact, frozen=True, tag="stop_family"):
 
 RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | Query | ReadTail
 Content = (
-    RunContent | Route | Forward | CatchUp | Flush | ReadCursors | ReadProgress | Claim | Holding | Gone | StopFamily
+    RunContent
+    | Route
+    | Forward
+    | CatchUp
+    | Flush
+    | ReadCursors
+    | ReadProgress
+    | Claim
+    | Holding
+    | Gone
+    | StopFamily
+    | PassCursor
 )
 QUERIES = frozenset({Watch, Inspect, Query, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})
 """They change nothing, so their answers are worked out afresh and never stored."""
@@ -204,7 +232,7 @@ class Routed(Fact, frozen=True, tag="routed"):
     via: Via | None
     """None if the event named its run."""
     complete_until_us: int
-    """The router had passed on every event that was published before this time."""
+    """The router had passed on every event of `sources` that was published before this time."""
     hold_until_us: int = 0
     original: Event | None = None
     """If the mail does not hold the event itself."""
@@ -212,6 +240,7 @@ class Routed(Fact, frozen=True, tag="routed"):
     """When the event was published."""
     client: str = ""
     """The one that emitted it, if it came as mail."""
+    sources: tuple[str, ...] = (OWN,)
 
 
 class Envelope(Fact, frozen=True):
@@ -237,6 +266,9 @@ class MailBatch(Fact, frozen=True):
     """The answer. It comes behind those events, and behind all other mail that was stored by that time."""
     stored_at_us: int = 0
     """Of mail from a backup: when it was first stored."""
+    stream_probes: dict[str, int] = {}
+    stream_ticks: dict[str, int] = {}
+    """As `probe_us` and `tick_us` are for our own events, so these are for the other sources."""
 
 
 class Answer(Fact, frozen=True):

@@ -307,6 +307,8 @@ class Source(Fact, frozen=True):
     """For triggers that are ahead of the cursor, the last sequence that each is not to see."""
     last_stored_at_us: int = 0
     """Of the newest message that the stream is known to have held."""
+    is_away: bool = False
+    """Another partition has the cursor, which stood here when it left."""
 
 
 class JournalRecord(Struct, array_like=True):

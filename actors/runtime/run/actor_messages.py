@@ -117,10 +117,23 @@ class Awaits(Asking[bool]):
     """If given, a state machine that is busy but reads it counts too."""
 
 
+class DependsOnEvents(Asking[bool]):
+    pass
+
+
 class ListOpenRequests(Asking[list[ReturnAddress]]):
     pass
 
 
 Question = (
-    Awaits | ListOpenRequests | Describe | Identify | TakeSnapshot | WouldTake | CheckUpgrade | AnswerQuery | FindMisfit
+    Awaits
+    | DependsOnEvents
+    | ListOpenRequests
+    | Describe
+    | Identify
+    | TakeSnapshot
+    | WouldTake
+    | CheckUpgrade
+    | AnswerQuery
+    | FindMisfit
 )

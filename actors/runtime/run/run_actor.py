@@ -32,6 +32,7 @@ from callboard.actors.runtime.run.actor_messages import (
     AnswerQuery,
     Awaits,
     CheckUpgrade,
+    DependsOnEvents,
     Describe,
     FindMisfit,
     Identify,
@@ -151,6 +152,8 @@ class RunActor(CooperativeActor):
                 return run.behaviour.check_upgrade(question.upgrade)
             case Awaits(kinds, topic):
                 return run.behaviour.awaits(kinds) or (topic is not None and run.core.mailbox.reader_has_room(topic))
+            case DependsOnEvents():
+                return run.behaviour.depends_on_events
             case ListOpenRequests():
                 return run.open_requests()
             case _:

@@ -49,6 +49,7 @@ from callboard.actors.runtime.run.actor_messages import (
     Asking,
     Awaits,
     CheckUpgrade,
+    DependsOnEvents,
     Describe,
     FindMisfit,
     Identify,
@@ -231,6 +232,9 @@ class Slot:
 
     def awaits(self, kinds: Collection[EventKind], topic: str | None = None) -> bool:
         return self.is_running and bool(self._ask(Awaits(kinds, topic)))
+
+    def ignores_events(self) -> bool:
+        return self.is_running and self._ask(DependsOnEvents()) is False
 
     def open_requests(self) -> list[ReturnAddress]:
         if self.salvage is not None:

@@ -7,11 +7,12 @@ import pytest
 from msgspec import structs
 from support.rig import COUNTER, EAGER, until
 
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.cluster.membership import Membership, first_heartbeat
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US
+from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, OWN
 from callboard.actors.runtime.protocol.records import PartitionState
 from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
@@ -61,9 +62,9 @@ async def test_a_timer_keeps_its_time_while_the_clock_is_behind_for_a_while(rig)
 @pytest.mark.parametrize(("tick_us", "counts"), [(1000, True), (1001, False)])
 def test_a_tick_for_a_clock_that_was_ahead_shows_nothing(tick_us, counts):
     fold = Fold(PartitionState(timers={"a": 500}))
-    sequencer = Sequencer(SimpleNamespace(clock_skips=False), fold, None)
+    sequencer = Sequencer(SimpleNamespace(clock_skips=False, catalog=Catalog(None, {})), fold, None)
 
-    sequencer.take_tick(SimpleNamespace(now_us=1000), tick_us)
+    sequencer.take_tick(SimpleNamespace(now_us=1000), OWN, tick_us)
 
     assert sequencer.has_due_timers == counts
 

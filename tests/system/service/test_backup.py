@@ -111,11 +111,15 @@ async def test_a_backup_taken_under_load_restores_and_every_run_in_it_finishes(
     assert (cli.folder / "copy").stat().st_mode & 0o777 == 0o600
 
 
-async def test_trigger_cursors_and_unrouted_events_come_along_under_another_prefix(cli, serve, nats_server, until):
+@pytest.mark.parametrize(("letter", "partitions"), [("m", 1), ("s", 3)], ids=["merged with ours", "read elsewhere"])
+async def test_trigger_cursors_and_unrouted_events_come_along_under_another_prefix(
+    cli, serve, nats_server, until, letter, partitions
+):
     node = serve(on=nats_server())
     stream = (await node.nats()).jetstream()
     await stream.add_stream(name="THEIRS", subjects=["theirs"])
-    assert node("deploy", cli.write("monitor.yaml", MONITOR)).code == 0
+    monitor = f"'{letter}{{{{".join(MONITOR.rsplit("'m{{", 1))
+    assert node("deploy", cli.write("monitor.yaml", monitor)).code == 0
     await stream.publish("theirs", b"[1, 0]")
     await stream.publish("callboard.events.default.add", b"[2, 0]")
     await until(lambda: len(node("list").output) == 2)
@@ -125,11 +129,11 @@ async def test_trigger_cursors_and_unrouted_events_come_along_under_another_pref
     assert node("backup", "copy").code == 0
     await stream.publish("theirs", b"[1, 1]")
     assert "in use" in node("restore", "copy").refusal
-    assert node("restore", "copy", "--prefix", "second", "--partitions", 1).code == 0
+    assert node("restore", "copy", "--prefix", "second", "--partitions", partitions).code == 0
     board = await node.start("--prefix", "second").board(prefix="second")
 
     await board.list()
-    assert [await board.run(run_id).request("tell") for run_id in ("m1", "m2")] == [[0, 1], [0, 1]]
+    assert [await board.run(run_id).request("tell") for run_id in (f"{letter}1", "m2")] == [[0, 1], [0, 1]]
 
 
 async def test_a_store_that_is_restored_paused_does_nothing_until_it_is_resumed(cli, serve, elsewhere):

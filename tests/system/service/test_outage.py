@@ -122,8 +122,8 @@ async def test_timers_wait_for_a_trigger_that_is_stuck_but_only_for_the_grace(cl
     script, board = await Outsider.of(node), await node.board()
     await script.js.add_stream(name="OWN", subjects=["own"], max_consumers=1)
     await script.js.add_consumer("OWN", durable_name="takes_the_only_place")
-    await board.deploy(cli.folder / triggered(cli, "echo", ECHO, "{stream: OWN}"))
-    await script.store("own", {})
+    await board.deploy(cli.folder / triggered(cli, "echo", ECHO, TRIGGERS[1]))
+    await script.store("own", "nobody")
     run = await board.start("approval", {"until": time.time() + 0.1})
 
     with pytest.raises(TimeoutError):

@@ -18,12 +18,13 @@ from system.simulator import family
 from system.simulator.cluster import SKEW_SEC, Cluster
 from system.simulator.havoc import Havoc
 from system.simulator.loop import simulated
-from system.simulator.streams import PREFIX, TILL
+from system.simulator.streams import DOOR, PREFIX, TILL
 
 from callboard.actors.behaviours import gate
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
+from callboard.actors.runtime.catalog.catalog import Publication
 from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import fold, passivation
@@ -32,8 +33,10 @@ from callboard.actors.runtime.run import slot
 from callboard.actors.runtime.storage import cleaner, directory_store, run_store, run_writer, timer_buckets
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
+from callboard.spec.errors import Unavailable
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
-TALLIES = ("tally-a", "tally-b")
+TALLIES = ("tally-a", "tally-b", "vault")
 PROGRESS_SEC = 120
 """Once the havoc is over, all work has to be done within this."""
 CLOCKS_STEP, OWN_CLOCKS_AHEAD, ALL_CLOCKS_AHEAD, BLACKOUT, LATE_SNAPSHOTS = (range(n, 10**9, 8) for n in range(5))
@@ -44,6 +47,21 @@ KILLER = range(7, 10**9, 16)
 """These end with an activity that crashes its node."""
 
 _PATIENCE_SEC = 3
+_APPROVALS = ("approval", "approval", "door-approval")
+_BELL = Publication(
+    DEFAULT_NAMESPACE,
+    "bell",
+    None,
+    "bell",
+    """
+    header:
+      schema_version: 2.0.0
+      workflow_name: bell
+      metadata: {triggers: [{topic: bell, action: deliver, workflow_id: doorman}]}
+    main: {set: []}
+    """,
+    "bell.yaml",
+)
 
 
 class Violation(AssertionError):
@@ -80,6 +98,8 @@ class Scenario:
         # Each seed takes some of the work, so that there can be more seeds.
         some = dice.sample((self._send, self._emit, self._publish, self._sell, self._order, self._mix, self._ask), 3)
         some += dice.sample((self._collect, lambda board: family.start_and_terminate(board, dice)), 1)
+        some += dice.sample((self._walk_in, self._walk_in, lambda _: asyncio.sleep(0)), 1)
+        some += [self._move_the_door] * (dice.random() < 0.4)
         clients = [cluster.as_client(work) for work in (*some, self._start_relays, self._approve)]
         havoc = Havoc(cluster, self.faults)
         if self.seed in UPGRADE:
@@ -150,11 +170,13 @@ class Scenario:
     async def _ask(self, board):
         """A request from a plain client sees the event that was acknowledged before it, or says why it cannot."""
         gateway, self.expected["asker"] = Gateway(board.session, board.catalog, board.clock), 3
-        request = Incoming(f"{PREFIX}.request.default.tell", {"Callboard-Target": TALLIES[1]}, b"")
-        subject = self.dice.choice((None, f"{PREFIX}.events.default.add", f"{PREFIX}.emit.default.add", "till.sold"))
+        ours = f"{PREFIX}.events.default.add", f"{PREFIX}.emit.default.add"
+        subject = self.dice.choice((None, *ours, "till.sold", "door.paid", "door.paid"))
+        tally = TALLIES[2 if subject == "door.paid" else 1]
+        request = Incoming(f"{PREFIX}.request.default.tell", {"Callboard-Target": tally}, b"")
         await board.catalog.refresh()
         for number in range(3):
-            report = {"from": "asker", "number": number, "to": TALLIES[1]}
+            report = {"from": "asker", "number": number, "to": tally}
             if subject:
                 await self._store(board, subject, report)
             else:
@@ -199,6 +221,20 @@ class Scenario:
     async def _sell(self, board):
         await self._store_reports(board, "till", "till.sold", "till.opened")
 
+    async def _walk_in(self, board):
+        await self._store_reports(board, "door", "door.opened", "door.shut")
+
+    async def _move_the_door(self, board):
+        """A topic that could reach the doorman takes the door's stream to the router, and its withdrawal away again."""
+        for _ in range(self.dice.randint(1, 3)):
+            await self._dawdle()
+            try:
+                (bell,) = await board.catalog.publish([_BELL])
+            except Unavailable:
+                continue
+            await self._dawdle()
+            await board.catalog.withdraw(bell)
+
     async def _order(self, board):
         for name in ("order-1", "order-2", "order-3", "order-4", "order-5"):
             self.expected[name] = 1
@@ -227,8 +263,8 @@ class Scenario:
     async def _approve(self, board):
         loop, name = asyncio.get_running_loop(), "approval"
         await self._dawdle()
-        self.expected[name], began = 1, loop.time()
-        await board.start("approval", {"name": name, "to": TALLIES[1], "patience": _PATIENCE_SEC}, id=name)
+        self.expected[name], began, run_id = 1, loop.time(), self.dice.choice(_APPROVALS)
+        await board.start("approval", {"name": name, "to": TALLIES[1], "patience": _PATIENCE_SEC}, id=run_id)
         self.acknowledged[name] = 1
         delay_sec = self.dice.uniform(0, (0.3 if self.seed in BLACKOUT else 1.3) * _PATIENCE_SEC)
         await asyncio.sleep(delay_sec)
@@ -237,7 +273,9 @@ class Scenario:
             for number in range(12):
                 self.strays.append(stray := f"backlog/{number}")
                 await self._store(board, f"{PREFIX}.events.nowhere.add", stray)
-        if self.seed not in BLACKOUT and self.dice.random() < 0.5:
+        if run_id != name:
+            await self._store(board, "door.yes", name)
+        elif self.seed not in BLACKOUT and self.dice.random() < 0.5:
             await board.emit("desk", "yes", name)
         else:
             await self._store(board, f"{PREFIX}.events.desk.yes", name)
@@ -280,7 +318,7 @@ class Scenario:
             assert [report["number"] for report in made] == list(range(len(made))), (name, made)
         letters = [letter async for letter in board.dead_letters]
         letters = [
-            letter for letter in letters if letter.run != "approval" and "client that asked" not in letter.reason
+            letter for letter in letters if letter.run not in _APPROVALS and "client that asked" not in letter.reason
         ]
         dead = Counter(letter.event and letter.event["data"] for letter in letters)
         is_restored = cluster is not self.clusters[0]  # It lacks what came after the backup.
@@ -328,8 +366,9 @@ class Scenario:
         for process in old.processes:
             process.freeze()
         cluster = self._new_cluster()
-        till = cluster.server.streams[TILL] = old.server.streams[TILL]
-        till.feeds.clear()
+        for name in (TILL, DOOR):
+            stream = cluster.server.streams[name] = old.server.streams[name]
+            stream.feeds.clear()
         with closing(database):
             restore = Restore(Store(cluster.connect("restore")[1]), file, manifest, self.dice.randint(1, 5))
             await restore.run(is_paused=False)
@@ -341,7 +380,10 @@ class Scenario:
         for name, count in self.expected.items():
             made = len(reports.get(name, ()))
             assert acknowledged[name] <= made <= count, (name, made)
-            assert name in ("sender", "emitter", "publisher", "mixer", "asker", "collected") or made in (0, count), (
+            assert name in ("sender", "emitter", "publisher", "mixer", "asker", "collected", "door") or made in (
+                0,
+                count,
+            ), (
                 name,
                 made,
             )

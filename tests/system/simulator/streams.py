@@ -1,4 +1,4 @@
-"""The streams that triggers read, ours for events and one of a user's, and a process's way to them."""
+"""The streams that triggers read, ours for events and two of a user's, and a process's way to them."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from callboard.bus.outside import Incoming, StreamFacts
 from callboard.spec.program.subjects import subject_matches
 
 PREFIX = "callboard"
-EVENTS, TILL = f"{PREFIX}_events", "TILL"
+EVENTS, TILL, DOOR = f"{PREFIX}_events", "TILL", "DOOR"
 
 
 def _matches(subjects, message):
@@ -61,12 +61,12 @@ class Streams(dict):
     """The server's side."""
 
     def __init__(self, clock_us):
-        super().__init__({name: Stream(name, clock_us) for name in (EVENTS, TILL)})
+        super().__init__({name: Stream(name, clock_us) for name in (EVENTS, TILL, DOOR)})
         self._clock_us = clock_us
 
     async def publish(self, key, subject, headers, data):
         """A repeat of `key` is dropped, as one of a `Nats-Msg-Id` is, even if the message has no such header."""
-        stream = self[EVENTS if subject.startswith(f"{PREFIX}.") else TILL]
+        stream = self[EVENTS if subject.startswith(f"{PREFIX}.") else subject.partition(".")[0].upper()]
         if key not in stream.keys:
             stream.keys.add(key)
             stream.add(subject, headers, data)

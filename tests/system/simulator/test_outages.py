@@ -12,7 +12,7 @@ import pytest
 from system.simulator.cluster import Cluster
 from system.simulator.loop import EPOCH_SEC, simulated
 from system.simulator.scenario import end_all
-from system.simulator.streams import PREFIX
+from system.simulator.streams import DOOR, PREFIX
 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition import stepper
@@ -41,7 +41,7 @@ def random_states(dice):
     return states
 
 
-def as_wfspec(name, states):
+def as_wfspec(name, states, stream):
     def state(name, row):
         tasks = [{"set": [{"_x": f'{{{{ alarms.append(["{name}", now().timestamp()]) }}}}'}]}]
         tasks += [{"activity": {"type": "page"}}] if row["pages"] else []
@@ -60,8 +60,14 @@ def as_wfspec(name, states):
         "states": [state(*each) for each in states.items()],
         "transitions": [*transitions, {"trigger": {"event_type": "tell", "action": tell}}],
     }
-    trigger = {"topic": name, "action": "start_or_deliver", "workflow_id": '{{ event["data"]["run"] }}'}
-    header = {"schema_version": "2.0.0", "workflow_name": name, "metadata": {"triggers": [trigger]}}
+    sources = [{"topic": name}]
+    if stream:
+        sources = [
+            {"stream": stream, "subject": f"{stream.lower()}.{reading}", "as": {"topic": name, "event_type": reading}}
+            for reading in READINGS
+        ]
+    triggers = [source | {"action": "start_or_deliver", "workflow_id": name} for source in sources]
+    header = {"schema_version": "2.0.0", "workflow_name": name, "metadata": {"triggers": triggers}}
     return {"header": header, "context": {"alarms": []}, "main": {"state_machine": machine}}
 
 
@@ -72,8 +78,12 @@ class Plant:
         dice = random.Random(seed)
         self.partitions = dice.randint(1, 3)
         self.monitors = {topic: random_states(dice) for topic in ("boiler", "pump", "watch")}
+        self.streams = {"pump": dice.choice((None, DOOR, DOOR))}
+        """Another partition than the router's reads it, if there is one."""
         for name in ("boiler", "pump"):
-            (folder / f"{name}.yaml").write_text(json.dumps(as_wfspec(name, self.monitors[name])))
+            (folder / f"{name}.yaml").write_text(
+                json.dumps(as_wfspec(name, self.monitors[name], self.streams.get(name)))
+            )
         self.publications = list(Sources.of([folder / "boiler.yaml", folder / "pump.yaml"]).publications.values())
         self.readings = [
             {topic: dice.choice(READINGS) for topic in self.monitors if not tick or dice.random() < 0.55}
@@ -107,8 +117,9 @@ class Plant:
         for tick, readings in enumerate(self.readings):
             await sleep_until(FIRST_TICK_SEC + tick * TICK_SEC)
             for topic, reading in readings.items():
-                body = json.dumps({"run": topic, "states": self.monitors[topic]}).encode()
-                await board.store.outside.store(f"{topic}{tick}", f"{PREFIX}.events.{topic}.{reading}", {}, body)
+                body = json.dumps({"states": self.monitors[topic]}).encode()
+                stem = stream.lower() if (stream := self.streams.get(topic)) else f"{PREFIX}.events.{topic}"
+                await board.store.outside.store(f"{topic}{tick}", f"{stem}.{reading}", {}, body)
 
     async def _keep_a_node(self, cluster, outages):
         node = cluster.start("node")

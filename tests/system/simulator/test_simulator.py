@@ -1,7 +1,7 @@
 """The simulator passes on the engine as it is, and fails when any one safeguard is taken out."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 
 import pytest
 from system.simulator.network import Server
@@ -19,15 +19,15 @@ from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.event_barrier import EventBarrier
-from callboard.actors.runtime.partition import router
+from callboard.actors.runtime.partition import cursors
 from callboard.actors.runtime.partition.feeder import Feeder
 from callboard.actors.runtime.partition.inbox import Inbox
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
-from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.partition.suspects import Suspects
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_store import RunStore
+from callboard.actors.runtime.triggers.watermarks import Watermarks
 from callboard.bus.broker import Keyspace
 
 _SEEDS_PER_TEST = 40
@@ -114,11 +114,14 @@ def _effects_before_storing(monkeypatch):
 
 
 def _no_stored_cursors(monkeypatch):
-    monkeypatch.setattr(router, "_moved", lambda source, cursor, floors: source)
+    monkeypatch.setattr(cursors, "_moved", lambda source, cursor, floors: source)
 
 
 def _ticks_before_events(monkeypatch):
-    monkeypatch.setattr(Router, "take_probe", lambda self, *probe: self.probes.append(Probe(*probe, until_us=0)))
+    def take_as_answered(router, source, *probe):
+        router.probes.setdefault(source, deque()).append(Probe(*probe, until_us=0))
+
+    monkeypatch.setattr(Router, "take_probe", take_as_answered)
 
 
 def _no_check_of_the_clock(monkeypatch):
@@ -126,18 +129,13 @@ def _no_check_of_the_clock(monkeypatch):
 
 
 def _ticks_that_outlast_a_correction(monkeypatch):
-    note_time, fire_timers = Sequencer.note_time, Feeder.fire_timers
-
-    def note_and_forget_nothing(sequencer, now_us):
-        until_us = sequencer.complete_until_us
-        note_time(sequencer, now_us)
-        sequencer.complete_until_us = until_us
+    fire_timers = Feeder.fire_timers
 
     def fire_as_told(feeder, batch, slot, until_us):
         batch.now_us = max(batch.now_us, until_us)
         fire_timers(feeder, batch, slot, until_us)
 
-    monkeypatch.setattr(Sequencer, "note_time", note_and_forget_nothing)
+    monkeypatch.setattr(Watermarks, "forget", lambda _: None)
     monkeypatch.setattr(Feeder, "fire_timers", fire_as_told)
 
 

@@ -3,7 +3,8 @@ header:
   workflow_name: approval
   metadata:
     triggers:
-      - {topic: desk, action: deliver, workflow_id: '{{ event["data"] }}', hold_sec: 3600}
+      - {topic: desk, action: deliver, workflow_id: approval, hold_sec: 3600}
+      - {stream: DOOR, subject: door.yes, as: {topic: desk}, action: deliver, workflow_id: door-approval, hold_sec: 3600}
 input: {name: '', to: '', patience: 0}
 context: {verdict: null}
 main:

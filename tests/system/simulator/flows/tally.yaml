@@ -3,12 +3,17 @@ header:
   workflow_name: tally
   metadata:
     triggers:
-      - {topic: default, event_type: add, action: deliver, workflow_id: '{{ event["data"]["to"] }}', hold_sec: 3600}
+      - topic: default
+        event_type: add
+        action: deliver
+        workflow_id: 'tally{{ event["data"]["to"][5:] }}'
+        hold_sec: 3600
       - stream: TILL
         subject: till.sold
         as: {event_type: add}
         action: deliver
-        workflow_id: '{{ event["data"]["to"] }}'
+        workflow_id: 'tally{{ event["data"]["to"][5:] }}'
+      - {stream: DOOR, subject: door.paid, as: {event_type: add}, action: deliver, workflow_id: vault}
 context: {seen: []}
 main:
   state_machine:

@@ -3,7 +3,7 @@ from callboard import Context, activity, workflow
 page = activity.named("page")
 
 
-@workflow(triggers=[{"topic": "watch", "action": "start_or_deliver", "workflow_id": '{{ event["data"]["run"] }}'}])
+@workflow(triggers=[{"topic": "watch", "action": "start_or_deliver", "workflow_id": "watch"}])
 async def watch(ctx: Context, first: dict) -> None:
     """A monitor in Python, which goes by the table of states in its first event."""
     state, since, alarms = "s0", ctx.now(), []
