@@ -10,8 +10,10 @@ Nothing is removed until the directory that does without it is saved, and a depo
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
-from callboard.actors.runtime.protocol.filing import Place
+from callboard.actors.runtime.protocol.filing import Place, load_filed_run
+from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.storage.directory_store import DirectoryStore
 from callboard.actors.runtime.storage.pack_store import PackStore, key_of_pack
 from callboard.actors.runtime.storage.run_directory import print_of
@@ -183,5 +185,15 @@ class Cleaner:
         return place if place is not None and place.head == head else None
 
     async def _stretches(self, run_id: str, place: Place) -> AsyncIterator[Stretch]:
-        async for _, piece in RunLog(self._pack_store, run_id).forwards(place.head, place.floor - 1):
-            yield Stretch(0, [], True) if piece is None else Stretch(piece.previous, piece.entries, True)
+        async for page, piece in RunLog(self._pack_store, run_id).forwards(place.head, place.floor - 1):
+            if piece is not None:
+                yield Stretch(piece.previous, piece.entries, True)
+            elif not await self._is_only_history(run_id, place, page):
+                yield Stretch(0, [], True)
+
+    async def _is_only_history(self, run_id: str, place: Place, page: int) -> bool:
+        """An ended run's floor can lie before what is trimmed, if the clock has gone back or the retention grown."""
+        if (part := await self._pack_store.part(place.pack, run_id)) is not None:
+            with suppress(Unreadable):
+                return page <= load_filed_run(part).replay_after
+        return False
