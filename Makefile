@@ -13,7 +13,7 @@ demo: .venv/installed
 # Where the oldest server cannot be had, the tests that need it are skipped.
 test: compiled
 	server=$$(scripts/get-nats-server) && CALLBOARD_OLDEST_NATS_SERVER=$$(scripts/get-nats-server oldest) \
-		CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto --dist worksteal $(ARGS)
+		CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-oldest: compiled
 	server=$$(scripts/get-nats-server oldest) && CALLBOARD_NATS_SERVER=$$server "$(BIN)/pytest" -q $(ON_THE_OLDEST_SERVER)

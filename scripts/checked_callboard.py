@@ -3,10 +3,13 @@
 
 Each run gets a tiny turn budget, and is saved and reloaded after every message. Afterwards it is built again from
 its log in another process, under another hash seed. If any step differs, the exit code is 70.
+CALLBOARD_REPLAY_PYTHON can give the command that starts that process.
 
     python scripts/checked_callboard.py run flow.yaml --skip-time
 """
 
+import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -21,7 +24,8 @@ _DIFFERS = 70
 
 
 def main() -> object:
-    with Replayer() as replayer, recording(reload=True, budget=_BUDGET) as record:
+    python = shlex.split(os.environ.get("CALLBOARD_REPLAY_PYTHON", "")) or [sys.executable]
+    with Replayer(python) as replayer, recording(reload=True, budget=_BUDGET) as record:
         try:
             cli.main()
         except SystemExit as stop:

@@ -3,18 +3,22 @@
 import asyncio
 import gc
 import inspect
+import itertools
 import json
 import os
 import subprocess
 import sys
 import textwrap
+from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
+from support.fork_server import ForkServer
 from support.own_server import NatsServer
-from support.waiting import eventually, wait_until
+from support.waiting import PATIENCE_SEC, eventually, wait_until
 
+_SYSTEM_TESTS = Path(__file__).parent / "system"
 _TOOLS = Path(__file__).parent.parent / ".tools"
 for _variable, _fetched in (
     ("CALLBOARD_NATS_SERVER", _TOOLS / "nats-server"),
@@ -36,8 +40,8 @@ def runner():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since a test of real processes spends much of its time waiting."""
-    return (os.cpu_count() or 1) + 1
+    """More than there are cores, since a test of real processes spends much of its time waiting."""
+    return (os.cpu_count() or 1) + 3
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,8 +49,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"any_server", "oldest_server"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("both_servers")
-    # The longest tests go first, so that no worker is left alone with one at the end.
-    items.sort(key=lambda item: item.path.parent.name not in ("faults", "simulator"))
+    # Workers take whole files, in this order. The longest go first, so that none is left alone with one at the end.
+    items.sort(key=lambda item: not item.path.is_relative_to(_SYSTEM_TESTS))
 
 
 def pytest_collection_finish():
@@ -114,14 +118,14 @@ def server_with(cleanup, tmp_path):
 class Command:
     """One `callboard` process. What it prints goes to files, so that it can be read while the process runs."""
 
-    def __init__(self, arguments, folder, logs, environment, stdout, stderr):
+    def __init__(self, popen, arguments, folder, logs, environment, stdout, stderr):
         self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
-        with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "callboard", *map(str, arguments)],
+        with self._out.open("wb") as out, self._err.open("wb") as err, Path(os.devnull).open("rb") as nothing:
+            self.process = popen(
+                ["-m", "callboard", *map(str, arguments)],
                 cwd=folder,
-                env=os.environ | {"no_proxy": "127.0.0.1", "CALLBOARD_HTTP": "off"} | environment,
-                stdin=subprocess.DEVNULL,
+                env=environment,
+                stdin=nothing,
                 stdout=stdout or out,
                 stderr=stderr or err,
             )
@@ -168,11 +172,18 @@ class Command:
         self.process.wait()
 
 
+def _new_interpreter(arguments, **options):
+    return subprocess.Popen([sys.executable, *arguments], **options)
+
+
 class CommandLine:
-    def __init__(self, folder, logs):
+    def __init__(self, folder, logs, fork_servers):
         self.folder = folder
         self.commands = []
         self._logs = logs
+        self._numbers = itertools.count()
+        # A verb takes them in turn, so that a node's successor has another hash seed.
+        self._fork_servers = defaultdict(lambda: itertools.cycle(fork_servers))
 
     def write(self, name, text):
         (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
@@ -183,20 +194,30 @@ class CommandLine:
         header = f"header: {{schema_version: 2.0.0, workflow_name: {name}}}\n"
         return self.write(f"{name}.yaml", header + textwrap.dedent(body).removeprefix("\n"))
 
-    def start(self, *arguments, folder=None, stdout=None, stderr=None, **environment):
-        logs = self._logs / str(len(self.commands))
-        self.commands.append(Command(arguments, folder or self.folder, logs, environment, stdout, stderr))
-        return self.commands[-1]
+    def start(self, *arguments, folder=None, stdout=None, stderr=None, fresh=False, **variables):
+        """With `fresh`, or on a terminal, it gets a new interpreter, and not one that has made its imports already."""
+        environment = os.environ | {"no_proxy": "127.0.0.1", "CALLBOARD_HTTP": "off"} | variables
+        popen = _new_interpreter if fresh or stdout or stderr else next(self._fork_servers[arguments[:1]]).popen
+        logs = self._logs / str(next(self._numbers))
+        command = Command(popen, arguments, folder or self.folder, logs, environment, stdout, stderr)
+        self.commands.append(command)
+        return command
 
     def __call__(self, *arguments, **options):
         command = self.start(*arguments, **options)
-        command.process.wait()
+        command.process.wait(PATIENCE_SEC)
         return command
 
 
+@pytest.fixture(scope="session")
+def fork_servers():
+    with ForkServer(os.environ) as one, ForkServer(os.environ) as other:
+        yield one, other
+
+
 @pytest.fixture
-def cli(tmp_path, tmp_path_factory):
-    command_line = CommandLine(tmp_path, tmp_path_factory.mktemp("printed"))
+def cli(tmp_path, tmp_path_factory, fork_servers):
+    command_line = CommandLine(tmp_path, tmp_path_factory.mktemp("printed"), fork_servers)
     yield command_line
     for command in command_line.commands:
         command.kill()

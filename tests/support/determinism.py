@@ -102,10 +102,13 @@ def recording(*, reload=False, budget=run_actor.TURN_BUDGET):
 class Replayer:
     """One process serves many records, since starting it takes longer than most runs."""
 
+    def __init__(self, python=(sys.executable,)):
+        self._python = python
+
     def __enter__(self):
         seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            [*self._python, "-P", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONHASHSEED": seed},

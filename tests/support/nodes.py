@@ -48,9 +48,7 @@ class Node:
         return self._cli.start(*arguments, **self._environment)
 
     def __call__(self, *arguments):
-        command = self.begin(*arguments)
-        command.process.wait(PATIENCE_SEC)
-        return command
+        return self._cli(*arguments, **self._environment)
 
     async def board(self, **access):
         return await self._cleanup.enter_async_context(callboard.connect(self.url, **access))

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 JOB = """
@@ -56,7 +57,7 @@ async def test_delete_asks_first(cli, serve):
     await board.schedules.create("a", "job", {"every_sec": 10**8})
 
     for reply, code, left in (("", 2, 1), ("n\n", 2, 1), ("y\n", 0, 0)):
-        command = [*node.command.process.args[: node.command.process.args.index("serve")], "schedule", "delete", "a"]
+        command = [sys.executable, "-m", "callboard", "schedule", "delete", "a"]
         done = subprocess.run([*command, "--nats", node.url], input=reply, text=True, capture_output=True)  # noqa: ASYNC221
         assert (done.returncode, len(await board.schedules.ids())) == (code, left), done.stderr
         assert "Delete the schedule a?" in done.stderr

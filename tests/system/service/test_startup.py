@@ -30,4 +30,4 @@ def test_a_server_is_still_reached_over_websocket(cli, serve, nats_server, tmp_p
     server = nats_server(f'websocket {{ listen: "127.0.0.1:-1", no_tls: true }}\nports_file_dir: "{folder}"')
     serve(cli.workflow("output: 7\n" + IDLE), on=server)
     url = re.search(r'ws://[^"]+', next(folder.iterdir()).read_text())[0]
-    assert cli("run", "flow", "--nats", url).output == 7
+    assert cli("run", "flow", "--nats", url, fresh=True).output == 7
