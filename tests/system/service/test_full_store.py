@@ -80,6 +80,7 @@ async def fill(board):
             await board.execute("keep", {"doc": os.urandom(20_000).hex()})
         except callboard.StoreFull as refusal:
             return str(refusal)
+        await board.list()  # It makes a checkpoint. A store that only its journal has filled soon has room again.
     pytest.fail("no start was refused")
 
 
