@@ -39,13 +39,24 @@ async def expect_node(board: Board) -> None:
 
 
 def with_board(
-    use: Use = "reads", *, waits: bool = False, data_is_taken: bool = False, dry_run_use: Use = "reads"
+    use: Use = "reads",
+    *,
+    waits: bool = False,
+    data_is_taken: bool = False,
+    dry_run_use: Use = "reads",
+    without_id: Callable[[str | None, Path | None, dict[str, Any]], None] | None = None,
 ) -> Callable[[Callable[Concatenate[Board, _P], Coroutine[Any, Any, None]]], Callable[..., None]]:
-    """Makes a verb of a coroutine that takes a board. One that `waits` has no time limit by default."""
+    """Makes a verb of a coroutine that takes a board. One that `waits` has no time limit by default.
+
+    `without_id` stands in for it, with no board, if it is given no run.
+    """
 
     def decorate(verb: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
         @functools.wraps(verb)
         def command(nats: str | None, data: Path | None, timeout: float, **options: Any) -> None:
+            if without_id is not None and options["run_id"] is None:
+                without_id(nats, data, options)
+                return
             if data_is_taken:
                 data, options["event_data"] = _tell_apart(data, options["event_data"])
             access, actual_use = take_access(options), dry_run_use if options.get("dry_run") else use

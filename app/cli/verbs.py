@@ -9,13 +9,13 @@ from callboard.cli.profiles import offer_profiles
 # Each module is imported only when one of its verbs is used, to keep start-up short.
 _MODULES = {
     "activities": ("activity",),
-    "backups": ("backup", "restore", "resume"),
+    "backups": ("backup", "restore"),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "query", "request", "send"),
     "records": ("doc", "table"),
     "replay": ("replay",),
     "run": ("run",),
-    "runs": ("cancel", "history", "result", "retry", "start", "status", "terminate"),
+    "runs": ("cancel", "history", "pause", "result", "resume", "retry", "start", "status", "terminate"),
     "schedules": ("schedule",),
     "secrets": ("secret",),
     "server": ("doctor", "nodes", "serve", "url", "worker"),
@@ -28,8 +28,8 @@ _MODULES = {
 _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {
     "Without a server": "run validate test graph schema",
-    "A node": "serve deploy publish worker nodes doctor url token backup restore resume",
-    "Runs": "start result status history list cancel terminate retry upgrade replay",
+    "A node": "serve deploy publish worker nodes doctor url token backup restore",
+    "Runs": "start result status history list cancel terminate retry pause resume upgrade replay",
     "Events": "send request query emit trigger dead-letters",
     "What outlives runs": "schedule secret state doc table activity",
     "Saved settings": "profile config namespace",

@@ -23,7 +23,7 @@ from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.filing import load_whereabouts
-from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch, partition_of
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, Pause, Query, ReadTail, Resume, Watch, partition_of
 from callboard.actors.runtime.protocol.records import Entry
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.log_reader import LogReader
@@ -33,7 +33,7 @@ from callboard.client.calls import checked_text, payload_of, read_as, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
 from callboard.client.parked_children import note_parked_children
 from callboard.client.queue_pages import end_pages_if_parked
-from callboard.client.results import Outcome, Pending
+from callboard.client.results import LIVE_STATES, Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds
@@ -187,7 +187,7 @@ class Run(Generic[_Out_co]):
         """Oldest first. With `follow` it goes on until the run has ended."""
         serial = page = 0
         while True:
-            is_last = not follow or (await self.status()).state not in ("running", "parked")
+            is_last = not follow or (await self.status()).state not in LIVE_STATES
             log = await self.log(serial)
             async for entry in log.entries(page):
                 if entry.serial > serial:
@@ -239,6 +239,14 @@ class Run(Generic[_Out_co]):
     async def retry(self) -> None:
         """Resume a failed or parked run at the task that failed."""
         value_of(await self._session.call(self.id, Retry()))
+
+    async def pause(self) -> None:
+        """Until `resume` it takes no step: it keeps its mail, and its timers wait. Its children go on."""
+        value_of(await self._session.call(self.id, Pause()))
+
+    async def resume(self) -> None:
+        """A paused run takes what came meanwhile, and its timers that are due, in the order of their times."""
+        value_of(await self._session.call(self.id, Resume()))
 
     async def log(self, after: int = 0) -> LogReader:
         """Its entries as they are now. Those up to the step `after` may be left out."""

@@ -20,7 +20,16 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.runtime.protocol.records import Deferred, Early, Entry, Expired, Forgotten, Parking, Resumed
+from callboard.actors.runtime.protocol.records import (
+    Deferred,
+    Early,
+    Entry,
+    Expired,
+    Forgotten,
+    Parking,
+    Paused,
+    Resumed,
+)
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 
@@ -39,6 +48,7 @@ _NOTICES = {
     Cancel: "cancel_requested",
     Expired: "hold_expired",
     Forgotten: "forgotten",
+    Paused: "paused",
     Recovered: "recovered",
     Resumed: "resumed",
     Retry: "retried",
@@ -86,6 +96,9 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
         return HistoryItem(entry.serial, at, kind, event.event_type, detail=detail, event=event.as_mapping())
 
     match message := entry.message:
+        case _ if entry.is_held:
+            if type(message) is Deliver:
+                yield about_event("event_held", message.event)
         case Start():
             yield HistoryItem(entry.serial, at, "started", input=codec.decode(message.input))
             yield from (about_event("event_received", event) for event in message.events)

@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import compress
 from typing import NamedTuple
 
-from callboard.actors.runtime.protocol.records import Row, RunState, load_index_page
+from callboard.actors.runtime.protocol.records import LIVE_STATES, Row, RunState, load_index_page
 from callboard.actors.runtime.storage.run_index import ENDED, LIVE, PACKED, index_pages
 from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
@@ -134,7 +134,7 @@ class IndexCopy:
         self._cursors = {LIVE: 0, ENDED: 0}
         self._fronts: dict[str, list[int | None]] = {}
         self._kinds = {
-            LIVE: _Kinds(("running", "parked")),
+            LIVE: _Kinds(LIVE_STATES),
             ENDED: _Kinds(("completed", "failed", "cancelled", "terminated")),
         }
 

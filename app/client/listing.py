@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.records import Row, RunState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, Row, RunState
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
@@ -30,7 +30,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     """In seconds."""
     id_contains: str | None = None
     is_live: bool = False
-    """Only running and parked runs."""
+    """Only runs that have not ended."""
     asks: tuple[str, ...] = ()
     """Only runs that wait for one of these from a person."""
 
@@ -41,7 +41,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     @property
     def takes_ended(self) -> bool:
         if self.state is not None or self.is_live:
-            return self.state not in (None, "running", "parked") and not self.is_live
+            return self.state not in (None, *LIVE_STATES) and not self.is_live
         return self.in_state is None and self.waiting_over is None and not self.asks
 
     def admits(self, kind: Kind) -> bool:

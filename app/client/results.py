@@ -7,13 +7,13 @@ from typing import Any
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.catalog.catalog import Publication
 from callboard.actors.runtime.protocol.mail import Answer
-from callboard.actors.runtime.protocol.records import RunState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, RunState
 from callboard.actors.runtime.run.status import RunStatus, RunSummary
 from callboard.client.calls import read_as, value_of
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 
-__all__ = ["Outcome", "Pending", "Publication", "RunState", "RunStatus", "RunSummary"]
+__all__ = ["LIVE_STATES", "Outcome", "Pending", "Publication", "RunState", "RunStatus", "RunSummary"]
 
 _GIVEN_UP = Answer(0, failure=Failure("TimeoutError", "the wait was given up"), refused=True)
 

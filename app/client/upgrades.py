@@ -22,7 +22,7 @@ class UpgradeReport(Struct):
     upgraded: list[str] = []
     """In a dry run, those that would be."""
     pending: list[str] = []
-    """Still busy. Each moves when it next comes to rest, if it then fits."""
+    """Still busy, or paused. Each moves when it next comes to rest, if it then fits."""
     misfits: dict[str, str] = {}
     """They stay on their version, for this reason."""
 
@@ -57,7 +57,7 @@ async def move_runs(
                 continue
             if status.version == ref.version:
                 report.upgraded.append(run_id)
-            elif status.state == "running" and status.is_upgrading:
+            elif status.state == "paused" or (status.state == "running" and status.is_upgrading):
                 report.pending.append(run_id)
             else:
                 report.misfits[run_id] = status.upgrade_refusal or f"it was {status.state} before it came to rest"

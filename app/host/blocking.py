@@ -120,6 +120,8 @@ class SyncRun(_Twin[Run[_Out_co]], Generic[_Out_co]):
     cancel = blocking(Run[Any].cancel)
     terminate = blocking(Run[Any].terminate)
     retry = blocking(Run[Any].retry)
+    pause = blocking(Run[Any].pause)
+    resume = blocking(Run[Any].resume)
 
 
 class SyncBoard(_Twin[Board]):

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.actors.runtime.protocol.clock import SkippingClock
 from callboard.bus.memory import MemoryBroker
-from callboard.client.results import Outcome, Pending, RunStatus
+from callboard.client.results import LIVE_STATES, Outcome, Pending, RunStatus
 from callboard.host.hosting import IN_MEMORY, Hosted, hosting
 from callboard.sources.files import Sources
 from callboard.spec.errors import CallboardError
@@ -123,7 +123,7 @@ class SteppedNode:
     async def _unfinished(self, headline: str, run_id: str | None, *, is_stuck: bool = False) -> Unfinished:
         """The other runs are described too, since the cause often lies with a child."""
         board = self.hosted.board
-        live = [*await board.list(state="parked"), *await board.list(state="running")]
+        live = [run for state in reversed(LIVE_STATES) for run in await board.list(state=state)]
         run_ids = sorted((run.id for run in live), key=lambda other: other != run_id)
         statuses = [await board.run(other).status() for other in run_ids[:_RUNS_DESCRIBED]]
         lines = [line for status in statuses for line in _describe(status)]
@@ -140,4 +140,4 @@ def _describe(status: RunStatus) -> list[str]:
     if status.state == "parked":
         return [f"{name} is parked: {status.reason}"]
     waits = [f"{wait.position}: {name} waits in {wait.task} for {wait.waits_for}" for wait in status.waiting]
-    return waits or [f"{name} is {status.state}"]
+    return (waits if status.state == "running" else []) or [f"{name} is {status.state}"]

@@ -25,6 +25,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
+from callboard.actors.runtime.run.status import not_running
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -32,12 +33,6 @@ _STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
 _NEVER_STARTED = Failure("Cancelled", "the child was not started, because a run above it had been stopped")
 _encode = msgpack.Encoder().encode
 _NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no request has had this id", code=409))
-
-
-def not_running(slot: Slot) -> str:
-    if slot.outcome is None:
-        return f"there is no run {slot.id!r}"
-    return f"the run {slot.id!r} has ended ({slot.outcome.state})"
 
 
 def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
@@ -77,7 +72,7 @@ class Admission:
         event = deliver.event
         if event.dedupe_key is not None and self._is_repeat(batch, slot, event, caller, receipt):
             return
-        if type(slot.state) is not Running and slot.parking is None:
+        if type(slot.state) is not Running and not slot.keeps_mail:
             self._hold_or_refuse(batch, slot, event, caller)
             return
         if (is_full := slot.is_full()) and (slot.backlog or not slot.awaits(kinds_of(event), event.topic)):
@@ -95,7 +90,7 @@ class Admission:
             if rule in ("new", "once", "generated"):
                 self._meet_used_id(batch, slot, request, event, caller)
                 return
-            if slot.is_running or slot.parking is not None:
+            if slot.is_running or slot.keeps_mail:
                 if event is None:
                     batch.answer(caller, _WAS_RUNNING)
                 else:

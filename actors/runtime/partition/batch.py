@@ -43,7 +43,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.family import has_any, mark_of
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Broken, Ended, Running
+from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Running
 from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -237,6 +237,8 @@ class Batch:
             touch.wake_at_us = slot.wake_at_us
             if type(state := slot.state) is Running:
                 touch.is_busy = state.standing.is_busy
+            elif type(state) is Held:
+                touch.is_busy = type(state.before) is Running and state.before.standing.is_busy
             elif type(state) is not Ended:
                 touch.is_lacking = (parking := slot.parking) is not None and parking.lacks_code
         THREAD.watchdog.batch = None

@@ -23,7 +23,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import CHUNK_COST, Slot
-from callboard.actors.runtime.run.slot_states import Broken, Parked
+from callboard.actors.runtime.run.slot_states import Broken, Held, Parked
 from callboard.actors.runtime.run.status import row_of
 
 _MOST_YOUNG = 200
@@ -116,7 +116,7 @@ class Capturer:
         slot = self._slots[run_id]
         write.forgets = slot.is_forgotten
         write.row = None if write.forgets or slot.early else row_of(slot)
-        if write.forgets or isinstance(slot.state, Parked | Broken):
+        if write.forgets or isinstance(slot.state, Held | Parked | Broken):
             return write
         slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
         if slot.wants_a_snapshot or is_last or slot.outcome is not None:

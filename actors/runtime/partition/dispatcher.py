@@ -20,15 +20,27 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.world import Fault
-from callboard.actors.runtime.partition.admission import Admission, not_running
+from callboard.actors.runtime.partition.admission import Admission
 from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.pausing import Pausing
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.filing import Whereabouts
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.mail import Answer, Gone, Inspect, MoveTo, Query, ReadTail, Watch
+from callboard.actors.runtime.protocol.mail import (
+    Answer,
+    Gone,
+    Inspect,
+    MoveTo,
+    Pause,
+    Query,
+    ReadTail,
+    Resume,
+    Steering,
+    Watch,
+)
 from callboard.actors.runtime.protocol.records import (
     Caller,
     ClientCall,
@@ -41,8 +53,8 @@ from callboard.actors.runtime.protocol.records import (
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Broken, Parked, Running
-from callboard.actors.runtime.run.status import status_of
+from callboard.actors.runtime.run.slot_states import Broken, Held, Parked, Running
+from callboard.actors.runtime.run.status import not_running, state_of, status_of, where_it_stands
 from callboard.spec.values import codec
 
 _NOTHING_TO_RESUME = (
@@ -63,6 +75,7 @@ class Dispatcher:
         self._filed_runs = environment.filed_runs
         self._admission = Admission(self.stepper, environment.catalog, environment.settings.dedupe_sec)
         self.feeder = self._admission.feeder
+        self._pausing = Pausing(self.stepper, self.feeder)
 
     def needs_loading(self, run_id: str) -> bool:
         """Of a run that is not in memory."""
@@ -112,12 +125,8 @@ class Dispatcher:
         elif isinstance(content, Recovered):
             batch.touch(slot)
             feeder.recover(batch, slot)
-        elif isinstance(content, Cancel | Terminate):
-            self._end(batch, slot, content, caller)
-        elif isinstance(content, Retry):
-            self._retry(batch, slot, content, caller)
-        elif isinstance(content, MoveTo):
-            self._move(batch, slot, content, caller)
+        elif isinstance(content, Steering):
+            self._steer(batch, slot, content, caller)
         elif isinstance(content, Parking):
             if slot.is_running:
                 stepper.park(batch, slot, content)
@@ -126,10 +135,22 @@ class Dispatcher:
         elif isinstance(content, Reconsider):
             self._reconsider(batch, slot)
         elif isinstance(content, Forgotten):
-            if slot.serial == content.serial and not slot.is_running and slot.parking is None and not slot.early:
+            if slot.serial == content.serial and not slot.is_running and not slot.keeps_mail and not slot.early:
                 stepper.note(batch, slot, content)
         else:
             assert_never(content)
+
+    def _steer(self, batch: Batch, slot: Slot, order: Steering, caller: Caller) -> None:
+        if isinstance(order, Cancel | Terminate):
+            self._end(batch, slot, order, caller)
+        elif isinstance(order, Retry):
+            self._retry(batch, slot, order, caller)
+        elif isinstance(order, Pause):
+            self._pausing.pause(batch, slot, caller)
+        elif isinstance(order, Resume):
+            self._pausing.resume(batch, slot, caller)
+        else:
+            self._move(batch, slot, order, caller)
 
     def _settle(self, batch: Batch, slot: Slot, settled: Settled, caller: Caller) -> None:
         self.attempts.ended(batch, Address(slot.id, settled.incarnation, settled.operation, settled.attempt), caller)
@@ -181,11 +202,15 @@ class Dispatcher:
         self.feeder.flush(batch, slot)
         if isinstance(order, Terminate) and (order.even_if_failed or not slot.has_failed):
             batch.stop_family(slot.family)  # Even if it has ended: its descendants may be ahead of their cancels.
+        if isinstance(order, Terminate) and type(slot.state) is Parked and type(slot.state.before) is Held:
+            self.feeder.resume(batch, slot)  # It stays held, and so takes no step.
         if isinstance(order, Terminate) and slot.parking is not None:
             if type(slot.state) is Parked and type(slot.state.before) is Running:
                 self.feeder.resume(batch, slot, first=order)
             else:
                 stepper.write_off(batch, slot, order)
+        elif type(slot.state) is Held:
+            self._pausing.end(batch, slot, order)
         elif isinstance(order, Terminate) and slot.has_failed:
             if order.even_if_failed:
                 stepper.write_off(batch, slot, order)
@@ -219,7 +244,7 @@ class Dispatcher:
             self.feeder.resume(batch, slot)
             refusal = _if_parked(slot, "is parked again")
         elif not slot.has_failed:
-            refusal = f"the run {slot.id!r} is running" if slot.is_running else not_running(slot)
+            refusal = where_it_stands(slot)
             refusal += "; only a failed or parked run can be retried" if slot.exists else ""
         elif not self.stepper.step(batch, slot, retry):
             refusal = f"the run {slot.id!r} cannot be retried: {_NOTHING_TO_RESUME}"
@@ -236,15 +261,15 @@ class Dispatcher:
         moved: bool | str
         if isinstance(program, Failure):
             moved = program.message
-        elif not slot.is_running:
-            moved = "it is parked" if slot.parking else not_running(slot)
+        elif not slot.has_begun:
+            moved = f"it is {state_of(slot)}" if slot.keeps_mail else not_running(slot)
         elif (moved := slot.check_upgrade(upgrade := Upgrade(program, move.states))) is False:
             if move.dry_run:
                 moved = self._dry_run(slot, Step(upgrade, batch.now_us, 0))
                 batch.spend()
             else:
                 self.stepper.step(batch, slot, upgrade, batch.mail_stored_at_us)
-                moved = _has_moved(slot)
+                moved = type(slot.state) is not Held and _has_moved(slot)
         if isinstance(moved, str):
             batch.refuse(caller, Failure("Misfit", moved))
         else:

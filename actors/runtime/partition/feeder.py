@@ -16,6 +16,7 @@ from collections.abc import Callable
 
 from callboard.actors.behaviours.messages import (
     Address,
+    Cancel,
     Continue,
     Deliver,
     Event,
@@ -117,9 +118,9 @@ class Feeder:
         while slot.backlog is not None:
             self._give_first(batch, slot)
 
-    def resume(self, batch: Batch, slot: Slot, first: Terminate | None = None) -> None:
-        """Give a parked run that has been loaded again the mail that was kept for it."""
-        stepper, kept = self._stepper, slot.kept
+    def resume(self, batch: Batch, slot: Slot, first: Cancel | Terminate | None = None) -> None:
+        """Give a run the mail that was kept for it while it was paused or parked."""
+        stepper, kept, was_parked = self._stepper, slot.kept, slot.parking is not None
         stepper.note(batch, slot, Resumed())
         if first is not None:
             stepper.step(batch, slot, first)
@@ -136,7 +137,8 @@ class Feeder:
                 self._give(batch, slot, message, at_us, entry.enclosure)
             if not is_behind:
                 self.feed(batch, slot, at_us - 1)
-        self.recover(batch, slot)
+        if was_parked or (type(slot.state) is Running and slot.state.standing.is_busy):
+            self.recover(batch, slot)
 
     def recover(self, batch: Batch, slot: Slot) -> None:
         """Tell a run which of its attempts are alive. One whose result is in the backlog is not lost."""

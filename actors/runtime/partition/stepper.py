@@ -42,7 +42,7 @@ from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.backlog import Lag
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Running
+from callboard.actors.runtime.run.slot_states import Absent, Running
 
 POISON = Parking("node after node has died or hung while working on it", "other")
 
@@ -53,7 +53,7 @@ _LATE_US = 500_000
 """A run that is less far behind the clock is only busy."""
 _NEVER_TAKEN = "the run ended before taking it"
 _PROMPTS = (Wake, Continue, Recovered)
-"""The partition's own. A parked run does not keep them: they are worked out again when it resumes."""
+"""The partition's own. A run that is parked or held does not keep them: they are worked out again when it resumes."""
 
 
 class Stepper:
@@ -71,7 +71,7 @@ class Stepper:
         """False if there is no run to take the message."""
         state = slot.state
         was_running = type(state) is Running
-        if not was_running and slot.parking is not None:
+        if not was_running and type(state) is not Absent and slot.keeps_mail:
             self._keep(batch, slot, message, caused_at_us, enclosure)
             return True
         if (not was_running or type(message) is Retry) and not slot.takes(message):
@@ -143,9 +143,12 @@ class Stepper:
     ) -> None:
         if isinstance(message, _PROMPTS):
             return
-        entry = Entry(batch.next_serial(), batch.now_us, message, caused_at_us=caused_at_us, enclosure=enclosure)
+        serial, is_held = batch.next_serial(), slot.parking is None
+        entry = Entry(serial, batch.now_us, message, caused_at_us=caused_at_us, enclosure=enclosure, is_held=is_held)
         batch.log(slot, entry)
         slot.note(entry)
+        if is_held:
+            return
         for event in message.events if type(message) is Start else events_in(message):
             if (asker := return_address_of(event)) is not None and asker not in told:
                 self.waiters.say_it_is_parked(batch, slot, asker)
@@ -170,7 +173,7 @@ class Stepper:
         if (salvage := slot.salvage) is not None:
             parent = parent or salvage.parent
             self._hand_over(batch, slot, salvage)
-        for entry in slot.kept:
+        for entry in (*(slot.held.kept if slot.held and slot.parking else ()), *slot.kept):
             self.discard(batch, slot, entry.message, entry.enclosure)
             parent = entry.message.parent if type(entry.message) is Start else parent
         if parent is not None:

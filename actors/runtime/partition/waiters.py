@@ -9,7 +9,7 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer
 from callboard.actors.runtime.protocol.records import ClientCall
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Ended
+from callboard.actors.runtime.run.slot_states import Ended, Held
 from callboard.spec.values.codec import NULL, Payload
 
 _WATCH_SEC = 300
@@ -23,7 +23,7 @@ class Waiters:
 
     def watch(self, batch: Batch, slot: Slot, call: ClientCall) -> None:
         self._watchers.setdefault(slot.id, {})[call] = batch.monotonic_sec
-        if not slot.is_running:
+        if not slot.is_running and type(slot.state) is not Held:
             self.tell_watchers(batch, slot)
 
     def tell_watchers(self, batch: Batch, slot: Slot) -> None:

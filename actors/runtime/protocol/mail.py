@@ -88,6 +88,14 @@ class MoveTo(Fact, frozen=True, tag="move_to"):
     dry_run: bool
 
 
+class Pause(Fact, frozen=True, tag="pause"):
+    pass
+
+
+class Resume(Fact, frozen=True, tag="resume"):
+    pass
+
+
 class Via(Fact, frozen=True):
     """Which triggers an event goes through."""
 
@@ -194,7 +202,8 @@ class StopFamily(Fact, frozen=True, tag="stop_family"):
     mark: bytes
 
 
-RunContent = Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | MoveTo | Watch | Inspect | Query | ReadTail
+Steering = Cancel | Terminate | Retry | Pause | Resume | MoveTo
+RunContent = Open | Deliver | Reply | Settled | Steering | Watch | Inspect | Query | ReadTail
 Content = (
     RunContent
     | Route

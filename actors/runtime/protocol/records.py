@@ -29,7 +29,8 @@ from callboard.actors.runtime.protocol.mail import Answer, Envelope, Gone, Route
 from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
 
-RunState = Literal["running", "parked", "completed", "failed", "cancelled", "terminated"]
+RunState = Literal["queued", "running", "paused", "parked", "completed", "failed", "cancelled", "terminated"]
+LIVE_STATES: tuple[RunState, ...] = ("queued", "running", "paused", "parked")
 
 Mark = tuple[str, str, int, str | None]
 """A line of history: what happened, to which task or state, on which line, and a detail."""
@@ -59,6 +60,10 @@ class Parking(Fact, frozen=True, tag="parked"):
     @property
     def lacks_code(self) -> bool:
         return self.kind != "other"
+
+
+class Paused(Fact, frozen=True, tag="paused"):
+    """An operator holds the run. As after a Parking, its messages are kept until the next Resumed."""
 
 
 class Resumed(Fact, frozen=True, tag="resumed"):
@@ -136,7 +141,7 @@ class Dequeued(Fact, frozen=True, tag="dequeued"):
     """The first message leaves the backlog."""
 
 
-Happening = Parking | Resumed | Early | Expired | Responded | Reused | Forgotten | Deferred | Dequeued
+Happening = Parking | Paused | Resumed | Early | Expired | Responded | Reused | Forgotten | Deferred | Dequeued
 """What a run's log holds besides its messages."""
 
 
@@ -159,6 +164,8 @@ class Entry(Fact, frozen=True, omit_defaults=True):
     ties: Ties | None = None
     records_ties: bool = False
     """If not, the lack of ties says nothing."""
+    is_held: bool = False
+    """The run was paused or queued. The message is logged again when the run takes it."""
 
 
 class LogChunk(Fact, frozen=True):
@@ -220,7 +227,7 @@ class Row(Fact, frozen=True):
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("running", "parked")
+        return self.state not in LIVE_STATES
 
 
 class IndexPage(Fact, frozen=True):

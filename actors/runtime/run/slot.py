@@ -38,6 +38,7 @@ from callboard.actors.runtime.protocol.records import (
     Forgotten,
     Happening,
     Parking,
+    Paused,
     Responded,
     Resumed,
     Reused,
@@ -65,7 +66,7 @@ from callboard.actors.runtime.run.family import family_of, mark_of, of_unknown_d
 from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
-from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running, SlotState
+from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running, SlotState
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
 CHUNK_COST = 1024
@@ -166,14 +167,33 @@ class Slot:
 
     @property
     def parking(self) -> Parking | None:
-        """Present while it keeps its mail."""
+        """Present while it keeps its mail for a fault."""
         state = self.state
         return state.parking if type(state) is Parked or type(state) is Broken else None
 
     @property
-    def kept(self) -> list[Entry]:
+    def held(self) -> Held | None:
+        """Also if it is parked on top of that."""
         state = self.state
-        return state.kept if type(state) is Parked or type(state) is Broken else []
+        under = state.before if type(state) is Parked else state.held if type(state) is Broken else state
+        return under if type(under) is Held else None
+
+    @property
+    def keeps_mail(self) -> bool:
+        return self.parking is not None or self.held is not None
+
+    @property
+    def kept(self) -> list[Entry]:
+        """Since it was parked, or else since it was held."""
+        state = self.state
+        if type(state) is Broken and state.parking is None and state.held is not None:
+            return state.held.kept
+        return state.kept if type(state) is Parked or type(state) is Broken or type(state) is Held else []
+
+    @property
+    def has_begun(self) -> bool:
+        """It is running, or is paused in the middle of that."""
+        return type(self.state.before if type(self.state) is Held else self.state) is Running
 
     @property
     def fault(self) -> Parking | None:
@@ -228,7 +248,7 @@ class Slot:
         """None unless it is running or has ended."""
         if type(self.state) is Ended:
             return self.state.outcome.answer(query)
-        return self._ask(AnswerQuery(query)) if self.is_running else None
+        return self._ask(AnswerQuery(query)) if self.has_begun else None
 
     def awaits(self, kinds: Collection[EventKind], topic: str | None = None) -> bool:
         return self.is_running and bool(self._ask(Awaits(kinds, topic)))
@@ -288,6 +308,7 @@ class Slot:
 
     def _actor(self) -> ActorRef[RunActor] | None:
         state = self.state.before if type(self.state) is Parked else self.state
+        state = state.before if type(state) is Held else state
         return state.actor if type(state) is Running or type(state) is Ended else None
 
     # Changes
@@ -345,12 +366,10 @@ class Slot:
             case Parking() as parking:
                 assert not isinstance(state, Parked | Broken)
                 self.state = Parked(parking, [], state if self.exists else _ABSENT)
-            case Resumed() if isinstance(state, Broken):
-                self.state, self._waiting_bytes = structs.replace(state, parking=None, kept=[]), 0
+            case Paused() as by:
+                self._hold(by, entry.time_us)
             case Resumed():
-                if isinstance(state, Parked):
-                    assert state.before is not None
-                    self.state, self._waiting_bytes = state.before, 0
+                self._resume()
             case Deferred() as deferred:
                 self.backlog = self.backlog or Backlog()
                 self.backlog.add(deferred)
@@ -398,7 +417,7 @@ class Slot:
     def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
         self.serial, state, message = entry.serial, self.state, entry.message
         has_ended = type(state) is Ended or (type(state) is Broken and state.had_ended)
-        if self.parking is not None or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
+        if self.keeps_mail or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
             self.note(entry)
             return
         step = Step(message, entry.time_us, entry.serial, entry.caused_at_us, entry.enclosure, entry, observer)
@@ -429,7 +448,8 @@ class Slot:
         state = self.state
         if not isinstance(state, Broken):
             self.discard()
-            state = Broken(fault, isinstance(state, Ended), self.parking, self.kept)
+            kept = self.kept if self.parking else []
+            state = Broken(fault, isinstance(state, Ended), self.parking, kept, held=self.held)
         self.state = structs.replace(state, is_of_the_id=True)
 
     def reload_at_next_try(self) -> None:
@@ -440,6 +460,21 @@ class Slot:
         """Stop its actor, as the run leaves memory or makes way for another."""
         if (actor := self._actor()) is not None and actor.is_alive():
             actor.tell(_STOP)
+
+    def _hold(self, by: Paused, time_us: int) -> None:
+        state, held, self.lag = self.state, self.held, None
+        before = state if isinstance(state, Running | Ended) else _ABSENT
+        held = Held(by, time_us, [], before) if held is None else structs.replace(held, by=by)
+        self.state = structs.replace(state, held=held) if isinstance(state, Broken) else held
+
+    def _resume(self) -> None:
+        state = self.state
+        if isinstance(state, Broken):
+            self.state = structs.replace(state, parking=None, kept=[], held=state.parking and state.held)
+        elif isinstance(state, Parked | Held):
+            assert state.before is not None
+            self.state = state.before
+        self._waiting_bytes = sum(size_of(event) for entry in self.kept for event in events_in(entry.message))
 
     def _note_start(self, start: Start, time_us: int) -> None:
         self._set_early([])

@@ -5,6 +5,8 @@
                  fault ▼   │ resume
                        Parked
 
+A run is Held while an operator has paused it. It then keeps its mail as a parked one does, but nothing is amiss.
+
 A run that cannot be rebuilt from the store is Broken, whichever of these it was. Terminating a parked or a broken run
 makes it Ended.
 """
@@ -13,7 +15,7 @@ from msgspec import Struct
 from pykka import ActorRef
 
 from callboard.actors.behaviours.messages import Outcome
-from callboard.actors.runtime.protocol.records import Entry, Parking
+from callboard.actors.runtime.protocol.records import Entry, Parking, Paused
 from callboard.actors.runtime.run.actor_messages import Standing
 from callboard.actors.runtime.run.run_actor import RunActor
 
@@ -38,10 +40,17 @@ class Ended(Struct, frozen=True):
     """Its own time at its end, if that is known."""
 
 
+class Held(Struct, frozen=True):
+    by: Paused
+    since_us: int
+    kept: list[Entry]
+    before: Absent | Running | Ended
+
+
 class Parked(Struct, frozen=True):
     parking: Parking
     kept: list[Entry]
-    before: Absent | Running | Ended | None
+    before: Absent | Running | Ended | Held | None
     """What it resumes as. None if that went with its actor, so that it has to be loaded again first."""
 
 
@@ -56,6 +65,8 @@ class Broken(Struct, frozen=True):
     """The next try reads the store again, in case that has been repaired."""
     is_of_the_id: bool = False
     """The fault is not in one run's code, so it holds for the later runs in the same log too."""
+    held: Held | None = None
+    """What its log says besides."""
 
 
-SlotState = Absent | Running | Ended | Parked | Broken
+SlotState = Absent | Running | Ended | Held | Parked | Broken

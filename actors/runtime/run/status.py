@@ -7,9 +7,9 @@ from msgspec import Struct, convert
 
 from callboard.actors.behaviours.description import Description, Wait
 from callboard.actors.behaviours.world import FaultKind
-from callboard.actors.runtime.protocol.records import Row, RunState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, Row, RunState
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Parked, Running
+from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
@@ -77,6 +77,8 @@ def state_of(slot: Slot) -> RunState | None:
             return "running"
         case Ended():
             return state.outcome.state
+        case Held():
+            return "paused"
         case Parked() | Broken():
             return "parked"
         case Absent():
@@ -85,15 +87,25 @@ def state_of(slot: Slot) -> RunState | None:
             assert_never(state)
 
 
+def not_running(slot: Slot) -> str:
+    if slot.outcome is None:
+        return f"there is no run {slot.id!r}"
+    return f"the run {slot.id!r} has ended ({slot.outcome.state})"
+
+
+def where_it_stands(slot: Slot) -> str:
+    return f"the run {slot.id!r} is {state}" if (state := state_of(slot)) in LIVE_STATES else not_running(slot)
+
+
 def row_of(slot: Slot) -> Row:
     return _row_of(slot, slot.describe("summary"))
 
 
 def _row_of(slot: Slot, described: Description | None) -> Row:
     if described is None or not slot.is_running:
-        return Row(
-            slot.id, slot.serial, state_of(slot), slot.about, None if described is None else described.machine_state
-        )
+        since_us = slot.state.since_us if type(slot.state) is Held else None
+        machine_state = None if described is None else described.machine_state
+        return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state, since_us)
     machine_state, since_us = described.machine_state, described.waiting_since_us
     return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, described.asks)
 
@@ -114,7 +126,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     status.machine_state = described.machine_state
     status.kept_event_count += described.kept_event_count
     status.is_upgrading, status.upgrade_refusal = described.is_upgrading, described.upgrade_refusal
-    if slot.is_running:
+    if slot.has_begun:
         status.waiting, status.children = described.waiting, described.children
     if with_variables:
         status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events

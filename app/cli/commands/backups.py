@@ -86,12 +86,8 @@ def restore(
     _show(file, copied, paused=paused)
 
 
-@click.command()
-@server_options
-@data_option
-@json_option
-def resume(nats: str | None, data: Path | None, **options: Any) -> None:
-    """Let the runs of a store that was restored with --paused go on."""
+def resume_store(nats: str | None, data: Path | None, options: dict[str, Any]) -> None:
+    """What `resume` does without an id."""
     from callboard.host.backups import unpause
 
     async def was_paused() -> bool:
@@ -101,4 +97,4 @@ def resume(nats: str | None, data: Path | None, **options: Any) -> None:
     show_fields({"was_paused": run_until_stopped(was_paused())})
 
 
-COMMANDS = {command.name: command for command in (backup, restore, resume)}
+COMMANDS = {command.name: command for command in (backup, restore)}

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from callboard.actors.behaviours.description import Wait
+from callboard.cli.commands.backups import resume_store
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
@@ -196,4 +197,23 @@ async def retry(board: Board, run_id: str) -> None:
     _show_status(await board.run(run_id).status())
 
 
-COMMANDS = {command.name: command for command in (start, result, status, history, cancel, terminate, retry)}
+@click.command()
+@_id_argument
+@with_board("writes")
+async def pause(board: Board, run_id: str) -> None:
+    """Hold a run until it is resumed. It keeps its mail, and its timers wait."""
+    await board.run(run_id).pause()
+    _show_status(await board.run(run_id).status())
+
+
+@click.command()
+@click.argument("run_id", metavar="[ID]", required=False)
+@with_board("writes", without_id=resume_store)
+async def resume(board: Board, run_id: str) -> None:
+    """Let a paused run go on or, with no id, a store that was restored with --paused."""
+    await board.run(run_id).resume()
+    _show_status(await board.run(run_id).status())
+
+
+_VERBS = start, result, status, history, cancel, terminate, retry, pause, resume
+COMMANDS = {command.name: command for command in _VERBS}

@@ -140,7 +140,7 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
         }
         metrics = [
             *_of_members(members, labelled),
-            _gauge("runs", "Running and parked runs in the store.", ("workflow", "state"), runs),
+            _gauge("runs", "Runs in the store that have not ended.", ("workflow", "state"), runs),
             _gauge("runs_asking", "Runs that wait for a person.", ("kind",), asking),
             _gauge("oldest_wait_seconds", "The longest wait among a workflow's runs.", ("workflow",), waits),
             _gauge("dead_letters", f"Dead letters kept, up to {_MOST_DEAD_LETTERS}.", (), {(): dead_letters}),

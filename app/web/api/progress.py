@@ -8,7 +8,7 @@ from msgspec import Struct
 from callboard.actors.behaviours.messages import Failure
 from callboard.client.board import Board
 from callboard.client.handle import Run
-from callboard.client.results import Outcome, RunStatus
+from callboard.client.results import LIVE_STATES, Outcome, RunState, RunStatus
 from callboard.spec.program.document import Document
 from callboard.spec.program.tree import Task
 from callboard.spec.steps.nodes import GATE_WAS_FALSE, STATUS, Agent, Question, Step, Workflow
@@ -16,7 +16,8 @@ from callboard.spec.values import codec
 from callboard.web.api.declaring import Object, in_time
 from callboard.web.replies import reply
 
-Status = Literal["running", "paused", "parked", "completed", "condition_not_met", "failed", "cancelled", "terminated"]
+Status = Literal[RunState, "condition_not_met"]
+"""A run counts as `paused` also while it waits for a person."""
 
 _OUTPUT_IF_GATE_IS_FALSE = {"status": GATE_WAS_FALSE}
 
@@ -58,7 +59,7 @@ async def reply_after_wait(board: Board, run: Run, outcome: Outcome) -> web.Resp
         return reply(await _completed(board, run, outcome))
     status = await in_time(run.status())
     result = await in_time(_result(board, run, status, await in_time(_outcome(run, status))))
-    return reply(result, 202 if status.state in ("running", "parked") else 200)
+    return reply(result, 202 if status.state in LIVE_STATES else 200)
 
 
 async def progress_of(board: Board, run: Run) -> Progress:
@@ -74,7 +75,7 @@ async def progress_of(board: Board, run: Run) -> Progress:
 
 async def _outcome(run: Run, status: RunStatus) -> Outcome | None:
     """None unless it has ended."""
-    if status.state in ("running", "parked"):
+    if status.state in LIVE_STATES:
         return None
     if (outcome := await run.outcome()).is_refusal:
         outcome.check()
@@ -86,7 +87,7 @@ async def _result(board: Board, run: Run, status: RunStatus, outcome: Outcome | 
         return Result(run.id, "parked", error=RunError("Parked", status.reason or ""))
     if outcome is None:
         is_paused = any(questions_of(status, kind) for kind in ("approval", "form", "agent"))
-        return Result(run.id, "paused" if is_paused else "running")
+        return Result(run.id, "paused" if is_paused else status.state)
     if outcome.failure is None:
         return await _completed(board, run, outcome)
     return Result(run.id, status.state, error=_error_of(outcome.failure))

@@ -119,6 +119,20 @@ async def retry_run(board: Board, run_id: str) -> Standing:
     return await standing_of(board, run)
 
 
+@route("POST /runs/{run_id}/pause")
+async def pause_run(board: Board, run_id: str) -> Standing:
+    """Hold it until it is resumed. It keeps its mail, and its timers wait."""
+    await (run := board.run(run_id)).pause()
+    return await standing_of(board, run)
+
+
+@route("POST /runs/{run_id}/resume")
+async def resume_run(board: Board, run_id: str) -> Standing:
+    """Let a run go on that `pause` has held."""
+    await (run := board.run(run_id)).resume()
+    return await standing_of(board, run)
+
+
 def _page(request: web.Request, items: object, following: dict[str, int] | None) -> web.Response:
     response = reply(items)
     if following is not None:

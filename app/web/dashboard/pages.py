@@ -40,6 +40,8 @@ _NOTICES = {
     "cancel": "The run has been asked to stop.",
     "terminate": "The run has been terminated.",
     "retry": "The run has been resumed.",
+    "run_paused": "The run is paused.",
+    "run_resumed": "The run has been resumed.",
     "answered": "The run has your answer.",
     "resent": "Sent again.",
     "purged": "Deleted.",

@@ -89,11 +89,11 @@ async def send(request: web.Request) -> web.Response:
     return await see(request, "run", id=run.id, done="sent")
 
 
-@routes.post("/run/{verb:cancel|terminate|retry}")
+@routes.post("/run/{verb:cancel|terminate|retry|pause|resume}")
 async def steer(request: web.Request) -> web.Response:
     run, verb = run_of(request), request.match_info["verb"]
     if verb == "terminate":
         await run.terminate("the run was terminated from the dashboard", force="force" in request.query)
     else:
-        await (run.cancel() if verb == "cancel" else run.retry())
-    return await see(request, "run", id=run.id, done=verb)
+        await {"cancel": run.cancel, "retry": run.retry, "pause": run.pause, "resume": run.resume}[verb]()
+    return await see(request, "run", id=run.id, done=f"run_{verb}d" if verb in ("pause", "resume") else verb)

@@ -393,3 +393,12 @@ async def test_a_call_that_keeps_failing_shows_in_its_status_its_page_and_the_me
     found = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
     assert found["callboard_attempts_failed_total", "nats.request"] == 1
     assert 0 < found["callboard_oldest_wait_seconds", "stubborn"] < 600
+
+
+async def test_a_run_is_paused_and_resumed(api):
+    await api.wfspec("waiter", WAITER)
+    await api("POST /workflows/waiter/execute", {"id": "r"}, status=202)
+
+    assert (await api("POST /runs/r/pause"))["status"] == "paused"
+    assert (await api("GET /runs/r/result?timeout=0", status=202))["status"] == "paused"
+    assert (await api("POST /runs/r/resume"))["status"] == "running"

@@ -66,3 +66,14 @@ async def test_a_terminated_saga_does_not_compensate(cli, serve, until):
     assert node("result", "t").failure == {"error_type": "Terminated", "error_message": "a duplicate"}
     assert ledger.done == BOOKED
     assert "has ended (terminated)" in node("terminate", "t").refusal
+
+
+async def test_a_paused_saga_stays_so_across_a_kill(cli, serve, until):
+    node, _ = await booked_trip(cli, serve, until)
+
+    assert node("pause", "t").output["state"] == "paused"
+    node.restart()
+    assert [run["id"] for run in node("list", "--state", "paused").output] == ["t"]
+
+    assert node("resume", "t").output["state"] == "running"
+    assert "only a paused run" in node("resume", "t").refusal
