@@ -402,6 +402,11 @@ async def adder(ctx, total: int):
             ctx.reply(event, total)
 
 
+@gives("WorkflowSpecError")
+async def an_emit_cannot_start_what_is_not_published(ctx):
+    await ctx.emit("add", 1, to="sum", start=workflow.named("unknown"))
+
+
 @gives(103)
 async def an_emit_starts_its_receiver_unless_that_is_running(ctx):
     await ctx.emit("add", 1, to="sum", start=adder, input=100)

@@ -335,6 +335,8 @@ class Context:
         runner, at = self._runner, self._runner.caller()
         to, topic, payload = _run_id(to), _text("the topic", topic), runner.payload_of("the data", data)
         event_type, seconds = _text("the event type", event_type), _seconds(timeout)
+        if to == self.workflow_id:  # An entity's next handler would have to answer it.
+            runner.check_is_function("request to its own run")
 
         def read(result: Payload | Failure | None) -> Any:
             if result is None:

@@ -48,6 +48,7 @@ from callboard.actors.behaviours.messages import (
     Outcome,
     QueryAnswer,
     Start,
+    Upgrade,
     no_such_query,
     printable,
 )
@@ -136,6 +137,9 @@ class EntityRunner(Runner):
         self.program, self._lineage, self.core.trace_id = old.program, old.lineage, old.lineage.trace_id
         self.has_work, self._is_cancelled = old.has_work, old.is_cancelled
         self._state.restore(old)
+
+    def check_upgrade(self, upgrade: Upgrade) -> bool | str:
+        return "it is an entity, which needs no upgrade: it takes the code that is loaded at its next event"
 
     def misfit(self) -> Fault | None:
         try:

@@ -68,7 +68,7 @@ class LiveRuns:
             if about is None or not slot.exists or slot.outcome is not None or about.ended_at_us is not None:
                 return None
             workflow = about.namespace, about.workflow or ""
-            return Verdict(run_id, workflow, slot.fault) if workflow in self._catalog.functions else None
+            return Verdict(run_id, workflow, slot.misfit()) if workflow in self._catalog.functions else None
         finally:
             slot.discard()
 

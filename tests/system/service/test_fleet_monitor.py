@@ -6,6 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from support.dialect_documents import acting, step, workflow
+
 ROOT = Path(__file__).parents[3]
 GUIDE = (ROOT / "docs" / "entities.md").read_text(encoding="utf-8")
 
@@ -29,6 +31,8 @@ def test_the_pumps_go_on_through_a_kill_and_take_the_changed_code(cli, serve):
     node.kill()
     strict = (cli.folder / file).read_text().replace("highest: float = 0", "highest: str = ''")
     refused = cli("replay", "pump:west", cli.write("strict.py", strict), "--data", node.data).failure
+    checked = cli("replay", "--workflow", "pump", "strict.py", "--data", node.data).failure
+    assert sorted(checked["misfits"]) == ["pump:east", "pump:west"]
     assert "Expected `str`, got `float` - at `$.highest`" in refused["reason"]
 
     source = (cli.folder / file).read_text().replace("LIMIT_BAR = 8", limit)
@@ -40,3 +44,16 @@ def test_the_pumps_go_on_through_a_kill_and_take_the_changed_code(cli, serve):
     assert west["variables"] == {"state": "high", "readings": 1, "highest": 9}
     assert west["waiting"][0]["until"] == silence_at
     assert (cli.folder / "pages.log").read_text() == "pump:west: 9 bar\npump:east: 7 bar\n"
+
+
+def test_steps_and_routes_start_a_pump_and_reach_it_through_its_trigger(cli, serve):
+    def asking(event_type, **data):
+        return {"subject": f"callboard.request.pumps.{event_type}", "data": {"pump": "north", **data}}
+
+    steps = workflow(step("nats.request", **asking("reading", bar=3)), name="feed")
+    routes = acting({"type": "activity", "name": "nats.request", "input": asking("report"), "result_schema": {}})
+    files = cli.write("feed.json", json.dumps(steps)), cli.write("main.yaml", json.dumps(routes))
+    node = serve(ROOT / "examples" / "fleet" / "pumps.py", *files)
+
+    assert node("run", "feed").code == 0
+    assert node("run", "main").output == {"state": "normal", "readings": 1, "highest": 3}

@@ -82,6 +82,8 @@ class Pump:
                 ctx.set_timer("unknown", 1)
             case "receive":
                 await ctx.receive()
+            case "ask itself":
+                await ctx.request(ctx.workflow_id, "level")
         return object()
 
     @on("retire")
@@ -156,6 +158,7 @@ async def test_handlers_take_turns_and_timers_keep_their_place_among_events(scen
         ("raeding", None, 409, "Pump has no handler for 'raeding'"),
         ("misuse", "reply", 500, "the reply is not JSON"),
         ("misuse", "timer", 500, "the timer 'unknown' has no handler"),
+        ("misuse", "ask itself", 500, "ctx.request to its own run is for workflow functions"),
         ("misuse", "receive", 500, "ctx.receive is for workflow functions"),
     ],
 )
@@ -376,6 +379,8 @@ async def test_a_waiting_handler_goes_on_under_new_code_with_what_it_has_done(fi
 
         assert await fields(tank) == {"count": 5}
         assert [call["text"] for call in paged.calls] == pages
+        warnings = [item.detail for item in await tank.history() if item.kind == "warning"]
+        assert ["no longer calls activity 'page'" in warning for warning in warnings] == [True] * (len(pages) - 1)
         assert [record.message for record in caplog.records if record.name == "tank"] == ["begun", "rested"]
 
 
@@ -421,3 +426,27 @@ async def test_a_class_that_cannot_be_an_entity_is_refused_with_its_line(cls, wo
     async with AsyncStage() as scene:
         with pytest.raises(Refused, match=rf"test_entities.py:\d+: .*{words}"):
             await scene.deploy(cls)
+
+
+async def test_a_terminated_run_shows_the_event_that_its_handler_had_in_hand(scene):
+    pump = await pump_on(scene)
+    await pump.send("service", 100)
+
+    await pump.terminate()
+
+    assert [item.name for item in await pump.history() if item.kind == "unconsumed"] == ["service"]
+    assert await pump.query("bar") == 1
+
+
+@pytest.mark.parametrize(("first", "words"), [(0, "is now a function"), (1, "is now an entity")])
+async def test_a_name_that_goes_from_a_class_to_a_function_or_back_parks_the_runs(first, words):
+    @callboard.workflow(name="Tank")
+    async def function(ctx: Context) -> None:
+        await ctx.receive("never")
+
+    kinds = [version(8), function]
+    async with AsyncStage() as scene:
+        tank = await scene.start(kinds[first])
+        await restart_with(scene, kinds[1 - first])
+        await tank.send("reading", 1)
+        assert words in (await tank.status()).reason

@@ -34,6 +34,22 @@ def test_the_rule_holds(name, reload, replayer):
     assert record.faults + replayer.differences(record) == []
 
 
+def test_a_branchs_error_that_nothing_awaits_is_a_warning(stage):
+    async def lose():
+        raise KeyError("lost")
+
+    @callboard.workflow
+    async def careless(ctx):
+        ctx.spawn(lose())
+        await ctx.sleep(1)
+
+    run = stage.start(careless)
+
+    assert run.result() is None
+    warnings = [item.detail for item in run.history() if item.kind == "warning"]
+    assert warnings == ["the branch lose failed with KeyError: 'lost', and nothing awaited it"]
+
+
 async def test_a_future_or_a_coroutine_in_place_of_its_result_is_put_down_to_a_missing_await():
     async def helper():
         return 1
