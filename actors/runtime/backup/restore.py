@@ -102,7 +102,7 @@ class Restore:
         for index, saved in enumerate(self._old):
             await self._forward_mail(index, saved)
         if self._runs.is_old:
-            await migrate_the_rest(store, partitions)
+            await migrate_the_rest(store, partitions, [letter for saved in self._old for letter in saved.dead_letters])
         await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(partitions, is_paused)))
         return self._copier.count + len(self._unfiled)
 

@@ -1,11 +1,11 @@
 """Moves the dead letters of format 1, each under a key of its own in the ledger, into pages."""
 
 import asyncio
+from collections.abc import Iterable
 
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.records import DeadLetter, load_dead_letter
 from callboard.actors.runtime.storage.dead_letters import DeadLetterStore
-from callboard.actors.runtime.storage.journal import Journal
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 
@@ -13,7 +13,7 @@ _OLD_PREFIX = "dead"
 _TRIMS_AT_ONCE = 16
 
 
-async def migrate_dead_letters(store: Store, partitions: int) -> None:
+async def migrate_dead_letters(store: Store, in_journals: Iterable[DeadLetter]) -> None:
     """Call before any node files a letter in a page. It may be cut short at any point, and run again."""
     letters: list[DeadLetter] = []
     sequences: dict[str, int] = {}
@@ -24,8 +24,7 @@ async def migrate_dead_letters(store: Store, partitions: int) -> None:
         except Unreadable as damage:
             store.report_damage(Keyspace.LEDGER, key, damage)
     # A checkpoint that was cut short may have filed a letter and not the one before it, and pages can have no gaps.
-    for partition in range(partitions):
-        letters += (await Journal.read(store, partition)).fold.dead_letters
+    letters += in_journals
     await DeadLetterStore(store).file(letters)
     old = iter(sequences.items())
 

@@ -11,6 +11,7 @@ The mark is also a lease, so that of several nodes that start at once, one does 
 import asyncio
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import structs
@@ -20,7 +21,7 @@ from callboard.actors.runtime.migration.dead_letters import migrate_dead_letters
 from callboard.actors.runtime.migration.limit_queues import retry_parked_queues
 from callboard.actors.runtime.migration.runs import DIRECTORY, OldRuns
 from callboard.actors.runtime.protocol.formats import FORMAT, dump, encoded, format_of
-from callboard.actors.runtime.protocol.records import Migration, StorageState, StoreFormat
+from callboard.actors.runtime.protocol.records import DeadLetter, Migration, StorageState, StoreFormat
 from callboard.actors.runtime.storage.copying import RunCopier
 from callboard.actors.runtime.storage.journal import Deposed, Journal, Recovery
 from callboard.actors.runtime.storage.store_format import STORE_KEY, Unmigrated, read_store_format
@@ -54,9 +55,9 @@ async def migrated(store: Store, partitions_if_new: int, lease_sec: float, now_u
             await _Migrator(store, found, now_us).run(revision, lease_sec / HEARTBEATS_PER_LEASE)
 
 
-async def migrate_the_rest(store: Store, partitions: int) -> None:
+async def migrate_the_rest(store: Store, partitions: int, unfiled: Iterable[DeadLetter]) -> None:
     """All but the runs. A restore of an old backup needs this too."""
-    await migrate_dead_letters(store, partitions)
+    await migrate_dead_letters(store, unfiled)
     await retry_parked_queues(store, partitions)
 
 
@@ -103,7 +104,9 @@ class _Migrator:
         store, partitions = self._store, self._found.partitions
         await store.provision_partitions(partitions)
         recoveries = {index: await Journal.take_over(store, index, self._name) for index in range(partitions)}
-        await migrate_the_rest(store, partitions)
+        # From these, since only a takeover proves that a journal was read to its end.
+        unfiled = [letter for _, fold in recoveries.values() for letter in fold.dead_letters]
+        await migrate_the_rest(store, partitions, unfiled)
         await self._copy_runs({index: each for index, each in recoveries.items() if each.journal.state_format < FORMAT})
         for index in range(partitions):
             await store.trim(Keyspace.LEDGER, f"{DIRECTORY}.{index}", await store.last_sequence(Keyspace.LEDGER) + 1)

@@ -186,11 +186,11 @@ async def test_letters_under_keys_of_their_own_move_to_pages_however_that_is_cut
     for letter in [*older, *latest[:4], latest[5]]:  # The last checkpoint was cut short.
         await rig.store.append(Keyspace.LEDGER, f"dead.{letter.id}", b"\1" + dump(letter)[1:])
 
-    first_try = asyncio.create_task(migrate_dead_letters(rig.store, rig.partitions))
+    first_try = asyncio.create_task(migrate_dead_letters(rig.store, latest))
     for _ in range(turns):
         await asyncio.sleep(0)
     first_try.cancel()
-    await migrate_dead_letters(rig.store, rig.partitions)
+    await migrate_dead_letters(rig.store, latest)
     await rig.start_node()
 
     assert ids([letter async for letter in rig.board.dead_letters]) == ids([*older, *latest])
