@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -15,7 +16,17 @@ from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import PermanentError
-from callboard.spec.program.activities import DELAY, ENVELOPE_MARK, EXECUTE_WORKFLOW, NOW, Occasion, RetryPolicy, Terms
+from callboard.spec.program.activities import (
+    DELAY,
+    ENVELOPE_MARK,
+    EXECUTE_WORKFLOW,
+    LABEL,
+    NOW,
+    Occasion,
+    RetryPolicy,
+    Terms,
+)
+from callboard.spec.program.labels import with_labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import NULL, Payload
 from callboard.spec.values.durations import parse_duration
@@ -25,12 +36,17 @@ from callboard.spec.wording import brief
 ATTEMPTS_IN_FLIGHT = 1000
 """Per run. The rest of a fan-out waits its turn here, where it costs the partition nothing."""
 
+FAILURES_IN_A_ROW = 2
+"""After these, a call that is still being tried counts as one that keeps failing."""
+
 CANNOT_RESUME = Failure("Cancelled", "the child was cancelled", code=410)
 """Tells a parent that is retried to start its child afresh. No error of a workflow's has a code."""
 
 Receiver = Callable[[Any], None]
 """Is given an operation's value, or its WorkflowError."""
 
+_CALLS_SEARCHED = 2 * ATTEMPTS_IN_FLIGHT
+"""The oldest, which are those that have had a turn. It bounds what a wide fan-out adds to each checkpoint."""
 _TRUE = codec.encode(True)
 _INTERRUPTED = codec.encode({"interrupted": True})
 
@@ -65,7 +81,11 @@ class RunChild(Fact, frozen=True, tag="run_child"):
     """Whether long numbers in its output keep their digits."""
 
 
-Work = Execute | Delay | Known | RunChild
+class Relabel(Fact, frozen=True, tag="relabel"):
+    changes: Payload
+
+
+Work = Execute | Delay | Known | RunChild | Relabel
 
 
 class Announcement(Fact, frozen=True):
@@ -111,6 +131,8 @@ def work_for(
     folds_result: bool = False,
     place: str = "",
 ) -> Work:
+    if activity_type == LABEL:
+        return Relabel(codec.checked_payload(given))
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
@@ -126,6 +148,14 @@ def work_for(
     if activity_type == NOW:
         return Known(codec.encode(core.now()))
     return Delay(float(seconds), place) if seconds else Known(codec.encode(None if seconds is None else True))
+
+
+def relabel(core: Core, work: Relabel) -> Known:
+    try:
+        core.labels = with_labels(core.labels, codec.decode(work.changes))
+    except PermanentError as error:
+        return Known(failure=Failure.of(error))
+    return Known(codec.encode(core.labels))
 
 
 def _result_of(work: Work, value: Payload, decode: codec.Decode) -> Any:
@@ -188,6 +218,13 @@ class Calls:
     def awaited_children(self) -> Iterator[str]:
         calls = self._calls.values()
         return (self.child_id_of(call) for call in calls if type(call.work) is RunChild and call.phase == "running")
+
+    @property
+    def has_a_failing_call(self) -> bool:
+        return bool(self._calls) and any(
+            call.attempt > FAILURES_IN_A_ROW and call.last_error is not None
+            for call in islice(self._calls.values(), _CALLS_SEARCHED)
+        )
 
     def ask_child_to_stop(self, call: Call) -> None:
         """Unlike `cancel`, this goes on waiting for its end."""
@@ -293,6 +330,8 @@ class Calls:
             self._queue[call.operation] = None
             return
         call.phase = "running"
+        if isinstance(work, Relabel):
+            work = relabel(core, work)
         if isinstance(work, Known):
             self._end_attempt(call, work.value, work.failure)
             return

@@ -15,6 +15,7 @@ from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer, Timers, due_us
 from callboard.actors.behaviours.world import NOBODY, World
 from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, expiry_us
+from callboard.spec.program.labels import Labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.moments import as_datetime
@@ -28,6 +29,7 @@ class Core:
         "effects",
         "id",
         "incarnation",
+        "labels",
         "mailbox",
         "new_children",
         "now_us",
@@ -55,6 +57,8 @@ class Core:
         """Set by the behaviour, which stores it."""
         self.decode = codec.decode
         """For results and replies. A behaviour that reads them in its own way sets another."""
+        self.labels: Labels = {}
+        """A change puts another mapping here."""
         self.counter = 0
         self.now_us = 0
         """The time of the event or timer that caused the step. It never goes back, unless the clock does."""

@@ -60,6 +60,8 @@ class Description(Struct):
     is_upgrading: bool = False
     upgrade_refusal: str | None = None
     kept_event_count: int = 0
+    in_state_since_us: int | None = None
+    is_failing: bool = False
     # With the waits.
     waiting: list[Wait] = []
     children: list[str] = []

@@ -1,5 +1,7 @@
 """What a run can be told. These are stored: tags never change, and a new field goes last and has a default.
 
+A new field of one that is sent changes the digests of effects, so `runtime/run/digests.py` has to know of it.
+
 Times are microseconds since the Unix epoch.
 """
 
@@ -10,6 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from callboard.spec.errors import Origin, PermanentError, WorkflowError
+from callboard.spec.program.labels import Labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 from callboard.spec.values.moments import as_datetime
@@ -116,10 +119,12 @@ class Event(Fact, frozen=True):
     dedupe_key: str | None = None
     """Present if the sender chose the id. A run takes one event for each key."""
     asker: Asker | None = None
+    params: dict[str, str] | None = None
+    """The parts of its subject that its trigger names."""
 
     def as_mapping(self, decode: Callable[[Payload], Any] = codec.decode) -> dict[str, Any]:
         """A fresh copy, as workflows see it."""
-        return {
+        mapping = {
             "topic": self.topic,
             "event_type": self.event_type,
             "data": decode(self.data),
@@ -128,6 +133,9 @@ class Event(Fact, frozen=True):
             "source": self.source,
             "timestamp": _timestamp(self.sent_at_us),
         }
+        if self.params is not None:
+            mapping["params"] = self.params.copy()
+        return mapping
 
 
 class Lineage(Fact, frozen=True):
@@ -137,6 +145,8 @@ class Lineage(Fact, frozen=True):
     callers: tuple[str, ...] = ()
     info: Payload = EMPTY_MAPPING
     """Entries of `__sys_info__`, such as `debug_mode`."""
+    labels: Labels = {}
+    """Those that it starts with."""
 
 
 QueryAnswer = Payload | Failure

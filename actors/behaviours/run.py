@@ -137,7 +137,7 @@ class Run:
         old = decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
         core.now_us, core.counter, core.rounds = old.now_us, old.counter, Rounds(old.rounds)
-        core.requests.of_runs = old.asking_runs
+        core.requests.of_runs, core.labels = old.asking_runs, old.labels
         calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
         calls.late, run._cut_off, run._is_dismissed = old.late, old.cut_off, old.is_dismissed
@@ -165,6 +165,7 @@ class Run:
             self.behaviour.snapshot(),
             dict(core.rounds),
             core.requests.of_runs,
+            core.labels,
         )
 
     def snapshot(self) -> bytes:
@@ -179,6 +180,7 @@ class Run:
     def describe(self, detail: Detail) -> Description:
         description, mailbox = self.behaviour.describe(detail), self.core.mailbox
         description.kept_event_count = len(mailbox) + self.behaviour.events_outside_mailbox
+        description.is_failing |= self.calls.has_a_failing_call
         if detail != "summary":
             description.children = [*islice(self.calls.awaited_children(), WAITS_LISTED)]
         if detail == "variables":
@@ -274,6 +276,7 @@ class Run:
                 asker = event.asker and structs.replace(event.asker, started_the_run=True)
                 self._take_in(structs.replace(event, asker=asker), fallback, is_first=fallback is not None)
                 fallback = None
+            self.core.labels = message.lineage.labels
             self.behaviour.start(message)
         elif isinstance(message, Wake):
             self._fire_timers(message.until_us)

@@ -12,6 +12,7 @@ from callboard.actors.behaviours.queue_page import StoredQueuePage
 from callboard.actors.behaviours.schedules.schedule import StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import StoredScheduleIndex
 from callboard.actors.behaviours.ties import ChildLink
+from callboard.spec.program.labels import Labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 
@@ -42,6 +43,7 @@ class StoredRun(codec.Packed, array_like=True):
     )
     rounds: dict[str, bool] = {}
     asking_runs: dict[str, str] = {}
+    labels: Labels = {}
 
 
 decode_run = codec.decoder(StoredRun)

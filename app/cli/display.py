@@ -40,6 +40,10 @@ def moment_in_words(moment: datetime) -> str:
     return f"{cell(moment)} ({f'in {age(moment)}' if moment > datetime.now(UTC) else f'{age(moment)} ago'})"
 
 
+def labels_in_words(labels: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={text}" for name, text in labels.items())
+
+
 def show_rows(rows: Iterable[Any], columns: tuple[str, ...], if_none: str) -> None:
     listed = [plain(row) for row in rows]
     if wants_json():

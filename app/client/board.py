@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from msgspec import structs
 from typing_extensions import TypeVar
 
 from callboard.activities.catalog import own_activities
@@ -25,14 +26,14 @@ from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
-from callboard.actors.runtime.protocol.records import RunState
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
-from callboard.client.calls import checked_id, payload_of, value_of
+from callboard.client.calls import checked_id, checked_labels, payload_of, value_of
 from callboard.client.cluster import Cluster
 from callboard.client.definitions import Definitions
 from callboard.client.handle import Run, new_event
+from callboard.client.index.filters import Filters
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.members import Member, members_of
 from callboard.client.results import Outcome, Pending
@@ -165,10 +166,11 @@ class Board:
         input: _In | None = None,
         *,
         id: str | None = None,
+        labels: Mapping[str, Any] | None = None,
         options: RunOptions | None = None,
     ) -> Run[_Out]:
         """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
-        run, started = await self._open(workflow, input, id, options)
+        run, started = await self._open(workflow, input, id, labels, options)
         value_of(await started)
         return run
 
@@ -178,10 +180,11 @@ class Board:
         input: _In | None = None,
         *,
         id: str | None = None,
+        labels: Mapping[str, Any] | None = None,
         options: RunOptions | None = None,
     ) -> tuple[Run[_Out], Pending]:
         """`start`, without waiting until the run is stored."""
-        run, started = await self._open(workflow, input, id, options)
+        run, started = await self._open(workflow, input, id, labels, options)
         return run, Pending(started)
 
     async def execute(
@@ -190,13 +193,14 @@ class Board:
         input: _In | None = None,
         *,
         id: str | None = None,
+        labels: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> _Out:
         """`start` and `result` in one call."""
         if timeout is not None:
             async with asyncio.timeout(timeout):
-                return await self.execute(workflow, input, id=id)
-        run, started = await self._open(workflow, input, id, None)
+                return await self.execute(workflow, input, id=id, labels=labels)
+        run, started = await self._open(workflow, input, id, labels, None)
         ended = self.session.call(run.id, Watch())
         try:
             value_of(await started)
@@ -229,18 +233,10 @@ class Board:
         await self.session.call_partition(ROUTER, Route(event))
 
     async def list(
-        self,
-        *,
-        workflow: str | None = None,
-        state: RunState | None = None,
-        in_state: str | None = None,
-        waiting_over: float | None = None,
-        limit: int | None = None,
-        offset: int = 0,
+        self, *, limit: int | None = None, offset: int = 0, after: RunSummary | None = None, **filters: Unpack[Filters]
     ) -> builtins.list[RunSummary]:
-        """Newest first. `in_state` is a state machine's, and `waiting_over` is in seconds."""
-        wanted = RunFilter(workflow=workflow, state=state, in_state=in_state, waiting_over=waiting_over)
-        return (await self.listing.page(wanted, limit=limit, offset=offset)).runs
+        """Newest first. The filters are the fields of a RunFilter, and `after` is the last run of the page before."""
+        return (await self.listing.page(RunFilter(**filters), limit=limit, offset=offset, after=after)).runs
 
     async def upgrade(
         self,
@@ -310,11 +306,18 @@ class Board:
         return await final_context(self.catalog, run, started_at)
 
     async def _open(
-        self, workflow: Named, values: Any, run_id: str | None, options: RunOptions | None
+        self,
+        workflow: Named,
+        values: Any,
+        run_id: str | None,
+        labels: Mapping[str, Any] | None,
+        options: RunOptions | None,
     ) -> tuple[Run, asyncio.Future[Answer]]:
         await self.session.troubles.admit()
         ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
         lineage = Lineage(unique) if options is None else options.lineage(unique)
+        if labels:
+            lineage = structs.replace(lineage, labels=checked_labels(labels))
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), lineage)
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:

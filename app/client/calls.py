@@ -1,6 +1,7 @@
 """What the client's calls share: checking what goes out, and reading what comes back."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import ValidationError
@@ -11,6 +12,7 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Answer, Flush
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
+from callboard.spec.program.labels import Labels, with_labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.python_values import inward, outward
@@ -52,6 +54,15 @@ def checked_id(run_id: object) -> str:
     if len(text := checked_text("a run's id", run_id)) > RUN_ID_LENGTH.value:
         raise Refused(RUN_ID_LENGTH.exceeded_by("the run's id"))
     return text
+
+
+def checked_labels(given: object) -> Labels:
+    if not isinstance(given, Mapping):
+        raise Refused(f"labels must be a mapping of names to texts, not {given!r}")
+    try:
+        return with_labels({}, given)
+    except WorkflowError as error:
+        raise Refused(error.error_message) from None
 
 
 def value_of(answer: Answer) -> Payload:

@@ -1,68 +1,57 @@
 """Finds and counts runs in the index."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import get_args
+from itertools import islice
 
 from msgspec import Struct
 
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.records import LIVE_STATES, Row, RunState
+from callboard.actors.runtime.protocol.records import Row
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
-from callboard.client.index_copy import MINUTE_US, IndexCopy, Kind, Page, Pauses
+from callboard.client.index.copy import IndexCopy, Pauses
+from callboard.client.index.filters import RunFilter, Sieve
+from callboard.client.index.order import Cursor, Found, in_order
+from callboard.client.index.page import MINUTE_US, Kind, Page
 from callboard.spec.errors import Refused
+from callboard.spec.values.moments import as_microseconds
+
+__all__ = ["Census", "Kind", "Listing", "RunFilter", "RunPage"]
 
 FORGET_AFTER_SEC = 30.0
 """The copy of the index is dropped when nobody has asked for this long."""
 
-
-class RunFilter(Struct, frozen=True, kw_only=True):
-    workflow: str | None = None
-    state: RunState | None = None
-    in_state: str | None = None
-    """A state machine's."""
-    waiting_over: float | None = None
-    """In seconds."""
-    id_contains: str | None = None
-    is_live: bool = False
-    """Only runs that have not ended."""
-    asks: tuple[str, ...] = ()
-    """Only runs that wait for one of these from a person."""
-
-    def __post_init__(self) -> None:
-        if self.state is not None and self.state not in get_args(RunState):
-            raise Refused(f"{self.state!r} is not a run's state; expected one of {', '.join(get_args(RunState))}")
-
-    @property
-    def takes_ended(self) -> bool:
-        if self.state is not None or self.is_live:
-            return self.state not in (None, *LIVE_STATES) and not self.is_live
-        return self.in_state is None and self.waiting_over is None and not self.asks
-
-    def admits(self, kind: Kind) -> bool:
-        return (
-            self.state in (None, kind.state)
-            and self.workflow in (None, kind.workflow)
-            and self.in_state in (None, kind.machine_state)
-            and (not self.asks or any(asked in self.asks for asked in kind.asks))
-        )
+_ROWS_PER_SIFTING = 50
+"""What sifting a page by its masks costs, in rows that are handled one by one."""
 
 
 class RunPage(Struct, frozen=True):
     runs: list[RunSummary]
     total: int
     """Of all that pass the filter."""
+    offset: int = 0
+    """How many of those come before this page."""
+    next: str | None = None
+    """The `after` for the next page. None on the last."""
 
 
 class Census(Struct, frozen=True):
     kinds: Counter[Kind]
     minutes: list[Counter[str]]
     """Oldest first, up to the present one: how many runs `started`, and how many ended in each state."""
+
+
+def _is_listed(kind: Kind) -> bool:
+    return kind.is_listed
+
+
+def count_of(found: Found) -> int:
+    return sum(rows.bit_count() for _, rows in found)
 
 
 class Listing:
@@ -82,39 +71,53 @@ class Listing:
         await flush(self._session)
 
     async def page(
-        self, wanted: RunFilter, *, limit: int | None = None, offset: int = 0, fresh: bool = True
+        self,
+        wanted: RunFilter,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        after: str | RunSummary | None = None,
+        fresh: bool = True,
     ) -> RunPage:
-        """Newest first."""
+        """Newest first. `after` is an earlier page's `next` or last run, and `offset` counts on from there."""
         if min(limit or 0, offset) < 0:
             raise Refused("limit and offset must not be negative")
-        rows, total = await self.rows(wanted, most=None if limit is None else offset + limit, fresh=fresh)
-        runs, pauses = [], Pauses()
-        for row in rows[offset:]:
+        cursor = None if after is None else Cursor.parse(after) if isinstance(after, str) else _cursor_at(after)
+        found = await self.find(wanted, fresh=fresh)
+        total = count_of(found)
+        if cursor is not None:
+            found = [(page, later) for page, rows in found if (later := cursor.rows_after(page, rows))]
+        passed, runs, pauses = total - count_of(found) + offset, [], Pauses()
+        for row in await _newest_rows(found, offset, limit):
             runs.append(RunSummary.of(row))
             await pauses.after(4)
-        return RunPage(runs, total)
+        return RunPage(runs, total, passed, str(_cursor_at(runs[-1])) if runs and passed + len(runs) < total else None)
 
-    async def rows(self, wanted: RunFilter, *, most: int | None = None, fresh: bool = True) -> tuple[list[Row], int]:
+    async def rows(
+        self,
+        wanted: RunFilter,
+        *,
+        most: int | None = None,
+        fresh: bool = True,
+        is_wanted: Callable[[Kind], bool] = _is_listed,
+    ) -> tuple[list[Row], int]:
         """The newest that pass, and how many do."""
-        found: list[Row] = []
-        total, enough_after_us, pauses = 0, -1, Pauses()
-        needle = (wanted.id_contains or "").encode(errors="backslashreplace")
-        is_told_by_kind = wanted.waiting_over is None and not needle
+        found = await self.find(wanted, fresh=fresh, is_wanted=is_wanted)
+        return await _newest_rows(found, 0, most), count_of(found)
+
+    async def find(
+        self, wanted: RunFilter, *, fresh: bool = True, is_wanted: Callable[[Kind], bool] = _is_listed
+    ) -> Found:
+        """What it gives stays as it is, whatever the runs do afterwards."""
+        found, pauses = [], Pauses()
+        reads_ids = wanted.id is not None or bool(wanted.id_contains)
         async with self._reading(wanted.takes_ended, fresh) as pages:
-            for page in sorted(pages, key=lambda page: page.latest_start_us, reverse=True):
-                await pauses.after(len(page.tally))
-                kinds = set(filter(wanted.admits, page.tally))
-                if is_told_by_kind and (most == 0 or page.latest_start_us < enough_after_us):
-                    total += sum(page.tally[kind] for kind in kinds)
-                elif kinds and needle in page.data:
-                    passing = self._passing(page.rows(kinds), wanted)
-                    total += len(passing)
-                    found += passing if page.latest_start_us >= enough_after_us else ()
-                    if most and len(found) >= most + most // 4:
-                        found = _newest_first(found)[:most]
-                        enough_after_us = _age_key(found[-1])[0]
-                    await pauses.after(len(page.kinds))
-        return _newest_first(found)[:most], total
+            sieve = Sieve(wanted, self._clock.now_us(), is_wanted)
+            for page in pages:
+                if rows := sieve.rows_in(page):
+                    found.append((page, rows))
+                await pauses.after(len(page) // 4 if reads_ids else _ROWS_PER_SIFTING)
+        return found
 
     async def census(self, *, minutes: int = 0, with_ended: bool = True, fresh: bool = True) -> Census:
         kinds: Counter[Kind] = Counter()
@@ -122,12 +125,13 @@ class Listing:
         first, pauses = self._clock.now_us() // MINUTE_US - minutes + 1, Pauses()
         async with self._reading(with_ended, fresh) as pages:
             for page in pages:
-                kinds.update(page.tally)
-                if minutes and page.written_at_us >= first * MINUTE_US:
+                for kind, rows in page.listed():
+                    kinds[kind] += rows.bit_count()
+                if is_recent := minutes and page.written_at_us >= first * MINUTE_US:
                     for (minute, what), count in page.minutes().items():
                         if 0 <= minute - first < minutes:
                             series[minute - first][what] += count
-                await pauses.after(len(page.kinds))
+                await pauses.after(len(page) if is_recent else _ROWS_PER_SIFTING)
         return Census(kinds, series)
 
     async def oldest_waits(self) -> dict[str | None, float]:
@@ -138,16 +142,8 @@ class Listing:
             for page in pages:
                 for workflow, since_us in page.oldest_waits().items():
                     longest[workflow] = max((now_us - since_us) / 1e6, longest.get(workflow, 0))
-                await pauses.after(len(page.kinds))
+                await pauses.after(len(page) // 4)
         return longest
-
-    def _passing(self, rows: list[Row], wanted: RunFilter) -> list[Row]:
-        if wanted.id_contains:
-            rows = [row for row in rows if wanted.id_contains in row.id]
-        if wanted.waiting_over is not None:
-            since_us = self._clock.now_us() - wanted.waiting_over * 1e6
-            rows = [row for row in rows if row.waiting_since_us is not None and row.waiting_since_us <= since_us]
-        return rows
 
     @asynccontextmanager
     async def _reading(self, with_ended: bool, fresh: bool) -> AsyncIterator[list[Page]]:
@@ -167,9 +163,23 @@ class Listing:
         self._copy = None
 
 
-def _age_key(row: Row) -> tuple[int, int]:
-    return row.about.started_at_us if row.about else 0, row.serial
+def _cursor_at(run: RunSummary) -> Cursor:
+    return Cursor(0 if run.started_at is None else as_microseconds(run.started_at), run.id)
 
 
-def _newest_first(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=_age_key, reverse=True)
+async def _newest_rows(found: Found, offset: int, limit: int | None) -> list[Row]:
+    if limit == 0:
+        return []
+    order, pauses = [], Pauses()
+    by_page: dict[Page, list[int]] = defaultdict(list)
+    ordered = islice(in_order(found, newest_first=True), None if limit is None else offset + limit)
+    for number, (page, place) in enumerate(ordered):
+        if number >= offset:
+            order.append(page)
+            by_page[page].append(place)
+        await pauses.after(1)
+    rows = {}
+    for page, places in by_page.items():
+        rows[page] = iter(page.rows(places))
+        await pauses.after(2 * len(places))
+    return [next(rows[page]) for page in order]

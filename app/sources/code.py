@@ -22,6 +22,8 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     """Its text is a document that holds its triggers and schedules, and starts it as a child. Refuses its faults."""
     workflow.returns  # noqa: B018 - a wrong annotation is refused on loading, and not when a parent first calls it.
     metadata = {"triggers": workflow.triggers, **({"schedules": workflow.schedules} if workflow.schedules else {})}
+    if workflow.labels:
+        metadata["labels"] = workflow.labels
     stand_in = {
         "header": {"schema_version": "2.0.0", "workflow_name": "python", "metadata": metadata},
         "output": "{{ result }}",
@@ -33,7 +35,10 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     }
     text = json.dumps(stand_in, default=str, ensure_ascii=False)
     try:
-        compiled((text,), workflow.file)
+        warnings = compiled((text,), workflow.file).warnings
+        # Only a document may have its own use for the key.
+        if mistakes := [each for each in warnings if path_at(text, each.position.column)[2:3] == ["labels"]]:
+            raise InvalidDocument(mistakes)
     except InvalidDocument as invalid:
         raise InvalidDocument(_placed(problem, text, workflow) for problem in invalid.problems) from None
     draft = Publication(

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.activities.authoring.functions import activity, declaration
 from callboard.spec.errors import Refused
-from callboard.spec.program.activities import DELAY, NOW, Activities, ActivityContext, ActivityType
+from callboard.spec.program.activities import DELAY, LABEL, NOW, Activities, ActivityContext, ActivityType
 from callboard.spec.wording import did_you_mean
 
 
@@ -101,6 +101,8 @@ class MockedActivities(dict[str, ActivityType]):
         name = target if isinstance(target, str) else declaration(target).name
         if name in (DELAY, NOW):
             raise Refused(f"{name} cannot be mocked, and need not be: it follows the stage's clock")
+        if name == LABEL:
+            raise Refused(f"{name} cannot be mocked, and need not be: it changes only the run")
         real = None if isinstance(target, str) else target
         mock = self._mocks[name] = Mock(name, answers, real, self.failed_assertions)
         if real is not None:

@@ -13,6 +13,9 @@ _T = TypeVar("_T")
 DELAY = "builtin.delay"
 NOW = "builtin.now"
 
+LABEL = "builtin.label"
+"""The run carries this out itself too."""
+
 # These three are told the run's `__sys_info__`.
 EXECUTE_WORKFLOW = "builtin.execute_workflow"
 DEBUG_EVENT = "builtin.event.emit_debug_event"

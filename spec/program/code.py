@@ -33,7 +33,7 @@ def workflow_of(given: Any) -> Any:
     return vars(given).get(ENTITY, given) if isinstance(given, type) else given
 
 
-class Event(Struct, Generic[_T_co], frozen=True):
+class Event(Struct, Generic[_T_co], frozen=True, omit_defaults=True):
     topic: str
     event_type: str | None
     data: _T_co
@@ -41,6 +41,8 @@ class Event(Struct, Generic[_T_co], frozen=True):
     event_id: str
     source: str | None
     timestamp: str
+    params: dict[str, str] = {}
+    """The parts of its subject that its trigger names."""
 
 
 class CallPlan(Struct, frozen=True):
@@ -98,6 +100,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         timeout: float | timedelta | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
+        labels: Mapping[str, Any] | None = None,
     ) -> None:
         if not hasattr(inspect.unwrap(function), "__code__"):
             raise TypeError(f"@workflow goes on an async def, and takes options by keyword; it got {function!r}")
@@ -107,6 +110,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         self.file, self.line = code.co_filename, code.co_firstlineno
         self.triggers = triggers
         self.schedules = schedules
+        self.labels = labels
         self.__doc__ = function.__doc__
         self._parameters = list(inspect.signature(function).parameters.values())
         self.takes_input = len(self._parameters) == 2
@@ -194,6 +198,7 @@ class _Decorator:
         timeout: float | timedelta | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
+        labels: Mapping[str, Any] | None = None,
     ) -> _Marker: ...
 
     def __call__(self, function: _Function[Any] | None = None, /, **options: Any) -> Any:

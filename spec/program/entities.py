@@ -62,13 +62,14 @@ class Entity(Workflow[Any, Any]):
         name: str | None = None,
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
+        labels: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(cls, type):
             raise TypeError(f"@entity goes on a class, and takes options by keyword; it got {cls!r}")
         WorkflowRef.__init__(self, cls.__name__ if name is None else name, Any)
         self.function = cls
         self.file, self.line = position.file, position.line
-        self.triggers, self.schedules = triggers, schedules
+        self.triggers, self.schedules, self.labels = triggers, schedules, labels
         self.__doc__ = cls.__doc__
         self._check_name()
 
@@ -194,6 +195,7 @@ def entity(
     name: str | None = None,
     triggers: Sequence[Mapping[str, Any]] = (),
     schedules: Mapping[str, Mapping[str, Any]] | None = None,
+    labels: Mapping[str, Any] | None = None,
 ) -> Callable[[_Class], _Class]: ...
 
 

@@ -11,6 +11,7 @@ _SUBJECT = re.compile(rf"(?:{_TOKEN}\.)*{_TOKEN}")
 _PATTERN = re.compile(rf"(?:(?:{_TOKEN}|\*)\.)*(?:{_TOKEN}|\*|>)")
 _STREAM_NAME = re.compile(_TOKEN)
 _MAX_STREAM_NAME_BYTES = 255
+_NAMED_PART = re.compile(r"\{([^\W\d]\w*)\}")
 
 
 def is_subject(text: str) -> bool:
@@ -26,6 +27,14 @@ def is_pattern(text: str) -> bool:
 def is_stream_name(text: str) -> bool:
     is_token = bool(_STREAM_NAME.fullmatch(text))
     return is_token and "/" not in text and "\\" not in text and len(text.encode()) <= _MAX_STREAM_NAME_BYTES
+
+
+def split_named_parts(written: str) -> tuple[str, tuple[tuple[str, int], ...]]:
+    """The pattern with `*` for each token of the form `{name}`, and those names with their places."""
+    tokens = written.split(".")
+    names = {place: found[1] for place, token in enumerate(tokens) if (found := _NAMED_PART.fullmatch(token))}
+    pattern = ".".join("*" if place in names else token for place, token in enumerate(tokens))
+    return pattern, tuple((name, place) for place, name in names.items())
 
 
 def subject_matches(pattern: str, subject: str) -> bool:

@@ -429,3 +429,5 @@ class Program(Struct, kw_only=True, eq=False):
     """Whether an error in handling an event makes that event a dead letter, and leaves its machine as it was."""
     schedule: dict[str, str] | None = None
     """`every`, `at` and `timezone` of a schedule that is live from publication on."""
+    labels: Value | None = None
+    """Gives a mapping, and reads `input`."""

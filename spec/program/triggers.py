@@ -38,3 +38,6 @@ class Trigger(Struct, frozen=True, kw_only=True):
     input: Value | None
     hold_sec: float
     limit: StartLimit | None
+    labels: Value | None = None
+    params: tuple[tuple[str, int], ...] = ()
+    """The named parts of its subject, each with its place among the tokens. In `subject` they are `*`."""

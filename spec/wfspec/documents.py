@@ -11,6 +11,7 @@ from callboard.spec.source.json_source import read_json_or_yaml
 from callboard.spec.source.yaml_source import YamlSource
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
+from callboard.spec.wfspec.labels import compile_header_labels
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
@@ -121,6 +122,7 @@ class _DocumentCompiler:
             triggers=tuple(compile_trigger(reader, trigger) for trigger in metadata.triggers) if metadata else (),
             on_cancel=on_cancel,
             dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
+            labels=compile_header_labels(reader, metadata),
         )
 
 

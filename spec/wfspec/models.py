@@ -413,7 +413,9 @@ class EventTrigger(Model):
     topic: Annotated[str | None, about("Take the events published on callboard.events.<topic>.")] = None
     event_type: Annotated[str | None, about("Only those of this type.")] = None
     stream: Annotated[str | None, about("Take the messages of a JetStream stream of your own.")] = None
-    subject: Annotated[str | None, about("Only those on this subject, which may have wildcards.")] = None
+    subject: Annotated[str | None, about("Only those on this subject, which may have wildcards and {named} parts.")] = (
+        None
+    )
     start_from: Annotated[Any, about("new (the default), all, a sequence number or a time.")] = None
     as_: Annotated[Renaming | None, about("The topic and type that the stream's messages get.")] = None
     match_expression: Annotated[Condition, about("Only events for which this holds.")] = None
@@ -425,6 +427,9 @@ class EventTrigger(Model):
         about("How long an event waits for its run to exist; 60 if left out."),
     ] = None
     limit: Annotated[StartLimit | None, about("Queue starts for each key.")] = None
+    labels: Annotated[
+        dict[str, Any] | None, about("For the run that it starts: texts, or expressions over `event`.")
+    ] = None
 
 
 ScheduleKey = Annotated[str, expected("a name of a-z, 0-9, '_' and '-'", pattern="^[a-z0-9_-]+$")]
@@ -452,6 +457,7 @@ class Metadata(Model):
 
     triggers: Annotated[list[EventTrigger], about("Events that start this workflow, or go to its runs.")] = []
     schedules: Annotated[dict[ScheduleKey, Schedule], about("Templates that a schedule can be created from.")] = {}
+    labels: Annotated[Any, about("By name, for each run: texts, or expressions over `input`.")] = None
     on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
     on_event_error: Annotated[
         Literal["fail", "dead_letter"], about("What an error in a state machine's handling of an event does.")

@@ -5,11 +5,12 @@ from datetime import UTC, date, datetime, time
 from typing import Literal
 
 from callboard.spec.expressions import compile_value, fixed_opening
-from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject
+from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject, split_named_parts
 from callboard.spec.program.tree import Arguments, CallFunction
 from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
+from callboard.spec.wfspec.labels import compile_trigger_labels
 from callboard.spec.wfspec.reader import Reader
 
 
@@ -36,10 +37,13 @@ def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
     _check_action(reader, written)
     renamed, limit = written.as_, written.limit
     on_stream = written.stream is not None
+    subject, params = split_named_parts(written.subject or ">")
     return Trigger(
         position=reader.source.position(written.at),
         stream=written.stream,
-        subject=written.subject or ">",
+        subject=subject,
+        params=params,
+        labels=compile_trigger_labels(reader, written),
         start_from=_start_from(reader, written),
         topic=((renamed.topic if renamed else None) if on_stream else written.topic) or "default",
         event_type=(renamed.event_type if renamed else None) if on_stream else written.event_type,
@@ -73,11 +77,22 @@ def _check_source(reader: Reader, written: models.EventTrigger) -> None:
     if written.subject is not None and not is_pattern(written.subject):
         hint = "write words with dots between them; * stands for one word, and a last > for the rest"
         reader.report((*written.at, "subject"), f"{written.subject!r} is not a NATS subject", hint)
+    elif written.subject is not None and "{{" not in written.subject:
+        _check_named_parts(reader, (*written.at, "subject"), written.subject)
     for key in ("topic", "event_type", "stream", "subject"):
         if "{{" in str(written.raw.get(key)):
             reader.report((*written.at, key), f"a trigger's {key!r} is literal", "filter with 'match_expression'")
         elif key in ("topic", "event_type") and isinstance(name := written.raw.get(key), str):
             _check_name(reader, (*written.at, key), name, may_have_dots=key == "event_type")
+
+
+def _check_named_parts(reader: Reader, path: Path, subject: str) -> None:
+    pattern, params = split_named_parts(subject)
+    names = [name for name, _ in params]
+    if twice := [name for name in names if names.count(name) > 1]:
+        reader.report(path, f"two parts of the subject are named {twice[0]!r}")
+    if odd := [token for token in pattern.split(".") if "{" in token]:
+        reader.warn(path, f"{odd[0]!r} matches only itself", "a named part is a whole word, such as {site}")
 
 
 def _check_name(reader: Reader, path: Path, name: str, *, may_have_dots: bool) -> None:
@@ -94,7 +109,9 @@ def _check_action(reader: Reader, written: models.EventTrigger) -> None:
         reader.report(written.at, f"a trigger with the action {action!r} needs a 'workflow_id'")
     _refuse_unless(reader, written, action == "start", ("limit",), "applies only to the action 'start'")
     _refuse_unless(reader, written, action == "deliver", ("hold_sec",), "applies only to the action 'deliver'")
-    _refuse_unless(reader, written, action != "deliver", ("input",), "has no use: the action 'deliver' starts nothing")
+    _refuse_unless(
+        reader, written, action != "deliver", ("input", "labels"), "has no use: the action 'deliver' starts nothing"
+    )
 
 
 def _start_from(reader: Reader, written: models.EventTrigger) -> Literal["new", "all"] | int | datetime:

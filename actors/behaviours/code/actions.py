@@ -5,7 +5,7 @@ An entity's log holds these, so tags never change, and a new field goes last and
 
 from typing import Literal
 
-from callboard.actors.behaviours.calls import Work
+from callboard.actors.behaviours.calls import Relabel, Work
 from callboard.actors.behaviours.messages import Fact, Failure, Start
 from callboard.actors.behaviours.post import ReplyAddress
 from callboard.spec.program.activities import RetryPolicy
@@ -69,7 +69,7 @@ class SendReply(Fact, frozen=True, tag="reply"):
     metadata: Payload
 
 
-Order = StartCall | RefuseChild | StopChild | QueueCall | SendEvent | SendRequest | SendReply
+Order = StartCall | RefuseChild | StopChild | QueueCall | SendEvent | SendRequest | SendReply | Relabel
 
 
 class Issue(Fact, frozen=True, tag="issue"):

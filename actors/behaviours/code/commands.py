@@ -22,6 +22,7 @@ _WORDS = {
     "emit": ("emits", "emits"),
     "request": ("requests", "requests"),
     "reply": ("replies to", "replies to"),
+    "label": ("sets the label", "sets the label"),
     "child": ("starts the child", "starts the child"),
     "wait": ("waits for", "waits for"),
     "cancel": ("cancels", "cancels"),

@@ -13,7 +13,7 @@ from uuid import UUID
 
 from msgspec import msgpack, structs
 
-from callboard.actors.behaviours.calls import RunChild, work_for
+from callboard.actors.behaviours.calls import Relabel, RunChild, work_for
 from callboard.actors.behaviours.code.actions import (
     QueueCall,
     RefuseChild,
@@ -33,6 +33,7 @@ from callboard.spec.errors import ActivityError, ChildError, Position, RequestTi
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program.activities import RetryPolicy
 from callboard.spec.program.code import CALL_PLAN, CallPlan, Event, WorkflowRef, workflow_of
+from callboard.spec.program.labels import with_labels
 from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -137,6 +138,16 @@ class Context:
         if not callable(view) or iscoroutinefunction(view):
             raise TypeError(f"ctx.on_query takes a plain function, as in ctx.on_query({name!r}, lambda: ...)")
         self._runner.on_query(_text("a query's name", name), view)
+
+    def label(self, **labels: object) -> None:
+        """Set those labels of the run, and remove those that are None. Children that start later inherit them."""
+        runner, at = self._runner, self._runner.caller()
+        try:
+            changed = with_labels(runner.core.labels, labels)
+        except WorkflowError as error:
+            raise ValueError(error.error_message) from None
+        changes = codec.encode({name: changed.get(name) for name in labels})
+        runner.command(at, "label", ", ".join(labels), changes, None, partial(Relabel, changes))
 
     # Activities
 
@@ -462,7 +473,7 @@ class Context:
 
     def _lineage(self, callers: tuple[str, ...]) -> Lineage:
         lineage = self._runner.lineage
-        return Lineage(lineage.trace_id, (*callers, self.workflow_type), lineage.info)
+        return Lineage(lineage.trace_id, (*callers, self.workflow_type), lineage.info, self._runner.core.labels)
 
 
 def _as_child_error(error: WorkflowError) -> WorkflowError:

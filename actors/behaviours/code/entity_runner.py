@@ -131,7 +131,9 @@ class EntityRunner(Runner):
         state = self._state
         handling = None if state.in_hand is None else self.operations.stored()
         held = state.fields, state.timers, state.last_letter, state.since_us
-        return StoredEntity(self.program, self._lineage, *held, handling, self.has_work, self._is_cancelled)
+        return StoredEntity(
+            self.program, self._lineage, *held, handling, self.has_work, self._is_cancelled, state.entered_at_us
+        )
 
     def restore(self, old: StoredEntity) -> None:
         self.program, self._lineage, self.core.trace_id = old.program, old.lineage, old.lineage.trace_id
@@ -150,7 +152,7 @@ class EntityRunner(Runner):
 
     def describe(self, detail: description.Detail) -> description.Description:
         state = self._state
-        found = description.Description(state.state_name, state.since_us)
+        found = description.Description(state.state_name, state.since_us, in_state_since_us=state.entered_at_us or None)
         if detail != "summary":
             found.waiting = [self._idle_wait()] if state.in_hand is None else self._waits_of(state.in_hand)
         if detail == "variables":

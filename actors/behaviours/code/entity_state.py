@@ -30,10 +30,22 @@ class StoredEntity(Fact, frozen=True, tag="entity"):
     handling: StoredOperations | None
     has_work: bool
     is_cancelled: bool
+    entered_at_us: int = 0
 
 
 class EntityState:
-    __slots__ = ("_core", "_fresh", "_operations", "_post", "fields", "in_hand", "last_letter", "since_us", "timers")
+    __slots__ = (
+        "_core",
+        "_fresh",
+        "_operations",
+        "_post",
+        "entered_at_us",
+        "fields",
+        "in_hand",
+        "last_letter",
+        "since_us",
+        "timers",
+    )
 
     def __init__(self, core: Core, post: Post, operations: Operations) -> None:
         self._core, self._post, self._operations = core, post, operations
@@ -46,13 +58,15 @@ class EntityState:
         self.last_letter = 0
         """The number of the last one that a handler began on."""
         self.since_us = 0
+        self.entered_at_us = 0
+        """When the field `state` last changed."""
         self._fresh: Letter | None = None
         """A fast path: an event that finds the run idle enters the mailbox only if it outlasts the `advance`."""
         core.mailbox.first_taker = self._take_if_idle
 
     def restore(self, old: StoredEntity) -> None:
         self.fields, self.timers = old.fields, old.timers
-        self.last_letter, self.since_us = old.last_letter, old.since_us
+        self.last_letter, self.since_us, self.entered_at_us = old.last_letter, old.since_us, old.entered_at_us
         for name, timer in self.timers.items():
             if isinstance(timer, Timer):
                 self._core.timers.set(timer, partial(self._fire, name))
@@ -122,7 +136,7 @@ class EntityState:
 
     def _keep(self, keep: Keep) -> None:
         if STATE_FIELD in keep.changed and keep.changed[STATE_FIELD] != self.fields.get(STATE_FIELD):
-            self.fields[STATE_FIELD] = keep.changed[STATE_FIELD]
+            self.fields[STATE_FIELD], self.entered_at_us = keep.changed[STATE_FIELD], self._core.now_us
             if (name := self.state_name) is not None:
                 self._core.observer.state_entered(name)
         self.fields |= keep.changed

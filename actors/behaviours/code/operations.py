@@ -7,7 +7,7 @@ from typing import Any, assert_never
 
 from msgspec import structs
 
-from callboard.actors.behaviours.calls import Call, Calls, RunChild, child_id
+from callboard.actors.behaviours.calls import Call, Calls, Relabel, RunChild, child_id, relabel
 from callboard.actors.behaviours.code.actions import (
     Action,
     GiveUp,
@@ -184,6 +184,8 @@ class Operations:
             post.reply(order.address, None, order.data, codec.decode(order.metadata))
         elif isinstance(order, QueueCall):
             post.open(child_id(core, "queued", core.next_number(), 0), Open(order.start, "generated"), detached=True)
+        elif isinstance(order, Relabel):
+            relabel(core, order)
         elif isinstance(order, StopChild):
             if (call := self.call_of(order.command)) is not None:
                 self._calls.ask_child_to_stop(call)

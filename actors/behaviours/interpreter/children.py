@@ -83,6 +83,7 @@ def prepare_start(
         caller.run_info()["trace_id"],
         (*callers, caller.definition.name),
         codec.checked_payload(inherited_info(info, scope)),
+        core.labels,
     )
     if arguments.takes_any:
         return Start(program, codec.to_payload(arguments.value.evaluate(scope, {})), lineage, events)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from callboard.actors.behaviours.calls import RunChild
+from callboard.actors.behaviours.calls import FAILURES_IN_A_ROW, RunChild
 from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Wait
 from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.stored import (
@@ -27,13 +27,17 @@ _WAITS_SEARCHED = 10_000
 
 def describe(run: "Interpreter", detail: Detail) -> Description:
     states, frames = main_states(run), list(_waiting_frames(run, with_retried=detail != "summary"))
+    machine = next((state for state in states if isinstance(state, MachineState)), None)
     description = Description(
-        next((state.state for state in states if isinstance(state, MachineState)), None),
+        None if machine is None else machine.state,
         min((frame.since_us for frame in frames), default=None),
         tuple(sorted({asked["kind"] for frame in frames if (asked := frame.asks())})),
         run.pending_upgrade is not None,
         run.upgrade_refusal,
+        in_state_since_us=None if machine is None else machine.entered_at_us or None,
     )
+    if machine is None:
+        description.is_failing = any(_retries_of_visit(frame) >= FAILURES_IN_A_ROW for frame in frames)
     if detail != "summary":
         description.waiting = [wait for frame in frames if (wait := _wait_of(frame)) is not None]
     if detail == "variables":
@@ -65,6 +69,11 @@ def _waiting_frames(run: "Interpreter", *, with_retried: bool) -> Iterator[Frame
 def _is_retried(frame: Frame[Any, Any]) -> bool:
     call = frame.run.calls.get(frame.state.operation) if isinstance(frame.state, CallState) else None
     return call is not None and call.attempt > 1
+
+
+def _retries_of_visit(frame: Frame[Any, Any]) -> int:
+    frames = frame.fiber.frames
+    return visit.retries if len(frames) > 1 and type(visit := frames[-2].state) is VisitState else 0
 
 
 def _wait_of(frame: Frame[Any, Any]) -> Wait | None:

@@ -161,6 +161,8 @@ class MachineState(Stored, tag="machine"):
     """What `deadline` was set from. Without a deadline, the machine has timed out."""
     cut_short: "list[StoredFiber] | None" = None
     """The retry state of what its timeout interrupted, until that error has its turn."""
+    entered_at_us: int = 0
+    """When it came to `state` from another. A snapshot of format 1 has 0, until the next event."""
 
 
 class Proof(Stored):

@@ -27,6 +27,7 @@ from callboard.spec.program.activities import Activities, Terms
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.code import Workflow
 from callboard.spec.program.document import Document, Kind
+from callboard.spec.program.labels import Labels
 from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, Ref, version_order
 from callboard.spec.program.triggers import Trigger
 from callboard.spec.values import codec
@@ -294,12 +295,12 @@ class Catalog:
     def publication(self, ref: ProgramRef) -> Publication:
         return self._by_digest[ref.digest]
 
-    def about(self, ref: ProgramRef, started_at_us: int) -> About:
+    def about(self, ref: ProgramRef, started_at_us: int, labels: Labels) -> About:
         if ref in OWN_PROGRAMS:
-            return About(OWN_PROGRAMS[ref], None, started_at_us)
+            return About(OWN_PROGRAMS[ref], None, started_at_us, labels=labels)
         definition, publication = self.definition(ref), self._by_digest[ref.digest]
         name, version = definition.name, definition.version
-        return About(name, version, started_at_us, None, publication.namespace, publication.package)
+        return About(name, version, started_at_us, None, publication.namespace, publication.package, labels)
 
     def check(self, ref: ProgramRef) -> Failure | None:
         try:

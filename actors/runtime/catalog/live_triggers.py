@@ -18,9 +18,21 @@ from callboard.spec.expressions.indexes import EVERYTHING, ConditionIndex, selec
 from callboard.spec.program.refs import Ref
 from callboard.spec.program.subjects import subject_matches, subjects_overlap
 from callboard.spec.program.triggers import Trigger
+from callboard.spec.values import codec
 
 _FEW = 2
 """So many conditions are evaluated as quickly as they are looked up."""
+
+
+class _Origin(Struct, frozen=True):
+    subject: str = ""
+
+
+class _Metadata(Struct):
+    nats: _Origin = _Origin()
+
+
+_decode_metadata = codec.decoder(_Metadata)
 
 
 class LiveTrigger(Struct, frozen=True):
@@ -48,7 +60,11 @@ class LiveTrigger(Struct, frozen=True):
         trigger = self.trigger
         if trigger.stream is None:
             return event
-        return structs.replace(event, topic=trigger.topic, event_type=trigger.event_type or event.event_type)
+        event_type, params = trigger.event_type or event.event_type, None
+        if trigger.params:
+            tokens = _decode_metadata(event.metadata).nats.subject.split(".")
+            params = {name: tokens[place] for name, place in trigger.params if place < len(tokens)}
+        return structs.replace(event, topic=trigger.topic, event_type=event_type, params=params)
 
     @property
     def why_set_aside(self) -> str:
@@ -165,7 +181,7 @@ class LiveTriggers:
         """The names of those whose running runs get events from a trigger."""
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
         self._by_topic: dict[tuple[str, str | None], TriggerGroup] = {}
-        self._by_subject: dict[str, dict[tuple[str, str, str | None], TriggerGroup]] = {}
+        self._by_subject: dict[str, dict[tuple[str, str, str | None, object], TriggerGroup]] = {}
         self.by_stream: dict[str, list[LiveTrigger]] = {}
         self._for_event: dict[tuple[str | None, str, str | None], TriggerSet] = {}
 
@@ -220,7 +236,7 @@ class LiveTriggers:
         if (found := self._for_event.get(key)) is None:
             self._group()
             groups = self._by_subject.get(stream, {}).items()
-            found = TriggerSet.of([group for (pattern, _, _), group in groups if subject_matches(pattern, subject)])
+            found = TriggerSet.of([group for (pattern, *_), group in groups if subject_matches(pattern, subject)])
             self._remember(key, found)
         return found
 
@@ -255,7 +271,9 @@ class LiveTriggers:
                 group = self._by_topic.setdefault((trigger.topic, trigger.event_type), TriggerGroup())
             else:
                 groups = self._by_subject.setdefault(trigger.stream, {})
-                group = groups.setdefault((trigger.subject, trigger.topic, trigger.event_type), TriggerGroup())
+                group = groups.setdefault(
+                    (trigger.subject, trigger.topic, trigger.event_type, trigger.params), TriggerGroup()
+                )
             group.members[number] = live
 
 

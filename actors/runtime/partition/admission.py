@@ -4,7 +4,7 @@ from msgspec import msgpack, structs
 
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.mailbox import kinds_of
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, Reply, Start
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, ProgramRef, Reply, Start
 from callboard.actors.behaviours.post import mailbox_full
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.runtime.catalog.catalog import Catalog
@@ -26,6 +26,7 @@ from callboard.actors.runtime.protocol.records import (
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
 from callboard.actors.runtime.run.status import not_running
+from callboard.actors.runtime.triggers.labelling import with_own_labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -107,16 +108,16 @@ class Admission:
         if isinstance(program, Failure):
             batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
             return
-        if (misfit := self._catalog.check_input(program, start.input)) is not None:
+        if isinstance(prepared := self._prepare(batch, start, program), Failure):
             if request.ref is not None and isinstance(caller, RunCall):  # A gate, which has nobody to pass it on to.
                 as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
-                batch.dead_letter(misfit.message, slot.id, as_event)
-            batch.refuse(_refusal_goes_to(start, caller), misfit, slot.id, event)
+                batch.dead_letter(prepared.message, slot.id, as_event)
+            batch.refuse(_refusal_goes_to(start, caller), prepared, slot.id, event)
             return
         self._accept(batch, slot, event, caller, _STARTED)
         fallback = _fallback_of(request, caller)
         enclosure = Enclosure(fallback, ancestry=ancestry) if fallback or ancestry else None
-        self._start(batch, slot, structs.replace(start, program=program), batch.mail_stored_at_us, enclosure)
+        self._start(batch, slot, prepared, batch.mail_stored_at_us, enclosure)
 
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
         if reply.correlation_id.startswith(ONCE_CORRELATION):
@@ -128,6 +129,14 @@ class Admission:
             self._waiters.respond(batch, slot.id, key, response.value, response.failure)
         elif not (batch.reply_to_client(reply) or self.feeder.result(batch, slot, reply) or reply.is_refusal):
             batch.dead_letter("the run that asked has ended", slot.id, reply.event)
+
+    def _prepare(self, batch: Batch, start: Start, program: ProgramRef) -> Start | Failure:
+        """The start for that version, with its labels. Or why the input does not suit it."""
+        catalog = self._catalog
+        if (misfit := catalog.check_input(program, start.input)) is not None:
+            return misfit
+        lineage = with_own_labels(catalog, program, start.input, start.lineage, batch.now_us, batch.random_bytes)
+        return lineage if isinstance(lineage, Failure) else structs.replace(start, program=program, lineage=lineage)
 
     def _start(self, batch: Batch, slot: Slot, start: Start, caused_at_us: int, enclosure: Enclosure | None) -> None:
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
@@ -143,9 +152,11 @@ class Admission:
             return False
         fallback = decode_fallback(encoded)
         program = self._catalog.resolve(fallback.ref, None)
-        if isinstance(program, Failure) or self._catalog.check_input(program, fallback.input) is not None:
+        if isinstance(program, Failure):
             return False
-        start = Start(program, fallback.input, fallback.lineage, (event,))
+        start = self._prepare(batch, Start(program, fallback.input, fallback.lineage, (event,)), program)
+        if isinstance(start, Failure):
+            return False
         self._start(batch, slot, start, caused_at_us, Enclosure(encoded))
         return True
 

@@ -26,6 +26,7 @@ from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import Fault, FaultKind, Lookup
 from callboard.actors.runtime.protocol.formats import decoder, encoded, loader
 from callboard.actors.runtime.protocol.mail import Answer, Envelope, Gone, Routed, RunContent, Via
+from callboard.spec.program.labels import Labels
 from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
 
@@ -182,6 +183,7 @@ class About(Fact, frozen=True):
     ended_at_us: int | None = None
     namespace: str = ""
     package: str = ""
+    labels: Labels = {}
 
 
 class SeenId(Fact, frozen=True):
@@ -224,6 +226,9 @@ class Row(Fact, frozen=True):
     waiting_since_us: int | None = None
     asks: tuple[str, ...] = ()
     """What it waits for from people: `approval`, `form` or `agent`."""
+    in_state_since_us: int | None = None
+    """Format 1 lacks it. There `waiting_since_us`, the time of the last event taken, is the nearest that is known."""
+    is_failing: bool = False
 
     @property
     def has_ended(self) -> bool:

@@ -13,6 +13,7 @@ from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.protocol.records import Enclosure, Entry, Parking
+from callboard.spec.program.labels import Labels
 
 _Answer = TypeVar("_Answer")
 
@@ -63,6 +64,8 @@ class Step(Struct, gc=False):
     outcome: Outcome | None = None
     can_retry: bool = False
     upgraded_to: ProgramRef | None = None
+    labels: Labels | None = None
+    """Present if it may have changed them."""
     identity: Identity | None = None
     ties: Ties | None = None
     left_over: Sequence[Letter] = ()

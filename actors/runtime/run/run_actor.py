@@ -9,9 +9,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, TypeVar, assert_never, cast
-from zlib import crc32
-
-from msgspec import msgpack
 
 from callboard.actors.behaviours.description import Identity
 from callboard.actors.behaviours.effects import Note
@@ -46,6 +43,7 @@ from callboard.actors.runtime.run.actor_messages import (
     WouldTake,
 )
 from callboard.actors.runtime.run.cooperative import CooperativeActor
+from callboard.actors.runtime.run.digests import digest_in_format_1, digest_of
 from callboard.actors.runtime.run.state_size import headroom_after
 from callboard.actors.runtime.run.tracer import Tracer
 from callboard.actors.runtime.run.watchdog import THREAD, Watch
@@ -62,7 +60,6 @@ TURN_BUDGET = 4000
 NO_START = "its log does not begin with its start"
 
 _Lookup = TypeVar("_Lookup", bound=Lookup)
-_encode = msgpack.Encoder().encode
 _log = logging.getLogger("callboard")
 
 
@@ -209,7 +206,7 @@ class RunActor(CooperativeActor):
         # With none until the step sets it, the watchdog cannot withdraw what is left of the last one.
         behaviour.budget, watch.behaviour = 0, behaviour
         mailbox, fallback = core.mailbox, None if enclosure is None else enclosure.fallback
-        earlier = mailbox.last_number
+        earlier, labels = mailbox.last_number, core.labels
         effects = step.effects = run.step(message, step.time_us, step.caused_at_us, budget, fallback)
         watch.behaviour = None
         if enclosure is not None and enclosure.is_over_limit:
@@ -225,7 +222,7 @@ class RunActor(CooperativeActor):
                 notes = tuple([effect for effect in effects if type(effect) is Note])
                 effects = [effect for effect in effects if type(effect) is not Note]
                 break
-        digest = crc32(_encode(effects)) if effects else 0
+        digest = digest_of(effects) if effects else 0
         outcome, standing = behaviour.outcome, _standing_of(run)
         if recorded is None:
             self._headroom = headroom_after(run, self._headroom, message, KEPT.size - kept_before, watch)
@@ -247,11 +244,17 @@ class RunActor(CooperativeActor):
                 step.ties,
                 True,
             )
-        elif digest != recorded.digest and behaviour.repeats_its_effects:
+        elif (
+            digest != recorded.digest
+            and behaviour.repeats_its_effects
+            and digest_in_format_1(effects) != recorded.digest
+        ):
             raise Fault(f"replaying its log, entry {recorded.serial} has other effects than it had the first time")
         else:
             self._headroom -= KEPT.size - kept_before
         step.standing = standing
+        if core.labels is not labels:
+            step.labels = core.labels
         if behaviour.upgraded_to is not None:
             step.upgraded_to = behaviour.upgraded_to
         if outcome is not None:

@@ -346,7 +346,9 @@ class Slot:
             self._note_family(message, step.serial, step.enclosure, step.ties)
         assert self.about is not None
         if step.upgraded_to is not None:
-            self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us)
+            self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us, self.about.labels)
+        if step.labels is not None and step.labels is not self.about.labels:
+            self.about = structs.replace(self.about, labels=step.labels)
         if step.outcome is not None:
             self._end(Ended(step.outcome, actor if step.can_retry else None, standing.now_us), step.time_us)
         elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
@@ -478,7 +480,7 @@ class Slot:
 
     def _note_start(self, start: Start, time_us: int) -> None:
         self._set_early([])
-        self.about = self.catalog.about(start.program, time_us)
+        self.about = self.catalog.about(start.program, time_us, start.lineage.labels)
 
     def _note_family(self, message: Message, serial: int, enclosure: Enclosure | None, ties: Ties | None) -> None:
         if type(message) is Start:

@@ -7,10 +7,11 @@ from msgspec import Struct, convert
 
 from callboard.actors.behaviours.description import Description, Wait
 from callboard.actors.behaviours.world import FaultKind
-from callboard.actors.runtime.protocol.records import LIVE_STATES, Row, RunState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, About, Row, RunState
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
+from callboard.spec.program.labels import Labels
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 
@@ -26,6 +27,8 @@ class RunStatus(codec.Packed):
     """Why it is parked, or did not complete."""
     failed_at: str | None = None
     machine_state: str | None = None
+    in_state_since: datetime | None = None
+    labels: Labels = {}
     waiting: list[Wait] = []
     """If there are many: the first few, and those that ask something of a person."""
     kept_event_count: int = 0
@@ -56,15 +59,33 @@ class RunSummary(Struct, frozen=True):
     ended_at: datetime | None
     machine_state: str | None
     waiting_since: datetime | None
+    in_state_since: datetime | None = None
+    """When its state machine came to that state from another."""
+    namespace: str | None = None
+    labels: Labels = {}
+    is_failing: bool = False
+    """Whether it has a call that has failed twice in a row, and is still being tried."""
 
     @classmethod
     def of(cls, row: Row) -> "RunSummary":
         assert row.state is not None
-        about = row.about
-        times = (about and about.started_at_us, about and about.ended_at_us, row.waiting_since_us)
-        started_at, ended_at, waiting_since = (as_datetime(time_us) if time_us else None for time_us in times)
-        workflow, version = (about.workflow, about.version) if about else (None, None)
-        return cls(row.id, row.state, workflow, version, started_at, ended_at, row.machine_state, waiting_since)
+        about = row.about or About(None, None, 0)
+        times = (about.started_at_us, about.ended_at_us, row.waiting_since_us, row.in_state_since_us)
+        started_at, ended_at, waiting_since, in_state_since = (as_datetime(each) if each else None for each in times)
+        return cls(
+            row.id,
+            row.state,
+            about.workflow,
+            about.version,
+            started_at,
+            ended_at,
+            row.machine_state,
+            waiting_since,
+            in_state_since,
+            about.namespace or None,
+            about.labels.copy(),
+            row.is_failing,
+        )
 
 
 def load_status(payload: bytes) -> RunStatus:
@@ -102,18 +123,19 @@ def row_of(slot: Slot) -> Row:
 
 
 def _row_of(slot: Slot, described: Description | None) -> Row:
+    machine_state, entered_us = (described.machine_state, described.in_state_since_us) if described else (None, None)
     if described is None or not slot.is_running:
         since_us = slot.state.since_us if type(slot.state) is Held else None
-        machine_state = None if described is None else described.machine_state
-        return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state, since_us)
-    machine_state, since_us = described.machine_state, described.waiting_since_us
-    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, described.asks)
+        return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state, since_us, (), entered_us)
+    since_us, asks, is_failing = described.waiting_since_us, described.asks, described.is_failing
+    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, asks, entered_us, is_failing)
 
 
 def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     described = slot.describe("variables" if with_variables else "waits")
     summary = RunSummary.of(_row_of(slot, described))
     status = RunStatus(slot.id, summary.state, summary.workflow, summary.version, summary.started_at, summary.ended_at)
+    status.in_state_since, status.labels = summary.in_state_since, summary.labels
     if (parking := slot.parking or slot.fault) is not None:
         status.reason, status.parked_for = parking.reason, parking.kind
     elif slot.outcome is not None and (failure := slot.outcome.failure) is not None:

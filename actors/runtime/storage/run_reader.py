@@ -129,7 +129,7 @@ class RunReader:
         for entry in map(decode_entry, entries):
             if isinstance(entry.message, Start):
                 with suppress(Fault):
-                    return self._catalog.about(entry.message.program, entry.time_us)
+                    return self._catalog.about(entry.message.program, entry.time_us, entry.message.lineage.labels)
         return None
 
     async def _filed(self, run_id: str, place: Place) -> FiledRun:

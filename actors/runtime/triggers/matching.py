@@ -18,6 +18,7 @@ from callboard.actors.runtime.run.watchdog import THREAD, Watch
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
 from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
+from callboard.spec.program.labels import with_labels
 from callboard.spec.program.refs import generated_run_id
 from callboard.spec.program.trace_context import joined_trace, traceparent_in
 from callboard.spec.program.tree import Locals, Value
@@ -42,8 +43,8 @@ class Dispatch(Struct, gc=False):
     holds_event: bool = True
 
 
-class _Moment:
-    """All that a trigger's expressions can see, besides `event`."""
+class Moment:
+    """All that an expression outside any run can see, besides `event` or `input`."""
 
     layers: tuple[dict[str, Any], ...] = ()
 
@@ -73,7 +74,7 @@ def dispatches(
 ) -> Iterator[tuple[LiveTrigger, Event, Dispatch | Failure]]:
     """For each trigger that takes the event: the event as it names it, and the mail or the error. Lazily, because a
     request's return address depends on the mail sent before it."""
-    moment, watchdog = _Moment(now_us, random_bytes), THREAD.watchdog
+    moment, watchdog = Moment(now_us, random_bytes), THREAD.watchdog
     overruns: dict[str, Failure] = {}
     triggers = listening.candidates(event)
     for live in _sifted(triggers, event, moment, overruns) if len(triggers) > _FEW_TRIGGERS else triggers:
@@ -97,7 +98,7 @@ def dispatches(
 
 
 def _sifted(
-    triggers: list[LiveTrigger], event: Event, moment: _Moment, overruns: dict[str, Failure]
+    triggers: list[LiveTrigger], event: Event, moment: Moment, overruns: dict[str, Failure]
 ) -> list[LiveTrigger]:
     """Without those whose condition is plainly false. They share one copy of the event, and mostly one watch.
 
@@ -145,7 +146,7 @@ def _hash(*parts: str) -> str:
     return blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
 
-def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRequest | None) -> Dispatch | None:
+def _dispatch(live: LiveTrigger, event: Event, moment: Moment, as_request: AsRequest | None) -> Dispatch | None:
     trigger, seen = live.trigger, event.as_mapping()
 
     def value_of(value: Value) -> Any:
@@ -167,7 +168,10 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     trace_id = moment.random_bytes(16).hex()
     joined = joined_trace(traceparent_in(seen["metadata"]))
     lineage = Lineage(trace_id) if joined is None else Lineage(joined[0], (), codec.encode(joined[1]))
-    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), lineage)
+    labelled = lineage
+    if trigger.labels is not None:
+        labelled = structs.replace(lineage, labels=with_labels({}, value_of(trigger.labels)))
+    start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), labelled)
     if trigger.action == "start_or_deliver":
         assert run_id is not None
         start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))
@@ -191,7 +195,7 @@ def _dispatch(live: LiveTrigger, event: Event, moment: _Moment, as_request: AsRe
     wrapped = structs.replace(event, topic=QUEUE_TOPIC, event_type=None, data=queued, metadata=EMPTY_MAPPING)
     if as_request is None:  # The run's id sees to repeats, and the gate need not remember a flood's ids.
         wrapped = structs.replace(wrapped, dedupe_key=None)
-    return Dispatch(asked, Open(Start(GATE, EMPTY_MAPPING, start.lineage, (wrapped,)), "entity"), holds_event=False)
+    return Dispatch(asked, Open(Start(GATE, EMPTY_MAPPING, lineage, (wrapped,)), "entity"), holds_event=False)
 
 
 def _run_id(value: Any) -> str:

@@ -1,6 +1,6 @@
 """The verbs about one run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 from callboard.actors.behaviours.description import Wait
 from callboard.cli.commands.backups import resume_store
 from callboard.cli.commands.documents import show_warnings
-from callboard.cli.display import cell, moment_in_words, plain, show_fields, wants_json
+from callboard.cli.display import cell, labels_in_words, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
@@ -17,6 +17,7 @@ from callboard.cli.values import as_json, read_value
 from callboard.client.board import Board
 from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
+from callboard.client.index.filters import parse_labels
 from callboard.client.results import RunStatus
 from callboard.client.run_options import RunOptions
 from callboard.sources.files import Sources, names_a_file, names_a_module
@@ -28,7 +29,12 @@ _COLOURS = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warnin
 
 
 async def start_named(
-    board: Board, name: str, written_input: str | None, run_id: str | None, options: RunOptions | None = None
+    board: Board,
+    name: str,
+    written_input: str | None,
+    run_id: str | None,
+    options: RunOptions | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Run:
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
@@ -38,7 +44,7 @@ async def start_named(
         published = await board.publish(sources)
         show_warnings(sources)
         workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
-    return await board.start(workflow, values, id=run_id, options=options)
+    return await board.start(workflow, values, id=run_id, labels=labels, options=options)
 
 
 async def report_result(run: Run, output: Path | None) -> None:
@@ -71,11 +77,14 @@ def run_published(
 @click.argument("name")
 @input_option
 @click.option("--id", "run_id", help="The run's id. One that is in use is refused.")
+@click.option("--label", multiple=True, metavar="NAME=TEXT", help="A label for the run and its children.")
 @click.option("--trace", is_flag=True, help="Have the nodes send OpenTelemetry traces of the run and its children.")
 @with_board("writes")
-async def start(board: Board, name: str, written_input: str | None, run_id: str | None, trace: bool) -> None:
+async def start(
+    board: Board, name: str, written_input: str | None, run_id: str | None, label: tuple[str, ...], trace: bool
+) -> None:
     """Start a published workflow, or publish a file and start that. Prints the run's id."""
-    run = await start_named(board, name, written_input, run_id, RunOptions(trace=trace))
+    run = await start_named(board, name, written_input, run_id, RunOptions(trace=trace), parse_labels(label))
     click.echo(as_json(run.id) if click.get_current_context().meta["json"] else run.id)
 
 
@@ -104,7 +113,11 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
     if not wants_json():
         for name in ("parked_for", "children", "parked_children"):  # The reason, the waits and the warning say it.
             del fields[name]
-        fields |= {name: fields[name] and moment_in_words(fields[name]) for name in ("started_at", "ended_at")}
+        fields |= {
+            name: fields[name] and moment_in_words(fields[name])
+            for name in ("started_at", "ended_at", "in_state_since")
+        }
+        fields["labels"] = labels_in_words(found.labels) or None
         fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
         fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None
         for name in ("variables", "facts"):

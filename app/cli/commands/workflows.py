@@ -1,18 +1,28 @@
 """The verbs about many runs, and the workflows and triggers behind them."""
 
 from pathlib import Path
-from typing import get_args
 
 import click
 from msgspec import UNSET
 
 from callboard.cli.commands.documents import show_warnings
-from callboard.cli.display import age, cell, plain, print_lines, print_table, show_fields, show_rows, wants_json
-from callboard.cli.options import Duration
+from callboard.cli.display import (
+    age,
+    cell,
+    labels_in_words,
+    plain,
+    print_lines,
+    print_table,
+    show_fields,
+    show_rows,
+    wants_json,
+)
+from callboard.cli.filters import filter_options
 from callboard.cli.remote import expect_node, with_board
 from callboard.cli.values import print_json, read_value
 from callboard.client.board import Board
-from callboard.client.results import RunState, RunSummary
+from callboard.client.listing import RunFilter
+from callboard.client.results import RunSummary
 from callboard.sources.files import Sources
 from callboard.spec.errors import Refused
 from callboard.spec.program.refs import DEFAULT_NAMESPACE
@@ -45,45 +55,37 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
 
 
 @click.command(name="list")
-@click.option("--workflow", metavar="NAME", help="Runs of this workflow, in any version.")
-@click.option("--state", type=click.Choice(get_args(RunState)), help="Only runs in this state.")
-@click.option("--in-state", metavar="NAME", help="Runs whose state machine is in this state.")
-@click.option("--waiting-over", type=Duration(), help="Runs that have waited longer than this, such as 90 or 2h.")
+@filter_options
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
-@click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1.")
+@click.option("--after", metavar="PLACE", help="Go on from the place that the page before gave.")
+@click.option("--page", type=click.IntRange(min=1), default=1, help="Counted from 1. Pages shift as runs come and go.")
 @click.option("--count", is_flag=True, help="Print only how many there are.")
 @with_board("asks")
-async def list_runs(
-    board: Board,
-    workflow: str | None,
-    state: RunState | None,
-    in_state: str | None,
-    waiting_over: float | None,
-    limit: int,
-    page: int,
-    count: bool,
-) -> None:
+async def list_runs(board: Board, wanted: RunFilter, limit: int, after: str | None, page: int, count: bool) -> None:
     """List runs, the newest first."""
-    runs = await board.list(workflow=workflow, state=state, in_state=in_state, waiting_over=waiting_over)
+    most = 0 if count else limit or None
+    found = await board.listing.page(wanted, limit=most, offset=(page - 1) * limit, after=after)
     if count:
-        print_json(len(runs))
+        print_json(found.total)
         return
-    end = page * limit or len(runs)
-    shown = runs[(page - 1) * limit : end]
     if wants_json():
-        print_json(plain(shown))
-    elif shown:
-        print_lines(["workflow", "state", "in state", "age", "waiting", "id"], [_run_row(run) for run in shown])
+        print_json(plain(found.runs))
+    elif found.runs:
+        headings = ["workflow", "state", "in state", "age", "waiting", "labels", "id"]
+        print_lines(headings, [_run_row(run) for run in found.runs])
     else:
         click.echo("No runs.", err=True)
-    if end < len(runs):
-        click.echo(f"{len(runs) - end:,} more; see --page {page + 1}", err=True)
+    if found.next is not None:
+        onward = f"--page {page + 1}" if page > 1 and after is None else f"--after {found.next}"
+        click.echo(f"{found.total - found.offset - len(found.runs):,} more; see {onward}", err=True)
 
 
 def _run_row(run: RunSummary) -> list[str]:
     workflow = " ".join(filter(None, (run.workflow, run.version and f"v{run.version}")))
     ages = (moment and age(moment) for moment in (run.started_at, run.waiting_since))
-    return [cell(value) for value in (workflow, run.state, run.machine_state, *ages, run.id)]
+    return [
+        cell(value) for value in (workflow, run.state, run.machine_state, *ages, labels_in_words(run.labels), run.id)
+    ]
 
 
 @click.command()

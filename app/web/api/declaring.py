@@ -6,18 +6,20 @@ A parameter gets what its name says: `board`, `request`, a part of the path, or 
 import asyncio
 import re
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar, get_type_hints
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cache
+from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from callboard.client.board import Board
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.limits import NESTING, VALUE_SIZE, Limit
 from callboard.spec.values.long_numbers import read_finite_fraction
+from callboard.spec.wording import brief, did_you_mean
 from callboard.web.replies import Rejected, reply
 
 PATIENCE_SEC = 30
@@ -78,7 +80,7 @@ class Route(Struct, frozen=True):
             if wants_request:
                 arguments["request"] = request
             if query is not None:
-                arguments["query"] = checked(dict(request.query), query, "the query", strict=False)
+                arguments["query"] = checked_query(request.query.items(), query, "the query")
             if decode is not None:
                 body = await read_body(request)
                 arguments["body"] = body if is_raw else parsed(body or b"{}", decode, "the body")
@@ -157,6 +159,26 @@ def parsed(text: bytes, decode: Callable[[bytes], Any], what: str) -> Any:
         raise Refused(f"{what} is not UTF-8") from None
     except RecursionError:
         raise Refused(NESTING.exceeded_by(f"the nesting of {what}")) from None
+
+
+def checked_query(given: Iterable[tuple[str, str]], shape: Any, what: str) -> Any:
+    """Refuses a parameter that is misspelt, or repeated where one value is taken: ignoring it could widen a filter."""
+    lists, values = _lists_in(shape), dict[str, Any]()
+    for name, value in given:
+        if name not in shape.__struct_encode_fields__:
+            known = shape.__struct_encode_fields__
+            hint = did_you_mean(name, known) or f"expected one of {', '.join(sorted(known))}"
+            raise Refused(f"{what}: unknown parameter {brief(name)}; {hint}")
+        if name in lists:
+            values.setdefault(name, []).append(value)
+        elif values.setdefault(name, value) != value:
+            raise Refused(f"{what}: the parameter {name!r} is given twice")
+    return checked(values, shape, what, strict=False)
+
+
+@cache
+def _lists_in(shape: type[Struct]) -> set[str]:
+    return {field.encode_name for field in structs.fields(shape) if get_origin(field.type) is list}
 
 
 def checked(value: Any, shape: Any, what: str, *, strict: bool = True) -> Any:

@@ -1,13 +1,14 @@
 """Looking at runs, and stopping or resuming them."""
 
+from datetime import UTC
 from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
 from callboard.client.board import Board
 from callboard.client.history import HistoryItem
-from callboard.client.listing import RunFilter
+from callboard.client.index.filters import RunFilter, parse_filter
 from callboard.client.results import RunState, RunStatus, RunSummary
 from callboard.web.api.declaring import Count, Routes, Seconds, in_time
 from callboard.web.api.progress import (
@@ -26,14 +27,31 @@ route = Routes("runs")
 _PageSize = Annotated[int, Meta(ge=0, le=10_000)]
 
 
-class RunQuery(Struct):
+class FilterQuery(Struct):
     workflow: str | None = None
     state: RunState | None = None
-    in_state: str | None = None
-    waiting_over: Annotated[float, Meta(ge=0, le=1e10)] | None = None
+    label: list[str] = []
+    id: str | None = None
     id_contains: str | None = None
+    version: str | None = None
+    namespace: str | None = None
+    started_after: str | None = None
+    started_before: str | None = None
+    in_state: str | None = None
+    in_state_over: str | None = None
+    waiting_over: str | None = None
+    failing: bool = False
+
+    @property
+    def filter(self) -> RunFilter:
+        given = {name: getattr(self, name) for name in FilterQuery.__struct_fields__}
+        return parse_filter(given, UTC)
+
+
+class RunQuery(FilterQuery):
     limit: _PageSize = 100
     offset: Count = 0
+    after: str | None = None
 
 
 class StatusQuery(Struct):
@@ -57,10 +75,8 @@ class Termination(Struct, forbid_unknown_fields=True):
 @route("GET /runs", gives=list[RunSummary])
 async def list_runs(board: Board, request: web.Request, query: RunQuery) -> web.Response:
     """Newest first. The header `X-Total-Count` says how many there are, and `Link` leads to the next page."""
-    wanted = {name: value for name, value in structs.asdict(query).items() if name not in ("limit", "offset")}
-    page = await board.listing.page(RunFilter(**wanted), limit=query.limit, offset=query.offset)
-    end = query.offset + len(page.runs)
-    response = _page(request, page.runs, {"offset": end} if page.runs and end < page.total else None)
+    page = await board.listing.page(query.filter, limit=query.limit, offset=query.offset, after=query.after)
+    response = _page(request, page.runs, None if page.next is None else {"after": page.next})
     response.headers["X-Total-Count"] = str(page.total)
     return response
 
@@ -133,8 +149,10 @@ async def resume_run(board: Board, run_id: str) -> Standing:
     return await standing_of(board, run)
 
 
-def _page(request: web.Request, items: object, following: dict[str, int] | None) -> web.Response:
+def _page(request: web.Request, items: object, following: dict[str, Any] | None) -> web.Response:
     response = reply(items)
     if following is not None:
-        response.headers["Link"] = f'<{request.rel_url.update_query(following)}>; rel="next"'
+        response.headers["Link"] = (
+            f'<{request.rel_url.without_query_params("offset").update_query(following)}>; rel="next"'
+        )
     return response

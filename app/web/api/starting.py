@@ -19,6 +19,7 @@ class Launch(ExactBody, forbid_unknown_fields=True):
     input: Any = None
     id: str | None = None
     trace: bool = False
+    labels: dict[str, Any] = {}
 
 
 class LaunchAndWait(Launch):
@@ -29,7 +30,8 @@ class LaunchAndWait(Launch):
 async def start_run(board: Board, request: web.Request, workflow: str, body: Launch) -> Standing:
     """Start a run. Answers once it is stored; 409 if its `id` is in use."""
     try:
-        run = await board.start(workflow, body.input, id=body.id, options=options_of(request, trace=body.trace))
+        options = options_of(request, trace=body.trace)
+        run = await board.start(workflow, body.input, id=body.id, labels=body.labels, options=options)
     except Refused:
         await find_workflow(board, workflow)
         raise
@@ -41,7 +43,7 @@ async def run_to_its_end(board: Board, request: web.Request, workflow: str, body
     """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     try:
         options = options_of(request, trace=body.trace)
-        run, started = await board.launch(workflow, body.input, id=body.id, options=options)
+        run, started = await board.launch(workflow, body.input, id=body.id, labels=body.labels, options=options)
         # The two are not awaited in turn, which would cost each call a second wake-up.
         outcome = await request.app[WAITS].for_end(run.watch(after=started), body.timeout)
         (await (started if started.is_done else in_time(started))).check()

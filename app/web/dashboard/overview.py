@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
-from callboard.client.index_copy import Kind
-from callboard.client.listing import RunFilter
+from callboard.client.listing import Kind, RunFilter
 from callboard.web.dashboard.inbox import ASKING
 from callboard.web.dashboard.pages import board_of, render
 from callboard.web.replies import reply

@@ -59,8 +59,8 @@ _log = logging.getLogger("callboard.web")
 
 def link(page: str, **query: object) -> str:
     """Ids go in the query: in a path, a browser would read `..` as a step up."""
-    given = {name: value for name, value in query.items() if value not in (None, "", 0)}
-    return f"{HOME}{page}?{urlencode(given, errors='backslashreplace')}" if given else HOME + page
+    given = {name: value for name, value in query.items() if value not in (None, "", 0, [])}
+    return f"{HOME}{page}?{urlencode(given, doseq=True, errors='backslashreplace')}" if given else HOME + page
 
 
 @cache

@@ -1,46 +1,46 @@
 """The list of runs."""
 
 from collections import Counter
-from typing import get_args
+from typing import Any, TypeVar, get_args
 
 from aiohttp import web
-from msgspec import Struct, structs
+from msgspec import structs
 
 from callboard.client.listing import RunFilter
 from callboard.client.results import RunState
-from callboard.spec.errors import Refused
-from callboard.spec.values.durations import parse_duration
-from callboard.web.api.declaring import Count
-from callboard.web.dashboard.pages import PAGE_SIZE, board_of, query_of, render
+from callboard.web.api.declaring import Count, checked_query
+from callboard.web.api.runs import FilterQuery
+from callboard.web.dashboard.pages import PAGE_SIZE, board_of, render
 
 routes = web.RouteTableDef()
 
+_Query = TypeVar("_Query", bound=FilterQuery)
 
-class _Query(Struct):
-    workflow: str | None = None
-    state: RunState | None = None
-    in_state: str | None = None
-    waiting_over: str | None = None
-    q: str | None = None
+
+class _ListQuery(FilterQuery):
     offset: Count = 0
+    after: str | None = None
+
+
+def filter_query_of(request: web.Request, shape: type[_Query]) -> _Query:
+    """The search box is `q`. A field that was left empty counts as not given."""
+    given = [(name, value.strip()) for name, value in request.query.items() if value.strip() and name != "done"]
+    named = [("id_contains" if name == "q" else name, value) for name, value in given]
+    query: _Query = checked_query(named, shape, "the address")
+    return query
+
+
+def as_address(query: FilterQuery) -> dict[str, Any]:
+    """Only its filters, for a link."""
+    return {"q" if name == "id_contains" else name: getattr(query, name) for name in FilterQuery.__struct_fields__}
 
 
 @routes.get("/runs")
 async def runs(request: web.Request) -> web.Response:
-    listing, query = board_of(request).listing, query_of(request, _Query)
-    try:
-        waiting_over = None if query.waiting_over is None else parse_duration(query.waiting_over)
-    except ValueError as error:
-        raise Refused(f"waiting over: {error}") from None
-    wanted = RunFilter(
-        workflow=query.workflow,
-        state=query.state,
-        in_state=query.in_state,
-        waiting_over=waiting_over,
-        id_contains=query.q and query.q.strip(),
-    )
+    listing, query = board_of(request).listing, filter_query_of(request, _ListQuery)
+    wanted = query.filter
     kinds = (await listing.census(fresh=False)).kinds
-    page = await listing.page(wanted, limit=PAGE_SIZE, offset=query.offset, fresh=False)
+    page = await listing.page(wanted, limit=PAGE_SIZE, offset=query.offset, after=query.after, fresh=False)
     counts = Counter[str](dict.fromkeys(get_args(RunState), 0))
     own = [kind for kind in kinds if query.workflow in (None, kind.workflow)]
     for kind in own:
@@ -49,9 +49,9 @@ async def runs(request: web.Request) -> web.Response:
         request,
         "runs.html",
         page=page,
-        query=structs.asdict(query),
+        query=as_address(query),
         counts=counts,
-        is_narrowed=any((query.in_state, query.waiting_over, query.q)),
+        is_narrowed=structs.replace(wanted, workflow=None, state=None) != RunFilter(),
         workflows=sorted(filter(None, {query.workflow, *(kind.workflow for kind in kinds)})),
         machine_states=sorted(filter(None, {query.in_state, *(kind.machine_state for kind in own)})),
         size=PAGE_SIZE,

@@ -402,3 +402,32 @@ async def test_a_run_is_paused_and_resumed(api):
     assert (await api("POST /runs/r/pause"))["status"] == "paused"
     assert (await api("GET /runs/r/result?timeout=0", status=202))["status"] == "paused"
     assert (await api("POST /runs/r/resume"))["status"] == "running"
+
+
+async def test_runs_are_found_by_label_and_the_next_page_goes_on_from_the_last_row(api):
+    await api.wfspec("w", "main: {wait_for: {event: {}}}")
+    for number in range(5):
+        await api.start("w", id=f"R{number}", labels={"site": "a=b", "odd": number % 2})
+
+    first = await api.raw("GET /runs?label=site=a=b&label=odd=0&id_contains=r&started_after=1h&limit=2")
+    assert [(run["id"], run["labels"]["odd"]) for run in await first.json()] == [("R4", "0"), ("R2", "0")]
+    await api.start("w", id="R6", labels={"site": "a=b", "odd": 0})
+    second = await api.raw(f"GET {first.links['next']['url'].raw_path_qs}")
+    assert [run["id"] for run in await second.json()] == ["R0"]
+    assert "Link" not in second.headers
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("stat=failed", "unknown parameter 'stat'; did you mean 'state'?"),
+        ("state=failed&state=running", "'state' is given twice"),
+        ("label=a=1&label=a=2", "'a' is given twice"),
+        ("label=a", "NAME=TEXT"),
+        ("started_after=2031", "neither a time"),
+        ("in_state_over=-1", "in_state_over"),
+        ("after=x", "not a place in a list"),
+    ],
+)
+async def test_a_filter_that_is_unknown_or_unclear_is_refused(api, query, words):
+    assert words in (await api(f"GET /runs?{query}", status=400))["error"]

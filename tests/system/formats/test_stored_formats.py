@@ -15,9 +15,24 @@ from callboard.actors.runtime.protocol.formats import FORMAT
 HERE = Path(__file__).parent
 
 
+async def check_the_filters(board):
+    async def ids(**filters):
+        return {run.id for run in await board.list(**filters)}
+
+    meters, everything = {"saved-meter", "journaled-meter"}, await board.list()
+    meter = next(run for run in everything if run.id == "saved-meter")
+    assert await ids(in_state=meter.machine_state, in_state_over=0) == meters
+    assert await ids(workflow=meter.workflow, version=meter.version, namespace="default") == meters
+    assert await ids(id="*-meter") == await ids(id_contains="METER") == meters
+    assert await ids(started_before=meter.started_at) == {r.id for r in everything if r.started_at < meter.started_at}
+    assert await ids(labels={"site": "north"}) == await ids(failing=True) == set()
+    assert await board.list(after=everything[9]) == everything[10:]
+
+
 async def finish_the_runs(data):
     async with callboard.serve(HERE / "flows" / "tally.py", data=data, keep_finished=1e10) as board:
         assert len(await board.list(state="running")) == 8
+        await check_the_filters(board)
         for kind, readings in (("saved", [1, 2, 3]), ("journaled", [1, 2])):
             meter, seal, tally, refund = (board.run(f"{kind}-{name}") for name in ("meter", "seal", "tally", "refund"))
             assert (await meter.status()).waiting[0].until.year > 2100

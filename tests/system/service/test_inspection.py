@@ -139,12 +139,19 @@ async def test_list_filters_pages_and_counts_also_after_a_kill(cli, serve):
         ["door-4", "door-3", "door-2"],
         "1 more; see --page 3\n",
     )
+    place = node("list", "--limit", 5).err.split()[-1]
+    late = node("start", "door", "--id", "Late", "--label", "floor=2", "--label", "side=a=b")
+    assert ids("--after", place) == ["door-2", "door-1"]
+    assert ids("--label", "side=a=b", "--id-contains", "lATE", "--started-after", "1h") == [late.out.strip()]
+    assert ids("--id", "door-[12]", "--version", 1, "--namespace", "default", "--in-state", "shut") == ["door-1"]
+    assert "NAME=TEXT" in node("list", "--label", "floor").refusal
+    await board.run("Late").pause()
     ended = {"completed": "quick-1", "failed": "wrong-1", "cancelled": "door-3", "terminated": "door-4"}
     for state, run_id in ended.items():
         assert [found.id for found in await board.list(state=state)] == [run_id]
     since = {found.id: found.waiting_since for found in await board.list(state="running")}
     assert since["door-1"] < since["door-5"] < since["door-2"]
-    with pytest.raises(callboard.Refused, match="expected one of running"):
+    with pytest.raises(callboard.Refused, match="expected one of queued, running"):
         await board.list(state="done")
 
 

@@ -138,3 +138,25 @@ async def test_a_stream_that_is_only_edited_between_restarts_is_not_read_again(c
     await sell(await Outsider.of(node), [3])
 
     assert await until(partial(recorded, await node.board(), "k", 3)) == [1, 2, 3]
+
+
+async def test_the_named_parts_of_a_subject_are_in_the_event_for_the_trigger_and_the_run(cli, serve):
+    body = """output: '{{ got["params"] }}'\nmain: {wait_for: {event: {}}, output: {as: got}}"""
+    node = serve()
+    script, board = await with_till(node)
+    triggers = [
+        f"""{{stream: TILL, subject: 'till.{subject}.>', action: start_or_deliver,
+        match_expression: '{{{{ event["params"]["shop"] == "{shop}" }}}}',
+        workflow_id: 'till:{{{{ event["params"]["shop"] }}}}',
+        labels: {{till: '{{{{ event["params"]["till"] }}}}'}}}}"""
+        for subject, shop in (("{shop}.{till}", "a"), ("{shop}.{till}", "b"), ("{till}.{shop}", "c"))
+    ]
+    await board.deploy(cli.folder / triggered(cli, "sink", body, *triggers))
+
+    for subject in ("till.b.7.sold.out", "till.8.c.sold", "till.x.y.sold", "till.a.9"):
+        await script.store(subject, {})
+
+    assert await board.run("till:b").result() == {"shop": "b", "till": "7"}
+    assert await board.run("till:c").result() == {"shop": "c", "till": "8"}
+    assert {run.id: run.labels for run in await board.list()} == {"till:b": {"till": "7"}, "till:c": {"till": "8"}}
+    assert await dead_letters(board) == []

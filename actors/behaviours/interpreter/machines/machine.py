@@ -152,7 +152,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state = self.state
         if name != state.state:
             restarts.stop(self)
-            self.since_us = self.run.core.now_us
+            state.entered_at_us = self.since_us = self.run.core.now_us
         state.state, state.phase = name, "entering"
         self.run.core.observer.state_entered(name)
         return self.current.on_enter or AGAIN
@@ -273,7 +273,7 @@ class MachineFrame(Frame[StateMachine, MachineState]):
                 state.spoiled_event = event
             raise
         if chosen is not None and state.handling_timer is None:
-            self.since_us = self.run.core.now_us
+            state.entered_at_us, self.since_us = state.entered_at_us or self.since_us, self.run.core.now_us
         return chosen
 
     def _first_that_takes(self, event_type: str | None) -> Transition | None:

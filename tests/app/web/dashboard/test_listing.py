@@ -2,20 +2,24 @@ import asyncio
 import gc
 import random
 from collections import Counter
+from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import About, Row, StorageState
+from callboard.actors.runtime.run.status import RunSummary
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client import listing
-from callboard.client.index_copy import Page
+from callboard.client.index.page import Page
 from callboard.client.listing import Listing, RunFilter
+from callboard.spec.values.moments import as_datetime
 
 SECOND = 10**6
 KEEP_SEC = 1000
@@ -42,12 +46,18 @@ class Ledger:
         line, clock = SimpleNamespace(mail_senders=range(PARTITIONS)), SimpleNamespace(now_us=lambda: self.now_us)
         return Listing(self.store, line, clock)
 
-    async def write(self, run_id, state, workflow="a", machine_state=None):
-        self.serial, self.now_us = self.serial + 1, self.now_us + SECOND // 10
+    async def write(
+        self, run_id, state, workflow="a", machine_state=None, *, takes_us=SECOND // 10, labels=None, **more
+    ):
+        self.serial, self.now_us = self.serial + 1, self.now_us + takes_us
         earlier, is_live = self.truth.get(run_id), state in ("running", "parked")
         started_at_us = earlier.about.started_at_us if earlier else self.now_us
-        about = About(workflow, "1", started_at_us, None if is_live else self.now_us)
-        row = Row(run_id, self.serial, state, about, machine_state, self.now_us if is_live else None)
+        version, namespace = more.get("version", "1"), more.get("namespace", "default")
+        about = About(workflow, version, started_at_us, None if is_live else self.now_us, namespace, "", labels or {})
+        has_stayed = earlier and earlier.machine_state == machine_state
+        entered_us = machine_state and (earlier.in_state_since_us if has_stayed else self.now_us)
+        since_us, is_failing = self.now_us if is_live else None, is_live and more.get("is_failing", False)
+        row = Row(run_id, self.serial, state, about, machine_state, since_us, (), entered_us, is_failing)
         index, live = self.indexes[partition_of(run_id, PARTITIONS)], [row] if is_live or earlier else []
         await index.add(live, [] if is_live else [row], self.now_us)
         self.truth[run_id] = row
@@ -70,17 +80,23 @@ class Ledger:
         return [run.id for run in (await self.listing.page(RunFilter(**wanted), fresh=False)).runs]
 
     def expected(self, wanted):
-        is_live_only = wanted.state is None and (wanted.in_state or wanted.waiting_over is not None)
+        is_live_only = wanted.state is None and (wanted.in_state or wanted.waiting_over or wanted.in_state_over)
         rows = [
             row
             for row in self.truth.values()
             if is_listed(row) and wanted.workflow in (None, row.about.workflow)
             if wanted.state in (None, row.state) and not (is_live_only and row.has_ended)
-            if wanted.in_state in (None, row.machine_state) and (wanted.id_contains or "") in row.id
+            if wanted.in_state in (None, row.machine_state) and (wanted.id_contains or "").lower() in row.id.lower()
+            if wanted.version in (None, row.about.version) and wanted.namespace in (None, row.about.namespace)
+            if wanted.labels.items() <= row.about.labels.items() and fnmatchcase(row.id, wanted.id or "*")
+            if row.is_failing or not wanted.failing
+            if wanted.started_after is None or as_datetime(row.about.started_at_us) >= wanted.started_after
+            if wanted.started_before is None or as_datetime(row.about.started_at_us) < wanted.started_before
+            if not wanted.in_state_over or row.in_state_since_us <= self.now_us - wanted.in_state_over * SECOND
             if wanted.waiting_over is None
             or (row.waiting_since_us or self.now_us) <= self.now_us - wanted.waiting_over * SECOND
         ]
-        return [row.id for row in sorted(rows, key=lambda row: -row.about.started_at_us)]
+        return [row.id for row in sorted(rows, key=lambda row: (-row.about.started_at_us, row.id))]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -90,7 +106,17 @@ async def test_a_listing_agrees_with_the_runs_through_retries_rewrites_and_expir
         index, chance = choose.choice(ledger.indexes), choose.random()
         if chance < 0.7:
             state = choose.choice(["running", "running", "parked", "completed", "failed"])
-            await ledger.write(f"r{choose.randrange(80)}", state, choose.choice(["a", "b", None]), choose.choice("xy"))
+            await ledger.write(
+                f"{choose.choice('rÉ')}{choose.randrange(40)}",
+                state,
+                choose.choice(["a", "b", None]),
+                choose.choice("xy"),
+                takes_us=choose.choice([0, SECOND // 10]),
+                labels={name: choose.choice(["", "n", "né"]) for name in "kl" if choose.random() < 0.7},
+                version=choose.choice("12"),
+                namespace=choose.choice("pq"),
+                is_failing=choose.random() < 0.5,
+            )
         elif chance < 0.74:
             await index.compact(ledger.now_us)
         elif chance < 0.78:
@@ -99,17 +125,56 @@ async def test_a_listing_agrees_with_the_runs_through_retries_rewrites_and_expir
             ledger.now_us += KEEP_SEC * SECOND // 2
             await ledger.expire()
         else:
-            options = {"workflow": "a", "in_state": "x", "waiting_over": 2, "id_contains": "1"}
+            options = {"workflow": "a", "in_state": "x", "waiting_over": 2, "id_contains": "é1", "id": "r*[1-5]"}
+            options |= {"version": "2", "namespace": "p", "failing": True, "in_state_over": 3}
+            options["labels"] = {name: choose.choice(["", "n"]) for name in choose.choice(["k", "k", "kl", "m"])}
+            starts = [as_datetime(row.about.started_at_us) for row in ledger.truth.values()] or [as_datetime(0)]
+            options |= {"started_after": choose.choice(starts), "started_before": choose.choice(starts)}
             options["state"] = choose.choice(["running", "failed"])
-            wanted = RunFilter(**{name: value for name, value in options.items() if choose.random() < 0.25})
+            wanted = RunFilter(**{name: value for name, value in options.items() if choose.random() < 0.12})
             limit, offset, expected = choose.choice([0, 1, 5, 100]), choose.choice([0, 3]), ledger.expected(wanted)
             for reader in (ledger.listing, ledger.new_listing()):
                 page = await reader.page(wanted, limit=limit, offset=offset, fresh=False)
                 assert ([run.id for run in page.runs], page.total) == (expected[offset:][:limit], len(expected))
+                assert page.runs == [RunSummary.of(ledger.truth[run.id]) for run in page.runs]
+                if page.next is not None:
+                    rest = await reader.page(wanted, after=page.next, fresh=False)
+                    assert ([run.id for run in rest.runs], rest.offset) == (expected[offset + limit :], offset + limit)
     counted = Counter()
     for kind, count in (await ledger.listing.census(fresh=False)).kinds.items():
         counted[kind.state] += count
     assert counted == Counter(row.state for row in ledger.truth.values() if is_listed(row))
+
+
+async def test_pages_skip_and_double_no_run_while_runs_come_change_and_go():
+    ledger, choose, seen, after = Ledger(), random.Random(1), [], None
+    for number in range(200):
+        await ledger.write(f"r{number}", "running", takes_us=number % 7 == 0)
+    while True:
+        page = await ledger.listing.page(RunFilter(state="running"), limit=9, after=after, fresh=False)
+        seen += [run.id for run in page.runs]
+        if (after := page.next) is None:
+            break
+        await ledger.write(f"new{len(seen)}", "running")
+        await ledger.write(seen[-1], "completed")
+        if ledger.truth[touched := f"r{choose.randrange(200)}"].state == "running":
+            await ledger.write(touched, "running", machine_state="moved")
+
+    assert sorted(seen) == sorted(f"r{number}" for number in range(200))
+
+
+async def test_a_label_that_differs_for_each_of_a_thousand_runs_finds_just_its_run(monkeypatch):
+    monkeypatch.setattr("callboard.client.index.copy._ROWS_PER_SETTLING", 700)
+    ledger = Ledger()
+    rows = [Row(f"r{n}", n, "running", About("a", "1", 1 + n, labels={"customer": f"c{n}"})) for n in range(1500)]
+    await ledger.indexes[0].add(rows, [], SECOND)
+    await ledger.indexes[0].add([structs.replace(row, serial=2000, state="parked") for row in rows[:900]], [], SECOND)
+
+    for number in (0, 1, 255, 256, 257, 999, 1000, 1499):
+        [found] = (await ledger.listing.page(RunFilter(labels={"customer": f"c{number}"}), fresh=False)).runs
+        assert (found.id, found.state) == (f"r{number}", "parked" if number < 900 else "running")
+    everything = (await ledger.listing.page(RunFilter(), fresh=False)).runs
+    assert [run.labels for run in everything] == [row.about.labels for row in reversed(rows)]
 
 
 @pytest.mark.parametrize("state", ["running", "completed"])

@@ -76,17 +76,25 @@ async def test_runs_are_filtered_and_paged(cli, visiting):
         await flush(board.session)
 
         assert "1–50 of 60 runs" in await visit("runs?workflow=waiter&in_state=&q=")  # noqa: RUF001
-        await visit(visit.links(r"runs\?[^\"]*offset")[0])
+        following = visit.links(r"runs\?[^\"]*after")[0]
+        await board.start("waiter", id="Late", labels={"site": "a&b"})
+        await flush(board.session)
+        assert "52–61 of 61 runs" in await visit(following)  # noqa: RUF001
         assert visit.links(r"run\?") == [f"run?id=w-{number}" for number in range(9, -1, -1)]
         await visit("runs?q=-1&state=completed")
         assert visit.links(r"run\?") == ["run?id=q-1"]
         assert "No run matches" in await visit("runs?waiting_over=1h")
+        await visit("runs?q=lATE&started_after=1h&version=1&namespace=default&label=")
+        await visit(visit.links(r"runs\?[^\"]*label")[-1])
+        assert visit.links(r"run\?") == ["run?id=Late"]
 
 
 @pytest.mark.parametrize(
     ("path", "form", "status", "words"),
     [
         ("runs?state=sleepy", None, 400, "'sleepy'"),
+        ("runs?stat=failed", None, 400, "did you mean 'state'"),
+        ("runs?label=site", None, 400, "NAME=TEXT"),
         ("runs?offset=-1", None, 400, "offset"),
         ("runs?waiting_over=soon", None, 400, "'soon' is not a duration"),
         ("run", None, 400, "`id`"),

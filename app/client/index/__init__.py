@@ -1,0 +1,1 @@
+"""The index of runs as a client holds it, and the search in it."""
