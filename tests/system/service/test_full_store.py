@@ -20,6 +20,7 @@ from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.bus.address import ServerAddress
 from callboard.bus.nats import connection
 from callboard.bus.nats.local_server import config_of, local_server, running_url
+from callboard.client.calls import flush
 from callboard.host.doctor import diagnose
 from callboard.host.hosting import hosting
 from callboard.sources.files import Sources
@@ -75,12 +76,13 @@ def small_disk(tmp_path):
 
 async def fill(board):
     """Gives the refusal."""
-    for _ in range(1000):
+    for count in range(1000):
         try:
             await board.execute("keep", {"doc": os.urandom(20_000).hex()})
         except callboard.StoreFull as refusal:
             return str(refusal)
-        await board.list()  # It makes a checkpoint. A store that only its journal has filled soon has room again.
+        if count % 3 == 0:
+            await flush(board.session)  # A store that only its journal has filled has room again after a checkpoint.
     pytest.fail("no start was refused")
 
 
