@@ -2,7 +2,7 @@
 
 from callboard.activities import nats, steps
 from callboard.activities.authoring.packages import installed_activities
-from callboard.activities.builtin import clock, embedded, labels, manifests, schedules, telemetry, webhooks
+from callboard.activities.builtin import asking, clock, embedded, labels, manifests, schedules, telemetry, webhooks
 from callboard.activities.completions import activities as completions
 from callboard.activities.http import activities as http
 from callboard.activities.mail import activities as mail
@@ -15,7 +15,7 @@ from callboard.activities.state import activities as state
 from callboard.activities.websocket import activities as websocket
 from callboard.spec.program.activities import ActivityType
 
-_BUILT_IN = (clock, embedded, labels, manifests, schedules, secrets, state, steps, telemetry)
+_BUILT_IN = (asking, clock, embedded, labels, manifests, schedules, secrets, state, steps, telemetry)
 _OUTBOUND = (completions, http, mail, mcp, nats, routes, shell, sql, webhooks, websocket)
 
 

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from callboard.client.dead_letters import DeadLetter as DeadLetter
     from callboard.client.handle import Run as Run
     from callboard.client.history import HistoryItem as HistoryItem
+    from callboard.client.inbox import NotAsked as NotAsked
+    from callboard.client.inbox import Question as Question
+    from callboard.client.inbox import WrongAnswer as WrongAnswer
     from callboard.client.listing import RunFilter as RunFilter
     from callboard.client.results import Outcome as Outcome
     from callboard.client.run_options import RunOptions as RunOptions
@@ -76,9 +79,11 @@ _HOMES = {
     "InvalidDocument": "spec.errors",
     "NoSuchRun": "spec.errors",
     "NoSuchSchedule": "client.schedules",
+    "NotAsked": "client.inbox",
     "NotDurableError": "spec.errors",
     "Outcome": "client.results",
     "PermanentError": "spec.errors",
+    "Question": "client.inbox",
     "Refused": "spec.errors",
     "ReplayReport": "client.checking.reports",
     "ReplyError": "spec.errors",
@@ -99,6 +104,7 @@ _HOMES = {
     "UpgradeReport": "client.upgrades",
     "Workflow": "spec.program.code",
     "WorkflowError": "spec.errors",
+    "WrongAnswer": "client.inbox",
     "activity": "activities.authoring.functions",
     "connect": "host.connecting",
     "connect_sync": "host.blocking",

@@ -1,4 +1,4 @@
-"""Activities and awaited children: their attempts, pauses and time limits."""
+"""Activities, questions and awaited children: their attempts, pauses and time limits."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -9,14 +9,17 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from callboard.actors.behaviours import asking
+from callboard.actors.behaviours.asking import Ask
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
-from callboard.actors.behaviours.messages import Address, Cancel, Fact, Failure, Retry, Settled, Start
+from callboard.actors.behaviours.messages import Address, Cancel, Event, Fact, Failure, Retry, Settled, Start
 from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import (
+    ASK,
     DELAY,
     ENVELOPE_MARK,
     EXECUTE_WORKFLOW,
@@ -85,7 +88,7 @@ class Relabel(Fact, frozen=True, tag="relabel"):
     changes: Payload
 
 
-Work = Execute | Delay | Known | RunChild | Relabel
+Work = Execute | Delay | Known | RunChild | Relabel | Ask
 
 
 class Announcement(Fact, frozen=True):
@@ -105,7 +108,7 @@ class Call(Struct, array_like=True, gc=False):
     phase: Literal["queued", "running", "pausing"] = "queued"
     attempt: int = 1
     timer: Timer | None = None
-    """Ends the pause, the delay or the child's attempt. An activity's attempt is timed by whoever executes it."""
+    """Ends the pause, delay, question or child's attempt. An activity's attempt is timed by whoever executes it."""
     deadline: Timer | None = None
     last_error: str | None = None
 
@@ -131,6 +134,8 @@ def work_for(
     folds_result: bool = False,
     place: str = "",
 ) -> Work:
+    if activity_type == ASK:
+        return work_of_asking(given)
     if activity_type == LABEL:
         return Relabel(codec.checked_payload(given))
     if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
@@ -150,6 +155,13 @@ def work_for(
     return Delay(float(seconds), place) if seconds else Known(codec.encode(None if seconds is None else True))
 
 
+def work_of_asking(given: dict[Any, Any], answer_class: str | None = None) -> Work:
+    try:
+        return asking.read_ask(given, answer_class)
+    except ValueError as error:
+        return Known(failure=Failure.of(PermanentError(str(error), "ValueError")))
+
+
 def relabel(core: Core, work: Relabel) -> Known:
     try:
         core.labels = with_labels(core.labels, codec.decode(work.changes))
@@ -165,7 +177,7 @@ def _result_of(work: Work, value: Payload, decode: codec.Decode) -> Any:
 
 
 class Calls:
-    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late")
+    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late", "questions")
 
     def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = ()) -> None:
         self._core = core
@@ -175,8 +187,12 @@ class Calls:
         self.in_flight = 0
         self.late: dict[int, Payload | None] = {}
         """While a retry may want them: the results that came just after a failure, and None for refused mail."""
+        self.questions: dict[str, Call] | None = None
+        """Those that wait, by id and oldest first. It is made on first use, as most runs ask none."""
         for call in calls:
             self._calls[call.operation] = call
+            if type(call.work) is Ask:
+                self._open_question(call, call.work)
             core.timers.set(call.timer, partial(self._timer_fired, call))
             core.timers.set(call.deadline, partial(self._deadline_passed, call))
             self.in_flight += call.phase == "running" and isinstance(call.work, Execute)
@@ -248,6 +264,8 @@ class Calls:
             self._finish(call, result, None)
         elif call.phase == "pausing" or isinstance(work, Delay):
             core.timers.set(call.timer, partial(self._timer_fired, call))
+        elif isinstance(work, Ask):
+            self._launch(call)
         elif isinstance(work, RunChild):
             address = core.address(call.operation, call.attempt)
             core.effects.append(Send(self.child_id_of(call), Retry(address), address))
@@ -272,6 +290,18 @@ class Calls:
             self._launch(call)
         else:
             self._end_attempt(call, settled.value, settled.failure)
+
+    def take_answer(self, event: Event) -> Failure | None:
+        """Gives why it is refused, if it is. One that names no question is for the one that has waited longest."""
+        questions, named = self.questions or {}, asking.question_named_by(event)
+        call = next(iter(questions.values()), None) if named is None else questions.get(str(named))
+        if call is None:
+            return Failure("ServiceError", "no question is waiting for it", code=409)
+        assert isinstance(call.work, Ask)
+        if (flaw := asking.flaw_in(call.work, event.data, self._core.world)) is not None:
+            return Failure("ServiceError", flaw, code=400)
+        self._finish(call, asking.completed(call.work, event.data), None)
+        return None
 
     def recover(self, alive: Container[Address]) -> None:
         for call in list(self._calls.values()):
@@ -339,13 +369,25 @@ class Calls:
             delay_sec = work.seconds if limit_sec is None else min(work.seconds, limit_sec)
             call.timer = core.set_timer(core.delay_of_round(work.place, delay_sec), partial(self._timer_fired, call))
             return
+        if isinstance(work, Ask):
+            question_id = asking.question_id(core.incarnation, call.operation)
+            call.work = structs.replace(work, id=question_id, since_us=core.clock_us)
+            self._open_question(call, call.work)
+            call.timer = core.set_deadline(work.timeout_sec, partial(self._timer_fired, call))
+            return
         address = core.address(call.operation, call.attempt)
         start = structs.replace(work.start, parent=address, parent_waits=True)
         run_id = self.child_id_of(call)
         core.effects.append(Send(run_id, Open(start, "new" if work.chosen_id else "generated")))
+        if call.attempt == 1:
+            core.observer.child_started(run_id)
         if not work.detached:
             core.new_children.append(ChildLink(run_id, call.operation, call.attempt))
         call.timer = core.set_deadline(limit_sec, partial(self._timer_fired, call))
+
+    def _open_question(self, call: Call, ask: Ask) -> None:
+        self.questions = self.questions or {}
+        self.questions[ask.id] = call
 
     def _timer_fired(self, call: Call) -> None:
         call.timer = None
@@ -353,6 +395,8 @@ class Calls:
         if call.phase == "pausing":
             self._check_it_is_loaded(call)
             self._launch(call)
+        elif isinstance(call.work, Ask):
+            self._finish(call, NULL, None)
         elif isinstance(call.work, Delay) and (limit_sec is None or call.work.seconds <= limit_sec):
             self._core.rounds.ended(call.work.place)
             self._end_attempt(call, _TRUE, None)
@@ -392,6 +436,8 @@ class Calls:
 
     def _forget(self, call: Call) -> Receiver | None:
         del self._calls[call.operation]
+        if self.questions and type(call.work) is Ask:
+            del self.questions[call.work.id]
         if call.timer is not None or call.deadline is not None:
             self._core.timers.cancel(call.timer)
             self._core.timers.cancel(call.deadline)
@@ -399,6 +445,8 @@ class Calls:
 
     def _finish(self, call: Call, value: Payload, failure: Failure | None) -> None:
         receiver = self._forget(call)
+        if failure is not None and type(call.work) is RunChild:
+            self._core.observer.child_failed(self.child_id_of(call))
         if call.announcement is not None:
             self._announce(call.announcement, value, failure)
         elif receiver is not None:

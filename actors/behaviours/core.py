@@ -139,7 +139,9 @@ class Core:
 
     def _drop(self, event: Event) -> None:
         if event.asker is None or not event.asker.is_input:
-            self.effects.append(Note("unconsumed", "no transition took it", event))
+            self.effects.append(
+                Note("dead_letter" if event.is_resent else "unconsumed", "no transition took it", event)
+            )
             self.requests.refuse(event, Failure("ServiceError", "no transition took the request", code=409))
 
     def _respond(self, asker: Asker, data: Payload, failure: Failure | None) -> None:

@@ -21,6 +21,8 @@ DEFAULT_TOPIC = "default"
 REPLY_TOPIC = "moco.reply"
 CLIENT_CORRELATION = "client:"
 """Starts the correlation id of a request made from outside any run."""
+RESENT_KEY = "dead-letter:"
+"""Starts the dedupe key of a dead letter that is sent again."""
 
 _SUMMARY_LENGTH = 300
 
@@ -121,6 +123,11 @@ class Event(Fact, frozen=True):
     asker: Asker | None = None
     params: dict[str, str] | None = None
     """The parts of its subject that its trigger names."""
+
+    @property
+    def is_resent(self) -> bool:
+        """If so, wherever another event would just be passed over, this one becomes a dead letter again."""
+        return self.dedupe_key is not None and self.dedupe_key.startswith(RESENT_KEY)
 
     def as_mapping(self, decode: Callable[[Payload], Any] = codec.decode) -> dict[str, Any]:
         """A fresh copy, as workflows see it."""

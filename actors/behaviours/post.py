@@ -94,6 +94,7 @@ class Post:
         operation = self._core.next_number()
         run_id = child_id(self._core, name, operation, CHILD_ENDED)
         self.open(run_id, Open(start, "generated"), detached=detached, operation=operation)
+        self._core.observer.child_started(run_id)
         return self.expect(operation, receiver), run_id
 
     def start_entity(self, run_id: str, start: Start, receiver: Receiver, *, detached: bool) -> int:

@@ -6,6 +6,7 @@ from typing import Self, assert_never
 
 from msgspec import structs
 
+from callboard.actors.behaviours.asking import ANSWER_TOPIC, ASK_KIND
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.code.context import QUEUED_CALL
@@ -13,7 +14,7 @@ from callboard.actors.behaviours.code.entity_runner import EntityRunner
 from callboard.actors.behaviours.code.entity_state import StoredEntity
 from callboard.actors.behaviours.code.script import Script, StoredScript
 from callboard.actors.behaviours.core import Core
-from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Identity
+from callboard.actors.behaviours.description import WAITS_LISTED, Description, Detail, Identity, Wait
 from callboard.actors.behaviours.effects import Effect, Note, Send
 from callboard.actors.behaviours.gate import GATE, Gate, StoredGate
 from callboard.actors.behaviours.interpreter.interpreter import Interpreter
@@ -38,7 +39,7 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
-from callboard.actors.behaviours.post import Post, mailbox_full
+from callboard.actors.behaviours.post import Post, mailbox_full, reply_address_in
 from callboard.actors.behaviours.queue_page import QUEUE_PAGE, QueuePage, StoredQueuePage
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.rounds import Rounds
@@ -181,11 +182,20 @@ class Run:
         description, mailbox = self.behaviour.describe(detail), self.core.mailbox
         description.kept_event_count = len(mailbox) + self.behaviour.events_outside_mailbox
         description.is_failing |= self.calls.has_a_failing_call
+        if self.calls.questions:
+            self._add_questions(description, self.calls.questions, detail)
         if detail != "summary":
             description.children = [*islice(self.calls.awaited_children(), WAITS_LISTED)]
         if detail == "variables":
             description.kept_events = [letter.event.as_mapping() for letter in mailbox.letters()[:_EVENTS_LISTED]]
         return description
+
+    def _add_questions(self, description: Description, questions: dict[str, Call], detail: Detail) -> None:
+        description.asks += (ASK_KIND,)
+        if detail != "summary":
+            listed = {wait.asks.get("question_id") for wait in description.waiting if wait.asks}
+            others = [Wait.of_question(call) for question_id, call in questions.items() if question_id not in listed]
+            description.waiting = [*description.waiting, *others]
 
     def open_requests(self) -> list[ReturnAddress]:
         """Also just after a step that faulted, whose replies are lost with its other effects."""
@@ -270,7 +280,10 @@ class Run:
         elif isinstance(message, Deliver):
             if message.is_request:
                 self.core.requests.arrived_from_a_run(message.event)
-            self._take_in(message.event, fallback)
+            if message.event.topic == ANSWER_TOPIC:
+                self._take_answer(message.event)
+            else:
+                self._take_in(message.event, fallback)
         elif isinstance(message, Start):
             for event in message.events:
                 asker = event.asker and structs.replace(event.asker, started_the_run=True)
@@ -303,6 +316,18 @@ class Run:
         if event.asker is not None and self.behaviour.answers_requests:
             self.core.requests.arrived(event.asker, self.core.clock_us)
         self.core.mailbox.post(event, fallback, is_first)
+
+    def _take_answer(self, event: Event) -> None:
+        core = self.core
+        core.rounds.clear()
+        core.mailbox.last_number += 1  # The step's ties go by these numbers.
+        if event.asker is not None:
+            core.requests.arrived(event.asker, core.clock_us)
+        if (refusal := self.calls.take_answer(event)) is not None:
+            core.effects.append(Note("unconsumed", refusal.message, event))
+            core.requests.refuse(event, refusal)
+        elif (address := reply_address_in(codec.decode(event.metadata))) is not None:
+            self.post.reply(address, None, NULL, {})
 
     def _settle(self, settled: Settled) -> None:
         if settled.incarnation != self.core.incarnation:

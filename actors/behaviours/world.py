@@ -109,10 +109,21 @@ class Observer:
 
     follows_tasks = False
     """Whether to call `task_started` and `task_ended`, which slows a run down."""
+    omits_tasks = False
+    """It has stopped following them, and still wants to hear of the end of those that began before."""
 
     def task_started(self, task: Task) -> None: ...
 
     def task_ended(self, task: Task, error: WorkflowError | None) -> None: ...
+
+    def task_is_of(self, task: Task, program: ProgramRef) -> None:
+        """The task that it has just been told of is an inline child's, in another document than the run's own."""
+
+    def child_started(self, run_id: str) -> None: ...
+
+    def child_failed(self, run_id: str) -> None: ...
+
+    def rule_fired(self, engine: Task, rule_id: str) -> None: ...
 
     def state_entered(self, state: str) -> None: ...
 

@@ -12,6 +12,7 @@ _MODULES = {
     "backups": ("backup", "restore"),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "query", "request", "send"),
+    "inbox": ("inbox",),
     "records": ("doc", "table"),
     "replay": ("replay",),
     "run": ("run",),
@@ -30,7 +31,7 @@ _SECTIONS = {
     "Without a server": "run validate test graph schema",
     "A node": "serve deploy publish worker nodes doctor url token backup restore",
     "Runs": "start result status history list cancel terminate retry pause resume upgrade replay",
-    "Events": "send request query emit trigger dead-letters",
+    "Events": "send request query inbox emit trigger dead-letters",
     "What outlives runs": "schedule secret state doc table activity",
     "Saved settings": "profile config namespace",
 }

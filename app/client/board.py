@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from callboard.client.checking.reports import OnProgress, ReplayReport
     from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
+    from callboard.client.inbox import Inbox
 
 _Out = TypeVar("_Out", default=Any)
 _In = TypeVar("_In", default=Any)
@@ -125,6 +126,12 @@ class Board:
         from callboard.client.events import Events
 
         return Events(self.session, self.catalog, self.clock)
+
+    @cached_property
+    def inbox(self) -> "Inbox":
+        from callboard.client.inbox import Inbox
+
+        return Inbox(self.listing, self.run)
 
     @cached_property
     def tables(self) -> "Tables":

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from callboard.actors.behaviours.messages import Deliver
+from callboard.actors.behaviours.messages import RESENT_KEY, Deliver
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol import records
-from callboard.actors.runtime.protocol.mail import ROUTER, Route
+from callboard.actors.runtime.protocol.mail import ROUTER, CatchUp, Route
 from callboard.actors.runtime.storage.dead_letters import Chains, DeadLetterStore, Page, Place
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
@@ -72,6 +72,11 @@ class DeadLetters:
             shown[first.partition] = Place.of(letter.id)
         return letters, None
 
+    async def get(self, letter_id: str) -> DeadLetter:
+        """Raises Refused if there is none."""
+        [(_, letter)] = [found async for found in self._by_id([letter_id])]
+        return DeadLetter.of(letter)
+
     async def count(self, *, most: int | None = None, fresh: bool = False) -> int:
         """It stops at `most`. Unless it is to be `fresh`, it may be a few seconds behind."""
         if fresh:
@@ -86,8 +91,8 @@ class DeadLetters:
     async def resend(self, ids: Iterable[str] | None = None, *, data: Any = UNSET) -> dict[str, str | None]:
         """Send them, or with None all, the way that they first came, in order. `data` replaces their data.
 
-        Gives for each id None, or why it stays a dead letter. One that triggers take and that again goes nowhere
-        becomes a new dead letter. One that somebody else resends or purges meanwhile is left out.
+        Gives for each id None, or why it went nowhere again. It then stays, with its id and its own data. One that
+        somebody else resends or purges meanwhile is left out.
         """
         payload = None if data is UNSET else payload_of("the data", data)
         await flush(self._session)
@@ -120,19 +125,39 @@ class DeadLetters:
             return {}
         await self._session.troubles.admit()
         claimed = {first: await self._pages.claim(first) for first in sorted({first for first, _ in found})}
-        letters = [letter for first, letter in found if letter.id in claimed[first].letters]
+        # One that differs from what was read has been resent by somebody else.
+        letters = [letter for first, letter in found if letter == _letter_in(claimed[first], letter.id)]
+        ends = await self._pages.ends()
         refusals = await asyncio.gather(*(self._resend(letter, data) for letter in letters))
         outcomes = {letter.id: refusal for letter, refusal in zip(letters, refusals, strict=True)}
+        lost = await self._lost_again([letter for letter in letters if outcomes[letter.id] is None], ends)
+        outcomes |= {letter_id: again.reason for letter_id, (_, again) in lost.items()}
+        amended = [_amended(letter, lost[letter.id][1], data) for letter in letters if letter.id in lost]
         sent = {letter_id for letter_id, refusal in outcomes.items() if refusal is None}
+        doubles = {again.id for _, again in lost.values()}
         for first, page in claimed.items():
-            await self._pages.remove(first, sent, page.contents.claim)
+            await self._pages.remove(first, sent | doubles, page.contents.claim, amended)
+        for first in sorted({first for first, _ in lost.values()} - claimed.keys()):
+            await self._pages.remove(first, doubles)
         return outcomes
+
+    async def _lost_again(self, sent: list[records.DeadLetter], ends: Mapping[int, Place]) -> dict[str, _Found]:
+        """By the id of each, the first new letter that it has become. Several triggers may each have made one."""
+        ids, lost = {_key_of(letter): letter.id for letter in sent}, dict[str, _Found]()
+        if ids:
+            partitions = range(len(self._session.mail_senders))
+            # `flush` by itself gives up on triggers that are far behind.
+            await asyncio.gather(*(self._session.call_partition(partition, CatchUp()) for partition in partitions))
+            await flush(self._session)
+            async for first, letter in self._oldest_first(ends):
+                if letter.event is not None and letter.event.dedupe_key in ids:
+                    lost.setdefault(ids[letter.event.dedupe_key], (first, letter))
+        return lost
 
     async def _resend(self, letter: records.DeadLetter, data: Payload | None) -> str | None:
         if letter.event is None or (not letter.is_readable and data is None):
             return "it is unreadable; resend it with other data"
-        # Under a key of its own: the run may remember the event's id, and a resend that is cut short may be repeated.
-        event = structs.replace(letter.event, dedupe_key=f"dead-letter:{letter.id}", asker=None)
+        event = structs.replace(letter.event, dedupe_key=_key_of(letter), asker=None)
         if data is not None:
             event = structs.replace(event, data=data)
         try:
@@ -184,6 +209,22 @@ class DeadLetters:
             found.append((first, records.load_dead_letter(pages[first].letters[letter_id])))
         for pair in found:
             yield pair
+
+
+def _key_of(letter: records.DeadLetter) -> str:
+    """The run may remember the event's own id, and an earlier try's. But a try that is cut short may be repeated."""
+    return f"{RESENT_KEY}{letter.id}:{letter.resends}"
+
+
+def _amended(letter: records.DeadLetter, again: records.DeadLetter, data: Payload | None) -> records.DeadLetter:
+    """Other triggers may have taken it this time, so from now on it goes only the way that lost it."""
+    if data is None:
+        return structs.replace(again, id=letter.id, at_us=letter.at_us, event=letter.event, resends=letter.resends + 1)
+    return structs.replace(letter, via=again.via or letter.via, resends=letter.resends + 1)
+
+
+def _letter_in(page: Page, letter_id: str) -> records.DeadLetter | None:
+    return records.load_dead_letter(page.letters[letter_id]) if letter_id in page.letters else None
 
 
 def _all_pages(chains: Chains) -> list[Place]:

@@ -24,13 +24,13 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.filing import load_whereabouts
 from callboard.actors.runtime.protocol.mail import Answer, Inspect, Pause, Query, ReadTail, Resume, Watch, partition_of
-from callboard.actors.runtime.protocol.records import Entry
+from callboard.actors.runtime.protocol.records import Deferred, Entry
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.log_reader import LogReader
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_text, payload_of, read_as, value_of
-from callboard.client.history import Beginning, HistoryItem, HistoryPage, items_of
+from callboard.client.history import Beginning, HistoryItem, HistoryPage, Receipt, items_of, receipt_in
 from callboard.client.parked_children import note_parked_children
 from callboard.client.queue_pages import end_pages_if_parked
 from callboard.client.results import LIVE_STATES, Outcome, Pending
@@ -89,6 +89,20 @@ class Run(Generic[_Out_co]):
     ) -> None:
         """Returns once the run has the event durably. A repeat of an `event_id` is applied once."""
         await self.deliver(new_event(topic, event_type, data, metadata, event_id, self._clock.now_us()))
+
+    async def send_with_receipt(
+        self, event_type: str | None, data: Any = None, *, topic: str = DEFAULT_TOPIC
+    ) -> Receipt:
+        """`send`, and then read in its history whether the run took the event, keeps it for later, or dropped it."""
+        event = new_event(topic, event_type, data, None, None, self._clock.now_us())
+        await self.deliver(event)
+
+        def brings_it(entry: Entry) -> bool:
+            message = entry.message.message if isinstance(entry.message, Deferred) else entry.message
+            return isinstance(message, Deliver) and message.event.event_id == event.event_id
+
+        entries, _ = await (await self.log()).latest(lambda _: False, brings_it)
+        return receipt_in(reversed(entries), event.event_id)
 
     async def deliver(self, event: Event) -> None:
         """`send`, for an event that is made already."""

@@ -1,8 +1,8 @@
 """A run's log, told task by task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -38,6 +38,7 @@ _MARKS = {
     "done": "task_completed",
     "failed": "task_failed",
     "entered": "state_entered",
+    "fired": "rule_fired",
     "logged": "value_logged",
     "upgraded": "upgraded",
     "ended": "ended",
@@ -63,7 +64,7 @@ class HistoryItem(Struct, omit_defaults=True):
     at: datetime
     kind: str
     name: str | None = None
-    """The task, state, variable, event type or version that it is about."""
+    """The task, state, rule, variable, event type or version that it is about."""
     line: int | None = None
     detail: str | None = None
     input: Any = None
@@ -72,6 +73,10 @@ class HistoryItem(Struct, omit_defaults=True):
     """Of an activity or a child."""
     attempt_of: str | None = None
     """For a warning of a failed attempt: its activity, child or task."""
+    child: str | None = None
+    """The run that its task has started, or has failed with."""
+    document: str | None = None
+    """For a task of an inline child: the digest of the workflow that `line` is in, or empty if that is unpublished."""
 
 
 class HistoryPage(Struct, frozen=True):
@@ -85,6 +90,28 @@ class Beginning(Struct, frozen=True):
     program: ProgramRef
     input: Any
     parent: str | None
+
+
+class Receipt(Struct, frozen=True):
+    """What a run has done with an event, so far."""
+
+    fate: Literal["taken", "kept", "dropped", "dead_letter"]
+    reason: str | None = None
+    """For the last two."""
+
+
+def receipt_in(entries: Iterable[Entry], event_id: str) -> Receipt:
+    """From the entries since the event came, oldest first."""
+    receipt, number = Receipt("kept"), None
+    for entry in entries:
+        if type(entry.message) is Deliver and entry.message.event.event_id == event_id and entry.records_ties:
+            number = entry.ties.kept[0] if entry.ties and entry.ties.kept else 0
+        if number == 0 or (entry.ties and number in entry.ties.taken):
+            receipt = Receipt("taken")
+        for note in entry.notes:
+            if note.event is not None and note.event.event_id == event_id:
+                return Receipt("dead_letter" if note.kind == "dead_letter" else "dropped", note.text)
+    return receipt
 
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
@@ -116,10 +143,7 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
                 yield HistoryItem(entry.serial, at, "ended", "terminated", detail=message.outcome.reason)
         case _ if type(message) in _NOTICES:
             yield HistoryItem(entry.serial, at, _NOTICES[type(message)])
-    marks = [
-        HistoryItem(entry.serial, at, _MARKS[kind], name or None, line or None, detail)
-        for kind, name, line, detail in entry.marks
-    ]
+    marks = _marks_of(entry, at)
     end = [marks.pop()] if marks and marks[-1].kind == "ended" else []
     yield from marks
     for note in entry.notes:
@@ -128,3 +152,23 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
         else:
             yield about_event(note.kind, note.event, note.text)
     yield from end
+
+
+def _marks_of(entry: Entry, at: datetime) -> list[HistoryItem]:
+    """Three kinds of mark only add to a task's item: `failed_child` to the next, and the others to the last."""
+    items: list[HistoryItem] = []
+    failed_child = None
+    for kind, name, line, detail in entry.marks:
+        if kind == "failed_child":
+            failed_child = name
+        elif kind == "document":
+            if items and items[-1].kind.startswith("task_"):
+                items[-1].document = name
+        elif kind == "child":
+            if items and items[-1].kind == "task_started":
+                items[-1].child = name
+        else:
+            items.append(HistoryItem(entry.serial, at, _MARKS[kind], name or None, line or None, detail))
+            if kind == "failed":
+                items[-1].child, failed_child = failed_child, None
+    return items

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -53,6 +53,9 @@ class Schedule(Struct, frozen=True, kw_only=True):
     """The last run, while it is going."""
     queued: int = 0
     fire_count: int = 0
+    """Also of those that started no run."""
+    run_count: int | None = None
+    """None for a schedule that was made by release 0.1.0, which kept no such count."""
     problem: str | None = None
     """Why its latest fire could not start, or why it is parked."""
 
@@ -68,6 +71,15 @@ class Schedule(Struct, frozen=True, kw_only=True):
                 return words
             words += f" at {spec['at']}"
         return words and f"{words} ({spec['timezone']})"
+
+
+class Fire(Struct, frozen=True):
+    """What has become of a fire that was asked for."""
+
+    fate: Literal["started", "queued", "skipped"]
+    run_id: str | None = None
+    reason: str | None = None
+    """Why it was skipped."""
 
 
 class Saved(Struct, frozen=True):
@@ -124,8 +136,19 @@ def view_of(schedule_id: str, state: StoredSchedule) -> Schedule:
         running=state.running,
         queued=len(state.queue),
         fire_count=state.fire_count,
+        run_count=state.run_count,
         problem=state.problem,
     )
+
+
+def fire_in(state: StoredSchedule | None, fire_us: int) -> Fire:
+    if state is None:
+        return Fire("skipped", reason="the schedule has been deleted")
+    if (started := next((run for run in state.recent_runs if run.fire_us == fire_us), None)) is not None:
+        return Fire("started", started.run)
+    if fire_us in state.queue or any(run.fire_us == fire_us for run, _ in state.starting.values()):
+        return Fire("queued")
+    return Fire("skipped", reason=next((miss.reason for miss in state.recent_misses if miss.fire_us == fire_us), None))
 
 
 def _spec_of(plan: Plan) -> dict[str, Any]:

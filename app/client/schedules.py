@@ -19,12 +19,12 @@ from callboard.actors.behaviours.schedules.orders import (
     ORDER_TOPIC,
     SCHEDULE,
     Delete,
+    FireNow,
     Follow,
     IfExists,
     Order,
     Pause,
     Put,
-    Trigger,
     encode_order,
     run_id_of,
 )
@@ -37,7 +37,7 @@ from callboard.actors.runtime.protocol.mail import Answer, Inspect
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.client.handle import Run
 from callboard.client.schedule_plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
-from callboard.client.schedule_views import Declarations, Saved, Schedule, parked_view, view_of
+from callboard.client.schedule_views import Declarations, Fire, Saved, Schedule, fire_in, parked_view, view_of
 from callboard.spec.errors import Refused
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
@@ -47,6 +47,7 @@ _Stored = TypeVar("_Stored", StoredSchedule, StoredScheduleIndex)
 _READS_AT_ONCE = 500
 _NODE_PATIENCE_SEC = 2
 _NOT_RUNNING = 404
+_LOOKS_FOR_A_START, _LOOK_EVERY_SEC = 40, 0.05
 
 
 class NoSuchSchedule(Refused):
@@ -122,9 +123,22 @@ class Schedules:
         await self._order(schedule_id, Pause(paused=False, note=_note(note)))
 
     async def trigger(self, schedule_id: str) -> str | None:
-        """Fire now, even if it is paused. Gives the run's id, or None if `overlap` dropped or queued the fire."""
-        run_id: str | None = await self._order(schedule_id, Trigger())
-        return run_id
+        """`fire`, giving only the run's id: None if `overlap` dropped or queued the fire."""
+        return (await self.fire(schedule_id)).run_id
+
+    async def fire(self, schedule_id: str) -> Fire:
+        """Now, even if it is paused. If that stops the last run, it waits about two seconds for the new one."""
+        answer = await self._order(schedule_id, FireNow())
+        if isinstance(answer, str):
+            return Fire("started", answer)
+        for _ in range(_LOOKS_FOR_A_START):
+            state = _state_in(await self._status(run_id_of(self.full_id(schedule_id))), StoredSchedule)
+            fire = fire_in(state, answer)
+            stops_the_last = state and state.plan and state.plan.overlap in ("cancel_other", "terminate_other")
+            if fire.fate != "queued" or not stops_the_last:
+                break
+            await asyncio.sleep(_LOOK_EVERY_SEC)
+        return fire
 
     async def delete(self, schedule_id: str) -> None:
         """The runs that it started go on."""

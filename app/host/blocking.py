@@ -114,6 +114,7 @@ class SyncRun(_Twin[Run[_Out_co]], Generic[_Out_co]):
         def history(self, *, follow: bool = False) -> Iterator[HistoryItem]: ...
 
     send = blocking(Run[Any].send)
+    send_with_receipt = blocking(Run[Any].send_with_receipt)
     outcome = blocking(Run[Any].outcome)
     status = blocking(Run[Any].status)
     history_page = blocking(Run[Any].history_page)

@@ -53,6 +53,8 @@ class StagedRun(_Facade[AsyncStagedRun]):
     result = blocking(AsyncStagedRun.result)
     send = blocking(AsyncStagedRun.send)
     request = blocking(AsyncStagedRun.request)
+    questions = blocking(AsyncStagedRun.questions)
+    answer = blocking(AsyncStagedRun.answer)
     query = blocking(AsyncStagedRun.query)
     status = blocking(AsyncStagedRun.status)
     history = blocking(AsyncStagedRun.history)

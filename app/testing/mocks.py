@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.activities.authoring.functions import activity, declaration
 from callboard.spec.errors import Refused
-from callboard.spec.program.activities import DELAY, LABEL, NOW, Activities, ActivityContext, ActivityType
+from callboard.spec.program.activities import ASK, DELAY, LABEL, NOW, Activities, ActivityContext, ActivityType
 from callboard.spec.wording import did_you_mean
 
 
@@ -99,6 +99,8 @@ class MockedActivities(dict[str, ActivityType]):
 
     def mock(self, target: str | Callable[..., Any], answers: Sequence[Any]) -> Mock:
         name = target if isinstance(target, str) else declaration(target).name
+        if name == ASK:
+            raise Refused(f"{name} cannot be mocked; give the answer with run.answer(...)")
         if name in (DELAY, NOW):
             raise Refused(f"{name} cannot be mocked, and need not be: it follows the stage's clock")
         if name == LABEL:

@@ -15,6 +15,7 @@ from callboard.client.calls import checked_id
 from callboard.client.dead_letters import DeadLetter
 from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
+from callboard.client.inbox import Question
 from callboard.client.results import Outcome, RunStatus
 from callboard.sources.files import Sources, names_a_file
 from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
@@ -205,6 +206,14 @@ class AsyncStagedRun:
         node, reply = self._stage._node, self._handle.post_request(event_type, data, topic, metadata, event_id)
         answering = node.answer_to(reply, self.id, "the request can never be answered")
         return await self._stage._value_of(answering, returns, "the reply")
+
+    async def questions(self) -> list[Question]:
+        return await self._stage.board.inbox.of_run(self.id)
+
+    async def answer(self, answer: Any, question_id: str | None = None) -> None:
+        """As a person would from the inbox. The id can be left out if the run asks only one question."""
+        await self._stage.board.inbox.answer(self.id, question_id, answer)
+        await self._stage.advance()
 
     async def query(self, name: str, *, returns: Any = Any) -> Any:
         return await self._handle.query(name, returns=returns)

@@ -63,6 +63,12 @@ def gate(credentials: Credentials, responses: Responses) -> Middleware:
     return admit
 
 
+def caller_of(request: web.Request) -> str:
+    """In words, for a run's history. All callers share one token, so only an address tells them apart."""
+    address = request.headers.get("X-Forwarded-For", "").rpartition(",")[2].strip() or request.remote
+    return f"somebody {'on the dashboard' if request.path.startswith(HOME) else 'using the API'} at {address}"
+
+
 async def _without_token(request: web.Request, handler: Handler, credentials: Credentials) -> web.StreamResponse:
     if request.path in OPEN_PATHS:
         return await handler(request)

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from callboard.activities.steps.refusals import Taken, Unknown
+from callboard.client.inbox import NotAsked
 from callboard.client.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import (
     AlreadyStarted,
@@ -40,7 +41,7 @@ class ErrorReply(msgspec.Struct, omit_defaults=True):
 
 _STATUSES: dict[type[CallboardError], int] = {
     **dict.fromkeys((NoSuchRun, NoSuchSchedule, Unknown), 404),
-    **dict.fromkeys((AlreadyStarted, ScheduleExists, Taken), 409),
+    **dict.fromkeys((AlreadyStarted, NotAsked, ScheduleExists, Taken), 409),
     StoreFull: 507,
     Refused: 400,
     CallboardError: 503,

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 _T = TypeVar("_T")
 
-# The run carries out these two itself, on the workflow clock.
+# The run carries out these three itself, on the workflow clock.
+ASK = "builtin.ask"
 DELAY = "builtin.delay"
 NOW = "builtin.now"
 

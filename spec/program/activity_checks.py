@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from callboard.spec.errors import Problem
-from callboard.spec.program.activities import Activities, ActivityType
+from callboard.spec.program.activities import ASK, Activities, ActivityType
 from callboard.spec.program.document import ActivityUse, Document
+from callboard.spec.values import codec
 from callboard.spec.wording import did_you_mean
 
 _SHELL = "shell.run"
@@ -24,6 +25,7 @@ def check_activities(document: Document, activities: Activities) -> tuple[list[P
             continue
         errors += _field_problems(use, activity)
         errors += _shell_problems(use)
+        errors += _question_problems(use)
         warnings += _pasting_warnings(use)
         if use.attempts_from_header and activity.terms(_as_far_as_known(use)).unsafe_to_repeat:
             message = f"the header's retry policy repeats this {activity.name!r} call, which is unsafe to repeat"
@@ -66,6 +68,14 @@ def _shell_problems(use: ActivityUse) -> Iterator[Problem]:
             "a value is pasted into this command line, where it could run as a command",
             "write 'command' as a list of arguments, or pass the value in 'env'; 'shell: true' accepts the risk",
         )
+
+
+def _question_problems(use: ActivityUse) -> Iterator[Problem]:
+    if use.activity_type == ASK and use.fields and use.constants.get("fields") is not None:
+        from callboard.spec.values.answers import flaw_in_schema
+
+        if (flaw := flaw_in_schema(codec.to_payload(use.constants["fields"]))) is not None:
+            yield Problem(use.fields["fields"], f"'fields' is not a JSON Schema: {flaw}")
 
 
 def _pasting_warnings(use: ActivityUse) -> Iterator[Problem]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from callboard.spec.values.readers import traits_of
+from callboard.spec.values.type_checks import check_type
 
 Schema = dict[str, Any]
 
@@ -22,3 +23,10 @@ def schemas_of(annotations: Sequence[Any]) -> tuple[list[Schema], dict[str, Sche
 
             schemas[index] = pydantic_values.json_schema(annotation, definitions)
     return schemas, definitions
+
+
+def schema_of(annotation: Any) -> Schema:
+    """Whole in itself. Raises TypeError for a type that cannot cross as JSON."""
+    check_type(annotation)
+    (schema,), definitions = schemas_of([annotation])
+    return schema | ({"$defs": definitions} if definitions else {})

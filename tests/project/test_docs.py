@@ -100,6 +100,13 @@ def test_the_page_on_values_shows_what_its_workflow_does(cli):
     assert refusal.strip() in cli("run", flow, "-i", '{"lines": [{"count": -4, "price": 1}]}').err
 
 
+def test_the_question_in_the_docs_is_answered(cli, stage):
+    stage.deploy(cli.folder / cli.write("write_off.py", *blocks("inbox.md", "python")))
+    run = stage.start("write_off")
+    run.answer({"crates": 3})
+    assert run.output == 3
+
+
 def test_the_suite_in_the_docs_passes(cli):
     (suite,) = blocks("testing.md", "yaml")
     examples = ROOT / "examples"

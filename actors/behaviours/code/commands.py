@@ -16,6 +16,7 @@ _PATCH = "patch"
 _WORDS = {
     "start": ("starts", "starts"),
     "call": ("calls", "calls activity"),
+    "ask": ("asks a person", "asks a person"),
     "queue": ("queues", "queues activity"),
     "sleep": ("sleeps", "sleeps"),
     "receive": ("receives", "receives"),
@@ -32,6 +33,7 @@ _WORDS = {
 }
 _AWAITED = {
     "call": "the activity {}",
+    "ask": "an answer",
     "child": "the child {}",
     "sleep": "a timer",
     "emit": "a receipt for {!r}",

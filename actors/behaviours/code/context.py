@@ -12,8 +12,10 @@ from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, overload
 from uuid import UUID
 
 from msgspec import msgpack, structs
+from typing_extensions import TypeForm
 
-from callboard.actors.behaviours.calls import Relabel, RunChild, work_for
+from callboard.actors.behaviours.asking import name_of_class
+from callboard.actors.behaviours.calls import Relabel, RunChild, work_for, work_of_asking
 from callboard.actors.behaviours.code.actions import (
     QueueCall,
     RefuseChild,
@@ -39,6 +41,7 @@ from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.durations import parse_duration
 from callboard.spec.values.moments import as_datetime
+from callboard.spec.values.schemas import schema_of
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -51,7 +54,7 @@ QUEUED_CALL = ProgramRef("errand")
 """The run that carries out one queued activity, so that it outlives the run that queued it."""
 LONG_REPLAY = 10_000
 
-_CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
+_ONE_ATTEMPT = RetryPolicy(max_attempts=1, timeout_sec=None)
 
 
 def _seconds(duration: Duration | None) -> float | None:
@@ -195,6 +198,56 @@ class Context:
         read = partial(_read, runner, typed, returns, f"the result of {name}")
         future: Future[Any] = Future(runner, task_at(at, name, f"the activity {name}"), read)
         runner.command(at, "call", name, payload, future, order)
+        return future
+
+    # People
+
+    @overload
+    def ask(
+        self,
+        returns: TypeForm[_T],
+        *,
+        title: str,
+        details: Any = None,
+        assignee: str | None = None,
+        timeout: None = None,
+    ) -> Future[_T]: ...
+
+    @overload
+    def ask(
+        self,
+        returns: TypeForm[_T],
+        *,
+        title: str,
+        details: Any = None,
+        assignee: str | None = None,
+        timeout: Duration | None,
+    ) -> Future[_T | None]: ...
+
+    def ask(
+        self,
+        returns: Any,
+        *,
+        title: str,
+        details: Any = None,
+        assignee: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Future[Any]:
+        """Put a question in the inbox, with a form made from `returns`. Gives None if the timeout passes first."""
+        runner, at, seconds = self._runner, self._runner.caller(), _seconds(timeout)
+        asked = {"title": _text("the title", title), "details": details}
+        asked["assignee"] = None if assignee is None else _text("the assignee", assignee)
+        payload, fields = runner.payload_of("the details", asked), schema_of(returns)
+
+        def order() -> StartCall:
+            given = codec.decode_to_pass_on(payload) | {"fields": fields, "timeout_sec": seconds}
+            return StartCall(work_of_asking(given, name_of_class(returns)), _ONE_ATTEMPT)
+
+        def read(result: Payload | Failure) -> Any:
+            return None if result == codec.NULL else _read(runner, WorkflowError.typed, returns, "the answer", result)
+
+        future: Future[Any] = Future(runner, task_at(at, "ask", "an answer"), read)
+        runner.command(at, "ask", "", payload, future, order)
         return future
 
     # Time and events
@@ -419,7 +472,7 @@ class Context:
         def order() -> StartCall | RefuseChild:
             start = self._start_of(ref, payload, detached=detached)
             if not isinstance(start, Failure):
-                return StartCall(RunChild(ref.name, start, chosen_id, detached), _CHILD_POLICY)
+                return StartCall(RunChild(ref.name, start, chosen_id, detached), _ONE_ATTEMPT)
             if detached:  # Hardly any code awaits one.
                 runner.core.warn(f"the detached child {ref.name} could not start: {start}")
             return RefuseChild(ref.name, chosen_id, start)

@@ -153,6 +153,7 @@ class EntityRunner(Runner):
     def describe(self, detail: description.Detail) -> description.Description:
         state = self._state
         found = description.Description(state.state_name, state.since_us, in_state_since_us=state.entered_at_us or None)
+        found.is_cancelling = self._is_cancelled
         if detail != "summary":
             found.waiting = [self._idle_wait()] if state.in_hand is None else self._waits_of(state.in_hand)
         if detail == "variables":

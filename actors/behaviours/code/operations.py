@@ -41,7 +41,7 @@ from callboard.spec.program.tree import Task
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL
 
-_CALLS = ("call", "child")
+_CALLS = ("call", "child", "ask")
 
 
 class StoredOperations(Fact, frozen=True):
@@ -113,7 +113,7 @@ class Operations:
         if call is None:
             return Wait.of(task, what, since_us, None if operation is None else operation.timer)
         wait = Wait.of(task, what, since_us, call.timer, call.deadline)
-        wait.add_retries(call)
+        wait.add_call(call)
         return wait
 
     def perform(self, action: Action) -> None:

@@ -176,6 +176,11 @@ class Runner(Behaviour):
         return self._unfinished is not None
 
     @property
+    def _is_followed(self) -> bool:
+        """An observer that omits tasks is told of all, and picks the ends that it wants."""
+        return self.core.observer.follows_tasks or self.core.observer.omits_tasks
+
+    @property
     def is_replaying(self) -> bool:
         return self.core.world.recorded is not None or (self._past is not None and bool(self._past.arrivals))
 
@@ -238,7 +243,7 @@ class Runner(Behaviour):
         branches = self._branches = self._branches or Branches(self.core.mailbox)
         branch: Branch[_T] = Branch(self, task)
         branch._interrupt = partial(self._interrupt, branches.add(coroutine, branch), "the branch was cancelled")
-        if self.core.observer.follows_tasks and not self.is_replaying:
+        if self._is_followed and not self.is_replaying:
             self.core.observer.task_started(task)
         return branch
 
@@ -268,7 +273,7 @@ class Runner(Behaviour):
         if self._branches is not None:
             self._branches.settled(future)
         is_old = self.is_replaying or (self.is_catching_up and not self.catches_up_with_news)
-        if self.core.observer.follows_tasks and not is_old:
+        if self._is_followed and not is_old:
             error = None if future._error is None else WorkflowError.of(future._error)
             self.core.observer.task_ended(future._task, error)
 
@@ -294,7 +299,7 @@ class Runner(Behaviour):
             future._command = self.operations.count
             if order is not None or limit is not None:
                 self._futures[future._command] = future
-            if self.core.observer.follows_tasks:
+            if self._is_followed:
                 self.core.observer.task_started(future._task)
         self.act(issue)
         if type(future) is Child:
@@ -319,7 +324,7 @@ class Runner(Behaviour):
         if future.done or command in operations.open:
             return
         if recorded.cut_off is not None and self.guarded(operations.take_up, recorded.cut_off):
-            if self.core.observer.follows_tasks and not future.done:
+            if self._is_followed and not future.done:
                 self.core.observer.task_started(future._task)
             return
         del self._futures[command]

@@ -189,6 +189,7 @@ class Script(Runner):
         )
         awaited = [fiber.awaited for fiber in fibers if fiber and fiber.awaited and not fiber.awaited.done]
         found = description.Description(waiting_since_us=min((each._since_us for each in awaited), default=None))
+        found.is_cancelling = self._is_cancelled
         if detail != "summary" and awaited:
             calls = ((each, self.operations.call_of(command)) for command, each in self._futures.items())
             retried = islice((each for each, call in calls if call and call.attempt > 1), description.WAITS_LISTED)

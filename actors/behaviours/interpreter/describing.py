@@ -38,6 +38,7 @@ def describe(run: "Interpreter", detail: Detail) -> Description:
     )
     if machine is None:
         description.is_failing = any(_retries_of_visit(frame) >= FAILURES_IN_A_ROW for frame in frames)
+    description.is_cancelling = bool(states) and isinstance(states[0], MainState) and states[0].is_winding_down
     if detail != "summary":
         description.waiting = [wait for frame in frames if (wait := _wait_of(frame)) is not None]
     if detail == "variables":
@@ -91,7 +92,7 @@ def _wait_of(frame: Frame[Any, Any]) -> Wait | None:
             wait.topic, wait.event_types = interest.topic, list(filter(None, [interest.event_type]))
         case CallState(operation=operation), _:
             if (call := frame.run.calls.get(operation)) is not None:
-                wait.add_retries(call)
+                wait.add_call(call)
                 wait.child = frame.run.calls.child_id_of(call) if isinstance(call.work, RunChild) else None
     match frame.fiber.frames[-2:]:  # The routes language retries by its own rules, a level above the call.
         case [Frame(state=VisitState() as visit), _] if visit.retries:

@@ -80,7 +80,7 @@ class Fiber:
 
 
 class Frame(Generic[TaskT, StateT]):
-    __slots__ = ("fiber", "inner", "run", "scope", "since_us", "state", "task")
+    __slots__ = ("fiber", "inner", "is_omitted", "run", "scope", "since_us", "state", "task")
 
     stands_for_task: ClassVar[bool] = True
     """Whether the task's `output` and `on_error` apply when this frame ends."""
@@ -95,6 +95,8 @@ class Frame(Generic[TaskT, StateT]):
         self.inner = scope
         self.state = state
         self.since_us = run.core.now_us
+        self.is_omitted = run.core.observer.omits_tasks
+        """Whether the observer has been told nothing of its start."""
 
     def start(self) -> Step:
         raise NotImplementedError

@@ -141,7 +141,9 @@ class Interpreter(Behaviour):
                     self.trail.add(frame, unwinding)
                 frames.pop().release()
                 outcome = (
-                    self._failed(fiber, frame.task, frame.scope, unwinding) if frame.stands_for_task else unwinding
+                    self._failed(fiber, frame.task, frame.scope, unwinding, frame)
+                    if frame.stands_for_task
+                    else unwinding
                 )
                 continue
             if step is WAIT:
@@ -166,6 +168,8 @@ class Interpreter(Behaviour):
             return self.trail.from_task(error, task)
         if observer.follows_tasks and not task.is_quiet:
             observer.task_started(task)
+            if scope.activation.is_foreign:
+                observer.task_is_of(task, scope.activation.definition.ref)
         local: Locals = {}
         raw: dict[str, Any] | None = None
         try:
@@ -190,27 +194,30 @@ class Interpreter(Behaviour):
 
     def _end(self, fiber: Fiber, frame: Frame[Any, Any], raw: Any) -> Any:
         try:
-            return self._result(frame.task, raw, frame.inner if frame.opens_scope else frame.scope, {})
+            return self._result(frame.task, raw, frame.inner if frame.opens_scope else frame.scope, {}, frame)
         except WorkflowError as error:
             # A call may give a better result next time. A task that holds others would have to repeat them.
             if isinstance(frame.task, (Activity, Request, WaitFor)):
                 self.trail.from_task(error, frame.task)
             else:
                 self.trail.dead_end(error)
-            return self._failed(fiber, frame.task, frame.scope, error)
+            return self._failed(fiber, frame.task, frame.scope, error, frame)
 
-    def _result(self, task: Task, raw: Any, scope: Scope, local: Locals) -> Any:
+    def _result(self, task: Task, raw: Any, scope: Scope, local: Locals, frame: Frame[Any, Any] | None = None) -> Any:
         observer = self.core.observer
         if task.output is not None:
             raw = apply_output(task.output, raw, task.result_is_read, scope, local, observer)
-        if observer.follows_tasks and not task.is_quiet:
-            observer.task_ended(task, None)
+        if observer.follows_tasks or (frame is not None and not frame.is_omitted and observer.omits_tasks):
+            self._tell_end(task, scope, None)
         return raw if task.result_is_read else None
 
-    def _failed(self, fiber: Fiber, task: Task, scope: Scope, unwinding: Unwinding) -> Any:
+    def _failed(
+        self, fiber: Fiber, task: Task, scope: Scope, unwinding: Unwinding, frame: Frame[Any, Any] | None = None
+    ) -> Any:
         error = unwinding.with_traceback(None) if isinstance(unwinding, WorkflowError) else None
-        if self.core.observer.follows_tasks and not task.is_quiet:
-            self.core.observer.task_ended(task, error)
+        observer = self.core.observer
+        if observer.follows_tasks or (frame is not None and observer.omits_tasks and not frame.is_omitted):
+            self._tell_end(task, scope, error)
         if error is None:
             return unwinding
         if error.origin is None:
@@ -223,6 +230,12 @@ class Interpreter(Behaviour):
         state = stored.HandlerState(failure, {"_": seen}, None if task.on_error.catch else self.trail.retry_state)
         fiber.frames.append(HandlerFrame(self, fiber, task, scope, state))
         return START
+
+    def _tell_end(self, task: Task, scope: Scope, error: WorkflowError | None) -> None:
+        if not task.is_quiet:
+            self.core.observer.task_ended(task, error)
+            if scope.activation.is_foreign:
+                self.core.observer.task_is_of(task, scope.activation.definition.ref)
 
     # What an operator or a parent asks for
 

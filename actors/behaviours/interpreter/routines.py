@@ -183,6 +183,7 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
             callers=caller.callers,
             info=caller.info,
             run_info=caller.run_info,
+            is_foreign=caller.is_foreign,
         )
         if isinstance(self.task, CallFunction):
             activation.functions = (*caller.functions, self.task.function)
@@ -193,6 +194,7 @@ class InlineFrame(Frame[CallFunction | Child, InlineState]):
         activation.definition = self.run.core.world.definition(state.program)
         activation.callers = (*caller.callers, caller.definition.name)
         activation.info = state.info
+        activation.is_foreign |= activation.definition.document is not caller.definition.document
         self.routine = activation.definition.program.body
         self.inner = Scope.of(activation, state.context)
 

@@ -206,6 +206,7 @@ class RulesFrame(Frame[Rules, RulesState]):
 
     def _fire(self, index: int) -> Step:
         self.state.firing, self.state.firing_step = index, 0
+        self.run.core.observer.rule_fired(self.task, self.task.rules[index].id)
         return self._go_on_firing(self.task.rules[index])
 
     def _go_on_firing(self, rule: Rule) -> Step:

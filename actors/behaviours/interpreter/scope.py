@@ -32,6 +32,8 @@ class Activation(Struct, kw_only=True):
     run_info: Callable[[], dict[str, Any]]
     restart: Callable[[bool], None] | None = None
     """Only the run's own workflow can be restarted. Takes whether to keep the context."""
+    is_foreign: bool = False
+    """It is of an inline child, in another document than the run's own."""
 
 
 class Scope(Struct, eq=False):

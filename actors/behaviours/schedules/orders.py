@@ -67,14 +67,18 @@ class Pause(_Order, frozen=True, tag="pause"):
 
 
 class Trigger(_Order, frozen=True, tag="trigger"):
-    pass
+    """The answer is the id of the run that it starts at once, or else null."""
+
+
+class FireNow(_Order, frozen=True, tag="fire_now"):
+    """As Trigger, but in place of null the answer is the time of the fire, by which its fate can be looked up."""
 
 
 class Delete(_Order, frozen=True, tag="delete"):
     pass
 
 
-Order = Put | Follow | Pause | Trigger | Delete
+Order = Put | Follow | Pause | Trigger | FireNow | Delete
 
 encode_order = msgpack.Encoder().encode
 decode_order = msgpack.Decoder(Order).decode

@@ -23,6 +23,7 @@ from callboard.actors.behaviours.schedules.orders import (
     ORDER_TOPIC,
     SCHEDULE,
     Delete,
+    FireNow,
     Follow,
     Pause,
     Plan,
@@ -80,6 +81,8 @@ class StoredSchedule(Struct, array_like=True, tag="schedule"):
     problem: str | None = None
     """Why the latest start failed."""
     has_work: bool = False
+    run_count: int | None = None
+    """None for a schedule of format 1, which counted only its fires."""
 
 
 def _time_text(time_us: int) -> str:
@@ -89,7 +92,7 @@ def _time_text(time_us: int) -> str:
 class Schedule(Behaviour):
     def __init__(self, core: Core, calls: Calls, post: Post) -> None:
         super().__init__(core, calls, post)
-        self._state = StoredSchedule()
+        self._state = StoredSchedule(run_count=0)
 
     @property
     def has_work(self) -> bool:
@@ -150,8 +153,8 @@ class Schedule(Behaviour):
                 self._set_paused(order.paused)
                 self._state.note = self._state.note if order.note is None else order.note
                 answer(core, asker)
-            case Trigger():
-                self._fire(self._unused_time_us(), asker)
+            case Trigger() | FireNow():
+                self._fire(self._unused_time_us(), asker, tells_time=type(order) is FireNow)
             case Delete():
                 self._end(Outcome("completed"), asker)
 
@@ -266,7 +269,7 @@ class Schedule(Behaviour):
 
     # Fires
 
-    def _fire(self, fire_us: int, asker: Asker | None) -> None:
+    def _fire(self, fire_us: int, asker: Asker | None, *, tells_time: bool = False) -> None:
         state = self._state
         state.fire_count += 1
         state.latest_fire_us = max(state.latest_fire_us, fire_us)
@@ -274,7 +277,7 @@ class Schedule(Behaviour):
             self._start(fire_us, asker)
         else:
             self._admit(fire_us)
-            answer(self.core, asker)
+            answer(self.core, asker, fire_us if tells_time else None)
 
     @property
     def _may_start(self) -> bool:
@@ -333,7 +336,7 @@ class Schedule(Behaviour):
             self._fail(started.fire_us, refusal.error_message, asker)
             return
         state.recent_runs = sorted([*state.recent_runs, started], key=lambda run: run.fire_us)[-_REMEMBERED:]
-        state.problem = None
+        state.problem, state.run_count = None, None if state.run_count is None else state.run_count + 1
         answer(self.core, asker, started.run)
 
     def _fail(self, fire_us: int, cause: str, asker: Asker | None) -> None:

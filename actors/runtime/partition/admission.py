@@ -175,6 +175,8 @@ class Admission:
                 # The request has waited in a gate, which does not know who asked.
                 reply = Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure)
                 batch.send(event.asker.reply_to, reply)
+        elif request.rule == "new" and caller.original is not None and caller.original.is_resent:
+            batch.refuse(caller, Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists"), slot.id)
 
     def _accept(self, batch: Batch, slot: Slot, event: Event | None, caller: Caller, receipt: Payload) -> None:
         if event is None or event.asker is None or not isinstance(caller, ClientCall):

@@ -311,12 +311,17 @@ class Router:
         if not triggers:
             batch.dead_letter(f"no trigger takes {event.event_type!r} on topic {event.topic!r}", None, event, via)
         sources, complete_until_us = self._watermark(reading, stored_at_us)
+        is_dealt_with = not triggers
         for live, named, outcome in dispatches(triggers, event, batch.now_us, batch.random_bytes):
+            is_dealt_with = True
             own_via = structs.replace(via, workflow=live.workflow)
             if isinstance(outcome, Failure):
                 batch.dead_letter(outcome.message, None, named, structs.replace(own_via, trigger=live.key))
                 continue
-            hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if outcome.hold_sec else 0
+            is_held = outcome.hold_sec and not event.is_resent  # Whoever resends it waits to hear how that went.
+            hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if is_held else 0
             original = None if outcome.holds_event else named
             routed = Routed(own_via, complete_until_us, hold_until_us, original, stored_at_us, client, sources)
             batch.send(outcome.run, outcome.content, routed=routed)
+        if not is_dealt_with and event.is_resent:
+            batch.dead_letter("no trigger's match_expression is true for it", None, event, via)

@@ -225,7 +225,7 @@ class Row(Fact, frozen=True):
     machine_state: str | None = None
     waiting_since_us: int | None = None
     asks: tuple[str, ...] = ()
-    """What it waits for from people: `approval`, `form` or `agent`."""
+    """What it waits for from people: `ask`, `approval`, `form` or `agent`."""
     in_state_since_us: int | None = None
     """Format 1 lacks it. There `waiting_since_us`, the time of the last event taken, is the nearest that is known."""
     is_failing: bool = False
@@ -277,6 +277,8 @@ class DeadLetter(Fact, frozen=True):
     """The triggers to send it through again; without them it goes straight to `run`."""
     is_readable: bool = True
     """If not, the event's data is the message's body, as bytes."""
+    resends: int = 0
+    """How often it has been sent again, and gone nowhere."""
 
 
 class Touch(Struct, array_like=True, omit_defaults=True, gc=False):

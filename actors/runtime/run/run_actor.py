@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, TypeVar, assert_never, cast
 
+from callboard.actors.behaviours.asking import ANSWER_TOPIC
 from callboard.actors.behaviours.description import Identity
 from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import Deliver, Failure, Message, ProgramRef, QueryAnswer, Start, printable
@@ -148,6 +149,8 @@ class RunActor(CooperativeActor):
             case CheckUpgrade():
                 return run.behaviour.check_upgrade(question.upgrade)
             case Awaits(kinds, topic):
+                if topic == ANSWER_TOPIC:  # An answer takes no room in the mailbox.
+                    return True
                 return run.behaviour.awaits(kinds) or (topic is not None and run.core.mailbox.reader_has_room(topic))
             case DependsOnEvents():
                 return run.behaviour.depends_on_events

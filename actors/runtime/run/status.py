@@ -44,6 +44,8 @@ class RunStatus(codec.Packed):
     """The first few of those whose results it waits for."""
     parked_children: dict[str, str] = {}
     """Those of them that are parked, and of their descendants, each with its reason. The client finds these out."""
+    is_cancelling: bool = False
+    """It is running because it cleans up after a cancel."""
     # Only on request.
     variables: dict[str, Any] | None = None
     facts: dict[Any, Any] | None = None
@@ -150,6 +152,7 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
     status.is_upgrading, status.upgrade_refusal = described.is_upgrading, described.upgrade_refusal
     if slot.has_begun:
         status.waiting, status.children = described.waiting, described.children
+        status.is_cancelling = described.is_cancelling
     if with_variables:
         status.variables, status.facts, status.kept_events = described.variables, described.facts, described.kept_events
     return status

@@ -1,16 +1,17 @@
 """Notes the tasks of a step for the run's history, so that reading a history needs no workflow and no replay."""
 
 import reprlib
+from collections import Counter
 from typing import Any
 
-from callboard.actors.behaviours.messages import Outcome, printable
+from callboard.actors.behaviours.messages import Outcome, ProgramRef, printable
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.protocol.records import Mark
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.tree import Activity, Checkpoint, Raise, Set, Task
 
 MARKS_PER_STEP = 100
-"""A step that computes for long is shown by its beginning."""
+"""A step that computes for long is shown by its beginning, and by the ends of the tasks that were under way then."""
 
 _INSTANT = frozenset({Set, Raise, Checkpoint})
 _DETAIL_LENGTH = 500
@@ -19,11 +20,32 @@ _brief.maxstring = _brief.maxother = _DETAIL_LENGTH
 _brief.maxlist = _brief.maxdict = 12
 
 
+class _Late:
+    """Of a step that has used up its marks. Both count by a task's label and line."""
+
+    def __init__(self) -> None:
+        self.omitted_starts = Counter[tuple[str, int]]()
+        self.ends = Counter[tuple[str, int]]()
+        self.marked_last_task = False
+
+    def marks_end_of(self, task: Task) -> bool:
+        key = task.label, task.position.line
+        if type(task) in _INSTANT:
+            return False
+        if self.omitted_starts[key]:
+            self.omitted_starts[key] -= 1
+            return False
+        self.ends[key] += 1
+        return self.ends[key] <= MARKS_PER_STEP
+
+
 class Tracer(Observer):
-    __slots__ = ("follows_tasks", "marks", "news", "watcher")
+    __slots__ = ("_late", "_rules", "follows_tasks", "marks", "news", "omits_tasks", "watcher")
 
     def __init__(self, watcher: Observer) -> None:
-        self.follows_tasks = True
+        self.follows_tasks, self.omits_tasks = True, False
+        self._late: _Late | None = None
+        self._rules: set[Mark] | None = None
         self.marks: list[Mark] = []
         self.news: list[tuple[str, dict[str, Any]]] = []
         self.watcher = watcher
@@ -32,7 +54,7 @@ class Tracer(Observer):
         if type(task) in _INSTANT:
             pass
         elif len(self.marks) >= MARKS_PER_STEP:
-            self._omit()
+            self._omit().omitted_starts[task.label, task.position.line] += 1
         else:
             detail = task.activity_type if type(task) is Activity else None
             self.marks.append(("began", task.name or task.kind, task.position.line, detail))
@@ -40,8 +62,8 @@ class Tracer(Observer):
             self.watcher.task_started(task)
 
     def task_ended(self, task: Task, error: WorkflowError | None) -> None:
-        if len(self.marks) >= MARKS_PER_STEP:
-            self._omit()
+        if len(self.marks) >= MARKS_PER_STEP and not self._marks_late_end_of(task):
+            pass
         elif error is None:
             self.marks.append(("done", task.name or task.kind, task.position.line, None))
         else:
@@ -50,6 +72,24 @@ class Tracer(Observer):
             )
         if self.watcher.follows_tasks:
             self.watcher.task_ended(task, error)
+
+    def task_is_of(self, task: Task, program: ProgramRef) -> None:
+        if self.marks and self.marks[-1][1:3] == (task.label, task.position.line):  # It may have got no mark.
+            self._add_to_last_task("document", "" if program.texts else program.digest)
+
+    def child_started(self, run_id: str) -> None:
+        self._add_to_last_task("child", run_id)
+
+    def child_failed(self, run_id: str) -> None:
+        if len(self.marks) < 2 * MARKS_PER_STEP:
+            self.marks.append(("failed_child", run_id, 0, None))
+
+    def rule_fired(self, engine: Task, rule_id: str) -> None:
+        """Once a step for each rule, so the document bounds these."""
+        fired = self._rules = self._rules or set()
+        if (mark := ("fired", rule_id, engine.position.line, None)) not in fired:
+            fired.add(mark)
+            self.marks.append(mark)
 
     def state_entered(self, state: str) -> None:
         if len(self.marks) >= MARKS_PER_STEP:
@@ -79,10 +119,24 @@ class Tracer(Observer):
     def happened(self, name: str, details: dict[str, Any]) -> None:
         self.news.append((name, details))
 
-    def _omit(self) -> None:
-        if self.marks[-1][0] != "more":
+    def _add_to_last_task(self, kind: str, name: str) -> None:
+        if self._late is None or self._late.marked_last_task:
+            self.marks.append((kind, name, 0, None))
+
+    def _marks_late_end_of(self, task: Task) -> bool:
+        late = self._omit()
+        late.marked_last_task = late.marks_end_of(task)
+        # Only at an end: a task whose start has been counted has to be followed to its own.
+        self.follows_tasks = self.watcher.follows_tasks
+        self.omits_tasks = not self.follows_tasks
+        return late.marked_last_task
+
+    def _omit(self) -> _Late:
+        if self._late is None:
+            self._late = _Late()
             self.marks.append(("more", "", 0, None))
-            self.follows_tasks = self.watcher.follows_tasks
+        self._late.marked_last_task = False
+        return self._late
 
 
 def _detail(text: str) -> str:

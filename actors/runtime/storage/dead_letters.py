@@ -132,16 +132,28 @@ class DeadLetterStore:
                 yield page
             start, count = start + count, min(2 * count, _READS_AT_ONCE)
 
+    async def ends(self) -> dict[int, Place]:
+        """For each partition, the last letter that was ever filed."""
+        newest = await asyncio.gather(*(self.read(chain[-1]) for chain in (await self.chains()).values()))
+        return {page.first.partition: page.contents.last for page in newest}
+
     async def claim(self, first: Place) -> Page:
         """Keep other operators off the page until `remove` is called with the claim. Claim pages in their order."""
         claim = os.urandom(8)
         return (await self._change(first, claim, lambda contents: structs.replace(contents, claim=claim)))[1]
 
-    async def remove(self, first: Place, ids: Collection[str] | None, claim: bytes = b"") -> int:
-        """Those of the page's letters, or with None all. Gives how many were still there. Call `tidy` afterwards."""
+    async def remove(
+        self, first: Place, ids: Collection[str] | None, claim: bytes = b"", amended: Iterable[DeadLetter] = ()
+    ) -> int:
+        """Those of the page's letters, or with None all. Gives how many were still there. Call `tidy` afterwards.
+
+        The letters in `amended` replace those of their ids, if the page has them.
+        """
+        new = {letter.id: letter for letter in amended}
 
         def without(contents: _Contents) -> _Contents:
             kept = {} if ids is None else {name: data for name, data in contents.letters.items() if name not in ids}
+            kept |= {name: dump(new[name]) for name in kept.keys() & new.keys()}
             return structs.replace(contents, letters=kept, claim=b"")
 
         before, after = await self._change(first, claim, without)

@@ -118,7 +118,7 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
             for name in ("started_at", "ended_at", "in_state_since")
         }
         fields["labels"] = labels_in_words(found.labels) or None
-        fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading")}
+        fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading", "is_cancelling")}
         fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None
         for name in ("variables", "facts"):
             fields[name] = _lines(f"{key} = {as_json(value)}" for key, value in (fields.get(name) or {}).items())
@@ -185,7 +185,7 @@ def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
 @_id_argument
 @with_board("writes")
 async def cancel(board: Board, run_id: str) -> None:
-    """Ask a run to stop. Its on_cancel function runs first."""
+    """Ask a run to stop. Its on_cancel function, if it has one, runs first."""
     await board.run(run_id).cancel()
     _show_status(await board.run(run_id).status())
 

@@ -187,10 +187,12 @@ async def declared(board: Board, workflow: str) -> None:
 @with_board("writes")
 async def trigger(board: Board, schedule_id: str) -> None:
     """Fire now, even if it is paused."""
-    run_id = await board.schedules.trigger(schedule_id)
-    _show_done(board, schedule_id, workflow_id=run_id)
-    if run_id is None:
-        click.echo("No run has started yet: the last one is still going, so the overlap policy applies.", err=True)
+    fire = await board.schedules.fire(schedule_id)
+    _show_done(board, schedule_id, workflow_id=fire.run_id)
+    if fire.fate == "queued":
+        click.echo("No run has started yet: the fire is queued until the last run has ended.", err=True)
+    elif fire.fate == "skipped":
+        click.echo(f"No run has started: {fire.reason or 'the overlap policy skipped the fire'}.", err=True)
 
 
 @schedule.command()

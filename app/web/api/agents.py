@@ -139,10 +139,10 @@ async def get_agent_trace(board: Board, run_id: str) -> list[Object]:
 
 
 @route("POST /agents/{run_id}/resume")
-async def resume_agent(board: Board, run_id: str, query: TraceQuery, body: Guidance) -> Agent:
+async def resume_agent(board: Board, request: web.Request, run_id: str, query: TraceQuery, body: Guidance) -> Agent:
     """Answer an agent that has paused for a person; 409 if it has not."""
     before = await get_agent(board, run_id, query)
-    await answer(board, run_id, "agent", None, {"input": body.input})
+    await answer(board, request, run_id, "agent", None, {"input": body.input})
     with suppress(Rejected):  # As a step of another workflow it may be over already.
         return await get_agent(board, run_id, query)
     return structs.replace(before, status=(await standing_of(board, board.run(run_id))).status, question=None)

@@ -1,16 +1,19 @@
-"""Approvals and forms: what runs ask of people, and the answers."""
+"""The inbox, approvals and forms: what runs ask of people, and the answers."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from aiohttp import web
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from callboard.activities.common.entries import in_portions
 from callboard.client.board import Board
+from callboard.client.inbox import InboxPage, Question
 from callboard.client.listing import RunFilter
-from callboard.spec.errors import EventDeliveryError, NoSuchRun
-from callboard.web.api.declaring import Object, Paging, Routes
+from callboard.spec.errors import NoSuchRun
+from callboard.web.api.declaring import ExactBody, Object, Paging, Routes, Text
 from callboard.web.api.progress import Standing, questions_of, standing_of
+from callboard.web.gate import caller_of
 from callboard.web.replies import Rejected
 
 route = Routes("approvals and forms")
@@ -37,6 +40,35 @@ class Decision(Struct):
     data: Object | UnsetType | None = UNSET
 
 
+class InboxQuery(Struct):
+    after: str = ""
+    limit: Annotated[int, Meta(ge=1, le=2**31)] = 100
+
+
+class Answer(ExactBody):
+    answer: Any
+    by: Text | None = None
+
+
+@route("GET /inbox")
+async def list_questions(board: Board, query: InboxQuery) -> InboxPage:
+    """What waits for a person in any language: the questions of up to `limit` runs, from the oldest run on."""
+    return await board.inbox.page(after=query.after, limit=query.limit)
+
+
+@route("GET /inbox/{run_id}")
+async def list_questions_of_run(board: Board, run_id: str) -> list[Question]:
+    """Those that one run asks."""
+    return await board.inbox.of_run(run_id)
+
+
+@route("POST /inbox/{run_id}/{question_id}")
+async def answer_question(board: Board, request: web.Request, run_id: str, question_id: str, body: Answer) -> Standing:
+    """Answer one; 400 if the answer does not fit its `fields`, 409 if it no longer waits."""
+    await board.inbox.answer(run_id, question_id, body.answer, by=body.by or caller_of(request))
+    return await standing_of(board, board.run(run_id))
+
+
 @route("GET /approvals")
 async def list_approvals(board: Board, query: Paging) -> list[Approval]:
     """Those that are waited for, from the oldest run on."""
@@ -50,10 +82,10 @@ async def list_approvals_of_run(board: Board, run_id: str) -> list[Approval]:
 
 
 @route("POST /approvals/{run_id}/{step_id}")
-async def decide(board: Board, run_id: str, step_id: str, body: Decision) -> Standing:
+async def decide(board: Board, request: web.Request, run_id: str, step_id: str, body: Decision) -> Standing:
     """Approve or reject; 409 if that step is not waiting."""
     decision = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
-    await answer(board, run_id, "approval", step_id, decision)
+    await answer(board, request, run_id, "approval", step_id, decision)
     return await standing_of(board, board.run(run_id))
 
 
@@ -67,25 +99,20 @@ async def list_forms(board: Board, query: Paging) -> list[Form]:
 
 
 @route("POST /forms/{run_id}/{step_id}/submit")
-async def submit_form(board: Board, run_id: str, step_id: str, body: Object) -> Standing:
+async def submit_form(board: Board, request: web.Request, run_id: str, step_id: str, body: Object) -> Standing:
     """Submit the fields, under `data` or bare; 400 if an expected one is absent, 409 if that step is not waiting."""
     expected = set((await _question(board, run_id, "form", step_id))["expected_keys"])
     inner = body.get("data")
     # A form may itself ask for an object named `data`.
     is_bare = not isinstance(inner, dict) or (expected <= body.keys() and not expected <= inner.keys())
-    await answer(board, run_id, "form", step_id, body if is_bare else inner)
+    await answer(board, request, run_id, "form", step_id, body if is_bare else inner)
     return await standing_of(board, board.run(run_id))
 
 
-async def answer(board: Board, run_id: str, kind: str, step_id: str | None, data: Any) -> None:
+async def answer(board: Board, request: web.Request, run_id: str, kind: str, step_id: str | None, data: Any) -> None:
     """With no `step_id`, the step that has waited longest takes it."""
     asked = await _question(board, run_id, kind, step_id)
-    metadata = None if step_id is None else {"step_id": asked["step_id"]}
-    try:
-        # As a request, so that of two people who answer at once the second is told.
-        await board.run(run_id).request(asked["event_type"], data, topic=asked["topic"], metadata=metadata)
-    except EventDeliveryError as error:
-        raise Rejected(409, str(error)) from None
+    await board.inbox.answer(run_id, asked["question_id"], data, by=caller_of(request))
 
 
 async def _question(board: Board, run_id: str, kind: str, step_id: str | None) -> Object:

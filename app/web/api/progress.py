@@ -8,6 +8,7 @@ from msgspec import Struct
 from callboard.actors.behaviours.messages import Failure
 from callboard.client.board import Board
 from callboard.client.handle import Run
+from callboard.client.inbox import questions_in
 from callboard.client.results import LIVE_STATES, Outcome, RunState, RunStatus
 from callboard.spec.program.document import Document
 from callboard.spec.program.tree import Task
@@ -86,8 +87,7 @@ async def _result(board: Board, run: Run, status: RunStatus, outcome: Outcome | 
     if status.state == "parked":
         return Result(run.id, "parked", error=RunError("Parked", status.reason or ""))
     if outcome is None:
-        is_paused = any(questions_of(status, kind) for kind in ("approval", "form", "agent"))
-        return Result(run.id, "paused" if is_paused else status.state)
+        return Result(run.id, "paused" if questions_in(status) else status.state)
     if outcome.failure is None:
         return await _completed(board, run, outcome)
     return Result(run.id, status.state, error=_error_of(outcome.failure))

@@ -54,7 +54,7 @@ async def _status(board: Board, run_id: str) -> RunStatus | None:
 @routes.post("/answer")
 async def take_answer(request: web.Request) -> web.Response:
     asked, form = query_of(request, _Answered), await form_of(request)
-    await answer(board_of(request), asked.id, asked.kind, asked.step, _data(asked.kind, form))
+    await answer(board_of(request), request, asked.id, asked.kind, asked.step, _data(asked.kind, form))
     return await see(request, asked.back, id=asked.id if asked.back == "run" else None, done="answered")
 
 

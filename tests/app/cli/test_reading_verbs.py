@@ -56,6 +56,7 @@ ASKING_A_NODE = {
     "activity result": "coded",
     "dead-letters list": "",
     "history": "waiting",
+    "inbox list": "",
     "list": "",
     "query": "asked progress",
     "result": "coded",
@@ -69,10 +70,10 @@ WITHOUT_A_SERVER = """
 """
 WRITING = """
     activity cancel, activity run, activity start, activity terminate, cancel, dead-letters purge,
-    dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, pause, request, restore, resume,
-    retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger, schedule update,
-    secret delete, secret encrypt, secret reset, secret upload, send, serve, start, state delete, state set,
-    state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
+    dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
+    restore, resume, retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger,
+    schedule update, secret delete, secret encrypt, secret reset, secret upload, send, serve, start, state delete,
+    state set, state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
 """
 
 WAITS = """

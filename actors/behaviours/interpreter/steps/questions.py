@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from callboard.actors.behaviours.asking import question_id, question_named_by
 from callboard.actors.behaviours.interpreter.events import leave_unconsumed
 from callboard.actors.behaviours.interpreter.flow import TasksFrame
 from callboard.actors.behaviours.interpreter.frame import WAIT, Step
@@ -119,10 +120,21 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
         return f"{_AWAITED[self.task.topic]} (the event {asks['event_type']!r} on topic {asks['topic']!r})"
 
     def asks(self) -> dict[str, Any]:
-        return self.state.asks
+        return self.state.asks | {"question_id": self._question_id}
 
     def timers(self) -> Iterable[Timer | None]:
         return (self.state.deadline,)
+
+    @property
+    def _question_id(self) -> str:
+        """An agent asks all its questions under one step's id."""
+        assert self.state.interest is not None
+        return question_id(self.run.core.incarnation, self.state.interest.since)
+
+    def _is_for_another(self, event: Event) -> bool:
+        if _named_step(event) not in (None, self.state.asks["step_id"]):
+            return True
+        return question_named_by(event) not in (None, self._question_id)
 
     def _open_form(self, given: dict[str, Any]) -> dict[str, Any]:
         keys, ttl, reminders = given["expected_keys"], given.get("ttl_seconds"), given.get("reminder_intervals") or []
@@ -163,7 +175,7 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
 
     def _offered(self, letter: Letter) -> Verdict:
         event = letter.event
-        if event.metadata != codec.EMPTY_MAPPING and _named_step(event) not in (None, self.state.asks["step_id"]):
+        if event.metadata != codec.EMPTY_MAPPING and self._is_for_another(event):
             return Verdict.PASS
         data = json_of(event.data)
         if (flaw := self._flaw_in(data if isinstance(data, dict) else None)) is not None:

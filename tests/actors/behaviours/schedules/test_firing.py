@@ -279,3 +279,18 @@ async def test_a_schedule_that_could_not_work_is_refused(desk, arguments, words)
     with pytest.raises(Refused, match=words):
         await desk.schedules.create(*arguments)
     assert await desk.schedules.list() == []
+
+
+@pytest.mark.parametrize(
+    ("overlap", "fate", "runs"),
+    [("skip", "skipped", 1), ("buffer_one", "queued", 1), ("cancel_other", "started", 2), ("allow_all", "started", 2)],
+)
+async def test_a_fire_says_what_became_of_it_and_only_one_that_starts_counts_as_a_run(desk, overlap, fate, runs):
+    await desk.schedules.create("s", "job", MINUTELY | {"overlap": overlap}, {"takes": 5})
+    await desk.schedules.fire("s")
+
+    fire = await desk.schedules.fire("s")
+
+    schedule = await desk.schedules.describe("s")
+    assert (fire.fate, schedule.fire_count, schedule.run_count) == (fate, 2, runs)
+    assert fire.run_id == (schedule.recent_runs[-1].workflow_id if fate == "started" else None)

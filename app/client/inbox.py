@@ -1,0 +1,206 @@
+"""What runs ask of people, in every language, and the answers: `board.inbox`."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from callboard.activities.common.entries import in_portions
+from callboard.actors.behaviours.description import Wait
+from callboard.client.calls import payload_of
+from callboard.client.handle import Run
+from callboard.client.history import HistoryItem
+from callboard.client.listing import Listing, RunFilter
+from callboard.client.results import RunStatus
+from callboard.spec.errors import EventDeliveryError, NoSuchRun, Refused, WorkflowError
+from callboard.spec.values.json_form import json_text
+from callboard.spec.values.json_payload import json_of
+
+Kind = Literal["ask", "approval", "form", "agent"]
+"""The last three are those of the steps language."""
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+ASKING = RunFilter(asks=KINDS)
+
+_BOOKMARK = re.compile(r"([0-9]{1,18})-(.+)", re.DOTALL)
+_PAGES_SEARCHED = 10
+_ANSWER_SHOWN = 300
+
+
+class WrongAnswer(Refused):
+    """It does not fit the question, which goes on waiting."""
+
+
+class NotAsked(Refused):
+    """The question does not wait for an answer, or no longer does."""
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    run_id: str
+    id: str
+    """No other question has it, so an answer that names it is never taken for the answer to a later one."""
+    kind: Kind
+    workflow: str | None
+    step: str
+    """Its task's name or, in the steps language, its step's id."""
+    title: str
+    details: Any
+    fields: dict[str, Any]
+    """The JSON Schema of its answer."""
+    assignee: str | None
+    asked_at: datetime
+    expires_at: datetime | None
+
+
+class InboxPage(Struct, frozen=True):
+    questions: list[Question]
+    total: int
+    """Of the runs that wait for a person, on all pages."""
+    after: str | None
+    """What to ask for to get the next page; None if this is the last."""
+
+
+def questions_in(status: RunStatus) -> list[Question]:
+    return [question for wait in status.waiting if (question := question_in(status, wait)) is not None]
+
+
+def question_in(status: RunStatus, wait: Wait) -> Question | None:
+    if (asks := wait.asks) is None or asks["kind"] not in KINDS:
+        return None
+    title, details, fields = _wording_of(asks)
+    return Question(
+        run_id=status.id,
+        id=asks["question_id"],
+        kind=asks["kind"],
+        workflow=status.workflow,
+        step=asks.get("step_id", wait.task),
+        title=title,
+        details=details,
+        fields=fields,
+        assignee=asks.get("assignee"),
+        asked_at=wait.since,
+        expires_at=wait.until,
+    )
+
+
+def _wording_of(asks: dict[str, Any]) -> tuple[str, Any, dict[str, Any]]:
+    def schema(**properties: Any) -> dict[str, Any]:
+        return {"type": "object", "properties": properties, "required": [next(iter(properties))]}
+
+    match asks["kind"]:
+        case "approval":
+            return asks["comment"], asks["request_payload"], schema(approved={"type": "boolean"}, comment={})
+        case "form":
+            keys = list(dict.fromkeys(asks["expected_keys"]))
+            return "", None, {"type": "object", "properties": {key: {} for key in keys}, "required": keys}
+        case "agent":
+            return asks["question"], asks["context"], schema(input={})
+    return asks["title"], asks["details"], asks["fields"]
+
+
+class Inbox:
+    def __init__(self, listing: Listing, run: Callable[[str], Run]) -> None:
+        self._listing = listing
+        self._run = run
+
+    async def page(self, *, after: str = "", limit: int | None = None, fresh: bool = True) -> InboxPage:
+        """The questions of up to `limit` runs, from the oldest run on.
+
+        A page goes on from the last run of the one before, so it keeps its runs while those are answered.
+        """
+        if (bookmark := _BOOKMARK.fullmatch(after)) is None and after:
+            raise Refused(f"{after!r} does not mark a page of the inbox; give what the last page came with")
+        if limit is not None and limit < 1:
+            raise Refused("limit must be at least 1")
+        rows, total = await self._listing.rows(ASKING, fresh=fresh)
+        places = sorted((row.about.started_at_us if row.about else 0, row.id) for row in rows)
+        first = bisect_right(places, (int(bookmark[1]), bookmark[2])) if bookmark else 0
+        shown = places[first:][:limit]
+        found = await in_portions(self._of_run_if_any(run_id) for _, run_id in shown)
+        onward = "{}-{}".format(*shown[-1]) if first + len(shown) < len(places) else None
+        return InboxPage([question for some in found for question in some], total, onward)
+
+    async def of_run(self, run_id: str) -> list[Question]:
+        return questions_in(await self._run(run_id).status())
+
+    async def question(self, run_id: str, question_id: str | None = None) -> Question:
+        """With no id, the only one that the run asks. Raises NotAsked, which says what became of it."""
+        return (await self._find(run_id, question_id))[0]
+
+    async def answer(self, run_id: str, question_id: str | None, answer: Any, *, by: str | None = None) -> None:
+        """Returns once the run has taken it. Raises WrongAnswer, or NotAsked as `question` does.
+
+        `by` goes into the run's history, and is told to whoever answers too late.
+        """
+        question, address = await self._find(run_id, question_id)
+        if question.kind == "ask":  # The run checks it too, but then the mistake stays in its history.
+            from callboard.spec.values.answers import flaws_in_answer
+
+            if (flaws := flaws_in_answer(question.fields, json_of(payload_of("the answer", answer)))) is not None:
+                raise WrongAnswer(f"the answer does not fit: {flaws}")
+        metadata = {"question_id": question.id, "step_id": address.get("step_id"), "answered_by": by}
+        metadata = {name: value for name, value in metadata.items() if value is not None}
+        try:
+            await self._run(run_id).request(address["event_type"], answer, topic=address["topic"], metadata=metadata)
+        except WorkflowError as error:
+            code = error.error_detail.get("code") if isinstance(error.error_detail, dict) else None
+            if code == 400:
+                raise WrongAnswer(f"the answer does not fit: {error.error_message}") from None
+            if code != 409 and not isinstance(error, EventDeliveryError):
+                raise
+            raise NotAsked(await self._decision_on(run_id, question.id) or error.error_message) from None
+
+    async def _find(self, run_id: str, question_id: str | None) -> tuple[Question, dict[str, Any]]:
+        status = await self._run(run_id).status()
+        found = [
+            (question, wait.asks)
+            for wait in status.waiting
+            if wait.asks and question_id in (None, wait.asks.get("question_id"))
+            if (question := question_in(status, wait))
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise Refused(f"the run {run_id!r} asks {len(found)} questions; give the id of one")
+        if question_id is not None and (decision := await self._decision_on(run_id, question_id)) is not None:
+            raise NotAsked(decision)
+        if status.state != "running":
+            raise NotAsked(f"the run {run_id!r} is {status.state}, and takes no answer")
+        what = "has no question waiting" if question_id is None else "does not ask that question, or no longer does"
+        raise NotAsked(f"the run {run_id!r} {what}")
+
+    async def _of_run_if_any(self, run_id: str) -> list[Question]:
+        with suppress(NoSuchRun):
+            return await self.of_run(run_id)
+        return []
+
+    async def _decision_on(self, run_id: str, question_id: str) -> str | None:
+        """Who answered it and how, if that is in the recent history."""
+        before = None
+        for _ in range(_PAGES_SEARCHED):
+            page = await self._run(run_id).history_page(before=before)
+            refused = {item.event["event_id"] for item in page.items if item.event and item.kind == "unconsumed"}
+            for item in page.items:
+                if item.kind == "event_received" and item.event and item.event["event_id"] not in refused:
+                    metadata = item.event["metadata"]
+                    if isinstance(metadata, dict) and metadata.get("question_id") == question_id:
+                        return _decision_in(item, item.event)
+            if (before := page.before) is None:
+                break
+        return None
+
+
+def _decision_in(item: HistoryItem, event: dict[str, Any]) -> str:
+    who, data = event["metadata"].get("answered_by") or "somebody", event["data"]
+    verb = "answered"
+    if event["topic"] == "approval":
+        verb, data = "approved" if data["approved"] else "rejected", data.get("comment")
+    elif event["topic"] == "agent":
+        data = data["input"]
+    text = "" if data is None else f": {json_text(data)}"
+    shown = text if len(text) <= _ANSWER_SHOWN else f"{text[:_ANSWER_SHOWN]}..."
+    return f"this answer was not taken, because {who} {verb} that at {item.at:%F %T} UTC{shown}"
