@@ -182,7 +182,9 @@ class Sources:
 
     def add_text(self, text: str, file: str) -> Publication:
         """A workflow, action or table that lies in no file. Messages call it `file`. Raises InvalidDocument."""
-        return self._add_compiled(Path(file), compiled((text,), file), text, file, None)
+        if (document := compiled((text,), file)).misreadings:
+            raise InvalidDocument(document.misreadings)
+        return self._add_compiled(Path(file), document, text, file, None)
 
     def add_activities(self, activities: Activities, origin: object) -> None:
         for name, declared in activities.items():
@@ -309,6 +311,7 @@ class Sources:
         except InvalidDocument as invalid:
             self.problems += invalid.problems
             return
+        self.problems += document.misreadings
         self._add_compiled(key, document, text, str(path), package)
 
     def _add_compiled(

@@ -17,7 +17,7 @@ from callboard.spec.program.activities import ActivityType
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.document import Document
 from callboard.spec.program.refs import parse_ref
-from callboard.spec.source.yaml_source import YamlSource, read_data
+from callboard.spec.source.yaml_source import YamlSource, read_source
 from callboard.testing import models
 
 
@@ -100,8 +100,10 @@ def _inline(written: models.Subject, suite: YamlSource, text: str, namespace: st
         f"{suite.file}[content]",
     )
     with suppress(InvalidDocument):  # It may use an anchor that lies outside it.
-        if read_data(cut, suite.file) == read_data(document, file):
+        if read_source(cut, suite.file).data == read_source(document, file).data:
             document, file = cut, suite.file
+    if misreadings := compiled((document,), file).misreadings:
+        raise InvalidDocument(misreadings)
     name = compiled((document,), file).entry.name
     return Publication(namespace, name, None, name, document, file)
 

@@ -59,8 +59,8 @@ def read_suite(path: Path, extras: Sequence[Path], published: Callable[[], Defin
         except InvalidDocument as invalid:
             reader.source.problems += invalid.problems
     cases = list(_SuiteReader(reader, suite, subject).cases())
-    if reader.source.problems:
-        raise InvalidDocument(reader.source.problems)
+    if problems := reader.source.problems + reader.source.misreadings:
+        raise InvalidDocument(problems)
     return cases
 
 

@@ -52,6 +52,9 @@ class Document(Struct, frozen=True, kw_only=True):
     constant_refs: tuple[Any, ...] = ()
     """Each `ref` that is known without running anything."""
     warnings: tuple[Problem, ...] = ()
+    misreadings: tuple[Problem, ...] = ()
+    """What has a meaning, but hardly the one that its author intends. It is refused when the document is validated or
+    published. It does not stop the compiler, because a document that is already stored has to go on as it is."""
     language: Literal["wfspec", "steps", "routes"] = "wfspec"
     kind: Kind = "workflow"
     pinned: tuple[str, ...] = ()

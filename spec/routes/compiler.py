@@ -65,6 +65,7 @@ def compile_process(source: YamlSource) -> Document:
         tasks={task.place: task for task in tasks},
         activity_uses=tuple(_activity_use(source, draft) for draft in drafts if draft.action.kind == "activity"),
         constant_refs=tuple(dict.fromkeys(use.name for use in uses)),
+        misreadings=tuple(source.misreadings),
         language="routes",
         pinned=tuple(dict.fromkeys(use.name for use in uses if use.version is None)),
         check_links=partial(_check_children, reader, drafts, checks.child_inputs),

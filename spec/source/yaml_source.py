@@ -6,7 +6,8 @@ nesting would crash it before any limit could be applied, and its constructor le
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -25,6 +26,7 @@ _SCALAR_TAGS = frozenset(_STANDARD + name for name in ("null", "bool", "int", "f
 _QUOTE_BRACES = ("YAML reads an unquoted {{ }} as a mapping", "put the whole value in quotes: '{{ ... }}'")
 _LINE_BREAK = re.compile(r"\r\n|[\n\r\x85\u2028\u2029]")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_PADDED_NUMBER = re.compile(r"[-+]?0[0-9]|\+[0-9_]+$")
 _NO_KEY, _MERGE_KEY, _UNUSABLE_KEY = object(), object(), object()
 # Finding a close name takes a pass over all names, so doing it for every problem would be quadratic.
 _MOST_SUGGESTIONS = 50
@@ -39,15 +41,21 @@ class Spot(Struct, gc=False):
     key: "Spot | None" = None
     word: str | None = None
     """How a boolean was spelled."""
+    lookalike: str | None = None
+    """How a bare value was spelled that looks like text and is none, as `no` and `2030-01-31`."""
 
 
 class YamlSource:
     """A file's data, and the problems found in it so far. Whoever reads on adds theirs, and raises them together."""
 
-    def __init__(self, file: str, data: Any, root: Spot, problems: list[Problem]) -> None:
+    def __init__(
+        self, file: str, data: Any, root: Spot, problems: list[Problem], misreadings: Iterable[Problem] = ()
+    ) -> None:
         self.file = file
         self.data = data
         self.problems = problems
+        self.misreadings = list(misreadings)
+        """See `Document.misreadings`."""
         self._root = root
 
     def afresh(self) -> "YamlSource":
@@ -63,6 +71,19 @@ class YamlSource:
 
     def report(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
         self.problems.append(Problem(self.position(path, of_key=of_key), message, hint))
+
+    def report_misreading(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
+        self.misreadings.append(Problem(self.position(path, of_key=of_key), message, hint))
+
+    def report_lookalikes(self, path: Path) -> None:
+        """For a value that is compared with data: a bare `NO` or date in it would never equal the text."""
+        spot, found = self._find(path)
+        pending = [spot] if found else []
+        while pending:
+            spot = pending.pop()
+            pending += (spot.inside or {}).values()
+            if spot.lookalike:
+                self.misreadings.append(_lookalike_problem(self.file, spot))
 
     def boolean_hint(self, path: Path, *, of_key: bool = False) -> str | None:
         """What to say if a bare word became a boolean where text is needed."""
@@ -88,20 +109,27 @@ class YamlSource:
         return spot, True
 
 
+def _lookalike_problem(file: str, spot: Spot) -> Problem:
+    text = spot.lookalike
+    kind, other = ("a boolean", "true or false") if spot.word else ("a date", f"!!timestamp {text}")
+    hint = f"write '{text}' in quotes, or else {other}"
+    return Problem(Position(file, spot.line, spot.column), f"YAML reads a bare {text} as {kind}, and not as text", hint)
+
+
 def read_source(text: str, file: str, *, json_only: bool = False, fraction: Callable[[str], Any] = float) -> YamlSource:
     """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`.
 
     With `json_only`, keys, dates and clock times stay text, and what else JSON has no type for is a fault.
     `fraction` reads a number with a point.
     """
-    return _Reader(text, file, DOCUMENT_SIZE, fraction, with_positions=True, json_only=json_only).read()
+    return _Reader(text, file, DOCUMENT_SIZE, fraction, is_input=False, json_only=json_only).read()
 
 
 def read_data(text: str, file: str, fraction: Callable[[str], Any] = float) -> Any:
     """The value in a file of input, which may be as large as any other value. Raises InvalidDocument."""
-    source = _Reader(text, file, VALUE_SIZE, fraction, with_positions=False).read()
-    if source.problems:
-        raise InvalidDocument(source.problems)
+    source = _Reader(text, file, VALUE_SIZE, fraction, is_input=True).read()
+    if source.problems or source.misreadings:
+        raise InvalidDocument([*source.problems, *source.misreadings])
     return source.data
 
 
@@ -149,7 +177,7 @@ class _Reader:
         limit: Limit,
         fraction: Callable[[str], Any],
         *,
-        with_positions: bool,
+        is_input: bool,
         json_only: bool = False,
     ) -> None:
         self.fraction = fraction
@@ -157,8 +185,10 @@ class _Reader:
         self.text = text.removeprefix("\ufeff")
         self.file = file
         self.limit = limit
-        self.with_positions = with_positions
+        self.is_input = is_input
+        self.with_positions = not is_input
         self.problems: list[Problem] = []
+        self.misreadings: list[Problem] = []
         # A lone surrogate is passed on so that libyaml refuses it, with its offset.
         self.encoded = self.text.encode(errors="surrogatepass")
         self.loader = yaml.CSafeLoader(self.encoded)
@@ -185,7 +215,7 @@ class _Reader:
             lines = _LINE_BREAK.split(self.encoded[: error.position].decode(errors="ignore"))
             raise self.refusal(Spot(len(lines), len(lines[-1]) + 1), f"not YAML text: {error.reason}") from None
         # Copying last means that an alias bomb is refused before any of it is built.
-        return YamlSource(self.file, _unshared(data) if self.anchors else data, root, self.problems)
+        return YamlSource(self.file, _unshared(data) if self.anchors else data, root, self.problems, self.misreadings)
 
     def only_document(self) -> tuple[Any, Spot]:
         documents: list[tuple[Any, Spot]] = []
@@ -244,6 +274,9 @@ class _Reader:
         value = self.text[start:end] if closed.is_expression else self.tagged_collection(closed)
         if self.with_positions:
             closed.spot.inside = closed.inside
+        if type(value) is list and str in map(type, value):  # As the code of Norway is among those of other countries.
+            words = (spot for spot in closed.inside.values() if spot.lookalike and spot.word)
+            self.misreadings += (_lookalike_problem(self.file, spot) for spot in words)
         if closed.start.anchor:
             size = end - start + self.size - closed.size_before
             self.anchors[closed.start.anchor] = _Anchored(value, closed.spot, size, closed.height)
@@ -303,7 +336,7 @@ class _Reader:
     def scalar(self, event: Any) -> tuple[Any, Spot]:
         spot = _spot_of(event.start_mark)
         value = text = event.value
-        if event.tag is None and event.implicit[0]:
+        if is_bare := event.tag is None and event.implicit[0]:
             if text == "<<" and self.stack and self.wants_key(self.stack[-1]):
                 return _MERGE_KEY, spot
             value = self.bare_scalar(text, spot)
@@ -315,9 +348,28 @@ class _Reader:
             value = self.as_json(value, text, spot)
         if type(value) is bool:
             spot.word = text
+        if is_bare and type(value) is not str:
+            self.check_reading(value, text, spot)
         if event.anchor:
             self.anchors[event.anchor] = _Anchored(value, spot, len(text), 0)
         return value, spot
+
+    def check_reading(self, value: Any, text: str, spot: Spot) -> None:
+        """YAML 1.1 makes numbers and booleans of postal codes, clock times, telephone numbers and short words."""
+        if type(value) is bool:
+            if text.lower() not in ("true", "false"):
+                spot.lookalike = text
+                # Input has nothing to show that a boolean is meant, and capitals suggest a code anywhere.
+                if self.is_input or text.isupper():
+                    self.misreadings.append(_lookalike_problem(self.file, spot))
+        elif isinstance(value, date):
+            spot.lookalike = text
+        elif ":" in text or _PADDED_NUMBER.match(text):
+            message, hint = (
+                f"YAML reads a bare {text} as the number {value}",
+                f"write '{text}' in quotes, or else {value}",
+            )
+            self.misreadings.append(Problem(Position(self.file, spot.line, spot.column), message, hint))
 
     def as_json(self, value: Any, text: str, spot: Spot) -> Any:
         is_key = bool(self.stack) and self.wants_key(self.stack[-1])

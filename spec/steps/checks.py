@@ -6,11 +6,19 @@ from typing import Any
 
 from callboard.spec.program.refs import name_problem
 from callboard.spec.source.yaml_source import Path, YamlSource
-from callboard.spec.steps.actions import MATCHER, MATCHER_OUTPUTS, TABLE
+from callboard.spec.steps.actions import (
+    ACCOUNT,
+    MATCHER,
+    MATCHER_FIELDS,
+    MATCHER_OUTPUTS,
+    OAUTH_TOOLS,
+    TABLE,
+    TABLE_FIELDS,
+)
 from callboard.spec.steps.conditions import OPERATORS, BadCondition, Test, compile_condition
 from callboard.spec.steps.properties import is_reserved
 from callboard.spec.steps.references import paths_in, reference_in
-from callboard.spec.wording import brief
+from callboard.spec.wording import brief, closest, suggesting
 
 REQUIRED = {
     MATCHER: ("left", "right", "matchOn"),
@@ -19,6 +27,22 @@ REQUIRED = {
     "PbotForm": ("expected_keys",),
     "loop": ("mode",),
 }
+STEP_KEYS = ("type", "properties", "filter", "onFalse", "outputKey")
+PROPERTIES: dict[str, tuple[str, ...]] = {
+    MATCHER: (*MATCHER_FIELDS, *MATCHER_OUTPUTS, "rules"),
+    TABLE: TABLE_FIELDS,
+    "PbotApproval": ("comment", "request_payload"),
+    "PbotForm": ("expected_keys", "ttl_seconds", "reminder_intervals"),
+    "loop": (
+        *("mode", "items_path", "item_variable_name", "actions_to_execute", "max_concurrency", "failure_strategy"),
+        *("collect_results", "result_key", "objective", "tools", "max_iterations", "timeout_ms", "model"),
+        *("temperature", "on_stuck", "include_trace"),
+    ),
+    **{name: (*fields, ACCOUNT) for name, fields in OAUTH_TOOLS.items()},
+}
+"""Besides `outputKey`, of the types that have a fixed set."""
+_GUARDS = ("filter", "onFalse", "condition")
+_LIKENESS = 0.8
 _OPERATIONS = ("write", "read", "update", "upsert")
 _KINDS: dict[type | tuple[type, ...], str] = {
     dict: "an object",
@@ -34,6 +58,10 @@ _AT = re.compile(r"([01][0-9]|2[0-3]):[0-5][0-9]")
 
 def is_computed(written: Any) -> bool:
     return isinstance(written, str) and any(paths_in(written))
+
+
+def _folded(key: str) -> str:
+    return re.sub(r"[-_ ]", "", key).lower()
 
 
 class Checker:
@@ -59,6 +87,29 @@ class Checker:
             if holder.get(name) is None:
                 close = self.source.closest(name, [key for key in holder if key != name])
                 self.source.report(path, f"{name!r} is required", close and f"is {close!r} meant to be it?")
+
+    def only_keys(self, holder: dict[str, Any], path: Path, what: str, known: Collection[str]) -> None:
+        for key in holder:
+            if key not in known:
+                hint = self.source.suggestion(key, known)
+                self.source.report_misreading((*path, key), f"unknown key {key!r} in {what}", hint, of_key=True)
+
+    def spelling(self, holder: Any, path: Path, known: Collection[str]) -> None:
+        """Where unknown keys are ignored, one that is much like a known key is a mistake all the same."""
+        by_folded = {_folded(key): key for key in known}
+        for key in holder if isinstance(holder, dict) else ():
+            if key not in known and (close := closest(_folded(key), by_folded, _LIKENESS)):
+                hint = suggesting(by_folded[close])
+                self.source.report_misreading((*path, key), f"unknown key {key!r}", hint, of_key=True)
+
+    def property_names(self, kind: str, written: dict[str, Any], path: Path, others: Iterable[str] = ()) -> None:
+        """Of a type in PROPERTIES. `others` are further names that have a use."""
+        known = {*PROPERTIES[kind], "outputKey", *others}
+        self.spelling(written, path, known)
+        for key in _GUARDS:
+            if key in written and key not in known:
+                hint = "a step's 'filter' and 'onFalse' stand beside its 'properties'"
+                self.source.report_misreading((*path, key), f"{key!r} has no effect here", hint, of_key=True)
 
     def name(self, holder: dict[str, Any], key: str) -> str:
         name: str | None = self.field(holder, (), key, str, required=True)
@@ -106,6 +157,7 @@ class Checker:
             return None
         path = ("definition", "schedule")
         self.require(written, path, ("every",))
+        self.spelling(written, path, ("every", "at", "timezone"))
         forms = (("every", _EVERY, "a positive whole number and m, h or d, such as 30m"), ("at", _AT, "HH:MM"))
         for name, form, wanted in forms:
             if (value := written.get(name)) is not None and not (isinstance(value, str) and form.fullmatch(value)):

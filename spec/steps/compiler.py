@@ -25,13 +25,14 @@ from callboard.spec.program.tree import (
 from callboard.spec.source.yaml_source import Path, YamlSource
 from callboard.spec.steps import agents, nodes
 from callboard.spec.steps.actions import MATCHER, OAUTH_TOOLS, TABLE
-from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker
+from callboard.spec.steps.checks import NUMBER, PROPERTIES, REQUIRED, STEP_KEYS, Checker
 from callboard.spec.steps.columns import fields_measured, fields_read
 from callboard.spec.steps.properties import Properties, Visible, is_reserved
 from callboard.spec.steps.references import paths_in
 from callboard.spec.wording import brief, suggesting
 
 _STRATEGIES = ("stop_on_error", "fail_fast", "continue_on_error")
+_DEFINITION_KEYS = ("actions", "condition", "schedule")
 _TOPICS = {"PbotApproval": "approval", "PbotForm": "form"}
 _OAUTH_REQUIRED = {"gmail_send": ("to",), "slack_post": ("channel", "text")}
 
@@ -99,6 +100,9 @@ class _Compiler:
         definition = check.field(source.data, (), "definition", dict, required=True)
         if definition is None:
             raise InvalidDocument(source.problems)
+        check.spelling(definition, path, _DEFINITION_KEYS)
+        for key in filter(source.data.__contains__, _DEFINITION_KEYS):
+            source.report_misreading((key,), f"{key!r} has no effect here", "move it into 'definition'", of_key=True)
         main = nodes.Workflow(
             place="definition",
             position=source.position((*path, "condition"), of_key=True),
@@ -121,6 +125,7 @@ class _Compiler:
             programs={"": program},
             tasks=self.tasks,
             constant_refs=tuple(dict.fromkeys(self.neighbours)),
+            misreadings=tuple(source.misreadings),
             language="steps",
             check_links=partial(_check_links, source, self.named),
         )
@@ -148,6 +153,8 @@ class _Compiler:
                 self.source.report(path, f"a step is an object with 'type' and 'properties', not {brief(written)}")
                 return None
             guard = self.check.field(written, path, "filter", dict) or {}
+            self.check.only_keys(written, path, "a step", STEP_KEYS)
+            self.check.only_keys(guard, (*path, "filter"), "a filter", ("condition",))
             if guard and "condition" not in guard:
                 self.source.report((*path, "filter"), "a filter holds its test under 'condition'")
             test = self.test(guard, (*path, "filter"), outer[1] if outer else index)
@@ -172,6 +179,8 @@ class _Compiler:
         if written.get("outputKey") is None and step.get("outputKey") is not None:
             written = written | {"outputKey": step["outputKey"]}
         check.require(written, inside, REQUIRED.get(kind, ()))
+        if kind in REQUIRED:  # An action can replace any other type, so those are checked with the links.
+            check.property_names(kind, written, inside)
         number = f"{outer[0]}.*.{index}" if outer else str(index)
         fields = _StepFields(
             place="/".join(map(str, path)),
@@ -247,6 +256,9 @@ class _Compiler:
 
     def react(self, written: dict[str, Any], path: Path, fields: _StepFields) -> Task:
         self.check.require(written, path, ("objective",))
+        self.check.spelling(written.get("on_stuck"), (*path, "on_stuck"), agents.OnStuck.__struct_fields__)
+        for index, entry in enumerate(written["tools"] if isinstance(written.get("tools"), list) else ()):
+            self.check.spelling(entry, (*path, "tools", index), agents.Tool.__struct_fields__)
         known = {name: value for name, value in written.items() if not any(paths_in(value))}
         try:
             for tool in agents.read_settings(known | {"objective": ""}).declared:
@@ -269,21 +281,25 @@ def _check_links(
 ) -> Iterator[Problem]:
     for name, path, written in named:
         required: tuple[str, ...] = ()
+        trial, inside = source.afresh(), (*path[:-1], "properties")
+        check = Checker(trial)
         if (document := catalog.action(name)) is not None:
             action = document.entry.body.main
             assert isinstance(action, nodes.Registered)
             required = tuple(field for field in REQUIRED.get(action.kind, ()) if action.written.get(field) is None)
-            trial = source.afresh()
-            Checker(trial).data_properties(action.kind, action.written | (written or {}), (*path[:-1], "properties"))
-            yield from trial.problems
+            check.data_properties(action.kind, action.written | (written or {}), inside)
+            if action.kind in PROPERTIES:
+                check.property_names(action.kind, written or {}, inside, (read[0] for read in paths_in(action.written)))
         elif name in OAUTH_TOOLS:
             required = _OAUTH_REQUIRED[name]
+            check.property_names(name, written or {}, inside)
         elif (activity := catalog.activity(name)) is not None:
             required = tuple(sorted(activity.required))
         else:
             close = source.closest(name, [*REQUIRED, *OAUTH_TOOLS, *catalog.callables])
             hint = suggesting(close) or "publish its action's file, or load its Python file"
             yield Problem(source.position(path), f"unknown {'tool' if written is None else 'step type'} {name!r}", hint)
+        yield from trial.problems + trial.misreadings
         for field in required:
             if written is not None and field not in written:
                 yield Problem(source.position(path), f"{name!r} lacks the required property {field!r}")

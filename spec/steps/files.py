@@ -7,12 +7,19 @@ from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.tree import Program, Routine
 from callboard.spec.source.yaml_source import YamlSource
 from callboard.spec.steps.actions import MATCHER, TABLE
-from callboard.spec.steps.checks import NUMBER, REQUIRED, Checker, is_computed
+from callboard.spec.steps.checks import NUMBER, PROPERTIES, REQUIRED, Checker, is_computed
 from callboard.spec.steps.nodes import Registered
 from callboard.spec.steps.properties import Properties
-from callboard.spec.tables.definitions import TableDefinition, table_definition
+from callboard.spec.tables.definitions import Column, TableDefinition, table_definition
 
 _TEXTS = {"http": ("url", "http_method"), "llm": ("template",), "db": ("datasource", "query"), MATCHER: (), TABLE: ()}
+OPTIONAL_FIELDS = {
+    "http": ("headers", "content_type"),
+    "llm": ("model", "max_tokens", "temperature"),
+    "db": ("params",),
+    MATCHER: PROPERTIES[MATCHER],
+    TABLE: PROPERTIES[TABLE],
+}
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _NOT_PRESETS = ("action_name", "kind", "description", "passthrough", "query")
 
@@ -26,6 +33,8 @@ def compile_action(source: YamlSource) -> Document:
     kind = check.choice(written, (), "kind", _TEXTS) or ""
     for field in _TEXTS.get(kind, ()):
         check.field(written, (), field, str, required=True)
+    if kind:
+        check.spelling(written, (), (*_NOT_PRESETS, "outputKey", *_TEXTS[kind], *OPTIONAL_FIELDS[kind]))
     check.field(written, (), "description", str)
     check.output_names(written, (), "outputKey")
     is_always_kept = check.field(written, (), "passthrough", bool) or kind == "llm"
@@ -51,7 +60,10 @@ def compile_action(source: YamlSource) -> Document:
 
 
 def compile_table(source: YamlSource) -> Document:
-    name = Checker(source).name(source.data, "name")
+    check, columns = Checker(source), source.data["fields"]
+    name = check.name(source.data, "name")
+    for index, column in enumerate(columns if isinstance(columns, list) else ()):
+        check.spelling(column, ("fields", index), Column.__struct_encode_fields__)
     try:
         table_definition(source.data)
     except Refused as refusal:
@@ -74,4 +86,11 @@ def _document(source: YamlSource, what: Kind, name: str, kind: str, presets: dic
     program = Program(place="", name=name, metadata={}, body=body, functions={}, neighbours={})
     table = presets.get("table") if kind == TABLE else None
     refs = (table,) if isinstance(table, str) else ()
-    return Document(programs={"": program}, tasks={}, constant_refs=refs, language="steps", kind=what)
+    return Document(
+        programs={"": program},
+        tasks={},
+        constant_refs=refs,
+        misreadings=tuple(source.misreadings),
+        language="steps",
+        kind=what,
+    )

@@ -94,6 +94,7 @@ class _DocumentCompiler:
             tasks=self.tasks,
             activity_uses=tuple(self.needs.activity_uses),
             constant_refs=tuple(self.needs.constant_refs),
+            misreadings=tuple(found for reader, _ in written for found in reader.source.misreadings),
             warnings=tuple(sorted(warnings, key=lambda warning: (warning.position, warning.message))),
         )
 

@@ -170,6 +170,8 @@ class TaskCompiler:
         self.reader.report((*loop.at, key), f"the loop variable {name!r} {fault}", f"choose another with {key!r}")
 
     def switch(self, switch: models.Switch, common: Common, inner: Setting) -> tree.Switch:
+        for case in switch.cases:
+            self.reader.source.report_lookalikes((*case.at, "match"))
         return tree.Switch(
             **common,
             value=self.reader.value(switch, "value"),

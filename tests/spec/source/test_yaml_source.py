@@ -26,7 +26,7 @@ def refusal(text, read=read_data):
     ],
 )
 def test_data_is_what_a_safe_yaml_loader_gives(text):
-    assert read_data(text, "f.yaml") == yaml.safe_load(text)
+    assert read_source(text, "f.yaml").data == yaml.safe_load(text)
 
 
 def test_each_use_of_an_anchor_is_a_separate_copy():
