@@ -1,11 +1,9 @@
-"""A node at the ends of its range: very many runs, timers, rules or triggers, a slow disk, a soak."""
+"""A node at the ends of its range: a large run, very many rules or triggers, a slow disk, a soak."""
 
 import argparse
 import asyncio
 import json
 import os
-import shlex
-import shutil
 import statistics
 import tempfile
 import time
@@ -15,9 +13,8 @@ from pathlib import Path
 from unittest import mock
 
 import nats
-import psutil
 import uvloop
-from scale import KEYS, Node, closed_loop, served
+from scale import KEYS, Node, closed_loop, served, slow_fsync
 
 import callboard
 from callboard.bus.nats.local_server import running_url
@@ -49,52 +46,6 @@ async def median_ms(call: Callable[[int], Awaitable[object]], count: int = 200) 
         await call(number)
         times.append((time.perf_counter() - began) * 1000)
     return statistics.median(times)
-
-
-def peak_mb(node: Node) -> float:
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def server_mb(node: Node) -> float:
-    return sum(child.memory_info().rss for child in psutil.Process(node.process.pid).children(recursive=True)) / 2**20
-
-
-async def monitors(scale: float) -> None:
-    count = round(1_000_000 * scale)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        async with served(folder) as (node, board):
-            rate = await closed_loop(lambda number: board.start("monitor", id=f"monitor-{number}"), count)
-            print(f"{count:,} monitors with timers, started at {rate:,.0f} a second")
-            rate = await closed_loop(
-                lambda number: board.run(f"monitor-{number * 7 % count}").request("beat"), count // 20
-            )
-            print(f"  requests, each to another one that is not in memory: {rate:,.0f} a second")
-            print(f"  node: {node.memory_mb:.0f} MB, at most {peak_mb(node):.0f} MB; NATS: {server_mb(node):,.0f} MB")
-        began = time.perf_counter()
-        async with served(folder) as (node, board):
-            await asyncio.gather(
-                *(board.run(f"monitor-{number}").request("beat") for number in range(0, count, count // 64))
-            )
-            print(f"  from a kill of the node, and so of its server, to replies: {time.perf_counter() - began:.1f} s")
-            await asyncio.sleep(5)
-            print(f"  the new node: at most {peak_mb(node):.0f} MB")
-
-
-async def timers(scale: float) -> None:
-    count = round(100_000 * scale)
-    wait = {"wait_for": {"timeout_sec": "{{ due - now().timestamp() }}"}}
-    async with serving("alarm", input={"due": 0}, output="{{ now().timestamp() - due }}", main=wait) as (node, board):
-        due = time.time() + 5 + count / 1800
-        await closed_loop(
-            lambda number: board.start("alarm", {"due": due + number / count}, id=f"alarm-{number}"), count
-        )
-        assert time.time() < due, "starting them took too long"
-        await asyncio.sleep(due + 1 - time.time())
-        await asyncio.gather(*(board.run(f"alarm-{count - 1 - number}").result() for number in range(32)))
-        late = [await board.run(f"alarm-{number}").result() for number in range(0, count, count // 500)]
-        print(f"{count:,} timers due in one second: late by {statistics.median(late):.1f} s, at most {max(late):.1f} s")
-        print(f"  node: at most {peak_mb(node):.0f} MB")
 
 
 async def context(_: float) -> None:
@@ -159,26 +110,16 @@ async def triggers(_: float) -> None:
 
 
 async def slow_disk(_: float) -> None:
-    """strace holds up each of the server's fsyncs."""
-    server = os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server")
-    delay = (
-        "strace -f -qq -o /dev/null --seccomp-bpf -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=5000"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        (wrapper := Path(folder) / "nats-server").write_text(f'#!/bin/sh\nexec {delay} {shlex.quote(server)} "$@"\n')
-        wrapper.chmod(0o700)
-        with mock.patch.dict(os.environ, CALLBOARD_NATS_SERVER=str(wrapper)):
-            async with served() as (_, board):
-                alone_ms = await median_ms(lambda number: board.execute("steps", {"x": number}), 50)
-                rate = await closed_loop(
-                    lambda number: board.execute("steps", {"x": number}, id=f"run-{number}"), 20_000
-                )
-                print(f"with an fsync of 5 ms: {rate:,.0f} workflows a second; one at a time {alone_ms:.0f} ms")
-                runs = [await board.start("counter") for _ in range(KEYS)]
-                rate = await closed_loop(lambda n: runs[n % KEYS].send("add", {"amount": 1}, topic="counters"), 50_000)
-                print(f"  {rate:,.0f} events a second")
-                rate = await closed_loop(lambda _: board.start("waiter"), 20_000)
-                print(f"  {rate:,.0f} starts a second of runs that go on to wait")
+    with slow_fsync(5):
+        async with served() as (_, board):
+            alone_ms = await median_ms(lambda number: board.execute("steps", {"x": number}), 50)
+            rate = await closed_loop(lambda number: board.execute("steps", {"x": number}, id=f"run-{number}"), 20_000)
+            print(f"with an fsync of 5 ms: {rate:,.0f} workflows a second; one at a time {alone_ms:.0f} ms")
+            runs = [await board.start("counter") for _ in range(KEYS)]
+            rate = await closed_loop(lambda n: runs[n % KEYS].send("add", {"amount": 1}, topic="counters"), 50_000)
+            print(f"  {rate:,.0f} events a second")
+            rate = await closed_loop(lambda _: board.start("waiter"), 20_000)
+            print(f"  {rate:,.0f} starts a second of runs that go on to wait")
 
 
 async def soak(scale: float) -> None:
@@ -198,7 +139,7 @@ async def soak(scale: float) -> None:
             for minute in range(1, round(10 * scale) + 1):
                 await asyncio.sleep(60)
                 stored_mb = (await client.jetstream().account_info()).storage / 2**20
-                memory = f"node {node.memory_mb:.0f} MB, NATS {server_mb(node):.0f} MB"
+                memory = f"node {node.memory_mb:.0f} MB, NATS {node.server_mb:.0f} MB"
                 print(
                     f"minute {minute}: {done:,} workflows and events; {memory}, stored {stored_mb:.0f} MB", flush=True
                 )
@@ -206,12 +147,12 @@ async def soak(scale: float) -> None:
             await client.close()
 
 
-PARTS = {part.__name__: part for part in (context, rules, triggers, slow_disk, timers, monitors, soak)}
+PARTS = {part.__name__: part for part in (context, rules, triggers, slow_disk, soak)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--scale", type=float, default=1, help="of the timers, the monitors and the soak")
+    parser.add_argument("--scale", type=float, default=1, help="of the soak")
     options = parser.parse_args()
     for name in options.parts or PARTS:
         uvloop.run(PARTS[name](options.scale))

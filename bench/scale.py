@@ -6,14 +6,18 @@ The durable parts run `callboard serve` with default settings, so with fsync, ea
 import argparse
 import asyncio
 import json
+import os
+import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import nats
 import psutil
@@ -39,9 +43,44 @@ class Node:
     def memory_mb(self) -> float:
         return psutil.Process(self.process.pid).memory_info().rss / 2**20
 
+    @property
+    def peak_mb(self) -> float:
+        return _peak_mb(self.process.pid)
+
+    @property
+    def server_mb(self) -> float:
+        return self._server.memory_info().rss / 2**20
+
+    @property
+    def server_peak_mb(self) -> float:
+        return _peak_mb(self._server.pid)
+
+    @property
+    def _server(self) -> psutil.Process:
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        return next(child for child in children if child.name() == "nats-server")
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def _peak_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def slow_fsync(delay_ms: float) -> Iterator[None]:
+    """strace holds up each fsync of the servers that nodes start meanwhile."""
+    server = os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server")
+    delay = f"-e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit={round(delay_ms * 1000)}"
+    with tempfile.TemporaryDirectory() as folder:
+        # With -D the server is the node's own child, and so still dies with it.
+        command = f'strace -D -f -qq -o /dev/null --seccomp-bpf {delay} {shlex.quote(server)} "$@"'
+        (wrapper := Path(folder) / "slow-server").write_text(f"#!/bin/sh\nexec {command}\n")
+        wrapper.chmod(0o700)
+        with mock.patch.dict(os.environ, CALLBOARD_NATS_SERVER=str(wrapper) if delay_ms else server):
+            yield
 
 
 @asynccontextmanager
