@@ -1,4 +1,4 @@
-"""The entities that entities.py times."""
+"""The entities that entities.py and fleet.py time."""
 
 import os
 from dataclasses import dataclass
@@ -70,3 +70,29 @@ class Pump:
     @callboard.on("report")
     async def report(self, ctx: Context) -> "Pump":
         return self
+
+
+class Pressure(Struct):
+    bar: float
+
+
+@callboard.entity(name="monitor")
+@dataclass
+class Monitor:
+    """As flows/monitor.yaml."""
+
+    readings: int = 0
+    bar: float = 0
+
+    @callboard.on("reading")
+    async def reading(self, ctx: Context, pressure: Pressure) -> None:
+        ctx.set_timer("silence", 86400)
+        self.readings, self.bar = self.readings + 1, pressure.bar
+
+    @callboard.on_timer("silence")
+    async def silence(self, ctx: Context) -> None:
+        ctx.finish(None)
+
+    @callboard.on("count")
+    async def count(self, ctx: Context) -> int:
+        return self.readings

@@ -14,12 +14,12 @@ from unittest import mock
 import nats
 import uvloop
 from extremes import serving
-from scale import FLOWS, FUNCTIONS, Node, closed_loop, served, slow_fsync
+from scale import FLOWS, Node, closed_loop, served, slow_fsync
 
 import callboard
 from callboard.bus.nats.local_server import running_url
 
-LANGUAGES = {"yaml": FLOWS, "python": FUNCTIONS}
+LANGUAGES = {"yaml": FLOWS, "python": FLOWS.with_name("entity_flows.py")}
 
 
 class Fleet:

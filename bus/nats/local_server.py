@@ -43,6 +43,8 @@ _SERVER_LOCK = "nats-server.lock"
 _URL = "nats-server.url"
 _TOKEN = "nats-server.token"
 _CONFIG = "nats-server.conf"
+_SOFT_MEMORY_LIMIT = {"GOMEMLIMIT": "320MiB"}
+"""Go otherwise lets its heap grow to twice what is in use. A server that needs more than this still takes it."""
 _LOG = "nats-server.log"
 _STORE = "jetstream"
 
@@ -245,7 +247,12 @@ async def _spawn(binary: str, folder: Path, held: ExitStack) -> subprocess.Popen
         command = ["/bin/sh", "-c", _WATCHED, "sh", binary, "-c", str(folder / _CONFIG), "--store_dir", str(folder)]
         with FileIO(watched_end) as pipe, _open_private(folder / _LOG, "ab") as log:
             return subprocess.Popen(  # noqa: ASYNC220 (asyncio would kill its child, not stop it, with the loop)
-                command, stdin=pipe, stdout=lock, stderr=log, start_new_session=True
+                command,
+                stdin=pipe,
+                stdout=lock,
+                stderr=log,
+                start_new_session=True,
+                env=_SOFT_MEMORY_LIMIT | os.environ,
             )
 
 

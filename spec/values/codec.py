@@ -70,33 +70,30 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _mark(value: Any) -> Any:
+def _mark(value: Any, unmarked: frozenset[type] = _NATIVE) -> Any:
+    """Values of the `unmarked` types are left to the encoder."""
     cls = type(value)
-    if cls is str:
-        return value if value.isascii() or _is_unicode(value) else _Extended(value)
-    if cls is int:
-        return value if -(2**63) <= value < 2**64 else _Extended(value)
-    if cls in _NATIVE:
-        return value
     if cls is dict:
         for key, item in value.items():  # Most mappings hold nothing that needs a mark, or a copy.
-            kind = type(item)
-            is_native = item.isascii() if kind is str else -(2**63) <= item < 2**64 if kind is int else kind in _NATIVE
-            if not (is_native and type(key) is str and key.isascii()):
-                return {_mark(key): _mark(item) for key, item in value.items()}
+            if type(item) not in unmarked or type(key) not in unmarked:
+                return {_mark(key, unmarked): _mark(item, unmarked) for key, item in value.items()}
         return value
     if cls is list:
         if len(value) >= plain.MANY and (whole := plain.encoded(value)):
             return Raw(whole)
-        return [_mark(item) for item in value]
-    if cls is plain.Encoded:
-        return Raw(value.data)
+        return value and [item if type(item) in unmarked else _mark(item, unmarked) for item in value]
+    if cls in unmarked:
+        return value
+    if isinstance(value, Packed):
+        return cls(*[item if type(item) in unmarked else _mark(item, unmarked) for item in structs.astuple(value)])
+    if isinstance(value, Struct):
+        return Raw(value.data) if type(value) is plain.Encoded else value
+    if cls is str:
+        return value if value.isascii() or _is_unicode(value) else _Extended(value)
+    if cls is int:
+        return value if -(2**63) <= value < 2**64 else _Extended(value)
     if cls in _EXTENSIONS:
         return _Extended(value)
-    if isinstance(value, Packed):
-        return cls(*map(_mark, structs.astuple(value)))
-    if isinstance(value, Struct):
-        return value
     raise TypeError(f"a value of type {cls.__name__!r} cannot be stored")
 
 
@@ -129,15 +126,8 @@ decode_to_pass_on = _decode_with(LongNumber)
 
 def encode(value: Any) -> bytes:
     """Encode what `keep` gave, or a `Packed` struct of such values."""
-    cls = type(value)
-    if cls is dict:
-        for key, item in value.items():
-            if type(item) not in _SCALARS or type(key) is not str:
-                return _encode(_mark(value))
-    elif cls not in _SCALARS:
-        return _encode(_mark(value))
-    try:  # Most values are flat, and hardly any of those holds a huge number or a lone surrogate.
-        return _encode(value)
+    try:  # Hardly any value holds a huge number or a lone surrogate.
+        return _encode(_mark(value, _SCALARS))
     except (OverflowError, UnicodeEncodeError):
         return _encode(_mark(value))
 

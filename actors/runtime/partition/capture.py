@@ -6,9 +6,9 @@ from itertools import islice
 from msgspec import Raw, Struct, structs
 
 from callboard.actors.behaviours.gate import GATE_PREFIX
+from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import FiledRuns
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.partition.passivation import PassivatedRuns
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.protocol.formats import dump, encoded
 from callboard.actors.runtime.protocol.records import (
@@ -67,20 +67,20 @@ class Checkpoint(Struct):
 
 class Capturer:
     def __init__(
-        self, fold: Fold, slots: dict[str, Slot], filed_runs: FiledRuns, prompt: Callable[[Delivery], None]
+        self, fold: Fold, dispatcher: Dispatcher, filed_runs: FiledRuns, prompt: Callable[[Delivery], None]
     ) -> None:
-        self.passivated_runs = PassivatedRuns(fold, slots)
         self.is_first = bool(fold.tails)
         """Whether the next checkpoint has runs from the last owner."""
         self._fold = fold
-        self._slots = slots
+        self._slots = dispatcher.slots
+        self._passivated_runs = dispatcher.passivated_runs
         self._filed_runs = filed_runs
         self._prompt = prompt
 
     def missing_runs(self) -> list[str]:
         """Those to load before a capture: after a takeover, the ones that the last owner touched."""
         slots = self._slots
-        return [run_id for run_id in self._fold.tails if run_id not in slots and not self.passivated_runs.get(run_id)]
+        return [run_id for run_id in self._fold.tails if run_id not in slots and not self._passivated_runs.get(run_id)]
 
     def capture(self, now_us: int, storage: StorageState, flushes: list[ClientCall], *, is_last: bool) -> Checkpoint:
         """Only while no record is on its way: runs in memory must be exactly as the journal has them."""
@@ -88,7 +88,7 @@ class Capturer:
         is_first, self.is_first = self.is_first, False
         young = {} if flushes or is_last or is_first else self._young_runs(now_us)
         writes = [self._run_write(*filed, is_last) for filed in fold.tails.items() if filed[0] not in young]
-        self.passivated_runs.clear()
+        self._passivated_runs.clear()
         live, ended = self._rows_of(writes, storage, is_first)
         distant = fold.take_distant(now_us, storage.buckets)
         dead_letters, fold.dead_letters, fold.is_unsaved, state.takeovers = fold.dead_letters, [], bool(young), 0
@@ -109,7 +109,7 @@ class Capturer:
 
     def _run_write(self, run_id: str, tail: LogChunk, is_last: bool) -> RunWrite:
         write = RunWrite(run_id, None, len(tail.entries), tail.previous, [*map(encoded, tail.entries)])
-        if (passivated_run := self.passivated_runs.get(run_id)) is not None:
+        if (passivated_run := self._passivated_runs.get(run_id)) is not None:
             write.row = passivated_run.row
             _add_record(write, passivated_run.record, tail)
             return write

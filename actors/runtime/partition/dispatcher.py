@@ -25,6 +25,7 @@ from callboard.actors.runtime.partition.attempts import Attempts
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
+from callboard.actors.runtime.partition.passivation import PassivatedRuns
 from callboard.actors.runtime.partition.pausing import Pausing
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.filing import Whereabouts
@@ -68,6 +69,7 @@ class Dispatcher:
     def __init__(self, environment: Environment, fold: Fold) -> None:
         self.slots: dict[str, Slot] = {}
         self.loading: set[str] = set()
+        self.passivated_runs = PassivatedRuns(fold, self.slots, environment.catalog)
         self.attempts = Attempts(fold, environment.queue_of, environment.settings.pace.isolation_sec)
         self.stepper = Stepper(environment, self.attempts)
         self._fold = fold
@@ -79,12 +81,20 @@ class Dispatcher:
 
     def needs_loading(self, run_id: str) -> bool:
         """Of a run that is not in memory."""
-        return self._is_unsettled(run_id) or self._filed_runs.needs_loading(run_id)
+        if self._awaits_its_load(run_id):
+            return True
+        if run_id in self._fold.tails:
+            return self.passivated_runs.record_of(run_id) is None
+        return self._filed_runs.needs_loading(run_id)
 
-    def _is_unsettled(self, run_id: str) -> bool:
-        """What is filed of it is not all, or something waits for the end of its load."""
+    def _awaits_its_load(self, run_id: str) -> bool:
         state = self._fold.state
-        return run_id in self._fold.tails or run_id in self.loading or run_id in state.busy or run_id in state.held
+        return run_id in self.loading or run_id in state.busy or run_id in state.held
+
+    def _recall(self, run_id: str) -> Slot | None:
+        if self._awaits_its_load(run_id):
+            return None
+        return (self.passivated_runs if run_id in self._fold.tails else self._filed_runs).recall(run_id)
 
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""
@@ -92,7 +102,7 @@ class Dispatcher:
         if (slot := self.slots.get(run_id)) is None:
             if type(content) is Open and content.rule == "generated":
                 slot = self.slots[run_id] = Slot(run_id, self._catalog)
-            elif not self._is_unsettled(run_id) and (slot := self._filed_runs.recall(run_id)) is not None:
+            elif (slot := self._recall(run_id)) is not None:
                 self.slots[run_id] = slot
         elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
             del self.slots[delivery.run]

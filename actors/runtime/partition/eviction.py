@@ -1,7 +1,7 @@
 """Drops runs from memory: those that have been idle for long, and those that do not fit in the partition's budget.
 
-A run that has just been filed with a snapshot costs little to bring back. So while there are too many, such runs make
-way, and the rest stay: a sweep over a large fleet then pushes out none of the runs that were there before it.
+A small run costs little to bring back. So while there are too many, those that come to life for one message make way
+at once, and the rest stay: a sweep over a large fleet then pushes out none of the runs that were there before it.
 """
 
 from callboard.actors.behaviours.gate import GATE_PREFIX
@@ -13,7 +13,7 @@ from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.run.slot import CHUNK_COST, SMALL_SNAPSHOT, Slot
 from callboard.actors.runtime.run.slot_states import Running
 
-_ACTOR_BYTES = 10 * 1024
+_ACTOR_BYTES = 6 * 1024
 _BYTES_PER_STORED_BYTE = 6
 """Objects take about this much more room than their encoded form."""
 _COSTLY_REPLAY = 256 * CHUNK_COST
@@ -32,6 +32,10 @@ class Evictor:
         self._usual_weight = _ACTOR_BYTES
         self._left_by_sweep = 0
 
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._dispatcher.slots) > self._most_runs
+
     def tend(self, now_us: int, monotonic_sec: float) -> None:
         """Call only while no record is on its way. A checkpoint may be, for it needs only runs that are not filed."""
         staying = max(self._left_by_sweep, self._most_runs)
@@ -42,7 +46,7 @@ class Evictor:
 
     def note_filed(self, writes: list[RunWrite]) -> None:
         fold, slots = self._fold, self._dispatcher.slots
-        excess = self._filed_count - self._most_runs
+        excess = len(slots) - self._most_runs
         for write in writes:
             if (slot := slots.get(run_id := write.run)) is None or slot.lag or run_id in fold.tails:
                 continue
@@ -57,7 +61,7 @@ class Evictor:
     @property
     def _filed_count(self) -> int:
         """Those that are not filed cannot leave, and checkpoints bound their number."""
-        return len(self._dispatcher.slots) - len(self._fold.tails)
+        return len(self._dispatcher.slots) + len(self._dispatcher.passivated_runs) - len(self._fold.tails)
 
     def _sweep(self, now_us: int) -> None:
         fold, slots = self._fold, self._dispatcher.slots
@@ -87,7 +91,7 @@ def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
         return True  # A queue's page is there just to keep its contents out of memory.
     if slot.steps == 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
         return slot.snapshot_bytes + slot.replay_cost <= RIDING_BYTES
-    return is_crowded and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost
+    return is_crowded and slot.steps == 1 and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost
 
 
 def _weight_of(slot: Slot) -> int:

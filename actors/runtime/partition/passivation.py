@@ -1,7 +1,8 @@
-"""New runs that went straight to sleep, as most that wait for long do.
+"""Runs that leave memory before they are filed.
 
-A flood of them need not stay in memory until it is filed. All that a checkpoint wants of one is its record and its
-row, and its tail rebuilds it if it is woken.
+They are new runs that went straight to sleep, as most that wait for long do, and, while there is no room for more live
+runs, those that came to life for one message. All that a checkpoint wants of such a run is its record and its row.
+Taking those at once, while its objects are still in the processor's cache, also costs less than doing it later.
 """
 
 from collections import deque
@@ -9,13 +10,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.records import JournalRecord, Row, RunRecord
-from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.slot import SMALL_SNAPSHOT, Slot
+from callboard.actors.runtime.run.slot_states import Running
 from callboard.actors.runtime.run.status import row_of
 
 _KEPT_AWAKE = 64
-"""The latest, whose first event may be on its way."""
+"""The latest, whose next event may be on its way."""
 _SOON_US = 10**6
 
 
@@ -25,18 +28,22 @@ class PassivatedRun(Struct, gc=False):
 
 
 class PassivatedRuns:
-    def __init__(self, fold: Fold, slots: dict[str, Slot]) -> None:
+    def __init__(self, fold: Fold, slots: dict[str, Slot], catalog: Catalog) -> None:
         self._slots = slots
         self._fold = fold
+        self._catalog = catalog
         self._latest: deque[tuple[str, int]] = deque()
         self._set_aside: dict[str, PassivatedRun] = {}
 
-    def note(self, record: JournalRecord, now_us: int) -> None:
+    def __len__(self) -> int:
+        return len(self._set_aside)
+
+    def note(self, record: JournalRecord, now_us: int, *, is_crowded: bool) -> None:
         """Call when that record is acknowledged, and before the next turn."""
         for run_id, touch in record.touches.items():
-            if touch.is_busy or touch.previous or len(touch.entries) != 1 or touch.entries[0].digest:
+            if touch.is_busy or len(touch.entries) != 1 or 0 < (touch.wake_at_us or 0) <= now_us + _SOON_US:
                 continue
-            if touch.wake_at_us is None or touch.wake_at_us > now_us + _SOON_US:
+            if not (touch.previous or touch.entries[0].digest) or (is_crowded and self._is_passing(run_id)):
                 self._latest.append((run_id, touch.entries[0].serial))
         while len(self._latest) > _KEPT_AWAKE:
             run_id, serial = self._latest.popleft()
@@ -55,8 +62,31 @@ class PassivatedRuns:
             return None
         return passivated_run
 
+    def record_of(self, run_id: str) -> RunRecord | None:
+        """If that alone is the run as it is now."""
+        if (passivated_run := self.get(run_id)) is None or (record := passivated_run.record) is None:
+            return None
+        return record if record.serial == passivated_run.row.serial else None
+
+    def recall(self, run_id: str) -> Slot | None:
+        if (record := self.record_of(run_id)) is None:
+            return None
+        del self._set_aside[run_id]
+        slot = Slot(run_id, self._catalog, record)
+        slot.snapshot_bytes = len(record.snapshot or b"")
+        slot.loaded()
+        return slot
+
     def clear(self) -> None:
         self._set_aside.clear()
+
+    def _is_passing(self, run_id: str) -> bool:
+        """It has had one message, and is cheap to bring back."""
+        slot = self._slots.get(run_id)
+        if slot is None or slot.steps != 1 or slot.lag or len(self._fold.tails[run_id].entries) != 1:
+            return False
+        state = slot.state
+        return type(state) is Running and state.standing.can_be_stored and slot.snapshot_bytes <= SMALL_SNAPSHOT
 
     def _put_aside(self, slot: Slot) -> None:
         if slot.id not in self._fold.state.held:

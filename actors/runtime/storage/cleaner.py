@@ -113,7 +113,7 @@ class Cleaner:
         await several_at_once(self._remove(pack) for pack in emptied if pack not in self._directory.live_bytes)
 
     async def _remove(self, pack: int) -> None:
-        self._pack_store.drop(pack)
+        self._pack_store.cache.drop(pack)
         await self._store.trim(Keyspace.RUNS, key_of_pack(self._pack_store.partition, pack), _WHOLE_KEY)
 
     async def _sweep(self) -> None:
@@ -132,7 +132,8 @@ class Cleaner:
 
         async def take_current(pack: int) -> None:
             live_bytes = self._directory.live_bytes[pack]
-            for run_id, part in (await self._pack_store.read(pack) or {}).items():
+            parts = self._pack_store.cache.parts(pack) or await self._pack_store.read(pack) or {}
+            for run_id, part in parts.items():
                 if (place := self._directory.get(print_of(run_id))) is not None and place.pack == pack:
                     records.append((run_id, part, place))
                     live_bytes -= place.size

@@ -1,11 +1,11 @@
-"""Reads a partition's packs, and keeps the latest in memory. An idle run is its part of one of those."""
+"""Reads a partition's packs, from memory where it can."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from callboard.actors.runtime.storage.pack_cache import PackCache
 from callboard.actors.runtime.storage.packs import PACK_BYTES, Parts, read_pack
 from callboard.actors.runtime.storage.reading import Confirm, Readable, not_an_owner
 from callboard.bus.broker import Keyspace
@@ -14,17 +14,9 @@ PAGES = "pages"
 """With a dot and the partition's number, the key of its log."""
 SMALLEST_CACHE_BYTES = 16 * PACK_BYTES
 
-_PART_OVERHEAD = 150
-"""A part's id, the header of its bytes, and its row of the dict."""
-
 
 def key_of_pack(partition: int, number: int) -> str:
     return f"{partition}.{number}"
-
-
-class _Cached(Struct):
-    parts: Parts
-    size: int
 
 
 class _Reading(Struct):
@@ -47,20 +39,12 @@ class PackStore:
         self.partition = partition
         self.confirm = confirm
         self.log_key = f"{PAGES}.{partition}"
-        self.cached_bytes = 0
-        self._most_bytes = most_bytes
-        self._cache = OrderedDict[int, _Cached]()
+        self.cache = PackCache(most_bytes)
         self._readings: dict[int, _Reading] = {}
-
-    def cached(self, pack: int, run_id: str) -> bytes | None:
-        if (cached := self._cache.get(pack)) is None:
-            return None
-        self._cache.move_to_end(pack)
-        return cached.parts.get(run_id)
 
     async def part(self, pack: int, run_id: str) -> bytes | None:
         """None if the pack is not there, or is damaged where the run was."""
-        return self.cached(pack, run_id) or (await self.read(pack) or {}).get(run_id)
+        return self.cache.get(pack, run_id) or (await self.read(pack) or {}).get(run_id)
 
     async def read(self, pack: int) -> Parts | None:
         """From the store. Those who ask at once share one read."""
@@ -73,26 +57,5 @@ class PackStore:
                     reading.parts = await read_pack(self.store, Keyspace.RUNS, key_of_pack(self.partition, pack))
                 reading.is_done = True
                 del self._readings[pack]
-                self.keep(pack, dict(reading.parts or {}))
+                self.cache.keep(pack, dict(reading.parts or {}), is_written=False)
         return reading.parts
-
-    def keep(self, pack: int, parts: Parts) -> None:
-        self.drop(pack)
-        if parts:
-            size = sum(map(len, parts.values())) + _PART_OVERHEAD * len(parts)
-            self._cache[pack] = _Cached(parts, size)
-            self.cached_bytes += size
-            most_bytes = self._most_bytes()
-            while self.cached_bytes > most_bytes:
-                self.drop(next(iter(self._cache)))
-
-    def drop(self, pack: int) -> None:
-        if (cached := self._cache.pop(pack, None)) is not None:
-            self.cached_bytes -= cached.size
-
-    def drop_part(self, pack: int, run_id: str) -> None:
-        if (cached := self._cache.get(pack)) is not None and (part := cached.parts.pop(run_id, None)) is not None:
-            cached.size -= (size := len(part) + _PART_OVERHEAD)
-            self.cached_bytes -= size
-            if not cached.parts:
-                del self._cache[pack]

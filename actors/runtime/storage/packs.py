@@ -39,6 +39,10 @@ def dump_pack(parts: Parts) -> bytes:
     return dump(_Pack(parts, b"".join(map(_checksum_of, parts.values()))))
 
 
+def run_of(part: bytes) -> str:
+    return _load_part(part).run
+
+
 def in_packs(parts: Iterable[tuple[str, bytes]]) -> Iterator[Parts]:
     """A part that would fill a pack gets one to itself, so that reading its neighbours stays cheap."""
     some: Parts = {}
@@ -91,5 +95,5 @@ def _sound_parts(raw: bytes) -> Parts:
     for start, length in spans:
         if _checksum_of(part := raw[start : start + int.from_bytes(length)]) in checksums:
             with suppress(Unreadable):
-                parts[_load_part(part).run] = part
+                parts[run_of(part)] = part
     return parts

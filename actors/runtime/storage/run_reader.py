@@ -63,7 +63,7 @@ class RunReader:
         return slot
 
     def _snapshot_in_memory(self, run_id: str, place: Place) -> FiledRun | None:
-        if (part := self._pack_store.cached(place.pack, run_id)) is None:
+        if (part := self._pack_store.cache.get(place.pack, run_id)) is None:
             return None
         try:
             filed = load_filed_run(part)
@@ -162,7 +162,7 @@ class RunReader:
     async def _break_down(self, slot: Slot, problem: object, place: Place | None) -> None:
         pack_store, pack = self._pack_store, 0 if place is None else place.pack
         await pack_store.confirm()
-        pack_store.drop(pack)  # The next try reads it again, in case it has been repaired.
+        pack_store.cache.drop(pack)  # The next try reads it again, in case it has been repaired.
         key = key_of_pack(pack_store.partition, pack)
         pack_store.store.report_damage(Keyspace.RUNS, key, f"the run {slot.id!r} cannot be read: {problem}")
         slot.break_down(Parking(f"what is stored of it cannot be read: {problem}", "other"))

@@ -45,7 +45,7 @@ class RunStore:
         return self._directory_store.is_unsaved
 
     def room_for_live_runs(self) -> int:
-        return max(self._room_beside_the_directory() - self._packs.cached_bytes, 0)
+        return max(self._room_beside_the_directory() - self._packs.cache.size_bytes, 0)
 
     async def open(self) -> None:
         await self._directory_store.read(self.state.directory_page or 0)

@@ -130,10 +130,10 @@ class RunWriter:
     def _note(self, filing: Filing, place: Place | None) -> None:
         self._directory_store.note(filing.fingerprint, place)
         if filing.old is not None and (place is None or place.pack != filing.old.pack):
-            self._pack_store.drop_part(filing.old.pack, filing.run)
+            self._pack_store.cache.drop_part(filing.old.pack, filing.run)
 
     def _continue_from_memory(self, filing: Filing, old: Place) -> bool:
-        return (part := self._pack_store.cached(old.pack, filing.run)) is not None and _continue(filing, old, part)
+        return (part := self._pack_store.cache.get(old.pack, filing.run)) is not None and _continue(filing, old, part)
 
     async def _continue_from_store(self, filing: Filing, old: Place) -> None:
         if old.head:
@@ -155,7 +155,7 @@ class RunWriter:
                 filing.log, filing.entries = filing.log.then(page), []
                 if filing.is_replayed:
                     filing.floor, replayed[run_id] = filing.floor or page, part
-            self._pack_store.keep(-page, replayed)
+            self._pack_store.cache.keep(-page, replayed, is_written=True)
 
         pieces = ((each.run, dump(LogPiece(each.run, each.log, each.previous, each.entries))) for each in filings)
         await several_at_once(write_page(parts) for parts in in_packs(pieces))
@@ -169,7 +169,7 @@ class RunWriter:
             await self._store.append(Keyspace.RUNS, key_of_pack(self._pack_store.partition, number), dump_pack(parts))
             packs.update({run_id: (number, len(part)) for run_id, part in parts.items()})
             if not have_ended:
-                self._pack_store.keep(number, parts)
+                self._pack_store.cache.keep(number, parts, is_written=True)
 
         await several_at_once(
             write_pack(parts, have_ended)
