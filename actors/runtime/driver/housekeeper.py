@@ -13,6 +13,7 @@ from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
 
 Job = Coroutine[Any, Any, None]
+_Upkeep = Callable[[int, bool], Job | None]
 
 
 class Housekeeper:
@@ -39,6 +40,9 @@ class Housekeeper:
         self._is_urgent = False
         """Timers or expired runs were fetched, and the next lot must wait until these are put away."""
         self._active_at = time.monotonic()
+        self._upkeep: tuple[_Upkeep, ...] = self._timers_job, self._index_job, self._cleaning_job, self._expiry_job
+        self._owed: list[_Upkeep] = []
+        """Each gets a go between two checkpoints, even while a checkpoint is always due."""
 
     @property
     def is_far_behind(self) -> bool:
@@ -51,30 +55,41 @@ class Housekeeper:
 
     def next_job(self, now_us: int, *, may_prune: bool) -> Job | None:
         """Call only while no record is on its way, and no other job is running."""
-        partition, checkpointer, index = self._partition, self._checkpointer, self._index
+        partition, checkpointer = self._partition, self._checkpointer
         if partition.is_flush_asked and not partition.is_unsaved:
             partition.checkpoint_skipped()
-        if checkpointer.is_due or partition.is_flush_asked or (self._is_urgent and not partition.is_forgetting):
-            if (checkpoint := checkpointer.capture(now_us)) is None:
-                return None
-            self._is_urgent, self._active_at = self._is_urgent and partition.is_forgetting, time.monotonic()
-            return self._checkpoint(checkpoint)
-        if partition.is_forgetting:
+        is_pressing = partition.is_flush_asked or (self._is_urgent and not partition.is_forgetting)
+        is_due = is_pressing or checkpointer.is_due
+        if not (is_pressing or partition.is_forgetting):
+            for upkeep in self._owed if is_due else self._upkeep:
+                if (job := upkeep(now_us, may_prune)) is not None:
+                    self._owed = [other for other in self._owed if other != upkeep]
+                    return job
+        if not is_due or (checkpoint := checkpointer.capture(now_us)) is None:
             return None
-        if (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
-            self._is_urgent = True
-            return self._fetch_timers(now_us)
-        if not may_prune:
+        self._is_urgent, self._active_at = self._is_urgent and partition.is_forgetting, time.monotonic()
+        self._owed = list(self._upkeep)
+        return self._checkpoint(checkpoint)
+
+    def _timers_job(self, now_us: int, _: bool) -> Job | None:
+        if (fetch_us := self.next_fetch_us) is None or fetch_us > now_us:
             return None
+        self._is_urgent = True
+        return self._fetch_timers(now_us)
+
+    def _index_job(self, now_us: int, may_prune: bool) -> Job | None:
         is_idle = time.monotonic() - self._active_at > self._pace.interval_sec
-        if not self._compacting and index.should_compact(is_idle=is_idle):
+        if may_prune and not self._compacting and self._index.should_compact(is_idle=is_idle):
             return self._compact(now_us)
-        if index.should_pack:
-            return index.pack()
+        return self._index.pack() if may_prune and self._index.should_pack else None
+
+    def _cleaning_job(self, now_us: int, may_prune: bool) -> Job | None:
+        return self._cleaner.work(now_us) if may_prune and self._cleaner.has_work(now_us) else None
+
+    def _expiry_job(self, now_us: int, may_prune: bool) -> Job | None:
         # A run that was forgotten before its end is in the list of live runs would stay there for good.
-        if index.may_have_expired(now_us) and not partition.has_inherited_runs:
-            return self._expire(now_us)
-        return self._cleaner.work(now_us) if self._cleaner.has_work(now_us) else None
+        is_due = self._index.may_have_expired(now_us) and not self._partition.has_inherited_runs
+        return self._expire(now_us) if may_prune and is_due else None
 
     async def finish(self, now_us: int) -> None:
         """Snapshot every run that has changed. If that cannot be done at once, the journal still has it all."""
