@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from callboard.bus.nats.local_server import running_url
 
 BENCH = Path(__file__).resolve().parent.parent
 VARIANTS = {"yaml": BENCH / "flows", "python": BENCH / "functions.py"}
-SUBJECTS = ("emit", "events")
-"""The variants that run the YAML workflows, and send by plain NATS on `callboard.<variant>.>`."""
+SUBJECTS = {"emit": "emit", "events": "events", "cluster": "events"}
+"""The variants that run the YAML workflows and send by plain NATS, each with its subject. The last has three servers."""
 VARIANTS |= dict.fromkeys(SUBJECTS, VARIANTS["yaml"])
 
 
@@ -58,24 +58,45 @@ class PlainPublisher(Callboard):
     def __init__(self, board: callboard.Board, variant: str, jetstream: JetStreamContext) -> None:
         super().__init__(board, variant)
         self.jetstream = jetstream
-        self.subject = f"callboard.{variant}.counters.add"
+        self.subject = f"callboard.{SUBJECTS[variant]}.counters.add"
 
     async def send(self, entity: str, amount: int) -> None:
         await self.jetstream.publish(self.subject, json.dumps({"id": entity, "amount": amount}).encode())
 
 
+def start_cluster(binary: str, folder: Path, servers: ExitStack) -> str:
+    """Gives its address."""
+    ports = harness.free_ports(6)
+    routes = [f"nats://{harness.HOST}:{port}" for port in ports[3:]]
+    for number in range(3):
+        configuration = {
+            "server_name": f"server-{number}",
+            "listen": f"{harness.HOST}:{ports[number]}",
+            "jetstream": {"store_dir": str(folder / f"store-{number}"), "sync_interval": "always"},
+            "cluster": {"name": "bench", "listen": f"{harness.HOST}:{ports[3 + number]}", "routes": routes},
+        }
+        (path := folder / f"{number}.conf").write_text(json.dumps(configuration))
+        servers.enter_context(harness.server([binary, "-c", path], folder, ports[number]))
+    return f"nats://{harness.HOST}:{ports[0]}"
+
+
 @asynccontextmanager
 async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Callboard]:
     (port,) = harness.free_ports(1)
-    server = {"CALLBOARD_NATS_SERVER": os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server") or ""}
-    command = [sys.executable, "-m", "callboard", "serve", VARIANTS[variant], "--data", "data", "--nats-port", port]
-    command += ["--http", "127.0.0.1:0"]
-    with harness.server(command, folder, port, server):
+    binary = os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server") or ""
+    command = [sys.executable, "-m", "callboard", "serve", VARIANTS[variant], "--data", "data"]
+    with ExitStack() as servers:
+        if url := variant == "cluster" and start_cluster(binary, folder, servers):
+            command += ["--nats", url, "--replicas", 3, "--http", f"{harness.HOST}:{port}"]
+        else:
+            command += ["--nats-port", port, "--http", f"{harness.HOST}:0"]
+        servers.enter_context(harness.server(command, folder, port, {"CALLBOARD_NATS_SERVER": binary}))
         while "ready" not in (folder / f"{port}.log").read_text():
             await asyncio.sleep(0.05)
-        async with callboard.connect(data=folder / "data") as board:
+        url = url or running_url(folder / "data")
+        async with callboard.connect(url) as board:
             if variant in SUBJECTS:
-                async with await nats.connect(running_url(folder / "data")) as client:
+                async with await nats.connect(url) as client:
                     yield PlainPublisher(board, variant, client.jetstream(timeout=60))
             else:
                 yield Callboard(board, variant)
