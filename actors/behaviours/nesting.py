@@ -1,10 +1,8 @@
 """How deep a child workflow is nested."""
 
-from callboard.actors.behaviours.world import Command, World
+from callboard.actors.behaviours.world import World, follows_new_rule
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import NESTING
-
-_DETACHING = Command("detach", "")
 
 
 def callers_above_detached(callers: tuple[str, ...], world: World) -> tuple[str, ...]:
@@ -12,15 +10,7 @@ def callers_above_detached(callers: tuple[str, ...], world: World) -> tuple[str,
 
     In format 1 it inherited them all. The callers are part of the step's effects, so the step records which holds.
     """
-    if not callers:
-        return callers
-    if world.recorded is None:
-        world.note(_DETACHING)
-    elif world.recorded and world.recorded[0] == _DETACHING:
-        world.recorded.popleft()
-    else:
-        return callers
-    return ()
+    return () if callers and follows_new_rule(world, "detach") else callers
 
 
 def check_room_for_child(callers: tuple[str, ...]) -> None:

@@ -141,3 +141,15 @@ class Observer:
 
 
 NOBODY = Observer()
+
+
+def follows_new_rule(world: World, rule: str) -> bool:
+    """For a rule that format 1 lacked, and that changes a step's effects. A step notes it, and its replay looks."""
+    mark = Command(rule, "")
+    if world.recorded is None:
+        world.note(mark)
+    elif world.recorded and world.recorded[0] == mark:
+        world.recorded.popleft()
+    else:
+        return False
+    return True

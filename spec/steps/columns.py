@@ -32,6 +32,30 @@ def fields_measured(written: Any) -> list[str]:
     return [field for bound, field in _MEASURES.items() if any(each.get(bound) is not None for each in objects)]
 
 
+def fields_needed(reference: str | None, loop: dict[str, Any], context: Context) -> list[str]:
+    """The fields that a loop, as it is written, reads of that document's records without asking `hasKey` first."""
+    if compile_value(loop.get("items_path"))(context) != reference:
+        return []
+    name = _item_name(loop)
+    body = _without_loops_over(name, loop.get("actions_to_execute"))
+    tested = {path_of(text)[:2] for each in _objects_in(body) for text in _texts(each.get("hasKey"))}
+    return sorted({path[1] for path in paths_in(body) if len(path) > 1 and path[0] == name and path[:2] not in tested})
+
+
+def _item_name(loop: dict[str, Any]) -> Any:
+    return loop.get("item_variable_name") or "item"
+
+
+def _without_loops_over(name: str, written: Any) -> Any:
+    """In the body of an inner loop that gives its items the same name, a path means those."""
+    if isinstance(written, list):
+        return [_without_loops_over(name, item) for item in written]
+    if not isinstance(written, dict):
+        return written
+    hidden = "actions_to_execute" if _item_name(written) == name else None
+    return {key: _without_loops_over(name, item) for key, item in written.items() if key != hidden}
+
+
 def keys_in(reference: str | None, matcher: dict[str, Any], context: Context) -> list[str]:
     """The fields that a matcher, as it is written, pairs the records of that document by."""
     left, right, keys = (compile_value(matcher.get(name))(context) for name in ("left", "right", "matchOn"))

@@ -47,8 +47,6 @@ def read_csv(
         if size > VALUE_SIZE.value:
             raise Refused(VALUE_SIZE.exceeded_by(f"{file}, with the column names in every row,"))
         rows.append(row if len(row) >= len(names) else row + [""] * (len(names) - len(row)))
-    if not rows:
-        return []
     written = {name: [row[place].strip() for row in rows] for place, name in enumerate(names) if name}
     columns = cleaned(written, file, use, note)
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]

@@ -13,6 +13,9 @@ Readings = dict[str, str]
 
 POINT, DAY_FIRST, MONTH_FIRST, ANY = ".", "day first", "month first", "any"
 
+DIGIT = re.compile(r"\d(?<!#DIV/0)")
+"""A spreadsheet's error is no more a value than "n/a" is."""
+DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 # Not any three capitals, which would make an amount of INV-204.
 CURRENCY_CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|ZAR|KRW|TRY|AED"
 CURRENCY = re.compile(rf"[A-Z]{{0,2}}[$¢-¥\u20a0-\u20c0]|^(?:{CURRENCY_CODES}) | (?:{CURRENCY_CODES})$")
@@ -62,6 +65,10 @@ def number_readings(cell: str) -> Readings:
         for mark, number_form in _NUMBERS.items()
         if (found := number_form.fullmatch(digits))
     }
+
+
+def is_plain_date(cell: str) -> bool:
+    return " " not in cell and moment_of(cell) is not None
 
 
 def date_readings(cell: str) -> Readings:

@@ -87,8 +87,45 @@ def test_a_column_is_there_under_each_name_that_it_is_read_by():
         ("code\nABC\n123\n", 2),
         ("item,mass\n,n/a\nnail,1\n", 2),
         ("id,note\n1,a\n2,b\n3,\n", 3),
-        ("item,mass\nnail,1\nTotal,5\n", 2),
+        ("name,2029,2030\nAda,1,2\nBo,n/a,n/a\nCy,3,4\nAda Lovelace,,\n", 4),
     ],
 )
 def test_only_rows_of_units_and_totals_are_left_out(text, count):
     assert len(read_csv(text, "a.csv")) == count
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"),
+    [
+        (["-3.000", "-950"], "row 1 below the header: the v '-3.000' could be -3.000 or -3000"),
+        (
+            ["13/01/2031", "14/01/2031", "31/02/2031"],
+            "row 3 below the header: the v '31/02/2031' cannot be read as a date",
+        ),
+        (["1,5", "2 or 3", "4,25"], "row 2 below the header: the v '2 or 3' cannot be read as an amount"),
+    ],
+)
+def test_a_column_is_never_left_as_typed_in_silence(cells, said):
+    with pytest.raises(Refused, match=said):
+        column(cells, read=["v"])
+
+
+TABLE = "date,text,amount\n2031-01-13,Bakery,1.50\n2031-01-14,Garage,80.00\n2031-01-15,Rent,9.00\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (TABLE.partition("\n")[2], "has no header: '2031-01-13' in its first row is a date"),
+        ("Bakery,-1.50\n", "has no header: '-1.50'"),
+        ("Account,Owner,Currency\n17,Kim,EUR\n\n" + TABLE, "row 2 below the header: 'date, text, amount' is another"),
+        ("a,b\nx,y\na,b\nz,w\n", "row 2 below the header: 'a, b' is another header"),
+        (TABLE + "\nPrinted on 2 May\n", "row 4 below the header: 'Printed on 2 May' begins a footer"),
+        (TABLE + "Balance,,12.00\n", "'Balance' begins a footer"),
+        ("item,mass\nnail,1\nTotal,5\n", "'Total' begins a footer"),
+        ("item,kind\nnail,iron\nbolt,steel\nEnd of list,\nPage 1 of 1,\n", "'Page 1 of 1' begins a footer"),
+    ],
+)
+def test_a_row_that_is_not_what_its_place_says_is_refused(text, said):
+    with pytest.raises(Refused, match=said):
+        read_csv(text, "a.csv")

@@ -7,12 +7,13 @@ from callboard.actors.behaviours.interpreter.frame import Frame
 from callboard.actors.behaviours.interpreter.frame import Step as Next
 from callboard.actors.behaviours.interpreter.stored import StepState
 from callboard.actors.behaviours.messages import ProgramRef
+from callboard.actors.behaviours.world import follows_new_rule
 from callboard.spec.expressions import constant
 from callboard.spec.program.refs import action_ref
 from callboard.spec.program.tree import Activity, Arguments, Task, Value
 from callboard.spec.steps import nodes
 from callboard.spec.steps.actions import MATCHER, TABLE, Plan, plan_for
-from callboard.spec.steps.columns import fields_measured, fields_read, keys_in
+from callboard.spec.steps.columns import fields_measured, fields_needed, fields_read, keys_in
 from callboard.spec.steps.properties import NeedsDocument, Visible, misfit, output_name
 from callboard.spec.values.moments import as_datetime
 from callboard.spec.values.plain import packed
@@ -163,6 +164,13 @@ class ForEachFrame(StepFrame[nodes.ForEach, StepState]):
 
     def rejoin(self) -> None:
         self.inner = self.scope.nested(self.state.variables)
+
+    def column_use(self) -> dict[str, list[str]]:
+        use, needed = (
+            super().column_use(),
+            fields_needed(self.state.loading, self.task.properties.written, self.visible),
+        )
+        return use | {"needed": needed} if needed and follows_new_rule(self.run.core.world, "needed") else use
 
     def begin(self) -> Next:
         visible, state = self.visible, self.state

@@ -53,6 +53,21 @@ def test_a_loop_gets_the_rows_of_the_clean_file_under_the_names_that_it_reads(th
     assert first["all"] == {"REF": "A", "Amount": "1250.50", "date": "2031-03-01", "bank_fee": "0.75", "Memo": "rent"}
 
 
+@pytest.mark.parametrize("text", ["Kim;Oslo\nAda;Rome\n", "Bank;Branch\nNorth;Main\n\nname;city\nAda;Rome\n"])
+def test_a_loop_fails_on_a_file_without_the_columns_that_it_reads(theatre, text):
+    failure = theatre.failure(workflow(foreach(uploaded(theatre, text), note(to="@item.name"))))
+    assert "bank.csv has no column 'name', which the loop reads" in failure.error_message
+
+
+def test_a_loop_needs_neither_a_column_that_it_tests_for_nor_the_fields_of_an_inner_loop(theatre):
+    optional = note(memo="@item.memo") | {"filter": {"condition": {"hasKey": "item.memo"}}}
+    body = [optional, foreach([{"n": 1}], note(n="@item.n")), note(to="@item.name")]
+    [entry] = theatre.output(workflow(foreach(uploaded(theatre, "name\nAda\n"), *body, collect_results=True)))[
+        "results"
+    ]
+    assert entry["result"]["noted"] == [{"to": "Ada"}]
+
+
 def test_a_second_matcher_can_compare_what_the_first_did_not(theatre):
     first = step("matcher", left=uploaded(theatre, LOCAL), right=[], matchOn=["ref"])
     second = step("matcher", left="@unmatchedLeft", right=BOOKS, matchOn=[], tolerance=0, dateWindowDays=0)
@@ -71,8 +86,8 @@ def test_a_registered_matcher_and_computed_keys_name_their_columns_too(theatre):
 
 
 def test_rows_that_only_resemble_totals_or_units_stay_records_and_one_without_an_amount_is_unmatched(theatre):
-    output = theatre.output(matching(uploaded(theatre, "ref;amount;date\nZ;n/a;\nA;5;2031-03-01\nTotal;7;\n")))
-    assert [row["ref"] for row in output["unmatchedLeft"]] == ["Z", "A", "Total"]
+    output = theatre.output(matching(uploaded(theatre, "ref;amount;date\nZ;n/a;\nA;5;2031-03-01\nTotal;7;\nB;1;\n")))
+    assert [row["ref"] for row in output["unmatchedLeft"]] == ["Z", "A", "Total", "B"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +101,7 @@ def test_rows_that_only_resemble_totals_or_units_stay_records_and_one_without_an
         ("ref;amount;date\nA;5;47908\n", "the date '47908' cannot be read as a date; write it like 2030-01-31"),
         ("ref;amount;date\nA;$5;2031-03-01\nB;€5;2031-03-01\n", "the amount '€5' is not in $ as those above are"),
         ("id;amount;date\nA;5;2031-03-01\n", "bank.csv has no column 'ref', which the matcher compares"),
+        ("\n", "bank.csv is empty"),
         ("Ref;REF;amount\nA;B;5\n", "could be the column 'Ref' or 'REF'"),
     ],
 )
