@@ -53,7 +53,7 @@ async def serving(
     listen = None if is_child else parse_http_address(options.get("http") or from_environment("http"))
     if sources.problems:
         sources.check()  # Otherwise that waits until the workers' activities are known.
-    url = url or from_environment("nats")
+    url, sources.is_served = url or from_environment("nats"), True
     async with AsyncExitStack() as stack:
         hosted = await stack.enter_async_context(
             hosting(
@@ -109,6 +109,8 @@ async def serve(
     async with serving(sources, nats, data, options, access, command) as served:
         for warning in (*sources.warnings, *served.warnings):
             _log.warning("%s", warning)
+        for line in sources.report:
+            _log.info("%s", line)
         if served.site is not None:
             _log.info("dashboard and API on %s", served.site.url)
         served.hosted.node.failed.add_done_callback(_log_failure)

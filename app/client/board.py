@@ -40,7 +40,8 @@ from callboard.client.results import Outcome, Pending
 from callboard.client.run_options import RunOptions
 from callboard.client.schedules import Schedules
 from callboard.client.trigger_lag import TriggerStatus, trigger_statuses
-from callboard.client.upgrades import UpgradeReport, move_runs
+from callboard.client.trigger_pauses import pause_triggers, resume_triggers
+from callboard.client.upgrades import UpgradeReport, changed_defaults, check_can_move_to, move_runs
 from callboard.sources.files import Source, Sources
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.activities import ActivityType
@@ -167,6 +168,13 @@ class Board:
         if publication.kind == "workflow":
             await self.schedules.follow([publication])
 
+    async def undeploy(self, workflow: Named) -> Publication:
+        """`withdraw`, by name. Gives the version that was the newest."""
+        if (ref := _ref(workflow, self.namespace)).version is not None:
+            raise Refused(f"undeploy takes all the versions of a workflow, so leave the version out of {str(ref)!r}")
+        await self.withdraw(found := await self.definitions.find(ref))
+        return found
+
     async def start(
         self,
         workflow: Named[_Out, _In],
@@ -262,19 +270,23 @@ class Board:
         await self.catalog.refresh()
         named = _ref(workflow, self.namespace)
         wanted = named if to is None else _ref({"name": str(named), "version": to}, self.namespace)
-        target = self.definitions.resolve(wanted)
+        check_can_move_to(target := self.definitions.resolve(wanted))
         rows, _ = await self.listing.rows(RunFilter(workflow=target.name, is_live=True))
-        run_ids = [
-            row.id
+        versions = {
+            row.id: about.version
             for row in reversed(rows)
             if (about := row.about) is not None
             and (about.namespace, about.package, about.workflow) == (target.namespace, target.package, target.name)
             and about.version not in (None, target.version)
+            and row.state != "queued"
             and fnmatchcase(row.id, id)
-        ]
-        return await move_runs(
-            self.session, self.run, run_ids, target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
+        }
+        report = await move_runs(
+            self.session, self.run, [*versions], target.ref, map_state or {}, dry_run=dry_run, patience_sec=patience
         )
+        left = {structs.replace(target.ref, version=versions[moved]) for moved in (*report.upgraded, *report.pending)}
+        report.kept_defaults = changed_defaults((old for old in self.catalog.ever_published if old.ref in left), target)
+        return report
 
     async def replay(
         self,
@@ -297,10 +309,18 @@ class Board:
         """Unless a node is asked and answers, the lag is that at the last checkpoint."""
         return await trigger_statuses(self.store, self.session if ask_node else None, self.catalog, self.listing)
 
-    async def resume_triggers(self, workflow: Named) -> int:
-        """Try the workflow's triggers that are set aside again, as they are. Gives their number."""
+    async def pause_triggers(self, workflow: Named) -> int:
+        """All the workflow's, in later versions too. Their events are kept as dead letters. Gives their number."""
         found = await self.definitions.find(_ref(workflow, self.namespace))
-        return await self.catalog.resume_triggers(Ref(found.name, found.namespace, found.package))
+        return await pause_triggers(self.catalog, structs.replace(found.ref, version=None))
+
+    async def resume_triggers(self, workflow: Named) -> int:
+        """Those of the workflow's that are paused or set aside. Gives their number.
+
+        The events that a pause has kept go through them first. If that is cut short, call it again.
+        """
+        found = await self.definitions.find(_ref(workflow, self.namespace))
+        return await resume_triggers(self.catalog, self.dead_letters, structs.replace(found.ref, version=None))
 
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""

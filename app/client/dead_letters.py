@@ -16,6 +16,7 @@ from callboard.actors.runtime.storage.dead_letters import Chains, DeadLetterStor
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.moments import as_datetime
 
@@ -107,6 +108,19 @@ class DeadLetters:
         await self._pages.tidy()
         return outcomes
 
+    async def release(self, workflow: Ref) -> int:
+        """Send those that the workflow's paused triggers have kept through them, in order. Gives their number."""
+        await flush(self._session)
+        count, some, name = 0, list[_Found](), str(workflow)
+        async for first, letter in self._oldest_first({}):
+            if letter.via is not None and letter.via.is_held and letter.via.workflow == name:
+                some.append((first, letter))
+            if len(some) == _RESENT_AT_ONCE:
+                count, some = count + len(await self._resend_some(some, None, passes_pause=True)), []
+        count += len(await self._resend_some(some, None, passes_pause=True))
+        await self._pages.tidy()
+        return count
+
     async def purge(self, ids: Iterable[str] | None = None) -> int:
         """Delete them, or with None all. Gives how many went."""
         await flush(self._session)
@@ -120,7 +134,9 @@ class DeadLetters:
         await self._pages.tidy()
         return sum(counts)
 
-    async def _resend_some(self, found: list[_Found], data: Payload | None) -> dict[str, str | None]:
+    async def _resend_some(
+        self, found: list[_Found], data: Payload | None, *, passes_pause: bool = False
+    ) -> dict[str, str | None]:
         if not found:
             return {}
         await self._session.troubles.admit()
@@ -128,9 +144,10 @@ class DeadLetters:
         # One that differs from what was read has been resent by somebody else.
         letters = [letter for first, letter in found if letter == _letter_in(claimed[first], letter.id)]
         ends = await self._pages.ends()
-        refusals = await asyncio.gather(*(self._resend(letter, data) for letter in letters))
+        refusals = await asyncio.gather(*(self._resend(letter, data, passes_pause) for letter in letters))
         outcomes = {letter.id: refusal for letter, refusal in zip(letters, refusals, strict=True)}
-        lost = await self._lost_again([letter for letter in letters if outcomes[letter.id] is None], ends)
+        resent = [] if passes_pause else [letter for letter in letters if outcomes[letter.id] is None]
+        lost = await self._lost_again(resent, ends)
         outcomes |= {letter_id: again.reason for letter_id, (_, again) in lost.items()}
         amended = [_amended(letter, lost[letter.id][1], data) for letter in letters if letter.id in lost]
         sent = {letter_id for letter_id, refusal in outcomes.items() if refusal is None}
@@ -154,15 +171,17 @@ class DeadLetters:
                     lost.setdefault(ids[letter.event.dedupe_key], (first, letter))
         return lost
 
-    async def _resend(self, letter: records.DeadLetter, data: Payload | None) -> str | None:
+    async def _resend(self, letter: records.DeadLetter, data: Payload | None, passes_pause: bool) -> str | None:
         if letter.event is None or (not letter.is_readable and data is None):
             return "it is unreadable; resend it with other data"
-        event = structs.replace(letter.event, dedupe_key=_key_of(letter), asker=None)
+        # No run has seen one that a pause has kept, and its sender may have repeated it. So it counts as new.
+        key = letter.event.dedupe_key or f"held:{letter.id}" if passes_pause else _key_of(letter)
+        event = structs.replace(letter.event, dedupe_key=key, asker=None)
         if data is not None:
             event = structs.replace(event, data=data)
         try:
             if letter.via is not None:
-                await self._session.call_partition(ROUTER, Route(event, letter.via))
+                await self._session.call_partition(ROUTER, Route(event, letter.via, passes_pause))
             elif letter.run is not None:
                 value_of(await self._session.call(letter.run, Deliver(event)))
             else:

@@ -19,7 +19,7 @@ from callboard.bus.store.store import Store
 from callboard.client.listing import Listing, RunFilter
 from callboard.spec.program.subjects import is_pattern
 
-TriggerState = Literal["live", "set_aside", "queue_parked"]
+TriggerState = Literal["live", "paused", "set_aside", "queue_parked"]
 
 _NODE_PATIENCE_SEC = 2
 
@@ -89,6 +89,8 @@ async def _status(
 
 
 def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | None]:
+    if live.is_paused:
+        return "paused", live.why_paused
     if live.breaker.cause is not None:
         return "set_aside", live.why_set_aside
     # A queue's id names only its workflow, so it counts against each of that workflow's triggers with a limit.

@@ -1,15 +1,19 @@
 """Moving a workflow's waiting runs to another version."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
+from callboard.actors.runtime.catalog.catalog import Publication
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import MoveTo
 from callboard.client.handle import Run
-from callboard.spec.errors import NoSuchRun
+from callboard.spec.errors import NoSuchRun, Refused
 from callboard.spec.program.refs import Ref
+from callboard.spec.program.tree import Rules, StateMachine
+from callboard.spec.source.json_source import read_json_or_yaml
 from callboard.spec.values import codec
 
 _MOVES_AT_ONCE = 256
@@ -25,6 +29,35 @@ class UpgradeReport(Struct):
     """Still busy, or paused. Each moves when it next comes to rest, if it then fits."""
     misfits: dict[str, str] = {}
     """They stay on their version, for this reason."""
+    kept_defaults: list[str] = []
+    """The `input` and `context` entries whose defaults have changed. A run that has moved keeps its own values."""
+
+
+def check_can_move_to(target: Publication) -> None:
+    if target.is_code:
+        raise Refused(
+            f"{target.name!r} is written in Python, so its runs follow the code that the nodes have; "
+            "check new code with `callboard replay --workflow`, and give it to `callboard serve`"
+        )
+    if not isinstance(target.document.entry.body.main, StateMachine | Rules):
+        raise Refused(
+            f"no run can move to version {target.version} of {target.name!r}, because its main is neither a state "
+            "machine nor a rules engine; runs in progress finish on their own version"
+        )
+
+
+def changed_defaults(olds: Iterable[Publication], target: Publication) -> list[str]:
+    new = _defaults_of(target)
+    return sorted({name for old in olds for name, value in _defaults_of(old).items() if new.get(name, value) != value})
+
+
+def _defaults_of(publication: Publication) -> dict[str, Any]:
+    """As they are written."""
+    if publication.is_code or publication.document.language != "wfspec":
+        return {}
+    written = read_json_or_yaml(publication.text, publication.file).data
+    names = (write.name for write in publication.document.entry.body.context)
+    return dict(zip(names, (written.get("context") or {}).values(), strict=True)) | (written.get("input") or {})
 
 
 async def move_runs(

@@ -151,7 +151,10 @@ class SyncBoard(_Twin[Board]):
     list = blocking(Board.list)
     upgrade = blocking(Board.upgrade)
     replay = blocking(Board.replay)
+    undeploy = blocking(Board.undeploy)
     triggers = blocking(Board.triggers)
+    pause_triggers = blocking(Board.pause_triggers)
+    resume_triggers = blocking(Board.resume_triggers)
     nodes = blocking(Board.nodes)
 
 

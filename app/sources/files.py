@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +26,7 @@ from callboard.sources.modules import (
     with_siblings,
     with_submodules,
 )
+from callboard.sources.serving import ServePlan, name_of
 from callboard.spec.errors import InvalidDocument, Problem, Refused, WorkflowError
 from callboard.spec.languages import is_definition
 from callboard.spec.limits import DOCUMENT_SIZE, Limit
@@ -90,6 +91,13 @@ def _is_document(path: Path) -> bool:
         return False
 
 
+async def _publish(drafts: list[Publication], catalog: Catalog, *, dry_run: bool = False) -> list[Publication]:
+    for draft in drafts:
+        if draft.kind == "table" and not dry_run:
+            await _define_table(draft, catalog)
+    return await catalog.publish(drafts, dry_run=dry_run)
+
+
 async def _define_table(draft: Publication, catalog: Catalog) -> None:
     from callboard.activities.steps.tables import Tables
     from callboard.spec.steps.files import table_in
@@ -124,6 +132,10 @@ class Sources:
         """By file or function, which is paired with its namespace if that is not the usual one."""
         self.documents: dict[Hashable, Document] = {}
         self.problems: list[Problem] = []
+        self.is_served = False
+        """If so, `publish` leaves out the files that are as `serve` last had them."""
+        self.report: list[str] = []
+        """What it then did."""
         self.warnings: list[Problem] = []
         self.namespace = checked_namespace(namespace)
         self._seen: set[Path] = set()
@@ -209,19 +221,29 @@ class Sources:
     def check_links(self, catalog: Catalog | None = None) -> None:
         """Raises InvalidDocument for actions and children that are missing or do not fit, here or in the catalog."""
         catalog = catalog or Catalog(Store(MemoryBroker()), {})
+        self._check_links(list(self.publications.values()), catalog)
+
+    def _check_links(self, drafts: list[Publication], catalog: Catalog, spared: Collection[Publication] = ()) -> None:
         read = {publication for key, publication in self.publications.items() if key in self.documents}
-        if problems := link_problems(read, list(self.publications.values()), catalog, self.activities):
+        if problems := link_problems(read.difference(spared), drafts, catalog, self.activities):
             raise InvalidDocument(problems)
 
     async def publish(self, catalog: Catalog, *, dry_run: bool = False) -> list[Publication]:
         """Gives each as it stands in the catalog."""
         await catalog.refresh()
+        if self.is_served:
+            return await self._publish_as_served(catalog)
         self.check_links(catalog)
+        return await _publish(list(self.publications.values()), catalog, dry_run=dry_run)
+
+    async def _publish_as_served(self, catalog: Catalog) -> list[Publication]:
         drafts = list(self.publications.values())
-        for draft in drafts:
-            if draft.kind == "table" and not dry_run:
-                await _define_table(draft, catalog)
-        return await catalog.publish(drafts, dry_run=dry_run)
+        plan = ServePlan.of(drafts, catalog)
+        self._check_links(plan.to_publish, catalog, spared=plan.in_force)  # A child may have been undeployed.
+        published = await _publish(plan.to_publish, catalog)
+        await catalog.note_served({name_of(draft): draft.digest for draft in drafts})
+        self.report = plan.report(published)
+        return published
 
     def warn_unless_offered(self, offered: Activities) -> None:
         """For a node elsewhere, which does not get the Python files."""

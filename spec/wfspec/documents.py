@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from callboard.spec.errors import InvalidDocument, Position, Problem
-from callboard.spec.expressions import compile_value
 from callboard.spec.program.document import Document
 from callboard.spec.program.tree import Program, Routine, Task, Write, is_reserved
 from callboard.spec.source.json_source import read_json_or_yaml
@@ -16,7 +15,7 @@ from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
 from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
-from callboard.spec.wfspec.writes import compile_context
+from callboard.spec.wfspec.writes import compile_context, is_name
 
 _Written = tuple[Reader, models.Document]
 
@@ -105,6 +104,7 @@ class _DocumentCompiler:
                 self.program(reader, child, inner)
 
         header, place = document.header, reader.place(document.at)
+        around, reader.constants = reader.constants, _constants(reader, header.metadata)
         calls = CallCompiler(reader, header, document.functions, self.needs, compile_contents)
         tasks = TaskCompiler(reader, calls, self.tasks)
         metadata = header.metadata
@@ -125,13 +125,32 @@ class _DocumentCompiler:
             dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
             labels=compile_header_labels(reader, metadata),
         )
+        reader.constants = around
+
+
+def _constants(reader: Reader, metadata: models.Metadata | None) -> dict[str, Any]:
+    """A wrong form gets only a warning, since a document may have its own use for the key."""
+    if metadata is None or metadata.constants is None:
+        return {}
+    if not isinstance(metadata.constants, dict):
+        reader.warn((*metadata.at, "constants"), "'constants' is not a mapping of names to values, so it gives none")
+        return {}
+    constants = {}
+    for name, value in metadata.constants.items():
+        path = (*metadata.at, "constants", name)
+        if not isinstance(name, str) or is_reserved(name) or name.startswith("_") or not is_name(name):
+            hint = "write a letter and then letters, digits or '_', but not 'event'"
+            reader.warn(path, f"{name!r} cannot be the name of a constant, so it is left out", hint)
+        else:
+            constants[name] = reader.kept(value, path)
+    return constants
 
 
 def _routine(reader: Reader, tasks: TaskCompiler, written: models.Routine, context: tuple[Write, ...]) -> Routine:
     output, after_terminate = reader.optional(written, "output"), None
     if output:
-        report = reader.reporter((*written.at, "output"))
-        after_terminate = output if output.is_constant else compile_value(written.output, report, unset_is_null=True)
+        path = (*written.at, "output")
+        after_terminate = output if output.is_constant else reader.compiled(written.output, path, unset_is_null=True)
     return Routine(
         context=context,
         defaults=_defaults(reader, written),
@@ -148,6 +167,7 @@ def _defaults(reader: Reader, written: models.Routine) -> dict[str, Any]:
     defaults = {}
     for name, default in written.input.items():
         path = (*written.at, "input", name)
+        reader.refuse_constant(name, path)
         if is_reserved(name):
             reader.warn(path, f"{name!r} is reserved, so this input is dropped", "choose another name")
         else:

@@ -458,6 +458,7 @@ class Metadata(Model):
     triggers: Annotated[list[EventTrigger], about("Events that start this workflow, or go to its runs.")] = []
     schedules: Annotated[dict[ScheduleKey, Schedule], about("Templates that a schedule can be created from.")] = {}
     labels: Annotated[Any, about("By name, for each run: texts, or expressions over `input`.")] = None
+    constants: Annotated[Any, about("A mapping of read-only names, which `upgrade` changes.")] = None
     on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
     on_event_error: Annotated[
         Literal["fail", "dead_letter"], about("What an error in a state machine's handling of an event does.")

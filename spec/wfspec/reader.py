@@ -2,11 +2,14 @@
 
 from typing import Any, TypedDict
 
+from msgspec.structs import replace
+
 from callboard.spec.errors import Position, Problem, WorkflowError
 from callboard.spec.expressions import Report, compile_condition, compile_value, constant, with_comparisons
 from callboard.spec.program.tree import Handler, Output, Value
 from callboard.spec.source.yaml_source import Path, YamlSource
 from callboard.spec.values.storable import keep
+from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.shape import Model, ShapeChecker
 
 
@@ -37,6 +40,8 @@ class Reader:
         self.source = source
         self.shapes = ShapeChecker(source)
         self.warnings: list[Problem] = []
+        self.constants: dict[str, Any] = {}
+        """Of the workflow that is being compiled."""
         self._root = root
 
     def place(self, path: Path) -> str:
@@ -56,11 +61,19 @@ class Reader:
         if first != path:
             self.report(path, f"the {what} {name!r} is already used on line {self.source.position(first).line}")
 
+    def refuse_constant(self, name: str, path: Path, *, of_key: bool = True) -> None:
+        """For the name of something that is written to."""
+        if name in self.constants:
+            self.report(path, f"{name!r} is a constant, and cannot be written to", "choose another name", of_key=of_key)
+
+    def compiled(self, raw: Any, path: Path, *, is_aliased: bool = False, **options: Any) -> Value:
+        return with_constants(compile_value(raw, self.reporter(path), **options), self.constants, is_aliased=is_aliased)
+
     def reporter(self, path: Path) -> Report:
         return lambda inner, message, hint: self.report((*path, *inner), message, hint)
 
     def value(self, model: Model, key: str) -> Value:
-        return compile_value(model.raw.get(key), self.reporter((*model.at, key)))
+        return self.compiled(model.raw.get(key), (*model.at, key))
 
     def optional(self, model: Model | None, key: str) -> Value | None:
         if model is None or not model.has(key) or (*model.at, key) in self.shapes.blanked:
@@ -72,14 +85,18 @@ class Reader:
         return {key: value for key in keys if (value := self.optional(model, key)) is not None}
 
     def condition(self, model: Model, key: str) -> Value:
-        return compile_condition(model.raw.get(key), self.reporter((*model.at, key)))
+        return with_constants(compile_condition(model.raw.get(key), self.reporter((*model.at, key))), self.constants)
 
     def optional_condition(self, model: Model | None, key: str) -> Value | None:
         return self.condition(model, key) if model and model.has(key) else None
 
     def match_expression(self, model: Model | None) -> Value | None:
         condition = self.optional_condition(model, "match_expression")
-        return with_comparisons(condition, model.raw["match_expression"]) if model and condition else None
+        if model is None or condition is None:
+            return None
+        condition = with_comparisons(condition, model.raw["match_expression"])
+        found = (replace(each, value=with_constants(each.value, self.constants)) for each in condition.comparisons)
+        return replace(condition, comparisons=tuple(found))
 
     def kept(self, raw: Any, path: Path) -> Any:
         try:

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from callboard.spec.expressions import compile_value
 from callboard.spec.program import tree
 from callboard.spec.program.tree import Join, is_reserved
 from callboard.spec.source.yaml_source import Path
@@ -147,7 +146,7 @@ class TaskCompiler:
         inner = structs.replace(inner, in_loop=True, loop_names=inner.loop_names.union(names.values()))
         return tree.Loop(
             **common,
-            items=compile_value(loop.in_, self.reader.reporter((*loop.at, "in")), lazy_range=True),
+            items=self.reader.compiled(loop.in_, (*loop.at, "in"), lazy_range=True),
             item_name=loop.foreach,
             index_name=loop.index,
             join=_join(loop),
@@ -157,6 +156,8 @@ class TaskCompiler:
     def check_loop_name(self, loop: models.Loop, key: str, name: str, around: Setting) -> None:
         if is_reserved(name):
             fault = "is reserved"
+        elif name in self.reader.constants:
+            fault = "is a constant's name"
         elif name.startswith("_"):
             fault = "starts with '_'"
         elif not is_name(name):

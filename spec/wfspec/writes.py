@@ -10,13 +10,13 @@ from callboard.spec.expressions import (
     MODIFIERS,
     compile_addition,
     compile_passes,
-    compile_value,
     mapping_of,
     parse_subscript,
 )
 from callboard.spec.program.tree import Arguments, Destination, Output, StoreAs, Value, Write, is_reserved
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
+from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.reader import Reader
 
 _NAME = re.compile(r"_?[^\W\d_]\w*")
@@ -74,8 +74,8 @@ def parse_target(reader: Reader, text: str, path: Path, *, is_key: bool = True) 
     return Target(name, destination, known, logged)
 
 
-def _value(reader: Reader, entry: Entry, modifiers: tuple[str, ...] = ()) -> Value:
-    return compile_value(entry.raw, reader.reporter(entry.path), modifiers=modifiers)
+def _value(reader: Reader, entry: Entry, modifiers: tuple[str, ...] = (), *, is_aliased: bool = False) -> Value:
+    return reader.compiled(entry.raw, entry.path, is_aliased=is_aliased, modifiers=modifiers)
 
 
 def entries_of(mapping: dict[str, Any], path: Path) -> list[Entry]:
@@ -90,6 +90,7 @@ def compile_context(reader: Reader, document: models.Document) -> tuple[Write, .
     writes = []
     for entry in entries_of(document.context, (*document.at, "context")):
         target = parse_target(reader, entry.path[-1], entry.path)
+        reader.refuse_constant(target.name, entry.path)
         value = _value(reader, entry, target.modifiers)
         writes.append(Write(name=target.name, destination=Destination.CONTEXT, value=value, logged=target.logged))
     return tuple(writes)
@@ -131,7 +132,7 @@ def compile_writes_and_output(reader: Reader, task: models.Task) -> tuple[tuple[
 
     local_names = {write.name for write in writes if write.destination is Destination.LOCAL}
     if not local_names:
-        writes = [_with_addition(write, entry) for write, entry in zip(writes, entries, strict=True)]
+        writes = [_with_addition(reader, write, entry) for write, entry in zip(writes, entries, strict=True)]
     elif _mutates_through(local_names, writes, data, store):
         writes = [
             structs.replace(write, handles=write.value.names) if write.destination is Destination.LOCAL else write
@@ -156,27 +157,31 @@ def _write(reader: Reader, entry: Entry) -> Write:
     key = entry.path[-1]
     if not key.lstrip().startswith("{{"):
         target = parse_target(reader, key, entry.path)
-        value = _value(reader, entry, target.modifiers)
+        reader.refuse_constant(target.name, entry.path)
+        value = _value(reader, entry, target.modifiers, is_aliased=target.destination is Destination.LOCAL)
         return Write(name=target.name, destination=target.destination, value=value, logged=target.logged)
 
     def report(_: Path, message: str, hint: str | None) -> None:
         reader.report(entry.path, message, hint, of_key=True)
 
     root, subscripts = parse_subscript(key, report) or ("", ())
+    reader.refuse_constant(root, entry.path)
     return Write(name=root, destination=Destination.SUBSCRIPT, value=_value(reader, entry), path=subscripts)
 
 
 def _store(reader: Reader, text: str, path: Path) -> StoreAs:
     target = parse_target(reader, text, path, is_key=False)
+    reader.refuse_constant(target.name, path, of_key=False)
     passes = compile_passes(target.modifiers)
     return StoreAs(name=target.name, destination=target.destination, logged=target.logged, passes=passes)
 
 
-def _with_addition(write: Write, entry: Entry) -> Write:
+def _with_addition(reader: Reader, write: Write, entry: Entry) -> Write:
     has_modifiers = "#" in entry.path[-1].removesuffix("#")
     if write.destination is Destination.SUBSCRIPT or has_modifiers or write.name not in (write.value.names or ()):
         return write
-    return structs.replace(write, addition=compile_addition(write.name, entry.raw))
+    addition = compile_addition(write.name, entry.raw)
+    return structs.replace(write, addition=addition and with_constants(addition, reader.constants))
 
 
 def _mutates_through(local_names: set[str], writes: list[Write], data: Value | None, store: StoreAs | None) -> bool:

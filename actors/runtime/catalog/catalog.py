@@ -115,6 +115,10 @@ class Release(Fact, frozen=True):
     publications: list[Publication]
     withdrawn: list[Ref] = []
     breakers: list[BreakerState] = []
+    pauses: list[tuple[Ref, bool]] = []
+    """Workflows, and whether their triggers are paused from now on."""
+    served: list[tuple[Ref, str]] = []
+    """Names, and the digest of the draft that `serve` has been given under each."""
 
 
 _load_release = loader(Release)
@@ -160,6 +164,8 @@ class Catalog:
         self._by_name: dict[str, list[Publication]] = {}
         self._retired: dict[Ref, int] = {}
         """The highest version that a withdrawn name had. Its numbers go on from there."""
+        self.served: dict[Ref, str] = {}
+        """The latest of each name in `Release.served`."""
         self._definitions: dict[ProgramRef, Definition] = {}
         self._resolved: dict[tuple[Ref, str], ProgramRef] = {}
 
@@ -239,6 +245,22 @@ class Catalog:
         await self.refresh()
         while self._versions(publication.ref):
             await self._try_to_append(release)
+            await self.refresh()
+
+    def newest(self, ref: Ref) -> Publication | None:
+        """Of that very name, namespace and package."""
+        return _newest(versions) if (versions := self._versions(ref)) else None
+
+    async def note_served(self, digests: Mapping[Ref, str]) -> None:
+        await self.refresh()
+        while new := [(ref, digest) for ref, digest in digests.items() if self.served.get(ref) != digest]:
+            await self._try_to_append(Release([], served=new))
+            await self.refresh()
+
+    async def set_triggers_paused(self, workflow: Ref, *, is_paused: bool) -> None:
+        await self.refresh()
+        while (workflow in self.triggers.paused) != is_paused:
+            await self._try_to_append(Release([], pauses=[(workflow, is_paused)]))
             await self.refresh()
 
     async def store_breakers(self) -> None:
@@ -381,6 +403,9 @@ class Catalog:
                 for live in self.triggers.all():
                     if (live.key, live.version) == (state.trigger, state.version):
                         live.breaker.note_stored(state.cause)
+            for workflow, is_paused in release.pauses:
+                self.triggers.set_paused(workflow, is_paused)
+            self.served.update(release.served)
             self.sequence = item.sequence
             self._resolved.clear()
 
@@ -404,6 +429,7 @@ class Catalog:
             self._retired[ref] = version_order(_newest(versions).version or "0")[0]
             self._by_name[ref.name] = [found for found in self._by_name[ref.name] if found not in versions]
             self.triggers.replace(ref, None, (), (), self.releases, ())
+            self.triggers.paused.discard(ref)
 
     def _replace_triggers(self, publication: Publication, release: int) -> None:
         ref = structs.replace(publication.ref, version=None)

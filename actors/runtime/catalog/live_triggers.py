@@ -50,6 +50,7 @@ class LiveTrigger(Struct, frozen=True):
     begins_after: int
     """In its stream."""
     breaker: CircuitBreaker
+    is_paused: bool = False
 
     @property
     def workflow(self) -> str:
@@ -65,6 +66,11 @@ class LiveTrigger(Struct, frozen=True):
             tokens = _decode_metadata(event.metadata).nats.subject.split(".")
             params = {name: tokens[place] for name, place in trigger.params if place < len(tokens)}
         return structs.replace(event, topic=trigger.topic, event_type=event_type, params=params)
+
+    @property
+    def why_paused(self) -> str:
+        name = self.ref.name
+        return f"the triggers of {name!r} are paused, and their events are kept for `callboard trigger resume {name}`"
 
     @property
     def why_set_aside(self) -> str:
@@ -166,6 +172,9 @@ class TriggerSet:
         both = is_wanted if before is None else lambda live: before(live) and is_wanted(live)
         return TriggerSet(self._all, self._groups, both)
 
+    def unpaused(self) -> "TriggerSet":
+        return TriggerSet([structs.replace(live, is_paused=False) for live in self])
+
     def candidates(self, event: Event) -> list[LiveTrigger]:
         """In their order, without those whose condition is sure to give False."""
         if not self._groups:
@@ -179,6 +188,8 @@ class LiveTriggers:
         self.breaker_changed = asyncio.Event()
         self.fed_workflows: set[str] = set()
         """The names of those whose running runs get events from a trigger."""
+        self.paused: set[Ref] = set()
+        """Workflows."""
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
         self._by_topic: dict[tuple[str, str | None], TriggerGroup] = {}
         self._by_subject: dict[str, dict[tuple[str, str, str | None, object], TriggerGroup]] = {}
@@ -191,6 +202,15 @@ class LiveTriggers:
 
     def all(self) -> list[LiveTrigger]:
         return [live for triggers in self._by_workflow.values() for live in triggers]
+
+    def of(self, workflow: Ref) -> list[LiveTrigger]:
+        return self._by_workflow.get(workflow, [])
+
+    def set_paused(self, workflow: Ref, is_paused: bool) -> None:
+        (self.paused.add if is_paused else self.paused.discard)(workflow)
+        if triggers := self.of(workflow):
+            triggers[:] = (structs.replace(live, is_paused=is_paused) for live in triggers)
+            self._index()
 
     def replace(
         self,
@@ -218,7 +238,7 @@ class LiveTriggers:
                     newer[index], key=key, place=old.place, release=old.release, begins_after=old.begins_after
                 )
         if newer:
-            self._by_workflow[ref] = newer
+            self._by_workflow[ref] = [structs.replace(live, is_paused=ref in self.paused) for live in newer]
         if older or newer:
             self._index()
 

@@ -24,7 +24,7 @@ from callboard.actors.runtime.protocol.mail import (
 )
 from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
-from callboard.actors.runtime.triggers.matching import dispatches
+from callboard.actors.runtime.triggers.matching import TRIGGER_PAUSED, dispatches
 from callboard.bus.outside import Incoming
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
@@ -218,6 +218,9 @@ class Router:
             found = found.where(lambda live: live.workflow == via.workflow)
         if via.trigger is not None:
             found = found.where(lambda live: live.key == via.trigger) or found
+            via = structs.replace(via, is_held=False)
+        if route.passes_pause:
+            found = found.unpaused()
         self._dispatch(batch, None, found, event, via, stored_at_us, client)
 
     def forward(self, batch: Batch, forward: Forward, stored_at_us: int, partitions: int) -> None:
@@ -316,7 +319,8 @@ class Router:
             is_dealt_with = True
             own_via = structs.replace(via, workflow=live.workflow)
             if isinstance(outcome, Failure):
-                batch.dead_letter(outcome.message, None, named, structs.replace(own_via, trigger=live.key))
+                own_via = structs.replace(own_via, trigger=live.key, is_held=outcome.error_type == TRIGGER_PAUSED)
+                batch.dead_letter(outcome.message, None, named, own_via)
                 continue
             is_held = outcome.hold_sec and not event.is_resent  # Whoever resends it waits to hear how that went.
             hold_until_us = stored_at_us + round(min(outcome.hold_sec, 1e10) * 1e6) if is_held else 0

@@ -106,6 +106,8 @@ class Via(Fact, frozen=True):
     """With no stream, it tells how the event came. `partition/router.py` has the cases."""
     trigger: str | None = None
     """The key of the one that failed on it. While that is live, the workflow's others do not get it again."""
+    is_held: bool = False
+    """That trigger did not fail, but was paused."""
 
 
 class Route(Fact, frozen=True, tag="route"):
@@ -113,6 +115,7 @@ class Route(Fact, frozen=True, tag="route"):
 
     event: Event
     via: Via = Via()
+    passes_pause: bool = False
 
 
 class CatchUp(Fact, frozen=True, tag="catch_up"):

@@ -28,6 +28,9 @@ from callboard.spec.values.moments import as_datetime
 
 TO_BE_LOOKED_UP = ProgramRef("")
 
+TRIGGER_PAUSED = "TriggerPaused"
+"""The type of the failure that a paused trigger gives for an event that it would have taken."""
+
 _FEW_TRIGGERS = 4
 _NOTHING = frozenset[str]()
 
@@ -146,7 +149,9 @@ def _hash(*parts: str) -> str:
     return blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
 
-def _dispatch(live: LiveTrigger, event: Event, moment: Moment, as_request: AsRequest | None) -> Dispatch | None:
+def _dispatch(
+    live: LiveTrigger, event: Event, moment: Moment, as_request: AsRequest | None
+) -> Dispatch | Failure | None:
     trigger, seen = live.trigger, event.as_mapping()
 
     def value_of(value: Value) -> Any:
@@ -154,6 +159,8 @@ def _dispatch(live: LiveTrigger, event: Event, moment: Moment, as_request: AsReq
 
     if trigger.condition is not None and not value_of(trigger.condition):
         return None
+    if live.is_paused:
+        return Failure(TRIGGER_PAUSED, live.why_paused, code=503)
     run_id = None if trigger.workflow_id is None else _run_id(value_of(trigger.workflow_id))
     if trigger.action == "deliver":
         assert run_id is not None

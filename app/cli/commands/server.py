@@ -78,9 +78,12 @@ async def _serve(node: AbstractAsyncContextManager[Served], sources: Sources, da
         show_warnings(sources)
         for warning in served.warnings:
             click.echo(f"warning: {warning}", err=True)
+        for line in sources.report:
+            click.echo(harmless(line), err=True)
         if (site := served.site) is not None:
             click.echo(f"dashboard and API on {site.url}; {_how_to_sign_in(site.link, data)}")
-        count = len(sources.publications)
+        catalog = served.hosted.node.catalog
+        count = sum(catalog.newest(draft.ref) is not None for draft in sources.publications.values())
         click.echo(f"ready on {served.hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
         raise await asyncio.shield(served.hosted.node.failed)
 

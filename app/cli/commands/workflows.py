@@ -54,6 +54,15 @@ async def deploy(board: Board, paths: tuple[Path, ...], namespace: str, dry_run:
     show_rows([{name: getattr(found, name) for name in columns} for found in published], columns, "")
 
 
+@click.command()
+@click.argument("name")
+@with_board("writes", waits=True)
+async def undeploy(board: Board, name: str) -> None:
+    """Withdraw all versions of a workflow, with its triggers and its own schedule. Runs in progress go on."""
+    found = await board.undeploy(name)
+    show_fields({column: getattr(found, column) for column in ("name", "version", "package", "namespace")})
+
+
 @click.command(name="list")
 @filter_options
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True, help="Runs a page; 0 is all.")
@@ -112,6 +121,11 @@ async def upgrade(
         click.echo(
             f"{len(report.pending):,} busy; each {'would move' if dry_run else 'moves'} when at rest, if it fits"
         )
+    if report.kept_defaults:
+        click.echo(
+            f"the new default of {', '.join(report.kept_defaults)} does not reach these runs, which keep their own "
+            "values; for a value that follows the version, use header.metadata.constants"
+        )
     if report.misfits:
         click.echo(f"{len(report.misfits):,} {'would stay' if dry_run else 'left'} behind:")
         print_table(["id", "because"], [[cell(run_id), cell(why)] for run_id, why in report.misfits.items()])
@@ -119,7 +133,7 @@ async def upgrade(
 
 @click.group()
 def trigger() -> None:
-    """See the live triggers, or resume one that is set aside."""
+    """See the live triggers, pause them or resume them."""
 
 
 @trigger.command(name="list")
@@ -134,16 +148,28 @@ async def list_triggers(board: Board) -> None:
             click.echo(cell(f"{found.workflow}: {found.reason}"), err=True)
 
 
-@trigger.command(name="resume")
+@trigger.command(name="pause")
 @click.argument("workflow")
 @with_board("writes")
+async def pause_triggers(board: Board, workflow: str) -> None:
+    """Stop a workflow's triggers. Their events are kept until they are resumed."""
+    count = await board.pause_triggers(workflow)
+    if wants_json():
+        print_json({"paused": count})
+    else:
+        click.echo(f"Paused {count:,}.")
+
+
+@trigger.command(name="resume")
+@click.argument("workflow")
+@with_board("writes", waits=True)
 async def resume_triggers(board: Board, workflow: str) -> None:
-    """Try a workflow's triggers again that were set aside for running away. Then resend their dead letters."""
+    """Let a workflow's triggers go on that are paused, or were set aside for running away."""
     count = await board.resume_triggers(workflow)
     if wants_json():
         print_json({"resumed": count})
     else:
-        click.echo(f"Resumed {count:,}." if count else f"No trigger of {workflow} is set aside.")
+        click.echo(f"Resumed {count:,}." if count else f"No trigger of {workflow} is paused or set aside.")
 
 
 @click.group(name="dead-letters")
@@ -195,6 +221,6 @@ async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
     show_fields({"purged": await board.dead_letters.purge(_chosen(ids, every))})
 
 
-COMMANDS = {command.name: command for command in (deploy, list_runs, upgrade, trigger, dead_letters)} | {
+COMMANDS = {command.name: command for command in (deploy, undeploy, list_runs, upgrade, trigger, dead_letters)} | {
     "publish": deploy
 }

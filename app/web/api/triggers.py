@@ -25,6 +25,10 @@ class Purged(Struct):
     purged: int
 
 
+class Paused(Struct):
+    paused: int
+
+
 class Resumed(Struct):
     resumed: int
 
@@ -35,9 +39,15 @@ async def list_triggers(board: Board) -> list[TriggerStatus]:
     return await board.triggers()
 
 
-@route("POST /triggers/{workflow}/resume")
+@route("POST /triggers/{workflow}/pause")
+async def pause_triggers(board: Board, workflow: str) -> Paused:
+    """Stop the workflow's triggers. Their events are kept until they are resumed."""
+    return Paused(await board.pause_triggers(workflow))
+
+
+@route("POST /triggers/{workflow}/resume", sets_own_deadline=True)
 async def resume_triggers(board: Board, workflow: str) -> Resumed:
-    """Try the workflow's triggers again that were set aside for running away."""
+    """Let the workflow's triggers go on that are paused, or were set aside for running away."""
     return Resumed(await board.resume_triggers(workflow))
 
 

@@ -100,3 +100,26 @@ async def test_triggers_are_live_once_deployed_and_go_with_the_version_that_drop
     await board.deploy(cli.folder / triggered(cli, "echo", ECHO))
     assert await board.triggers() == []
     assert (await script.ask("jobs4.due"))[0] == 404
+
+
+def test_a_restart_undoes_neither_a_deploy_nor_an_undeploy_but_publishes_an_edited_file(cli, serve, nats_server):
+    def rate(value):
+        return f"output: {value}\nmain: {{set: []}}"
+
+    files = cli.workflow(rate("old"), "rate"), cli.workflow("main: {set: []}", "gone")
+    node = serve(*files, on=nats_server())
+    node("deploy", cli.write("next.yaml", (cli.folder / files[0]).read_text().replace("old", "new")))
+    assert node("undeploy", "gone").output["name"] == "gone"
+
+    node.restart()
+
+    assert node("run", "rate").output == "new"
+    assert "no workflow 'gone'" in node("start", "gone").refusal
+    assert "rate stays at version 2" in node.command.err
+    assert "gone stays undeployed" in node.command.err
+
+    cli.workflow(rate("edited"), "rate")
+    node.restart()
+
+    assert node("run", "rate").output == "edited"
+    assert "deployed rate 3 from" in node.command.err

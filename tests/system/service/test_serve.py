@@ -39,7 +39,7 @@ async def test_a_node_says_when_it_is_ready_and_url_lets_other_clients_in(cli, s
     assert "is in use" in cli("serve", "--nats-port", url.rpartition(":")[2]).refusal
 
     node.stop()
-    assert node.command.err == ""
+    assert node.command.err == "deployed echo 1 from echo.yaml\n"
     for verb in ("url", "doctor", "list"):
         done = node(verb)
         assert (done.code, done.out) == (3, "")

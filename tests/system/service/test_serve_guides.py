@@ -31,7 +31,7 @@ def test_a_guide_prints_what_it_shows(serve, guide):
             assert (done.stdout, done.stderr) == (shown, "")
         else:
             assert node(*arguments).output == json.loads(shown)
-    assert node.command.err == ""
+    assert all(line.startswith("deployed ") for line in node.command.err.splitlines())
 
 
 def test_the_workflow_in_the_readme_prints_what_it_shows(serve, cli):
