@@ -2,18 +2,17 @@
 
 When they do not all fit, the older ones are compressed. That is done part by part, so that one run can be had without
 the others. A small part has little to gain by itself, but runs of one workflow are much alike, so each is compressed
-against the first.
+against the first. LZ4 does that in a tenth of the time that zlib needs to get ready.
 """
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 
+import lz4.block
+
 from callboard.actors.runtime.storage.packs import Parts, run_of
 
-_RAW_DEFLATE = -11
-"""With a window of 2 KB, as a larger one takes longer to set up than a part takes to compress."""
-_SAMPLE_BYTES = 1024
+_SAMPLE_BYTES = 4096
 _TAG_BYTES = 8
 _PLAIN_SHARE = 1 / 16
 """Of the room. A pack that has just been read is often about to be used up."""
@@ -46,7 +45,7 @@ class _Compressed:
     def __init__(self, parts: Parts) -> None:
         self._sample = next(iter(parts.values()))[:_SAMPLE_BYTES]
         self._tags = bytearray().join(map(_tag_of, parts))
-        self._parts = [*map(self._compress, parts.values())]
+        self._parts: list[bytes] = [lz4.block.compress(part, dict=self._sample) for part in parts.values()]
         self.size = len(self._sample) + sum(map(len, self._parts)) + self._PART_OVERHEAD * len(parts)
 
     def get(self, run_id: str) -> bytes | None:
@@ -64,12 +63,9 @@ class _Compressed:
         offset = self._tags.find(_tag_of(run_id))
         return None if offset < 0 or offset % _TAG_BYTES else offset // _TAG_BYTES
 
-    def _compress(self, part: bytes) -> bytes:
-        compressor = zlib.compressobj(1, zlib.DEFLATED, _RAW_DEFLATE, 2, zlib.Z_FIXED, self._sample)
-        return compressor.compress(part) + compressor.flush()
-
     def _decompress(self, part: bytes) -> bytes:
-        return zlib.decompressobj(_RAW_DEFLATE, self._sample).decompress(part)
+        whole: bytes = lz4.block.decompress(part, dict=self._sample)
+        return whole
 
 
 def _tag_of(run_id: str) -> bytes:
