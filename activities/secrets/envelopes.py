@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from callboard.activities.secrets.keys import PrivateKey, PublicKey
+from callboard.activities.secrets.keys import KeyRing, PublicKey
 from callboard.spec.errors import PermanentError
 from callboard.spec.program.activities import ENVELOPE_DATA, ENVELOPE_KEY_NAME, Occasion
 
@@ -33,7 +33,7 @@ def seal(key: PublicKey, contents: Contents) -> dict[str, str]:
     }
 
 
-def unseal(key: PrivateKey, envelope: Any, occasion: Occasion, *, for_upload: bool = False) -> Contents:
+def unseal(key: KeyRing, envelope: Any, occasion: Occasion, *, for_upload: bool = False) -> Contents:
     # No message quotes what was given: it may be a token that was put here in the clear.
     if not isinstance(envelope, Mapping) or not isinstance(envelope.get(ENVELOPE_DATA), str):
         raise _bad("this is not an envelope; pass the result of builtin.secret.get, or of encrypt(text, seconds)")

@@ -5,12 +5,16 @@ that it could not read back. The private half is derived from text that the serv
 """
 
 import os
+import re
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from callboard.activities.secrets.key_files import write_once
+from msgspec import Struct
+
+from callboard.activities.secrets.key_files import rewrite, write_once
 from callboard.spec.errors import PermanentError
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ KEY_FILE_SETTING = "CALLBOARD_SECRETS_KEY_FILE"
 KEY_FILE = "secrets.key"
 
 _SHORTEST_KEY = 32
+_NEWER_KEY = re.compile(r"([0-9a-f]{64})\s+(?=\S.{31})", re.DOTALL)
 
 
 class SecretKeyError(PermanentError):
@@ -52,24 +57,12 @@ class PublicKey:
 
 
 class PrivateKey:
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, raw: bytes) -> None:
         from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-        if len(text := text.strip()) < _SHORTEST_KEY:
-            raise SecretKeyError(
-                f"the secrets key in {source} has fewer than {_SHORTEST_KEY} characters; "
-                "make one with `callboard secret new-key`"
-            )
-        self.source = source
-        self._key = X25519PrivateKey.from_private_bytes(sha256(os.fsencode(text)).digest())
+        self.raw = raw
+        self._key = X25519PrivateKey.from_private_bytes(raw)
         self.public = PublicKey(self._key.public_key().public_bytes_raw())
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            return cls(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
-        except OSError as error:
-            raise SecretKeyError(f"cannot read the secrets key {path}: {error.strerror}") from None
 
     def open(self, sealed: bytes, purpose: str) -> bytes:
         """Raises ValueError."""
@@ -81,10 +74,55 @@ class PrivateKey:
             raise ValueError("it cannot be decrypted") from None
 
 
+class KeyRing(Struct, frozen=True):
+    keys: list[PrivateKey]
+    """Newest first."""
+    source: str
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> Self:
+        """Any text is a key. Only what `new-key` prints can stand ahead of another, since a key may hold spaces."""
+        if len(text := text.strip()) < _SHORTEST_KEY:
+            raise SecretKeyError(
+                f"the secrets key in {source} has fewer than {_SHORTEST_KEY} characters; "
+                "make one with `callboard secret new-key`"
+            )
+        texts = []
+        while parts := _NEWER_KEY.match(text):
+            texts += [parts[1], text]  # The whole may be one key that merely looks like several.
+            text = text[parts.end() :]
+        return cls([PrivateKey(sha256(os.fsencode(text)).digest()) for text in (*texts, text)], source)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(_read(path), str(path))
+
+    @property
+    def public(self) -> PublicKey:
+        return self.keys[0].public
+
+    def key_for(self, public: bytes) -> PrivateKey | None:
+        return next((key for key in self.keys if key.public.raw == public), None)
+
+    def open(self, sealed: bytes, purpose: str) -> bytes:
+        """Raises ValueError."""
+        for key in self.keys:
+            with suppress(ValueError):
+                return key.open(sealed, purpose)
+        raise ValueError("it cannot be decrypted")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise SecretKeyError(f"cannot read the secrets key {path}: {error.strerror}") from None
+
+
 @cache
-def key_of_this_process() -> PrivateKey:
+def key_of_this_process() -> KeyRing:
     """For a store in memory, which ends with the process."""
-    return PrivateKey(new_key_text(), "memory")
+    return KeyRing.parse(new_key_text(), "memory")
 
 
 def is_named() -> bool:
@@ -92,22 +130,31 @@ def is_named() -> bool:
     return bool(os.environ.get(KEY_SETTING) or os.environ.get(KEY_FILE_SETTING))
 
 
-def find_key(folder: Path | None) -> PrivateKey | None:
+def find_key(folder: Path | None) -> KeyRing | None:
     """`folder` is the local server's. A setting goes before the file in it."""
     text, file = os.environ.get(KEY_SETTING), os.environ.get(KEY_FILE_SETTING)
     if text and file:
         raise SecretKeyError(f"{KEY_SETTING} and {KEY_FILE_SETTING} exclude each other")
     if text:
-        return PrivateKey(text, KEY_SETTING)
+        return KeyRing.parse(text, KEY_SETTING)
     if file:
-        return PrivateKey.read(Path(file))
-    return PrivateKey.read(folder / KEY_FILE) if folder is not None and (folder / KEY_FILE).exists() else None
+        return KeyRing.read(Path(file))
+    return KeyRing.read(folder / KEY_FILE) if folder is not None and (folder / KEY_FILE).exists() else None
 
 
-def make_key(folder: Path) -> PrivateKey:
+def make_key(folder: Path) -> KeyRing:
     """Gives the key of another process if that was quicker."""
     try:
         write_once(folder / KEY_FILE, new_key_text())
     except OSError as error:
         raise SecretKeyError(f"cannot write the secrets key {folder / KEY_FILE}: {error.strerror}") from None
-    return PrivateKey.read(folder / KEY_FILE)
+    return KeyRing.read(folder / KEY_FILE)
+
+
+def add_key(folder: Path) -> None:
+    """Put a new key ahead of those in the folder's file. They stay, because backups need them."""
+    path = folder / KEY_FILE
+    try:
+        rewrite(path, f"{new_key_text()}\n{_read(path).strip()}")
+    except OSError as error:
+        raise SecretKeyError(f"cannot write the secrets key {path}: {error.strerror}") from None

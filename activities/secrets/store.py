@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from callboard.activities.common.entries import Entries, owner_word, word_for
+from callboard.activities.common.entries import Entries, Found, owner_word, word_for
 from callboard.activities.secrets import keys as secret_keys
 from callboard.activities.secrets.keys import (
     KEY_FILE,
     KEY_FILE_SETTING,
     KEY_SETTING,
+    KeyRing,
     PrivateKey,
     PublicKey,
     SecretKeyError,
@@ -26,6 +27,7 @@ GLOBAL = "global/"
 ENVIRONMENT_PREFIX = "CALLBOARD_SECRET_"
 
 _PUBLIC_KEY = "secrets-key"
+_RETIRED = "retired-key.1"
 _LONGEST_NAME = 512
 
 
@@ -41,6 +43,15 @@ class _Secret(Struct, array_like=True):
 class _StoredKey(Struct, array_like=True):
     public: bytes
     is_self_made: bool = False
+    retired: list[bytes] = []
+    """The private halves of the store's earlier keys, newest first, each sealed to this one."""
+
+
+class Rotation(Struct, frozen=True):
+    key: str
+    """The new one's name."""
+    secrets: int
+    """How many were encrypted again."""
 
 
 def full_name(name: str, shared: bool) -> str:
@@ -60,8 +71,10 @@ class SecretStore:
         self._in_memory = store.outside is None
         self._secrets = Entries(store, _Secret)
         self._keys = Entries(store, _StoredKey)
-        self._own_key: PrivateKey | None = None
-        self._public_key: PublicKey | None = None
+        self._own_key: KeyRing | None = None
+        self._is_checked = False
+        """Whether that begins with the store's key, as it was when last read."""
+        self._has_stored_key = False
 
     async def put(self, name: str, value: str) -> None:
         """Replaces any secret of that name."""
@@ -93,7 +106,7 @@ class SecretStore:
     async def read(self, name: str) -> str:
         """Unmasked. An activity calls `reveal`."""
         if (found := await self._secrets.get(_key_for(name))) is not None:
-            return (await self.private_key()).open(found.record.sealed, found.key).decode(errors="surrogatepass")
+            return (await self._open(found)).decode(errors="surrogatepass")
         if (value := self._from_environment(name)) is not None:
             return value
         advice = "store it with `callboard secret upload`"
@@ -101,36 +114,40 @@ class SecretStore:
             advice = f"in memory, set {ENVIRONMENT_PREFIX}{name.removeprefix(GLOBAL)[:_LONGEST_NAME]}"
         raise SecretNotFoundError(f"there is no secret {brief(name)}; {advice}")
 
+    async def _open(self, found: Found[_Secret]) -> bytes:
+        if self._own_key is not None and self._is_checked:
+            with suppress(ValueError):  # If not, the key has been rotated.
+                return self._own_key.keys[0].open(found.record.sealed, found.key)
+        return (await self.private_key()).open(found.record.sealed, found.key)
+
     async def public_key(self) -> PublicKey:
         """The store's. The first key that is used with a store becomes that."""
-        if self._public_key is None and self.folder is not None and not secret_keys.is_named():
-            await self._drop_unused_key()
-        while self._public_key is None:
-            if (found := await self._keys.get(_PUBLIC_KEY)) is not None:
-                self._public_key = PublicKey(found.record.public)
-            else:
-                stored = _StoredKey(self.own_key().public.raw, is_self_made=not secret_keys.is_named())
-                with suppress(Conflict):
-                    await self._keys.put(_PUBLIC_KEY, stored, after=0)
-        return self._public_key
+        return PublicKey((await self._stored_key()).record.public)
 
-    async def private_key(self) -> PrivateKey:
-        """This process's key, checked against the store's."""
-        wanted = await self.public_key()
-        own = self.own_key()
-        if own.public.raw != wanted.raw:
-            self._own_key = self._public_key = None  # The file may be put right while the node runs.
+    async def private_key(self) -> KeyRing:
+        """The store's key, which this process must have, and those that the store had before."""
+        stored = (await self._stored_key()).record
+        if self._own_key is not None and self._own_key.public.raw == stored.public and self._is_checked:
+            return self._own_key
+        if self._own_key is not None and self._own_key.key_for(stored.public) is None:
+            self._own_key = None  # The file may be changed while the node runs.
+        own, self._is_checked = self.own_key(), False
+        if (current := own.key_for(stored.public)) is None:
+            self._own_key, self._has_stored_key = None, False
             raise SecretKeyError(
                 f"the secrets key in {own.source} ({own.public.name}) is not the one that this store's secrets "
-                f"are encrypted to ({wanted.name}); give every node and worker that one"
+                f"are encrypted to ({PublicKey(stored.public).name}); give every node and worker that one"
             )
-        return own
+        retired = [PrivateKey(current.open(sealed, _RETIRED)) for sealed in stored.retired]
+        others = [key for key in own.keys if key is not current]
+        self._own_key, self._is_checked = KeyRing([current, *retired, *others], own.source), True
+        return self._own_key
 
-    def own_key(self) -> PrivateKey:
+    def own_key(self) -> KeyRing:
         """Unchecked, for a step, which cannot wait for the store."""
         if self._own_key is None:
             self._own_key = secret_keys.key_of_this_process() if self._in_memory else secret_keys.find_key(self.folder)
-        if self._own_key is None and self.folder is not None and self._public_key is None:
+        if self._own_key is None and self.folder is not None and not self._has_stored_key:
             self._own_key = secret_keys.make_key(self.folder)
         if self._own_key is None:
             advice = f"set {KEY_SETTING} or {KEY_FILE_SETTING}, the same for every node and worker"
@@ -138,6 +155,58 @@ class SecretStore:
                 advice = f"put {self.folder / KEY_FILE} back, or {advice}"
             raise SecretKeyError(f"there is no secrets key; {advice}")
         return self._own_key
+
+    async def rotate(self) -> Rotation:
+        """Move the store to the first key of the setting or, for a data folder's own key, to a new one.
+
+        One write changes the key. It keeps the earlier keys, sealed to the new one, so envelopes go on opening, and so
+        do the secrets that have yet to be encrypted again. If this is cut short, it can be called again.
+        """
+        if self._in_memory:
+            raise Refused("a store in memory has no key that could be changed")
+        found, old = await self._stored_key(), (await self.private_key()).keys[0]
+        if self.folder is not None and not secret_keys.is_named():
+            secret_keys.add_key(self.folder)
+        self._own_key, self._is_checked = None, False
+        if is_new := (new := self.own_key().public).raw != old.public.raw:
+            earlier = [old.raw, *(old.open(sealed, _RETIRED) for sealed in found.record.retired)]
+            stored = _StoredKey(new.raw, found.record.is_self_made, [new.seal(raw, _RETIRED) for raw in earlier])
+            try:
+                await self._keys.put(_PUBLIC_KEY, stored, after=found.sequence)
+            except Conflict:
+                raise Refused("somebody else has just changed the key") from None
+        ring = await self.private_key()
+        moved = sum([await self._seal_again(key, ring) for key in await self._secrets.keys("secrets")])
+        if not is_new and not moved:
+            raise Refused(
+                f"the store has the first key in {ring.source} already; put one from `callboard secret new-key` "
+                "ahead of it, for every node and worker too"
+            )
+        return Rotation(new.name, moved)
+
+    async def _seal_again(self, key: str, ring: KeyRing) -> bool:
+        """Whether it was sealed to an earlier key. A value that is uploaded meanwhile is kept."""
+        while (found := await self._secrets.get(key)) is not None:
+            with suppress(ValueError):
+                ring.keys[0].open(found.record.sealed, key)
+                return False
+            sealed = ring.public.seal(ring.open(found.record.sealed, key), key)
+            with suppress(Conflict):
+                await self._secrets.put(key, _Secret(found.record.name, sealed), after=found.sequence)
+                return True
+        return False
+
+    async def _stored_key(self) -> Found[_StoredKey]:
+        """Read each time, since it may have been rotated."""
+        if not self._has_stored_key and self.folder is not None and not secret_keys.is_named():
+            await self._drop_unused_key()
+        while (found := await self._keys.get(_PUBLIC_KEY)) is None:
+            self._has_stored_key = False
+            stored = _StoredKey(self.own_key().public.raw, is_self_made=not secret_keys.is_named())
+            with suppress(Conflict):
+                await self._keys.put(_PUBLIC_KEY, stored, after=0)
+        self._has_stored_key = True
+        return found
 
     async def check_key(self) -> None:
         """For a node or worker that starts: publish its public key, or refuse a wrong one. Having none is allowed."""
@@ -156,7 +225,7 @@ class SecretStore:
         """Delete every secret and the public key, for a store whose key is lost or replaced. Gives how many went."""
         removed = sum([await self._secrets.discard(found.key) async for found in self._secrets.below("secrets")])
         await self._keys.discard(_PUBLIC_KEY)
-        self._public_key = None
+        self._has_stored_key = self._is_checked = False
         return removed
 
     async def _drop_unused_key(self) -> None:
@@ -167,7 +236,7 @@ class SecretStore:
         found = await self._keys.get(_PUBLIC_KEY)
         if found is not None and found.record.is_self_made:
             own = secret_keys.find_key(self.folder)
-            if (own is None or own.public.raw != found.record.public) and not await self._secrets.keys("secrets"):
+            if (own is None or own.key_for(found.record.public) is None) and not await self._secrets.keys("secrets"):
                 await self._keys.remove(found.key, found.sequence)
 
     def _from_environment(self, name: str) -> str | None:

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from callboard.client.checking.reports import OnProgress, ReplayReport
     from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
+    from callboard.client.hooks.receiving import Hooks
     from callboard.client.inbox import Inbox
 
 _Out = TypeVar("_Out", default=Any)
@@ -133,6 +134,12 @@ class Board:
         from callboard.client.inbox import Inbox
 
         return Inbox(self.listing, self.run)
+
+    @cached_property
+    def hooks(self) -> "Hooks":
+        from callboard.client.hooks.receiving import Hooks
+
+        return Hooks(self.session, self.catalog, self.secrets, self.clock)
 
     @cached_property
     def tables(self) -> "Tables":

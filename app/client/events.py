@@ -15,10 +15,20 @@ from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_even
 from callboard.bus.outside import Incoming
 from callboard.client.handle import new_event
 from callboard.spec.errors import Refused, WorkflowError
-from callboard.spec.program.triggers import WEBHOOK_TOPIC
+from callboard.spec.program.triggers import HOOK_TOPIC_PREFIX, WEBHOOK_TOPIC
 from callboard.spec.values import codec
 
 _CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie"})
+
+
+def harmless_headers(given: Mapping[str, str]) -> dict[str, str]:
+    """Those that may be stored, with names in lower case."""
+    return {key: value for name, value in given.items() if (key := name.lower()) not in _CREDENTIALS}
+
+
+def check_is_open(topic: str) -> None:
+    if topic.startswith(HOOK_TOPIC_PREFIX):
+        raise Refused(f"topics that begin with {HOOK_TOPIC_PREFIX!r} carry only signed deliveries to /hooks")
 
 
 class Events:
@@ -30,7 +40,8 @@ class Events:
 
     def from_http(self, topic: str, event_type: str | None, given: Mapping[str, str], body: bytes) -> Event:
         """The body is the data, or a CloudEvent in either mode. `given` are the request's headers."""
-        headers = {key: value for name, value in given.items() if (key := name.lower()) not in _CREDENTIALS}
+        check_is_open(topic)
+        headers = harmless_headers(given)
         envelope = {name: value for name, value in headers.items() if name == "content-type" or name.startswith("ce-")}
         envelope["nats-msg-id"] = headers.get("idempotency-key", "")
         try:

@@ -30,7 +30,7 @@ class TriggerStatus(Struct, frozen=True):
     action: str
     stream: str | None
     subject: str | None
-    """None if no NATS subject can carry its topic or type."""
+    """A webhook's path, for one. None if no NATS subject can carry its topic or type."""
     lag: int | None
     """Messages that it has yet to look at; None if that cannot be told."""
     position: str
@@ -82,6 +82,8 @@ async def _status(
         except NoAnswer:
             lag = None
     shown = subject if stream is not None and is_pattern(subject) else None
+    if trigger.webhook is not None:
+        stream, shown, lag = None, f"/hooks/{trigger.webhook.name}", 0  # Its events come as mail.
     position = str(trigger.position)
     return TriggerStatus(
         live.ref.name, live.version, trigger.action, stream, shown, lag, position, *_state(live, parked)

@@ -9,7 +9,7 @@ from callboard.web.credentials import COOKIE_SEC, Credentials
 from callboard.web.keys import Responses
 from callboard.web.replies import ErrorReply, Rejected, error_reply, reply
 
-OPEN_PATHS = frozenset({"/health", "/health/ready"})
+OPEN_PATHS = frozenset({"/health", "/health/ready", "/hooks/{name}"})
 HOME = "/ui/"
 
 _SIGN_IN = "/sign-in"
@@ -70,7 +70,7 @@ def caller_of(request: web.Request) -> str:
 
 
 async def _without_token(request: web.Request, handler: Handler, credentials: Credentials) -> web.StreamResponse:
-    if request.path in OPEN_PATHS:
+    if (resource := request.match_info.route.resource) is not None and resource.canonical in OPEN_PATHS:
         return await handler(request)
     if request.path == "/" and request.method == "GET" and "token" in request.query:
         return _sign_in(request, request.query["token"], credentials)

@@ -8,6 +8,8 @@ import msgspec
 from aiohttp import web
 
 from callboard.activities.steps.refusals import Taken, Unknown
+from callboard.client.hooks.receiving import NoSuchHook
+from callboard.client.hooks.signatures import BadSignature
 from callboard.client.inbox import NotAsked
 from callboard.client.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import (
@@ -40,8 +42,9 @@ class ErrorReply(msgspec.Struct, omit_defaults=True):
 
 
 _STATUSES: dict[type[CallboardError], int] = {
-    **dict.fromkeys((NoSuchRun, NoSuchSchedule, Unknown), 404),
+    **dict.fromkeys((NoSuchHook, NoSuchRun, NoSuchSchedule, Unknown), 404),
     **dict.fromkeys((AlreadyStarted, NotAsked, ScheduleExists, Taken), 409),
+    BadSignature: 401,
     StoreFull: 507,
     Refused: 400,
     CallboardError: 503,

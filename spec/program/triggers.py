@@ -11,6 +11,25 @@ from callboard.spec.program.tree import Value
 DEFAULT_HOLD_SEC = 60.0
 WEBHOOK_TOPIC = "_webhooks"
 """Carries the engine's own news of runs and documents."""
+HOOK_TOPIC_PREFIX = "hooks."
+"""Begins the topic of a webhook's events. No NATS subject can carry a topic with a dot, so none can pass for one."""
+
+Scheme = Literal["stripe", "github", "slack", "standard", "hmac"]
+
+
+class Hook(Struct, frozen=True, kw_only=True):
+    """An incoming webhook."""
+
+    name: str
+    verify: Scheme
+    secret_key: str
+    header: str
+    id_header: str
+    """These two are for `hmac`. The other schemes have headers of their own."""
+
+    @property
+    def topic(self) -> str:
+        return HOOK_TOPIC_PREFIX + self.name
 
 
 class StartLimit(Struct, frozen=True, kw_only=True):
@@ -38,6 +57,7 @@ class Trigger(Struct, frozen=True, kw_only=True):
     input: Value | None
     hold_sec: float
     limit: StartLimit | None
+    webhook: Hook | None = None
     labels: Value | None = None
     params: tuple[tuple[str, int], ...] = ()
     """The named parts of its subject, each with its place among the tokens. In `subject` they are `*`."""

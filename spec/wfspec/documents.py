@@ -14,7 +14,7 @@ from callboard.spec.wfspec.labels import compile_header_labels
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
-from callboard.spec.wfspec.triggers import compile_on_cancel, compile_trigger
+from callboard.spec.wfspec.triggers import compile_on_cancel, compile_triggers
 from callboard.spec.wfspec.writes import compile_context, is_name
 
 _Written = tuple[Reader, models.Document]
@@ -120,7 +120,7 @@ class _DocumentCompiler:
             body=_routine(reader, tasks, document, compile_context(reader, document)),
             functions={name: _routine(reader, tasks, function, ()) for name, function in document.functions.items()},
             neighbours=neighbours,
-            triggers=tuple(compile_trigger(reader, trigger) for trigger in metadata.triggers) if metadata else (),
+            triggers=compile_triggers(reader, metadata.triggers) if metadata else (),
             on_cancel=on_cancel,
             dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
             labels=compile_header_labels(reader, metadata),

@@ -407,12 +407,29 @@ class Renaming(Model):
     event_type: Annotated[str | None, about("A CloudEvent's type, or else the subject, if left out.")] = None
 
 
+_HeaderName = Annotated[str, expected("the name of an HTTP header", pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class Webhook(Model):
+    example = "{name: payments, verify: stripe, secret_key: STRIPE_HOOK}"
+
+    name: Annotated[
+        Annotated[str, expected("a name of letters, digits, '_' and '-'", pattern=r"^[A-Za-z0-9_-]{1,100}$")],
+        about("The provider calls POST /hooks/<name>."),
+    ]
+    verify: Annotated[Literal["stripe", "github", "slack", "standard", "hmac"], about("How deliveries are signed.")]
+    secret_key: Annotated[Annotated[str, Meta(min_length=1)], about("The name of the secret that signs them.")]
+    header: Annotated[_HeaderName | None, about("For hmac: holds the signature; X-Signature if left out.")] = None
+    id_header: Annotated[_HeaderName | None, about("For hmac: holds the id; Idempotency-Key if left out.")] = None
+
+
 class EventTrigger(Model):
-    one_of = ("topic", "stream")
+    one_of = ("topic", "stream", "webhook")
 
     topic: Annotated[str | None, about("Take the events published on callboard.events.<topic>.")] = None
     event_type: Annotated[str | None, about("Only those of this type.")] = None
     stream: Annotated[str | None, about("Take the messages of a JetStream stream of your own.")] = None
+    webhook: Annotated[Webhook | None, about("Take the signed calls of another service.")] = None
     subject: Annotated[str | None, about("Only those on this subject, which may have wildcards and {named} parts.")] = (
         None
     )

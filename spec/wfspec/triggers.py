@@ -1,13 +1,13 @@
 """What `header.metadata` says about a workflow as a service: its triggers, and its function for a cancellation."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Literal
 
 from callboard.spec.expressions import compile_value, fixed_opening
 from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject, split_named_parts
 from callboard.spec.program.tree import Arguments, CallFunction
-from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, StartLimit, Trigger
+from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, HOOK_TOPIC_PREFIX, Hook, StartLimit, Trigger
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.labels import compile_trigger_labels
@@ -32,20 +32,22 @@ def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Coll
     )
 
 
-def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
+def _compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
     _check_source(reader, written)
     _check_action(reader, written)
     renamed, limit = written.as_, written.limit
-    on_stream = written.stream is not None
+    on_stream, hook = written.stream is not None, _hook(reader, written.webhook)
+    topic = written.topic if hook is None else hook.topic
     subject, params = split_named_parts(written.subject or ">")
     return Trigger(
         position=reader.source.position(written.at),
         stream=written.stream,
         subject=subject,
         params=params,
+        webhook=hook,
         labels=compile_trigger_labels(reader, written),
         start_from=_start_from(reader, written),
-        topic=((renamed.topic if renamed else None) if on_stream else written.topic) or "default",
+        topic=((renamed.topic if renamed else None) if on_stream else topic) or "default",
         event_type=(renamed.event_type if renamed else None) if on_stream else written.event_type,
         condition=reader.match_expression(written),
         action=written.action,
@@ -56,6 +58,32 @@ def compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
         limit=StartLimit(key=reader.optional(limit, "key"), running=limit.running, per_sec=limit.per_sec)
         if limit
         else None,
+    )
+
+
+def compile_triggers(reader: Reader, written: Sequence[models.EventTrigger]) -> tuple[Trigger, ...]:
+    triggers = tuple(_compile_trigger(reader, trigger) for trigger in written)
+    first: dict[str, Hook] = {}
+    for trigger, source in zip(triggers, written, strict=True):
+        # A delivery is checked once for a workflow, so one trigger must not let in what another would refuse.
+        if (hook := trigger.webhook) is not None and first.setdefault(hook.name, hook) != hook:
+            message = f"an earlier trigger has other settings for the webhook {hook.name!r}"
+            reader.report((*source.at, "webhook"), message, "make them the same, or give this one another name")
+    return triggers
+
+
+def _hook(reader: Reader, written: models.Webhook | None) -> Hook | None:
+    if written is None:
+        return None
+    for key in ("header", "id_header"):
+        if written.has(key) and written.verify != "hmac":
+            reader.report((*written.at, key), f"{key!r} applies only to 'verify: hmac'", of_key=True)
+    return Hook(
+        name=written.name,
+        verify=written.verify,
+        secret_key=written.secret_key,
+        header=written.header or "X-Signature",
+        id_header=written.id_header or "Idempotency-Key",
     )
 
 
@@ -98,6 +126,8 @@ def _check_named_parts(reader: Reader, path: Path, subject: str) -> None:
 def _check_name(reader: Reader, path: Path, name: str, *, may_have_dots: bool) -> None:
     if not name:
         reader.report(path, f"a trigger's {path[-1]!r} cannot be empty")
+    elif path[-1] == "topic" and name.startswith(HOOK_TOPIC_PREFIX):
+        reader.report(path, f"topics that begin with {HOOK_TOPIC_PREFIX!r} belong to webhooks", "use 'webhook'")
     elif not is_subject(name) or ("." in name and not may_have_dots):
         hint = "a topic is one word, and neither it nor a type has wildcards; leave 'event_type' out to take any"
         reader.warn(path, f"no NATS subject can carry {name!r}, so only `emit` reaches this trigger", hint)

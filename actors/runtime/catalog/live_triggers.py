@@ -194,6 +194,7 @@ class LiveTriggers:
         self._by_topic: dict[tuple[str, str | None], TriggerGroup] = {}
         self._by_subject: dict[str, dict[tuple[str, str, str | None, object], TriggerGroup]] = {}
         self.by_stream: dict[str, list[LiveTrigger]] = {}
+        self.by_hook: dict[str, list[LiveTrigger]] = {}
         self._for_event: dict[tuple[str | None, str, str | None], TriggerSet] = {}
 
     @cached_property
@@ -271,11 +272,13 @@ class LiveTriggers:
 
     def _index(self) -> None:
         vars(self).pop("reach", None)
-        self.by_stream = {}
+        self.by_stream, self.by_hook = {}, {}
         self.fed_workflows = {live.ref.name for live in self.all() if live.trigger.action != "start"}
         for live in self.all():
             if live.trigger.stream is not None:
                 self.by_stream.setdefault(live.trigger.stream, []).append(live)
+            elif live.trigger.webhook is not None:
+                self.by_hook.setdefault(live.trigger.webhook.name, []).append(live)
         self._forget_groups()
 
     def _forget_groups(self) -> None:

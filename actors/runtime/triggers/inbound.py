@@ -126,7 +126,7 @@ def _read_data(content: bytes, content_type: str) -> Any:
     """A value for a JSON type, text for a textual one, and bytes for any other."""
     media_type = _media_type(content_type)
     if media_type.endswith(("/json", "+json")):
-        return _within_nesting(_parse_json(content), content)
+        return read_json(content)
     if not content:
         return None
     stated = _CHARSET.search(content_type)
@@ -139,6 +139,11 @@ def _read_data(content: bytes, content_type: str) -> Any:
         return content.decode(charset)
     except (LookupError, ValueError):
         raise UnreadableEvent(f"the CloudEvent's data is not text in the charset {charset[:40]}") from None
+
+
+def read_json(body: bytes) -> Any:
+    """Raises UnreadableEvent."""
+    return _within_nesting(_parse_json(body), body)
 
 
 def _parse_json(body: bytes) -> Any:

@@ -111,6 +111,14 @@ def new_key() -> None:
 
 
 @secret.command()
+@with_store("writes")
+async def rotate(board: Board) -> None:
+    """Encrypt the secrets to a new key, while the nodes run."""
+    done = await board.secrets.rotate()
+    print_json({"key": done.key, "secrets": done.secrets})
+
+
+@secret.command()
 @_force_option
 @with_store("writes")
 async def reset(board: Board, force: bool) -> None:

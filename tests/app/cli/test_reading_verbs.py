@@ -72,8 +72,8 @@ WRITING = """
     activity cancel, activity run, activity start, activity terminate, cancel, dead-letters purge,
     dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
     restore, resume, retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger,
-    schedule update, secret delete, secret encrypt, secret reset, secret upload, send, serve, start, state delete,
-    state set, state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
+    schedule update, secret delete, secret encrypt, secret reset, secret rotate, secret upload, send, serve, start,
+    state delete, state set, state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
 """
 
 WAITS = """
