@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from callboard.actors.runtime.run.status import RunStatus as RunStatus
     from callboard.actors.runtime.run.status import RunSummary as RunSummary
     from callboard.client.board import Board as Board
+    from callboard.client.bulk.jobs import BulkReport as BulkReport
     from callboard.client.checking.reports import ReplayReport as ReplayReport
     from callboard.client.dead_letters import DeadLetter as DeadLetter
     from callboard.client.handle import Run as Run
@@ -66,6 +67,7 @@ _HOMES = {
     "AlreadyStarted": "spec.errors",
     "Board": "client.board",
     "Branch": "actors.behaviours.code.futures",
+    "BulkReport": "client.bulk.jobs",
     "CallboardError": "spec.errors",
     "Cancelled": "spec.errors",
     "Child": "actors.behaviours.code.futures",

@@ -36,7 +36,7 @@ class Node:
     def __init__(self, folder: str, flows: Path) -> None:
         self.folder = folder
         command = [sys.executable, "-m", "callboard", "serve", flows, "--data", folder, "--nats-port", "0"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen([*command, "--http", "0"], stdout=subprocess.PIPE)
         assert any(b"ready" in line for line in self.process.stdout)
 
     @property

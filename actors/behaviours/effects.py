@@ -8,7 +8,9 @@ from callboard.actors.behaviours.messages import (
     Deliver,
     Event,
     Fact,
+    Pause,
     Reply,
+    Resume,
     Retry,
     Settled,
     Start,
@@ -48,7 +50,7 @@ class Open(Fact, frozen=True, tag="open"):
 
 class Send(Fact, frozen=True, tag="send"):
     to: str
-    content: Open | Deliver | Reply | Settled | Cancel | Terminate | Retry
+    content: Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | Pause | Resume
     answer_to: Address | None = None
 
 

@@ -262,6 +262,14 @@ class Retry(Fact, frozen=True, tag="retry"):
     """As for Cancel."""
 
 
+class Pause(Fact, frozen=True, tag="pause"):
+    """A run's partition sees to this and the next. The run itself is not told."""
+
+
+class Resume(Fact, frozen=True, tag="resume"):
+    pass
+
+
 class Upgrade(Fact, frozen=True, tag="upgrade"):
     program: ProgramRef
     states: dict[str, str] = {}

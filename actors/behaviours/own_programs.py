@@ -1,5 +1,6 @@
 """The engine's own kinds of run, which have no definition in the catalog."""
 
+from callboard.actors.behaviours.bulk.orders import BULK_JOB, BULK_PART
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.messages import ProgramRef
@@ -10,6 +11,8 @@ from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX
 QUEUED = "(queued)"
 
 OWN_PROGRAMS: dict[ProgramRef, str | None] = {
+    BULK_JOB: None,
+    BULK_PART: None,
     GATE: None,
     QUEUE_PAGE: None,
     SCHEDULE: None,

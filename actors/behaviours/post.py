@@ -14,10 +14,13 @@ from callboard.actors.behaviours.messages import (
     Deliver,
     Event,
     Failure,
+    Pause,
     Reply,
+    Resume,
     Retry,
     Settled,
     Start,
+    Terminate,
     printable,
 )
 from callboard.actors.behaviours.ties import ChildLink
@@ -89,6 +92,13 @@ class Post:
         self._core.rounds.note_call()
         self._core.effects.append(Send(to, Deliver(event), self._core.address(operation, _RECEIPT)))
         return operation
+
+    def order(
+        self, to: str, order: Cancel | Terminate | Retry | Pause | Resume | Deliver, operation: int, receiver: Receiver
+    ) -> None:
+        """As an operator would give it. The receiver gets None, or the refusal."""
+        self.expect(operation, receiver)
+        self._core.effects.append(Send(to, order, self._core.address(operation, _RECEIPT)))
 
     def start_child(self, name: str, start: Start, receiver: Receiver, *, detached: bool) -> tuple[int, str]:
         operation = self._core.next_number()

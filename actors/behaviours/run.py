@@ -8,6 +8,9 @@ from msgspec import structs
 
 from callboard.actors.behaviours.asking import ANSWER_TOPIC, ASK_KIND
 from callboard.actors.behaviours.behaviour import Behaviour
+from callboard.actors.behaviours.bulk.job import BulkJob, StoredBulkJob
+from callboard.actors.behaviours.bulk.orders import BULK_JOB, BULK_PART
+from callboard.actors.behaviours.bulk.part import BulkPart, StoredBulkPart
 from callboard.actors.behaviours.calls import CANNOT_RESUME, Call, Calls
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.code.entity_runner import EntityRunner
@@ -69,6 +72,8 @@ _KINDS: dict[type, type[Behaviour]] = {
     StoredQueuePage: QueuePage,
     StoredSchedule: Schedule,
     StoredScheduleIndex: ScheduleIndex,
+    StoredBulkJob: BulkJob,
+    StoredBulkPart: BulkPart,
 }
 _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
     QUEUED_CALL: Script,
@@ -76,6 +81,8 @@ _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
     QUEUE_PAGE: QueuePage,
     SCHEDULE: Schedule,
     SCHEDULE_INDEX: ScheduleIndex,
+    BULK_JOB: BulkJob,
+    BULK_PART: BulkPart,
 }
 
 

@@ -1,5 +1,7 @@
 """A run's snapshot."""
 
+from callboard.actors.behaviours.bulk.job import StoredBulkJob
+from callboard.actors.behaviours.bulk.part import StoredBulkPart
 from callboard.actors.behaviours.calls import Call, RunChild, id_of_child
 from callboard.actors.behaviours.code.entity_state import StoredEntity
 from callboard.actors.behaviours.code.script import StoredScript
@@ -40,6 +42,8 @@ class StoredRun(codec.Packed, array_like=True):
         | StoredQueuePage
         | StoredSchedule
         | StoredScheduleIndex
+        | StoredBulkJob
+        | StoredBulkPart
     )
     rounds: dict[str, bool] = {}
     asking_runs: dict[str, str] = {}

@@ -10,6 +10,7 @@ from callboard.cli.profiles import offer_profiles
 _MODULES = {
     "activities": ("activity",),
     "backups": ("backup", "restore"),
+    "bulk": ("bulk",),
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "query", "request", "send"),
     "inbox": ("inbox",),
@@ -30,7 +31,7 @@ _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {
     "Without a server": "run validate test graph schema",
     "A node": "serve deploy publish undeploy worker nodes doctor url token backup restore",
-    "Runs": "start result status history list cancel terminate retry pause resume upgrade replay",
+    "Runs": "start result status history list cancel terminate retry pause resume bulk upgrade replay",
     "Events": "send request query inbox emit trigger dead-letters",
     "What outlives runs": "schedule secret state doc table activity",
     "Saved settings": "profile config namespace",

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
     from callboard.activities.steps.tables import Tables
     from callboard.client.activity_calls import ActivityCalls
+    from callboard.client.bulk.actions import Bulk
     from callboard.client.checking.reports import OnProgress, ReplayReport
     from callboard.client.dead_letters import DeadLetters
     from callboard.client.events import Events
@@ -110,6 +111,12 @@ class Board:
         from callboard.client.activity_calls import ActivityCalls
 
         return ActivityCalls(self.store, self.session, self.run)
+
+    @cached_property
+    def bulk(self) -> "Bulk":
+        from callboard.client.bulk.actions import Bulk
+
+        return Bulk(self.session, self.listing, self.clock)
 
     @cached_property
     def dead_letters(self) -> "DeadLetters":

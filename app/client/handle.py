@@ -15,6 +15,8 @@ from callboard.actors.behaviours.messages import (
     Cancel,
     Deliver,
     Event,
+    Pause,
+    Resume,
     Retry,
     Terminate,
     printable,
@@ -23,7 +25,7 @@ from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.filing import load_whereabouts
-from callboard.actors.runtime.protocol.mail import Answer, Inspect, Pause, Query, ReadTail, Resume, Watch, partition_of
+from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch, partition_of
 from callboard.actors.runtime.protocol.records import Deferred, Entry
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.log_reader import LogReader
@@ -40,6 +42,8 @@ from callboard.spec.values.moments import as_microseconds
 
 _Out_co = TypeVar("_Out_co", covariant=True, default=Any)
 _T = TypeVar("_T", default=Any)
+
+TERMINATED = "the run was terminated"
 
 _FOLLOW_SEC = 0.2
 _UNTIL_IT_STOPS = Watch()
@@ -243,7 +247,7 @@ class Run(Generic[_Out_co]):
         """Ask it to stop. Its `on_cancel` function runs first."""
         value_of(await self._session.call(self.id, Cancel()))
 
-    async def terminate(self, reason: str = "the run was terminated", *, force: bool = False) -> None:
+    async def terminate(self, reason: str = TERMINATED, *, force: bool = False) -> None:
         """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
         order = Terminate(printable(reason), force)
         if self.id.startswith(GATE_PREFIX):

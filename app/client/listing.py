@@ -21,7 +21,7 @@ from callboard.client.index.page import MINUTE_US, Kind, Page
 from callboard.spec.errors import Refused
 from callboard.spec.values.moments import as_microseconds
 
-__all__ = ["Census", "Kind", "Listing", "RunFilter", "RunPage"]
+__all__ = ["Census", "Kind", "Listing", "RunFilter", "RunPage", "count_of"]
 
 FORGET_AFTER_SEC = 30.0
 """The copy of the index is dropped when nobody has asked for this long."""

@@ -20,7 +20,7 @@ from callboard.bus.nats.local_server import running_url
 BENCH = Path(__file__).resolve().parent.parent
 VARIANTS = {"yaml": BENCH / "flows", "python": BENCH / "functions.py"}
 SUBJECTS = {"emit": "emit", "events": "events", "cluster": "events"}
-"""The variants that run the YAML workflows and send by plain NATS, each with its subject. The last has three servers."""
+"""The variants that run the YAML workflows and send by plain NATS, with their subjects. The last has three servers."""
 VARIANTS |= dict.fromkeys(SUBJECTS, VARIANTS["yaml"])
 
 

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from heapq import heappop, heappush
 from itertools import chain
 
+from callboard.actors.behaviours.bulk.orders import JOB_PREFIX, PART_PREFIX
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Deliver, Failure, Terminate, Wake
 from callboard.actors.runtime.partition.batch import Batch
@@ -51,7 +52,7 @@ class Sequencer:
         self.catch_ups: dict[ClientCall, int] = {}
         """Clients that wait for a tick from every source, and for what time."""
         self.is_paused = False
-        """Runs can be looked at and terminated, and all else waits."""
+        """Runs can be looked at and terminated, also in bulk, and all else waits."""
         self.is_isolating = False
         """Only the suspect is loaded or stepped."""
         self.suspect: str | None = None
@@ -165,7 +166,7 @@ class Sequencer:
     def deliver(self, batch: Batch, delivery: Delivery) -> None:
         run_id = delivery.run
         is_queued = run_id in self._holding and not self._overtakes(delivery)
-        if self.is_paused:
+        if self.is_paused and not run_id.startswith((JOB_PREFIX, PART_PREFIX)):
             is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
         if self.is_isolating and run_id != self.suspect:
             is_queued = True

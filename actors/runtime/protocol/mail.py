@@ -19,7 +19,9 @@ from callboard.actors.behaviours.messages import (
     Event,
     Fact,
     Failure,
+    Pause,
     Reply,
+    Resume,
     Retry,
     Settled,
     Terminate,
@@ -86,14 +88,6 @@ class MoveTo(Fact, frozen=True, tag="move_to"):
     ref: Ref
     states: dict[str, str]
     dry_run: bool
-
-
-class Pause(Fact, frozen=True, tag="pause"):
-    pass
-
-
-class Resume(Fact, frozen=True, tag="resume"):
-    pass
 
 
 class Via(Fact, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
+from callboard.cli.commands.bulk import on_one_or_many
 from callboard.cli.remote import with_board
 from callboard.cli.values import print_json, read_value
 from callboard.client.board import Board
@@ -22,15 +23,26 @@ def _event_options(command: _F) -> _F:
     return click.argument("event_type", metavar="TYPE")(data(event_id(command)))
 
 
+def _optional_id(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> str | None:
+    """Only an argument of any length can be left out in front of another."""
+    if len(given) > 1:
+        context.fail(f"Got {len(given)} ids; give one, or a filter such as --id GLOB.")
+    return given[0] if given else None
+
+
+def _event_details(event_data: str | None, **others: Any) -> dict[str, Any]:
+    return {"data": read_value(event_data, "--data"), **others}
+
+
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="[ID]", nargs=-1, callback=_optional_id)
 @_event_options
 @_topic_option
-@with_board("writes", data_is_taken=True)
+@on_one_or_many("send", _event_details, data_is_taken=True)
 async def send(
     board: Board, run_id: str, event_type: str, event_data: str | None, event_id: str | None, topic: str
 ) -> None:
-    """Send an event to one run."""
+    """Send an event to one run, or to all that pass a filter."""
     try:
         await board.run(run_id).send(event_type, read_value(event_data, "--data"), topic=topic, event_id=event_id)
     except WorkflowError as refusal:

@@ -8,6 +8,7 @@ import click
 
 from callboard.actors.behaviours.description import Wait
 from callboard.cli.commands.backups import resume_store
+from callboard.cli.commands.bulk import on_one_or_many
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import cell, labels_in_words, moment_in_words, plain, show_fields, wants_json
 from callboard.cli.outcome import input_option, output_option, report
@@ -23,6 +24,7 @@ from callboard.client.run_options import RunOptions
 from callboard.sources.files import Sources, names_a_file, names_a_module
 
 _id_argument = click.argument("run_id", metavar="ID")
+_optional_id = click.argument("run_id", metavar="[ID]", required=False)
 _DETAIL_WIDTH = 200
 _KIND_WIDTH = 17
 _COLOURS = {"task_failed": "red", "dead_letter": "red", "parked": "red", "warning": "yellow", "unconsumed": "yellow"}
@@ -182,8 +184,8 @@ def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
 
 
 @click.command()
-@_id_argument
-@with_board("writes")
+@_optional_id
+@on_one_or_many("cancel")
 async def cancel(board: Board, run_id: str) -> None:
     """Ask a run to stop. Its on_cancel function, if it has one, runs first."""
     await board.run(run_id).cancel()
@@ -191,10 +193,10 @@ async def cancel(board: Board, run_id: str) -> None:
 
 
 @click.command()
-@_id_argument
+@_optional_id
 @click.option("-r", "--reason", default="the run was terminated", help="Kept as the run's error message.")
 @click.option("--force", is_flag=True, help="Also give up a run that has failed, so that a trigger may replace it.")
-@with_board("writes")
+@on_one_or_many("terminate")
 async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None:
     """Stop a run at once, without its on_cancel function."""
     await board.run(run_id).terminate(reason, force=force)
@@ -202,8 +204,8 @@ async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None
 
 
 @click.command()
-@_id_argument
-@with_board("writes")
+@_optional_id
+@on_one_or_many("retry")
 async def retry(board: Board, run_id: str) -> None:
     """Resume a failed or parked run at the task that failed."""
     await board.run(run_id).retry()
@@ -211,8 +213,8 @@ async def retry(board: Board, run_id: str) -> None:
 
 
 @click.command()
-@_id_argument
-@with_board("writes")
+@_optional_id
+@on_one_or_many("pause")
 async def pause(board: Board, run_id: str) -> None:
     """Hold a run until it is resumed. It keeps its mail, and its timers wait."""
     await board.run(run_id).pause()
@@ -220,10 +222,10 @@ async def pause(board: Board, run_id: str) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="[ID]", required=False)
-@with_board("writes", without_id=resume_store)
+@_optional_id
+@on_one_or_many("resume", without_id=resume_store)
 async def resume(board: Board, run_id: str) -> None:
-    """Let a paused run go on or, with no id, a store that was restored with --paused."""
+    """Let a paused run go on or, with no id or filter, a store that was restored with --paused."""
     await board.run(run_id).resume()
     _show_status(await board.run(run_id).status())
 

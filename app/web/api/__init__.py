@@ -7,6 +7,7 @@ from aiohttp import web
 from callboard.client.board import Board
 from callboard.web.api import (
     agents,
+    bulk,
     definitions,
     documents,
     events,
@@ -39,6 +40,7 @@ _FAMILIES = (
     starting,
     definitions,
     runs,
+    bulk,
     events,
     hooks,
     people,

@@ -44,6 +44,7 @@ _NOTICES = {
     "run_resumed": "The run has been resumed.",
     "answered": "The run has your answer.",
     "resent": "Sent again.",
+    "bulk_stop": "The action has been asked to stop.",
     "purged": "Deleted.",
     "pause": "The schedule is paused.",
     "resume": "The schedule has been resumed.",

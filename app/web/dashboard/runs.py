@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 from aiohttp import web
 from msgspec import structs
 
+from callboard.client.bulk.actions import applicable_actions
 from callboard.client.listing import RunFilter
 from callboard.client.results import RunState
 from callboard.web.api.declaring import Count, checked_query
@@ -55,4 +56,5 @@ async def runs(request: web.Request) -> web.Response:
         workflows=sorted(filter(None, {query.workflow, *(kind.workflow for kind in kinds)})),
         machine_states=sorted(filter(None, {query.in_state, *(kind.machine_state for kind in own)})),
         size=PAGE_SIZE,
+        actions=applicable_actions(query.state) if wanted.in_words() else [],
     )

@@ -54,6 +54,9 @@ READING = {
 }
 ASKING_A_NODE = {
     "activity result": "coded",
+    "bulk list": "",
+    "bulk status": "{bulk}",
+    "bulk wait": "{bulk}",
     "dead-letters list": "",
     "history": "waiting",
     "inbox list": "",
@@ -69,11 +72,12 @@ WITHOUT_A_SERVER = """
     profile use, schema, secret new-key, token, url, validate
 """
 WRITING = """
-    activity cancel, activity run, activity start, activity terminate, cancel, dead-letters purge,
+    activity cancel, activity run, activity start, activity terminate, bulk stop, cancel, dead-letters purge,
     dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
     restore, resume, retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger,
     schedule update, secret delete, secret encrypt, secret reset, secret rotate, secret upload, send, serve, start,
-    state delete, state set, state upload, table drop, table insert, terminate, trigger resume, upgrade, worker
+    state delete, state set, state upload, table drop, table insert, terminate, trigger pause, trigger resume,
+    undeploy, upgrade, worker
 """
 
 WAITS = """
@@ -140,6 +144,7 @@ class Bench:
     def __init__(self, url):
         self.url = url
         self.doc = "doc_000000000000"
+        self.bulk = "none"
         self.mail = []
         self.node = AsyncExitStack()
         self._loop = asyncio.new_event_loop()
@@ -165,7 +170,7 @@ class Bench:
         self.wait(self.node.enter_async_context(node))
 
     def attempt(self, line):
-        arguments = [*shlex.split(line.replace("{doc}", self.doc)), "--nats", self.url]
+        arguments = [*shlex.split(line.replace("{doc}", self.doc).replace("{bulk}", self.bulk)), "--nats", self.url]
         result = CliRunner(env=_RESTORED).invoke(callboard, arguments)
         assert isinstance(result.exception, CallboardError | SystemExit | None), result.exc_info
         return result
@@ -237,6 +242,7 @@ def test_reading_commands_leave_every_stream_as_it_was(bench):
     for line in FILLING:
         bench.run(line)
     bench.doc = json.loads(bench.run("doc upload note.txt"))["id"]
+    bench.bulk = json.loads(bench.run("send tick --id waiting --yes"))["id"]
     for _ in range(2):  # The first checkpoint leaves work for the next.
         bench.run("list")
     before = without_the_traces_of_questions(bench.streams())

@@ -431,3 +431,29 @@ async def test_runs_are_found_by_label_and_the_next_page_goes_on_from_the_last_r
 )
 async def test_a_filter_that_is_unknown_or_unclear_is_refused(api, query, words):
     assert words in (await api(f"GET /runs?{query}", status=400))["error"]
+
+
+async def test_a_bulk_action_takes_its_filter_from_the_query(api):
+    await api.wfspec("w", "output: '{{ got[\"data\"] }}'\nmain: {wait_for: {event: {}}, output: {as: got}}")
+    for number in range(4):
+        await api.start("w", id=f"r{number}", labels={"odd": number % 2})
+    send = {"action": "send", "event_type": "go", "data": [1]}
+
+    assert (await api("POST /bulk?label=odd=1", send | {"dry_run": True}))["sample"] == ["r1", "r3"]
+    for query, body, words in (
+        ("", send, "needs a filter"),
+        ("lable=odd=1", send, "did you mean 'label'"),
+        ("label=odd=1&dry_run=true", send, "unknown parameter"),
+        ("label=odd=1", send | {"at_most": 1}, "2 runs pass"),
+        ("label=odd=1", send | {"force": True}, "takes no force"),
+    ):
+        assert words in (await api(f"POST /bulk?{query}", body, 400))["error"]
+    assert await api("GET /bulk") == []
+    started = await api("POST /bulk?label=odd=1", send, 202)
+    await api.board.bulk.job(started["id"]).wait()
+
+    report = await api(f"GET /bulk/{started['id']}")
+    assert (report["state"], report["done"]) == ("finished", 2)
+    assert await api("GET /bulk") == [await api(f"POST /bulk/{started['id']}/stop")] == [report]
+    assert [await api.board.run(run.id).result() for run in await api.board.list(state="completed")] == [[1], [1]]
+    await api("GET /bulk/other", status=404)

@@ -89,6 +89,32 @@ async def test_runs_are_filtered_and_paged(cli, visiting):
         assert visit.links(r"run\?") == ["run?id=Late"]
 
 
+async def test_a_bulk_action_acts_once_and_on_no_more_runs_than_were_shown(cli, visiting):
+    async with visiting(cli.workflow(WAITER, "waiter")) as (board, visit):
+        runs = [await board.start("waiter", id=f"w-{number}") for number in range(3)]
+        await runs[0].pause()
+        await flush(board.session)
+        await visit("runs")
+        assert visit.links("bulk/new") == []
+        await visit("runs?state=running")
+        assert "Send an event to 2 runs?" in await visit(visit.links(r"bulk/new\?action=send")[0])
+        [address] = visit.links("bulk/new")
+        form = dict(re.findall(r'name="(id|at_most)" value="([^"]*)"', visit.page)) | {"event_type": "go"}
+        await board.start("waiter", id="late")
+
+        await runs[0].resume()
+        assert "3 runs pass the filter now, and not 2" in await visit(address, form, 400)
+        await runs[0].pause()
+        for _ in range(2):
+            await visit(address, form)
+        await board.bulk.job(form["id"]).wait()
+
+        assert "2 done and 0 skipped, of 2 runs" in await visit(f"bulk/report?id={form['id']}")
+        assert [run.id for run in await board.list(state="running")] == ["late"]
+        await visit("bulk")
+        assert visit.links("bulk/report") == [f"bulk/report?id={form['id']}"]
+
+
 @pytest.mark.parametrize(
     ("path", "form", "status", "words"),
     [

@@ -1,0 +1,1 @@
+"""One action on all the runs that pass a filter."""
