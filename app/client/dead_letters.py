@@ -40,6 +40,7 @@ class DeadLetter(Struct, frozen=True):
     """The workflow whose trigger took it."""
     event: dict[str, Any] | None
     """If it was unreadable, its data is the message's body."""
+    is_readable: bool = True
 
     @classmethod
     def of(cls, letter: records.DeadLetter) -> "DeadLetter":
@@ -47,7 +48,7 @@ class DeadLetter(Struct, frozen=True):
         if event is not None and not letter.is_readable:
             event["data"] = event["data"].decode(errors="backslashreplace")
         workflow = letter.via.workflow if letter.via else None
-        return cls(letter.id, as_datetime(letter.at_us), letter.reason, letter.run, workflow, event)
+        return cls(letter.id, as_datetime(letter.at_us), letter.reason, letter.run, workflow, event, letter.is_readable)
 
 
 class DeadLetters:

@@ -14,6 +14,7 @@ from callboard.spec.errors import CallboardError, Refused
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.refs import Ref
 from callboard.spec.program.tree import Program
+from callboard.spec.values.schemas import Schema
 
 
 class RunDefinition(Struct, frozen=True):
@@ -72,6 +73,12 @@ class Definitions:
         for publication in await self.current(kind, namespace):
             if publication.name == name:
                 await self._catalog.withdraw(publication)
+
+    def input_schema(self, publication: Publication) -> Schema | None:
+        """Of a Python workflow. None unless this process has its code, and the type has a schema."""
+        with suppress(Fault, TypeError, ValueError):
+            return self._catalog.function(publication.program).input_schema
+        return None
 
     def of_run(self, status: RunStatus, beginning: Beginning | None) -> RunDefinition | None:
         """The one that it began with or, after an upgrade or if that is unknown, the only one of that version."""

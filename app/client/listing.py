@@ -1,10 +1,12 @@
 """Finds and counts runs in the index."""
 
 import asyncio
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -14,6 +16,7 @@ from callboard.actors.runtime.protocol.records import Row
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
+from callboard.client.index.columns import places_in
 from callboard.client.index.copy import IndexCopy, Pauses
 from callboard.client.index.filters import RunFilter, Sieve
 from callboard.client.index.order import Cursor, Found, in_order
@@ -92,6 +95,16 @@ class Listing:
             runs.append(RunSummary.of(row))
             await pauses.after(4)
         return RunPage(runs, total, passed, str(_cursor_at(runs[-1])) if runs and passed + len(runs) < total else None)
+
+    async def last_ended(self, wanted: RunFilter, *, limit: int, fresh: bool = True) -> list[RunSummary]:
+        """The latest to end first, whenever they started."""
+        latest: list[tuple[int, Page, int]] = []
+        for page, rows in sorted(await self.find(wanted, fresh=fresh), key=lambda pair: -pair[0].ended.latest_us):
+            if latest and len(latest) == limit and page.ended.latest_us <= latest[-1][0]:
+                break
+            ends = ((page.ended[place], page, place) for place in places_in(rows & page.ended.present))
+            latest = heapq.nlargest(limit, chain(latest, ends), key=itemgetter(0))
+        return [RunSummary.of(*page.rows([place])) for _, page, place in latest]
 
     async def rows(
         self,

@@ -37,6 +37,7 @@ class TriggerStatus(Struct, frozen=True):
     state: TriggerState = "live"
     reason: str | None = None
     """Why it is in another state, and what to do."""
+    namespace: str | None = None
 
 
 async def trigger_statuses(
@@ -86,7 +87,15 @@ async def _status(
         stream, shown, lag = None, f"/hooks/{trigger.webhook.name}", 0  # Its events come as mail.
     position = str(trigger.position)
     return TriggerStatus(
-        live.ref.name, live.version, trigger.action, stream, shown, lag, position, *_state(live, parked)
+        live.ref.name,
+        live.version,
+        trigger.action,
+        stream,
+        shown,
+        lag,
+        position,
+        *_state(live, parked),
+        live.ref.namespace,
     )
 
 

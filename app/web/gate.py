@@ -1,6 +1,7 @@
 """Decides who gets in: a program by its token, and a browser by its cookie, but only from our own pages."""
 
 from hashlib import sha256
+from html import escape
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -29,9 +30,10 @@ _SIGN_IN_PAGE = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><link rel="icon" href="data:,"><title>Sign in · Callboard</title>
 <body style="font: 16px/1.5 system-ui, sans-serif; max-width: 28rem; margin: 20vh auto; padding: 0 1rem">
-<h1>Callboard</h1>{{}}
+<h1>Callboard</h1>{{remark}}
 <p>Open the link that <code>callboard serve</code> printed, or paste what <code>callboard token</code> prints.</p>
 <form method="post" action="{_SIGN_IN}" style="display: flex; gap: .5rem">
+<input type="hidden" name="next" value="{{page}}">
 <input type="password" name="token" aria-label="Token" placeholder="Token" required autofocus
  style="flex: 1; min-width: 0; font: inherit; padding: .4rem">
 <button style="font: inherit; padding: .4rem 1rem">Sign in</button></form></body></html>"""
@@ -73,12 +75,12 @@ async def _without_token(request: web.Request, handler: Handler, credentials: Cr
     if (resource := request.match_info.route.resource) is not None and resource.canonical in OPEN_PATHS:
         return await handler(request)
     if request.path == "/" and request.method == "GET" and "token" in request.query:
-        return _sign_in(request, request.query["token"], credentials)
+        return _sign_in(request, request.query["token"], credentials, HOME)
     if request.path == _SIGN_IN and request.method == "POST" and _is_from_our_page(request):
-        form = await request.clone(client_max_size=4096).post()
-        return _sign_in(request, str(form.get("token", "")), credentials)
+        form = await request.clone(client_max_size=65536).post()
+        return _sign_in(request, str(form.get("token", "")), credentials, _page_to_return_to(str(form.get("next", ""))))
     if not credentials.admits_cookie(request.cookies.get(_cookie_name(request), ""), request.host):
-        return _unauthorized(request, "")
+        return _unauthorized(request, "", _page_to_return_to(request.raw_path if request.method == "GET" else ""))
     if not _is_from_our_page(request):
         raise Rejected(403, "a signed-in browser may act only from Callboard's own pages; programs send the token")
     return await handler(request)
@@ -99,10 +101,15 @@ def _cookie_name(request: web.Request) -> str:
     return f"callboard-{sha256(request.host.encode(errors='backslashreplace')).hexdigest()[:8]}"
 
 
-def _sign_in(request: web.Request, token: str, credentials: Credentials) -> web.Response:
+def _page_to_return_to(address: str) -> str:
+    """Only one of the dashboard's, so that nobody else's link can lead a browser away from here."""
+    return address if address.startswith(HOME) and address.isascii() and address.isprintable() else HOME
+
+
+def _sign_in(request: web.Request, token: str, credentials: Credentials, page: str) -> web.Response:
     if not credentials.admits(token.strip()):
-        return _unauthorized(request, _NOT_ADMITTED)
-    response = web.Response(status=303, headers={"Location": HOME})
+        return _unauthorized(request, _NOT_ADMITTED, page)
+    response = web.Response(status=303, headers={"Location": page})
     response.set_cookie(
         _cookie_name(request),
         credentials.cookie_for(request.host),
@@ -114,9 +121,10 @@ def _sign_in(request: web.Request, token: str, credentials: Credentials) -> web.
     return response
 
 
-def _unauthorized(request: web.Request, remark: str) -> web.Response:
+def _unauthorized(request: web.Request, remark: str, page: str) -> web.Response:
     if "text/html" in request.headers.get("Accept", ""):
-        response = web.Response(text=_SIGN_IN_PAGE.format(remark), status=401, content_type="text/html")
+        text = _SIGN_IN_PAGE.format(remark=remark, page=escape(page))
+        response = web.Response(text=text, status=401, content_type="text/html")
     else:
         response = reply(ErrorReply("send `Authorization: Bearer TOKEN`, with what `callboard token` prints"), 401)
     response.headers["WWW-Authenticate"] = 'Bearer realm="callboard"'

@@ -28,6 +28,7 @@ class Node(Struct):
     """The one that it stands for, if any."""
     members: "list[Node]" = []
     """Of a group. Those of a state machine's begin with its states, in order."""
+    rule_id: str | None = None
 
 
 class Edge(Struct, frozen=True):
@@ -341,6 +342,7 @@ class _Flowchart:
                 self.link([(source, "resolves") for source, _ in self.task(resolver, [])], facts[name])
             for rule in engine.rules:
                 node = self.node(rule.id, shape="choice")
+                self.nodes[-1].rule_id = rule.id
                 self.link([(facts[name], "") for name in rule.facts], node)
                 for name, _ in rule.assertions:
                     self.link([(node, "sets")], facts[name])

@@ -13,7 +13,8 @@ from typing_extensions import TypeVar
 
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.values.durations import parse_duration
-from callboard.spec.values.python_values import field_keys, inward, resolved
+from callboard.spec.values.python_values import field_keys, inward, outward, resolved
+from callboard.spec.values.schemas import Schema, schema_of
 from callboard.spec.values.type_checks import check_default, check_named_result
 
 _T = TypeVar("_T")
@@ -141,6 +142,13 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
     def input_fields(self) -> tuple[str, ...] | None:
         """None if its input is not a class with named fields."""
         return field_keys(self.input_type) if self.takes_input else ()
+
+    @property
+    def input_schema(self) -> Schema:
+        """Its `default` is that of the parameter."""
+        default = self._parameters[1].default if self.takes_input else None
+        stated = {} if default is None or default is inspect.Parameter.empty else {"default": outward(default)}
+        return schema_of(self.input_type) | stated
 
     def arguments(self, given: Any, *, lenient: bool = False) -> tuple[Any, ...]:
         """What follows `ctx`. Raises WorkflowError if the input does not fit."""

@@ -15,6 +15,7 @@ from callboard.spec.program.code import ENTITY, Event, Workflow, WorkflowRef
 from callboard.spec.program.tree import Task
 from callboard.spec.values.annotations import Field, fields_of, is_array_like, is_pydantic_class, is_struct, is_union
 from callboard.spec.values.python_values import evaluated, field_keys, inward
+from callboard.spec.values.schemas import Schema, schema_of
 from callboard.spec.values.type_checks import check_type
 
 _Class = TypeVar("_Class", bound=type)
@@ -84,6 +85,10 @@ class Entity(Workflow[Any, Any]):
     def input_fields(self) -> tuple[str, ...]:
         """A trigger takes only these from the event. The rest of its data is for a handler to judge."""
         return tuple(field.key for field in self._fields if field.is_required)
+
+    @property
+    def input_schema(self) -> Schema:
+        return schema_of(self.function)
 
     @cached_property
     def keys(self) -> frozenset[str]:

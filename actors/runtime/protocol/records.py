@@ -229,6 +229,7 @@ class Row(Fact, frozen=True):
     in_state_since_us: int | None = None
     """Format 1 lacks it. There `waiting_since_us`, the time of the last event taken, is the nearest that is known."""
     is_failing: bool = False
+    is_cancelling: bool = False
 
     @property
     def has_ended(self) -> bool:

@@ -67,6 +67,7 @@ class RunSummary(Struct, frozen=True):
     labels: Labels = {}
     is_failing: bool = False
     """Whether it has a call that has failed twice in a row, and is still being tried."""
+    is_cancelling: bool = False
 
     @classmethod
     def of(cls, row: Row) -> "RunSummary":
@@ -87,6 +88,7 @@ class RunSummary(Struct, frozen=True):
             about.namespace or None,
             about.labels.copy(),
             row.is_failing,
+            row.is_cancelling,
         )
 
 
@@ -129,8 +131,9 @@ def _row_of(slot: Slot, described: Description | None) -> Row:
     if described is None or not slot.is_running:
         since_us = slot.state.since_us if type(slot.state) is Held else None
         return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state, since_us, (), entered_us)
-    since_us, asks, is_failing = described.waiting_since_us, described.asks, described.is_failing
-    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, asks, entered_us, is_failing)
+    since_us, asks = described.waiting_since_us, described.asks
+    flags = described.is_failing, described.is_cancelling
+    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, asks, entered_us, *flags)
 
 
 def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:

@@ -27,6 +27,7 @@ class Kind(NamedTuple):
     namespace: str = ""
     package: str = ""
     is_failing: bool = False
+    is_cancelling: bool = False
 
     @property
     def is_listed(self) -> bool:
@@ -69,6 +70,7 @@ class Page:
                 about.namespace,
                 about.package,
                 row.is_failing,
+                row.is_cancelling,
             )
             for row, about in zip(rows, abouts, strict=True)
         ]
@@ -110,6 +112,7 @@ class Page:
             kind.asks,
             self.entered[place] or None,
             kind.is_failing,
+            kind.is_cancelling,
         )
 
     def minutes(self) -> Counter[tuple[int, str]]:

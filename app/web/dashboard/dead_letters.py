@@ -1,11 +1,12 @@
 """Events that went nowhere."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct
 
-from callboard.client.dead_letters import BOOKMARK
+from callboard.client.dead_letters import BOOKMARK, DeadLetter
+from callboard.web.dashboard.edits import is_unchanged, text_to_edit, with_types_of
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, form_of, json_in, query_of, render, see
 from callboard.web.replies import Rejected
 
@@ -26,17 +27,39 @@ class _Query(Struct):
 async def dead_letters(request: web.Request) -> web.Response:
     after = query_of(request, _Query).after
     letters, onward = await board_of(request).dead_letters.page(after=after, limit=PAGE_SIZE)
-    return render(request, "dead_letters.html", letters=letters, after=after, onward=onward)
+    return render(request, "dead_letters.html", letters=letters, after=after, onward=onward, body_of=_body_of)
+
+
+@routes.get("/dead-letter")
+async def dead_letter(request: web.Request) -> web.Response:
+    letter = await board_of(request).dead_letters.get(query_of(request, _Query).id or "")
+    return render(request, "dead_letter.html", letter=letter, body_of=_body_of)
+
+
+def _body_of(letter: DeadLetter) -> str:
+    data = letter.event and letter.event["data"]
+    return text_to_edit(data) if letter.is_readable else str(data)
+
+
+def _data_for(letter: DeadLetter, text: str) -> Any:
+    edited = json_in(text, "the data")
+    if letter.event is None or not letter.is_readable:
+        return edited
+    return UNSET if is_unchanged(edited, letter.event["data"]) else with_types_of(letter.event["data"], edited)
 
 
 @routes.post("/dead-letters/resend")
 async def resend(request: web.Request) -> web.Response:
     query, text = query_of(request, _Query), (await form_of(request)).get("data", "")
-    data = json_in(text, "the data") if text.strip() else UNSET
-    outcomes = await board_of(request).dead_letters.resend(query.ids, data=data)
+    letters = board_of(request).dead_letters
+    data = _data_for(await letters.get(query.id or ""), text) if text.strip() else UNSET
+    if not (outcomes := await letters.resend(query.ids, data=data)):
+        raise Rejected(409, "nothing was sent, since somebody else has just resent or deleted it")
     if refusals := list(filter(None, outcomes.values())):
-        how_many = "" if len(outcomes) == 1 else f"{len(refusals):,} of {len(outcomes):,} stay here; the first: "
-        raise Rejected(409, how_many + refusals[0])
+        if len(outcomes) == 1:
+            raise Rejected(409, f"it was not delivered, and stays here with its own data: {refusals[0]}")
+        how_many = f"{len(refusals):,} of {len(outcomes):,}"
+        raise Rejected(409, f"{how_many} were not delivered, and stay here; the first: {refusals[0]}")
     return await see(request, "dead-letters", after=query.after, done="resent")
 
 

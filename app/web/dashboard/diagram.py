@@ -43,12 +43,16 @@ class Part(Struct):
     lines: list[str]
     title: str
     mark: str | None
-    """What a run's place is matched with: its task's position, or for a state `state_mark`."""
+    """What a run's place is matched with: its task's position, or else `state_mark` or `rule_mark`."""
     inside: Figure | None = None
 
 
 def state_mark(machine: StateMachine, state: str) -> str:
     return f"{machine.position} {state}"
+
+
+def rule_mark(engines_line: int | None, rule_id: str | None) -> str:
+    return f"rule {engines_line} {rule_id}"
 
 
 @lru_cache(maxsize=32)
@@ -92,6 +96,9 @@ class _Drafter:
                 part.mark = state_mark(machine, state.name)
                 part.shape = "state terminal" if state.is_terminal else "state"
             boxes.insert(0, boxes.pop(list(machine.states).index(machine.initial_state)))
+        for node in nodes:
+            if node.rule_id is not None and group is not None and group.task is not None:
+                parts[node.id].mark = rule_mark(group.task.position.line, node.rule_id)
         arrows = {}
         for (source, target), labels in self._labels.items():
             if source != target and source in parts and target in parts:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from callboard.spec.values.durations import span
-from callboard.spec.values.json_form import json_form
+from callboard.spec.values.json_form import json_form, json_text
 from callboard.spec.wording import brief
 
 _ITEMS_SHOWN = 200
@@ -58,6 +58,11 @@ def pretty(value: Any) -> str:
     return json.dumps(_Excerpt(8000).of(value), ensure_ascii=False, indent=2)
 
 
+def whole(value: Any) -> str:
+    """All of it, with text as it is."""
+    return value if isinstance(value, str) else json_text(value, indent=2)
+
+
 def inline(value: Any, length: int = 120) -> str:
     return clipped(json.dumps(_Excerpt(8 * length).of(value), ensure_ascii=False), length)
 
@@ -92,4 +97,5 @@ FILTERS: dict[str, Callable[..., object]] = {
     "plural": plural,
     "pretty": pretty,
     "relative": relative,
+    "whole": whole,
 }

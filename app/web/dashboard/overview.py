@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
+from callboard.client.inbox import ASKING
 from callboard.client.listing import Kind, RunFilter
-from callboard.web.dashboard.inbox import ASKING
 from callboard.web.dashboard.pages import board_of, render
 from callboard.web.replies import reply
 
@@ -19,12 +19,12 @@ _TROUBLES_LISTED = 5
 routes = web.RouteTableDef()
 
 
-def by_workflow(kinds: Counter[Kind]) -> dict[str | None, Counter[str]]:
-    """Runs by state, with the most runs first."""
-    workflows: dict[str | None, Counter[str]] = defaultdict(Counter)
+def _by_workflow(kinds: Counter[Kind]) -> dict[tuple[str, str], Counter[str]]:
+    """For each name and namespace, its runs by state. Those with the most runs are first."""
+    workflows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for kind, count in kinds.items():
-        workflows[kind.workflow][kind.state] += count
-    return dict(sorted(workflows.items(), key=lambda pair: (-pair[1].total(), pair[0] or "")))
+        workflows[kind.workflow or "", kind.namespace][kind.state] += count
+    return dict(sorted(workflows.items(), key=lambda pair: (-pair[1].total(), pair[0])))
 
 
 @routes.get("/")
@@ -36,11 +36,9 @@ async def overview(request: web.Request) -> web.Response:
         board.triggers(),
         board.nodes(),
     )
-    parked, failed = [
-        await board.listing.page(wanted, limit=_TROUBLES_LISTED, fresh=False)
-        for wanted in (RunFilter(state="parked"), RunFilter(state="failed"))
-    ]
-    workflows = by_workflow(census.kinds)
+    parked = await board.listing.page(RunFilter(state="parked"), limit=_TROUBLES_LISTED, fresh=False)
+    failed = await board.listing.last_ended(RunFilter(state="failed"), limit=_TROUBLES_LISTED, fresh=False)
+    workflows = _by_workflow(census.kinds)
     # The present minute has only begun, so the rate is over what has passed of it and the whole ones before.
     minutes_passed = _RATE_MINUTES - 1 + board.clock.now_us() / 60e6 % 1
     recent = sum(census.minutes[-_RATE_MINUTES:], Counter[str]())
@@ -54,7 +52,7 @@ async def overview(request: web.Request) -> web.Response:
         most_dead_letters=MOST_DEAD_LETTERS,
         minutes=census.minutes,
         rates={what: recent[what] / minutes_passed for what in ("started", "completed", "failed")},
-        troubles=parked.runs + failed.runs,
+        troubles=parked.runs + failed,
         triggers=triggers,
         nodes=nodes,
         partitions=board.cluster.partitions,
@@ -64,8 +62,9 @@ async def overview(request: web.Request) -> web.Response:
 
 @routes.get("/badges")
 async def badges(request: web.Request) -> web.Response:
-    """The counts beside the menu's entries. They come apart, so that no page waits for them."""
+    """The menu's counts, and what is wrong with the store. They come apart, so that no page waits for them."""
     board = board_of(request)
     asking = await board.listing.page(ASKING, limit=0, fresh=False)
     dead_letters = await board.dead_letters.count(most=MOST_DEAD_LETTERS)
-    return reply({"inbox": asking.total, "dead-letters": dead_letters})
+    counts = {"inbox": asking.total, "dead-letters": dead_letters}
+    return reply({"counts": counts, "trouble": board.cluster.contact.trouble})

@@ -26,8 +26,9 @@ from callboard.web.replies import status_of
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-STATIC = Path(__file__).with_name("static")
 PAGE_SIZE = 50
+MOST_INLINE = 20_000
+"""Characters of what a person has to see whole. A longer one gets a page of its own, as a list is fetched often."""
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -36,21 +37,24 @@ _POLICY = (
 _PATIENCE_SEC = 2
 _NOTICES = {
     "started": "The run has started.",
-    "sent": "The run has the event.",
+    "sent": "The run has taken the event.",
     "cancel": "The run has been asked to stop.",
     "terminate": "The run has been terminated.",
     "retry": "The run has been resumed.",
     "run_paused": "The run is paused.",
     "run_resumed": "The run has been resumed.",
     "answered": "The run has your answer.",
-    "resent": "Sent again.",
+    "resent": "Sent again, and delivered.",
     "bulk_stop": "The action has been asked to stop.",
     "purged": "Deleted.",
     "pause": "The schedule is paused.",
     "resume": "The schedule has been resumed.",
     "trigger": "The schedule has started this run.",
-    "overlap": "No run has started: the last one is still going, so this one was queued or skipped.",
     "delete": "The schedule has been deleted.",
+}
+_CAUTIONS = {
+    "kept": "Nothing in the run has taken the event so far. The run keeps it for later.",
+    "fire_queued": "No run has started yet: this one is queued until the last one has ended.",
 }
 """A link names one by its key, so that nobody else's link can put words on the page."""
 
@@ -65,8 +69,21 @@ def link(page: str, **query: object) -> str:
 
 
 @cache
+def _assets() -> dict[str, Path]:
+    return {path.name: path for path in sorted(Path(__file__).with_name("static").iterdir())}
+
+
+@cache
 def _asset(name: str) -> str:
-    return link(f"static/{name}", v=crc32((STATIC / name).read_bytes()))
+    """The version is in the path, so that it also holds for the scripts that a script imports."""
+    version = crc32(b"".join(path.read_bytes() for path in _assets().values()))
+    return link(f"static/{version}/{name}")
+
+
+async def static(request: web.Request) -> web.FileResponse:
+    if (path := _assets().get(request.match_info["name"])) is None:
+        raise web.HTTPNotFound
+    return web.FileResponse(path)
 
 
 @cache
@@ -82,12 +99,13 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(link=link, asset=_asset)
+    environment.globals.update(link=link, asset=_asset, most_inline=MOST_INLINE)
     return environment
 
 
 def render(request: web.Request, template: str, http_status: int = 200, **values: Any) -> web.Response:
-    text = _templates().get_template(template).render(values, notice=_NOTICES.get(request.query.get("done", "")))
+    done = request.query.get("done", "")
+    text = _templates().get_template(template).render(values, notice=_NOTICES.get(done), caution=_CAUTIONS.get(done))
     body = text.encode(errors="backslashreplace")
     return web.Response(body=body, status=http_status, content_type="text/html", charset="utf-8")
 

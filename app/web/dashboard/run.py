@@ -7,14 +7,19 @@ from aiohttp import web
 from msgspec import UNSET, Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure
+from callboard.client.board import Board
 from callboard.client.definitions import RunDefinition
 from callboard.client.handle import Run
-from callboard.client.results import Outcome, RunStatus
+from callboard.client.history import HistoryItem
+from callboard.client.inbox import question_in
+from callboard.client.results import Outcome, Publication, RunStatus
 from callboard.spec.errors import CallboardError
 from callboard.spec.program.tree import StateMachine
-from callboard.web.dashboard.diagram import figures_of, state_mark
+from callboard.web.dashboard.diagram import figures_of, rule_mark, state_mark
+from callboard.web.dashboard.forms import form_for
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see, unless_slow
-from callboard.web.dashboard.timeline import TaskKey, moments_of
+from callboard.web.dashboard.timeline import TaskKey, key_of, moments_of
+from callboard.web.replies import Rejected
 
 _HISTORY_ITEMS = 200
 
@@ -44,6 +49,7 @@ async def show(request: web.Request) -> web.Response:
     named = {(task.label, task.position.line) for task in tasks.values() if task.name}
     outcome = await _outcome(run) if status.state == "completed" or status.failed_at else None
     failure = outcome.failure if outcome else None
+    failed = _failed_on_the_way_out(history.items) if failure and before is None else []
     return render(
         request,
         "run.html",
@@ -56,7 +62,12 @@ async def show(request: web.Request) -> web.Response:
         is_latest=before is None,
         publication=definition and definition.publication,
         figures=await asyncio.to_thread(figures_of, drawn.program) if drawn else None,
-        marks=_marks(status, failure, drawn) if drawn else {},
+        marks=_marks(status, failure, failed, drawn) | _fired(history.items) if drawn else {},
+        sources={None: drawn and drawn.publication, **_inline_children(board, history.items)},
+        failed_child=next((item.child for item in failed if item.child), None),
+        clean_up=_clean_up_of(definition),
+        question_in=question_in,
+        form_for=form_for,
     )
 
 
@@ -66,10 +77,41 @@ async def _outcome(run: Run) -> Outcome | None:
     return None
 
 
-def _marks(status: RunStatus, failure: Failure | None, definition: RunDefinition) -> dict[str, str]:
+def _failed_on_the_way_out(items: list[HistoryItem]) -> list[HistoryItem]:
+    """The tasks that the error which ended the run has failed, the innermost first."""
+    end = next((item for item in reversed(items) if item.kind == "ended"), None)
+    return [
+        item for item in items if end and (item.kind, item.step, item.detail) == ("task_failed", end.step, end.detail)
+    ]
+
+
+def _inline_children(board: Board, items: list[HistoryItem]) -> dict[str, Publication]:
+    """By digest, the workflows that some of the tasks are in."""
+    digests = {item.document for item in items if item.document}
+    return {found.digest: found for found in board.definitions.known if found.digest in digests} if digests else {}
+
+
+def _clean_up_of(definition: RunDefinition | None) -> str | None:
+    """What a cancel sets off: `code`, `on_cancel` or `nothing`. None if that is not known."""
+    if definition is None:
+        return None
+    return "code" if definition.publication.is_code else "on_cancel" if definition.program.on_cancel else "nothing"
+
+
+def _fired(items: list[HistoryItem]) -> dict[str, str]:
+    return {rule_mark(item.line, item.name): "fired" for item in items if item.kind == "rule_fired"}
+
+
+def _marks(
+    status: RunStatus, failure: Failure | None, failed: list[HistoryItem], definition: RunDefinition
+) -> dict[str, str]:
     """The parts of its diagram where the run is, each with a state to colour it by."""
     marks: dict[str, str] = {wait.position: "running" for wait in status.waiting}
-    if failure is not None and failure.origin is not None:
+    if any(item.child or item.document is not None for item in failed):  # The error began in a child.
+        caller = next((key_of(item) for item in failed if item.document is None), None)
+        tasks = definition.document.tasks.values()
+        marks |= {str(task.position): "failed" for task in tasks if (task.label, task.position.line) == caller}
+    elif failure is not None and failure.origin is not None:
         marks[str(failure.origin.position)] = "failed"
     machines = [
         task
@@ -85,8 +127,11 @@ def _marks(status: RunStatus, failure: Failure | None, definition: RunDefinition
 async def send(request: web.Request) -> web.Response:
     run, form = run_of(request), await form_of(request)
     data, topic = json_in(form.get("data", ""), "the data"), form.get("topic", "").strip() or DEFAULT_TOPIC
-    await run.send(form.get("type", "").strip() or None, data, topic=topic)
-    return await see(request, "run", id=run.id, done="sent")
+    receipt = await run.send_with_receipt(form.get("type", "").strip() or None, data, topic=topic)
+    if receipt.fate in ("dropped", "dead_letter"):
+        how = "has dropped the event" if receipt.fate == "dropped" else "has made the event a dead letter"
+        raise Rejected(409, f"the run {how}: {receipt.reason}")
+    return await see(request, "run", id=run.id, done="sent" if receipt.fate == "taken" else "kept")
 
 
 @routes.post("/run/{verb:cancel|terminate|retry|pause|resume}")

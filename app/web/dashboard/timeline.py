@@ -17,8 +17,8 @@ _TONES = {
     "termination_requested": "terminated",
 }
 
-TaskKey = tuple[str | None, int | None]
-"""A task's label and line, which is all that history has of it."""
+TaskKey = tuple[str | None, int | None] | tuple[str | None, int | None, str]
+"""A task's label and line, which is all that history has of it, and its document if that is not the run's own."""
 
 
 class Moment(Struct, eq=False):
@@ -38,9 +38,16 @@ class Moment(Struct, eq=False):
     ended_at: datetime | None = None
     attempts: list[str] = []
     """What became of those that failed."""
+    child: str | None = None
+    document: str | None = None
+    """As in a history item."""
     depth: int = 0
     is_rough: bool = False
     """Its task ran several times at once, and history does not say which end belongs to which start."""
+
+
+def key_of(item: HistoryItem | Moment) -> TaskKey:
+    return (item.name, item.line) if item.document is None else (item.name, item.line, item.document)
 
 
 def moments_of(
@@ -72,7 +79,7 @@ class _Teller:
 
     def is_mere_container(self, moment: Moment) -> bool:
         is_container = moment.kind == "task" and moment.name == "tasks"
-        return is_container and moment.detail is None and (moment.name, moment.line) not in self._named
+        return is_container and moment.detail is None and key_of(moment) not in self._named
 
     def tell(self, item: HistoryItem) -> None:
         if item.step != self._step:
@@ -82,7 +89,7 @@ class _Teller:
             case "task_started":
                 moment = self._add_task(item)
                 moment.activity = item.detail
-                self._open[item.name, item.line].append(moment)
+                self._open[key_of(item)].append(moment)
             case "task_completed" | "task_failed":
                 self._end_task(item)
             case "warning":
@@ -99,20 +106,22 @@ class _Teller:
         value = item.result if item.input is None else item.input
         key = f"{item.step}-{self._number}"
         moment = Moment(key, item.at, item.kind, tone, item.name, item.line, None, item.detail, value, item.event)
+        moment.child, moment.document = item.child, item.document
         self.moments.append(moment)
         return moment
 
     def _add_task(self, item: HistoryItem) -> Moment:
         moment = self._add(item, "open")
         moment.kind, moment.detail = "task", None
-        around = (moments[0] for key, moments in self._open.items() if self._is_within((item.name, item.line), key))
+        around = (moments[0] for key, moments in self._open.items() if self._is_within(key_of(item), key))
         moment.depth = sum(not self.is_mere_container(outer) for outer in around)
         return moment
 
     def _end_task(self, item: HistoryItem) -> None:
-        key = item.name, item.line
+        key = key_of(item)
         if begun := self._open.get(key):
-            moment = begun.popleft()
+            moment = next((each for each in begun if each.child == item.child), begun[0]) if item.child else begun[0]
+            begun.remove(moment)
             moment.ended_at = item.at
             if begun:
                 moment.is_rough = begun[0].is_rough = True
@@ -121,6 +130,7 @@ class _Teller:
                 self._cut([inner for inner in self._open if self._is_within(inner, key)], item.at)
         else:
             moment = self._add_task(item)
+        moment.child = item.child or moment.child
         moment.tone = "failed" if item.kind == "task_failed" else "completed"
         if item.detail != self._error:  # An error fails each task on its way out, and is shown on the first.
             moment.detail, self._error = item.detail, item.detail or self._error

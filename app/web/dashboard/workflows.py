@@ -1,48 +1,67 @@
-"""Workflows and their versions, and starting a run of one."""
+"""Workflows and their versions."""
 
 import asyncio
-import json
 from collections import Counter, defaultdict
-from contextlib import suppress
 
 from aiohttp import web
 from msgspec import Struct
 
 from callboard.client.board import Board
 from callboard.client.results import Publication
-from callboard.spec.errors import CallboardError
+from callboard.client.trigger_lag import TriggerStatus
 from callboard.spec.program.refs import OWN_NAMESPACE, version_order
-from callboard.spec.values.json_form import json_form
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of
 from callboard.web.dashboard.display import clipped
-from callboard.web.dashboard.overview import by_workflow
-from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see
+from callboard.web.dashboard.pages import board_of, query_of, render
 from callboard.web.replies import Rejected
 
 _SOURCE_SHOWN = 200_000
+
+_Place = tuple[str, str, str]
+"""A workflow's name, namespace and package."""
 
 routes = web.RouteTableDef()
 
 
 class _Query(Struct):
     digest: str | None = None
-    like: str | None = None
-    """A run whose input to begin with."""
 
 
-async def _catalog(board: Board) -> list[list[Publication]]:
+def _place_of(publication: Publication) -> _Place:
+    return publication.name, publication.namespace, publication.package
+
+
+async def _counts(board: Board) -> dict[_Place, dict[str | None, Counter[str]]]:
+    """For each workflow, its runs by version and state."""
+    counts: dict[_Place, dict[str | None, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    for kind, count in (await board.listing.census(fresh=False)).kinds.items():
+        counts[kind.workflow or "", kind.namespace, kind.package][kind.version][kind.state] += count
+    return counts
+
+
+async def _stopped_triggers(board: Board, shown: Publication) -> dict[str, TriggerStatus]:
+    """Those that are paused, set aside or the like, by position."""
+    return {
+        found.position: found
+        for found in await board.triggers(ask_node=False)
+        if (found.workflow, found.namespace, found.version) == (shown.name, shown.namespace, shown.version)
+        and found.state != "live"
+    }
+
+
+async def catalog_of(board: Board) -> list[list[Publication]]:
     """Each workflow's versions, newest first."""
-    versions: dict[tuple[str, str, str], list[Publication]] = defaultdict(list)
+    versions: dict[_Place, list[Publication]] = defaultdict(list)
     for found in await board.definitions.versions():
-        versions[found.name, found.namespace, found.package].append(found)
+        versions[_place_of(found)].append(found)
     return [
         sorted(versions[key], key=lambda found: version_order(found.version or "0"), reverse=True)
         for key in sorted(versions)
     ]
 
 
-def _users_own(catalog: list[list[Publication]]) -> list[list[Publication]]:
+def users_own(catalog: list[list[Publication]]) -> list[list[Publication]]:
     """Without those behind webhooks and the agent routes, which are reached only from their runs."""
     return [
         versions
@@ -51,7 +70,7 @@ def _users_own(catalog: list[list[Publication]]) -> list[list[Publication]]:
     ]
 
 
-def _chosen(catalog: list[list[Publication]], digest: str | None) -> tuple[Publication, list[Publication]]:
+def chosen_in(catalog: list[list[Publication]], digest: str | None) -> tuple[Publication, list[Publication]]:
     for versions in catalog:
         for found in versions:
             if found.digest == digest:
@@ -62,18 +81,15 @@ def _chosen(catalog: list[list[Publication]], digest: str | None) -> tuple[Publi
 @routes.get("/workflows")
 async def workflows(request: web.Request) -> web.Response:
     board = board_of(request)
-    counts = defaultdict(Counter, by_workflow((await board.listing.census(fresh=False)).kinds))
-    return render(request, "workflows.html", catalog=_users_own(await _catalog(board)), counts=counts)
+    catalog, counts = users_own(await catalog_of(board)), await _counts(board)
+    totals = {newest.digest: sum(counts[_place_of(newest)].values(), Counter[str]()) for newest, *_ in catalog}
+    return render(request, "workflows.html", catalog=catalog, counts=totals)
 
 
 @routes.get("/workflow")
 async def workflow(request: web.Request) -> web.Response:
     board = board_of(request)
-    shown, versions = _chosen(await _catalog(board), query_of(request, _Query).digest)
-    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for kind, count in (await board.listing.census(fresh=False)).kinds.items():
-        if kind.workflow == shown.name:
-            counts[kind.version][kind.state] += count
+    shown, versions = chosen_in(await catalog_of(board), query_of(request, _Query).digest)
     program = shown.document.entry
     lines = [] if shown.is_code else clipped(shown.text, _SOURCE_SHOWN).removesuffix("\n").split("\n")
     return render(
@@ -81,37 +97,9 @@ async def workflow(request: web.Request) -> web.Response:
         "workflow.html",
         shown=shown,
         versions=versions,
-        counts=counts,
-        triggers=program.triggers,
+        counts=(await _counts(board))[_place_of(shown)],
+        triggers=shown.triggers,
+        stopped=await _stopped_triggers(board, shown) if shown.triggers else {},
         figures=None if shown.is_code else await asyncio.to_thread(figures_of, program),
         lines=lines,
     )
-
-
-@routes.get("/start")
-async def start_form(request: web.Request) -> web.Response:
-    board, query = board_of(request), query_of(request, _Query)
-    everything = await _catalog(board)
-    if not (catalog := _users_own(everything)) and query.digest is None:
-        return render(request, "start.html", catalog=catalog)
-    chosen, versions = _chosen(everything, query.digest or catalog[0][0].digest)
-    catalog += [] if versions in catalog else [versions]
-    values = chosen.document.entry.body.defaults
-    if chosen.is_code:
-        values = dict.fromkeys(chosen.input_fields or ())
-    if query.like is not None:
-        with suppress(CallboardError):
-            earlier = board.run(query.like)
-            if (at := (await earlier.status()).started_at) and (beginning := await earlier.beginning(at)):
-                values = values if beginning.input in (None, {}) else beginning.input
-    text = "" if values in (None, {}) else json.dumps(json_form(values), ensure_ascii=False, indent=2)
-    return render(request, "start.html", catalog=catalog, chosen=chosen, input=text)
-
-
-@routes.post("/start")
-async def start(request: web.Request) -> web.Response:
-    board, form = board_of(request), await form_of(request)
-    chosen, _ = _chosen(await _catalog(board), form.get("digest"))
-    values = json_in(form.get("input", ""), "the input")
-    run = await board.start(chosen.ref, values, id=form.get("id", "").strip() or None)
-    return await see(request, "run", id=run.id, done="started")

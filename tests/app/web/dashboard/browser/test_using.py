@@ -1,32 +1,13 @@
 """The dashboard in headless Chromium, used as a person would."""
 
 import json
-import shutil
-from contextlib import asynccontextmanager
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
+from support.browsing import DOOR, button, next_update, steps
 
 from callboard.client.calls import flush
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PATIENCE_MS = 60_000
 MARKUP = "<img src=x onerror=\"document.title='x'\"><script>alert(1)</script>'&amp;</textarea></title>/../?#"
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
-expect.set_options(timeout=PATIENCE_MS)
-
-DOOR = """
-input: {label: front}
-main:
-  state_machine:
-    initial_state: shut
-    states: [{name: shut}, {name: ajar}, {name: gone, is_terminal: true}]
-    transitions:
-      - {from_state: shut, to_state: ajar, trigger: {event_type: push}}
-      - {from_state: ajar, to_state: gone, trigger: {event_type: kick}}
-"""
 TILL = """
 import pathlib, callboard
 
@@ -38,33 +19,9 @@ async def open_till(key: str) -> str:
 """
 
 
-def steps(name, *actions):
-    return json.dumps({"name": name, "definition": {"actions": [{"type": t, "properties": p} for t, p in actions]}})
-
-
-@asynccontextmanager
-async def signed_in(served):
-    """It fails if a script fails, if the content policy stops anything, or if anything is fetched from elsewhere."""
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *OFFLINE])
-        page, faults = await browser.new_page(base_url=f"{served.url}/ui/"), []
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(served.url) or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
-        await page.goto(served.link)
-        yield page
-        await browser.close()
-        assert faults == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def test_a_run_is_started_watched_without_a_reload_and_sent_an_event(cli, site):
-    async with site(cli.workflow(DOOR, "door")) as (board, served), signed_in(served) as page:
+async def test_a_run_is_started_watched_without_a_reload_and_sent_an_event(cli, dashboard):
+    async with dashboard(cli.workflow(DOOR, "door")) as (board, page):
+        await page.goto("")
         await page.get_by_role("link", name="Start a run").click()
         await page.get_by_label("Run id").fill("door-1")
         await page.get_by_label("Input").fill('{"label": back}')
@@ -82,21 +39,26 @@ async def test_a_run_is_started_watched_without_a_reload_and_sent_an_event(cli, 
         await expect(page.locator(".diagram .here > text")).to_have_text("ajar")
         assert await page.evaluate("window.isSamePage")
 
-        await page.keyboard.type("ck\n")  # What was typed is still there, and so is the focus.
+        await page.keyboard.type("ck")  # What was typed is still there, and so is the focus.
+        await page.keyboard.press("Control+Enter")
         await expect(page.locator("#state")).to_have_text("completed")
 
 
-async def test_approvals_and_forms_are_answered_from_the_inbox(cli, site):
+async def test_approvals_and_forms_are_answered_from_the_inbox(cli, dashboard):
     approval = "PbotApproval", {"comment": "Buy {{input.thing}}?", "request_payload": {"thing": "@input.thing"}}
     flow = cli.write("buy.json", steps("buy", approval, ("PbotForm", {"expected_keys": ["postcode", "count"]})))
-    async with site(flow) as (board, served), signed_in(served) as page:
-        await page.get_by_role("link", name="Inbox").click()
+    async with dashboard(flow) as (board, page):
+        await page.goto("inbox")
         await expect(page.locator("main")).to_contain_text("Nothing waits for you")
         rope = await board.start("buy", {"thing": "rope"})
+        await flush(board.session)
+        await next_update(page)
         card = page.locator("section", has_text="Buy rope?")
         await card.get_by_label("Comment").press_sequentially("ten metres")
         await card.get_by_label("Comment").press("Enter")  # It decides nothing.
         await board.start("buy", {"thing": "gold"}, id="gold")
+        await flush(board.session)
+        await next_update(page)
         other_comment = page.locator("section", has_text="Buy gold?").get_by_label("Comment")
         await other_comment.fill("half typed")
         await button(card, "Approve").click()
@@ -116,18 +78,17 @@ async def test_approvals_and_forms_are_answered_from_the_inbox(cli, site):
         assert (await board.run("gold").status(variables=True)).variables["__approved"] is False
 
 
-async def test_a_failed_run_is_found_from_the_overview_and_retried(cli, site):
+async def test_a_failed_run_is_found_from_the_overview_and_retried(cli, dashboard):
     body = """
         input: {key: null}
         output: '{{ till }}'
         main: {task_name: unlock, activity: {type: open_till, input: {key: '{{ key }}'}}, output: {as: till}}
         """
     key = cli.folder / "key"
-    async with (
-        site(cli.workflow(body, "shop"), cli.write("till.py", TILL)) as (board, served),
-        signed_in(served) as page,
-    ):
-        await board.start("shop", {"key": str(key)}, id="monday")
+    async with dashboard(cli.workflow(body, "shop"), cli.write("till.py", TILL)) as (board, page):
+        await (await board.start("shop", {"key": str(key)}, id="monday")).outcome()
+        await flush(board.session)
+        await page.goto("")
         await page.get_by_role("link", name="monday").click()
         await expect(page.locator(".alarm")).to_contain_text("the key is not on its hook")
         await expect(page.locator(".diagram .here.failed")).to_contain_text("unlock")
@@ -137,7 +98,7 @@ async def test_a_failed_run_is_found_from_the_overview_and_retried(cli, site):
         await expect(page.locator("#output")).to_have_text('"open"')
 
 
-async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its_words(cli, site):
+async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its_words(cli, dashboard):
     name = "quarterly_supplier_invoice_reconciliation_and_approval"
     lines_of_each_word = """link => [...link.querySelectorAll("wbr")].map(gap => {
         const word = new Range();
@@ -145,7 +106,7 @@ async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its
         return word.getClientRects().length;
     })"""
     hidden_width = "tables => Math.max(...tables.map(table => table.scrollWidth - table.clientWidth))"
-    async with site(cli.workflow(DOOR, name)) as (board, served), signed_in(served) as page:
+    async with dashboard(cli.workflow(DOOR, name)) as (board, page):
         await board.start(name)
         await flush(board.session)
         await page.set_viewport_size({"width": 360, "height": 640})
@@ -162,7 +123,7 @@ async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its
         assert await page.locator(".scroll").evaluate_all(hidden_width) == 0
 
 
-async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_phone(cli, site):
+async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_phone(cli, dashboard):
     waiting = {"task_name": MARKUP, "wait_for": {"event": {"event_type": "go"}}}
     document = {
         "header": {
@@ -175,7 +136,7 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
     }
     asking = steps("ask", ("PbotApproval", {"comment": "@input.text", "request_payload": {MARKUP: "@input.text"}}))
     files = cli.write("marked.yaml", json.dumps(document)), cli.write("ask.json", asking)
-    async with site(*files) as (board, served), signed_in(served) as page:
+    async with dashboard(*files) as (board, page):
         run = await board.start("marked", id=MARKUP)
         await run.send(MARKUP, {MARKUP: MARKUP}, topic=MARKUP)
         await run.send("go")
@@ -188,7 +149,7 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
         async def check():
             await expect(page.locator("#pulse")).to_have_text("Live")
             text = await page.locator("main").text_content() + await page.evaluate(
-                "document.forms[1]?.input?.value ?? ''"
+                "document.forms[0]?.input?.value ?? ''"
             )
             assert "<img src=x onerror=" in text, page.url
             assert await page.locator("main img, main script").count() == 0, page.url
