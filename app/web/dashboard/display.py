@@ -8,12 +8,15 @@ from itertools import islice
 from typing import Any
 
 from callboard.spec.values.durations import span
-from callboard.spec.values.json_form import json_form, json_text
+from callboard.spec.values.json_form import json_form
 from callboard.spec.wording import brief
+from callboard.web.dashboard.edits import text_to_edit
 
 _ITEMS_SHOWN = 200
 _TEXT_SHOWN = 2000
 _ITEM_COST = 10
+_MOST_INLINE = 20_000
+_LEAST_ITEM_LENGTH = 4
 _DEEPEST = 20
 _LARGEST_NUMBER = 10**100
 
@@ -60,7 +63,25 @@ def pretty(value: Any) -> str:
 
 def whole(value: Any) -> str:
     """All of it, with text as it is."""
-    return value if isinstance(value, str) else json_text(value, indent=2)
+    return value if isinstance(value, str) else text_to_edit(value) or pretty(value)
+
+
+def is_short(value: Any) -> bool:
+    """Whether a list may show all of it. A list is fetched often, so finding this out reads no more than that."""
+    room, waiting = _MOST_INLINE, [value]
+    while waiting and room >= 0:
+        part = waiting.pop()
+        if isinstance(part, str | bytes):
+            room -= len(part)
+        elif isinstance(part, int):
+            room -= part.bit_length() // 3
+        elif isinstance(part, range):
+            room -= len(part[:_MOST_INLINE]) * _LEAST_ITEM_LENGTH
+        elif isinstance(part, dict | list | tuple | set | frozenset):
+            room -= len(part) * _LEAST_ITEM_LENGTH
+            if room >= 0:
+                waiting += [*part, *part.values()] if isinstance(part, dict) else part
+    return room >= 0
 
 
 def inline(value: Any, length: int = 120) -> str:
@@ -90,6 +111,7 @@ def plural(count: int, noun: str) -> str:
 FILTERS: dict[str, Callable[..., object]] = {
     "clipped": clipped,
     "inline": inline,
+    "is_short": is_short,
     "lasting": lasting,
     "moment": datetime.fromisoformat,
     "number": "{:,}".format,

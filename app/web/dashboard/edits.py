@@ -2,15 +2,19 @@
 
 from typing import Any
 
+from callboard.spec.errors import WorkflowError
 from callboard.spec.values.json_form import json_form, json_text
 
 
 def text_to_edit(value: Any) -> str:
-    return json_text(value, indent=2)
+    try:
+        return json_text(value, indent=2)
+    except (ValueError, WorkflowError):  # A number or a range that is too long to write out.
+        return ""
 
 
 def is_unchanged(edited: Any, original: Any) -> bool:
-    return json_text(edited) == json_text(original)  # To Python, 1 equals True.
+    return text_to_edit(edited) == text_to_edit(original)  # To Python, 1 equals True.
 
 
 def with_types_of(original: Any, edited: Any) -> Any:

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 PAGE_SIZE = 50
-MOST_INLINE = 20_000
-"""Characters of what a person has to see whole. A longer one gets a page of its own, as a list is fetched often."""
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -99,7 +97,7 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(link=link, asset=_asset, most_inline=MOST_INLINE)
+    environment.globals.update(link=link, asset=_asset)
     return environment
 
 

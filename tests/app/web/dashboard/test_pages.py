@@ -220,3 +220,23 @@ async def test_a_schedule_is_paused_resumed_fired_and_deleted(cli, visiting):
         assert "every 1d in " in await visit("schedules/resume?id=default/nightly", {})
         assert "In linger" in await visit("schedules/trigger?id=default/nightly", {})
         assert "No schedules" in await visit("schedules/delete?id=default/nightly", {})
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"$ref": "#/$defs/node", "$defs": {"node": {"properties": {"next": {"$ref": "#/$defs/node"}}}}},
+        {"properties": {"loop": {"$ref": "#/properties/loop"}, "any": True, "none": False, "": {"enum": []}}},
+        {"properties": {"<b>/": {"oneOf": [{"const": 1, "title": "one"}, {"type": "null"}], "default": None}}},
+        {"type": ["string", "integer"]},
+    ],
+)
+async def test_an_odd_schema_or_detail_does_not_break_the_inbox(cli, visiting, fields):
+    asking = "main: {activity: {type: builtin.ask, input: '{{ asked }}'}}"
+    async with visiting(cli.workflow("input: {asked: null}\n" + asking)) as (board, visit):
+        details = {"huge": 10**5000, (1, 2): b"\xff", "many": range(10**12)}
+        await board.start("flow", {"asked": {"title": "Well?", "details": details, "fields": fields}})
+        await flush(board.session)
+
+        assert "Well?" in await visit("inbox")
+        assert "Submit" in await visit(visit.links(r"question\?")[0])
