@@ -119,12 +119,17 @@ class Listing:
         return await _newest_rows(found, 0, most), count_of(found)
 
     async def find(
-        self, wanted: RunFilter, *, fresh: bool = True, is_wanted: Callable[[Kind], bool] = _is_listed
+        self,
+        wanted: RunFilter,
+        *,
+        fresh: bool = True,
+        is_wanted: Callable[[Kind], bool] = _is_listed,
+        with_ended: bool | None = None,
     ) -> Found:
-        """What it gives stays as it is, whatever the runs do afterwards."""
+        """What it gives stays as it is, whatever the runs do afterwards. By default the filter decides `with_ended`."""
         found, pauses = [], Pauses()
         reads_ids = wanted.id is not None or bool(wanted.id_contains)
-        async with self._reading(wanted.takes_ended, fresh) as pages:
+        async with self._reading(wanted.takes_ended if with_ended is None else with_ended, fresh) as pages:
             sieve = Sieve(wanted, self._clock.now_us(), is_wanted)
             for page in pages:
                 if rows := sieve.rows_in(page):

@@ -56,6 +56,9 @@ def on_one_or_many(
             else:
                 one(run_id=run_id, **options)
 
+        command.__doc__ = (
+            f"{verb.__doc__}\n\nGiven filters in place of ID, it counts the runs that pass, asks, and acts on all."
+        )
         click.option("--dry-run", is_flag=True, help="With a filter: show how many runs pass, and do nothing.")(command)
         click.option("-y", "--yes", is_flag=True, help="With a filter: do not ask first.")(command)
         return filter_options(command)

@@ -42,7 +42,7 @@ def _event_details(event_data: str | None, **others: Any) -> dict[str, Any]:
 async def send(
     board: Board, run_id: str, event_type: str, event_data: str | None, event_id: str | None, topic: str
 ) -> None:
-    """Send an event to one run, or to all that pass a filter."""
+    """Send an event to a run."""
     try:
         await board.run(run_id).send(event_type, read_value(event_data, "--data"), topic=topic, event_id=event_id)
     except WorkflowError as refusal:

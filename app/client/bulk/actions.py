@@ -6,7 +6,7 @@
 import asyncio
 import builtins
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
@@ -29,7 +29,7 @@ from callboard.actors.runtime.protocol.records import LIVE_STATES, RunState
 from callboard.client.bulk.jobs import BulkJob, BulkReport
 from callboard.client.handle import TERMINATED, new_event
 from callboard.client.index.order import Found, in_order
-from callboard.client.listing import Kind, Listing, RunFilter, count_of
+from callboard.client.listing import Listing, RunFilter, count_of
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused
 from callboard.spec.values.moments import as_datetime
 
@@ -114,7 +114,13 @@ class Bulk:
         order = self._order_for(action, details)
         if not wanted.in_words() or wanted.id_contains == "":
             raise Refused("a bulk action needs a filter that is not empty; for all runs, give the id '*'")
-        found = await self._listing.find(wanted, is_wanted=_applies(action, force=details.get("force", False)))
+        states = (*_STATES[action], "failed") if details.get("force") else _STATES[action]
+        # The engine's own runs, such as a limit's queue, have no workflow. They are steered only one by one.
+        found = await self._listing.find(
+            wanted,
+            is_wanted=lambda kind: kind.state in states and kind.workflow != "",
+            with_ended="failed" in states and not wanted.is_live,
+        )
         return Selection(action, wanted, order, found, self._session, self._clock)
 
     async def start(
@@ -177,9 +183,3 @@ class Bulk:
 def applicable_actions(state: RunState | None) -> list[BulkAction]:
     """Those that apply to runs in that state, or to any."""
     return [action for action, states in _STATES.items() if state is None or state in states]
-
-
-def _applies(action: BulkAction, *, force: bool) -> Callable[[Kind], bool]:
-    """The engine's own runs, such as a limit's queue, are steered only one by one."""
-    states = (*_STATES[action], *(("failed",) if force else ()))
-    return lambda kind: kind.state in states and kind.workflow != ""

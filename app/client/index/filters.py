@@ -109,7 +109,6 @@ class RunFilter(Struct, frozen=True, kw_only=True):
             and self.namespace in (None, kind.namespace)
             and (kind.is_failing or not self.failing)
             and (not self.asks or any(asked in self.asks for asked in kind.asks))
-            and (kind.state in LIVE_STATES or self.takes_ended)
         )
 
     def in_words(self) -> str:
@@ -155,7 +154,7 @@ class Sieve:
                 rows |= of_kind
         rows &= page.current
         for name, text in self._wanted.labels.items():
-            rows = rows and (rows & page.labels[name].rows_with(text) if name in page.labels else 0)
+            rows = rows and rows & page.labels.rows_with(name, text)
         if rows and self._after_us is not None:
             rows &= page.started.present & ~page.started.rows_before(self._after_us)
         for times, before_us in (

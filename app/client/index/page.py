@@ -2,17 +2,16 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from callboard.actors.runtime.protocol.records import About, IndexPage, Row, RunState
-from callboard.client.index.columns import Codes, Ids, Mask, Texts, Times
+from callboard.client.index.columns import Codes, Ids, LabelColumns, Mask, Times
+from callboard.spec.program.labels import Labels
 
 MINUTE_US = 60 * 10**6
 
 _UNKNOWN = About("?", None, 0)
-_FEW_ROWS = 32
 
 
 class Kind(NamedTuple):
@@ -56,10 +55,7 @@ class Page:
         self.entered = Times(
             [0 if row.machine_state is None else row.in_state_since_us or row.waiting_since_us or 0 for row in rows]
         )
-        labels = [about.labels for about in abouts]
-        self.labels = {
-            name: Texts([each.get(name) for each in labels]) for name in dict.fromkeys(chain.from_iterable(labels))
-        }
+        self.labels = LabelColumns([about.labels for about in abouts])
         traits = [
             (
                 row.state,
@@ -88,18 +84,13 @@ class Page:
             if kind.is_listed and (current := rows & self.current):
                 yield kind, current
 
-    def rows(self, places: Iterable[int]) -> list[Row]:
-        places = list(places)
-        labels: Mapping[str, Texts | list[str | None]] = self.labels
-        if len(places) > _FEW_ROWS:
-            labels = {name: texts.all(len(self)) for name, texts in self.labels.items()}
-        return [self._row(place, labels) for place in places]
+    def rows(self, places: Sequence[int]) -> list[Row]:
+        return list(map(self._row, places, self.labels.of(places)))
 
-    def _row(self, place: int, columns: Mapping[str, Texts | list[str | None]]) -> Row:
+    def _row(self, place: int, labels: Labels) -> Row:
         kind, about = self._kinds[self._kind_codes[place]], None
         assert kind is not None
         if kind.workflow is not None:
-            labels = {name: text for name in sorted(columns) if (text := columns[name][place]) is not None}
             times = self.started[place], self.ended[place] or None
             about = About(kind.workflow or None, kind.version, *times, kind.namespace, kind.package, labels)
         return Row(

@@ -25,8 +25,8 @@ class _ListQuery(FilterQuery):
 
 def filter_query_of(request: web.Request, shape: type[_Query]) -> _Query:
     """The search box is `q`. A field that was left empty counts as not given."""
-    given = [(name, value.strip()) for name, value in request.query.items() if value.strip() and name != "done"]
-    named = [("id_contains" if name == "q" else name, value) for name, value in given]
+    given = [(name, value) for name, value in request.query.items() if value.strip() and name != "done"]
+    named = [("id_contains", value.strip()) if name == "q" else (name, value) for name, value in given]
     query: _Query = checked_query(named, shape, "the address")
     return query
 

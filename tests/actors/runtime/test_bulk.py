@@ -76,6 +76,17 @@ async def test_failed_runs_are_retried_or_with_force_given_up(rig):
     assert await states(rig) == {"completed": 4, "terminated": 2}
 
 
+async def test_a_retry_finds_the_machines_that_failed_in_a_state(rig):
+    await rig.start_node()
+    runs = await counters(rig, 1)
+    await rig.deploy("fragile", COUNTER.replace('event["data"]', '1 / event["data"]'))
+    await (fragile := await rig.board.start("fragile")).send("add", 0)
+    await fragile.outcome()
+
+    for action, run in (("retry", fragile), ("cancel", runs[0])):
+        assert (await rig.board.bulk.select(action, RunFilter(in_state="open"))).report.sample == [run.id]
+
+
 async def test_it_acts_on_the_runs_that_were_counted_and_says_which_refused(rig):
     await rig.start_node()
     runs = await counters(rig, 6)

@@ -166,13 +166,16 @@ async def test_pages_skip_and_double_no_run_while_runs_come_change_and_go():
 async def test_a_label_that_differs_for_each_of_a_thousand_runs_finds_just_its_run(monkeypatch):
     monkeypatch.setattr("callboard.client.index.copy._ROWS_PER_SETTLING", 700)
     ledger = Ledger()
-    rows = [Row(f"r{n}", n, "running", About("a", "1", 1 + n, labels={"customer": f"c{n}"})) for n in range(1500)]
+    labels = [{"customer": f"c{n}", f"batch{n // 3}": "a=b", **({"third": ""} if n % 3 else {})} for n in range(1500)]
+    rows = [Row(f"r{n}", n, "running", About("a", "1", 1 + n, labels=labels[n])) for n in range(1500)]
     await ledger.indexes[0].add(rows, [], SECOND)
     await ledger.indexes[0].add([structs.replace(row, serial=2000, state="parked") for row in rows[:900]], [], SECOND)
 
     for number in (0, 1, 255, 256, 257, 999, 1000, 1499):
         [found] = (await ledger.listing.page(RunFilter(labels={"customer": f"c{number}"}), fresh=False)).runs
         assert (found.id, found.state) == (f"r{number}", "parked" if number < 900 else "running")
+    assert await ledger.ids(labels={"batch333": "a=b"}) == ["r1001", "r1000", "r999"]
+    assert await ledger.ids(labels={"batch333": "a=b", "third": ""}) == ["r1001", "r1000"]
     everything = (await ledger.listing.page(RunFilter(), fresh=False)).runs
     assert [run.labels for run in everything] == [row.about.labels for row in reversed(rows)]
 

@@ -50,3 +50,4 @@ def test_status_shows_a_failing_call_also_after_a_restart(theatre, caller):
     assert wait.last_error.endswith("OSError: no entry for ***")
     assert timedelta(seconds=49) < wait.next_try - stage.now <= timedelta(seconds=100)
     assert all(other.attempt is other.last_error is other.next_try is None for other in others)
+    assert [found.id for found in theatre.on_board(lambda board: board.list(failing=True))] == [run.id]

@@ -172,3 +172,20 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
         await page.get_by_role("link", name="marked", exact=True).click()
         await expect(page.locator(".source")).to_be_visible()
         await check()
+
+
+async def test_a_click_on_a_label_filters_the_list_and_its_runs_are_cancelled_together(cli, dashboard):
+    async with dashboard(cli.workflow(DOOR, "door")) as (board, page):
+        for number in range(5):
+            await board.start("door", id=f"door-{number}", labels={"floor": number % 2, "note": MARKUP})
+        await flush(board.session)
+        await page.goto("runs")
+        await page.get_by_role("link", name="floor=1").first.click()
+        await expect(page.locator("table.runs tbody tr")).to_have_count(2)
+        await page.get_by_role("link", name="note=").first.click()
+        await expect(page.get_by_label("And label").first).to_have_value(f"note={MARKUP}")
+        await page.get_by_role("link", name="Cancel all").click()
+        await button(page, "Cancel 2 runs").click()
+
+        await expect(page.locator("#tally")).to_have_text("2 done and 0 skipped, of 2 runs.")
+        assert [run.id for run in await board.list(state="cancelled")] == ["door-3", "door-1"]
