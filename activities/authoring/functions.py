@@ -234,7 +234,7 @@ def _callable_from_workflows(wrapper: Callable[..., Any], plan: Callable[[], Cal
     plan = cache(plan)
 
     def options(*, retry: Retry | None = None, timeout: float | timedelta | None = None) -> Callable[..., Any]:
-        stated = structs.asdict(retry_policy(retry, timeout))
+        stated = retry_policy(retry, timeout).as_changes()
         timeout_sec = stated.pop("timeout_sec")
         changes = ({} if retry is None else stated) | ({} if timeout is None else {"timeout_sec": timeout_sec})
         copy = _wrapper_of(wrapper)

@@ -11,6 +11,7 @@ from callboard.activities.common.declaring import declare
 from callboard.activities.common.entries import Entries, word_for
 from callboard.activities.http import activities as http
 from callboard.activities.http.inputs import Request
+from callboard.activities.http.statuses import status_detail
 from callboard.activities.secrets.access import reveal
 from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, WorkflowError
@@ -68,7 +69,11 @@ async def _deliver(delivery: Delivery, context: ActivityContext) -> int | None:
     if response["is_success"]:
         return status
     kind = WorkflowError if status in (408, 429) or status >= 500 else PermanentError
-    raise kind(f"the webhook answered with {status}", "HTTPStatusError", error_detail={"status_code": status})
+    raise kind(
+        f"the webhook answered with {status}",
+        "HTTPStatusError",
+        error_detail=status_detail(status, response["headers"]),
+    )
 
 
 ACTIVITIES = (declare(NAME, Delivery, lambda _: _TERMS, _deliver),)

@@ -5,19 +5,22 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.activities.common.declaring import AT_MOST_ONCE, REPEATABLE, declare
+from callboard.activities.common.declaring import REPEATABLE, declare
 from callboard.activities.http.inputs import NAME, Request
-from callboard.spec.program.activities import ActivityContext, Terms
+from callboard.spec.program.activities import ATTEMPTS_IF_THROTTLED, ActivityContext, RetryPolicy, Terms
+
+_IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH")
+_ONCE = Terms(RetryPolicy(max_attempts=1, attempts_if_throttled=ATTEMPTS_IF_THROTTLED), unsafe_to_repeat=True)
 
 
 def _terms(given: Mapping[str, Any]) -> Terms:
     method, headers = given.get("method"), given.get("headers")
-    if not isinstance(method, str) or method.upper() not in ("POST", "PATCH"):
+    if not isinstance(method, str) or method.upper() in _IDEMPOTENT:
         return REPEATABLE
     has_key = isinstance(headers, Mapping) and any(
         str(name).lower() == "idempotency-key" and value not in (None, "") for name, value in headers.items()
     )
-    return REPEATABLE if has_key else AT_MOST_ONCE
+    return REPEATABLE if has_key else _ONCE
 
 
 async def send(

@@ -17,6 +17,7 @@ from callboard.activities.common import addresses
 from callboard.activities.common.declaring import checking_input
 from callboard.activities.http.hops import REDIRECT_STATUSES, Hop, checked_url, first_hop, next_hop, read_url
 from callboard.activities.http.inputs import NAME, Request
+from callboard.activities.http.statuses import status_detail
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 
@@ -194,7 +195,7 @@ def _check_status(hop: Hop, response: aiohttp.ClientResponse, request: Request) 
     status = response.status
     if request.raise_for_status and status >= 400:
         message = f"{hop} was answered with {status} {response.reason or ''}".rstrip()
-        raise WorkflowError(message, "HTTPStatusError", error_detail={"status_code": status})
+        raise WorkflowError(message, "HTTPStatusError", error_detail=status_detail(status, response.headers))
 
 
 async def _content(_hop: Hop, response: aiohttp.ClientResponse, _request: Request) -> tuple[bytes, str]:

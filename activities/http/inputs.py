@@ -20,7 +20,7 @@ class Body(Struct, frozen=True):
 class Request(OverHttp, frozen=True, kw_only=True):
     """Makes one HTTP request. Gives `status_code`, `is_success`, `headers`, and `text` or `json`.
 
-    A POST or PATCH has one attempt unless it carries an `Idempotency-Key`.
+    A POST or PATCH has one attempt unless it carries an `Idempotency-Key`, or is answered with 429.
     """
 
     method: str

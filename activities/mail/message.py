@@ -22,6 +22,7 @@ _POLICY = SMTPUTF8.clone(refold_source="none", cte_type="7bit")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
 _NAMED = re.compile(r"(.*)<([^<>]*)>")
 _ADDRESS = re.compile(r'[^\s"(),:;<>@\[\\\]]+@[^\s"(),:;<>@\[\\\]]+')
+_ADDRESS_AND_MORE = re.compile(r"<[^\s<>@]+@[^\s<>]+>\s*[,;]")
 _NEEDS_ENCODING = re.compile(r"[^ -~]|=\?|\S{900}")
 _HAS_A_FIELD = re.compile(r"from|to|cc|bcc|subject|mime-version|content-type|content-transfer-encoding", re.IGNORECASE)
 _LONGEST_NAME = 200
@@ -118,7 +119,8 @@ def _mailbox(text: str, field: str) -> _Mailbox:
     text = _one_line(text, field).strip()
     named = _NAMED.fullmatch(text)
     name, address = (unquote(named[1].strip()), named[2].strip()) if named else ("", text)
-    if not _ADDRESS.fullmatch(address) or "=?" in address:
+    is_a_list = named and _ADDRESS_AND_MORE.search(named[1])
+    if is_a_list or not _ADDRESS.fullmatch(address) or "=?" in address:
         raise ValueError(f"{text[:_LONGEST_NAME]!r} in {field!r} is not one address")
     local, _, domain = address.partition("@")
     address = f"{local}@{domain.encode('idna').decode()}"

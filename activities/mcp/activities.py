@@ -5,11 +5,12 @@ from typing import Any
 from callboard.activities.common.declaring import REPEATABLE, checking_input, declare, needing_extra
 from callboard.activities.http.relay import LONG_LIVED
 from callboard.activities.mcp.inputs import ToolCall, ToolListing
-from callboard.spec.program.activities import ActivityContext
+from callboard.spec.program.activities import ActivityContext, Terms
 
 CALL_TOOL = "mcp.call_tool"
 LIST_TOOLS = "mcp.list_tools"
 
+_CALL_TERMS = Terms(LONG_LIVED.policy, unsafe_to_repeat=True, asks_before_repeat=True)
 _CLIENT = "callboard.activities.mcp.client"
 
 
@@ -30,6 +31,6 @@ async def _list_tools(listing: ToolListing, context: ActivityContext) -> dict[st
 
 
 ACTIVITIES = (
-    declare(CALL_TOOL, ToolCall, lambda _: LONG_LIVED, _call_tool),
+    declare(CALL_TOOL, ToolCall, lambda _: _CALL_TERMS, _call_tool),
     declare(LIST_TOOLS, ToolListing, lambda _: REPEATABLE, _list_tools),
 )

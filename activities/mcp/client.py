@@ -35,28 +35,43 @@ async def call_tool(call: ToolCall, context: ActivityContext) -> dict[str, Any]:
         async def relay_progress(progress: float, total: float | None, message: str | None) -> None:
             relay.post({"progress": progress, "total": total, "message": message})
 
+        if call.only_if_repeatable:
+            await _check_repeatable(session, call.tool_name)
         result = await session.call_tool(call.tool_name, json_form(call.arguments), progress_callback=relay_progress)
     return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-async def list_tools(listing: ToolListing, context: ActivityContext) -> dict[str, Any]:
+async def _check_repeatable(session: mcp.Client, name: str) -> None:
+    tool = (await _tools_of(session)).get(name)
+    if not (tool and tool.annotations and (tool.annotations.idempotent_hint or tool.annotations.read_only_hint)):
+        message = (
+            f"a call of the tool {name!r} was cut off, and may or may not have taken effect. "
+            "It is not made again, as the tool does not say that it is idempotent or read-only"
+        )
+        raise WorkflowError(message, "TimeoutError", error_detail={"interrupted": True})
+
+
+async def _tools_of(session: mcp.Client) -> dict[str, Tool]:
     found: dict[str, Tool] = {}
     cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await session.list_tools(cursor=cursor)
+        found |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return found
+    raise RuntimeError(f"its list of tools has not ended after {_MOST_PAGES:,} pages")
+
+
+async def list_tools(listing: ToolListing, context: ActivityContext) -> dict[str, Any]:
     async with _session(listing, context) as session:
-        for _ in range(_MOST_PAGES):
-            page = await session.list_tools(cursor=cursor)
-            found |= {tool.name: tool for tool in page.tools if listing.include is None or tool.name in listing.include}
-            if not (cursor := page.next_cursor):
-                break
-        else:
-            raise RuntimeError(f"its list of tools has not ended after {_MOST_PAGES:,} pages")
+        found = await _tools_of(session)
         about = session.server_info
         server = {
             "name": about and about.name,
             "version": about and about.version,
             "protocol_version": session.protocol_version,
         }
-    tools = [_described(found[name]) for name in sorted(found)]
+    tools = [_described(found[name]) for name in sorted(found) if listing.include is None or name in listing.include]
     return {"server": server, "tools": tools, "hash": _digest([[tool["name"], tool["hash"]] for tool in tools])}
 
 

@@ -12,6 +12,7 @@ class ToolCall(Relayed, frozen=True, kw_only=True):
     endpoint: str
     tool_name: str
     arguments: dict[str, Any] = {}
+    only_if_repeatable: bool = False
     encrypted_auth_token: Any = None
 
 

@@ -13,14 +13,21 @@ from msgspec import Struct, structs
 from callboard.activities.common.declaring import checking_input, declare
 from callboard.activities.http import activities as http
 from callboard.activities.http.inputs import Request
+from callboard.activities.http.statuses import status_detail
 from callboard.activities.secrets.access import masked
 from callboard.activities.sql import activities as sql
 from callboard.activities.steps.secret_texts import Path, Text, fill_in, filled
 from callboard.spec.errors import PermanentError, WorkflowError
-from callboard.spec.program.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.program.activities import (
+    ATTEMPTS_IF_THROTTLED,
+    TOO_MANY_REQUESTS,
+    ActivityContext,
+    RetryPolicy,
+    Terms,
+)
 from callboard.spec.values.json_form import json_form
 
-ONE_CALL = RetryPolicy(max_attempts=1, timeout_sec=None)
+ONE_CALL = RetryPolicy(max_attempts=1, timeout_sec=None, attempts_if_throttled=ATTEMPTS_IF_THROTTLED)
 """What limits it is the silence of the server."""
 SILENCE_SEC = 30.0
 
@@ -58,7 +65,8 @@ async def body_of_reply(name: str, request: Request, context: ActivityContext) -
     if not reply["is_success"]:
         said = " ".join(masked(context, text)[:_QUOTED_REPLY].split())
         message = f"{name} was answered with {status}" + (f": {said}" if said else "")
-        raise PermanentError(message, "HTTPStatusError", error_detail={"status_code": status})
+        kind = WorkflowError if status == TOO_MANY_REQUESTS else PermanentError
+        raise kind(message, "HTTPStatusError", error_detail=status_detail(status, reply["headers"]))
     # Many servers do not label their JSON. But a bare 12.50 that is not labelled may be meant as text.
     if "json" in reply["headers"].get("content-type", "").lower() or text.lstrip().startswith(("{", "[")):
         with suppress(msgspec.DecodeError, RecursionError):

@@ -4,24 +4,23 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct, structs
 
 from callboard.activities.common.declaring import declare
-from callboard.activities.completions.activities import complete
-from callboard.activities.completions.inputs import Prompt
+from callboard.activities.completions.activities import complete, whole, why_cut_off
+from callboard.activities.completions.inputs import Prompt, Tokens
 from callboard.activities.secrets.access import SecretNotFoundError, conceal, reveal
 from callboard.activities.steps.secret_texts import Text, filled
 from callboard.spec.errors import PermanentError
-from callboard.spec.program.activities import ActivityContext, RetryPolicy, Terms
+from callboard.spec.program.activities import ATTEMPTS_IF_THROTTLED, ActivityContext, RetryPolicy, Terms
 from callboard.spec.values.json_form import json_form
 from callboard.spec.wording import brief
 
 _KEY_SECRET = "llm:api_key"
 _KEY_SETTING = "CALLBOARD_OPENAI_API_KEY"
 _LONGEST_ANSWER_SEC = 300.0
-_TOKENS_IN_A_TURN = 4096
 _BRACES_TRIED = 100
 
 _BUILT_IN_TOOLS = {
@@ -57,14 +56,16 @@ class LlmAction(Struct, frozen=True, kw_only=True):
 
     prompt: Text
     model: str | None = None
-    max_tokens: Annotated[int, Meta(gt=0)] = 1024
-    temperature: float = 0.7
+    max_tokens: Tokens | None = None
+    max_completion_tokens: Tokens | None = None
+    reasoning_effort: str | None = None
+    temperature: float | None = None
 
 
 async def _generate(action: LlmAction, context: ActivityContext) -> str:
     messages = [{"role": "user", "content": await filled(action.prompt, context)}]
-    settings = {"model_name": action.model, "max_tokens": action.max_tokens, "temperature": action.temperature}
-    answer = await _ask(messages, context, **settings)
+    settings = {name: value for name, value in structs.asdict(action).items() if name not in ("prompt", "model")}
+    answer = whole(await _ask(messages, context, model_name=action.model, **settings))
     if not isinstance(answer["content"], str):
         raise PermanentError(f"the model gave no text: {answer['refusal'] or 'its answer is empty'}", "ValueError")
     return answer["content"]
@@ -146,14 +147,16 @@ def _decision(text: str) -> dict[str, Any]:
 
 
 async def _take_turn(turn: AgentTurn, context: ActivityContext) -> dict[str, Any]:
-    settings = {"model_name": turn.model, "max_tokens": _TOKENS_IN_A_TURN, "temperature": turn.temperature}
-    answer = await _ask(_conversation(turn), context, **settings)
+    answer = await _ask(_conversation(turn), context, model_name=turn.model, temperature=turn.temperature)
+    if problem := why_cut_off(answer):
+        return {"thought": "", "action": None, "action_input": {}, "problem": f"{problem}; reply more briefly"}
     return _decision(str(answer["content"] or answer["refusal"] or ""))
 
 
 def _terms(given: Mapping[str, Any]) -> Terms:
     left_sec = given.get("timeout_sec")
-    return Terms(RetryPolicy(1, max(left_sec, 0.001) if isinstance(left_sec, int | float) else _LONGEST_ANSWER_SEC))
+    timeout_sec = max(left_sec, 0.001) if isinstance(left_sec, int | float) else _LONGEST_ANSWER_SEC
+    return Terms(RetryPolicy(1, timeout_sec, attempts_if_throttled=ATTEMPTS_IF_THROTTLED))
 
 
 ACTIVITIES = (

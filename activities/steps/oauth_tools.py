@@ -1,6 +1,7 @@
 """`steps.gmail_send` and `steps.slack_post`. An account's credentials are the secret `oauth:<service>:<account>`."""
 
 import os
+import re
 from base64 import urlsafe_b64encode
 from typing import Any
 
@@ -18,6 +19,8 @@ from callboard.spec.program.activities import ActivityContext, Terms
 _TERMS = Terms(ONE_CALL, unsafe_to_repeat=True)
 _ANY_SENDER = "me@localhost"
 """Gmail puts the account's own address in place of one that it does not own."""
+_QUOTED = re.compile(r'"[^"]*"')
+_UP_TO_A_SEPARATOR = re.compile(r'(?:"[^"]*"|[^,;])+')
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -101,7 +104,14 @@ class GmailSend(Struct, frozen=True, kw_only=True):
 def _addresses(given: str | list[str]) -> list[str]:
     if isinstance(given, list):
         return given
-    return [given] if "<" in given else [address for address in given.split(",") if address.strip()]
+    addresses, name = [], ""
+    for piece in _UP_TO_A_SEPARATOR.findall(given):
+        if "@" in _QUOTED.sub("", piece):
+            addresses.append(name + piece)
+            name = ""
+        elif piece.strip():  # As in `Lin, Ada <ada@example.org>`.
+            name += f"{piece},"
+    return [*addresses, name.removesuffix(",")] if name else addresses
 
 
 async def _send_mail(mail: GmailSend, context: ActivityContext) -> dict[str, Any]:

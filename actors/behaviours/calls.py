@@ -25,6 +25,7 @@ from callboard.spec.program.activities import (
     EXECUTE_WORKFLOW,
     LABEL,
     NOW,
+    ONLY_IF_REPEATABLE,
     Occasion,
     RetryPolicy,
     Terms,
@@ -51,6 +52,7 @@ Receiver = Callable[[Any], None]
 _CALLS_SEARCHED = 2 * ATTEMPTS_IN_FLIGHT
 """The oldest, which are those that have had a turn. It bounds what a wide fan-out adds to each checkpoint."""
 _TRUE = codec.encode(True)
+_CAREFULLY = {ONLY_IF_REPEATABLE: True}
 _INTERRUPTED = codec.encode({"interrupted": True})
 
 
@@ -60,6 +62,7 @@ class Execute(Fact, frozen=True, tag="execute"):
     unsafe_to_repeat: bool
     occasion: Occasion | None = None
     folds_result: bool = False
+    asks_before_repeat: bool = False
 
 
 class Delay(Fact, frozen=True, tag="delay"):
@@ -111,6 +114,8 @@ class Call(Struct, array_like=True, gc=False):
     """Ends the pause, delay, question or child's attempt. An activity's attempt is timed by whoever executes it."""
     deadline: Timer | None = None
     last_error: str | None = None
+    was_lost: bool = False
+    """This attempt is unsafe to repeat, and may have been made already."""
 
 
 def child_id(core: Core, name: str, operation: int, attempt: int) -> str:
@@ -142,7 +147,7 @@ def work_for(
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
             occasion = Occasion(core.clock_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
-        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result)
+        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result, terms.asks_before_repeat)
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -327,7 +332,7 @@ class Calls:
                 StartAttempt(
                     address,
                     work.activity_type,
-                    work.input,
+                    codec.to_payload(codec.decode(work.input) | _CAREFULLY) if call.was_lost else work.input,
                     timeout_sec,
                     work.occasion,
                     work.unsafe_to_repeat,
@@ -344,7 +349,8 @@ class Calls:
 
     def _attempt_lost(self, call: Call, cause: str) -> None:
         assert isinstance(call.work, Execute)
-        if call.work.unsafe_to_repeat:
+        call.was_lost = call.work.asks_before_repeat
+        if call.work.unsafe_to_repeat and not call.was_lost:
             self._core.move_on_to(self._core.clock_us)  # Its end is known only now.
             message = f"{call.work.activity_type} was cut off by {cause}, and may or may not have taken effect"
             self._end_attempt(call, NULL, Failure("TimeoutError", message, _INTERRUPTED))
@@ -426,7 +432,7 @@ class Calls:
             self._finish(call, value, failure)
             return
         self._core.timers.cancel(call.timer)
-        call.phase, call.last_error = "pausing", failure.summary
+        call.phase, call.last_error, call.was_lost = "pausing", failure.summary, False
         call.attempt += 1
         call.timer = self._core.set_deadline(pause_sec, partial(self._timer_fired, call))
 

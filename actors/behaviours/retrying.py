@@ -2,7 +2,10 @@
 
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.messages import Failure
-from callboard.spec.program.activities import RetryPolicy
+from callboard.spec.program.activities import RETRY_AFTER, TOO_MANY_REQUESTS, RetryPolicy
+from callboard.spec.values import codec
+
+_LONGEST_ASKED_PAUSE_SEC = 3600.0
 
 
 def pause_before_retry(
@@ -10,17 +13,19 @@ def pause_before_retry(
 ) -> float | None:
     """In seconds, or None if the failure stands. A retry is noted in the run's history.
 
-    With jitter the pause is half to all of its length.
+    With jitter the pause is half to all of its length. It lasts at least as long as the other side has asked.
     """
-    if (
-        failure.permanent
-        or failure.error_type in policy.non_retryable_error_types
-        or 0 < policy.max_attempts <= attempt
-    ):
+    if failure.permanent or failure.error_type in policy.non_retryable_error_types:
+        return None
+    detail = found if isinstance(found := codec.decode(failure.detail), dict) else {}
+    is_throttled = detail.get("status_code") == TOO_MANY_REQUESTS and attempt < policy.attempts_if_throttled
+    if 0 < policy.max_attempts <= attempt and not is_throttled:
         return None
     pause_sec = _backoff_sec(policy, attempt)
     if has_jitter:
         pause_sec *= 0.5 + int(core.uuid4()[:8], 16) / 2**33
+    if isinstance(asked_sec := detail.get(RETRY_AFTER), int | float) and asked_sec > pause_sec:
+        pause_sec = max(pause_sec, float(min(asked_sec, _LONGEST_ASKED_PAUSE_SEC)))
     cause = f"{failure.error_type}: {failure.message}"
     core.warn(f"attempt {attempt} of {name} failed with {cause}; trying again in {pause_sec:g} s", attempt_of=name)
     return pause_sec

@@ -23,7 +23,10 @@ _CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie"})
 
 def harmless_headers(given: Mapping[str, str]) -> dict[str, str]:
     """Those that may be stored, with names in lower case."""
-    return {key: value for name, value in given.items() if (key := name.lower()) not in _CREDENTIALS}
+    values: dict[str, list[str]] = {}
+    for name, value in given.items():
+        values.setdefault(name.lower(), []).append(value)
+    return {name: ", ".join(found) for name, found in values.items() if name not in _CREDENTIALS}
 
 
 def check_is_open(topic: str) -> None:

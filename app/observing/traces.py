@@ -15,11 +15,11 @@ from hashlib import blake2b
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, Decision, ParentBased, Sampler
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -62,7 +62,14 @@ def _provider_options() -> tuple[Resource, BatchSpanProcessor]:
         exporter = OTLPSpanExporter()
     processor = BatchSpanProcessor(exporter, _QUEUED_SPANS)
     atexit.register(processor.shutdown)
-    return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or "callboard"}), processor
+    is_named = SERVICE_NAME in OTELResourceDetector().detect().attributes
+    return Resource.create({} if is_named else {SERVICE_NAME: "callboard"}), processor
+
+
+def _sampler() -> Sampler:
+    """The one that OTEL_TRACES_SAMPLER names. Without that, only what somebody has asked for is traced."""
+    is_chosen = os.environ.get("OTEL_TRACES_SAMPLER")
+    return TracerProvider(shutdown_on_exit=False).sampler if is_chosen else ParentBased(ALWAYS_OFF)
 
 
 def _tracer(ids: RandomIdGenerator) -> trace.Tracer:
@@ -72,9 +79,13 @@ def _tracer(ids: RandomIdGenerator) -> trace.Tracer:
     return provider.get_tracer("callboard")
 
 
+def _hashed(trace_id: str) -> str:
+    return blake2b(trace_id.encode(), digest_size=16).hexdigest()
+
+
 def _span_context(trace_id: str, span_id: str) -> SpanContext:
     if not re.fullmatch("[0-9a-f]{32}", trace_id):  # A workflow may choose any text.
-        trace_id = blake2b(trace_id.encode(), digest_size=16).hexdigest()
+        trace_id = _hashed(trace_id)
     return SpanContext(int(trace_id, 16), int(span_id, 16), True, TraceFlags(TraceFlags.SAMPLED))
 
 
@@ -99,7 +110,7 @@ def _attempt_key(address: Address) -> tuple[str, int]:
 class Traces:
     def __init__(self, perform: Perform) -> None:
         self._perform = perform
-        self._traces_all = os.environ.get("OTEL_TRACES_SAMPLER") == "always_on"
+        self._sampler = _sampler()
         self._tracer = _tracer(RandomIdGenerator())
         self._ids = _ChosenIds(trace.INVALID_SPAN_CONTEXT)
         self._run_tracer = _tracer(self._ids)
@@ -129,9 +140,23 @@ class Traces:
             async with asyncio.timeout(_LOOK_UP_SEC):
                 if (started_at := (await run.status()).started_at) is not None:
                     start = await (await run.log()).start(as_microseconds(started_at))
-        if start is None or not (self._traces_all or codec.decode(start.lineage.info).get("enable_otel_trace")):
+        if start is None:
             return None
-        return _run_context(start.lineage, incarnation)
+        return self._if_sampled(start.lineage, incarnation, codec.decode(start.lineage.info))
+
+    def _if_sampled(self, lineage: Lineage, incarnation: bytes, info: dict[str, Any]) -> SpanContext | None:
+        """The run's span. To the sampler, a run that was asked to be traced is one whose parent is sampled."""
+        own, parent = _run_context(lineage, incarnation), None
+        if info.get("enable_otel_trace") or incarnation in self._enabled_inline:
+            parent = own
+        elif info.get("traceparent"):
+            parent = SpanContext(own.trace_id, own.span_id, is_remote=True)
+        # A ratio needs ids whose bits are all random. A caller's is kept, so that its services decide alike.
+        lot = own.trace_id if info.get("traceparent") else int(_hashed(lineage.trace_id), 16)
+        return own if self._is_sampled(lot, parent) else None
+
+    def _is_sampled(self, trace_id: int, parent: SpanContext | None) -> bool:
+        return self._sampler.should_sample(_under(parent), trace_id, "").decision is Decision.RECORD_AND_SAMPLE
 
     async def perform(self, declared: ActivityType, given: dict[str, Any], context: ActivityContext) -> Any:
         parent = self._parents.pop((context.key, context.attempt), None)
@@ -160,8 +185,7 @@ class Traces:
         if any(name == "trace_enabled" for name, _ in step.news):
             _remember(self._enabled_inline, run.incarnation, None)
         info = codec.decode(run.lineage.info)
-        is_traced = self._traces_all or info.get("enable_otel_trace") or run.incarnation in self._enabled_inline
-        own = _run_context(run.lineage, run.incarnation) if is_traced else None
+        own = self._if_sampled(run.lineage, run.incarnation, info)
         if (parent := self._event_span(taken, own) or own) is None:
             return
         for effect in step.effects:
@@ -183,9 +207,12 @@ class Traces:
         event = step.message.event
         if (sender := parse_traceparent(traceparent_in(codec.decode(event.metadata)))) is None or not sender[2]:
             return None
+        parent = _span_context(*sender[:2])
+        if not self._is_sampled(parent.trace_id, parent):
+            return None
         span = self._tracer.start_span(
             f"event {event.event_type or event.topic}",
-            _under(_span_context(*sender[:2])),
+            _under(parent),
             SpanKind.CONSUMER,
             {"callboard.run_id": taken.run_id, "callboard.topic": event.topic, "callboard.event_id": event.event_id},
             [] if run is None else [Link(run)],

@@ -53,13 +53,13 @@ def _header_block(headers: dict[str, str]) -> bytes:
 
 
 def _read_headers(lines: bytes) -> dict[str, str]:
-    """A line that is not a header is left out."""
-    fields = (line.partition(b":") for line in lines.split(_CRLF))
-    return {
-        name.strip().decode(): value.strip().decode(errors="replace")
-        for name, colon, value in fields
-        if colon and name.isascii() and len(name.split()) == 1
-    }
+    """The values of a repeated header are joined, as in HTTP. A line that is not a header is left out."""
+    values: dict[str, list[str]] = {}
+    for name, colon, value in (line.partition(b":") for line in lines.split(_CRLF)):
+        if colon and name.isascii() and len(name.split()) == 1:
+            values.setdefault(name.strip().decode(), []).append(value.strip().decode(errors="replace"))
+    # The server adds its own headers after any of the same name that a stored message has.
+    return {name: found[-1] if name.startswith("Nats-") else ", ".join(found) for name, found in values.items()}
 
 
 class _Reader(Parser):

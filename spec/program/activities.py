@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 _T = TypeVar("_T")
 
@@ -24,6 +24,14 @@ METRIC_EVENT = "builtin.event.emit_metric_event"
 
 SECRET_PATHS = ("secret_paths",)
 """In any activity's input, the key of the places at which secrets are to be filled in. No JSON can spell it."""
+
+ONLY_IF_REPEATABLE = "only_if_repeatable"
+"""See `Terms.asks_before_repeat`."""
+
+RETRY_AFTER = "retry_after_sec"
+"""In an error's detail: how long the other side has asked to be left alone."""
+TOO_MANY_REQUESTS = 429
+ATTEMPTS_IF_THROTTLED = 3
 
 QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -46,6 +54,17 @@ class RetryPolicy(Struct, frozen=True, array_like=True, gc=False):
     non_retryable_error_types: tuple[str, ...] = ()
     heartbeat_timeout_sec: float | None = None
     heartbeat_interval_sec: float | None = None
+    attempts_if_throttled: int = 0
+    """Raises `max_attempts` for a call that was answered with 429, and so was not acted on."""
+
+    def changed(self, changes: Mapping[str, Any]) -> "RetryPolicy":
+        """A number of attempts that a user states holds for every failure."""
+        stated = {"attempts_if_throttled": 0} if "max_attempts" in changes else {}
+        return structs.replace(self, **{**stated, **changes})
+
+    def as_changes(self) -> dict[str, Any]:
+        """For `changed`. It goes into effects, so a field that format 1 lacked is left out unless it is set."""
+        return {name: value for name, value in structs.asdict(self).items() if value or name != "attempts_if_throttled"}
 
 
 class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
@@ -54,6 +73,8 @@ class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
     policy: RetryPolicy = RetryPolicy()
     unsafe_to_repeat: bool = False
     """If so, an attempt lost in a crash counts as failed and is not silently made again."""
+    asks_before_repeat: bool = False
+    """If so, that attempt is made again with ONLY_IF_REPEATABLE in its input, and the activity finds out."""
 
 
 class Occasion(Struct, frozen=True, array_like=True, gc=False):

@@ -17,6 +17,15 @@ Overlap = Literal["skip", "buffer_one", "buffer_all", "cancel_other", "terminate
 
 LONGEST_SEC = 10**10
 _MOST_EXPRESSIONS = 100
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 _LONGEST_EXPRESSION = 1000
 _DAY_SEC = 86400
 _LAST_SEC = 7000 * 365 * _DAY_SEC
@@ -68,11 +77,15 @@ def _local(time_sec: int, zone: tzinfo) -> datetime:
     return datetime.fromtimestamp(time_sec, zone).replace(tzinfo=None, fold=0)
 
 
+def _in_fields(expression: str) -> str:
+    return _NICKNAMES.get(expression.strip().lower(), expression)
+
+
 def _matches(expression: str, after: datetime) -> Iterator[datetime]:
     from cronsim import CronSim
 
     # Given a zone, cronsim follows Debian's cron, whose rules depend on whether the expression has a `*`.
-    return CronSim(expression, after)
+    return CronSim(_in_fields(expression), after)
 
 
 def _on_the_clock(local_times: Iterator[datetime], zone: tzinfo) -> Iterator[int]:
@@ -111,7 +124,9 @@ def check_cron(expression: str) -> None:
 
     if len(expression) > _LONGEST_EXPRESSION:
         raise ValueError(f"a cron expression is over the limit of {_LONGEST_EXPRESSION:,} characters")
-    if (fields := len(expression.split())) != 5:
+    if _in_fields(expression).lstrip().startswith("@"):
+        raise ValueError(f"the cron expression {expression!r} is none of {', '.join(_NICKNAMES)}")
+    if (fields := len(_in_fields(expression).split())) != 5:
         raise ValueError(
             f"the cron expression {expression!r} must have five fields, not {fields}: "
             "minute, hour, day of the month, month and day of the week"

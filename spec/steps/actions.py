@@ -32,6 +32,7 @@ MATCHER_OUTPUTS = {
 }
 MATCHER_FIELDS = ("left", "right", "matchOn", "tolerance", "dateWindowDays", "fuzzyThreshold", "descriptionKey")
 TABLE_FIELDS = ("table", "operation", "keys", "values", "fields", "where", "key_fields")
+LLM_FIELDS = ("model", "max_tokens", "max_completion_tokens", "reasoning_effort", "temperature")
 OAUTH_TOOLS = {"gmail_send": ("to", "subject", "body", "cc", "bcc"), "slack_post": ("channel", "text", "thread_ts")}
 ACCOUNT = "__oauth_account__"
 
@@ -109,7 +110,7 @@ def _remote(action: Registered, given: dict[str, Any], visible: Visible, is_tool
     preset = action.presets.resolve(visible, with_secrets=True, but=("url",))
     if action.kind == "llm":
         prompt = joined(parts_of(preset["template"]))
-        return Plan("steps.llm", _picked(preset, ("model", "max_tokens", "temperature")) | {"prompt": prompt}, key)
+        return Plan("steps.llm", _picked(preset, LLM_FIELDS) | {"prompt": prompt}, key)
     if action.kind == "db":
         # The query is taken as it is written: data reaches it only as parameters.
         arguments = {"datasource": joined(parts_of(preset["datasource"])), "query": written["query"]}

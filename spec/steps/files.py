@@ -6,7 +6,7 @@ from callboard.spec.errors import InvalidDocument, Refused
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.tree import Program, Routine
 from callboard.spec.source.yaml_source import YamlSource
-from callboard.spec.steps.actions import MATCHER, TABLE
+from callboard.spec.steps.actions import LLM_FIELDS, MATCHER, TABLE
 from callboard.spec.steps.checks import NUMBER, PROPERTIES, REQUIRED, Checker, is_computed
 from callboard.spec.steps.nodes import Registered
 from callboard.spec.steps.properties import Properties
@@ -15,7 +15,7 @@ from callboard.spec.tables.definitions import Column, TableDefinition, table_def
 _TEXTS = {"http": ("url", "http_method"), "llm": ("template",), "db": ("datasource", "query"), MATCHER: (), TABLE: ()}
 OPTIONAL_FIELDS = {
     "http": ("headers", "content_type"),
-    "llm": ("model", "max_tokens", "temperature"),
+    "llm": LLM_FIELDS,
     "db": ("params",),
     MATCHER: PROPERTIES[MATCHER],
     TABLE: PROPERTIES[TABLE],
@@ -49,8 +49,8 @@ def compile_action(source: YamlSource) -> Document:
         if isinstance(method := written.get("http_method"), str) and method.upper() not in _METHODS:
             source.report(("http_method",), f"unknown http_method {method!r}", f"expected one of {', '.join(_METHODS)}")
     elif kind == "llm":
-        check.property(written, (), "max_tokens", NUMBER)
-        check.property(written, (), "temperature", NUMBER)
+        for field in ("max_tokens", "max_completion_tokens", "temperature"):
+            check.property(written, (), field, NUMBER)
     elif kind == "db":
         check.property(written, (), "params", list)
         if is_computed(written.get("query")):

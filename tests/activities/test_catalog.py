@@ -39,6 +39,7 @@ def test_required_fields_are_those_without_a_default():
         ({"method": "GET"}, True),
         ({"method": "put"}, True),
         ({"method": "post"}, False),
+        ({"method": "LOCK"}, False),
         ({"method": "PATCH", "headers": {"X-Trace": "1"}}, False),
         ({"method": "POST", "headers": {"idempotency-KEY": "k"}}, True),
         ({"method": "POST", "headers": {"Idempotency-Key": None}}, False),

@@ -1,10 +1,11 @@
 import pytest
 from aiohttp import web
-from support.counterparts import completion, completion_chunks, free_port
+from support.counterparts import USAGE, completion, completion_chunks, free_port
 
 from callboard.activities.catalog import builtin_activities
 
 MESSAGES = [{"role": "user", "content": "Weather?"}]
+ENDED = {"finish_reason": "stop", "usage": USAGE}
 CALL = {"id": "call-1", "type": "function", "function": {"name": "forecast", "arguments": '{"town": "Bergen"}'}}
 
 
@@ -33,9 +34,15 @@ def ask(caller, site, model, secret):
     return caller("openai.chat.completions", apikey_secret_key="LLM", **fields)
 
 
-def test_the_result_is_the_assistants_message_alone(ask, model):
-    assert ask() == {"role": "assistant", "content": "Rain", "tool_calls": None, "refusal": None}
-    assert model.bodies == [{"model": "small", "messages": MESSAGES, "max_tokens": 8000, "temperature": 0.1}]
+def test_only_what_the_task_gives_is_sent_and_a_result_can_be_sent_back(ask, model):
+    answer, limits = ask(), {"max_completion_tokens": 50, "reasoning_effort": "low"}
+    ask(messages=[answer], **limits)
+
+    assert answer == {"role": "assistant", "content": "Rain", "tool_calls": None, "refusal": None} | ENDED
+    assert model.bodies == [
+        {"model": "small", "messages": MESSAGES},
+        {"model": "small", "messages": [{"role": "assistant", "content": "Rain"}], **limits},
+    ]
     assert model.requests[0].path == "/v1/chat/completions"
 
 
@@ -71,7 +78,7 @@ def test_a_streamed_answer_is_the_same_whole_message(ask, model):
 
     whole = ask(**tools)
 
-    assert whole == {"role": "assistant", "content": "One moment", "tool_calls": [CALL], "refusal": None}
+    assert whole == {"role": "assistant", "content": "One moment", "tool_calls": [CALL], "refusal": None} | ENDED
     assert ask(stream=True, **tools) == whole
     assert model.bodies[1].items() >= tools.items()
 
@@ -122,3 +129,21 @@ def test_certificates_are_verified_and_a_proxy_is_used(ask, model, site, tls):
     assert ask(base_url=secure, skip_cert_verify=True)["content"] == "Rain"
     ask(proxy=site(proxy))
     assert (len(model.requests), len(proxy.requests)) == (1, 1)
+
+
+def test_tokens_are_relayed_only_to_a_task_that_says_where(ask, model, context):
+    model.replies += [completion_chunks({"role": "assistant"}, {"content": "Ra"}, {"content": "in"}) for _ in range(2)]
+
+    assert ask(stream=True) == ask(stream=True, relay_topic="tokens")
+    assert context.relayed == [{"index": 0, "content": "Ra"}, {"index": 1, "content": "in"}]
+    assert "'relay_topic' needs 'stream: true'" in str(ask.failure(relay_topic="tokens"))
+
+
+@pytest.mark.parametrize("reason", ["length", "content_filter"])
+def test_an_answer_that_was_cut_off_fails_unless_the_task_allows_it(ask, model, reason):
+    model.replies += [completion_chunks({"content": "Ra"}, finish_reason=reason), completion(reason, content="Ra")]
+
+    error = ask.failure(stream=True)
+
+    assert (error.kind, error.error_detail["content"]) == (("TruncatedAnswerError", "permanent"), "Ra")
+    assert ask(allow_truncated=True)["finish_reason"] == reason

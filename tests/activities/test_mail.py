@@ -76,6 +76,7 @@ def test_hostile_text_stays_one_headers_text(send, post, text):
         {"subject": "a\r\nBcc: spy@x.test"},
         {"subject": "a\u2028b"},
         {"from_address": "shop@x.test\n"},
+        {"to_addresses": ["Ana <ana@x.test>, Bo <bo@x.test>"]},
         {"to_addresses": ["ana@x.test>\r\nRCPT TO:<spy@x.test"]},
         {"to_addresses": ["ana@x.test, spy@x.test"]},
         {"to_addresses": []},

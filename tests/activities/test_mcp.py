@@ -1,6 +1,11 @@
+import asyncio
+
 import pytest
 from aiohttp import web
 from support.counterparts import asgi_server, free_port, workshop
+from support.waiting import eventually
+
+from callboard.testing import AsyncStage
 
 
 @pytest.fixture
@@ -129,3 +134,33 @@ def test_a_server_with_sessions_is_understood_and_its_broken_stream_fails_the_ca
         assert call.failure().kind == ("ConnectionError", "retried")
     else:
         assert call()["result"]["content"] == [{"type": "text", "text": "done"}]
+
+
+@pytest.mark.parametrize("hint", [None, "idempotent_hint", "read_only_hint"])
+async def test_a_call_that_a_crash_cut_off_is_made_again_only_if_its_tool_allows(context, tmp_path, hint):
+    from mcp.server.mcpserver import MCPServer
+    from mcp.types import ToolAnnotations
+
+    server, calls, is_over = MCPServer("till", log_level="CRITICAL"), [], asyncio.Event()
+
+    @server.tool(annotations=ToolAnnotations(**{hint: True} if hint else {}))
+    async def pay() -> int:
+        calls.append(1)
+        if len(calls) == 1:
+            await is_over.wait()
+        return len(calls)
+
+    address = await context.enter_async_context(asgi_server(server.streamable_http_app()))
+    (flow := tmp_path / "pay.yaml").write_text(
+        "header: {schema_version: 2.0.0, workflow_name: pay}\n"
+        f"main: {{activity: {{type: mcp.call_tool, input: {{endpoint: 'http://{address}/mcp', tool_name: pay}}}}}}\n"
+    )
+    async with AsyncStage(flow, timeout=60) as stage:
+        run = await stage.board.start("pay")
+        await eventually(lambda: calls)
+        await stage.crash_and_restart()
+        is_over.set()
+        status = await stage.run(run.id).status()
+
+    assert (status.state, len(calls)) == (("completed", 2) if hint else ("failed", 1))
+    assert hint or "may or may not have taken effect" in status.reason

@@ -91,15 +91,21 @@ async def web_server(handler, tls=None):
         await runner.cleanup()
 
 
-def completion(**message):
-    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **message}}
-    return web.json_response({"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]})
+USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
+
+
+def completion(finish_reason="stop", **message):
+    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", **message}}
+    return web.json_response(
+        {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice], "usage": USAGE}
+    )
 
 
 def completion_chunks(*deltas, finish_reason="stop"):
     choices = [{"delta": delta} for delta in deltas] + [{"delta": {}, "finish_reason": finish_reason}]
     about = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
     events = [json.dumps(about | {"choices": [{"index": 0, **choice}]}) for choice in choices]
+    events.append(json.dumps(about | {"choices": [], "usage": USAGE}))
     return web.Response(text="".join(f"data: {event}\n\n" for event in events), content_type="text/event-stream")
 
 

@@ -23,11 +23,13 @@ class JsonHandler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # Tests kill the client.
             super().handle()
 
-    def reply(self, status, text):
+    def reply(self, status, text, headers=None):
         body = text.encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, overload
 from uuid import UUID
 
-from msgspec import msgpack, structs
+from msgspec import msgpack
 from typing_extensions import TypeForm
 
 from callboard.actors.behaviours.asking import name_of_class
@@ -179,7 +179,7 @@ class Context:
 
         def order() -> QueueCall:
             terms = runner.core.world.terms(plan.name, codec.decode(given), plan.policy)
-            payload = codec.to_payload([plan.name, given, structs.asdict(terms.policy)])
+            payload = codec.to_payload([plan.name, given, terms.policy.as_changes()])
             runner.core.observer.task_ended(task_at(at, f"queue {plan.name}", ""), None)
             return QueueCall(Start(QUEUED_CALL, payload, self._lineage(runner.lineage.callers)))
 

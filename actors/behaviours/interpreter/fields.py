@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from msgspec import structs
-
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.messages import printable
 from callboard.actors.behaviours.world import Observer
@@ -88,7 +86,7 @@ def policy(defaults: RetryPolicy, overrides: PolicyOverrides, scope: Scope) -> R
     if not overrides:
         return defaults
     changes = {field: _policy_field(field, value.evaluate(scope, {})) for field, value in overrides.items()}
-    return structs.replace(defaults, **changes)
+    return defaults.changed(changes)
 
 
 def _policy_field(field: str, value: Any) -> Any:

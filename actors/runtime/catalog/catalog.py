@@ -337,7 +337,7 @@ class Catalog:
         if declared is None:
             raise not_loaded(f"the activity {activity_type!r}")
         terms = declared.terms(arguments)
-        return Terms(structs.replace(terms.policy, **policy), terms.unsafe_to_repeat) if policy else terms
+        return structs.replace(terms, policy=terms.policy.changed(policy)) if policy else terms
 
     def configuration(self, ref: ProgramRef) -> Configuration | Failure:
         intake = self.definition(ref).program.body.intake

@@ -1,10 +1,10 @@
-"""Reads an event out of a message that any NATS client may have sent: plain JSON, or a CloudEvent in either mode."""
+"""Reads an event out of a message that any NATS client may have sent: JSON, text, a form or a CloudEvent."""
 
 import re
 from base64 import b64decode
 from codecs import BOM_UTF8, lookup
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,8 @@ from callboard.spec.limits import NESTING
 from callboard.spec.values.long_numbers import decode_json
 
 _TARGET = "callboard-target"
+_MOST_FIELDS = 1000
+_FORM = "application/x-www-form-urlencoded"
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
 _CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape")  # They read Python literals.
@@ -25,6 +27,10 @@ class UnreadableEvent(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class _NotJson(UnreadableEvent):
+    pass
 
 
 class Inbound(Struct, frozen=True):
@@ -82,10 +88,42 @@ def _read_body(body: bytes, headers: dict[str, str]) -> tuple[Any, _Attributes |
             attributes.setdefault("datacontenttype", content_type)
         _check_attributes(attributes)
         return _read_data(body, attributes.get("datacontenttype") or "application/json"), attributes
-    value = _parse_json(body)
+    value = _parse_plain(body, content_type or "")
     if type(value) is dict and "specversion" in value and _missing_attribute(value) is None:
         return _read_structured(value, body)
     return _within_nesting(value, body), None
+
+
+def read_plain(body: bytes, content_type: str) -> Any:
+    """JSON, text or a form. Raises UnreadableEvent."""
+    return _within_nesting(_parse_plain(body, content_type), body)
+
+
+def _parse_plain(body: bytes, content_type: str) -> Any:
+    """Clients label JSON wrongly: `curl -d` as a form, and a browser's `fetch` as text."""
+    media_type = _media_type(content_type)
+    is_text = _is_textual(media_type) and not _is_json(media_type)
+    if not is_text and media_type != _FORM:
+        return _parse_json(body)
+    begins_as_json = body.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"["))
+    try:
+        if begins_as_json or not is_text:
+            return _parse_json(body)
+    except _NotJson:
+        if not is_text and (begins_as_json or b"=" not in body):
+            raise
+    return _read_data(body, content_type) if is_text else _read_form(body)
+
+
+def _read_form(body: bytes) -> dict[str, str | list[str]]:
+    """A field that is repeated gives a list."""
+    try:
+        fields = parse_qs(
+            body.decode().strip("\r\n"), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS
+        )
+    except ValueError:
+        raise UnreadableEvent(f"the body is not a form in UTF-8 of at most {_MOST_FIELDS} fields") from None
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
 
 
 def _read_structured(attributes: Any, body: bytes) -> tuple[Any, _Attributes]:
@@ -122,15 +160,23 @@ def _media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 
 
+def _is_json(media_type: str) -> bool:
+    return media_type.endswith(("/json", "+json"))
+
+
+def _is_textual(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type.endswith(("/xml", "+xml"))
+
+
 def _read_data(content: bytes, content_type: str) -> Any:
     """A value for a JSON type, text for a textual one, and bytes for any other."""
     media_type = _media_type(content_type)
-    if media_type.endswith(("/json", "+json")):
+    if _is_json(media_type):
         return read_json(content)
     if not content:
         return None
     stated = _CHARSET.search(content_type)
-    if not (stated or media_type.startswith("text/") or media_type.endswith(("/xml", "+xml"))):
+    if not (stated or _is_textual(media_type)):
         return content
     charset = stated[1] if stated else "utf-8"
     try:
@@ -138,7 +184,7 @@ def _read_data(content: bytes, content_type: str) -> Any:
             raise LookupError(charset)
         return content.decode(charset)
     except (LookupError, ValueError):
-        raise UnreadableEvent(f"the CloudEvent's data is not text in the charset {charset[:40]}") from None
+        raise UnreadableEvent(f"the data is not text in the charset {charset[:40]}") from None
 
 
 def read_json(body: bytes) -> Any:
@@ -151,9 +197,9 @@ def _parse_json(body: bytes) -> Any:
     try:
         return decode_json(body) if body else None
     except UnicodeDecodeError:
-        raise UnreadableEvent("the body is not UTF-8") from None
+        raise _NotJson("the body is not UTF-8") from None
     except msgspec.DecodeError as error:
-        raise UnreadableEvent(f"the body is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+        raise _NotJson(f"the body is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     except RecursionError:
         raise UnreadableEvent(NESTING.exceeded_by("the body's nesting")) from None
 

@@ -2,16 +2,13 @@
 
 from hashlib import sha256
 from typing import Any
-from urllib.parse import parse_qsl
 
 from msgspec import Struct
 
-from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_json
+from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_json, read_plain
 from callboard.client.hooks.signatures import Headers
 from callboard.spec.errors import Refused
 from callboard.spec.program.triggers import Hook
-
-_MOST_FIELDS = 1000
 
 
 class Delivery(Struct, frozen=True):
@@ -43,16 +40,12 @@ def delivery_of(hook: Hook, headers: Headers, body: bytes, signed: bytes) -> Del
 
 def _data_in(body: bytes, content_type: str) -> Any:
     try:
-        # curl calls JSON a form unless it is told otherwise.
-        if not content_type.lower().startswith("application/x-www-form-urlencoded") or body.lstrip()[:1] in b"{[":
-            return read_json(body)
-        fields = dict(parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS))
+        data = read_plain(body, content_type)
         # That is how GitHub, and Slack's buttons, put JSON in a form.
-        return read_json(fields["payload"].encode()) if fields.keys() == {"payload"} else fields
+        is_wrapped = isinstance(data, dict) and body.startswith(b"payload=") and b"&" not in body
+        return read_json(data["payload"].encode()) if is_wrapped else data
     except UnreadableEvent as unreadable:
         raise Refused(unreadable.reason) from None
-    except ValueError:
-        raise Refused(f"the body is not a form in UTF-8 of at most {_MOST_FIELDS} fields") from None
 
 
 def _text_at(data: Any, *path: str) -> str | None:

@@ -14,7 +14,12 @@ from callboard.web.replies import Rejected
 
 route = Routes("events")
 
-_DATA: dict[str, Any] = {"application/json": {"schema": {}}, "application/cloudevents+json": {"schema": {}}}
+_DATA: dict[str, Any] = {
+    "application/json": {"schema": {}},
+    "application/cloudevents+json": {"schema": {}},
+    "application/x-www-form-urlencoded": {"schema": {"type": "object"}},
+    "text/plain": {"schema": {"type": "string"}},
+}
 
 
 class Accepted(Struct):

@@ -12,10 +12,12 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from support.counterparts import completion
 
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.steps import actions
+from callboard.activities.steps.oauth_tools import GmailSend
 from callboard.spec.errors import PermanentError, WorkflowError
 
 TOKEN = {"parts": ["Token ", {"secret": "api:erp"}]}
@@ -124,8 +126,6 @@ async def test_an_llm_action_gives_the_models_text(attempt, site, secrets):
     assert json.loads(site.seen[0].body) == {
         "model": "small",
         "messages": messages,
-        "max_tokens": 1024,
-        "temperature": 0.7,
     }
     assert site.seen[0].headers["Authorization"] == "Bearer model-key"
 
@@ -173,6 +173,25 @@ async def test_gmail_gets_a_fresh_token_and_a_whole_message(attempt, site, secre
     assert (message["Bcc"], message.get_content().strip()) == ("c@example.org", "Grüße")
     with pytest.raises(PermanentError, match="gmail_send"):
         await attempt("steps.gmail_send", subject="Hi\nBcc: c@example.org", **mail)
+
+
+@pytest.mark.parametrize(
+    "to", ["A <a@x.org>, B <b@x.org>", "a@x.org; B <b@x.org>,", 'Lin, A <a@x.org>, "b@y.org, B" <b@x.org>']
+)
+def test_gmail_mails_everyone_in_a_list_of_recipients(to):
+    message = email.message_from_bytes(GmailSend(to=to).message("key"), policy=email.policy.default)
+    assert [each.addr_spec for each in message["To"].addresses] == ["a@x.org", "b@x.org"]
+
+
+async def test_neither_an_action_nor_an_agent_takes_an_answer_that_was_cut_off(attempt, site):
+    site.replies += [completion("length", content='{"action": "__complete__"}') for _ in range(2)]
+
+    with pytest.raises(PermanentError, match="cut off"):
+        await attempt("steps.llm", prompt="Go on")
+    turn = await attempt("steps.agent_turn", objective="Go on")
+
+    assert (turn["action"], "cut off" in turn["problem"]) == (None, True)
+    assert [json.loads(call.body).keys() for call in site.seen] == [{"model", "messages"}] * 2
 
 
 async def test_slack_gets_text_that_stays_text_and_its_refusal_fails_the_step(attempt, site, secrets):

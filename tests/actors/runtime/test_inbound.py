@@ -124,3 +124,34 @@ def test_data_may_nest_as_deep_as_a_stored_value_whatever_its_envelope():
 def test_an_unreadable_message_is_refused_with_the_reason(body, headers, reason):
     with pytest.raises(UnreadableEvent, match=reason):
         read(body, headers)
+
+
+FORM = "application/x-www-form-urlencoded"
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "data"),
+    [
+        ("text/plain", b"door open", "door open"),
+        ("text/plain", b"12.50", "12.50"),
+        ("text/plain", b"[door] open", "[door] open"),
+        ("text/csv; charset=latin-1", b"Zo\xeb", "Zoë"),
+        ("text/plain;charset=UTF-8", b'{"a": 1}', {"a": 1}),
+        (
+            FORM,
+            b"cmd=%2Fgo&text=web+1&tag=a&tag=b&note=",
+            {"cmd": "/go", "text": "web 1", "tag": ["a", "b"], "note": ""},
+        ),
+        (FORM, b'{"sum": "1+1=2"}', {"sum": "1+1=2"}),
+        (FORM, b'"a=b"', "a=b"),
+        (FORM, b"", None),
+    ],
+)
+def test_a_body_is_read_as_it_is_declared_unless_it_is_plainly_json(content_type, body, data):
+    assert read(body, {"Content-Type": content_type}).data == data
+
+
+@pytest.mark.parametrize(("body", "said"), [(b'{"a=": ', "not JSON"), (b"hello", "not JSON"), (b"a=%ff", "UTF-8")])
+def test_broken_json_does_not_pass_for_a_form(body, said):
+    with pytest.raises(UnreadableEvent, match=said):
+        read(body, {"Content-Type": FORM})

@@ -43,6 +43,8 @@ def collector():
             sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
             for scope in (scope for resource in sent.resource_spans for scope in resource.scope_spans):
                 server.spans += scope.spans
+            attributes = (each for resource in sent.resource_spans for each in resource.resource.attributes)
+            server.services |= {each.value.string_value for each in attributes if each.key == "service.name"}
             self.do_GET()
 
         def do_GET(self):  # noqa: N802
@@ -50,7 +52,7 @@ def collector():
             self.reply(200, "")
 
     with LoopbackServer(Handler).serving() as server:
-        server.spans, server.traceparents = [], []
+        server.spans, server.traceparents, server.services = [], [], set()
         server.settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
         yield server
 
@@ -101,6 +103,25 @@ def test_only_what_asks_for_a_trace_gets_one(cli, collector, child, expected):
 
     assert done.code == 0, done.err
     assert sorted(span.name for span in collector.spans) == expected
+
+
+@pytest.mark.parametrize(
+    ("sampler", "asked", "count"),
+    [
+        ("always_off", ["--trace"], 0),
+        ("parentbased_always_on", [], 3),
+        ("parentbased_traceidratio", ["--trace"], 3),
+    ],
+)
+def test_the_sampler_and_the_services_name_are_those_of_the_environment(cli, collector, sampler, asked, count):
+    cli.workflow("main: {set: []}", "child")
+    flow = cli.workflow("main: {loop: {foreach: n, in: '{{ range(2) }}', do: {workflow: {ref: child, mode: sync}}}}")
+    settings = {"OTEL_TRACES_SAMPLER": sampler, "OTEL_TRACES_SAMPLER_ARG": "0"}
+
+    done = cli("run", flow, *asked, OTEL_RESOURCE_ATTRIBUTES="service.name=shop", **settings, **collector.settings)
+
+    assert (done.code, len(collector.spans)) == (0, count)
+    assert collector.services == ({"shop"} if count else set())
 
 
 def test_a_replay_after_a_crash_sends_no_span_again(cli, collector):

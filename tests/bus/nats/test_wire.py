@@ -38,3 +38,16 @@ def test_a_line_that_is_not_a_header_is_left_out():
     client.hand_over(1, b"news", b"", b"", block)
 
     assert heard[0].headers == {"A": "b: c", "Text": "\ufffd"}
+
+
+async def test_a_repeated_header_keeps_all_its_values(server, open_broker):
+    connection = (await open_broker(server.url, provision=False)).connection
+    heard = []
+    await connection.listen("news", lambda message: heard.append(message.headers))
+
+    # The client has no way to repeat a name, but a name's trailing space is no part of it.
+    await connection.client.flush()
+    assert connection.client.publish_now("news", b"", headers={"Tag": "urgent", "Tag ": "billing"})
+    await connection.client.flush()
+
+    assert heard[-1] == {"Tag": "urgent, billing"}

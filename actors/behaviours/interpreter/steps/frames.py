@@ -22,6 +22,7 @@ StepT = TypeVar("StepT", bound=nodes.Step)
 StateT = TypeVar("StateT", bound=StepState)
 
 _ONE_ATTEMPT = {"max_attempts": constant(1)}
+"""The language's own types have no more than that by themselves, unless they are throttled."""
 
 
 class StepFrame(Frame[StepT, StateT]):
@@ -94,7 +95,7 @@ class StepFrame(Frame[StepT, StateT]):
             is_quiet=True,
             activity_type=activity_type,
             arguments=Arguments(Value(lambda *_: packed(arguments()))),
-            policy=_ONE_ATTEMPT,
+            policy={} if activity_type.startswith("steps.") else _ONE_ATTEMPT,
             folds_result=folds_result,
         )
 

@@ -119,6 +119,7 @@ def test_whole_days_keep_to_their_weekday_and_local_time_for_years():
         ({"cron": ["* * * * *"], "every_sec": 5}, "exactly one of"),
         ({"cron": []}, "from 1 to 100"),
         ({"cron": ["* * * * * *"]}, "five fields, not 6"),
+        ({"cron": ["@reboot"]}, "is none of @hourly"),
         ({"cron": ["61 * * * *"]}, "bad minute"),
         ({"cron": ["0 0 30 2 *"]}, "bad day-of-month"),
         ({"cron": ["0 0 */30 2 1#5"]}, "matches no date"),
@@ -139,3 +140,11 @@ def test_whole_days_keep_to_their_weekday_and_local_time_for_years():
 def test_a_wrong_spec_is_refused_with_its_cause(spec, words):
     with pytest.raises(ValueError, match=words):
         read_spec(spec)
+
+
+@pytest.mark.parametrize(
+    ("cron", "first"),
+    [("@hourly", "03-12 11:00"), ("@daily", "03-13 00:00"), ("@weekly", "03-16 00:00"), ("@Yearly", "01-01 00:00")],
+)
+def test_cron_takes_its_usual_nicknames(cron, first):
+    assert ticks(Timing(cron=[cron]), "2031-03-12T10:30", 1) == [first]

@@ -22,7 +22,7 @@ Call = namedtuple("Call", "method path headers body")
 class Service(LoopbackServer):
     """`replies` has a list for each path, whose last entry repeats.
 
-    An entry is a status, a status and a body, a function of the call that gives one of those, or "hang up".
+    An entry is a status, that with a body and any headers, a function of the call that gives either, or "hang up".
     """
 
     def __init__(self):
@@ -65,8 +65,8 @@ class _Handler(JsonHandler):
         reply = replies[min(len(self.server.calls_to(path)), len(replies)) - 1]
         if (reply := reply(call) if callable(reply) else reply) == "hang up":
             return
-        status, content = reply if isinstance(reply, tuple) else (reply, "")
-        self.reply(status, content if isinstance(content, str) else json.dumps(content))
+        status, content, *headers = reply if isinstance(reply, tuple) else (reply, "")
+        self.reply(status, content if isinstance(content, str) else json.dumps(content), *headers)
 
     do_GET = do_POST = do_PUT = answer  # noqa: N815
 
