@@ -1,4 +1,4 @@
-# Three NATS servers and two nodes. docs/deploy.md says how to make the .env file that this needs.
+# Three NATS servers and two nodes. docs/guides/deploy.md says how to make the .env file that this needs.
 name: callboard
 
 x-service: &service
@@ -22,9 +22,9 @@ x-nats-environment: &nats-environment
   NATS_LISTEN: '"0.0.0.0:4222"'
   NATS_MONITOR: '"127.0.0.1:8222"'
   NATS_STORE: '"/data"'
-  NATS_TOKEN: '"${NATS_TOKEN:?see docs/deploy.md}"'
+  NATS_TOKEN: '"${NATS_TOKEN:?see docs/guides/deploy.md}"'
   NATS_ROUTE_LISTEN: '"0.0.0.0:6222"'
-  NATS_ROUTE_PASSWORD: '"${NATS_ROUTE_PASSWORD:?see docs/deploy.md}"'
+  NATS_ROUTE_PASSWORD: '"${NATS_ROUTE_PASSWORD:?see docs/guides/deploy.md}"'
   NATS_ROUTES: >-
     ["nats://route:${NATS_ROUTE_PASSWORD}@nats-1:6222",
     "nats://route:${NATS_ROUTE_PASSWORD}@nats-2:6222",
@@ -39,8 +39,8 @@ x-node: &node
   environment:
     # Not --nats, which would show the token in every list of processes.
     CALLBOARD_NATS: nats://${NATS_TOKEN}@nats-1:4222,nats://${NATS_TOKEN}@nats-2:4222,nats://${NATS_TOKEN}@nats-3:4222
-    CALLBOARD_HTTP_TOKEN: ${CALLBOARD_HTTP_TOKEN:?see docs/deploy.md}
-    CALLBOARD_SECRETS_KEY: ${CALLBOARD_SECRETS_KEY:?see docs/deploy.md}
+    CALLBOARD_HTTP_TOKEN: ${CALLBOARD_HTTP_TOKEN:?see docs/guides/deploy.md}
+    CALLBOARD_SECRETS_KEY: ${CALLBOARD_SECRETS_KEY:?see docs/guides/deploy.md}
   volumes:
     - {type: bind, source: "${FLOWS:-./examples/requests}", target: /flows, read_only: true}
   depends_on:

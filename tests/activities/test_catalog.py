@@ -61,7 +61,9 @@ def test_the_catalog_page_is_current():
     root = Path(__file__).parents[2]
     written = subprocess.check_output([sys.executable, root / "scripts/write-catalog"], text=True)
 
-    assert (root / "docs/catalog.md").read_text() == written, "run: python scripts/write-catalog > docs/catalog.md"
+    assert (root / "docs/reference/catalog.md").read_text() == written, (
+        "run: python scripts/write-catalog > docs/reference/catalog.md"
+    )
 
 
 def test_every_manifest_has_a_valid_schema_of_its_fields():

@@ -27,9 +27,9 @@ ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("language", "triggers", "schedules")))
+MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("wfspec", "triggers", "schedules")))
 
 
 def workflows():
@@ -84,7 +84,7 @@ def execute(source, **names):
 
 
 def test_the_activities_in_the_docs_can_be_called(cli):
-    source, in_a_process = blocks("activities.md", "python")
+    source, in_a_process = blocks("guides/activities.md", "python")
     packed = json.dumps({"packed": "eJxLTEwEAAJJASQ="})
     assert (
         cli("activity", "run", "unpacked_size", "--with", cli.write("zip.py", in_a_process), "-i", packed).output == 3
@@ -94,21 +94,21 @@ def test_the_activities_in_the_docs_can_be_called(cli):
 
 
 def test_the_page_on_values_shows_what_its_workflow_does(cli):
-    flow = cli.write("total.py", *blocks("values.md", "python"))
-    [refusal] = blocks("values.md", "text")
+    flow = cli.write("total.py", *blocks("reference/values.md", "python"))
+    [refusal] = blocks("reference/values.md", "text")
     assert cli("run", flow, "-i", '{"lines": [{"count": 3, "price": 0.1}]}').output == "0.3"
     assert refusal.strip() in cli("run", flow, "-i", '{"lines": [{"count": -4, "price": 1}]}').err
 
 
 def test_the_question_in_the_docs_is_answered(cli, stage):
-    stage.deploy(cli.folder / cli.write("write_off.py", *blocks("inbox.md", "python")))
+    stage.deploy(cli.folder / cli.write("write_off.py", *blocks("guides/inbox.md", "python")))
     run = stage.start("write_off")
     run.answer({"crates": 3})
     assert run.output == 3
 
 
 def test_the_suite_in_the_docs_passes(cli):
-    (suite,) = blocks("testing.md", "yaml")
+    (suite,) = blocks("guides/testing.md", "yaml")
     examples = ROOT / "examples"
     files = "--with", examples / "order.yaml", "--with", examples / "shop.py"
     assert cli("test", cli.write("docs.test.yaml", suite), *files).output["passed"] == 1
@@ -116,25 +116,25 @@ def test_the_suite_in_the_docs_passes(cli):
 
 def test_the_stage_examples_in_the_docs_pass(stage, monkeypatch):
     monkeypatch.chdir(ROOT)
-    restart, _, asynchronous = blocks("testing.md", "python")
+    restart, _, asynchronous = blocks("guides/testing.md", "python")
     execute(restart)["test_a_restart_does_not_put_off_a_reminder"](stage)
     execute(asynchronous, AsyncStage=AsyncStage)
 
 
 def test_the_test_in_the_page_on_python_passes(monkeypatch):
     monkeypatch.chdir(ROOT)
-    asyncio.run(execute(blocks("python.md", "python")[0])["test_an_unanswered_request_lapses"]())
+    asyncio.run(execute(blocks("reference/python.md", "python")[0])["test_an_unanswered_request_lapses"]())
 
 
 async def test_the_typed_calls_in_the_docs_give_their_types(cli):
-    (source,) = (block for block in blocks("python.md", "python") if "class Quote" in block)
+    (source,) = (block for block in blocks("reference/python.md", "python") if "class Quote" in block)
     names = execute(source, __name__=__name__)
     async with callboard.memory(cli.folder / cli.write("pricing.py", source)) as board:
         assert await names["ask"](board) == 60
 
 
 def test_the_blocking_client_in_the_docs_sees_a_run_through(cli):
-    (source,) = (block for block in blocks("python.md", "python") if "connect_sync" in block)
+    (source,) = (block for block in blocks("reference/python.md", "python") if "connect_sync" in block)
     cli.start("serve", ROOT / "examples" / "approval.yaml", "--data", "data", "--nats-port", 0).ready()
     kinds = execute(source)["review"](running_url(cli.folder / "data"))
     assert (kinds[0], kinds[-1]) == ("started", "ended")
@@ -146,7 +146,7 @@ def test_the_paging_example_in_the_docs_finds_a_run(capsys):
             await board.execute("approval", id="order-17")
             await look(board)
 
-    look = execute(blocks("python.md", "python")[-1])["look"]
+    look = execute(blocks("reference/python.md", "python")[-1])["look"]
     asyncio.run(look_at_one_run())
     assert capsys.readouterr().out == "1 ['order-17']\n"
 
@@ -182,7 +182,7 @@ def test_every_command_in_the_docs_has_the_verb_and_the_options_that_it_is_given
 
 
 def test_the_page_of_the_command_line_names_every_verb():
-    named = re.findall(r"`([a-z-]+)[ `]", PAGES[ROOT / "docs" / "cli.md"])
+    named = re.findall(r"`([a-z-]+)[ `]", PAGES[ROOT / "docs" / "reference/cli.md"])
     assert set(verbs.list_commands(click.Context(verbs))) - set(named) == set()
 
 

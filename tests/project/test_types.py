@@ -77,7 +77,7 @@ async def wrong(board: callboard.Board, blocking: callboard.SyncBoard, ctx: call
 
 
 def test_strict_mypy_accepts_the_docs_infers_what_calls_give_and_catches_each_misuse(tmp_path):
-    page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference/python.md").read_text(encoding="utf-8")
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
     assert blocks
     for name, text in {**dict(enumerate(blocks)), "inferred": INFERRED, "wrong": MISUSE}.items():

@@ -14,7 +14,7 @@ import schemathesis
 from callboard.web.api import ROUTES
 
 ROOT = Path(__file__).parents[3]
-MANUAL = (ROOT / "docs" / "http.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "reference/http.md").read_text(encoding="utf-8")
 
 # What names things that exist, so that generated requests get past 404.
 CONFIG = """

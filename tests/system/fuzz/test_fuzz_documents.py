@@ -72,7 +72,7 @@ def corpus():
         path.read_text("utf-8") for path in sorted(ROOT.glob("examples/**/*")) if path.suffix in (".yaml", ".json")
     ]
     texts += [path.read_text("utf-8") for path in sorted(ROOT.glob("tests/system/fuzz/samples/*"))] * 30
-    for page in sorted(ROOT.glob("docs/*.md")):
+    for page in sorted(ROOT.glob("docs/**/*.md")):
         texts += re.findall(r"^```(?:yaml|json)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
     for _, scenario in scenarios():
         document = {key: scenario[key] for key in ("input", "functions", "main", "output") if key in scenario}

@@ -78,17 +78,17 @@ def test_the_run_that_the_readme_kills_counts_on(cli, shell):
 def test_the_calls_over_http_get_leave_granted(shell, serve_here):
     url = re.search(r"http://[\d.:]+", serve_here("--http", "127.0.0.1:0").command.out)[0]
 
-    published, started, _, ended = values_in(shell(block("docs/http.md", "curl"), URL=url))
+    published, started, _, ended = values_in(shell(block("docs/reference/http.md", "curl"), URL=url))
 
     assert (published["name"], started["run_id"]) == ("approval", "leave-1")
     assert ended["output"] == {"decision": "granted", "decided_by": "manager", "reminders": 0}
 
 
 def test_the_weekly_schedule_is_created(cli, shell, serve_here):
-    cli.write("report.yaml", block("docs/schedules.md", "workflow_name: report", "yaml"))
+    cli.write("report.yaml", block("docs/guides/schedules.md", "workflow_name: report", "yaml"))
     serve_here()
 
-    _, created, described = values_in(shell(block("docs/schedules.md", "schedule create")))
+    _, created, described = values_in(shell(block("docs/guides/schedules.md", "schedule create")))
 
     assert created == {"schedule_id": "sales/weekly", "action": "created"}
     assert (described["spec"]["timezone"], described["input_data"]) == ("Europe/Oslo", {"region": "north"})
@@ -99,9 +99,9 @@ def test_a_secret_is_uploaded_backed_up_and_read_in_the_restored_store(cli, shel
     code = cli.write("measure.py", measure)
     serve_here(code, cli.workflow("output: '{{ n }}'\nmain: {activity: {type: measure}, output: {as: n}}"))
     cli.write("token.txt", "twelve chars\n")
-    *copying, serving = block("docs/cluster.md", "callboard backup").splitlines()
+    *copying, serving = block("docs/guides/cluster.md", "callboard backup").splitlines()
 
-    shell(block("docs/secrets.md", "secret upload") + "\n".join(copying))
+    shell(block("docs/guides/secrets.md", "secret upload") + "\n".join(copying))
     restored = serve_here(*shlex.split(serving, comments=True)[2:], code, data="new")
 
     assert restored("run", "flow").output == 12
@@ -111,7 +111,7 @@ def test_a_secret_is_uploaded_backed_up_and_read_in_the_restored_store(cli, shel
 def test_the_worker_takes_the_calls_of_its_queue(cli, serve_here):
     cli.write("render.py", "import callboard\n@callboard.activity(queue='gpu')\ndef render(): return 'frame'")
     node = serve_here()
-    node.begin(*shlex.split(block("docs/cluster.md", "callboard worker"))[1:]).ready()
+    node.begin(*shlex.split(block("docs/guides/cluster.md", "callboard worker"))[1:]).ready()
 
     assert node("activity", "run", "render").output == "frame"
 
@@ -121,14 +121,14 @@ def test_the_events_in_the_pages_on_steps_and_routes_are_taken(shell, serve_here
     node("start", "returns", "--id", "march", "--input", "@examples/returns/march.json")
     node("start", "signature", "--id", "buyer", "--input", '{"party": "buyer"}')
 
-    shell(block("docs/steps.md", "callboard send").replace("RUN", "march"))
-    shell(block("docs/routes.md", "callboard send").replace("RUN", "buyer"))
+    shell(block("docs/reference/steps.md", "callboard send").replace("RUN", "march"))
+    shell(block("docs/reference/routes.md", "callboard send").replace("RUN", "buyer"))
 
     assert node("result", "march").output["goodwill"] == []
     assert node("result", "buyer").output == {"proof": {"seal": "b7e1"}, "reminded": 0}
 
 
 def test_the_suites_of_the_examples_pass(shell):
-    command = block("docs/testing.md", "callboard test")
+    command = block("docs/guides/testing.md", "callboard test")
     assert block("examples/README.md", "callboard test").startswith(command)
     assert json.loads(shell(command))["passed"] == 5

@@ -9,7 +9,7 @@ from pathlib import Path
 from support.dialect_documents import acting, step, workflow
 
 ROOT = Path(__file__).parents[3]
-GUIDE = (ROOT / "docs" / "entities.md").read_text(encoding="utf-8")
+GUIDE = (ROOT / "docs" / "guides/entities.md").read_text(encoding="utf-8")
 
 
 def follow(node, block):

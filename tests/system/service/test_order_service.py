@@ -20,7 +20,7 @@ from support.waiting import PATIENCE_SEC, wait_until
 from callboard.bus.nats.local_server import running_url
 
 ROOT = Path(__file__).parents[3]
-GUIDE = (ROOT / "docs" / "guide-orders.md").read_text(encoding="utf-8")
+GUIDE = (ROOT / "docs" / "guides/order-service.md").read_text(encoding="utf-8")
 ORDER, PARCEL = map(json.loads, re.findall(r"--json '(.+)'", GUIDE))
 RECEIPT = json.loads(re.search(r"The receipt is `(.+?)`", GUIDE)[1])
 PAID = ["reserved 2 x kettle", "charged 78.00"]

@@ -17,7 +17,7 @@ def commands(text):
     return re.findall(r"^\$ (.+)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
 
 
-@pytest.mark.parametrize("guide", ["guide-events.md", "guide-requests.md"])
+@pytest.mark.parametrize("guide", ["guides/publish-events.md", "guides/requests.md"])
 def test_a_guide_prints_what_it_shows(serve, guide):
     text = (ROOT / "docs" / guide).read_text(encoding="utf-8")
     (first, _), *steps = commands(text)

@@ -100,7 +100,7 @@ def test_upgrade_refuses_what_it_cannot_understand(cli, serve):
 
 
 def test_the_guide_to_monitors_prints_what_it_shows(cli, serve):
-    guide = (ROOT / "docs" / "guide-monitors.md").read_text(encoding="utf-8")
+    guide = (ROOT / "docs" / "guides/monitors.md").read_text(encoding="utf-8")
     (cli.folder / "examples").symlink_to(ROOT / "examples")
     node = serve(*shlex.split(re.search(r"^callboard serve (.+)", guide, re.MULTILINE)[1]))
 

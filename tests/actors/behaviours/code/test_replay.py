@@ -231,7 +231,7 @@ def test_a_failure_shows_its_line_and_the_command_waits_for_queued_activities(cl
     assert (cli.folder / "done").exists()
 
 
-@pytest.mark.parametrize("name", ["python-workflows.md", "entities.md"])
+@pytest.mark.parametrize("name", ["guides/python-workflows.md", "guides/entities.md"])
 def test_the_manuals_example_gives_what_it_says(cli, name):
     page = (Path(__file__).parents[4] / "docs" / name).read_text()
     code = page.split("```python\n")[1].split("```")[0]

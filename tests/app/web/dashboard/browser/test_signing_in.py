@@ -15,7 +15,7 @@ from support.waiting import wait_until
 import callboard
 from callboard.web.credentials import token_of
 
-MANUAL = Path(__file__).parents[5] / "docs" / "http.md"
+MANUAL = Path(__file__).parents[5] / "docs" / "reference/http.md"
 TOKEN = "the-same-on-both"
 
 
