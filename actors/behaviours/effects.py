@@ -1,6 +1,6 @@
 """What a step asks for. The partition stores the step first, and only then carries these out."""
 
-from typing import Literal
+from typing import Literal, final
 
 from callboard.actors.behaviours.messages import (
     Address,
@@ -36,6 +36,7 @@ class CancelAttempt(Fact, frozen=True, tag="cancel_attempt"):
     address: Address
 
 
+@final
 class Open(Fact, frozen=True, tag="open"):
     """Asks a partition to start a run. The answer is whether it did."""
 

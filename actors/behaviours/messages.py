@@ -7,7 +7,7 @@ Times are microseconds since the Unix epoch.
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
@@ -195,6 +195,7 @@ class Start(Fact, frozen=True, tag="start"):
     """Random, and given by the partition. It tells runs of one id apart, and seeds the run's own ids."""
 
 
+@final
 class Deliver(Fact, frozen=True, tag="deliver"):
     event: Event
     is_request: bool = False
@@ -213,6 +214,7 @@ class Reply(Fact, frozen=True, tag="reply"):
         return self.failure is not None and self.failure.error_type == "EventDeliveryError"
 
 
+@final
 class Settled(Fact, frozen=True, tag="settled"):
     """An attempt of an activity or child has ended, or mail was accepted or refused."""
 

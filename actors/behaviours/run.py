@@ -282,9 +282,9 @@ class Run:
         self.core.now_us = now_us
 
     def _apply(self, message: Message, fallback: bytes | None) -> None:
-        if isinstance(message, Settled):
+        if type(message) is Settled:
             self._settle(message)
-        elif isinstance(message, Deliver):
+        elif type(message) is Deliver:
             if message.is_request:
                 self.core.requests.arrived_from_a_run(message.event)
             if message.event.topic == ANSWER_TOPIC:

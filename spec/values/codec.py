@@ -25,6 +25,7 @@ Decode = Callable[[bytes | memoryview], Any]
 _T = TypeVar("_T")
 _NATIVE = frozenset({type(None), bool, float, bytes})
 _SCALARS = _NATIVE | {int, str}
+_CONTAINERS = frozenset({list, dict})
 
 # For each type: its extension code, the way to simpler values, and the way back.
 _EXTENSIONS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -85,7 +86,11 @@ def _mark(value: Any, unmarked: frozenset[type] = _NATIVE) -> Any:
     if cls in unmarked:
         return value
     if isinstance(value, Packed):
-        return cls(*[item if type(item) in unmarked else _mark(item, unmarked) for item in structs.astuple(value)])
+        fields = [*structs.astuple(value)]
+        for index, item in enumerate(fields):  # Most are scalars, or empty.
+            if type(item) not in unmarked and (item or type(item) not in _CONTAINERS):
+                fields[index] = _mark(item, unmarked)
+        return cls(*fields)
     if isinstance(value, Struct):
         return Raw(value.data) if type(value) is plain.Encoded else value
     if cls is str:
@@ -127,7 +132,7 @@ decode_to_pass_on = _decode_with(LongNumber)
 def encode(value: Any) -> bytes:
     """Encode what `keep` gave, or a `Packed` struct of such values."""
     try:  # Hardly any value holds a huge number or a lone surrogate.
-        return _encode(_mark(value, _SCALARS))
+        return _encode(value if type(value) in _SCALARS else _mark(value, _SCALARS))
     except (OverflowError, UnicodeEncodeError):
         return _encode(_mark(value))
 

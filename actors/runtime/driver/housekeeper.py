@@ -15,6 +15,9 @@ from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
 Job = Coroutine[Any, Any, None]
 _Upkeep = Callable[[int, bool], Job | None]
 
+_LOOK_AGAIN_SEC = 0.1
+"""A lone request would take a twentieth longer if each turn looked for something to prune."""
+
 
 class Housekeeper:
     def __init__(
@@ -41,6 +44,7 @@ class Housekeeper:
         """Timers or expired runs were fetched, and the next lot must wait until these are put away."""
         self._active_at = time.monotonic()
         self._upkeep: tuple[_Upkeep, ...] = self._timers_job, self._index_job, self._cleaning_job, self._expiry_job
+        self._look_at = 0.0
         self._owed: list[_Upkeep] = []
         """Each gets a go between two checkpoints, even while a checkpoint is always due."""
 
@@ -61,14 +65,18 @@ class Housekeeper:
         is_pressing = partition.is_flush_asked or (self._is_urgent and not partition.is_forgetting)
         is_due = is_pressing or checkpointer.is_due
         if not (is_pressing or partition.is_forgetting):
+            may_prune = may_prune and (is_due or time.monotonic() >= self._look_at)
             for upkeep in self._owed if is_due else self._upkeep:
                 if (job := upkeep(now_us, may_prune)) is not None:
                     self._owed = [other for other in self._owed if other != upkeep]
+                    self._look_at = 0
                     return job
+            if may_prune:
+                self._look_at = time.monotonic() + _LOOK_AGAIN_SEC
         if not is_due or (checkpoint := checkpointer.capture(now_us)) is None:
             return None
         self._is_urgent, self._active_at = self._is_urgent and partition.is_forgetting, time.monotonic()
-        self._owed = list(self._upkeep)
+        self._owed, self._look_at = list(self._upkeep), 0
         return self._checkpoint(checkpoint)
 
     def _timers_job(self, now_us: int, _: bool) -> Job | None:

@@ -62,6 +62,7 @@ _NOTHING_TO_RESUME = (
     "a document that failed in a context or an output would fail there again, and Python code keeps nothing to go on "
     "from if it never began, failed under version 0.1, or had been given over 16 MB"
 )
+_Question = Watch | Inspect | Query | ReadTail
 _RESUMING = frozenset({Retry, Terminate, Reconsider})
 
 
@@ -115,13 +116,13 @@ class Dispatcher:
         if type(slot.state) is Broken and slot.state.parking is None:
             stepper.park(batch, slot, slot.state.fault)
             feeder.flush(batch, slot)
-        if isinstance(content, Settled):
+        if type(content) is Settled:
             self._settle(batch, slot, content, caller)
-        elif isinstance(content, Deliver):
+        elif type(content) is Deliver:
             self._admission.deliver(batch, slot, content, caller)
-        elif isinstance(content, Open):
+        elif type(content) is Open:
             self._admission.open(batch, slot, content, caller)
-        elif isinstance(content, Watch | Inspect | Query | ReadTail):
+        elif isinstance(content, _Question):
             if isinstance(caller, ClientCall):
                 self._query(batch, slot, content, caller)
         elif isinstance(content, Wake):
@@ -188,7 +189,7 @@ class Dispatcher:
         if lost:
             self.feeder.recover(batch, slot)
 
-    def _query(self, batch: Batch, slot: Slot, query: Watch | Inspect | Query | ReadTail, call: ClientCall) -> None:
+    def _query(self, batch: Batch, slot: Slot, query: _Question, call: ClientCall) -> None:
         if not slot.exists:
             batch.tell(call.client, Answer(call.number, failure=Failure("NoSuchRun", not_running(slot)), refused=True))
         elif isinstance(query, Watch):

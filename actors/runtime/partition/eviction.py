@@ -31,6 +31,7 @@ class Evictor:
         self._swept_at = monotonic_sec
         self._usual_weight = _ACTOR_BYTES
         self._left_by_sweep = 0
+        self._most_runs = self._room() // _ACTOR_BYTES
 
     @property
     def is_crowded(self) -> bool:
@@ -46,6 +47,7 @@ class Evictor:
 
     def note_filed(self, writes: list[RunWrite]) -> None:
         fold, slots = self._fold, self._dispatcher.slots
+        self._most_runs = self._room() // self._usual_weight
         excess = len(slots) - self._most_runs
         for write in writes:
             if (slot := slots.get(run_id := write.run)) is None or slot.lag or run_id in fold.tails:
@@ -53,10 +55,6 @@ class Evictor:
             if run_id not in fold.state.held and run_id not in fold.state.busy and _may_go(slot, write, excess > 0):
                 slots.pop(run_id).discard()
                 excess -= 1
-
-    @property
-    def _most_runs(self) -> int:
-        return self._room() // self._usual_weight
 
     @property
     def _filed_count(self) -> int:
@@ -69,7 +67,8 @@ class Evictor:
         filed = [slot for slot in slots.values() if slot.id not in fold.tails]
         weight = sum(map(_weight_of, filed))
         self._usual_weight = weight // len(filed) if filed else _ACTOR_BYTES
-        if (excess := weight - self._room()) > 0:
+        self._most_runs = (room := self._room()) // self._usual_weight
+        if (excess := weight - room) > 0:
             filed.sort(key=lambda slot: slot.used_at_us)
         for slot in filed:
             is_unwanted = excess > 0 or (slot.used_at_us <= idle_since_us and not _is_costly(slot))

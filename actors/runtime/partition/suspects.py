@@ -11,6 +11,7 @@ many are tried in groups, which bounds how long the innocent wait. Only one that
 
 from collections import OrderedDict
 from itertools import islice
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -23,6 +24,7 @@ _TRIALS_TO_CONDEMN = 2
 _GROWTH = 4
 _MOST_GROWTHS = 4
 _MOST_TRIALS = 100
+_ORDERS = attrgetter("orders")
 
 
 def crashes_nodes(activity_type: str) -> Parking:
@@ -66,7 +68,7 @@ class Suspects:
 
     @property
     def are_waiting(self) -> bool:
-        return any(queue.orders for queue in self._queues)
+        return any(map(_ORDERS, self._queues))
 
     @property
     def is_trying(self) -> bool:

@@ -61,19 +61,14 @@ class _Answer(pykka.Future[Any]):
         self._error = (exc_info or sys.exc_info())[1]
 
 
-class _Flag:
-    """All that pykka uses of a `threading.Event`, which would outweigh a small run."""
+class _Flag(list[bool]):
+    """All that pykka uses of a `threading.Event`, which would outweigh a small run. It is read at every message."""
 
-    __slots__ = ("_is_set",)
-
-    def __init__(self) -> None:
-        self._is_set = False
+    __slots__ = ()
+    is_set = list.__len__
 
     def set(self) -> None:
-        self._is_set = True
-
-    def is_set(self) -> bool:
-        return self._is_set
+        self.append(True)
 
 
 class CooperativeActor(pykka.Actor):
@@ -89,7 +84,7 @@ class CooperativeActor(pykka.Actor):
         """Outside pykka's global registry, which takes time in proportion to its size to leave."""
         actor = cls(*arguments, **keywords)
         actor._start_actor_loop()
-        return actor.actor_ref
+        return actor._actor_ref
 
     @staticmethod
     def _create_actor_inbox() -> _Inbox:

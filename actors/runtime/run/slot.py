@@ -307,6 +307,8 @@ class Slot:
         return None if (actor := self._actor()) is None else cast("_Answer", actor.ask(question))
 
     def _actor(self) -> ActorRef[RunActor] | None:
+        if type(self.state) is Running:
+            return self.state.actor
         state = self.state.before if type(self.state) is Parked else self.state
         state = state.before if type(state) is Held else state
         return state.actor if type(state) is Running or type(state) is Ended else None
@@ -335,15 +337,17 @@ class Slot:
             return step.fault
         self.steps += 1
         self.replay_cost += step.tasks_run * _BYTES_PER_TASK
-        if type(message) is Start or (type(message) is Deliver and message.event.dedupe_key is not None):
-            self._note_events(message, step.time_us)
         if type(message) is Start:
+            self._note_events(message, step.time_us)
             self._note_start(message, step.time_us)
             self._taken, self.taken_by_last_run = 0, self._taken
-        elif step.ties is not None:
-            self._taken += len(step.ties.taken)
-        if type(message) is Start or type(message) is Cancel or step.ties is not None:
             self._note_family(message, step.serial, step.enclosure, step.ties)
+        else:
+            if type(message) is Deliver and message.event.dedupe_key is not None:
+                self._note_events(message, step.time_us)
+            if step.ties is not None or type(message) is Cancel:
+                self._taken += 0 if step.ties is None else len(step.ties.taken)
+                self._note_family(message, step.serial, step.enclosure, step.ties)
         assert self.about is not None
         if step.upgraded_to is not None:
             self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us, self.about.labels)

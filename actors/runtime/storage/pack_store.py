@@ -1,10 +1,13 @@
 """Reads a partition's packs, from memory where it can."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from callboard.actors.runtime.protocol.filing import FiledRun, load_filed_run
+from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.storage.pack_cache import PackCache
 from callboard.actors.runtime.storage.packs import PACK_BYTES, Parts, read_pack
 from callboard.actors.runtime.storage.reading import Confirm, Readable, not_an_owner
@@ -13,6 +16,10 @@ from callboard.bus.broker import Keyspace
 PAGES = "pages"
 """With a dot and the partition's number, the key of its log."""
 SMALLEST_CACHE_BYTES = 16 * PACK_BYTES
+
+_SMALL_RECORD_BYTES = 1024
+_MOST_OPENED = 3000
+"""More than wait to be filed at a time."""
 
 
 def key_of_pack(partition: int, number: int) -> str:
@@ -40,7 +47,35 @@ class PackStore:
         self.confirm = confirm
         self.log_key = f"{PAGES}.{partition}"
         self.cache = PackCache(most_bytes)
+        self._opened = OrderedDict[str, tuple[int, FiledRun]]()
         self._readings: dict[int, _Reading] = {}
+
+    def record_in_memory(self, pack: int, run_id: str) -> FiledRun | None:
+        if (known := self._opened.get(run_id)) is not None and known[0] == pack:
+            return known[1]
+        if (part := self.cache.get(pack, run_id)) is None:
+            return None
+        try:
+            return self.opened(pack, run_id, part)
+        except Unreadable:
+            return None
+
+    def opened(self, pack: int, run_id: str, part: bytes) -> FiledRun:
+        """A small record is kept at hand, since filing its run needs it again, and its pack may be gone by then."""
+        filed = load_filed_run(part)
+        if len(part) <= _SMALL_RECORD_BYTES:
+            self._opened[run_id] = pack, filed
+            if len(self._opened) > _MOST_OPENED:
+                self._opened.popitem(last=False)
+        return filed
+
+    def outdate(self, pack: int, run_id: str) -> None:
+        self._opened.pop(run_id, None)
+        self.cache.drop_part(pack, run_id)
+
+    def forget(self, pack: int) -> None:
+        self._opened.clear()
+        self.cache.drop(pack)
 
     async def part(self, pack: int, run_id: str) -> bytes | None:
         """None if the pack is not there, or is damaged where the run was."""

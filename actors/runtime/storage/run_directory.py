@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import blake2b
 
 from callboard.actors.runtime.protocol.filing import Place
@@ -21,6 +22,7 @@ _NO_FLOOR = (1 << 64) - 1
 _SPARSE_BYTES = PACK_BYTES // 3
 
 
+@lru_cache(maxsize=16 * 1024)  # A run is looked up several times between its mail and its filing.
 def print_of(run_id: str) -> bytes:
     """Enough of a hash that two runs will not share it: a bucket's number and a tag, 74 bits in all."""
     digest = blake2b(run_id.encode(), digest_size=16).digest()

@@ -63,13 +63,8 @@ class RunReader:
         return slot
 
     def _snapshot_in_memory(self, run_id: str, place: Place) -> FiledRun | None:
-        if (part := self._pack_store.cache.get(place.pack, run_id)) is None:
-            return None
-        try:
-            filed = load_filed_run(part)
-        except Unreadable:
-            return None
-        return filed if filed.is_snapshot and filed.replay_after == place.head else None
+        filed = self._pack_store.record_in_memory(place.pack, run_id)
+        return filed if filed is not None and filed.is_snapshot and filed.replay_after == place.head else None
 
     def _slot_of(self, filed: FiledRun, run_id: str, broken_by: Parking | None = None) -> Slot:
         record = decode_record(filed.record)
@@ -135,7 +130,7 @@ class RunReader:
     async def _filed(self, run_id: str, place: Place) -> FiledRun:
         if (part := await self._pack_store.part(place.pack, run_id)) is None:
             raise _Missing("its record is missing or damaged")
-        return load_filed_run(part)
+        return self._pack_store.opened(place.pack, run_id, part)
 
     async def _replay_piece(self, slot: Slot, piece: LogPiece | None) -> None:
         if piece is None or not piece.entries:
@@ -162,7 +157,7 @@ class RunReader:
     async def _break_down(self, slot: Slot, problem: object, place: Place | None) -> None:
         pack_store, pack = self._pack_store, 0 if place is None else place.pack
         await pack_store.confirm()
-        pack_store.cache.drop(pack)  # The next try reads it again, in case it has been repaired.
+        pack_store.forget(pack)  # The next try reads it again, in case it has been repaired.
         key = key_of_pack(pack_store.partition, pack)
         pack_store.store.report_damage(Keyspace.RUNS, key, f"the run {slot.id!r} cannot be read: {problem}")
         slot.break_down(Parking(f"what is stored of it cannot be read: {problem}", "other"))

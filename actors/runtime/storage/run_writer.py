@@ -83,7 +83,7 @@ class RunWriter:
             if write.forgets:
                 forgotten.append(filing)
                 continue
-            if old is not None and not self._continue_from_memory(filing, old):
+            if old is not None and not _continue(filing, old, self._pack_store.record_in_memory(old.pack, write.run)):
                 await self._continue_from_store(filing, old)
             _add(filing, write)
             filings.append(filing)
@@ -130,17 +130,15 @@ class RunWriter:
     def _note(self, filing: Filing, place: Place | None) -> None:
         self._directory_store.note(filing.fingerprint, place)
         if filing.old is not None and (place is None or place.pack != filing.old.pack):
-            self._pack_store.cache.drop_part(filing.old.pack, filing.run)
-
-    def _continue_from_memory(self, filing: Filing, old: Place) -> bool:
-        return (part := self._pack_store.cache.get(old.pack, filing.run)) is not None and _continue(filing, old, part)
+            self._pack_store.outdate(filing.old.pack, filing.run)
 
     async def _continue_from_store(self, filing: Filing, old: Place) -> None:
         if old.head:
             piece = await RunLog(self._pack_store, filing.run).piece(old.head)
             filing.log = (_NO_LOG if piece is None else piece.earlier).then(old.head)
         elif (part := await self._pack_store.part(old.pack, filing.run)) is not None:
-            _continue(filing, old, part)
+            with suppress(Unreadable):
+                _continue(filing, old, load_filed_run(part))
 
     async def _write_pieces(self, filings: list[Filing]) -> None:
         by_run = {filing.run: filing for filing in filings}
@@ -179,20 +177,19 @@ class RunWriter:
         return packs
 
 
-def _continue(filing: Filing, old: Place, part: bytes) -> bool:
+def _continue(filing: Filing, old: Place, filed: FiledRun | None) -> bool:
     """False if the run's record does not say where its log now ends."""
-    with suppress(Unreadable):
-        if (filed := load_filed_run(part)).log.head == old.head:
-            filing.log, filing.entries = filed.log, filed.entries
-            return True
-    return False
+    if filed is None or filed.log.head != old.head:
+        return False
+    filing.log, filing.entries = filed.log, filed.entries
+    return True
 
 
 def _add(filing: Filing, write: RunWrite) -> None:
     old = filing.old
     if filing.entries:  # They have been riding, and are its first.
         filing.previous = 0
-    filing.entries += write.entries
+    filing.entries = filing.entries + write.entries
     filing.is_replayed = write.is_replayed
     if old is not None and write.replays_earlier:
         filing.floor = old.floor
