@@ -46,6 +46,8 @@ class RunWrite(Struct, gc=False):
     replays_earlier: bool = True
     """Whether entries that were filed before may."""
     forgets: bool = False
+    is_staying: bool = False
+    """It was in memory at an earlier checkpoint too, and there is room for it."""
 
 
 class Checkpoint(Struct):
@@ -67,7 +69,12 @@ class Checkpoint(Struct):
 
 class Capturer:
     def __init__(
-        self, fold: Fold, dispatcher: Dispatcher, filed_runs: FiledRuns, prompt: Callable[[Delivery], None]
+        self,
+        fold: Fold,
+        dispatcher: Dispatcher,
+        filed_runs: FiledRuns,
+        is_crowded: Callable[[], bool],
+        prompt: Callable[[Delivery], None],
     ) -> None:
         self.is_first = bool(fold.tails)
         """Whether the next checkpoint has runs from the last owner."""
@@ -75,6 +82,7 @@ class Capturer:
         self._slots = dispatcher.slots
         self._passivated_runs = dispatcher.passivated_runs
         self._filed_runs = filed_runs
+        self._is_crowded = is_crowded
         self._prompt = prompt
 
     def missing_runs(self) -> list[str]:
@@ -119,7 +127,8 @@ class Capturer:
         if write.forgets or isinstance(slot.state, Held | Parked | Broken):
             return write
         slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
-        if slot.wants_a_snapshot or is_last or slot.outcome is not None:
+        write.is_staying = slot.steps > write.count and not self._is_crowded()
+        if slot.wants_a_snapshot(is_staying=write.is_staying) or is_last or slot.outcome is not None:
             try:
                 _add_record(write, slot.record(), tail)
             except Exception as error:

@@ -33,7 +33,6 @@ class Evictor:
         self._left_by_sweep = 0
         self._most_runs = self._room() // _ACTOR_BYTES
 
-    @property
     def is_crowded(self) -> bool:
         return len(self._dispatcher.slots) > self._most_runs
 
@@ -94,7 +93,9 @@ def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
 
 
 def _weight_of(slot: Slot) -> int:
-    return _ACTOR_BYTES + _BYTES_PER_STORED_BYTE * slot.snapshot_bytes + slot.replay_cost
+    """A Python function holds on to what it has been given since its snapshot."""
+    is_function = type(slot.state) is Running and not slot.state.standing.can_be_stored
+    return _ACTOR_BYTES + _BYTES_PER_STORED_BYTE * slot.snapshot_bytes + slot.replay_cost * is_function
 
 
 def _is_costly(slot: Slot) -> bool:

@@ -62,7 +62,9 @@ class Partition:
         self._evictor = Evictor(environment, fold, dispatcher, monotonic_sec)
         self._prompts = deque[Delivery]()
         """From this node itself. A successor would work them out again."""
-        self._capturer = Capturer(fold, dispatcher, environment.filed_runs, self._prompts.append)
+        self._capturer = Capturer(
+            fold, dispatcher, environment.filed_runs, self._evictor.is_crowded, self._prompts.append
+        )
         self._results = deque[Delivery]()
         """Of the attempts on this node."""
         self._uncommitted_results: list[Delivery] = []
@@ -170,7 +172,7 @@ class Partition:
     def committed(self, ready: Ready) -> None:
         """The last turn's record, if it had one, is stored."""
         self._uncommitted_results = []
-        if ready.record is not None and ((is_crowded := self._evictor.is_crowded) or ready.runs_started):
+        if ready.record is not None and ((is_crowded := self._evictor.is_crowded()) or ready.runs_started):
             self._dispatcher.passivated_runs.note(ready.record, ready.now_us, is_crowded=is_crowded)
 
     def tend(self, now_us: int, monotonic_sec: float) -> Agenda:

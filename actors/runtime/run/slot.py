@@ -225,10 +225,13 @@ class Slot:
             return standing.untaken_events, standing.untaken_bytes
         return standing.untaken_events + len(backlog), standing.untaken_bytes + backlog.size
 
-    @property
-    def wants_a_snapshot(self) -> bool:
-        """It is small, replaying its log would cost more than reading one, or one has been kept for it."""
-        return self.snapshot_bytes <= SMALL_SNAPSHOT or self._base is not None or self._outweighs_its_snapshot
+    def wants_a_snapshot(self, *, is_staying: bool) -> bool:
+        """Replaying its log would cost more than reading one, or one has been kept for it.
+
+        A small run always does, unless it is likely to be in memory still when its next message comes.
+        """
+        is_cheap = self.snapshot_bytes <= SMALL_SNAPSHOT and not is_staying
+        return is_cheap or self._base is not None or self._outweighs_its_snapshot
 
     @property
     def _outweighs_its_snapshot(self) -> bool:

@@ -58,6 +58,8 @@ class Filing(Struct, gc=False):
     """They go with the record, and not to the log."""
     floor: int = 0
     """The first page that has to be replayed."""
+    is_staying: bool = False
+    """Its run is live, so its log is not worth keeping in memory."""
 
     @property
     def size(self) -> int:
@@ -152,7 +154,9 @@ class RunWriter:
                 filing = by_run[run_id]
                 filing.log, filing.entries = filing.log.then(page), []
                 if filing.is_replayed:
-                    filing.floor, replayed[run_id] = filing.floor or page, part
+                    filing.floor = filing.floor or page
+                    if not filing.is_staying:
+                        replayed[run_id] = part
             self._pack_store.cache.keep(-page, replayed, is_written=True)
 
         pieces = ((each.run, dump(LogPiece(each.run, each.log, each.previous, each.entries))) for each in filings)
@@ -190,7 +194,7 @@ def _add(filing: Filing, write: RunWrite) -> None:
     if filing.entries:  # They have been riding, and are its first.
         filing.previous = 0
     filing.entries = filing.entries + write.entries
-    filing.is_replayed = write.is_replayed
+    filing.is_replayed, filing.is_staying = write.is_replayed, write.is_staying
     if old is not None and write.replays_earlier:
         filing.floor = old.floor
     if write.record is not None or old is None:
