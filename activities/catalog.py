@@ -2,6 +2,7 @@
 
 from callboard.activities import nats, steps
 from callboard.activities.authoring.packages import installed_activities
+from callboard.activities.brokers import activities as brokers
 from callboard.activities.builtin import asking, clock, embedded, labels, manifests, schedules, telemetry, webhooks
 from callboard.activities.completions import activities as completions
 from callboard.activities.http import activities as http
@@ -16,7 +17,7 @@ from callboard.activities.websocket import activities as websocket
 from callboard.spec.program.activities import ActivityType
 
 _BUILT_IN = (asking, clock, embedded, labels, manifests, schedules, secrets, state, steps, telemetry)
-_OUTBOUND = (completions, http, mail, mcp, nats, routes, shell, sql, webhooks, websocket)
+_OUTBOUND = (brokers, completions, http, mail, mcp, nats, routes, shell, sql, webhooks, websocket)
 
 
 def own_activities() -> dict[str, ActivityType]:

@@ -5,12 +5,37 @@ Nothing here is framed or spilled, since the other side is any NATS client.
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import Enum
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct, json
 
 from callboard.bus.broker import Subscription
 from callboard.spec.program.activities import NatsAccess
+
+MESSAGE_ID_HEADER = "Callboard-Message-Id"
+"""Of a Kafka record, which has no id of its own."""
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """Of a message from another broker."""
+
+    broker: Literal["kafka", "rabbit"]
+    facts: dict[str, Any]
+    """For the event's metadata."""
+    message_id: str | None
+    complete_until_us: int
+    """No later message was stored before this. It trails the message's own time if other partitions do."""
+    place: tuple[int, int] | None = None
+    """A Kafka record's partition and offset."""
+
+
+class Mark(Struct, frozen=True):
+    """Stands in a broker's feed in place of a message, under the sequence of the one before."""
+
+    created: str = ""
+    offsets: dict[int, int] = {}
+    """A Kafka topic's id, and the next offset in each of its partitions."""
+    complete_until_us: int = 0
 
 
 class Incoming(Struct, frozen=True, gc=False):
@@ -21,6 +46,8 @@ class Incoming(Struct, frozen=True, gc=False):
     """None for a core message."""
     sequence: int = 0
     stored_at_us: int = 0
+    origin: Origin | Mark | None = None
+    """None for NATS."""
 
 
 class StreamFacts(Struct, frozen=True):

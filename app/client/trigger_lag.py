@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Literal
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 from callboard.actors.behaviours.gate import GATE_PREFIX, gates_of
 from callboard.actors.runtime.catalog.catalog import Catalog
@@ -17,9 +17,10 @@ from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.bus.store.store import Store
 from callboard.client.listing import Listing, RunFilter
+from callboard.spec.program.brokers import BrokerSource
 from callboard.spec.program.subjects import is_pattern
 
-TriggerState = Literal["live", "paused", "set_aside", "queue_parked"]
+TriggerState = Literal["live", "paused", "set_aside", "queue_parked", "disconnected"]
 
 _NODE_PATIENCE_SEC = 2
 
@@ -66,13 +67,17 @@ async def _cursors_of(partition: int, store: Store, session: Session | None) -> 
                 answer = await session.call_partition(partition, ReadCursors())
             return msgpack.decode(answer.value, type=dict[str, Source])
     saved = await store.read_last(Keyspace.META, f"partition.{partition}")
-    return {} if saved is None else load_partition_state(saved.data).sources
+    sources = {} if saved is None else load_partition_state(saved.data).sources
+    # What a reader saw of another broker holds only while it is watching.
+    return {name: structs.replace(source, last_sequence=None, trouble=None) for name, source in sources.items()}
 
 
 async def _status(
     live: LiveTrigger, sources: dict[str, Source], parked: list[str], outside: Outside | None
 ) -> TriggerStatus:
     trigger = live.trigger
+    if trigger.broker is not None:
+        return _status_on_a_broker(live, trigger.broker, sources.get(trigger.stream or "", Source(0)), parked)
     stream, subject, lag = trigger.stream, trigger.subject, 0 if outside is None else None
     if stream is None and outside is not None:
         stream, subject = outside.events_stream, f"{outside.prefix}.events.{trigger.topic}.{trigger.event_type or '>'}"
@@ -97,6 +102,15 @@ async def _status(
         *_state(live, parked),
         live.ref.namespace,
     )
+
+
+def _status_on_a_broker(live: LiveTrigger, broker: BrokerSource, source: Source, parked: list[str]) -> TriggerStatus:
+    lag = None if source.last_sequence is None else max(source.last_sequence - source.cursor, 0)
+    state = _state(live, parked)
+    if source.trouble is not None and state[0] == "live":
+        state = "disconnected", f"its node cannot read {broker.name}, and keeps trying: {source.trouble}"
+    action, position = live.trigger.action, str(live.trigger.position)
+    return TriggerStatus(live.ref.name, live.version, action, broker.name, None, lag, position, *state)
 
 
 def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | None]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
+from callboard.activities.brokers.access import read_broker
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers, offer_as_node
@@ -75,6 +76,7 @@ async def node_on(
         board.namespace = namespace
         observe(node)
         provide_dependencies(node.executor, board, data, embedded_node)
+        node.read_broker = partial(read_broker, board.secrets)
         if settings.lease_sec is not None:
             await session.listen()
         async with running(node, settings.stop_grace_sec):

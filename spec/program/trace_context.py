@@ -13,11 +13,12 @@ def parse_traceparent(text: object) -> tuple[str, str, bool] | None:
 
 
 def traceparent_in(metadata: object) -> object:
-    """Of an event: given outright, as a CloudEvent's attribute, or as a header of its NATS message."""
+    """Of an event: given outright, as a CloudEvent's attribute, or as a header of its message."""
     if not metadata or not isinstance(metadata, dict):  # A workflow may send any value as metadata.
         return None
-    nats = metadata.get("nats")
-    for holder in (metadata, metadata.get("cloudevent"), nats.get("headers") if isinstance(nats, dict) else None):
+    message = metadata.get("nats") or metadata.get("kafka") or metadata.get("rabbit")
+    headers = message.get("headers") if isinstance(message, dict) else None
+    for holder in (metadata, metadata.get("cloudevent"), headers):
         if isinstance(holder, dict) and (found := holder.get("traceparent") or holder.get("Traceparent")):
             return found
     return None

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from callboard.spec.errors import Position
+from callboard.spec.program.brokers import BrokerSource
 from callboard.spec.program.tree import Value
 
 DEFAULT_HOLD_SEC = 60.0
@@ -41,7 +42,7 @@ class StartLimit(Struct, frozen=True, kw_only=True):
 class Trigger(Struct, frozen=True, kw_only=True):
     position: Position
     stream: str | None
-    """None for Callboard's own event subjects."""
+    """None for Callboard's own event subjects. With a `broker`, the name under which that is read as a stream."""
     subject: str
     """Within `stream`; it may have wildcards."""
     start_from: Literal["new", "all"] | int | datetime
@@ -58,6 +59,7 @@ class Trigger(Struct, frozen=True, kw_only=True):
     hold_sec: float
     limit: StartLimit | None
     webhook: Hook | None = None
+    broker: BrokerSource | None = None
     labels: Value | None = None
     params: tuple[tuple[str, int], ...] = ()
     """The named parts of its subject, each with its place among the tokens. In `subject` they are `*`."""

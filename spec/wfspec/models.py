@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
+from callboard.spec.program.brokers import KAFKA_TOPIC, Mechanism
 from callboard.spec.program.schedules import Overlap
 from callboard.spec.wfspec.shape import Model
 
@@ -423,13 +424,41 @@ class Webhook(Model):
     id_header: Annotated[_HeaderName | None, about("For hmac: holds the id; Idempotency-Key if left out.")] = None
 
 
+_Named = Annotated[str, Meta(min_length=1)]
+
+
+class KafkaSource(Model):
+    example = "{servers: 'broker:9092', topic: orders}"
+
+    servers: Annotated[str, about("The host:port of one broker, or of several with commas between them.")]
+    topic: Annotated[
+        Annotated[str, expected("a name of letters, digits, '.', '_' and '-'", pattern=KAFKA_TOPIC)],
+        about("All of its partitions are read."),
+    ]
+    tls: Annotated[bool | None, about("On by default if there is a password or a certificate.")] = None
+    username: Annotated[_Named | None, about("For SASL.")] = None
+    password_secret_key: Annotated[_Named | None, about("The name of the secret that holds the password.")] = None
+    mechanism: Annotated[Mechanism | None, about("For SASL; PLAIN if left out.")] = None
+    ca_secret_key: Annotated[_Named | None, about("A secret with the authority to trust, as PEM.")] = None
+    certificate_secret_key: Annotated[_Named | None, about("A secret with a client certificate and its key.")] = None
+
+
+class RabbitSource(Model):
+    example = "{url_secret_key: MQ, queue: jobs}"
+
+    url_secret_key: Annotated[_Named, about("The name of the secret that holds the amqp:// or amqps:// URL.")]
+    queue: Annotated[_Named, about("It must exist, and have no other consumer.")]
+
+
 class EventTrigger(Model):
-    one_of = ("topic", "stream", "webhook")
+    one_of = ("topic", "stream", "webhook", "kafka", "rabbit")
 
     topic: Annotated[str | None, about("Take the events published on callboard.events.<topic>.")] = None
     event_type: Annotated[str | None, about("Only those of this type.")] = None
     stream: Annotated[str | None, about("Take the messages of a JetStream stream of your own.")] = None
     webhook: Annotated[Webhook | None, about("Take the signed calls of another service.")] = None
+    kafka: Annotated[KafkaSource | None, about("Take the records of a Kafka topic.")] = None
+    rabbit: Annotated[RabbitSource | None, about("Take the messages of a RabbitMQ queue.")] = None
     subject: Annotated[str | None, about("Only those on this subject, which may have wildcards and {named} parts.")] = (
         None
     )

@@ -10,6 +10,7 @@ from callboard.spec.program.tree import Arguments, CallFunction
 from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, HOOK_TOPIC_PREFIX, Hook, StartLimit, Trigger
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
+from callboard.spec.wfspec.brokers import check_shared_topics, compile_broker
 from callboard.spec.wfspec.labels import compile_trigger_labels
 from callboard.spec.wfspec.reader import Reader
 
@@ -36,12 +37,14 @@ def _compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
     _check_source(reader, written)
     _check_action(reader, written)
     renamed, limit = written.as_, written.limit
-    on_stream, hook = written.stream is not None, _hook(reader, written.webhook)
+    on_stream, hook = _is_on_stream(written), _hook(reader, written.webhook)
+    broker = compile_broker(reader, written)
     topic = written.topic if hook is None else hook.topic
     subject, params = split_named_parts(written.subject or ">")
     return Trigger(
         position=reader.source.position(written.at),
-        stream=written.stream,
+        stream=written.stream if broker is None else broker.name,
+        broker=broker,
         subject=subject,
         params=params,
         webhook=hook,
@@ -69,6 +72,7 @@ def compile_triggers(reader: Reader, written: Sequence[models.EventTrigger]) -> 
         if (hook := trigger.webhook) is not None and first.setdefault(hook.name, hook) != hook:
             message = f"an earlier trigger has other settings for the webhook {hook.name!r}"
             reader.report((*source.at, "webhook"), message, "make them the same, or give this one another name")
+    check_shared_topics(reader, triggers, written)
     return triggers
 
 
@@ -95,10 +99,19 @@ def _refuse_unless(
             reader.report((*written.at, key), f"{key!r} {why}", of_key=True)
 
 
+def _is_on_stream(written: models.EventTrigger) -> bool:
+    return written.stream is not None or written.kafka is not None or written.rabbit is not None
+
+
 def _check_source(reader: Reader, written: models.EventTrigger) -> None:
-    on_stream = written.stream is not None
-    _refuse_unless(reader, written, on_stream, ("subject", "start_from", "as"), "needs a 'stream'")
-    why = "does not select from a stream; select with 'subject', or name the events with 'as'"
+    on_stream, on_nats = _is_on_stream(written), written.stream is not None
+    _refuse_unless(reader, written, on_nats, ("subject",), "needs a 'stream'")
+    _refuse_unless(
+        reader, written, on_nats or written.kafka is not None, ("start_from",), "needs a 'stream' or 'kafka'"
+    )
+    _refuse_unless(reader, written, on_stream, ("as",), "needs a 'stream', 'kafka' or 'rabbit'")
+    selector = "subject" if on_nats else "match_expression"
+    why = f"does not select from a stream; select with {selector!r}, or name the events with 'as'"
     _refuse_unless(reader, written, not on_stream, ("event_type",), why)
     if written.stream is not None and not is_stream_name(written.stream):
         reader.report((*written.at, "stream"), f"{written.stream!r} cannot be the name of a stream")

@@ -29,7 +29,7 @@ PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("wfspec", "triggers", "schedules")))
+MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("wfspec", "triggers", "brokers", "schedules")))
 
 
 def workflows():

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -15,6 +16,7 @@ from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside
 from callboard.spec.errors import InvalidDocument, Problem, Unavailable
 from callboard.spec.expressions.indexes import EVERYTHING, ConditionIndex, selection_of
+from callboard.spec.program.brokers import KafkaTopic
 from callboard.spec.program.refs import Ref
 from callboard.spec.program.subjects import subject_matches, subjects_overlap
 from callboard.spec.program.triggers import Trigger
@@ -48,7 +50,7 @@ class LiveTrigger(Struct, frozen=True):
     release: int
     """The catalog's sequence when the first trigger with this key was published."""
     begins_after: int
-    """In its stream."""
+    """In its stream. For a Kafka topic it is a time, in microseconds."""
     breaker: CircuitBreaker
     is_paused: bool = False
 
@@ -85,6 +87,8 @@ async def start_of(trigger: Trigger, outside: Outside | None) -> int:
     """The sequence after which a trigger that is deployed now begins. Refuses a stream that it could not follow."""
     if outside is None:
         return 0
+    if trigger.broker is not None:
+        return _start_on_a_broker(trigger)
     stream, start_from = trigger.stream or outside.events_stream, trigger.start_from
     try:
         facts = await outside.describe(stream)
@@ -101,6 +105,21 @@ async def start_of(trigger: Trigger, outside: Outside | None) -> int:
     except NoAnswer as cause:
         raise Unavailable(f"cannot look at the stream {stream!r}: {cause}") from None
     return start_from - 1 if isinstance(start_from, int) else 0 if start_from == "all" else facts.last_sequence
+
+
+def _start_on_a_broker(trigger: Trigger) -> int:
+    """Whoever deploys may have neither the broker's credentials nor a way to it, so the node looks the offsets up."""
+    if not isinstance(trigger.broker, KafkaTopic) or trigger.start_from == "all":
+        return 0
+    start_sec = trigger.start_from.timestamp() if isinstance(trigger.start_from, datetime) else time.time()
+    return max(0, round(start_sec * 1e6))
+
+
+def _read_for(ref: Ref, trigger: Trigger) -> Trigger:
+    """Each workflow has its own offsets in a Kafka topic, as a consumer group would."""
+    if isinstance(trigger.broker, KafkaTopic):
+        return structs.replace(trigger, stream=f"{trigger.stream}/{ref}")
+    return trigger
 
 
 def _is_our_own(stream: str, outside: Outside) -> bool:
@@ -222,7 +241,7 @@ class LiveTriggers:
         release: int,
         starts: Sequence[int],
     ) -> None:
-        older = self._by_workflow.pop(ref, [])
+        older, triggers = self._by_workflow.pop(ref, []), [_read_for(ref, trigger) for trigger in triggers]
         keys = [f"{ref}#{release}.{index}" for index in range(len(triggers))]
         newer = [
             LiveTrigger(trigger, ref, version, declared, key, key, release, start, CircuitBreaker(self._note_breaker))

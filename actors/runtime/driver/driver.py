@@ -11,6 +11,7 @@ from typing import Any
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.runtime.driver.announcing import announce
+from callboard.actors.runtime.driver.broker_reader import BrokerReader
 from callboard.actors.runtime.driver.checked_clock import CheckedClock, read_brokers_time_us
 from callboard.actors.runtime.driver.checkpoint import Checkpointer
 from callboard.actors.runtime.driver.handover import Handover
@@ -79,7 +80,8 @@ class Driver:
             self._checkpointed,
         )
         self._loader = Loader(partition, run_store.reader, clock, self._spawn, wake)
-        self._reader = StreamReader(outside, router, catalog, clock, wake) if outside else None
+        brokers = self._brokers = BrokerReader(router, services.read_broker, clock, wake)
+        self._reader = StreamReader(outside, router, catalog, clock, wake, brokers) if outside else None
         self._handover = Handover(services, index, owner, partition, wake)
         self._poison_detector = PoisonDetector(partition, journal, self._loader, services, self._spawn, wake)
         self._alarm: tuple[int, Alarm] | None = None
@@ -206,6 +208,7 @@ class Driver:
         else:
             await asyncio.sleep(0)
         partition.committed(ready)
+        self._brokers.commit()
         await self._release(ready)
         if ready.attempts and partition.has_work:
             # So that the results of quick ones share the next commit, and do not need their own.
@@ -255,6 +258,7 @@ class Driver:
         agenda = self.partition.tend(self._clock.now_us(), time.monotonic())
         for signal in agenda.signals:
             self.mail_senders[signal.receiver].signal(signal.source, probe_us=signal.probe_us, tick_us=signal.tick_us)
+        self._brokers.ask_for_marks()
         if self._reader is not None and self._polling is None and self._reader.should_poll:
             self._polling = self._spawn(self._reader.poll())
         is_free = self._housekeeping is None and not self.partition.is_forgetting

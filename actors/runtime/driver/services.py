@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.cluster.membership import HEARTBEATS_PER_LEASE
+from callboard.actors.runtime.driver.broker_reader import ReadBroker
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.execution.result_sender import ResultSender
 from callboard.actors.runtime.partition.environment import QueueOf
@@ -76,6 +77,7 @@ class Services(Struct, frozen=True):
     answer: Callable[[str, AnswerBatch], Awaitable[None]]
     wakeup: asyncio.Event
     counters: Counters
+    read_broker: ReadBroker
     step_listeners: list[StepListener] = []
     backup: BackupWatch = field(default_factory=BackupWatch)
     compacting: set[object] = set()

@@ -9,7 +9,8 @@ from contextlib import suppress
 from msgspec import structs
 
 from callboard.actors.runtime.catalog.catalog import Catalog
-from callboard.actors.runtime.partition.cursors import Reading
+from callboard.actors.runtime.driver.broker_reader import BrokerReader
+from callboard.actors.runtime.partition.cursors import BrokerReading, Reading
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import Source
@@ -33,7 +34,9 @@ class StreamReader:
         catalog: Catalog,
         clock: Clock,
         wake: Callable[[], None],
+        brokers: BrokerReader,
     ) -> None:
+        self._brokers = brokers
         self._outside = outside
         self._router = router
         self._catalog = catalog
@@ -54,7 +57,7 @@ class StreamReader:
         counts = [(reading, len(reading.pending)) for reading in self._router.readings.values() if reading.pending]
         if any(not reading.cleared for reading, _ in counts):
             now_us, ours = self._clock.now_us(), self._outside.events_stream
-            polls = (self._poll(reading, now_us) for reading, _ in counts if reading.stream != ours)
+            polls = (self._poll(each, now_us) for each in self._on_nats() if each.pending and each.stream != ours)
             await asyncio.gather(self._catalog.refresh(), *polls)
             for reading, count in counts:
                 reading.cleared = count
@@ -63,7 +66,8 @@ class StreamReader:
         readings = self._router.readings
         for reading in [reading for reading in self._feeds if readings.get(reading.source) is not reading]:
             await self._feeds.pop(reading).stop()
-        new = [reading for reading in readings.values() if reading not in self._feeds]
+        await self._brokers.follow_readings()
+        new = [reading for reading in self._on_nats() if reading not in self._feeds]
         # First, so that streams with nothing waiting are known to have nothing older than what the others bring.
         await asyncio.gather(*(self._poll(reading, self._clock.now_us()) for reading in new))
         for reading in new:
@@ -76,7 +80,7 @@ class StreamReader:
 
     async def poll(self) -> None:
         until_us, readings = self._clock.now_us(), self._to_poll()
-        if len(readings) == len(self._router.readings):
+        if len(readings) == len(self._on_nats()):
             self._polled_at = time.monotonic()
         if not all(await asyncio.gather(*(self._poll(reading, until_us) for reading in readings))):
             await asyncio.sleep(_RETRY_SEC)
@@ -90,17 +94,20 @@ class StreamReader:
                 self._trimmed = source.cursor
 
     async def stop(self) -> None:
-        await asyncio.gather(*(feed.stop() for feed in self._feeds.values()))
+        await asyncio.gather(self._brokers.stop(), *(feed.stop() for feed in self._feeds.values()))
+
+    def _on_nats(self) -> list[Reading]:
+        return [reading for reading in self._router.readings.values() if not isinstance(reading, BrokerReading)]
 
     def _to_poll(self) -> list[Reading]:
         """All now and then, and at once those whose end has not been looked at since a probe came."""
-        readings, probes = self._router.readings, self._router.probes
+        readings, probes = self._on_nats(), self._router.probes
         if time.monotonic() - self._polled_at > (10 * _RETRY_SEC if probes else _POLL_SEC):
-            return list(readings.values())
+            return readings
         return [
             reading
-            for source, some in probes.items()
-            if (reading := readings.get(source)) is not None and reading.recreated_as is None
+            for reading in readings
+            if (some := probes.get(reading.source)) is not None and reading.recreated_as is None
             if reading.end is None or any(probe.until_us > reading.end[1] for probe in some)
         ]
 

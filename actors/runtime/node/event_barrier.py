@@ -144,11 +144,12 @@ class EventBarrier:
                 return dict(zip((_MAIL, events, *subjects), ends, strict=True))
 
     def _delivered_subjects(self) -> dict[str, list[str]]:
-        """Of users' streams. A trigger that starts runs changes none that exists, and may be years behind."""
+        """Of users' NATS streams. A trigger that starts runs changes none that exists, and may be years behind."""
         if self._subjects[0] != self._catalog.releases:
             found = {
                 stream: [live.trigger.subject for live in triggers if live.trigger.action != "start"]
                 for stream, triggers in self._catalog.triggers.by_stream.items()
+                if triggers[0].trigger.broker is None
             }
             self._subjects = self._catalog.releases, {stream: some for stream, some in found.items() if some}
         return self._subjects[1]

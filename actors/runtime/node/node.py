@@ -17,6 +17,7 @@ from callboard.actors.runtime.catalog.catalog import Catalog, Functions
 from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.cluster.eligibility import candidates, eligible, standard_among, why_it_stands_by
 from callboard.actors.runtime.cluster.membership import Findings, Heartbeat, Membership, Phase, first_heartbeat
+from callboard.actors.runtime.driver.broker_reader import ReadBroker, read_no_broker
 from callboard.actors.runtime.driver.checked_clock import CheckedClock
 from callboard.actors.runtime.driver.driver import Driver
 from callboard.actors.runtime.driver.services import Counters, Services
@@ -77,6 +78,7 @@ class Node:
         self.phase: Phase = "serving"
         self.read_code: Callable[[], Code] = Code
         """Gives what it has loaded by now."""
+        self.read_broker: ReadBroker = read_no_broker
         self.stands_by = False
         """Whether it leaves the partitions to nodes that have code which it lacks."""
         self.on_eligible: Callable[[], None] = lambda: None
@@ -104,6 +106,7 @@ class Node:
             answer=self._answer,
             wakeup=self.wakeup,
             counters=self.counters,
+            read_broker=lambda source, feed: self.read_broker(source, feed),
             is_short_of_room=lambda: monitor is not None and monitor.watch.shortage is not None,
         )
         self.step_listeners = self._services.step_listeners

@@ -16,7 +16,8 @@ from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import OWN, ROUTER, Envelope, PassCursor
 from callboard.actors.runtime.protocol.records import PartitionState, Source
-from callboard.bus.outside import Incoming
+from callboard.bus.outside import Incoming, Mark, Origin
+from callboard.spec.program.brokers import BrokerSource, KafkaTopic
 
 _decode_source = msgpack.Decoder(Source).decode
 
@@ -70,6 +71,54 @@ class Reading:
         self.may_skip_to = 0
         self.recreated_as: Source | None = None
 
+    def pass_over(self, incoming: Incoming, now_us: int) -> None:
+        """Call before the message is routed."""
+        if self.complete_until_us < incoming.stored_at_us <= now_us:
+            self.complete_until_us = incoming.stored_at_us
+        self.cursor = incoming.sequence
+        self.consumed(incoming)
+
+    def progress_from(self, source: Source) -> Source | None:
+        """None if it has made none."""
+        return None if self.cursor == source.cursor else _moved(source, self.cursor, source.floors)
+
+
+class BrokerReading(Reading):
+    """Of a Kafka topic or a RabbitMQ queue. Its feed's marks stand in for `end`."""
+
+    def __init__(self, stream: str, live: LiveTrigger, source: Source) -> None:
+        super().__init__(stream, stream, (), source.cursor)
+        assert live.trigger.broker is not None
+        self.broker: BrokerSource = live.trigger.broker
+        self.begins_at_us = live.begins_after
+        self.created = source.created
+        self.offsets = dict(source.offsets)
+
+    def continues(self, other: Reading) -> bool:
+        """Whether that one can go on in its place."""
+        return isinstance(other, BrokerReading) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.broker, self.begins_at_us, self.cursor, self.offsets
+
+    def pass_over(self, incoming: Incoming, now_us: int) -> None:
+        origin = incoming.origin
+        assert origin is not None
+        if type(origin) is Mark:
+            self.created, self.offsets = origin.created, origin.offsets
+        elif type(origin) is Origin and origin.place is not None:
+            self.offsets[origin.place[0]] = origin.place[1] + 1
+        if self.complete_until_us < origin.complete_until_us:
+            self.complete_until_us = min(origin.complete_until_us, now_us)
+        self.cursor = incoming.sequence
+        self.consumed(incoming)
+
+    def progress_from(self, source: Source) -> Source | None:
+        if (self.cursor, self.created, self.offsets) == (source.cursor, source.created, source.offsets):
+            return None
+        return structs.replace(source, cursor=self.cursor, created=self.created, offsets=dict(self.offsets))
+
 
 class Cursors:
     def __init__(
@@ -108,6 +157,10 @@ class Cursors:
         newest_us = max(source.last_stored_at_us, last_stored_at_us)
         self._state.sources[stream] = structs.replace(source, created=created, last_stored_at_us=newest_us)
 
+    def broker_seen(self, reading: Reading, last_sequence: int | None, trouble: str | None) -> None:
+        if (source := self.source_behind(reading)) is not None:
+            self._state.sources[reading.stream] = structs.replace(source, last_sequence=last_sequence, trouble=trouble)
+
     def place_in(self, batch: Batch, stream: str) -> Source:
         return batch.record.sources.get(stream) or self._state.sources[stream]
 
@@ -131,9 +184,8 @@ class Cursors:
 
     def note_progress(self, batch: Batch) -> None:
         for reading in self.readings.values():
-            source = self.place_in(batch, reading.stream)
-            if reading.cursor != source.cursor:
-                batch.record.sources[reading.stream] = _moved(source, reading.cursor, source.floors)
+            if (source := reading.progress_from(self.place_in(batch, reading.stream))) is not None:
+                batch.record.sources[reading.stream] = source
 
     def _free_to_leave(self) -> list[str]:
         stored = last_stored(self._state)
@@ -173,6 +225,10 @@ class Cursors:
             self._leaving.setdefault(stream, dict(self._state.last_sent))
             return source
         self._leaving.pop(stream, None)
+        if triggers and triggers[0].trigger.broker is not None:
+            fresh = BrokerReading(stream, triggers[0], source)
+            self.readings[name] = reading if reading is not None and fresh.continues(reading) else fresh
+            return source
         if reading is not None and reading.recreated_as is not None:
             source, reading = reading.recreated_as, None
         subjects = () if name == OWN else tuple(sorted({live.trigger.subject for live in triggers}))
@@ -185,6 +241,9 @@ class Cursors:
 def _placed(triggers: list[LiveTrigger], old: Source, releases: int) -> Source:
     """The triggers of that many releases have their places already."""
     new = [live for live in triggers if live.release > releases]
+    if triggers and (broker := triggers[0].trigger.broker) is not None:
+        # A topic's triggers are one workflow's, so they are new together, and owe nothing to any that were withdrawn.
+        return Source(0) if new and isinstance(broker, KafkaTopic) else old
     # Only a trigger that asks for the past sends the cursor back. Others may trail it by events that were
     # published while they were being deployed.
     cursor = min((old.cursor, *(live.begins_after for live in new if live.trigger.start_from != "new")))

@@ -23,9 +23,9 @@ from callboard.actors.runtime.protocol.mail import (
     partition_of,
 )
 from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState
-from callboard.actors.runtime.triggers.inbound import UnreadableEvent, origin_of, read_event, target_of
+from callboard.actors.runtime.triggers.inbound import UnreadableEvent, metadata_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import TRIGGER_PAUSED, dispatches
-from callboard.bus.outside import Incoming
+from callboard.bus.outside import Incoming, Mark
 from callboard.spec.errors import WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.values import codec
@@ -73,7 +73,7 @@ def event_of(
 
 def _unread(incoming: Incoming, topic: str, event_type: str | None, event_id: str) -> Event:
     """Its data is the message's body, as bytes."""
-    body, about = codec.encode(incoming.data), codec.encode({"nats": origin_of(incoming)})
+    body, about = codec.encode(incoming.data), codec.encode(metadata_of(incoming))
     return Event(topic, event_type or incoming.subject, body, about, event_id, None, incoming.stored_at_us)
 
 
@@ -188,12 +188,10 @@ class Router:
             reading = readings[0] if len(readings) == 1 else min(readings, key=lambda r: r.pending[0].stored_at_us)
             incoming = reading.pending.popleft()
             reading.cleared -= 1
-            self._events_routed += 1
-            if reading.complete_until_us < incoming.stored_at_us <= batch.now_us:
-                reading.complete_until_us = incoming.stored_at_us
-            self._route_incoming(batch, incoming, reading, f"{reading.stream}:{incoming.sequence}", floors[reading])
-            reading.cursor = incoming.sequence
-            reading.consumed(incoming)
+            reading.pass_over(incoming, batch.now_us)
+            if type(incoming.origin) is not Mark:
+                self._events_routed += 1
+                self._route_incoming(batch, incoming, reading, f"{reading.stream}:{incoming.sequence}", floors[reading])
             batch.spend(tasks=_TASKS_PER_EVENT, size=len(incoming.data))
             if batch.room <= 0:
                 break

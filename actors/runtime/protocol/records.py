@@ -324,6 +324,11 @@ class Source(Fact, frozen=True):
     """Of the newest message that the stream is known to have held."""
     is_away: bool = False
     """Another partition has the cursor, which stood here when it left."""
+    offsets: dict[int, int] = {}
+    """Of a Kafka topic, the next in each partition. For another broker, `cursor` only counts the messages."""
+    last_sequence: int | None = None
+    trouble: str | None = None
+    """These two are what the reader last saw of another broker, for `trigger list`."""
 
 
 class JournalRecord(Struct, array_like=True):

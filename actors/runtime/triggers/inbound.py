@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote
 import msgspec
 from msgspec import Struct
 
-from callboard.bus.outside import Incoming
+from callboard.bus.outside import Incoming, Origin
 from callboard.spec.limits import NESTING
 from callboard.spec.values.long_numbers import decode_json
 
@@ -18,6 +18,7 @@ _MOST_FIELDS = 1000
 _FORM = "application/x-www-form-urlencoded"
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
 _CHARSET = re.compile(r';\s*charset="?([\w.-]+)', re.IGNORECASE)
+_OTHER_PREFIXES = re.compile(r"ce_|cloudevents[_:]")
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape")  # They read Python literals.
 
 _Attributes = dict[str, Any]
@@ -50,9 +51,11 @@ def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inboun
     target = headers.get(_TARGET)
     if target == "":  # It was meant for one run, so it must not be offered to all triggers.
         raise UnreadableEvent("the header Callboard-Target is empty")
+    metadata, message_id = metadata_of(incoming), headers.get("nats-msg-id")
+    if type(incoming.origin) is Origin:
+        headers, message_id = dict(map(_as_on_nats, headers.items())), incoming.origin.message_id
     data, attributes = _read_body(incoming.data, headers)
-    metadata = {"nats": origin_of(incoming)}
-    event_id = dedupe_key = headers.get("nats-msg-id") or None
+    event_id = dedupe_key = message_id or None
     if attributes is not None:
         metadata["cloudevent"] = attributes
         if event_id is None:
@@ -63,13 +66,22 @@ def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inboun
     return Inbound(topic, event_type, data, metadata, event_id, dedupe_key, target)
 
 
-def origin_of(incoming: Incoming) -> dict[str, Any]:
-    return {
+def metadata_of(incoming: Incoming) -> dict[str, Any]:
+    if type(origin := incoming.origin) is Origin:
+        return {origin.broker: origin.facts}
+    facts = {
         "subject": incoming.subject,
         "headers": incoming.headers,
         "stream": incoming.stream,
         "sequence": incoming.sequence or None,
     }
+    return {"nats": facts}
+
+
+def _as_on_nats(header: tuple[str, str]) -> tuple[str, str]:
+    """The CloudEvents bindings for Kafka and AMQP have prefixes of their own, and no percent-encoding."""
+    prefix = _OTHER_PREFIXES.match(header[0])
+    return header if prefix is None else (f"ce-{header[0][prefix.end() :]}", header[1].replace("%", "%25"))
 
 
 def target_of(incoming: Incoming) -> str | None:
