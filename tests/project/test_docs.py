@@ -29,7 +29,9 @@ PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-MANUAL = "".join(text for path, text in PAGES.items() if path.name.startswith(("wfspec", "triggers", "brokers", "schedules")))
+MANUAL = "".join(
+    text for path, text in PAGES.items() if path.name.startswith(("wfspec", "triggers", "brokers", "schedules"))
+)
 
 
 def workflows():
