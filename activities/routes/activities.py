@@ -4,13 +4,14 @@ import asyncio
 import json
 from collections.abc import Mapping
 from typing import Any, NoReturn
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 from msgspec import Struct
 
 from callboard.activities.common.declaring import ONCE_WITHOUT_TIMEOUT, declare
 from callboard.activities.http.inputs import Request
+from callboard.activities.http.statuses import status_detail
 from callboard.activities.secrets.access import masked
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.activities import ActivityContext
@@ -30,14 +31,35 @@ class Fetch(Struct, frozen=True, kw_only=True):
     headers: Any = None
     body: Any = None
     accepted_status: Any = None
+    query: Any = None
+    has_body: dict[str, bool] | None = None
+    """For each pattern in its `responses`. With these, no other body is read."""
+    reply_fields: list[str] = []
+    """With any, the result is a mapping of those and `body`."""
 
 
 def _are_texts(values: Any) -> bool:
     return all(isinstance(value, str) for value in values)
 
 
+def _with_query(url: str, query: Any) -> str:
+    from callboard.spec.routes.evaluation import as_text
+    from callboard.spec.values.decimals import failure
+
+    if not isinstance(query, Mapping):
+        raise failure("the query must be an object")
+    listed = ((name, value if isinstance(value, list) else [value]) for name, value in query.items())
+    pairs = [(name, as_text(value)) for name, values in listed for value in values if value is not None]
+    if not pairs:
+        return url
+    base = url.strip().partition("#")[0]
+    joint = "" if base.endswith(("?", "&")) and "?" in base else "&" if "?" in base else "?"
+    # With `quote` a space is %20, which a server cannot take for a plus sign.
+    return base + joint + urlencode(pairs, quote_via=quote, errors="replace")
+
+
 def _request(fetch: Fetch, run_id: str) -> Request:
-    from callboard.spec.routes.actions import STATUS
+    from callboard.spec.routes.responses import STATUS
     from callboard.spec.values.decimals import failure
 
     headers, accepted = fetch.headers, fetch.accepted_status or []
@@ -53,6 +75,7 @@ def _request(fetch: Fetch, run_id: str) -> Request:
     ids = {"X-Genroc-Instance-Id": run_id, "X-Genroc-Task-Id": fetch.task}
     ids = {name: text if text.isprintable() else quote(text) for name, text in ids.items()}
     headers = {name: value for name, value in headers.items() if name.title() not in ids} | ids
+    url = fetch.url if fetch.query is None else _with_query(fetch.url, fetch.query)
     method = fetch.method.upper() or "POST"
     content = None if method in ("GET", "HEAD") else fetch.body
     try:
@@ -60,7 +83,7 @@ def _request(fetch: Fetch, run_id: str) -> Request:
             content = _encode(content)
             if not any(name.lower() == "content-type" for name in headers):
                 headers["Content-Type"] = "application/json"
-        return Request(method=method, url=fetch.url, headers=headers, content=content)
+        return Request(method=method, url=url, headers=headers, content=content)
     except ValueError as error:
         raise WorkflowError(str(error), "pre.error") from None
 
@@ -85,18 +108,33 @@ def _no_constant(word: str) -> NoReturn:
     raise ValueError(f"{word} is not a number")
 
 
-async def _perform(fetch: Fetch, context: ActivityContext) -> Any:
+def _parsed(text: str, subject: str) -> Any:
     from callboard.spec.values.decimals import from_json
 
-    reply = await _send(_request(fetch, context.workflow_id), fetch.timeout_sec, context)
-    status, text = str(reply["status_code"]), reply["text"].removeprefix("\ufeff")
-    if not any(accepted.lower() in (status, f"{status[0]}xx") for accepted in fetch.accepted_status or ["2xx"]):
-        message = masked(context, text).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore").strip()
-        raise WorkflowError(message or f"the reply had the status {status}, and no body", f"http.{status}")
     try:
         return keep(json.loads(text, parse_float=from_json, parse_constant=_no_constant)) if text.strip() else None
     except (ValueError, RecursionError, WorkflowError) as error:
-        raise WorkflowError(f"the reply cannot be read as JSON: {error}", "output.parse") from None
+        raise WorkflowError(f"{subject} cannot be read as JSON: {error}", "output.parse") from None
+
+
+async def _perform(fetch: Fetch, context: ActivityContext) -> Any:
+    from callboard.spec.routes.responses import accepted_patterns, pattern_for
+
+    reply = await _send(_request(fetch, context.workflow_id), fetch.timeout_sec, context)
+    status, text, declared = reply["status_code"], reply["text"].removeprefix("\ufeff"), fetch.has_body or {}
+    is_declared = declared.get(pattern_for(status, declared) or "")
+    if pattern_for(status, accepted_patterns(fetch.accepted_status, declared)) is None:
+        message = masked(context, text).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore").strip()
+        detail = status_detail(status, reply["headers"])
+        if is_declared:
+            detail["body"] = _parsed(text, f"the reply with the status {status}")
+        message = message or f"the reply had the status {status}, and no body"
+        raise WorkflowError(message, f"http.{status}", error_detail=detail)
+    body = _parsed(text, "the reply") if is_declared or fetch.has_body is None else None
+    if not fetch.reply_fields:
+        return body
+    fields = {"status": status, "headers": reply["headers"]}
+    return {"body": body} | {name: fields[name] for name in fetch.reply_fields}
 
 
 ACTIVITIES = (declare("routes.fetch", Fetch, lambda _: ONCE_WITHOUT_TIMEOUT, _perform),)

@@ -123,6 +123,11 @@ class Behaviour(ABC):
         return False
 
     @property
+    def refuses_retry(self) -> bool:
+        """It is kept as one that `can_retry` is, but only so that its variables can be read."""
+        return False
+
+    @property
     def may_be_retried(self) -> bool:
         """It can be retried, or is handling an error after which it could be."""
         return False

@@ -219,7 +219,7 @@ class Run:
         """Asked only of a run that can be retried."""
         if type(message) is Settled:
             return _matters_to_a_retry(message) and message.incarnation == self.core.incarnation
-        return type(message) is Retry and message.by in (None, self.parent)
+        return type(message) is Retry and message.by in (None, self.parent) and not self.behaviour.refuses_retry
 
     def step(
         self, message: Message, clock_us: int, caused_at_us: int, budget: int, fallback: bytes | None = None

@@ -1,7 +1,6 @@
 """A task's action, as the ordinary tasks that carry it out."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import partial
@@ -30,6 +29,7 @@ from callboard.spec.routes.config import Deferred, Setting, excerpt, secrets_rea
 from callboard.spec.routes.evaluation import Evaluate, Names, as_list, evaluator, shown
 from callboard.spec.routes.nodes import EXTERNAL_TOPIC, External, Spawn
 from callboard.spec.routes.reader import Reader
+from callboard.spec.routes.responses import STATUS, Responses, read_responses
 from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.syntax import Node
@@ -39,13 +39,13 @@ from callboard.spec.values.long_numbers import LongNumber
 from callboard.spec.values.storable import keep
 
 FETCH = "routes.fetch"
-STATUS = re.compile(r"[1-5](?:[0-9]{2}|xx)", re.IGNORECASE)
+REPLY_FIELDS = ("status", "headers")
 CHILD_KINDS = ("child", "child_map", "child_list")
 
 _CHILD_KEYS = ("name", "version", "input", "result_schema")
 # For each type of action its keys, and how many of the first are required
 _KEYS: dict[str, tuple[tuple[str, ...], int]] = {
-    "fetch": (("url", "method", "headers", "body", "accepted_status", "result_schema"), 1),
+    "fetch": (("url", "method", "headers", "query", "body", "accepted_status", "responses", "result_schema"), 1),
     "delay": (("for", "until", "tz"), 0),
     "child": (_CHILD_KEYS, 1),
     "child_map": (("children",), 1),
@@ -76,6 +76,9 @@ class Action(Struct):
     """Each of its shapes, under its key. Both kinds of time are under `duration`."""
     uses: list[Use] = []
     parts: list[Task] = []
+    responses: Responses | None = None
+    reply_fields: tuple[str, ...] = ()
+    """What a fetch gives beside the body. With none, its result is the bare body."""
 
 
 def value_of(evaluate: Evaluate) -> Value:
@@ -130,9 +133,14 @@ class ActionReader:
         self.task_path = path
         self.path = (*path, "action")
         self.action = Action()
+        self._own_names: set[str] = set()
 
-    def read(self) -> Action:
+    def read(self, afterwards: Iterable[Node]) -> Action:
+        """`afterwards` are the task's output and cases. Of a reply, only what they read is stored."""
         reader, action, path = self.reader, self.action, self.path
+        self._own_names = {
+            name for node in afterwards for read in node.paths() if read[0] == "self" for name in read[1:2]
+        }
         written = reader.field(self.task, self.task_path, "action", dict)
         kind = None if written is None else written.get("type")
         if written is not None and (not isinstance(kind, str) or kind not in _KEYS):
@@ -194,14 +202,29 @@ class ActionReader:
                     status.at or self.path, f"{status.value!r} in accepted_status is not like 404 or 4xx"
                 )
         request = Node("object", ("url", "headers", "body"), (url, headers, body))
+        if written.get("query") is not None:
+            request = Node(
+                "object", (*request.value, "query"), (*request.parts, self.slot(written, self.path, "query"))
+            )
         shape = {key: defaults[key] if written.get(key) is None else written[key] for key in request.value}
         rest = evaluator(Node("object", ("method", "accepted_status"), (method, accepted)))
         timeout, task_id = _positive(self.timeout() or (lambda _: _FETCH_TIMEOUT_SEC)), self.task.get("id")
+        about_reply = self.reply(written, accepted)
 
         def known(names: Names) -> Any:
-            return rest(names) | {"task": task_id, "timeout_sec": timeout(names)}
+            return rest(names) | {"task": task_id, "timeout_sec": timeout(names)} | about_reply
 
         return self.call(FETCH, shape, request, evaluator(request), known, policy={})
+
+    def reply(self, written: dict[str, Any], accepted: Node) -> dict[str, Any]:
+        """What a fetch has to be told of its reply."""
+        action = self.action
+        action.responses = read_responses(self.reader, self.schemas, written, self.path, accepted)
+        if action.responses is None and self._own_names.isdisjoint(REPLY_FIELDS):
+            return {}
+        action.reply_fields = REPLY_FIELDS if "headers" in self._own_names else ("status",)
+        bodies = action.responses and {key: schema is not None for key, schema in action.responses.bodies.items()}
+        return {"reply_fields": list(action.reply_fields), "has_body": bodies}
 
     def activity(self, written: dict[str, Any]) -> Any:
         node, policy = self.slot(written, self.path, "input", {}), {"max_attempts": constant(1)}
@@ -303,9 +326,14 @@ class ActionReader:
         written = holder[key]
         if isinstance(written, str) and not written.lstrip().startswith("$:"):
             try:
-                moment = (
-                    partial(times.parse_span(written).after, zone) if way == "for" else times.parse_until(written, zone)
-                )
+                if way == "for":
+                    span = times.parse_span(written)
+                    moment: times.Moment = partial(span.after, zone)
+                    doubt = times.doubt_about_length(written, span.milliseconds)
+                else:
+                    moment, doubt = times.parse_until(written, zone), times.doubt_about_steps(written)
+                if doubt is not None:
+                    self.reader.misread((*path, key), doubt)
             except ValueError as error:
                 self.reader.report((*path, key), str(error), "a computed one is written `$: milliseconds`")
             return lambda _: moment(start := now()).timestamp() - start.timestamp()

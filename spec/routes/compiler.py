@@ -98,9 +98,9 @@ def _read_tasks(reader: Reader, schemas: SchemaReader, settings: list[Setting]) 
         elif name is not None and name in seen:
             reader.report((*path, "id"), "an earlier task has this id too")
         seen.add(name)
-        action = ActionReader(reader, schemas, settings, task, path).read()
         output = None if task.get("output") is None else reader.shape(task, path, "output")
         arms, cases = routing.arms(task, path)
+        action = ActionReader(reader, schemas, settings, task, path).read([output, *cases] if output else cases)
         rules = routing.rules(task, path, has_children=action.kind in CHILD_KINDS)
         drafts.append(Draft(id=name, path=path, action=action, output=output, arms=arms, cases=cases, rules=rules))
     return drafts
@@ -114,6 +114,8 @@ def _visit(source: YamlSource, draft: Draft) -> Visit:
         name=draft.id,
         action=draft.action.task,
         schema=draft.action.schema,
+        responses=draft.action.responses,
+        has_reply_fields=bool(draft.action.reply_fields),
         spawns=tuple(use.spawn for use in draft.action.uses),
         shape=evaluator(draft.output) if draft.output else None,
         arms=tuple(draft.arms),

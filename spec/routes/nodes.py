@@ -7,6 +7,7 @@ from msgspec import Struct
 from callboard.spec.program.activities import RetryPolicy
 from callboard.spec.program.tree import ByRef, Task, Value, WaitFor
 from callboard.spec.routes.evaluation import Evaluate
+from callboard.spec.routes.responses import Responses
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.types import Type
 
@@ -71,6 +72,9 @@ class Visit(Task, kw_only=True):
 
     action: Task | None
     schema: Schema | None
+    responses: Responses | None
+    has_reply_fields: bool
+    """Whether its fetch gives a mapping of `body` and those, and not the bare body."""
     spawns: tuple[Spawn, ...]
     shape: Evaluate | None
     """Its `output`."""

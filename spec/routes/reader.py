@@ -9,7 +9,6 @@ from callboard.spec.routes.syntax import Node, parse_shape
 from callboard.spec.source.yaml_source import Path, YamlSource
 
 _KINDS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
-_LATER_SPELLINGS = {"responses": "write 'result_schema'", "query": "put the query in 'url'"}
 
 
 class Reader:
@@ -24,6 +23,10 @@ class Reader:
     def report(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
         self.source.problems.append(self.problem(path, message, hint, of_key=of_key))
 
+    def misread(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
+        """It is refused on the way in, and a document that is already stored goes on."""
+        self.source.misreadings.append(self.problem(path, message, hint, of_key=of_key))
+
     def mapping(self, written: Any, path: Path, what: str, known: Collection[str], *required: str) -> dict[str, Any]:
         """Empty if it is no mapping."""
         if not isinstance(written, dict):
@@ -31,7 +34,7 @@ class Reader:
             return {}
         for key in written:
             if key not in known:
-                hint = _LATER_SPELLINGS.get(key) or self.source.suggestion(str(key), known)
+                hint = self.source.suggestion(str(key), known)
                 self.report((*path, key), f"unknown key {key!r} in {what}", hint, of_key=True)
         for key in required:
             if written.get(key) is None:

@@ -10,7 +10,7 @@ from callboard.spec.routes.evaluation import evaluator, shown
 from callboard.spec.routes.nodes import Arm, Route, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import BadSyntax, Node, parse_expression
-from callboard.spec.routes.times import parse_span
+from callboard.spec.routes.times import doubt_about_length, parse_span
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.values import decimals
 from callboard.spec.wording import suggesting
@@ -178,7 +178,10 @@ class Routing:
             span = parse_span(written) if isinstance(written, str) else None
             milliseconds = written if span is None else 0 if span.days or span.months else span.milliseconds
             if decimals.is_whole(milliseconds) and milliseconds > 0:
-                return float(min(milliseconds, _LONGEST_MS))
+                length = float(min(milliseconds, _LONGEST_MS))
+                if doubt := doubt_about_length(written, length):
+                    self._reader.misread((*path, key), doubt)
+                return length
         except ValueError:
             pass
         wanted = "positive: whole milliseconds, or text with ms, s, m and h"

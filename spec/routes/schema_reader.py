@@ -81,7 +81,7 @@ class SchemaReader:
         if reader.field(written, path, "secret", bool) and path[:-1] != ("config_schema", "properties"):
             message = "'secret' hides only a property of config_schema, so this value would be stored and shown"
             hint = "declare it there, or remove 'secret'"
-            reader.source.misreadings.append(reader.problem((*path, "secret"), message, hint, of_key=True))
+            reader.misread((*path, "secret"), message, hint, of_key=True)
         for word in ("anyOf", "oneOf"):
             if branches := reader.field(written, path, word, list):
                 read = [self._read(branch, (*path, word, index), root) for index, branch in enumerate(branches)]

@@ -15,11 +15,12 @@ Moment = Callable[[datetime], datetime]
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 _DAYS, _MONTHS = {"d": 1, "w": 7}, {"mo": 1, "y": 12}
 _PART = r"([0-9]{1,15})\s*(ms|mo|[smhdwy])\s*"
-_OFFSET = re.compile(r"([-+])([01][0-9]|2[0-3]):([0-5][0-9])")
+_OFFSET = re.compile(r"([-+])([01][0-9]|2[0-3])(?::?([0-5][0-9]))?")
 _CLOCK = r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?"
 _RELATIVE = re.compile(rf"\+(?P<span>.+?)\s+(?P<clock>{_CLOCK})")
 _ABSOLUTE = re.compile(
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}([Tt ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?([Zz]|[-+][0-9:]{5})?)?"
+    r"(?P<time>[0-9]{4}-[0-9]{2}-[0-9]{2}([Tt ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?([Zz]|[-+][0-9:]{5})?)?)"
+    r"\s*(\[(?P<zone>[^\]]+)\])?"
 )
 _FIELD = r"\*|[0-9]{1,2}|(?:\*|[0-9]{1,2})/[0-9]{1,2}"
 _PATTERN = re.compile(
@@ -28,6 +29,8 @@ _PATTERN = re.compile(
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _YEARS_UNTIL_ANY_DATE = 41
 """Between two 29 Februaries on the same weekday, at most."""
+_LONGEST_YEARS = 292
+"""What genroc's durations can hold."""
 _NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 
 
@@ -35,7 +38,7 @@ def parse_zone(name: str) -> tzinfo:
     if name == "UTC":
         return UTC
     if offset := _OFFSET.fullmatch(name):
-        return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3])) * int(offset[1] + "1"))
+        return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)) * int(offset[1] + "1"))
     from zoneinfo import ZoneInfo
 
     try:
@@ -75,8 +78,9 @@ def parse_span(text: str) -> Span:
 def parse_until(written: str, zone: tzinfo) -> Moment:
     text = written.strip()
     try:
-        if _ABSOLUTE.fullmatch(text):
-            moment = datetime.fromisoformat(text.upper())
+        if absolute := _ABSOLUTE.fullmatch(text):
+            moment = datetime.fromisoformat(absolute["time"].upper())
+            zone = parse_zone(absolute["zone"]) if absolute["zone"] else zone
             moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
             return lambda _: moment
         if relative := _RELATIVE.fullmatch(text):
@@ -87,6 +91,21 @@ def parse_until(written: str, zone: tzinfo) -> Moment:
     except ValueError as error:
         raise ValueError(f"{written!r} is not a time: {error}") from None
     raise ValueError(f"{written!r} is not a time such as 2031-03-04T05:06:07Z, '+3d 07:15' or 'tue 07:15'")
+
+
+def doubt_about_length(written: object, milliseconds: float) -> str | None:
+    if milliseconds <= _LONGEST_YEARS * 365.25 * 24 * _MILLISECONDS["h"]:
+        return None
+    return f"{written!r} is over {_LONGEST_YEARS} years, so it would never end"
+
+
+def doubt_about_steps(written: str) -> str | None:
+    """Of an `until`."""
+    pattern = _PATTERN.fullmatch(written.strip().lower())
+    for field, last in zip(pattern.groups()[4:], (23, 59, 59), strict=True) if pattern else ():
+        if field and int(field.partition("/")[2] or 0) > last:
+            return f"the step of {field} is past the end of its field, {last}, so only its start would match"
+    return None
 
 
 def _on_the_day(span: Span, clock: time, zone: tzinfo, now: datetime) -> datetime:

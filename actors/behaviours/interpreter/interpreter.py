@@ -273,6 +273,11 @@ class Interpreter(Behaviour):
         return not self.main.frames and self.trail.retry_state.fibers is not None
 
     @property
+    def refuses_retry(self) -> bool:
+        states = describing.main_states(self)
+        return any(isinstance(state, stored.VisitState) and state.verdict is not None for state in states)
+
+    @property
     def may_be_retried(self) -> bool:
         return self.trail.handlers > 0 or self.can_retry
 

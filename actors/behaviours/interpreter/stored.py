@@ -248,6 +248,8 @@ class VisitState(Stored, tag="visit"):
     foreign: list[int] = []
     """The positions of its children that are in another language."""
     last_error: str | None = None
+    verdict: Failure | None = None
+    """It ended the run after the action had finished, and a retry could only bring it again."""
 
 
 FrameState = (

@@ -11,11 +11,13 @@ from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.world import Definition
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.expressions.structures import constant
-from callboard.spec.program.tree import Task, WaitFor
+from callboard.spec.program.activities import RETRY_AFTER
+from callboard.spec.program.tree import Activity, Task, WaitFor
 from callboard.spec.routes.actions import storable
 from callboard.spec.routes.evaluation import as_boolean
 from callboard.spec.routes.nodes import EXTERNAL_TOPIC, RAISED, External, Process, Route, Spawn, Visit
 from callboard.spec.routes.schemas import Misfit, Schema
+from callboard.spec.values import codec
 from callboard.spec.values.json_form import json_form
 from callboard.spec.values.json_payload import exact_json_of
 
@@ -66,21 +68,27 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
 
     def resume(self, value: Any) -> Step:
         task = self.task
+        if self.state.verdict is not None:
+            raise self._final(self.state.verdict.error())
         if self.state.is_pausing:
             self.state.is_pausing = False
             return task.action
         if task.spawns:
             return self._complete(self._collected(value))
+        schema, reply = task.schema, {}
+        if task.has_reply_fields:
+            value, reply = value["body"], {name: found for name, found in value.items() if name != "body"}
+            schema = task.responses.schema_for(reply["status"]) if task.responses else schema
         try:
             if task.kind == "external":
                 if value is None:
                     raise WorkflowError("nothing came in time", "external.timeout")
                 value = value["data"]
             value = json_form(value) if task.kind == "activity" else value
-            result = _conformed(task.schema, value, "result", "output.invalid")
+            result = _conformed(schema, value, "result", "output.invalid")
         except WorkflowError as error:
             return self._handle(error, {})
-        return self._complete(result)
+        return self._complete(result, reply)
 
     def recover(self, unwinding: Unwinding) -> Step:
         if not isinstance(unwinding, WorkflowError):
@@ -96,11 +104,23 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
             code = "engine.expression"
         if _as(unwinding, code, unwinding.error_message).error_type.startswith("engine."):
             raise unwinding
-        return self._handle(unwinding, {})
+        if self.task.kind != "fetch" or not isinstance(detail, dict):
+            return self._handle(unwinding, {})
+        more = {}
+        if "body" in detail and self.task.responses is not None:
+            status = detail["status_code"]
+            schema, subject = self.task.responses.schema_for(status), f"the body of the {status}"
+            try:
+                more["data"] = _conformed(schema, detail["body"], subject, "output.invalid")
+            except WorkflowError as misfit:
+                _as(unwinding, misfit.error_type, misfit.error_message)
+        return self._handle(unwinding, more, detail.get(RETRY_AFTER))
 
-    def _complete(self, result: Any) -> Step:
+    def _complete(self, result: Any, reply: dict[str, Any] | None = None) -> Step:
         task, context = self.task, self.scope.context[0]
         own = {"result": result, "previous": context["outputs"].get(task.name)}
+        if reply:
+            own |= reply
         names = context | {"self": own}
         try:
             if task.shape is not None:
@@ -108,24 +128,35 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
             for arm in task.arms:
                 if arm.case is None or as_boolean(arm.case(names)):
                     break
-            if arm.route.code is not None:
-                raise self._stopping(WorkflowError(), arm.route)
         except WorkflowError as error:
-            # A retry would repeat the action, which has finished.
-            raise self.run.trail.dead_end(error) from None
-        return arm.route.goto
+            raise self._final(error) from None
+        if arm.route.code is None:
+            return arm.route.goto
+        stop = self._stopping(WorkflowError(), arm.route)
+        # A panic says that something outside is wrong, so a retry visits the task again to see if it still is.
+        is_once = isinstance(task.action, Activity) and task.action.unsafe_to_repeat
+        raise stop if arm.route.is_panic and not is_once else self._final(stop)
+
+    def _final(self, error: WorkflowError) -> WorkflowError:
+        """The run keeps its variables, and the action is never repeated."""
+        self.state.verdict = Failure.of(error)
+        return error
+
+    def begins_again(self, *, has_failed: bool) -> bool:
+        return has_failed and self.state.verdict is None
 
     def _stopping(self, error: WorkflowError, route: Route) -> WorkflowError:
         error.origin = Origin(self.task.label, self.task.position)
         return _as(error, route.code or "", route.message, None if route.is_panic else dict(RAISED))
 
-    def _handle(self, error: WorkflowError, child: dict[str, Any]) -> Step:
+    def _handle(self, error: WorkflowError, more: dict[str, Any], retry_after_sec: float | None = None) -> Step:
+        """`more` are the further fields of `error`, as an expression sees it."""
         task, state, core = self.task, self.state, self.run.core
         code, message = error.error_type, error.error_message
         rule = next((rule for rule in task.rules if rule.matches(code)), None)
         if rule is None:
             raise error
-        attempt, failure = state.retries + 1, Failure(code, message)
+        attempt, failure = state.retries + 1, Failure(code, message, codec.encode({RETRY_AFTER: retry_after_sec}))
         if (
             pause_sec := pause_before_retry(core, rule.retry, task.label, attempt, failure, has_jitter=True)
         ) is not None:
@@ -135,7 +166,7 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
             raise error
         if rule.route.code is not None:
             raise self._stopping(error, rule.route)
-        self.scope.context[0]["error"] = {"code": code, "message": message, "task": task.name, **child}
+        self.scope.context[0]["error"] = {"code": code, "message": message, "task": task.name, **more}
         core.observer.value_logged("caught", f"{code}: {message}")
         return rule.route.goto
 

@@ -91,7 +91,7 @@ def test_an_expression_that_cannot_be_computed_is_an_engine_error(text):
         ("error.code", "no on_error rule leads here"),
         ("self.previous", "leads back"),
         ("self.output", "only in the task's switch"),
-        ("self.status", "http.<status>"),
+        ("self.statu", "after a fetch status and headers"),
         *(
             (text, "unknown")
             for text in ("input.u.a", "input.u[0]", "input.u + 1", "input.u < 1", "map(input.u, x => x)")
@@ -159,7 +159,7 @@ def retrying(retry):
         (task("t", output="${ input.u }"), "unknown"),
         (task("t", output="$: outputs.t"), "no route completes"),
         (task("t", {"type": "sleep"}), "'sleep'"),
-        (task("t", fetch("u", responses={})), "write 'result_schema'"),
+        (task("t", fetch("u", responses={})), "not both"),
         (task("t", fetch("$: input.m.k")), "can be null"),
         (task("t", fetch("$: self.result")), "self exists only"),
         (task("t", fetch("u", method="$: config.key")), "secret"),
