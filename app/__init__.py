@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from callboard.spec.errors import NoSuchRun as NoSuchRun
     from callboard.spec.errors import NotDurableError as NotDurableError
     from callboard.spec.errors import PermanentError as PermanentError
+    from callboard.spec.errors import QueueFull as QueueFull
     from callboard.spec.errors import Refused as Refused
     from callboard.spec.errors import ReplyError as ReplyError
     from callboard.spec.errors import RequestTimeoutError as RequestTimeoutError
@@ -86,6 +87,7 @@ _HOMES = {
     "Outcome": "client.results",
     "PermanentError": "spec.errors",
     "Question": "client.inbox",
+    "QueueFull": "spec.errors",
     "Refused": "spec.errors",
     "ReplayReport": "client.checking.reports",
     "ReplyError": "spec.errors",

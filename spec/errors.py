@@ -24,6 +24,10 @@ class NoSuchRun(Refused):
     """No run has that id, or it has been forgotten."""
 
 
+class QueueFull(Refused):
+    """The queue of a limit has no room for one more."""
+
+
 class StoreFull(Refused):
     """The store has only enough room left for the runs that it has."""
 

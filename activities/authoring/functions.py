@@ -23,6 +23,7 @@ from callboard.activities.authoring.signatures import Signature, binder_of, chec
 from callboard.spec.errors import NotDurableError, Refused, WorkflowError
 from callboard.spec.program.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
 from callboard.spec.program.code import CALL_PLAN, CallPlan, in_workflow_code
+from callboard.spec.program.flow_control import CallLimit, LimitKind, call_limit, limit_and_key
 from callboard.spec.values.type_checks import check_named_result
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ class _Decorator:
 
     It has one attempt and no timeout unless they are stated, and is called again if a crash loses its result.
     With `process=True` it runs in another process, which a timeout or a cancel ends, and whose crash fails the attempt.
+    `rate`, as in "10/s", and `concurrency` hold over all nodes and workers. Either may be given as `{"limit", "key"}`,
+    where the key is a template that reads the arguments as `input`.
     """
 
     @overload
@@ -83,6 +86,8 @@ class _Decorator:
         timeout: float | timedelta | None = None,
         queue: str | None = None,
         process: bool = False,
+        rate: str | float | Mapping[str, Any] | None = None,
+        concurrency: int | Mapping[str, Any] | None = None,
     ) -> Callable[[Callable[_P, _T]], Activity[_P, _T]]: ...
 
     def __call__(
@@ -95,12 +100,17 @@ class _Decorator:
         timeout: float | timedelta | None = None,
         queue: str | None = None,
         process: bool = False,
+        rate: str | float | Mapping[str, Any] | None = None,
+        concurrency: int | Mapping[str, Any] | None = None,
     ) -> Any:
         if name is not None and not (isinstance(name, str) and name):
             raise ValueError(f"an activity's name must be text that is not empty, not {name!r}")
         if queue is not None and not (isinstance(queue, str) and QUEUE_NAME.fullmatch(queue)):
             raise ValueError(f"a queue's name must be 1 to 64 letters, digits, '_' and '-', not {queue!r}")
-        mark = partial(_marked, name=name, terms=Terms(retry_policy(retry, timeout)), queue=queue, process=process)
+        limits = (*_limit("concurrency", concurrency), *_limit("rate", rate))
+        mark = partial(
+            _marked, name=name, terms=Terms(retry_policy(retry, timeout), limits=limits), queue=queue, process=process
+        )
         return mark if function is None else mark(function)
 
     @overload
@@ -148,6 +158,19 @@ class _Decorator:
         context = _running("fetch_secret")[0]
         reading = reveal(context, which) if isinstance(which, str) else open_envelope(context, which)
         return mask_from_now_on(await reading)
+
+
+def _limit(kind: LimitKind, written: object) -> tuple[CallLimit, ...]:
+    if written is None:
+        return ()
+    limit, key = limit_and_key(written)
+    if key is None:
+        return (call_limit(kind, limit),)
+    from callboard.spec.expressions.keys import compile_key
+
+    if not isinstance(key, str) or compile_key(key).is_constant:
+        raise ValueError(f"""the key of a {kind} must be a template such as '{{{{ input["tenant"] }}}}', not {key!r}""")
+    return (structs.replace(call_limit(kind, limit), key=key),)
 
 
 def _running(method: str) -> tuple[ActivityContext, asyncio.AbstractEventLoop]:

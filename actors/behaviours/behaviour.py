@@ -19,6 +19,7 @@ from callboard.actors.behaviours.messages import (
     ProgramRef,
     QueryAnswer,
     Start,
+    TicketNews,
     Upgrade,
     no_such_query,
 )
@@ -75,6 +76,9 @@ class Behaviour(ABC):
     @abstractmethod
     def advance(self) -> None:
         """Work until there is nothing to do, or no budget. One step may call this several times."""
+
+    def take_ticket_news(self, news: TicketNews) -> None:  # noqa: B027
+        """Only a gate is sent any."""
 
     def end_step(self) -> None:  # noqa: B027
         """After the step's last `advance`."""

@@ -1,7 +1,7 @@
 """Activities, questions and awaited children: their attempts, pauses and time limits."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
 from itertools import islice
@@ -13,11 +13,12 @@ from callboard.actors.behaviours import asking
 from callboard.actors.behaviours.asking import Ask
 from callboard.actors.behaviours.core import Core
 from callboard.actors.behaviours.effects import CancelAttempt, Open, Send, StartAttempt
-from callboard.actors.behaviours.messages import Address, Cancel, Event, Fact, Failure, Retry, Settled, Start
+from callboard.actors.behaviours.messages import Address, Cancel, Event, Fact, Failure, Quota, Retry, Settled, Start
+from callboard.actors.behaviours.quotas import quotas_of_call
 from callboard.actors.behaviours.retrying import pause_before_retry
 from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.behaviours.timers import Timer
-from callboard.spec.errors import PermanentError
+from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.program.activities import (
     ASK,
     DELAY,
@@ -30,6 +31,7 @@ from callboard.spec.program.activities import (
     RetryPolicy,
     Terms,
 )
+from callboard.spec.program.flow_control import CallLimit
 from callboard.spec.program.labels import with_labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import NULL, Payload
@@ -63,6 +65,7 @@ class Execute(Fact, frozen=True, tag="execute"):
     occasion: Occasion | None = None
     folds_result: bool = False
     asks_before_repeat: bool = False
+    quotas: tuple[Quota, ...] = ()
 
 
 class Delay(Fact, frozen=True, tag="delay"):
@@ -138,6 +141,7 @@ def work_for(
     is_deferred: bool = False,
     folds_result: bool = False,
     place: str = "",
+    limits: Sequence[tuple[CallLimit, Any]] = (),
 ) -> Work:
     if activity_type == ASK:
         return work_of_asking(given)
@@ -147,7 +151,14 @@ def work_for(
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
             occasion = Occasion(core.clock_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
-        return Execute(activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result, terms.asks_before_repeat)
+        try:
+            quotas = quotas_of_call(activity_type, given, terms.limits, limits) if terms.limits or limits else ()
+        except WorkflowError as error:
+            message = f"the key of a limit of {activity_type} failed with {error.error_type}: {error.error_message}"
+            return Known(failure=Failure.of(PermanentError(message, "ValueError")))
+        return Execute(
+            activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result, terms.asks_before_repeat, quotas
+        )
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -337,6 +348,7 @@ class Calls:
                     work.occasion,
                     work.unsafe_to_repeat,
                     heartbeat,
+                    work.quotas,
                 )
             )
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.

@@ -4,17 +4,20 @@ from typing import Literal, final
 
 from callboard.actors.behaviours.messages import (
     Address,
+    Booking,
     Cancel,
     Deliver,
     Event,
     Fact,
     Pause,
+    Quota,
     Reply,
     Resume,
     Retry,
     Settled,
     Start,
     Terminate,
+    Verdict,
 )
 from callboard.spec.program.activities import Occasion
 from callboard.spec.program.refs import Ref
@@ -30,6 +33,8 @@ class StartAttempt(Fact, frozen=True, omit_defaults=True, tag="start_attempt"):
     unsafe_to_repeat: bool = False
     heartbeat: tuple[float, float] | None = None
     """How often a worker gives a sign of life, and the silence that fails the attempt, in seconds."""
+    quotas: tuple[Quota, ...] = ()
+    """The partition holds it back until their gates have let it through."""
 
 
 class CancelAttempt(Fact, frozen=True, tag="cancel_attempt"):
@@ -49,9 +54,18 @@ class Open(Fact, frozen=True, tag="open"):
     """If given, the partition looks this up, in place of the start's program."""
 
 
+class OpenBooked(Fact, frozen=True, tag="open_booked"):
+    """The start of a run that is under a trigger's limit."""
+
+    request: Open
+    booking: Booking
+    has_ticket: bool = True
+    """If not, it has yet to join the queue."""
+
+
 class Send(Fact, frozen=True, tag="send"):
     to: str
-    content: Open | Deliver | Reply | Settled | Cancel | Terminate | Retry | Pause | Resume
+    content: Open | OpenBooked | Deliver | Reply | Settled | Cancel | Terminate | Retry | Pause | Resume | Verdict
     answer_to: Address | None = None
 
 

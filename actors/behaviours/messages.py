@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from callboard.spec.errors import Origin, PermanentError, WorkflowError
 from callboard.spec.program.labels import Labels
+from callboard.spec.program.refs import Ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 from callboard.spec.values.moments import as_datetime
@@ -278,4 +279,87 @@ class Upgrade(Fact, frozen=True, tag="upgrade"):
     """Old names of a machine's states, and their new ones."""
 
 
-Message = Start | Deliver | Reply | Settled | Wake | Continue | Recovered | Cancel | Terminate | Retry | Upgrade
+class Quota(Fact, frozen=True):
+    """One limit, for one of its keys."""
+
+    gate: str
+    """The id of the run that keeps its queue."""
+    kind: Literal["trigger", "workflow", "rate", "concurrency"]
+    name: str
+    """Of the workflow or the activity."""
+    key: str | None
+    """Shortened, for people."""
+    running: int | None = None
+    per_sec: float | None = None
+    max_queued: int | None = None
+
+
+class Ticket(Fact, frozen=True):
+    """The place of a start, a retry or an attempt in a gate's queue."""
+
+    token: bytes
+    run: str
+    running: int | None
+    per_sec: float | None
+    priority: int
+    since_us: int
+    attempt: Address | None = None
+
+
+class Join(Fact, frozen=True, tag="join"):
+    """To a gate. It is harmless to repeat."""
+
+    ticket: Ticket
+    quota: Quota
+    room: int | None
+    """It is turned away if that many wait."""
+    client_call: tuple[str, int] | None = None
+    """One that waits to hear whether the queue had room."""
+
+
+class Begun(Fact, frozen=True, tag="begun"):
+    """To a gate with a rate: what it let through has really started."""
+
+    token: bytes
+
+
+class Leave(Fact, frozen=True, tag="leave"):
+    """To a gate: the ticket is given up, whether it waits or has had its turn."""
+
+    token: bytes
+
+
+class Verdict(Fact, frozen=True, tag="verdict"):
+    """From a gate, to the partition of the ticket's run."""
+
+    token: bytes
+    gate: str
+    answer: Literal["go", "wait", "full"]
+    attempt: Address | None = None
+    client_call: tuple[str, int] | None = None
+
+
+class Booking(Fact, frozen=True):
+    """The limits of a run or an attempt. It passes their gates in order, so no two can wait for each other."""
+
+    quotas: tuple[Quota, ...]
+    token: bytes
+    """New each time that it queues, which tells a stale verdict."""
+    priority: int
+    since_us: int
+    passed: int = 0
+    ref: Ref | None = None
+    """Of a start: what to look up again when its turn comes."""
+
+    @property
+    def next_quota(self) -> Quota | None:
+        return self.quotas[self.passed] if self.passed < len(self.quotas) else None
+
+    def awaits(self, verdict: Verdict) -> bool:
+        return verdict.token == self.token and (quota := self.next_quota) is not None and quota.gate == verdict.gate
+
+
+TicketNews = Join | Begun | Leave
+Message = (
+    Start | Deliver | Reply | Settled | Wake | Continue | Recovered | Cancel | Terminate | Retry | Upgrade | TicketNews
+)

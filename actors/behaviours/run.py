@@ -2,11 +2,12 @@
 
 from copy import copy
 from itertools import islice
-from typing import Self, assert_never
+from typing import Self
 
 from msgspec import structs
 
 from callboard.actors.behaviours.asking import ANSWER_TOPIC, ASK_KIND
+from callboard.actors.behaviours.batcher import BATCHER, Batcher, StoredBatcher
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.bulk.job import BulkJob, StoredBulkJob
 from callboard.actors.behaviours.bulk.orders import BULK_JOB, BULK_PART
@@ -43,7 +44,6 @@ from callboard.actors.behaviours.messages import (
     Wake,
 )
 from callboard.actors.behaviours.post import Post, mailbox_full, reply_address_in
-from callboard.actors.behaviours.queue_page import QUEUE_PAGE, QueuePage, StoredQueuePage
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.rounds import Rounds
 from callboard.actors.behaviours.schedules.orders import SCHEDULE
@@ -69,7 +69,7 @@ _KINDS: dict[type, type[Behaviour]] = {
     StoredScript: Script,
     StoredEntity: EntityRunner,
     StoredGate: Gate,
-    StoredQueuePage: QueuePage,
+    StoredBatcher: Batcher,
     StoredSchedule: Schedule,
     StoredScheduleIndex: ScheduleIndex,
     StoredBulkJob: BulkJob,
@@ -78,7 +78,7 @@ _KINDS: dict[type, type[Behaviour]] = {
 _OWN_KINDS: dict[ProgramRef, type[Behaviour]] = {
     QUEUED_CALL: Script,
     GATE: Gate,
-    QUEUE_PAGE: QueuePage,
+    BATCHER: Batcher,
     SCHEDULE: Schedule,
     SCHEDULE_INDEX: ScheduleIndex,
     BULK_JOB: BulkJob,
@@ -315,7 +315,7 @@ class Run:
         elif isinstance(message, Upgrade):
             self.behaviour.upgrade(message)
         else:
-            assert_never(message)
+            self.behaviour.take_ticket_news(message)
 
     def _take_in(self, event: Event, fallback: bytes | None, is_first: bool = False) -> None:
         if self.core.rounds:

@@ -1,5 +1,6 @@
 """A run's snapshot."""
 
+from callboard.actors.behaviours.batcher import StoredBatcher
 from callboard.actors.behaviours.bulk.job import StoredBulkJob
 from callboard.actors.behaviours.bulk.part import StoredBulkPart
 from callboard.actors.behaviours.calls import Call, RunChild, id_of_child
@@ -10,7 +11,6 @@ from callboard.actors.behaviours.interpreter.stored import StoredInterpreter
 from callboard.actors.behaviours.mailbox import Letter
 from callboard.actors.behaviours.messages import Address, Asker
 from callboard.actors.behaviours.post import CHILD_ENDED
-from callboard.actors.behaviours.queue_page import StoredQueuePage
 from callboard.actors.behaviours.schedules.schedule import StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import StoredScheduleIndex
 from callboard.actors.behaviours.ties import ChildLink
@@ -39,7 +39,7 @@ class StoredRun(codec.Packed, array_like=True):
         | StoredScript
         | StoredEntity
         | StoredGate
-        | StoredQueuePage
+        | StoredBatcher
         | StoredSchedule
         | StoredScheduleIndex
         | StoredBulkJob

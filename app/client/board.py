@@ -20,6 +20,7 @@ from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Event, Lineage, Start
+from callboard.actors.behaviours.quotas import with_priority
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.actors.runtime.link.run_finder import RunFinder
@@ -29,13 +30,14 @@ from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
-from callboard.client.calls import checked_id, checked_labels, payload_of, value_of
+from callboard.client.calls import checked_id, checked_labels, checked_priority, payload_of, value_of
 from callboard.client.cluster import Cluster
 from callboard.client.definitions import Definitions
 from callboard.client.handle import Run, new_event
 from callboard.client.index.filters import Filters
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.members import Member, members_of
+from callboard.client.queues import QueueStatus, queue_statuses
 from callboard.client.results import Outcome, Pending
 from callboard.client.run_options import RunOptions
 from callboard.client.schedules import Schedules
@@ -196,10 +198,14 @@ class Board:
         *,
         id: str | None = None,
         labels: Mapping[str, Any] | None = None,
+        priority: int = 0,
         options: RunOptions | None = None,
     ) -> Run[_Out]:
-        """Returns once the run is stored. Raises AlreadyStarted if the id is in use."""
-        run, started = await self._open(workflow, input, id, labels, options)
+        """Returns once the run is stored. Raises AlreadyStarted if the id is in use, and QueueFull.
+
+        Under a limit it may then be queued, and the higher `priority` goes first.
+        """
+        run, started = await self._open(workflow, input, id, labels, priority, options)
         value_of(await started)
         return run
 
@@ -210,10 +216,11 @@ class Board:
         *,
         id: str | None = None,
         labels: Mapping[str, Any] | None = None,
+        priority: int = 0,
         options: RunOptions | None = None,
     ) -> tuple[Run[_Out], Pending]:
         """`start`, without waiting until the run is stored."""
-        run, started = await self._open(workflow, input, id, labels, options)
+        run, started = await self._open(workflow, input, id, labels, priority, options)
         return run, Pending(started)
 
     async def execute(
@@ -223,13 +230,14 @@ class Board:
         *,
         id: str | None = None,
         labels: Mapping[str, Any] | None = None,
+        priority: int = 0,
         timeout: float | None = None,
     ) -> _Out:
         """`start` and `result` in one call."""
         if timeout is not None:
             async with asyncio.timeout(timeout):
-                return await self.execute(workflow, input, id=id, labels=labels)
-        run, started = await self._open(workflow, input, id, labels, None)
+                return await self.execute(workflow, input, id=id, labels=labels, priority=priority)
+        run, started = await self._open(workflow, input, id, labels, priority, None)
         ended = self.session.call(run.id, Watch())
         try:
             value_of(await started)
@@ -336,6 +344,10 @@ class Board:
         found = await self.definitions.find(_ref(workflow, self.namespace))
         return await resume_triggers(self.catalog, self.dead_letters, structs.replace(found.ref, version=None))
 
+    async def queues(self, name: str | None = None, *, fresh: bool = True) -> builtins.list[QueueStatus]:
+        """The queues of limits that are in use, the longest first. `name` is a workflow's or an activity's."""
+        return await queue_statuses(self.listing, self.session, name, fresh=fresh)
+
     async def nodes(self) -> builtins.list[Member]:
         """The nodes and workers that are there. None in memory."""
         return await members_of(self.store)
@@ -352,6 +364,7 @@ class Board:
         values: Any,
         run_id: str | None,
         labels: Mapping[str, Any] | None,
+        priority: int,
         options: RunOptions | None,
     ) -> tuple[Run, asyncio.Future[Answer]]:
         await self.session.troubles.admit()
@@ -359,6 +372,8 @@ class Board:
         lineage = Lineage(unique) if options is None else options.lineage(unique)
         if labels:
             lineage = structs.replace(lineage, labels=checked_labels(labels))
+        if priority != 0:
+            lineage = with_priority(lineage, checked_priority(priority))
         start = Start(TO_BE_LOOKED_UP, payload_of("the input", values), lineage)
         request = Open(start, "generated" if run_id is None else "new", ref)
         if run_id is None:

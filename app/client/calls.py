@@ -7,17 +7,18 @@ from typing import Any
 from msgspec import ValidationError
 
 from callboard.actors.behaviours.messages import printable
+from callboard.actors.behaviours.quotas import is_priority
 from callboard.actors.runtime.link.run_finder import catch_up
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Answer, Flush
-from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused, WorkflowError
+from callboard.spec.errors import AlreadyStarted, NoSuchRun, QueueFull, Refused, WorkflowError
 from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program.labels import Labels, with_labels
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.python_values import inward, outward
 
-_REFUSALS = {"AlreadyStarted": AlreadyStarted, "NoSuchRun": NoSuchRun}
+_REFUSALS = {"AlreadyStarted": AlreadyStarted, "NoSuchRun": NoSuchRun, "QueueFull": QueueFull}
 
 
 def payload_of(what: str, value: Any) -> Payload:
@@ -63,6 +64,12 @@ def checked_labels(given: object) -> Labels:
         return with_labels({}, given)
     except WorkflowError as error:
         raise Refused(error.error_message) from None
+
+
+def checked_priority(priority: object) -> int:
+    if not is_priority(priority):
+        raise Refused(f"a priority must be a whole number of up to 18 digits, not {priority!r}")
+    return priority
 
 
 def value_of(answer: Answer) -> Payload:

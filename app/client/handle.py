@@ -9,7 +9,6 @@ from typing import Any, Generic
 
 from typing_extensions import TypeForm, TypeVar
 
-from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import (
     DEFAULT_TOPIC,
     Cancel,
@@ -21,6 +20,7 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     printable,
 )
+from callboard.actors.behaviours.quotas import GATE_PREFIX
 from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
@@ -34,7 +34,7 @@ from callboard.bus.store.store import Store
 from callboard.client.calls import checked_text, payload_of, read_as, value_of
 from callboard.client.history import Beginning, HistoryItem, HistoryPage, Receipt, items_of, receipt_in
 from callboard.client.parked_children import note_parked_children
-from callboard.client.queue_pages import end_pages_if_parked
+from callboard.client.queues import rejoin_queues
 from callboard.client.results import LIVE_STATES, Outcome, Pending
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
@@ -245,14 +245,11 @@ class Run(Generic[_Out_co]):
 
     async def cancel(self) -> None:
         """Ask it to stop. Its `on_cancel` function runs first."""
-        value_of(await self._session.call(self.id, Cancel()))
+        await self._stop(Cancel())
 
     async def terminate(self, reason: str = TERMINATED, *, force: bool = False) -> None:
         """Stop it at once. With `force` it also gives up a run that has failed, so that a trigger may replace it."""
-        order = Terminate(printable(reason), force)
-        if self.id.startswith(GATE_PREFIX):
-            await end_pages_if_parked(self.id, order, self._session, self._store)
-        value_of(await self._session.call(self.id, order))
+        await self._stop(Terminate(printable(reason), force))
 
     async def retry(self) -> None:
         """Resume a failed or parked run at the task that failed."""
@@ -275,6 +272,12 @@ class Run(Generic[_Out_co]):
             if await (log := LogReader(pack_store, self.id, found)).open() or found.place == missing_from:
                 return log
             missing_from = found.place
+
+    async def _stop(self, order: Cancel | Terminate) -> None:
+        answer = await self._session.call(self.id, order)
+        if self.id.startswith(GATE_PREFIX):  # Even if it had ended, in case an earlier call was cut short.
+            await rejoin_queues(self._store, self._session)
+        value_of(answer)
 
     def _request(self, event: Event) -> asyncio.Future[Answer]:
         return self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))

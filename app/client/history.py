@@ -20,8 +20,11 @@ from callboard.actors.behaviours.messages import (
     Upgrade,
     Wake,
 )
+from callboard.actors.behaviours.quotas import in_words
 from callboard.actors.runtime.protocol.records import (
+    Booked,
     Deferred,
+    Dropped,
     Early,
     Entry,
     Expired,
@@ -116,7 +119,7 @@ def receipt_in(entries: Iterable[Entry], event_id: str) -> Receipt:
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
     at = as_datetime(entry.time_us)
-    if is_first and not isinstance(entry.message, Start | Early | Parking | Forgotten):
+    if is_first and not isinstance(entry.message, Start | Booked | Early | Parking | Forgotten):
         yield HistoryItem(entry.serial, at, "history_trimmed", detail="what came before is past --keep-finished")
 
     def about_event(kind: str, event: Event, detail: str | None = None) -> HistoryItem:
@@ -135,6 +138,11 @@ def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
             yield HistoryItem(entry.serial, at, "result_received", result=codec.decode(message.value))
         case Deferred(message=Deliver(event=event), is_left_over=False):
             yield about_event("event_held", event)
+        case Booked(booking=booking):
+            if booking is not None and booking.next_quota is not None:
+                yield HistoryItem(entry.serial, at, "queued", detail=f"under {in_words(booking.next_quota)}")
+        case Dropped(outcome=outcome):
+            yield HistoryItem(entry.serial, at, "ended", outcome.state, detail=outcome.reason)
         case Parking():
             yield HistoryItem(entry.serial, at, "parked", detail=message.reason)
         case Terminate():

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, msgpack, structs
 
-from callboard.actors.behaviours.gate import GATE_PREFIX, gates_of
+from callboard.actors.behaviours.quotas import GATE_PREFIX, gates_of
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.link.session import Session
@@ -47,8 +47,8 @@ async def trigger_statuses(
     """With no session, no node is asked."""
     await catalog.refresh()
     triggers, sources, parked = catalog.triggers.all(), await _cursors(store, session, catalog), []
-    if any(live.trigger.limit for live in triggers):
-        rows, _ = await listing.rows(RunFilter(workflow="", state="parked", id_contains=GATE_PREFIX), fresh=False)
+    if any(live.trigger.limit or live.trigger.workflow_limit for live in triggers):
+        rows, _ = await listing.rows(RunFilter(state="parked", id=f"{GATE_PREFIX}*"), fresh=False)
         parked = [row.id for row in rows]
     return await asyncio.gather(*(_status(live, sources, parked, store.outside) for live in triggers))
 
@@ -120,6 +120,6 @@ def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | No
         return "set_aside", live.why_set_aside
     # A queue's id names only its workflow, so it counts against each of that workflow's triggers with a limit.
     queue = next((run_id for run_id in parked if run_id.startswith(gates_of(live.ref.name))), None)
-    if queue is not None and live.trigger.limit is not None:
+    if queue is not None and (live.trigger.limit or live.trigger.workflow_limit):
         return "queue_parked", f"its queue {queue} is parked; `callboard status` says why, and `retry` resumes it"
     return "live", None

@@ -155,6 +155,7 @@ class SyncBoard(_Twin[Board]):
     triggers = blocking(Board.triggers)
     pause_triggers = blocking(Board.pause_triggers)
     resume_triggers = blocking(Board.resume_triggers)
+    queues = blocking(Board.queues)
     nodes = blocking(Board.nodes)
 
 

@@ -11,6 +11,8 @@ from callboard.sources.positions import path_at, position_of
 from callboard.spec.errors import InvalidDocument, Problem
 from callboard.spec.program.code import Workflow, workflow_of
 
+_OPEN_KEYS = (["labels"], ["limit"])
+
 
 def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
     """Those that it imports, then its own in the order of the file."""
@@ -24,6 +26,8 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     metadata = {"triggers": workflow.triggers, **({"schedules": workflow.schedules} if workflow.schedules else {})}
     if workflow.labels:
         metadata["labels"] = workflow.labels
+    if workflow.limit is not None:
+        metadata["limit"] = workflow.limit
     stand_in = {
         "header": {"schema_version": "2.0.0", "workflow_name": "python", "metadata": metadata},
         "output": "{{ result }}",
@@ -36,8 +40,8 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     text = json.dumps(stand_in, default=str, ensure_ascii=False)
     try:
         warnings = compiled((text,), workflow.file).warnings
-        # Only a document may have its own use for the key.
-        if mistakes := [each for each in warnings if path_at(text, each.position.column)[2:3] == ["labels"]]:
+        # Only a document may have its own use for these keys.
+        if mistakes := [each for each in warnings if path_at(text, each.position.column)[2:3] in _OPEN_KEYS]:
             raise InvalidDocument(mistakes)
     except InvalidDocument as invalid:
         raise InvalidDocument(_placed(problem, text, workflow) for problem in invalid.problems) from None

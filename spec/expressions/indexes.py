@@ -36,7 +36,7 @@ class _NoVariables:
     def own(self, name: str) -> None: ...
 
 
-_NO_VARIABLES = _NoVariables()
+NO_VARIABLES = _NoVariables()
 
 
 class Selection(Struct, frozen=True):
@@ -52,7 +52,7 @@ EVERYTHING = Selection((), (), ((),))
 
 
 def selection_of(
-    condition: Value | None, variables: Variables = _NO_VARIABLES, is_fixed: Callable[[str], bool] | None = None
+    condition: Value | None, variables: Variables = NO_VARIABLES, is_fixed: Callable[[str], bool] | None = None
 ) -> Selection:
     """`is_fixed` says which variables keep their values for as long as the selection is used. By default all do."""
     if condition is None:
@@ -88,7 +88,7 @@ class _Table(Struct):
         key: _Key = ()
         for part in self.fields:
             try:
-                value = part.evaluate(_NO_VARIABLES, {"event": event})
+                value = part.evaluate(NO_VARIABLES, {"event": event})
             except WorkflowError:
                 break
             if type(value) not in _SCALARS:

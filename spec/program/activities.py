@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct, structs
 
+from callboard.spec.program.flow_control import CallLimit
+
 _T = TypeVar("_T")
 
 # The run carries out these three itself, on the workflow clock.
@@ -75,6 +77,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False, tag="terms"):
     """If so, an attempt lost in a crash counts as failed and is not silently made again."""
     asks_before_repeat: bool = False
     """If so, that attempt is made again with ONLY_IF_REPEATABLE in its input, and the activity finds out."""
+    limits: tuple[CallLimit, ...] = ()
 
 
 class Occasion(Struct, frozen=True, array_like=True, gc=False):

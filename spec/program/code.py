@@ -102,6 +102,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
         labels: Mapping[str, Any] | None = None,
+        limit: Mapping[str, Any] | None = None,
     ) -> None:
         if not hasattr(inspect.unwrap(function), "__code__"):
             raise TypeError(f"@workflow goes on an async def, and takes options by keyword; it got {function!r}")
@@ -112,6 +113,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         self.triggers = triggers
         self.schedules = schedules
         self.labels = labels
+        self.limit = limit
         self.__doc__ = function.__doc__
         self._parameters = list(inspect.signature(function).parameters.values())
         self.takes_input = len(self._parameters) == 2
@@ -207,6 +209,7 @@ class _Decorator:
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
         labels: Mapping[str, Any] | None = None,
+        limit: Mapping[str, Any] | None = None,
     ) -> _Marker: ...
 
     def __call__(self, function: _Function[Any] | None = None, /, **options: Any) -> Any:

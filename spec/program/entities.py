@@ -64,13 +64,14 @@ class Entity(Workflow[Any, Any]):
         triggers: Sequence[Mapping[str, Any]] = (),
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
         labels: Mapping[str, Any] | None = None,
+        limit: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(cls, type):
             raise TypeError(f"@entity goes on a class, and takes options by keyword; it got {cls!r}")
         WorkflowRef.__init__(self, cls.__name__ if name is None else name, Any)
         self.function = cls
         self.file, self.line = position.file, position.line
-        self.triggers, self.schedules, self.labels = triggers, schedules, labels
+        self.triggers, self.schedules, self.labels, self.limit = triggers, schedules, labels, limit
         self.__doc__ = cls.__doc__
         self._check_name()
 
@@ -201,6 +202,7 @@ def entity(
     triggers: Sequence[Mapping[str, Any]] = (),
     schedules: Mapping[str, Mapping[str, Any]] | None = None,
     labels: Mapping[str, Any] | None = None,
+    limit: Mapping[str, Any] | None = None,
 ) -> Callable[[_Class], _Class]: ...
 
 

@@ -175,6 +175,8 @@ class Activity(Task, kw_only=True):
     """Its input is a `routes.config.Deferred`, for the node that makes the call to evaluate."""
     folds_result: bool = False
     """Large lists in its result stay encoded, as `folding` describes."""
+    limits: tuple[tuple[Literal["concurrency", "rate"], Value, Value | None], ...] = ()
+    """Each with its value and its key."""
 
 
 class ByRef(Struct, frozen=True):
@@ -412,6 +414,15 @@ class Routine(Struct, frozen=True, kw_only=True):
     """Of those keys, in a language that has them."""
 
 
+class StartLimit(Struct, frozen=True, kw_only=True):
+    key: Value | None
+    running: int | None
+    per_sec: float | None
+    max_queued: int | None = None
+    defaults: dict[str, Any] = {}
+    """Of a workflow's own limit: those of the input that its key reads."""
+
+
 class Program(Struct, kw_only=True, eq=False):
     """One workflow."""
 
@@ -431,3 +442,4 @@ class Program(Struct, kw_only=True, eq=False):
     """`every`, `at` and `timezone` of a schedule that is live from publication on."""
     labels: Value | None = None
     """Gives a mapping, and reads `input`."""
+    limit: StartLimit | None = None

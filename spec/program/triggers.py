@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from callboard.spec.errors import Position
 from callboard.spec.program.brokers import BrokerSource
-from callboard.spec.program.tree import Value
+from callboard.spec.program.flow_control import Batching
+from callboard.spec.program.tree import StartLimit, Value
 
 DEFAULT_HOLD_SEC = 60.0
 WEBHOOK_TOPIC = "_webhooks"
@@ -33,12 +34,6 @@ class Hook(Struct, frozen=True, kw_only=True):
         return HOOK_TOPIC_PREFIX + self.name
 
 
-class StartLimit(Struct, frozen=True, kw_only=True):
-    key: Value | None
-    running: int | None
-    per_sec: float | None
-
-
 class Trigger(Struct, frozen=True, kw_only=True):
     position: Position
     stream: str | None
@@ -60,6 +55,9 @@ class Trigger(Struct, frozen=True, kw_only=True):
     limit: StartLimit | None
     webhook: Hook | None = None
     broker: BrokerSource | None = None
+    workflow_limit: StartLimit | None = None
+    batch: Batching | None = None
+    priority: Value | None = None
     labels: Value | None = None
     params: tuple[tuple[str, int], ...] = ()
     """The named parts of its subject, each with its place among the tokens. In `subject` they are `*`."""

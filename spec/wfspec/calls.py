@@ -10,6 +10,7 @@ from callboard.spec.program import tree
 from callboard.spec.program.document import ActivityUse
 from callboard.spec.program.tree import PolicyOverrides, Value
 from callboard.spec.wfspec import models
+from callboard.spec.wfspec.flow_control import compile_call_limits
 from callboard.spec.wfspec.reader import Common, Reader, constant_of
 from callboard.spec.wfspec.shape import fields_of, type_of
 from callboard.spec.wfspec.writes import compile_input
@@ -82,6 +83,7 @@ class CallCompiler:
             async_topic=(topic or constant("default")) if options and options.async_mode else None,
             async_if=self.reader.optional(options, "async_mode"),
             cache=self.cache_options(options),
+            limits=compile_call_limits(self.reader, options),
         )
 
     def cache_options(self, options: models.ActivityOptions | None) -> dict[str, Value]:

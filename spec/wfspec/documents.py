@@ -10,6 +10,7 @@ from callboard.spec.source.json_source import read_json_or_yaml
 from callboard.spec.source.yaml_source import YamlSource
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
+from callboard.spec.wfspec.flow_control import compile_own_limit
 from callboard.spec.wfspec.labels import compile_header_labels
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.schedules import check_schedule
@@ -113,14 +114,17 @@ class _DocumentCompiler:
             self.tasks[on_cancel.place] = on_cancel
         for schedule in metadata.schedules.values() if metadata else ():
             check_schedule(reader, schedule)
+        body = _routine(reader, tasks, document, compile_context(reader, document))
+        limit = compile_own_limit(reader, metadata, body.defaults)
         self.programs[place] = Program(
             place=place,
             name=header.workflow_name,
             metadata=reader.kept(header.metadata.raw, header.metadata.at) if header.metadata else {},
-            body=_routine(reader, tasks, document, compile_context(reader, document)),
+            body=body,
+            limit=limit,
             functions={name: _routine(reader, tasks, function, ()) for name, function in document.functions.items()},
             neighbours=neighbours,
-            triggers=compile_triggers(reader, metadata.triggers) if metadata else (),
+            triggers=compile_triggers(reader, metadata.triggers, limit) if metadata else (),
             on_cancel=on_cancel,
             dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
             labels=compile_header_labels(reader, metadata),

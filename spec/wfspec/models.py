@@ -101,6 +101,8 @@ class ActivityOptions(Model):
     cache_policy: Annotated[CachePolicy | None, about("Turns the cache on, and says for how long.")] = None
     async_mode: Annotated[Flag, about("Give a token at once; the result comes as an event of that type.")] = False
     async_event_topic: Topic = None
+    rate: Annotated[Any, about("Attempts over the whole cluster, as in `10/s`; or `{limit, key}`.")] = None
+    concurrency: Annotated[Any, about("Attempts at once over the whole cluster; or `{limit, key}`.")] = None
 
 
 class Activity(Model):
@@ -396,11 +398,24 @@ class Task(Model):
 class StartLimit(Model):
     some_of = ("running", "per_sec")
 
-    key: Annotated[Any, about("Starts with the same key share the limit. Without it, all of the trigger's do.")] = None
+    key: Annotated[Any, about("Starts with the same key share the limit. Without it, all do.")] = None
     running: Annotated[PositiveCount | None, about("How many runs of one key may be running.")] = None
     per_sec: Annotated[
         Annotated[float, expected("a number above 0", gt=0)] | None, about("How many of one key may start a second.")
     ] = None
+    max_queued: Annotated[PositiveCount | None, about("How many of one key may wait. More are turned away.")] = None
+
+
+_Pause = Annotated[float, expected("a number of seconds above 0", gt=0)]
+
+
+class Batching(Model):
+    some_of = ("quiet_sec", "max_wait_sec")
+
+    key: Annotated[Any, about("Events with the same key go together. Without it, all of the trigger's do.")] = None
+    quiet_sec: Annotated[_Pause | None, about("Start the run when no event has come for this long.")] = None
+    max_wait_sec: Annotated[_Pause | None, about("Start it at the latest this long after the first event.")] = None
+    max_events: Annotated[PositiveCount | None, about("Start it at once with this many; 1,000 if left out.")] = None
 
 
 class Renaming(Model):
@@ -473,6 +488,8 @@ class EventTrigger(Model):
         about("How long an event waits for its run to exist; 60 if left out."),
     ] = None
     limit: Annotated[StartLimit | None, about("Queue starts for each key.")] = None
+    priority: Annotated[int | str | None, about("A whole number. The higher goes first in its queue.")] = None
+    batch: Annotated[Batching | None, about("Start one run for a burst, with the input `{events: [...]}`.")] = None
     labels: Annotated[
         dict[str, Any] | None, about("For the run that it starts: texts, or expressions over `event`.")
     ] = None
@@ -504,6 +521,7 @@ class Metadata(Model):
     triggers: Annotated[list[EventTrigger], about("Events that start this workflow, or go to its runs.")] = []
     schedules: Annotated[dict[ScheduleKey, Schedule], about("Templates that a schedule can be created from.")] = {}
     labels: Annotated[Any, about("By name, for each run: texts, or expressions over `input`.")] = None
+    limit: Annotated[Any, about("As a trigger's, for every start. Its `key` reads `input`.")] = None
     constants: Annotated[Any, about("A mapping of read-only names, which `upgrade` changes.")] = None
     on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
     on_event_error: Annotated[

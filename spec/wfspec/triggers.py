@@ -6,11 +6,12 @@ from typing import Literal
 
 from callboard.spec.expressions import compile_value, fixed_opening
 from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject, split_named_parts
-from callboard.spec.program.tree import Arguments, CallFunction
-from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, HOOK_TOPIC_PREFIX, Hook, StartLimit, Trigger
+from callboard.spec.program.tree import Arguments, CallFunction, StartLimit
+from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, HOOK_TOPIC_PREFIX, Hook, Trigger
 from callboard.spec.source.yaml_source import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.brokers import check_shared_topics, compile_broker
+from callboard.spec.wfspec.flow_control import compile_batch, compile_limit
 from callboard.spec.wfspec.labels import compile_trigger_labels
 from callboard.spec.wfspec.reader import Reader
 
@@ -33,7 +34,7 @@ def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Coll
     )
 
 
-def _compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
+def _compile_trigger(reader: Reader, written: models.EventTrigger, workflow_limit: StartLimit | None) -> Trigger:
     _check_source(reader, written)
     _check_action(reader, written)
     renamed, limit = written.as_, written.limit
@@ -58,14 +59,17 @@ def _compile_trigger(reader: Reader, written: models.EventTrigger) -> Trigger:
         id_prefix=fixed_opening(written.raw.get("workflow_id")),
         input=reader.optional(written, "input"),
         hold_sec=DEFAULT_HOLD_SEC if written.hold_sec is None else written.hold_sec,
-        limit=StartLimit(key=reader.optional(limit, "key"), running=limit.running, per_sec=limit.per_sec)
-        if limit
-        else None,
+        limit=compile_limit(reader, limit, {}) if limit else None,
+        workflow_limit=workflow_limit,
+        batch=compile_batch(reader, written.batch) if written.batch else None,
+        priority=reader.optional(written, "priority"),
     )
 
 
-def compile_triggers(reader: Reader, written: Sequence[models.EventTrigger]) -> tuple[Trigger, ...]:
-    triggers = tuple(_compile_trigger(reader, trigger) for trigger in written)
+def compile_triggers(
+    reader: Reader, written: Sequence[models.EventTrigger], workflow_limit: StartLimit | None
+) -> tuple[Trigger, ...]:
+    triggers = tuple(_compile_trigger(reader, trigger, workflow_limit) for trigger in written)
     first: dict[str, Hook] = {}
     for trigger, source in zip(triggers, written, strict=True):
         # A delivery is checked once for a workflow, so one trigger must not let in what another would refuse.
@@ -150,10 +154,18 @@ def _check_action(reader: Reader, written: models.EventTrigger) -> None:
     action = written.action
     if action != "start" and not written.has("workflow_id"):
         reader.report(written.at, f"a trigger with the action {action!r} needs a 'workflow_id'")
-    _refuse_unless(reader, written, action == "start", ("limit",), "applies only to the action 'start'")
+    _refuse_unless(reader, written, action == "start", ("limit", "batch"), "applies only to the action 'start'")
+    why = "does not go with 'batch', whose runs get ids of their own and the input {events: [...]}"
+    _refuse_unless(reader, written, written.batch is None, ("input", "workflow_id"), why)
+    if isinstance(written.priority, str) and "{{" not in written.priority:
+        reader.report((*written.at, "priority"), f"a priority must be a whole number, not {written.priority!r}")
     _refuse_unless(reader, written, action == "deliver", ("hold_sec",), "applies only to the action 'deliver'")
     _refuse_unless(
-        reader, written, action != "deliver", ("input", "labels"), "has no use: the action 'deliver' starts nothing"
+        reader,
+        written,
+        action != "deliver",
+        ("input", "labels", "priority"),
+        "has no use: the action 'deliver' starts nothing",
     )
 
 

@@ -49,7 +49,11 @@ async def _write_runs(store, partition):
             if (place := directory.get(print_of(run_id))) is None or place.pack != pack:
                 continue
             filed = load_filed_run(part)
-            record = OldRecord(**structs.asdict(decode_record(filed.record)), first_entries=filed.entries)
+            fields = structs.asdict(decode_record(filed.record))
+            assert (fields.pop("booking"), fields.pop("unstarted")) == (None, None), (
+                "format 1 kept its limits otherwise"
+            )
+            record = OldRecord(**fields, first_entries=filed.entries)
             if filed.has_ended and not place.head:
                 short[run_id] = old(dump(record))
                 continue

@@ -22,6 +22,7 @@ from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.activities import DEBUG_EVENT, DELAY, EXECUTE_WORKFLOW, METRIC_EVENT, RetryPolicy, Terms
+from callboard.spec.program.flow_control import CallLimit, call_limit
 from callboard.spec.program.tree import Activity, Child
 from callboard.spec.values import codec
 
@@ -39,6 +40,19 @@ def _cache_for_sec(task: Activity, scope: Scope) -> float | None:
         return None
     seconds = fields.seconds("expire_in_seconds", options.get("expire_in_seconds"), scope)
     return math.inf if seconds is None else float(seconds)
+
+
+def _limits(task: Activity, scope: Scope) -> list[tuple[CallLimit, Any]]:
+    """One whose value is null does not apply."""
+    written = [(kind, limit.evaluate(scope, {}), key) for kind, limit, key in task.limits]
+    try:
+        return [
+            (call_limit(kind, limit), key and key.evaluate(scope, {}))
+            for kind, limit, key in written
+            if limit is not None
+        ]
+    except ValueError as error:
+        raise WorkflowError(str(error), "ValueError") from None
 
 
 class CallFrame(Frame[Activity | Child, CallState]):
@@ -60,7 +74,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
             given = fields.arguments(task.arguments, scope, core.observer)
             terms = core.world.terms(task.activity_type, given)
             if task.unsafe_to_repeat is not None:
-                terms = Terms(terms.policy, task.unsafe_to_repeat)
+                terms = Terms(terms.policy, task.unsafe_to_repeat, limits=terms.limits)
             policy = fields.policy(terms.policy, task.policy, scope) if task.policy else terms.policy
             is_async = task.async_topic is not None and fields.flag(task.async_if, scope, True)
             cache_for_sec = _cache_for_sec(task, scope) if task.cache and not is_async else None
@@ -77,6 +91,7 @@ class CallFrame(Frame[Activity | Child, CallState]):
                 task.is_deferred,
                 task.folds_result,
                 task.place,
+                _limits(task, scope) if task.limits else (),
             )
             if is_async:
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)

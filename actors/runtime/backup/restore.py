@@ -232,6 +232,8 @@ class Restore:
             self._state_of(run_id).busy[run_id] = None
         for run_id in old.lacking:
             self._state_of(run_id).lacking[run_id] = None
+        for address, throttled in old.throttled.items():
+            self._state_of(address.run).throttled[address] = throttled
         for address, placement in old.placements.items():
             if placement.order is not None:  # Those with a holder are lost to this store.
                 self._state_of(address.run).placements[address] = placement

@@ -1,7 +1,7 @@
 """In format 1 a `limit` queue kept all its starts in its state, and was parked when that grew too large."""
 
-from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.behaviours.messages import Retry
+from callboard.actors.behaviours.quotas import GATE_PREFIX
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, Envelope, MailBatch
 from callboard.actors.runtime.protocol.records import Parking, Row

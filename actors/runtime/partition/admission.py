@@ -2,15 +2,32 @@
 
 from msgspec import msgpack, structs
 
-from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.effects import Open, OpenBooked
+from callboard.actors.behaviours.gate import GATE
 from callboard.actors.behaviours.mailbox import kinds_of
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Deliver, Event, Failure, ProgramRef, Reply, Start
+from callboard.actors.behaviours.messages import (
+    DEFAULT_TOPIC,
+    Booking,
+    Deliver,
+    Event,
+    Failure,
+    Join,
+    Lineage,
+    ProgramRef,
+    Quota,
+    Reply,
+    Start,
+    TicketNews,
+)
 from callboard.actors.behaviours.post import mailbox_full
+from callboard.actors.behaviours.quotas import TOKEN_BYTES, priority_in, queue_full, room_in
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.feeder import Feeder
+from callboard.actors.runtime.partition.holds import QUEUED, STARTED, Holds, hears_from_the_gate
 from callboard.actors.runtime.partition.stepper import Stepper
+from callboard.actors.runtime.partition.throttle import Throttle
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
 from callboard.actors.runtime.protocol.records import (
     Caller,
@@ -26,11 +43,13 @@ from callboard.actors.runtime.protocol.records import (
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
 from callboard.actors.runtime.run.status import not_running
-from callboard.actors.runtime.triggers.labelling import with_own_labels
+from callboard.actors.runtime.triggers.matching import stated_quota
+from callboard.actors.runtime.triggers.on_input import own_quota, with_own_labels
+from callboard.spec.program.refs import Ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
-_STARTED, _WAS_RUNNING = codec.encode(True), codec.encode(False)
+_WAS_RUNNING = codec.encode(False)
 _NEVER_STARTED = Failure("Cancelled", "the child was not started, because a run above it had been stopped")
 _encode = msgpack.Encoder().encode
 _NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no request has had this id", code=409))
@@ -39,6 +58,42 @@ _NO_REQUEST = Responded("", NULL, Failure("ServiceError", "an event that was no 
 def _refusal_goes_to(start: Start, caller: Caller) -> Caller:
     """A parent that waits for its child asks for no receipt."""
     return RunCall(start.parent) if caller is None and start.parent is not None else caller
+
+
+def _tell_asker(batch: Batch, event: Event | None, failure: Failure) -> None:
+    """For a request that has come by way of a gate, which does not know who asked."""
+    if event is not None and event.asker is not None:
+        batch.send(event.asker.reply_to, Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure))
+
+
+def _refuse_start(batch: Batch, slot: Slot, request: Open, caller: Caller, failure: Failure) -> None:
+    start = request.start
+    event = start.events[0] if start.events else None
+    # From a gate or a batcher, which has nobody to pass it on to.
+    if request.ref is not None and not isinstance(caller, ClientCall | Routed):
+        as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
+        batch.dead_letter(failure.message, slot.id, as_event)
+        _tell_asker(batch, event, failure)
+    batch.refuse(caller, failure, slot.id, event)
+
+
+def _lack_of_room(gate: Slot, start: Start) -> Failure | None:
+    quota = stated_quota(start)
+    if quota is None or gate.untaken()[0] < room_in(quota):
+        return None
+    return structs.replace(queue_full(quota), error_type="EventDeliveryError")
+
+
+def _booking_for(
+    batch: Batch, start: Start, ref: Ref | None, own: Quota | None, booked: OpenBooked | None
+) -> Booking | None:
+    quotas = () if booked is None else booked.booking.quotas
+    if own is not None and all(quota.gate != own.gate for quota in quotas):
+        quotas += (own,)
+    if booked is not None and booked.has_ticket:
+        return structs.replace(booked.booking, quotas=quotas, ref=ref)
+    token, priority = batch.random_bytes(TOKEN_BYTES), priority_in(start.lineage)
+    return Booking(quotas, token, priority, batch.now_us, 0, ref) if quotas else None
 
 
 def _refuse_for_room(batch: Batch, slot: Slot, event: Event, caller: Caller) -> None:
@@ -54,12 +109,13 @@ def _fallback_of(request: Open, caller: Caller) -> bytes | None:
 
 
 class Admission:
-    def __init__(self, stepper: Stepper, catalog: Catalog, dedupe_sec: float) -> None:
+    def __init__(self, stepper: Stepper, throttle: Throttle, catalog: Catalog, dedupe_sec: float) -> None:
         self._stepper = stepper
         self._catalog = catalog
         self._dedupe_us = round(dedupe_sec * 1e6)
         self._waiters = stepper.waiters
         self.feeder = Feeder(stepper, self._start_next)
+        self.holds = Holds(stepper, self.feeder, throttle, self._renewed)
 
     def deliver(
         self,
@@ -82,42 +138,43 @@ class Admission:
         self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
         self.feeder.event(batch, slot, deliver, Enclosure(fallback, is_full) if fallback or is_full else None)
 
-    def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller) -> None:
-        start, rule = request.start, request.rule
+    def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller, booked: OpenBooked | None = None) -> None:
+        start = request.start
         event = start.events[0] if start.events else None
         if event is not None and event.dedupe_key and self._is_repeat(batch, slot, event, caller, _WAS_RUNNING):
             return
-        if slot.exists:
-            if rule in ("new", "once", "generated"):
-                self._meet_used_id(batch, slot, request, event, caller)
-                return
-            if slot.is_running or slot.keeps_mail:
-                if event is None:
-                    batch.answer(caller, _WAS_RUNNING)
-                else:
-                    self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING, _fallback_of(request, caller))
-                return
-            if rule == "unless_failed" and slot.has_failed:
-                reason = f"the run {slot.id!r} has failed, and is kept for a retry"
-                batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
-                return
+        if slot.exists and not slot.was_turned_away and self._meet_run(batch, slot, request, caller, booked):
+            return
         if (ancestry := batch.delivery.ancestry) and batch.is_stopped(ancestry):
             batch.refuse(_refusal_goes_to(start, caller), _NEVER_STARTED)
             return
         program = start.program if request.ref is None else self._catalog.resolve(request.ref, None)
         if isinstance(program, Failure):
-            batch.refuse(caller, structs.replace(program, code=404), slot.id, event)
+            _refuse_start(batch, slot, request, caller, structs.replace(program, code=404))
             return
-        if isinstance(prepared := self._prepare(batch, start, program), Failure):
-            if request.ref is not None and isinstance(caller, RunCall):  # A gate, which has nobody to pass it on to.
-                as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
-                batch.dead_letter(prepared.message, slot.id, as_event)
-            batch.refuse(_refusal_goes_to(start, caller), prepared, slot.id, event)
+        if isinstance(found := self._prepare(batch, start, program, request.ref, booked), Failure):
+            _refuse_start(batch, slot, request, _refusal_goes_to(start, caller), found)
             return
-        self._accept(batch, slot, event, caller, _STARTED)
+        prepared, booking = found
+        client_call = None if booking is None or event is not None else hears_from_the_gate(booking, caller)
+        if client_call is None:
+            self._accept(batch, slot, event, caller, QUEUED if booking and type(caller) is ClientCall else STARTED)
+        if booking is not None or slot.booking is not None:
+            has_ticket = booked is not None and booked.has_ticket and not booked.booking.passed
+            self.holds.book(batch, slot, booking, has_ticket=has_ticket, client_call=client_call)
         fallback = _fallback_of(request, caller)
         enclosure = Enclosure(fallback, ancestry=ancestry) if fallback or ancestry else None
         self._start(batch, slot, prepared, batch.mail_stored_at_us, enclosure)
+
+    def open_booked(self, batch: Batch, slot: Slot, booked: OpenBooked) -> None:
+        self.open(batch, slot, booked.request, None, booked)
+        if booked.has_ticket and (slot.booking is None or slot.booking.token != booked.booking.token):
+            batch.leave(booked.booking)
+
+    def tell_gate(self, batch: Batch, slot: Slot, news: TicketNews) -> None:
+        if type(news) is Join and not slot.is_running and not slot.keeps_mail:
+            self._start(batch, slot, Start(GATE, EMPTY_MAPPING, Lineage("")), 0, None)
+        self._stepper.step(batch, slot, news)
 
     def reply(self, batch: Batch, slot: Slot, reply: Reply) -> None:
         if reply.correlation_id.startswith(ONCE_CORRELATION):
@@ -130,20 +187,52 @@ class Admission:
         elif not (batch.reply_to_client(reply) or self.feeder.result(batch, slot, reply) or reply.is_refusal):
             batch.dead_letter("the run that asked has ended", slot.id, reply.event)
 
-    def _prepare(self, batch: Batch, start: Start, program: ProgramRef) -> Start | Failure:
-        """The start for that version, with its labels. Or why the input does not suit it."""
+    def _meet_run(self, batch: Batch, slot: Slot, request: Open, caller: Caller, booked: OpenBooked | None) -> bool:
+        """Of a start whose id is in use. False if it is to replace that run."""
+        start, rule = request.start, request.rule
+        event = start.events[0] if start.events else None
+        if rule in ("new", "once", "generated"):
+            self._meet_used_id(batch, slot, request, event, caller, booked)
+        elif slot.outcome is not None:
+            if rule != "unless_failed" or not slot.has_failed:
+                return False
+            reason = f"the run {slot.id!r} has failed, and is kept for a retry"
+            batch.refuse(caller, Failure("EventDeliveryError", reason, code=500), slot.id, event)
+        elif event is None:
+            batch.answer(caller, _WAS_RUNNING)
+        elif start.program == GATE and (full := _lack_of_room(slot, start)) is not None:
+            batch.refuse(caller, full, slot.id, event)
+        else:
+            self.deliver(batch, slot, Deliver(event), caller, _WAS_RUNNING, _fallback_of(request, caller))
+        return True
+
+    def _prepare(
+        self, batch: Batch, start: Start, program: ProgramRef, ref: Ref | None, booked: OpenBooked | None = None
+    ) -> tuple[Start, Booking | None] | Failure:
+        """The start for that version, with its labels, and its limits. Or why the input does not suit it."""
         catalog = self._catalog
         if (misfit := catalog.check_input(program, start.input)) is not None:
             return misfit
         lineage = with_own_labels(catalog, program, start.input, start.lineage, batch.now_us, batch.random_bytes)
-        return lineage if isinstance(lineage, Failure) else structs.replace(start, program=program, lineage=lineage)
+        if isinstance(lineage, Failure):
+            return lineage
+        start = structs.replace(start, program=program, lineage=lineage)
+        if isinstance(own := own_quota(catalog, start, batch.now_us, batch.random_bytes), Failure):
+            return own
+        return start, None if own is None and booked is None else _booking_for(batch, start, ref, own, booked)
+
+    def _renewed(self, start: Start, ref: Ref) -> Start:
+        program = self._catalog.resolve(ref, None)
+        if isinstance(program, Failure) or program == start.program or self._catalog.check_input(program, start.input):
+            return start
+        return structs.replace(start, program=program)
 
     def _start(self, batch: Batch, slot: Slot, start: Start, caused_at_us: int, enclosure: Enclosure | None) -> None:
         events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
         if caused_at_us and type(slot.state) is Ended:  # It could not have begun before the last one's end.
             caused_at_us = max(caused_at_us, slot.state.now_us or (slot.about and slot.about.ended_at_us) or 0)
         start = structs.replace(start, events=events, incarnation=batch.random_bytes(12))
-        batch.started += 1
+        batch.started += slot.booking is None or slot.held is None
         self._stepper.step(batch, slot, start, caused_at_us, enclosure)
 
     def _start_next(self, batch: Batch, slot: Slot, event: Event, caused_at_us: int, encoded: bytes) -> bool:
@@ -154,27 +243,31 @@ class Admission:
         program = self._catalog.resolve(fallback.ref, None)
         if isinstance(program, Failure):
             return False
-        start = self._prepare(batch, Start(program, fallback.input, fallback.lineage, (event,)), program)
-        if isinstance(start, Failure):
+        found = self._prepare(batch, Start(program, fallback.input, fallback.lineage, (event,)), program, fallback.ref)
+        if isinstance(found, Failure):
             return False
+        start, booking = found
+        if booking is not None or slot.booking is not None:
+            self.holds.book(batch, slot, booking)
         self._start(batch, slot, start, caused_at_us, Enclosure(encoded))
         return True
 
-    def _meet_used_id(self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller) -> None:
+    def _meet_used_id(
+        self, batch: Batch, slot: Slot, request: Open, event: Event | None, caller: Caller, booked: OpenBooked | None
+    ) -> None:
         since_us = batch.now_us - self._dedupe_us
         is_old = slot.about is not None and slot.about.started_at_us < since_us
         if request.rule == "once" and is_old and slot.seen(slot.id, since_us) is None:
             self._stepper.note(batch, slot, Reused(event.dedupe_key if event else None))
-            self._accept(batch, slot, event, caller, _STARTED)
+            self._accept(batch, slot, event, caller, STARTED)
             run_id, routed = f"{slot.id}:{batch.random_bytes(8).hex()}", caller if isinstance(caller, Routed) else None
-            batch.send(run_id, structs.replace(request, rule="generated"), routed=routed)
+            request = structs.replace(request, rule="generated")
+            batch.send(run_id, request if booked is None else OpenBooked(request, booked.booking, False), routed=routed)
         elif not isinstance(caller, Routed):  # For a trigger, a used id just starts nothing.
             failure = Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists", code=409)
             batch.refuse(_refusal_goes_to(request.start, caller), failure)
-            if event is not None and event.asker is not None and not isinstance(caller, ClientCall):
-                # The request has waited in a gate, which does not know who asked.
-                reply = Reply(event.asker.correlation_id, structs.replace(event, data=NULL), failure)
-                batch.send(event.asker.reply_to, reply)
+            if not isinstance(caller, ClientCall):
+                _tell_asker(batch, event, failure)
         elif request.rule == "new" and caller.original is not None and caller.original.is_resent:
             batch.refuse(caller, Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists"), slot.id)
 

@@ -3,15 +3,16 @@
 from functools import partial
 
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
-from callboard.actors.behaviours.messages import Address
+from callboard.actors.behaviours.messages import Address, Settled, Verdict
 from callboard.actors.runtime.partition.batch import Batch, Order
 from callboard.actors.runtime.partition.environment import QueueOf
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.remote_attempts import member_of
 from callboard.actors.runtime.partition.suspects import Suspects, crashes_nodes
+from callboard.actors.runtime.partition.throttle import Throttle
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import HOLDER_SENDER, Claim, Gone, Grant, Holding
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, Placement
+from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, Placement, Throttled
 
 _GRANT_BYTES = 256 * 1024
 
@@ -23,6 +24,7 @@ def has_run_out(patience_sec: float | None, gone: Gone) -> bool:
 class Attempts:
     def __init__(self, fold: Fold, queue_of: QueueOf, trial_sec: float = 0) -> None:
         self.suspects = Suspects(fold.state, trial_sec)
+        self.throttle = Throttle(fold.state)
         self._state = fold.state
         self._remote_attempts = fold.remote_attempts
         self._queue_of = queue_of
@@ -35,14 +37,23 @@ class Attempts:
         """None while an earlier owner may hold more. Every busy run is told when that has been settled."""
         if self._state.awaited:
             return None
-        return (*self._here.get(run_id, ()), *self._remote_attempts.by_run.get(run_id, ()))
+        return self._of_run(run_id)
 
-    def order(self, batch: Batch, order: StartAttempt | CancelAttempt) -> None:
+    def _of_run(self, run_id: str) -> tuple[Address, ...]:
+        remote = self._remote_attempts.by_run.get(run_id, ())
+        return (*self._here.get(run_id, ()), *remote, *self.throttle.waiting(run_id))
+
+    def order(self, batch: Batch, order: StartAttempt | CancelAttempt, *, has_passed: bool = False) -> None:
         address = order.address
         if type(order) is not StartAttempt:
             self.ended(batch, address)
+        elif order.quotas and not has_passed:
+            self.throttle.hold_back(batch, order)
+            return
         elif (queue := self._queue_of(order.activity_type)) is None:
             self._here.setdefault(address.run, {})[address] = None
+            if has_passed:
+                self.throttle.begun(batch, address)
         else:
             self._remote_attempts.change(batch.record, address, Placement(queue, order))
             batch.offers[queue] = None
@@ -59,19 +70,43 @@ class Attempts:
         self._hit_by_crash.discard(run_id)
         return partial(self._order_again, after_crash)
 
-    def _order_again(self, after_crash: bool, batch: Batch, order: StartAttempt | CancelAttempt) -> None:
-        if (
+    def take_verdict(self, batch: Batch, address: Address, verdict: Verdict) -> Settled | None:
+        """Gives the attempt's failure if the queue is full."""
+        freed = self.throttle.take_verdict(batch, address, verdict)
+        if not isinstance(freed, Throttled):
+            return freed
+        assert freed.order is not None
+        if freed.after_crash is None:
+            self.order(batch, freed.order, has_passed=True)
+        else:
+            self._order_again(freed.after_crash, batch, freed.order, has_passed=True)
+        return None
+
+    def release_lost(self, batch: Batch) -> None:
+        def is_alive(address: Address) -> bool:
+            return address in self._here.get(address.run, ()) or self._remote_attempts.get(address) is not None
+
+        self.throttle.release_lost(batch, is_alive)
+
+    def _order_again(
+        self, after_crash: bool, batch: Batch, order: StartAttempt | CancelAttempt, *, has_passed: bool = False
+    ) -> None:
+        if type(order) is StartAttempt and order.quotas and not has_passed:
+            self.throttle.hold_back(batch, order, after_crash)
+        elif (
             type(order) is StartAttempt
             and self._queue_of(order.activity_type) is None
             and self.suspects.detains(batch.record, order, after_crash=after_crash)
         ):
             self._here.setdefault(order.address.run, {})[order.address] = None
         else:
-            self.order(batch, order)
+            self.order(batch, order, has_passed=has_passed)
 
     def try_suspects(self, batch: Batch) -> list[Delivery]:
         """Gives what parks the runs of the condemned. A run that is retried orders all its detained attempts anew."""
-        batch.attempts += self.suspects.turn(batch.record)
+        for order in self.suspects.turn(batch.record):
+            batch.attempts.append(order)
+            self.throttle.begun(batch, order.address)
         parkings = []
         while self.suspects.condemned:
             order = self.suspects.condemned[0]
@@ -86,6 +121,8 @@ class Attempts:
         self._remove(batch, address, reporter)
 
     def _remove(self, batch: Batch, address: Address, reporter: Caller = None) -> None:
+        if self._state.throttled:
+            self.throttle.release(batch, address)
         if (here := self._here.get(address.run)) is not None:
             here.pop(address, None)
             if not here:
@@ -98,7 +135,7 @@ class Attempts:
                 batch.revoked.setdefault(member, []).append(address)
 
     def withdraw_all(self, batch: Batch, run_id: str) -> None:
-        for address in (*self._here.get(run_id, ()), *self._remote_attempts.by_run.get(run_id, ())):
+        for address in self._of_run(run_id):
             self.order(batch, CancelAttempt(address))
         for address in self.suspects.of_run(run_id):
             self.suspects.forget(batch.record, address)
@@ -109,6 +146,7 @@ class Attempts:
         for order in list(self._remote_attempts.oldest_waiting(claim.queue, claim.activity_types, claim.most)):
             if size < _GRANT_BYTES:
                 orders.append(order)
+                self.throttle.begun(batch, order.address)
                 size += len(order.input)
                 patience_sec = None if order.heartbeat is None else order.heartbeat[1]
                 self._remote_attempts.change(batch.record, order.address, Placement(claim.holder, None, patience_sec))

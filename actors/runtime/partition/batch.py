@@ -8,12 +8,18 @@ from callboard.actors.behaviours.messages import (
     CLIENT_CORRELATION,
     REPLY_TOPIC,
     Address,
+    Begun,
+    Booking,
     Continue,
     Event,
     Failure,
+    Join,
+    Leave,
     Reply,
     Settled,
+    Ticket,
 )
+from callboard.actors.behaviours.quotas import room_in
 from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
 from callboard.actors.behaviours.ties import ChildLink
 from callboard.actors.runtime.partition.environment import Environment
@@ -97,7 +103,7 @@ class Batch:
             return True
         if record.placements or record.suspicions or record.accounted_for or self._state.suspect is not None:
             return True
-        if record.stopped_families:
+        if record.stopped_families or record.throttled:
             return True
         return bool(
             record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
@@ -174,6 +180,33 @@ class Batch:
         envelopes = self.record.mail.setdefault(receiver, [])
         number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
         envelopes.append(Envelope(number + 1, to, content, answer_to, routed, ancestry))
+
+    def join(
+        self,
+        run_id: str,
+        booking: Booking,
+        attempt: Address | None = None,
+        client_call: ClientCall | None = None,
+        *,
+        had_a_place: bool = False,
+    ) -> None:
+        """Put a ticket in the queue of the booking's next gate. `max_queued` holds only for a newcomer."""
+        quota = booking.quotas[booking.passed]
+        ticket = Ticket(
+            booking.token, run_id, quota.running, quota.per_sec, booking.priority, booking.since_us, attempt
+        )
+        call = None if client_call is None else (client_call.client, client_call.number)
+        self.send(quota.gate, Join(ticket, quota, None if had_a_place else room_in(quota), call))
+
+    def begun(self, booking: Booking) -> None:
+        for quota in booking.quotas:
+            if quota.per_sec is not None:
+                self.send(quota.gate, Begun(booking.token))
+
+    def leave(self, booking: Booking, *, has_begun: bool = False) -> None:
+        for quota in booking.quotas if has_begun else booking.quotas[: booking.passed + 1]:
+            if quota.running is not None or not has_begun:
+                self.send(quota.gate, Leave(booking.token))
 
     def stop_family(self, family: Family | None) -> None:
         if family is not None and family.has_children:

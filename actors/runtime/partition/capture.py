@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec import Raw, Struct, structs
 
-from callboard.actors.behaviours.gate import GATE_PREFIX
+from callboard.actors.behaviours.quotas import GATE_PREFIX
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import FiledRuns
 from callboard.actors.runtime.partition.fold import Fold

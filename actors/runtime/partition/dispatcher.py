@@ -4,7 +4,7 @@ import math
 from typing import assert_never
 
 from callboard.actors.behaviours.calls import CANNOT_RESUME
-from callboard.actors.behaviours.effects import Open
+from callboard.actors.behaviours.effects import Open, OpenBooked
 from callboard.actors.behaviours.messages import (
     Address,
     Cancel,
@@ -19,6 +19,7 @@ from callboard.actors.behaviours.messages import (
     Settled,
     Terminate,
     Upgrade,
+    Verdict,
     Wake,
 )
 from callboard.actors.behaviours.world import Fault
@@ -28,7 +29,6 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.passivation import PassivatedRuns
-from callboard.actors.runtime.partition.pausing import Pausing
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.filing import Whereabouts
 from callboard.actors.runtime.protocol.formats import dump
@@ -38,7 +38,9 @@ from callboard.actors.runtime.protocol.mail import (
     Inspect,
     MoveTo,
     Query,
+    Queueing,
     ReadTail,
+    Rejoin,
     Steering,
     Watch,
 )
@@ -55,7 +57,7 @@ from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Held, Parked, Running
-from callboard.actors.runtime.run.status import not_running, state_of, status_of, where_it_stands
+from callboard.actors.runtime.run.status import not_running, note_queue, state_of, status_of, where_it_stands
 from callboard.spec.values import codec
 
 _NOTHING_TO_RESUME = (
@@ -76,9 +78,11 @@ class Dispatcher:
         self._fold = fold
         self._catalog = environment.catalog
         self._filed_runs = environment.filed_runs
-        self._admission = Admission(self.stepper, environment.catalog, environment.settings.dedupe_sec)
+        self._admission = Admission(
+            self.stepper, self.attempts.throttle, environment.catalog, environment.settings.dedupe_sec
+        )
         self.feeder = self._admission.feeder
-        self._pausing = Pausing(self.stepper, self.feeder)
+        self._holds = self._admission.holds
 
     def needs_loading(self, run_id: str) -> bool:
         """Of a run that is not in memory."""
@@ -138,6 +142,8 @@ class Dispatcher:
             feeder.recover(batch, slot)
         elif isinstance(content, Steering):
             self._steer(batch, slot, content, caller)
+        elif isinstance(content, Queueing):
+            self._queue(batch, slot, content, caller)
         elif isinstance(content, Parking):
             if slot.is_running:
                 stepper.park(batch, slot, content)
@@ -157,11 +163,23 @@ class Dispatcher:
         elif isinstance(order, Retry):
             self._retry(batch, slot, order, caller)
         elif isinstance(order, Pause):
-            self._pausing.pause(batch, slot, caller)
+            self._holds.pause(batch, slot, caller)
         elif isinstance(order, Resume):
-            self._pausing.resume(batch, slot, caller)
+            self._holds.resume(batch, slot, caller)
         else:
             self._move(batch, slot, order, caller)
+
+    def _queue(self, batch: Batch, slot: Slot, content: Queueing, caller: Caller) -> None:
+        if isinstance(content, OpenBooked):
+            self._admission.open_booked(batch, slot, content)
+        elif isinstance(content, Rejoin):
+            self._holds.rejoin(batch, slot, caller)
+        elif not isinstance(content, Verdict):
+            self._admission.tell_gate(batch, slot, content)
+        elif content.attempt is None:
+            self._holds.take_verdict(batch, slot, content)
+        elif (failure := self.attempts.take_verdict(batch, content.attempt, content)) is not None:
+            self._settle(batch, slot, failure, None)
 
     def _settle(self, batch: Batch, slot: Slot, settled: Settled, caller: Caller) -> None:
         self.attempts.ended(batch, Address(slot.id, settled.incarnation, settled.operation, settled.attempt), caller)
@@ -202,6 +220,8 @@ class Dispatcher:
             except Exception as error:  # It reads parts of the run that no step has yet found to be damaged.
                 self.stepper.park(batch, slot, parking_for(error, slot.id))
                 status = status_of(slot)
+            if (booking := self.attempts.throttle.first_booking(slot.id)) is not None:
+                note_queue(status, booking, "one of its calls")
             batch.tell(call.client, Answer(call.number, codec.encode(status)))
         else:
             parts = (self._fold.tails.get(slot.id), batch.record.touches.get(slot.id))
@@ -221,7 +241,7 @@ class Dispatcher:
             else:
                 stepper.write_off(batch, slot, order)
         elif type(slot.state) is Held:
-            self._pausing.end(batch, slot, order)
+            self._holds.end(batch, slot, order)
         elif isinstance(order, Terminate) and slot.has_failed:
             if order.even_if_failed:
                 stepper.write_off(batch, slot, order)
@@ -237,6 +257,8 @@ class Dispatcher:
             self._retry(batch, slot, Retry(), None)
 
     def _retry(self, batch: Batch, slot: Slot, retry: Retry, caller: Caller) -> None:
+        if slot.booking is not None and self._holds.retry(batch, slot, retry, caller):
+            return
         if retry.by is not None:  # A parent that is being retried: it hears from its child when that ends.
             if self.stepper.step(batch, slot, retry) or slot.is_running:
                 return
@@ -254,6 +276,8 @@ class Dispatcher:
         elif type(slot.state) is Parked:
             self.feeder.resume(batch, slot)
             refusal = _if_parked(slot, "is parked again")
+            if state_of(slot) == "queued":  # It may have had to let its turn go.
+                self._holds.queue_again(batch, slot)
         elif not slot.has_failed:
             refusal = where_it_stands(slot)
             refusal += "; only a failed or parked run can be retried" if slot.exists else ""

@@ -4,7 +4,6 @@ A small run costs little to bring back. So while there are too many, those that 
 at once, and the rest stay: a sweep over a large fleet then pushes out none of the runs that were there before it.
 """
 
-from callboard.actors.behaviours.gate import GATE_PREFIX
 from callboard.actors.runtime.partition.capture import RunWrite
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import Environment
@@ -85,8 +84,6 @@ def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
     """Of a run that has just been filed."""
     if type(slot.state) is not Running:
         return slot.parking is None
-    if slot.steps == 1 and slot.id.startswith(GATE_PREFIX):
-        return True  # A queue's page is there just to keep its contents out of memory.
     if slot.steps == 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
         return slot.snapshot_bytes + slot.replay_cost <= RIDING_BYTES
     return is_crowded and slot.steps == 1 and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost

@@ -12,7 +12,7 @@ its id. That one may also take just one, so it is given a few at a time, or as m
 waits for. The portion grows with what the last run took, or runs that collect batches could fall behind for good.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from callboard.actors.behaviours.messages import (
     Address,
@@ -30,9 +30,9 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.router import client_of, source_of
 from callboard.actors.runtime.partition.stepper import Stepper
-from callboard.actors.runtime.protocol.records import Deferred, Dequeued, Enclosure, Expired, Happening, Resumed
+from callboard.actors.runtime.protocol.records import Deferred, Dequeued, Enclosure, Entry, Expired, Happening, Resumed
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Running
+from callboard.actors.runtime.run.slot_states import Held, Running
 
 _PORTION = 16
 _GROWTH = 4
@@ -105,6 +105,9 @@ class Feeder:
     def feed(self, batch: Batch, slot: Slot, complete_until_us: int) -> None:
         """As much of the backlog as is due. All mail that was stored by that time has arrived."""
         while (backlog := slot.backlog) is not None:
+            if type(slot.state) is Held:
+                backlog.wake_at_us = None
+                return
             if type(slot.state) is not Running:
                 self._give_first(batch, slot)
             elif not self._feed_one(batch, slot, slot.state, complete_until_us):
@@ -139,6 +142,17 @@ class Feeder:
                 self.feed(batch, slot, at_us - 1)
         if was_parked or (type(slot.state) is Running and slot.state.standing.is_busy):
             self.recover(batch, slot)
+
+    def admit(self, batch: Batch, slot: Slot, messages: Sequence[Entry]) -> None:
+        """Give a run whose turn has come what was kept while it was queued. All of it counts from now."""
+        self._stepper.note(batch, slot, Resumed())
+        for entry in messages:
+            assert not isinstance(entry.message, Happening)
+            # The next run of its id may be queued in turn, and then the backlog holds them without logging each again.
+            if type(entry.message) is Deliver and (slot.backlog is not None or slot.held is not None):
+                self._stepper.note(batch, slot, Deferred(entry.message, batch.now_us, entry.enclosure, (_DIRECT,)))
+            else:
+                self._give(batch, slot, entry.message, 0, entry.enclosure)
 
     def recover(self, batch: Batch, slot: Slot) -> None:
         """Tell a run which of its attempts are alive. One whose result is in the backlog is not lost."""

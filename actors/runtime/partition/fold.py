@@ -5,7 +5,13 @@ from heapq import heapify, heappop, heappush
 from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
 from callboard.actors.runtime.partition.suspects import apply_suspicion
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
-from callboard.actors.runtime.protocol.records import DeadLetter, JournalRecord, LogChunk, PartitionState, Sender
+from callboard.actors.runtime.protocol.records import (
+    DeadLetter,
+    JournalRecord,
+    LogChunk,
+    PartitionState,
+    Sender,
+)
 
 DISTANT_US = 120 * 10**6
 """Timers further away than this are kept in the store."""
@@ -37,10 +43,8 @@ class Fold:
             state.suspect, state.marked_by = record.suspect, record.owner
         for holder in record.accounted_for:
             state.awaited.pop(holder, None)
-        for address, placement in record.placements.items():
-            self.remote_attempts.apply(address, placement)
-        for address, suspicion in record.suspicions.items():
-            apply_suspicion(state.suspicions, address, suspicion)
+        if record.placements or record.throttled or record.suspicions:
+            self._note_attempts(record)
         for run_id, touch in record.touches.items():
             if entries := touch.entries:
                 if (tail := self.tails.get(run_id)) is None:
@@ -72,6 +76,18 @@ class Fold:
             state.held.setdefault(delivery.run, []).append(delivery)
         self.dead_letters.extend(record.dead_letters)
         self._stop_families(record.stopped_families)
+
+    def _note_attempts(self, record: JournalRecord) -> None:
+        state = self.state
+        for address, placement in record.placements.items():
+            self.remote_attempts.apply(address, placement)
+        for address, suspicion in record.suspicions.items():
+            apply_suspicion(state.suspicions, address, suspicion)
+        for address, throttled in record.throttled.items():
+            if throttled is None:
+                state.throttled.pop(address, None)
+            else:
+                state.throttled[address] = throttled
 
     def _stop_families(self, new_marks: dict[bytes, int]) -> None:
         marks = self.state.stopped_families

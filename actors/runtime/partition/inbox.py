@@ -28,6 +28,7 @@ from callboard.actors.runtime.protocol.mail import (
     MailBatch,
     PassCursor,
     ReadProgress,
+    RejoinAttempts,
     Route,
     RunContent,
     StopFamily,
@@ -178,6 +179,9 @@ class Inbox:
             self._attempts.grant(batch, claim, caller)
         elif isinstance(content, StopFamily):
             batch.record.stopped_families[content.mark] = batch.now_us
+        elif isinstance(content, RejoinAttempts):
+            self._attempts.throttle.rejoin(batch)
+            batch.answer(caller)
         elif isinstance(content, Holding):
             self._attempts.hold(batch, content)
         elif isinstance(content, Gone):

@@ -71,7 +71,7 @@ class Partition:
         self._flushed: list[ClientCall] = []
         self._runnable: dict[str, None] = {}
         """Runs that used up their turn."""
-        self._has_recovered = False
+        self._has_recovered = self._may_have_lost_places = False
         self._inherited = set() if environment.clock_skips else set(fold.state.busy)
         """Runs that were making a call when the last owner stopped, and have yet to be loaded."""
         # Longer each time, since the last spell may have ended before it got to the culprit.
@@ -138,6 +138,8 @@ class Partition:
         sequencer = self._sequencer
         if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release or self._suspects.has_work:
             return True
+        if self._may_have_lost_places:
+            return True
         if (self._inbox and sequencer.may_load_more) or self._router.cursors.has_work or sequencer.caught_up:
             return True
         if sequencer.is_paused:
@@ -150,6 +152,9 @@ class Partition:
         self._note_time(now_us)
         sequencer, router = self._sequencer, self._router
         batch = Batch(self._environment, self._fold.state, now_us, monotonic_sec)
+        if self._may_have_lost_places:
+            self._may_have_lost_places = False
+            self._dispatcher.attempts.release_lost(batch)
         sequencer.release(batch)
         if self._suspects.has_work:
             self._prompts.extendleft(self._dispatcher.attempts.try_suspects(batch))
@@ -390,7 +395,7 @@ class Partition:
 
     def _recover(self) -> None:
         if not self._fold.state.awaited:
-            self._has_recovered = True
+            self._has_recovered, self._may_have_lost_places = True, bool(self._fold.state.throttled)
             self._prompts.extend(Delivery(run_id, Recovered()) for run_id in self._fold.state.busy)
 
     def _begin_load(self, run_id: str, *, is_poison: bool = False) -> Load | None:

@@ -31,6 +31,7 @@ from callboard.actors.runtime.partition.waiters import Waiters
 from callboard.actors.runtime.protocol.mail import Via, events_in
 from callboard.actors.runtime.protocol.records import (
     Deferred,
+    Dropped,
     Enclosure,
     Entry,
     Happening,
@@ -107,6 +108,8 @@ class Stepper:
 
     def _ended(self, batch: Batch, slot: Slot, step: Step) -> None:
         self.stopped(batch, slot)
+        if slot.booking is not None:
+            batch.leave(slot.booking, has_begun=True)
         family, message = slot.family, step.message
         # One that its parent has cancelled is covered by the mark of the run at which that began.
         is_cancelled = step.outcome is not None and step.outcome.state == "cancelled" and not step.can_retry
@@ -165,8 +168,8 @@ class Stepper:
         if event.asker is not None and (asker := return_address_of(event)) is not None:
             batch.refuse_request(asker, Failure("EventDeliveryError", reason, code=500))
 
-    def write_off(self, batch: Batch, slot: Slot, order: Terminate) -> None:
-        """End a run without stepping it: it has failed, or there is nothing in memory to step."""
+    def write_off(self, batch: Batch, slot: Slot, order: Terminate | Dropped, *, tells_parent: bool = True) -> None:
+        """End a run without stepping it: it has failed or is queued, or there is nothing in memory to step."""
         parent = None if slot.family is None else slot.family.parent
         if (identity := slot.identify()) is not None:
             parent = identity.parent
@@ -174,11 +177,14 @@ class Stepper:
             parent = parent or salvage.parent
             self._hand_over(batch, slot, salvage)
         for entry in (*(slot.held.kept if slot.held and slot.parking else ()), *slot.kept):
-            self.discard(batch, slot, entry.message, entry.enclosure)
+            if not (type(order) is Dropped and order.unstarted and order.unstarted.start is entry.message):
+                self.discard(batch, slot, entry.message, entry.enclosure)
             parent = entry.message.parent if type(entry.message) is Start else parent
-        if parent is not None:
+        if parent is not None and tells_parent:
             batch.answer(RunCall(parent), failure=order.outcome.failure)
         self._attempts.withdraw_all(batch, slot.id)
+        if slot.booking is not None:
+            batch.leave(structs.replace(slot.booking, passed=len(slot.booking.quotas)))  # Wherever it has got to.
         self.note(batch, slot, order)
         self.stopped(batch, slot)
 

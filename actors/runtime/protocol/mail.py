@@ -10,7 +10,7 @@ from zlib import crc32
 
 from msgspec import Meta
 
-from callboard.actors.behaviours.effects import Open, StartAttempt
+from callboard.actors.behaviours.effects import Open, OpenBooked, StartAttempt
 from callboard.actors.behaviours.messages import (
     CLIENT_CORRELATION,
     Address,
@@ -25,6 +25,8 @@ from callboard.actors.behaviours.messages import (
     Retry,
     Settled,
     Terminate,
+    TicketNews,
+    Verdict,
 )
 from callboard.actors.runtime.protocol.formats import loader
 from callboard.spec.program.refs import Ref
@@ -88,6 +90,14 @@ class MoveTo(Fact, frozen=True, tag="move_to"):
     ref: Ref
     states: dict[str, str]
     dry_run: bool
+
+
+class Rejoin(Fact, frozen=True, tag="rejoin"):
+    """To a queued run: a gate has been terminated, and may have held its ticket."""
+
+
+class RejoinAttempts(Fact, frozen=True, tag="rejoin_attempts"):
+    """The same to a partition, for the attempts that it holds back."""
 
 
 class Via(Fact, frozen=True):
@@ -200,7 +210,8 @@ class StopFamily(Fact, frozen=True, tag="stop_family"):
 
 
 Steering = Cancel | Terminate | Retry | Pause | Resume | MoveTo
-RunContent = Open | Deliver | Reply | Settled | Steering | Watch | Inspect | Query | ReadTail
+Queueing = OpenBooked | TicketNews | Verdict | Rejoin
+RunContent = Open | Deliver | Reply | Settled | Steering | Queueing | Watch | Inspect | Query | ReadTail
 Content = (
     RunContent
     | Route
@@ -213,6 +224,7 @@ Content = (
     | Holding
     | Gone
     | StopFamily
+    | RejoinAttempts
     | PassCursor
 )
 QUERIES = frozenset({Watch, Inspect, Query, ReadTail, CatchUp, Flush, ReadCursors, ReadProgress})

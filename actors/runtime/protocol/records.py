@@ -8,6 +8,7 @@ from msgspec import Raw, Struct, msgpack, structs
 from callboard.actors.behaviours.effects import Note, StartAttempt
 from callboard.actors.behaviours.messages import (
     Address,
+    Booking,
     Continue,
     Deliver,
     Event,
@@ -19,6 +20,7 @@ from callboard.actors.behaviours.messages import (
     Recovered,
     Reply,
     Settled,
+    Start,
     Wake,
     printable,
 )
@@ -65,6 +67,12 @@ class Parking(Fact, frozen=True, tag="parked"):
 
 class Paused(Fact, frozen=True, tag="paused"):
     """An operator holds the run. As after a Parking, its messages are kept until the next Resumed."""
+
+
+class Booked(Fact, frozen=True, tag="booked"):
+    """The limits of the start or retry that comes next. While a gate is yet to be passed, its messages are kept."""
+
+    booking: Booking | None
 
 
 class Resumed(Fact, frozen=True, tag="resumed"):
@@ -126,6 +134,19 @@ class Enclosure(Fact, frozen=True):
     """Of a start. `run/family.py` says what that is."""
 
 
+class Unstarted(Fact, frozen=True):
+    start: Start
+    enclosure: Enclosure | None
+
+
+class Dropped(Fact, frozen=True, tag="dropped"):
+    """A queued run ends without a step."""
+
+    outcome: Outcome
+    unstarted: Unstarted | None = None
+    """Present if a retry is to queue it again."""
+
+
 class Deferred(Fact, frozen=True, tag="deferred"):
     """A message goes to the run's backlog."""
 
@@ -142,7 +163,20 @@ class Dequeued(Fact, frozen=True, tag="dequeued"):
     """The first message leaves the backlog."""
 
 
-Happening = Parking | Paused | Resumed | Early | Expired | Responded | Reused | Forgotten | Deferred | Dequeued
+Happening = (
+    Parking
+    | Paused
+    | Booked
+    | Dropped
+    | Resumed
+    | Early
+    | Expired
+    | Responded
+    | Reused
+    | Forgotten
+    | Deferred
+    | Dequeued
+)
 """What a run's log holds besides its messages."""
 
 
@@ -212,6 +246,8 @@ class RunRecord(Fact, frozen=True):
     seen_hashes: dict[int, bytes] = {}
     backlog: list[Deferred] = []
     family: Family | None = None
+    booking: Booking | None = None
+    unstarted: Unstarted | None = None
 
 
 class Row(Fact, frozen=True):
@@ -304,6 +340,18 @@ class Placement(Fact, frozen=True):
     """The holder's silence that fails it, if its policy names one."""
 
 
+class Throttled(Fact, frozen=True):
+    """An attempt that is under limits, from when it is ordered until it has ended."""
+
+    booking: Booking
+    order: StartAttempt | None
+    """Present while it is held back."""
+    is_in_line: bool = True
+    """It is not while its run is paused."""
+    after_crash: bool | None = None
+    """For one that was lost and is made again: whether a crash was the cause."""
+
+
 class Suspicion(Fact, frozen=True):
     """Against an attempt that was in flight when a node died."""
 
@@ -360,6 +408,7 @@ class JournalRecord(Struct, array_like=True):
     """Clients, and the answers that they have received."""
     suspicions: dict[Address, Suspicion | None] = {}
     stopped_families: dict[bytes, int] = {}
+    throttled: dict[Address, Throttled | None] = {}
 
 
 class Sender(Struct, array_like=True):
@@ -416,6 +465,7 @@ class PartitionState(Struct, array_like=True):
     """The marks of runs whose descendants are not to start, each with the time when that was said."""
     log_marks: list[tuple[int, int]] = []
     """Times, and the last page of the log then. They say where to cut old history off."""
+    throttled: dict[Address, Throttled] = {}
 
 
 class StorageState(Struct):

@@ -10,6 +10,7 @@ from pykka import ActorRef
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.mailbox import EventKind, size_of
 from callboard.actors.behaviours.messages import (
+    Booking,
     Cancel,
     Deliver,
     Message,
@@ -28,8 +29,10 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.mail import events_in
 from callboard.actors.runtime.protocol.records import (
     About,
+    Booked,
     Deferred,
     Dequeued,
+    Dropped,
     Early,
     Enclosure,
     Entry,
@@ -44,6 +47,7 @@ from callboard.actors.runtime.protocol.records import (
     Reused,
     RunRecord,
     SeenId,
+    Unstarted,
 )
 from callboard.actors.runtime.run.actor_messages import (
     AnswerQuery,
@@ -88,6 +92,7 @@ class Slot:
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us"),
         *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
+        *("booking", "unstarted"),
     )
 
     def _clear(self, state: Absent) -> None:
@@ -101,6 +106,9 @@ class Slot:
         self.backlog: Backlog | None = None
         self.lag: Lag | None = None
         self.family: Family | None = None
+        self.booking: Booking | None = None
+        """The limits that it is under. They stay after its end, for a retry."""
+        self.unstarted: Unstarted | None = None
         self.salvage: Salvage | None = None
         """While it is being loaded, and from then on if it is broken."""
         self._taken = self.taken_by_last_run = 0
@@ -129,6 +137,7 @@ class Slot:
             )
             self.backlog = Backlog(record.backlog) if record.backlog else None
             self.family, self.salvage = record.family, Salvage(record.snapshot)
+            self.booking, self.unstarted = record.booking, record.unstarted
             self._set_early(record.early)
             self.state = self._restored(None if broken_by else record.snapshot, record.outcome)
         if broken_by is not None:
@@ -189,6 +198,11 @@ class Slot:
         if type(state) is Broken and state.parking is None and state.held is not None:
             return state.held.kept
         return state.kept if type(state) is Parked or type(state) is Broken or type(state) is Held else []
+
+    @property
+    def was_turned_away(self) -> bool:
+        """Its queue was full. Its id is as good as unused."""
+        return self.unstarted is not None and self.has_failed
 
     @property
     def has_begun(self) -> bool:
@@ -304,6 +318,8 @@ class Slot:
             hashes,
             backlog,
             self.family,
+            self.booking,
+            self.unstarted,
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
@@ -377,6 +393,10 @@ class Slot:
                 self.state = Parked(parking, [], state if self.exists else _ABSENT)
             case Paused() as by:
                 self._hold(by, entry.time_us)
+            case Booked(booking=booking) as by:
+                self.booking, self.unstarted = booking, None
+                if booking is not None and booking.next_quota is not None:
+                    self._hold(by, entry.time_us)
             case Resumed():
                 self._resume()
             case Deferred() as deferred:
@@ -404,10 +424,11 @@ class Slot:
             case Forgotten():
                 self.discard()
                 self._clear(Absent(is_forgotten=True))
-            case Terminate() as terminate:  # For a run that has failed, or cannot be rebuilt.
+            case Terminate() | Dropped() as end:  # For a run that has failed, is queued, or cannot be rebuilt.
                 self.discard()
-                self._end(Ended(terminate.outcome), entry.time_us)
+                self._end(Ended(end.outcome), entry.time_us)
                 self.salvage, self._waiting_bytes = None, 0
+                self.unstarted = end.unstarted if type(end) is Dropped else None
             case message:
                 self.kept.append(entry)
                 self._waiting_bytes += sum(map(size_of, events_in(message)))
@@ -470,7 +491,7 @@ class Slot:
         if (actor := self._actor()) is not None and actor.is_alive():
             actor.tell(_STOP)
 
-    def _hold(self, by: Paused, time_us: int) -> None:
+    def _hold(self, by: Paused | Booked, time_us: int) -> None:
         state, held, self.lag = self.state, self.held, None
         before = state if isinstance(state, Running | Ended) else _ABSENT
         held = Held(by, time_us, [], before) if held is None else structs.replace(held, by=by)

@@ -5,7 +5,8 @@
                  fault ▼   │ resume
                        Parked
 
-A run is Held while an operator has paused it. It then keeps its mail as a parked one does, but nothing is amiss.
+A run is Held while an operator has paused it, or while its start or retry is queued under a limit. It then keeps its
+mail as a parked one does, that start or retry first, but nothing is amiss.
 
 A run that cannot be rebuilt from the store is Broken, whichever of these it was. Terminating a parked or a broken run
 makes it Ended.
@@ -15,7 +16,7 @@ from msgspec import Struct
 from pykka import ActorRef
 
 from callboard.actors.behaviours.messages import Outcome
-from callboard.actors.runtime.protocol.records import Entry, Parking, Paused
+from callboard.actors.runtime.protocol.records import Booked, Entry, Parking, Paused
 from callboard.actors.runtime.run.actor_messages import Standing
 from callboard.actors.runtime.run.run_actor import RunActor
 
@@ -41,7 +42,7 @@ class Ended(Struct, frozen=True):
 
 
 class Held(Struct, frozen=True):
-    by: Paused
+    by: Paused | Booked
     since_us: int
     kept: list[Entry]
     before: Absent | Running | Ended

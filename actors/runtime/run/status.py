@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import Any, assert_never
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, structs
 
 from callboard.actors.behaviours.description import Description, Wait
+from callboard.actors.behaviours.messages import Booking
+from callboard.actors.behaviours.quotas import in_words
 from callboard.actors.behaviours.world import FaultKind
-from callboard.actors.runtime.protocol.records import LIVE_STATES, About, Row, RunState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, About, Paused, Row, RunState
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
@@ -24,7 +26,11 @@ class RunStatus(codec.Packed):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     reason: str | None = None
-    """Why it is parked, or did not complete."""
+    """Why it is queued or parked, or did not complete, or what holds back one of its calls."""
+    queue: str | None = None
+    """The id of the queue in which it or one of its calls waits."""
+    priority: int | None = None
+    """In that queue."""
     failed_at: str | None = None
     machine_state: str | None = None
     in_state_since: datetime | None = None
@@ -103,7 +109,7 @@ def state_of(slot: Slot) -> RunState | None:
         case Ended():
             return state.outcome.state
         case Held():
-            return "paused"
+            return "paused" if type(state.by) is Paused else "queued"
         case Parked() | Broken():
             return "parked"
         case Absent():
@@ -127,6 +133,9 @@ def row_of(slot: Slot) -> Row:
 
 
 def _row_of(slot: Slot, described: Description | None) -> Row:
+    if type(slot.state) is Held and not slot.has_begun:  # Its actor, if it has one, is that of a run that has ended.
+        about = slot.about and structs.replace(slot.about, ended_at_us=None)
+        return Row(slot.id, slot.serial, state_of(slot), about, None, slot.state.since_us)
     machine_state, entered_us = (described.machine_state, described.in_state_since_us) if described else (None, None)
     if described is None or not slot.is_running:
         since_us = slot.state.since_us if type(slot.state) is Held else None
@@ -148,6 +157,11 @@ def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:
         status.failed_at = f"{failure.origin.task} at {failure.origin.position}" if failure.origin else None
     status.kept_event_count = len(slot.kept) + len(slot.backlog or ())
     status.warning = "; and ".join(filter(None, (_warning_for(slot), _misfit_warning_for(slot)))) or None
+    if type(slot.state) is Held and not slot.has_begun:
+        status.kept_event_count -= 1  # Its start or retry.
+        if status.state == "queued" and slot.booking is not None:
+            note_queue(status, slot.booking, "it")
+        return status
     if described is None:
         return status
     status.machine_state = described.machine_state
@@ -166,6 +180,12 @@ def _misfit_warning_for(slot: Slot) -> str | None:
         return None
     misfits = slot.catalog.misfits.get((slot.about.namespace, slot.about.workflow or ""))
     return None if misfits is None else misfits.warning_for(slot.id)
+
+
+def note_queue(status: RunStatus, booking: Booking, subject: str) -> None:
+    quota = booking.quotas[booking.passed]
+    status.queue, status.priority = quota.gate, booking.priority
+    status.reason = status.reason or f"{subject} waits under {in_words(quota)}"
 
 
 def _warning_for(slot: Slot) -> str | None:

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from hashlib import blake2b
 from typing import Any, Literal
 from uuid import UUID
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 
+from callboard.actors.behaviours.batcher import BATCH_TOPIC, BATCHER, Batched, batched_data
 from callboard.actors.behaviours.effects import Open
-from callboard.actors.behaviours.gate import GATE, Queued, gates_of, queued_data
+from callboard.actors.behaviours.gate import GATE, QUEUE_TOPIC, Queued, queued_data
 from callboard.actors.behaviours.interpreter import fields
-from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Start
-from callboard.actors.behaviours.queue_page import QUEUE_TOPIC
+from callboard.actors.behaviours.messages import Deliver, Event, Failure, Lineage, ProgramRef, Quota, Start
+from callboard.actors.behaviours.quotas import digest_of, is_priority, quota_for, with_priority
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger, TriggerSet
 from callboard.actors.runtime.run.watchdog import THREAD, Watch
 from callboard.spec.errors import WorkflowError
 from callboard.spec.expressions import SURROUNDINGS
-from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, Overrun
+from callboard.spec.limits import OUT_OF_MEMORY, RUN_ID_LENGTH, VALUE_SIZE, Overrun
 from callboard.spec.program.labels import with_labels
-from callboard.spec.program.refs import generated_run_id
+from callboard.spec.program.refs import Ref, generated_run_id
 from callboard.spec.program.trace_context import joined_trace, traceparent_in
-from callboard.spec.program.tree import Locals, Value
+from callboard.spec.program.tree import Locals, StartLimit, Value
 from callboard.spec.values import codec
-from callboard.spec.values.codec import EMPTY_MAPPING
+from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.moments import as_datetime
 
 TO_BE_LOOKED_UP = ProgramRef("")
@@ -33,6 +33,8 @@ TRIGGER_PAUSED = "TriggerPaused"
 
 _FEW_TRIGGERS = 4
 _NOTHING = frozenset[str]()
+_BATCH_BYTES = min(4 * 1024 * 1024, VALUE_SIZE.value // 2)
+_decode_quota = msgpack.Decoder(Quota).decode
 
 RandomBytes = Callable[[int], bytes]
 AsRequest = Callable[[Event, str, bool], Event]
@@ -145,8 +147,22 @@ def _failure(live: LiveTrigger, cause: str) -> Failure:
     return structs.replace(Failure.of(error), code=400)
 
 
-def _hash(*parts: str) -> str:
-    return blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
+def input_as_seen(given: Payload, defaults: Mapping[str, Any]) -> Any:
+    """By the expressions of a workflow's header."""
+    values = codec.decode(given)
+    return {**defaults, **(values or {})} if defaults and isinstance(values, Mapping | None) else values
+
+
+def workflow_quota(limit: StartLimit, workflow: Ref, place: str, given: Payload, moment: Moment) -> Quota:
+    """Raises WorkflowError."""
+    key = limit.key and limit.key.evaluate(moment, {"input": input_as_seen(given, limit.defaults)})
+    owner = f"{structs.replace(workflow, version=None)}/{place}"
+    return quota_for("workflow", workflow.name, owner, key, limit.running, limit.per_sec, limit.max_queued)
+
+
+def stated_quota(opening: Start) -> Quota | None:
+    """Of the start that brings a trigger's event to a gate, if the queue has a stated length."""
+    return None if opening.input == EMPTY_MAPPING else _decode_quota(codec.decode(opening.input))
 
 
 def _dispatch(
@@ -165,7 +181,9 @@ def _dispatch(
     if trigger.action == "deliver":
         assert run_id is not None
         return Dispatch(run_id, Deliver(as_request(event, run_id, False) if as_request else event), trigger.hold_sec)
-    if trigger.input is not None:
+    if trigger.batch is not None:
+        values = {}
+    elif trigger.input is not None:
         values = value_of(trigger.input)
     else:
         values = data = codec.decode_to_pass_on(event.data) if codec.may_hold_long_numbers(event.data) else seen["data"]
@@ -178,31 +196,56 @@ def _dispatch(
     labelled = lineage
     if trigger.labels is not None:
         labelled = structs.replace(lineage, labels=with_labels({}, value_of(trigger.labels)))
+    if trigger.priority is not None:
+        labelled = with_priority(labelled, _priority(value_of(trigger.priority)))
     start = Start(TO_BE_LOOKED_UP, codec.to_payload(values), labelled)
     if trigger.action == "start_or_deliver":
         assert run_id is not None
         start = structs.replace(start, events=(as_request(event, run_id, False) if as_request else event,))
         return Dispatch(run_id, Open(start, "unless_failed", live.ref))
     rule: Literal["new", "once", "generated"] = "new"
-    if run_id is None and event.dedupe_key is not None:  # So that a repeat of the event finds its run there.
-        run_id, rule = f"{live.ref.name[:128]}:{_hash(live.key, event.dedupe_key)}", "once"
+    if run_id is None and event.dedupe_key is not None and trigger.batch is None:
+        # So that a repeat of the event finds its run there.
+        run_id, rule = f"{live.ref.name[:128]}:{digest_of(live.key, event.dedupe_key)}", "once"
     elif run_id is None:
         run_id, rule = generated_run_id(live.ref.name, live.version, trace_id), "generated"
-    limit, asked = trigger.limit, run_id
-    if limit is not None:
+    quota = None
+    if (limit := trigger.limit) is not None:
         key = None if limit.key is None else value_of(limit.key)
-        asked = gates_of(live.ref.name) + _hash(live.key, codec.to_payload(key).hex())
+        quota = quota_for("trigger", live.ref.name, live.key, key, limit.running, limit.per_sec, limit.max_queued)
+    if (batch := trigger.batch) is not None:
+        if as_request is not None:
+            raise WorkflowError("a trigger with a 'batch' takes no requests", "ValueError")
+        key = None if batch.key is None else value_of(batch.key)
+        bounds = batch.quiet_sec, batch.max_wait_sec, batch.max_events, _BATCH_BYTES
+        return _to_batcher(live, key, Batched(event, run_id, Open(start, rule, live.ref), quota, *bounds), lineage)
+    if quota is None and trigger.workflow_limit is not None:  # By way of its gate, so that the starts keep their order.
+        quota = workflow_quota(trigger.workflow_limit, live.ref, "", start.input, moment)
     if as_request is not None:
-        event = as_request(event, asked, True)
+        event = as_request(event, run_id if quota is None else quota.gate, True)
         start = structs.replace(start, events=(event,))
     request = Open(start, rule, live.ref)
-    if limit is None:
+    if quota is None:
         return Dispatch(run_id, request, holds_event=False)
-    queued = queued_data(Queued(run_id, request, limit.running, limit.per_sec))
+    queued = queued_data(Queued(run_id, request, quota.running, quota.per_sec, quota))
     wrapped = structs.replace(event, topic=QUEUE_TOPIC, event_type=None, data=queued, metadata=EMPTY_MAPPING)
     if as_request is None:  # The run's id sees to repeats, and the gate need not remember a flood's ids.
         wrapped = structs.replace(wrapped, dedupe_key=None)
-    return Dispatch(asked, Open(Start(GATE, EMPTY_MAPPING, lineage, (wrapped,)), "entity"), holds_event=False)
+    stated = EMPTY_MAPPING if quota.max_queued is None else codec.encode(msgpack.encode(quota))
+    return Dispatch(quota.gate, Open(Start(GATE, stated, lineage, (wrapped,)), "entity"), holds_event=False)
+
+
+def _to_batcher(live: LiveTrigger, key: Any, batched: Batched, lineage: Lineage) -> Dispatch:
+    data = batched_data(batched)
+    wrapped = structs.replace(batched.event, topic=BATCH_TOPIC, event_type=None, data=data, metadata=EMPTY_MAPPING)
+    batcher = f"batch:{live.ref.name[:128]}:{digest_of(live.key, codec.to_payload(key).hex())}"
+    return Dispatch(batcher, Open(Start(BATCHER, EMPTY_MAPPING, lineage, (wrapped,)), "entity"), holds_event=False)
+
+
+def _priority(value: Any) -> int:
+    if not is_priority(value):
+        raise fields.misfit("priority", "a whole number", value, "ValueError")
+    return value
 
 
 def _run_id(value: Any) -> str:

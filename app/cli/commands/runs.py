@@ -37,6 +37,7 @@ async def start_named(
     run_id: str | None,
     options: RunOptions | None = None,
     labels: Mapping[str, str] | None = None,
+    priority: int = 0,
 ) -> Run:
     """`name` is a published workflow, or a file to publish first."""
     values = read_value(written_input, "--input")
@@ -46,7 +47,7 @@ async def start_named(
         published = await board.publish(sources)
         show_warnings(sources)
         workflow = published[list(sources.publications.values()).index(sources.entry_point(Path(name)))].ref
-    return await board.start(workflow, values, id=run_id, labels=labels, options=options)
+    return await board.start(workflow, values, id=run_id, labels=labels, priority=priority, options=options)
 
 
 async def report_result(run: Run, output: Path | None) -> None:
@@ -80,13 +81,20 @@ def run_published(
 @input_option
 @click.option("--id", "run_id", help="The run's id. One that is in use is refused.")
 @click.option("--label", multiple=True, metavar="NAME=TEXT", help="A label for the run and its children.")
+@click.option("--priority", type=int, default=0, help="Under a limit, the higher goes first in its queue.")
 @click.option("--trace", is_flag=True, help="Have the nodes send OpenTelemetry traces of the run and its children.")
 @with_board("writes")
 async def start(
-    board: Board, name: str, written_input: str | None, run_id: str | None, label: tuple[str, ...], trace: bool
+    board: Board,
+    name: str,
+    written_input: str | None,
+    run_id: str | None,
+    label: tuple[str, ...],
+    priority: int,
+    trace: bool,
 ) -> None:
     """Start a published workflow, or publish a file and start that. Prints the run's id."""
-    run = await start_named(board, name, written_input, run_id, RunOptions(trace=trace), parse_labels(label))
+    run = await start_named(board, name, written_input, run_id, RunOptions(trace=trace), parse_labels(label), priority)
     click.echo(as_json(run.id) if click.get_current_context().meta["json"] else run.id)
 
 
@@ -120,7 +128,9 @@ def _show_status(found: RunStatus, with_variables: bool = False) -> None:
             for name in ("started_at", "ended_at", "in_state_since")
         }
         fields["labels"] = labels_in_words(found.labels) or None
-        fields |= {name: fields[name] or None for name in ("kept_event_count", "is_upgrading", "is_cancelling")}
+        fields |= {
+            name: fields[name] or None for name in ("priority", "kept_event_count", "is_upgrading", "is_cancelling")
+        }
         fields["waiting"] = "\n".join(map(_wait_lines, found.waiting)) or None
         for name in ("variables", "facts"):
             fields[name] = _lines(f"{key} = {as_json(value)}" for key, value in (fields.get(name) or {}).items())

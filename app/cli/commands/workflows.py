@@ -131,6 +131,15 @@ async def upgrade(
         print_table(["id", "because"], [[cell(run_id), cell(why)] for run_id, why in report.misfits.items()])
 
 
+@click.command()
+@click.argument("name", required=False)
+@with_board("asks")
+async def queues(board: Board, name: str | None) -> None:
+    """List the queues of limits, the longest first. NAME is a workflow's or an activity's."""
+    columns = ("name", "kind", "key", "queued", "running", "max_running", "per_sec", "max_queued")
+    show_rows(await board.queues(name), columns, "Nothing runs or waits under a limit.")
+
+
 @click.group()
 def trigger() -> None:
     """See the live triggers, pause them or resume them."""
@@ -221,6 +230,6 @@ async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
     show_fields({"purged": await board.dead_letters.purge(_chosen(ids, every))})
 
 
-COMMANDS = {command.name: command for command in (deploy, undeploy, list_runs, upgrade, trigger, dead_letters)} | {
-    "publish": deploy
-}
+COMMANDS = {
+    command.name: command for command in (deploy, undeploy, list_runs, upgrade, queues, trigger, dead_letters)
+} | {"publish": deploy}

@@ -5,6 +5,8 @@ from typing import Any
 from aiohttp import web
 
 from callboard.client.board import Board
+from callboard.client.handle import Run
+from callboard.client.results import Pending
 from callboard.client.run_options import RunOptions
 from callboard.spec.errors import Refused
 from callboard.web.api.declaring import ExactBody, Routes, Seconds, in_time
@@ -20,6 +22,7 @@ class Launch(ExactBody, forbid_unknown_fields=True):
     id: str | None = None
     trace: bool = False
     labels: dict[str, Any] = {}
+    priority: int = 0
 
 
 class LaunchAndWait(Launch):
@@ -28,22 +31,21 @@ class LaunchAndWait(Launch):
 
 @route("POST /workflows/{workflow}/execute", 202)
 async def start_run(board: Board, request: web.Request, workflow: str, body: Launch) -> Standing:
-    """Start a run. Answers once it is stored; 409 if its `id` is in use."""
+    """Start a run. Answers once it is stored; 409 if its `id` is in use, and 429 if its queue is full."""
     try:
-        options = options_of(request, trace=body.trace)
-        run = await board.start(workflow, body.input, id=body.id, labels=body.labels, options=options)
+        run, started = await _launch(board, request, workflow, body)
+        receipt = (await started).value()
     except Refused:
         await find_workflow(board, workflow)
         raise
-    return Standing(run.id, "running")
+    return Standing(run.id, "queued" if receipt == "queued" else "running")
 
 
 @route("POST /workflows/{workflow}/run", gives=Result, sets_own_deadline=True)
 async def run_to_its_end(board: Board, request: web.Request, workflow: str, body: LaunchAndWait) -> web.Response:
     """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     try:
-        options = options_of(request, trace=body.trace)
-        run, started = await board.launch(workflow, body.input, id=body.id, labels=body.labels, options=options)
+        run, started = await _launch(board, request, workflow, body)
         # The two are not awaited in turn, which would cost each call a second wake-up.
         outcome = await request.app[WAITS].for_end(run.watch(after=started), body.timeout)
         (await (started if started.is_done else in_time(started))).check()
@@ -51,6 +53,13 @@ async def run_to_its_end(board: Board, request: web.Request, workflow: str, body
         await in_time(find_workflow(board, workflow))
         raise
     return await reply_after_wait(board, run, outcome)
+
+
+async def _launch(board: Board, request: web.Request, workflow: str, body: Launch) -> tuple[Run, Pending]:
+    options = options_of(request, trace=body.trace)
+    return await board.launch(
+        workflow, body.input, id=body.id, labels=body.labels, priority=body.priority, options=options
+    )
 
 
 def options_of(request: web.Request, *, trace: bool = False) -> RunOptions | None:

@@ -1,4 +1,4 @@
-"""Triggers, and the events that went nowhere."""
+"""Triggers, queues, and the events that went nowhere."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from callboard.client.board import Board
 from callboard.client.dead_letters import DeadLetter
+from callboard.client.queues import QueueStatus
 from callboard.client.trigger_lag import TriggerStatus
 from callboard.web.api.declaring import Paging, Routes
 
@@ -23,6 +24,10 @@ class Resending(Letters):
 
 class Purged(Struct):
     purged: int
+
+
+class QueueQuery(Struct):
+    name: str | None = None
 
 
 class Paused(Struct):
@@ -49,6 +54,12 @@ async def pause_triggers(board: Board, workflow: str) -> Paused:
 async def resume_triggers(board: Board, workflow: str) -> Resumed:
     """Let the workflow's triggers go on that are paused, or were set aside for running away."""
     return Resumed(await board.resume_triggers(workflow))
+
+
+@route("GET /queues")
+async def list_queues(board: Board, query: QueueQuery) -> list[QueueStatus]:
+    """The queues of limits that are in use, the longest first. `name` is a workflow's or an activity's."""
+    return await board.queues(query.name)
 
 
 @route("GET /dead-letters")

@@ -1,152 +1,327 @@
-"""A trigger's `limit` queue, when it is too long for one run's state."""
+"""Starts under a limit: a trigger's or a workflow's own, on every way in."""
 
 import asyncio
 
 import pytest
-from support.format_1 import downgrade
 from support.rig import EAGER, NEVER, until
 from support.stored import Filed
 
-from callboard.actors.behaviours import gate
-from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.run import slot, state_size
-from callboard.actors.runtime.storage.run_index import LIVE, index_pages
+from callboard import QueueFull, Refused, WorkflowError
+from callboard.actors.behaviours import quotas
+from callboard.actors.runtime.run import slot
 from callboard.spec.limits import Limit
 
-TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}', limit: {running: 1}}]}"""
+BY_TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}', limit: {%s}}]}"""
+OWN = """metadata: {limit: {%s}, triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}'}]}"""
 JOB = """
-    input: {n: 0, text: ''}
+    input: {n: 0, tenant: nobody}
+    output: '{{ n }}'
     main:
       tasks:
-        - {skip_if: '{{ n > 0 }}', wait_for: {event: {event_type: go}}}
         - activity: {type: note, input: {what: '{{ n }}'}}
+        - wait_for: {event: {}}
+          output: {as: word}
+        - {skip_if: '{{ word["event_type"] != "fail" }}', activity: {type: note, input: {what: '{{ 1 / 0 }}'}}}
 """
-JOBS, TEXT = 40, "x" * 10_000
+both_kinds = pytest.mark.parametrize("header", [BY_TRIGGER, OWN], ids=["a trigger's", "a workflow's"])
+both_paces = pytest.mark.parametrize("pace", [NEVER, EAGER], ids=["from the journal", "from the store"])
 
 
-@pytest.fixture(autouse=True)
-def small_states(monkeypatch):
-    """The queue's inputs are four times as much as a run's state may hold."""
-    monkeypatch.setattr(state_size, "STATE_SIZE", Limit(100_000, "bytes", "CALLBOARD_MAX_STATE_BYTES"))
-    monkeypatch.setattr("callboard.actors.runtime.run.run_actor.STATE_SIZE", state_size.STATE_SIZE)
-    monkeypatch.setattr(gate, "_PAGE_BYTES", 25_000)
+async def emit(rig, numbers):
+    await asyncio.gather(*(rig.board.emit("jobs", "due", {"n": n}) for n in numbers))
 
 
-async def queue_jobs(rig, numbers=range(JOBS)):
-    await asyncio.gather(*(rig.board.emit("jobs", "due", {"n": n, "text": TEXT}) for n in numbers))
-    await rig.board.list()
+async def start(rig, n, **options):
+    return await rig.board.start("job", {"n": n, **options.pop("given", {})}, id=f"job-{n}", **options)
 
 
-async def queue_ids(rig):
-    """The gate's, and then its pages', oldest first."""
-    await rig.board.list()
-    ids = {row.id async for _, _, page in index_pages(rig.store, LIVE) for row in page.rows}
-    return sorted((found for found in ids if found.startswith("limit:")), key=lambda found: (len(found), found))
+async def reach(rig, **expected):
+    """Waits until those states have just those jobs."""
+
+    async def is_so():
+        runs = await rig.board.list(workflow="job")
+        found = {state: sorted(int(run.id[4:]) for run in runs if run.state == state) for state in expected}
+        return found == expected
+
+    await until(is_so)
 
 
-async def finish(rig, expected):
-    await rig.board.run("job-0").send("go")
-    await until(lambda: len(rig.calls) >= len(expected))
-    assert list(rig.calls.items()) == [(n, 1) for n in expected]
+async def finish(rig, n):
+    await rig.board.run(f"job-{n}").send("done")
+    assert await rig.board.run(f"job-{n}").result() == n
 
 
-@pytest.mark.parametrize("pace", [NEVER, EAGER], ids=["from its log", "from its snapshot"])
-async def test_each_start_is_made_once_and_in_order_across_a_crash(rig, pace):
+async def has_no_queues(rig):
+    return await rig.board.queues() == []
+
+
+@both_kinds
+@both_paces
+async def test_each_start_is_made_once_and_in_order_across_a_crash(rig, pace, header):
     node = await rig.start_node(pace)
-    await rig.deploy("job", JOB, TRIGGER)
-    await queue_jobs(rig)
-    gate_id, *_ = await queue_ids(rig)
-    assert (await rig.board.run(gate_id).status()).kept_event_count == JOBS - 1
+    await rig.deploy("job", JOB, header % "running: 1")
+    await emit(rig, range(12))
+    await reach(rig, running=[0], queued=[*range(1, 12)])
+    (queue,) = await rig.board.queues("job")
+    assert (queue.queued, queue.running, queue.max_running, queue.holders) == (11, 1, 1, ["job-0"])
+    status = await rig.board.run("job-5").status()
+    assert (status.state, status.queue, status.kept_event_count) == ("queued", queue.id, 0)
+    assert "waits under the limit" in status.reason
 
     await node.crash()
     await rig.start_node(pace)
+    for n in reversed(range(12)):
+        await rig.board.run(f"job-{n}").send("done")
 
-    await finish(rig, range(JOBS))
+    await reach(rig, completed=[*range(12)])
+    assert list(rig.calls) == list(range(12))
+    kinds = [item.kind async for item in rig.board.run("job-5").history()]
+    assert kinds[:4] == ["queued", "event_held", "resumed", "started"]
     assert [letter async for letter in rig.board.dead_letters] == []
+    await until(lambda: has_no_queues(rig))
 
 
-async def test_a_queue_that_was_parked_for_its_size_goes_on_by_itself(rig, monkeypatch, caplog):
-    with monkeypatch.context() as as_before:
-        as_before.setattr(gate, "_PAGE_BYTES", 10**9)
-        node = await rig.start_node()
-        await rig.deploy("job", JOB, TRIGGER)
-        await queue_jobs(rig)
-
-        (parked,) = await rig.board.list(state="parked")
-        (trigger,) = await rig.board.triggers()
-        assert trigger.state == "queue_parked"
-        assert parked.id in trigger.reason
-        assert [(record.levelname, record.run_id) for record in caplog.records] == [("WARNING", parked.id)]
-        await node.stop()
-    await downgrade(rig.store, rig.partitions)
-
+async def test_a_workflows_limit_holds_for_each_key_on_every_way_in(rig):
     await rig.start_node()
+    await rig.deploy("job", JOB, OWN % """key: '{{ input["tenant"] }}', running: 1""")
+    await rig.deploy("parent", "main: {workflow: {ref: job, mode: sync, input: {n: 9}}}")
+    await start(rig, 0)
+    await start(rig, 1, given={"tenant": "other"})
+    await start(rig, 2)
+    await reach(rig, running=[0, 1], queued=[2])
+    await emit(rig, [3])
+    await reach(rig, queued=[2, 3])
+    parent = await rig.board.start("parent")
 
-    await finish(rig, range(JOBS))
-    assert await rig.board.list(state="parked") == []
+    async def all_wait():
+        return [(queue.key, queue.queued) for queue in await rig.board.queues()] == [("nobody", 3), ("other", 0)]
+
+    await until(all_wait)
+    await rig.board.run((await parent.status()).children[0]).send("done")
+    for n in (0, 2, 3):
+        await finish(rig, n)
+    await parent.result()
+    assert list(rig.calls)[2:] == [2, 3, 9]
 
 
-async def test_starts_in_pages_count_towards_the_length_of_the_queue(rig, monkeypatch):
-    monkeypatch.setattr(slot, "UNTAKEN_EVENTS", Limit(30, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
+async def test_the_higher_priority_goes_first_and_equals_keep_their_order(rig):
     await rig.start_node()
-    await rig.deploy("job", JOB, TRIGGER)
+    ranked = OWN.replace("topic: jobs,", """topic: jobs, priority: '{{ event["data"]["n"] }}',""")
+    await rig.deploy("job", JOB, ranked % "running: 1")
+    await start(rig, 0)
+    await reach(rig, running=[0])
+    for n, priority in ((1, -1), (2, 0), (3, 9), (4, 0), (5, 9)):
+        await start(rig, n, priority=priority)
+    await emit(rig, [6])
+    await reach(rig, queued=[1, 2, 3, 4, 5, 6])
 
-    await queue_jobs(rig)
+    for n in (0, 3, 5, 6, 2, 4, 1):
+        await finish(rig, n)
 
-    assert [letter.event["data"]["n"] async for letter in rig.board.dead_letters] == list(range(31, JOBS))
+    assert list(rig.calls) == [0, 3, 5, 6, 2, 4, 1]
+    with pytest.raises(Refused, match="a priority must be a whole number"):
+        await start(rig, 7, priority="high")
 
 
-async def test_the_queue_goes_on_past_a_page_that_was_terminated(rig):
+@both_kinds
+async def test_a_queued_run_that_is_stopped_never_starts_and_one_that_is_paused_keeps_its_place(rig, header):
     await rig.start_node()
-    await rig.deploy("job", JOB, TRIGGER)
-    await queue_jobs(rig)
-    _, first_page, *_ = await queue_ids(rig)
+    await rig.deploy("job", JOB, header % "running: 1")
+    await emit(rig, range(6))
+    await reach(rig, queued=[1, 2, 3, 4, 5])
+    await rig.board.run("job-1").send("done")
 
-    await rig.board.run(first_page).terminate()
+    await rig.board.run("job-1").cancel()
+    await rig.board.run("job-2").terminate()
+    await rig.board.run("job-3").pause()
+    await finish(rig, 0)
+    await reach(rig, cancelled=[1], terminated=[2], paused=[3], running=[4], queued=[5])
+    await rig.board.run("job-3").resume()
+    for n in (4, 3, 5):
+        await finish(rig, n)
 
-    assert len([letter async for letter in rig.board.dead_letters]) == 3
-    await finish(rig, [0, 1, 2, 3, *range(7, JOBS)])
-
-
-async def test_terminating_a_queue_keeps_all_its_starts_as_dead_letters(rig):
-    await rig.start_node()
-    await rig.deploy("job", JOB, TRIGGER)
-    await queue_jobs(rig)
-    gate_id, *_ = await queue_ids(rig)
-
-    await rig.board.run(gate_id).terminate()
-
-    assert len([letter async for letter in rig.board.dead_letters]) == JOBS - 1
+    assert list(rig.calls) == [0, 4, 3, 5]
+    assert [letter.run async for letter in rig.board.dead_letters] == ["job-1"]
+    await until(lambda: has_no_queues(rig))
 
 
-async def test_a_page_waits_outside_memory_and_keeps_no_input_once_it_has_handed_them_back(rig):
-    node = await rig.start_node()
-    await rig.deploy("job", JOB, TRIGGER)
-    await queue_jobs(rig)
-    _, *pages = await queue_ids(rig)
-    assert pages
-    assert not any(map(node.has_in_memory, pages))
-
-    await finish(rig, range(JOBS))
-    await rig.board.list()
-
-    for page in pages:
-        filed = await Filed.of(rig, page)
-        assert len(filed.part) < len(TEXT)
-        assert not any(TEXT.encode() in dump(piece) for piece in await filed.pieces())
-
-
-async def test_terminating_a_queue_whose_record_is_damaged_keeps_the_starts_in_its_pages_as_dead_letters(rig):
-    node = await rig.start_node()
-    await rig.deploy("job", JOB, TRIGGER)
-    await queue_jobs(rig)
-    gate_id, *pages = await queue_ids(rig)
+@both_kinds
+@both_paces
+async def test_a_retry_queues_like_a_start(rig, header, pace):
+    node = await rig.start_node(pace)
+    await rig.deploy("job", JOB, header % "running: 1")
+    await emit(rig, range(2))
+    await rig.board.run("job-0").send("fail")
+    await reach(rig, failed=[0], running=[1])
     await node.stop()
-    await (await Filed.of(rig, gate_id)).replace_part(b"nonsense")
+    node = await rig.start_node(pace)
+
+    await rig.board.run("job-0").retry()
+
+    await reach(rig, queued=[0], running=[1], failed=[])
+    assert (await rig.board.run("job-0").status()).ended_at is None
+    await node.stop()
+    await rig.start_node(pace)
+    await finish(rig, 1)
+    await reach(rig, failed=[0])
+    assert [item.kind async for item in rig.board.run("job-0").history()].count("retried") == 1
+    await until(lambda: has_no_queues(rig))
+
+
+async def test_a_queued_child_goes_on_when_its_failed_parent_is_retried(rig):
     await rig.start_node()
-    paged = sum([(await rig.board.run(page).status()).kept_event_count for page in pages])
+    await rig.deploy("job", JOB, OWN % "running: 1")
+    await rig.deploy(
+        "parent",
+        """
+        main:
+          tasks:
+            - workflow: {ref: job, mode: async, input: {n: 1}}
+            - wait_for: {event: {event_type: go}}
+            - emit_event: {target_workflow_id: latecomer, event_type: done}
+            - wait_for: {event: {event_type: never}}
+        """,
+    )
+    await start(rig, 0)
+    await reach(rig, running=[0])
+    parent = await rig.board.start("parent")
+    await parent.send("go")
+    await parent.outcome()
+    await until(lambda: rig.board.list(state="cancelled"))
+    await rig.board.start("job", {"n": 2, "tenant": "x"}, id="latecomer")
 
-    await rig.board.run(gate_id).terminate()
+    await parent.retry()
+    await finish(rig, 0)
 
-    assert {(await rig.board.run(page).status()).state for page in pages} == {"terminated"}
-    assert len([letter async for letter in rig.board.dead_letters if letter.run in pages]) == paged > 0
+    await until(lambda: 1 in rig.calls)
+
+
+async def test_a_full_queue_turns_starts_events_and_retries_away_and_leaves_their_ids_free(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, OWN % "running: 1, max_queued: 1")
+    await (await start(rig, 9)).send("fail")
+    await reach(rig, failed=[9])
+    await start(rig, 0)
+    await start(rig, 1)
+
+    with pytest.raises(QueueFull, match="the limit of 'job' has 1 waiting"):
+        await start(rig, 2)
+    with pytest.raises(QueueFull):
+        await start(rig, 4)
+    with pytest.raises(QueueFull):
+        await rig.board.run("job-9").retry()
+    await emit(rig, [3])
+
+    assert [letter.event["data"] async for letter in rig.board.dead_letters] == [{"n": 3}]
+    await reach(rig, running=[0], queued=[1], failed=[2, 4, 9])
+    await finish(rig, 0)
+    await start(rig, 2)
+    await finish(rig, 1)
+    await rig.board.run("job-4").retry()
+    await finish(rig, 2)
+    await finish(rig, 4)
+
+
+async def test_a_queue_with_no_stated_length_is_bounded_too(rig, monkeypatch):
+    for module in (slot, quotas):
+        monkeypatch.setattr(module, "UNTAKEN_EVENTS", Limit(3, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
+    await rig.start_node()
+    await rig.deploy("job", JOB, OWN % "running: 1")
+
+    await emit(rig, range(6))
+
+    assert [letter.event["data"]["n"] async for letter in rig.board.dead_letters] == [4, 5]
+    with pytest.raises(WorkflowError, match="has 3 waiting"):
+        await rig.board.execute("job")
+
+
+async def test_a_start_passes_the_limit_of_its_trigger_and_then_that_of_its_workflow(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, (BY_TRIGGER % "running: 2").replace("metadata: {", "metadata: {limit: {running: 1}, "))
+    await start(rig, 0)
+    await reach(rig, running=[0])
+    await emit(rig, [1, 2, 3])
+
+    async def queues_are(*expected):
+        return {(queue.kind, queue.running, queue.queued) for queue in await rig.board.queues()} == set(expected)
+
+    await until(lambda: queues_are(("trigger", 2, 1), ("workflow", 1, 2)))
+    for n in (1, 2):
+        await rig.board.run(f"job-{n}").cancel()
+    await until(lambda: queues_are(("trigger", 1, 0), ("workflow", 1, 1)))
+    await finish(rig, 0)
+    await finish(rig, 3)
+    await until(lambda: has_no_queues(rig))
+
+
+async def test_a_queued_start_gets_the_version_that_is_newest_in_its_turn(rig):
+    await rig.start_node()
+    await rig.deploy("job", JOB, OWN % "running: 1")
+    await emit(rig, range(2))
+    await reach(rig, queued=[1])
+
+    await rig.deploy("job", JOB + "    # Edited.\n", OWN % "running: 1")
+    await start(rig, 2)
+    await reach(rig, running=[0], queued=[1, 2])
+    await finish(rig, 0)
+
+    await reach(rig, running=[1])
+    assert (await rig.board.run("job-1").status()).version == "2"
+
+
+async def test_runs_of_one_id_queue_in_turn_and_lose_none_of_their_events(rig):
+    await rig.start_node()
+    trigger = "{topic: tray, action: start_or_deliver, workflow_id: clerk}"
+    body = """
+        main:
+          tasks:
+            - {wait_for: {event: {topic: tray}}, output: {as: paper}}
+            - activity: {type: note, input: {what: '{{ paper["data"] }}'}}
+    """
+    await rig.deploy("clerk", body, f"metadata: {{limit: {{running: 1}}, triggers: [{trigger}]}}")
+
+    await asyncio.gather(*(rig.board.emit("tray", "put", n) for n in range(40)))
+
+    await until(lambda: len(rig.calls) == 40)
+    assert list(rig.calls.items()) == [(n, 1) for n in range(40)]
+    await until(lambda: has_no_queues(rig))
+
+
+async def test_a_python_workflow_has_a_limit_and_an_input_without_its_key_is_refused(rig):
+    functions = await rig.deploy_code("""
+        @workflow(limit={"key": '{{ input["tenant"] }}', "running": 1})
+        async def job(ctx, given: dict):
+            await ctx.receive("done")
+            return given["n"]
+    """)
+    await rig.start_node(functions=functions)
+
+    for n, tenant in enumerate("aab"):
+        await start(rig, n, given={"tenant": tenant})
+        await reach(rig, running=[[0], [0], [0, 2]][n])
+    with pytest.raises(Refused, match="the key of the limit of 'job' failed on this input with KeyError"):
+        await start(rig, 3)
+
+    await finish(rig, 0)
+    await finish(rig, 1)
+
+
+async def test_a_damaged_queue_is_reported_and_its_runs_queue_again_once_it_is_terminated(rig):
+    node = await rig.start_node()
+    await rig.deploy("job", JOB, BY_TRIGGER % "running: 1")
+    await emit(rig, range(4))
+    await reach(rig, queued=[1, 2, 3])
+    (queue,) = await rig.board.queues()
+    await node.stop()
+    await (await Filed.of(rig, queue.id)).replace_part(b"nonsense")
+    await rig.start_node()
+    await finish(rig, 0)
+    await until(lambda: rig.board.list(state="parked"))
+    (trigger,) = await rig.board.triggers()
+    assert (trigger.state, queue.id in trigger.reason) == ("queue_parked", True)
+
+    await rig.board.run(queue.id).terminate()
+
+    for n in (1, 2, 3):
+        await rig.board.run(f"job-{n}").send("done")
+    await reach(rig, completed=[0, 1, 2, 3])

@@ -84,6 +84,8 @@ class Scenario:
         """The events that must become dead letters."""
         self.naps = {}
         self._blackout = None
+        self._is_in_the_new_format = asyncio.Event()
+        """What is under a limit cannot be rewritten in format 1. The stored formats' tests have real queues of that."""
         self.is_gentle = dice.random() < 0.2 and not any(seed in each for each in (BLACKOUT, LATE_SNAPSHOTS, UPGRADE))
 
     def complain(self, cause):
@@ -104,6 +106,7 @@ class Scenario:
         havoc = Havoc(cluster, self.faults)
         if self.seed in UPGRADE:
             await havoc.upgrade()
+        self._is_in_the_new_format.set()
         backup = asyncio.create_task(self._back_up(cluster)) if dice.random() < 0.2 else None
         kinds_of_step = {
             CLOCKS_STEP: havoc.step_clocks,
@@ -236,6 +239,7 @@ class Scenario:
             await board.catalog.withdraw(bell)
 
     async def _order(self, board):
+        await self._is_in_the_new_format.wait()
         for name in ("order-1", "order-2", "order-3", "order-4", "order-5"):
             self.expected[name] = 1
             subject = "till.ordered" if self.dice.random() < 0.2 else f"{PREFIX}.events.shop.ordered"
@@ -449,7 +453,7 @@ def simulate(seed, faults=None):
         mock.patch.multiple(cleaner, _FEWEST_TO_MERGE=dice.choice((3, 5)), _RETENTIONS_UNTIL_COPIED=1),
         mock.patch.object(passivation, "_KEPT_AWAKE", dice.choice((0, 64))),
         mock.patch.object(directory_store, "_FEWEST_CHANGES", dice.choice((100, 20_000))),
-        mock.patch.object(gate, "_PAGE_BYTES", dice.choice((1, 1, 500, 10**6))),
+        mock.patch.object(gate, "_BYTES_PER_TASK", dice.choice((0.01, 0.01, 1, 256))),
         simulated(dice) as loop,
     ):
         cause, course = loop.run_until_complete(_judge(seed, dice, Counter() if faults is None else faults))
