@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from callboard.spec.errors import StoreFull as StoreFull
     from callboard.spec.errors import Unavailable as Unavailable
     from callboard.spec.errors import WorkflowError as WorkflowError
+    from callboard.spec.program.callers import acting_as as acting_as
     from callboard.spec.program.code import Event as Event
     from callboard.spec.program.code import Workflow as Workflow
     from callboard.spec.program.code import workflow as workflow
@@ -109,6 +110,7 @@ _HOMES = {
     "Workflow": "spec.program.code",
     "WorkflowError": "spec.errors",
     "WrongAnswer": "client.inbox",
+    "acting_as": "spec.program.callers",
     "activity": "activities.authoring.functions",
     "connect": "host.connecting",
     "connect_sync": "host.blocking",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from callboard.activities.common.audit import Audit
 from callboard.activities.common.entries import Entries, Found, owner_word, word_for
 from callboard.activities.secrets import keys as secret_keys
 from callboard.activities.secrets.keys import (
@@ -65,7 +66,8 @@ def _key_for(name: str) -> str:
 class SecretStore:
     """Uploading, listing and deleting need no key. Reading does, and is for activities."""
 
-    def __init__(self, store: Store, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, store: Store, folder: str | os.PathLike[str] | None = None, audit: Audit | None = None) -> None:
+        self._audit = audit
         self.folder = None if folder is None else Path(folder)
         """The local server's data folder, where the key is kept unless a setting names it."""
         self._in_memory = store.outside is None
@@ -85,6 +87,7 @@ class SecretStore:
             raise Refused(DOCUMENT_SIZE.exceeded_by(f"the secret {name!r}"))
         key = _key_for(name)
         await self._secrets.put(key, _Secret(name, (await self.public_key()).seal(plain, key)))
+        await self._note("secret.upload", name)
 
     async def names(self, *, shared: bool = False) -> list[str]:
         """Sorted, and without `global/`."""
@@ -101,7 +104,9 @@ class SecretStore:
 
     async def delete(self, name: str) -> bool:
         """Whether there was one."""
-        return await self._secrets.discard(_key_for(name))
+        if existed := await self._secrets.discard(_key_for(name)):
+            await self._note("secret.delete", name)
+        return existed
 
     async def read(self, name: str) -> str:
         """Unmasked. An activity calls `reveal`."""
@@ -182,6 +187,7 @@ class SecretStore:
                 f"the store has the first key in {ring.source} already; put one from `callboard secret new-key` "
                 "ahead of it, for every node and worker too"
             )
+        await self._note("secret.rotate", new.name)
         return Rotation(new.name, moved)
 
     async def _seal_again(self, key: str, ring: KeyRing) -> bool:
@@ -226,7 +232,12 @@ class SecretStore:
         removed = sum([await self._secrets.discard(found.key) async for found in self._secrets.below("secrets")])
         await self._keys.discard(_PUBLIC_KEY)
         self._has_stored_key = self._is_checked = False
+        await self._note("secret.reset", "all secrets")
         return removed
+
+    async def _note(self, action: str, subject: str) -> None:
+        if self._audit is not None:
+            await self._audit.note(action, subject, runs_do_it=True)
 
     async def _drop_unused_key(self) -> None:
         """Nobody was told to keep a key that was made unasked, so until it guards a secret it gives way to another.

@@ -54,6 +54,11 @@ class Ask(Fact, frozen=True, tag="ask"):
         return f"an answer to {brief(self.title)}" + ("" if self.assignee is None else f" from {self.assignee}")
 
 
+def asked_of(assignee: str | None) -> str:
+    """Stands beside the kinds in a run's row of the index, so that one person's inbox is found without loading runs."""
+    return f"{ASK_KIND}:{assignee or ''}"
+
+
 def question_id(incarnation: bytes, number: int) -> str:
     """No other question has it, whether of this run or of another with the same id."""
     return f"{incarnation.hex()}-{number}"

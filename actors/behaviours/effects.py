@@ -67,6 +67,8 @@ class Send(Fact, frozen=True, tag="send"):
     to: str
     content: Open | OpenBooked | Deliver | Reply | Settled | Cancel | Terminate | Retry | Pause | Resume | Verdict
     answer_to: Address | None = None
+    by: str = ""
+    """The person or the token behind a bulk action's order."""
 
 
 class Note(Fact, frozen=True, tag="note"):

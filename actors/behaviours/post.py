@@ -94,11 +94,16 @@ class Post:
         return operation
 
     def order(
-        self, to: str, order: Cancel | Terminate | Retry | Pause | Resume | Deliver, operation: int, receiver: Receiver
+        self,
+        to: str,
+        order: Cancel | Terminate | Retry | Pause | Resume | Deliver,
+        operation: int,
+        receiver: Receiver,
+        by: str,
     ) -> None:
         """As an operator would give it. The receiver gets None, or the refusal."""
         self.expect(operation, receiver)
-        self._core.effects.append(Send(to, order, self._core.address(operation, _RECEIPT)))
+        self._core.effects.append(Send(to, order, self._core.address(operation, _RECEIPT), by))
 
     def start_child(self, name: str, start: Start, receiver: Receiver, *, detached: bool) -> tuple[int, str]:
         operation = self._core.next_number()

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import structs
 
-from callboard.actors.behaviours.asking import ANSWER_TOPIC, ASK_KIND
+from callboard.actors.behaviours.asking import ANSWER_TOPIC, ASK_KIND, Ask, asked_of
 from callboard.actors.behaviours.batcher import BATCHER, Batcher, StoredBatcher
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.bulk.job import BulkJob, StoredBulkJob
@@ -198,7 +198,8 @@ class Run:
         return description
 
     def _add_questions(self, description: Description, questions: dict[str, Call], detail: Detail) -> None:
-        description.asks += (ASK_KIND,)
+        assignees = {asked_of(call.work.assignee) for call in questions.values() if type(call.work) is Ask}
+        description.asks += (ASK_KIND, *sorted(assignees))
         if detail != "summary":
             listed = {wait.asks.get("question_id") for wait in description.waiting if wait.asks}
             others = [Wait.of_question(call) for question_id, call in questions.items() if question_id not in listed]

@@ -115,5 +115,7 @@ def offer_profiles(command: click.Command, *, applies: bool) -> None:
     if isinstance(command, click.Group):
         for verb in command.commands.values():
             offer_profiles(verb, applies=applies)
-    elif not any(isinstance(param, ProfileOption) for param in command.params):
+        if not command.invoke_without_command:
+            return
+    if not any(isinstance(param, ProfileOption) for param in command.params):
         command.params.append(ProfileOption(applies=applies))

@@ -16,6 +16,7 @@ from callboard.client.board import Board
 from callboard.host.connecting import connect
 from callboard.host.read_only import asking_board, reading_board
 from callboard.spec.errors import Unavailable
+from callboard.spec.program.callers import acting_as, login_name
 
 _P = ParamSpec("_P")
 
@@ -96,7 +97,8 @@ async def call_with_board(
         probing = asyncio.create_task(_probe(board, timeout_sec / 2)) if timeout_sec and use != "reads" else None
         try:
             async with asyncio.timeout(timeout_sec):
-                await verb(board, **options)
+                with acting_as(login_name()):
+                    await verb(board, **options)
         except TimeoutError:
             advice = " from the server" if use == "reads" else _advice(board, options.get("run_id"))
             raise Unavailable(f"no answer within {timeout_sec:g} s{advice}") from None

@@ -24,13 +24,13 @@ _MODULES = {
     "settings": ("config", "namespace", "profile"),
     "state": ("state",),
     "test": ("test",),
-    "token": ("token",),
+    "token": ("audit", "token"),
     "workflows": ("dead-letters", "deploy", "list", "publish", "queues", "trigger", "undeploy", "upgrade"),
 }
 _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {
     "Without a server": "run validate test graph schema",
-    "A node": "serve deploy publish undeploy worker nodes doctor url token backup restore",
+    "A node": "serve deploy publish undeploy worker nodes doctor url token audit backup restore",
     "Runs": "start result status history list queues cancel terminate retry pause resume bulk upgrade replay",
     "Events": "send request query inbox emit trigger dead-letters",
     "What outlives runs": "schedule secret state doc table activity",

@@ -16,6 +16,7 @@ from msgspec import structs
 from typing_extensions import TypeVar
 
 from callboard.activities.catalog import own_activities
+from callboard.activities.common.audit import Audit
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
@@ -53,6 +54,7 @@ from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref, generated_run_id
 if TYPE_CHECKING:
     from callboard.activities.steps.documents import Documents
     from callboard.activities.steps.tables import Tables
+    from callboard.client.access.tokens import Tokens
     from callboard.client.activity_calls import ActivityCalls
     from callboard.client.bulk.actions import Bulk
     from callboard.client.checking.reports import OnProgress, ReplayReport
@@ -95,11 +97,12 @@ class Board:
         self.clock = clock
         self.namespace = DEFAULT_NAMESPACE
         """Where it deploys, and looks for a workflow whose name has none."""
+        self.audit = Audit(store, clock.now_us, is_on_a_node=activities is not None)
         self.cluster = Cluster(store, session)
         self.definitions = Definitions(catalog, is_on_a_node=activities is not None)
         self.listing = Listing(store, session, clock)
         self.schedules = Schedules(self)
-        self.secrets = SecretStore(store)
+        self.secrets = SecretStore(store, audit=self.audit)
         self.state = StateStore(store, clock.now_us)
         self.store = store
         self._finder = RunFinder(session)
@@ -156,6 +159,12 @@ class Board:
 
         return Tables.of(self.store)
 
+    @cached_property
+    def tokens(self) -> "Tokens":
+        from callboard.client.access.tokens import Tokens
+
+        return Tokens(self.store, self.audit)
+
     async def deploy(self, *paths: Source, namespace: str | None = None) -> builtins.list[Publication]:
         """Publish workflow files, folders or packages. With a node in this process, Python files are loaded into it."""
         return await self.publish(Sources.of(paths, namespace or self.namespace))
@@ -173,14 +182,20 @@ class Board:
             await offer_as_node(self.store, self._activities, own_activities())
         if self._activities is not None and not dry_run:
             self.catalog.functions.update(sources.workflows)
+        await self.catalog.refresh()
+        before = self.catalog.listed()
         published = await sources.publish(self.catalog, dry_run=dry_run)
         if not dry_run:
+            for found in published:
+                if found.ref not in before:
+                    await self.audit.note("deploy", str(structs.replace(found.ref, version=None)), found.version)
             await self.schedules.follow(published)
         return published
 
     async def withdraw(self, publication: Publication) -> None:
         """All its versions, with their triggers and schedule. Runs in progress go on."""
         await self.catalog.withdraw(publication)
+        await self.audit.note("undeploy", str(structs.replace(publication.ref, version=None)))
         if publication.kind == "workflow":
             await self.schedules.follow([publication])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from callboard.actors.behaviours.asking import ANSWER_TOPIC
 from callboard.actors.behaviours.messages import Event
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.session import Session
@@ -15,6 +16,7 @@ from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_even
 from callboard.bus.outside import Incoming
 from callboard.client.handle import new_event
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.callers import CALLER, Forbidden
 from callboard.spec.program.triggers import HOOK_TOPIC_PREFIX, WEBHOOK_TOPIC
 from callboard.spec.values import codec
 
@@ -30,8 +32,11 @@ def harmless_headers(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_is_open(topic: str) -> None:
+    """Refuses an event that would get round a signature or an assignee."""
     if topic.startswith(HOOK_TOPIC_PREFIX):
         raise Refused(f"topics that begin with {HOOK_TOPIC_PREFIX!r} carry only signed deliveries to /hooks")
+    if topic == ANSWER_TOPIC and (caller := CALLER.get()) is not None and not caller.has("admin"):
+        raise Forbidden(f"an event on {ANSWER_TOPIC!r} would answer a question, whomever it is for; use the inbox")
 
 
 class Events:
@@ -53,6 +58,8 @@ class Events:
             raise Refused(unreadable.reason) from None
         metadata = inbound.metadata | {"http": {"headers": headers}}
         del metadata["nats"]
+        if (caller := CALLER.get()) is not None:
+            metadata["sent_by"] = caller.name
         if "traceparent" in headers:
             metadata["traceparent"] = headers["traceparent"]
         event = new_event(

@@ -80,6 +80,8 @@ class HistoryItem(Struct, omit_defaults=True):
     """The run that its task has started, or has failed with."""
     document: str | None = None
     """For a task of an inline child: the digest of the workflow that `line` is in, or empty if that is unpublished."""
+    by: str | None = None
+    """The person or the token behind it."""
 
 
 class HistoryPage(Struct, frozen=True):
@@ -118,6 +120,14 @@ def receipt_in(entries: Iterable[Entry], event_id: str) -> Receipt:
 
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
+    by = entry.by or None
+    for item in _items_of(entry, is_first):
+        if by is not None and item.kind != "history_trimmed":
+            item.by, by = by, None  # The first is the message itself.
+        yield item
+
+
+def _items_of(entry: Entry, is_first: bool) -> Iterator[HistoryItem]:
     at = as_datetime(entry.time_us)
     if is_first and not isinstance(entry.message, Start | Booked | Early | Parking | Forgotten):
         yield HistoryItem(entry.serial, at, "history_trimmed", detail="what came before is past --keep-finished")

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from callboard.activities.common.entries import in_portions
+from callboard.actors.behaviours.asking import asked_of
 from callboard.actors.behaviours.description import Wait
 from callboard.client.calls import payload_of
 from callboard.client.handle import Run
@@ -17,6 +18,8 @@ from callboard.client.history import HistoryItem
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.results import RunStatus
 from callboard.spec.errors import EventDeliveryError, NoSuchRun, Refused, WorkflowError
+from callboard.spec.program.callers import CALLER, Forbidden, acting_as, login_name
+from callboard.spec.values import codec
 from callboard.spec.values.json_form import json_text
 from callboard.spec.values.json_payload import json_of
 
@@ -25,6 +28,9 @@ Kind = Literal["ask", "approval", "form", "agent"]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 ASKING = RunFilter(asks=KINDS)
+
+ANSWERED_BY = "answered_by"
+"""A field of this name is not asked for, but filled in."""
 
 _BOOKMARK = re.compile(r"([0-9]{1,18})-(.+)", re.DOTALL)
 _PAGES_SEARCHED = 10
@@ -64,6 +70,33 @@ class InboxPage(Struct, frozen=True):
     """What to ask for to get the next page; None if this is the last."""
 
 
+def asking_the_caller() -> RunFilter:
+    """The runs with a question that the caller may see."""
+    if (caller := CALLER.get()) is None or caller.has("viewer"):
+        return ASKING
+    assigned = map(asked_of, (None, caller.name, *caller.groups))
+    return RunFilter(asks=(*(kind for kind in KINDS if kind != "ask"), *assigned))
+
+
+def _may_see(question: Question) -> bool:
+    return (caller := CALLER.get()) is None or caller.has("viewer") or caller.may_answer(question.assignee)
+
+
+def _without_name(fields: dict[str, Any]) -> dict[str, Any]:
+    """The schema less ANSWERED_BY, which may lie in the definition that a class's schema refers to."""
+    if (name := _definition_in(fields)) is not None:
+        return fields | {"$defs": fields["$defs"] | {name: _without_name(fields["$defs"][name])}}
+    if ANSWERED_BY not in (properties := fields.get("properties", {})):
+        return fields
+    required = [name for name in fields.get("required", ()) if name != ANSWERED_BY]
+    return fields | {"properties": {k: v for k, v in properties.items() if k != ANSWERED_BY}, "required": required}
+
+
+def _definition_in(fields: dict[str, Any]) -> str | None:
+    name: str = fields.get("$ref", "").removeprefix("#/$defs/")
+    return name if isinstance(fields.get("$defs", {}).get(name), dict) else None
+
+
 def questions_in(status: RunStatus) -> list[Question]:
     return [question for wait in status.waiting if (question := question_in(status, wait)) is not None]
 
@@ -99,7 +132,7 @@ def _wording_of(asks: dict[str, Any]) -> tuple[str, Any, dict[str, Any]]:
             return "", None, {"type": "object", "properties": {key: {} for key in keys}, "required": keys}
         case "agent":
             return asks["question"], asks["context"], schema(input={})
-    return asks["title"], asks["details"], asks["fields"]
+    return asks["title"], asks["details"], _without_name(asks["fields"])
 
 
 class Inbox:
@@ -116,7 +149,7 @@ class Inbox:
             raise Refused(f"{after!r} does not mark a page of the inbox; give what the last page came with")
         if limit is not None and limit < 1:
             raise Refused("limit must be at least 1")
-        rows, total = await self._listing.rows(ASKING, fresh=fresh)
+        rows, total = await self._listing.rows(asking_the_caller(), fresh=fresh)
         places = sorted((row.about.started_at_us if row.about else 0, row.id) for row in rows)
         first = bisect_right(places, (int(bookmark[1]), bookmark[2])) if bookmark else 0
         shown = places[first:][:limit]
@@ -125,7 +158,7 @@ class Inbox:
         return InboxPage([question for some in found for question in some], total, onward)
 
     async def of_run(self, run_id: str) -> list[Question]:
-        return questions_in(await self._run(run_id).status())
+        return list(filter(_may_see, questions_in(await self._run(run_id).status())))
 
     async def question(self, run_id: str, question_id: str | None = None) -> Question:
         """With no id, the only one that the run asks. Raises NotAsked, which says what became of it."""
@@ -134,13 +167,28 @@ class Inbox:
     async def answer(self, run_id: str, question_id: str | None, answer: Any, *, by: str | None = None) -> None:
         """Returns once the run has taken it. Raises WrongAnswer, or NotAsked as `question` does.
 
-        `by` goes into the run's history, and is told to whoever answers too late.
+        `by`, or else the caller's name, goes into the run's history, and is told to whoever answers too late.
         """
+        caller = CALLER.get()
+        if by is not None and (caller is None or by != caller.name):
+            if caller is not None and not caller.has("admin"):
+                raise Forbidden("only an admin may answer in another's name")
+            with acting_as(by):
+                return await self.answer(run_id, question_id, answer)
         question, address = await self._find(run_id, question_id)
+        if caller is not None and not caller.may_answer(question.assignee):
+            raise _for_another(question)
+        by = caller.name if caller else None
+        if (
+            question.kind == "ask"
+            and question.fields != address["fields"]
+            and isinstance(answer := _plain(answer), dict)
+        ):
+            answer = answer | {ANSWERED_BY: by or login_name()}
         if question.kind == "ask":  # The run checks it too, but then the mistake stays in its history.
             from callboard.spec.values.answers import flaws_in_answer
 
-            if (flaws := flaws_in_answer(question.fields, json_of(payload_of("the answer", answer)))) is not None:
+            if (flaws := flaws_in_answer(address["fields"], json_of(payload_of("the answer", answer)))) is not None:
                 raise WrongAnswer(f"the answer does not fit: {flaws}")
         metadata = {"question_id": question.id, "step_id": address.get("step_id"), "answered_by": by}
         metadata = {name: value for name, value in metadata.items() if value is not None}
@@ -163,6 +211,8 @@ class Inbox:
             if (question := question_in(status, wait))
         ]
         if len(found) == 1:
+            if not _may_see(found[0][0]):
+                raise _for_another(found[0][0])
             return found[0]
         if found:
             raise Refused(f"the run {run_id!r} asks {len(found)} questions; give the id of one")
@@ -192,6 +242,14 @@ class Inbox:
             if (before := page.before) is None:
                 break
         return None
+
+
+def _plain(answer: Any) -> Any:
+    return codec.decode_to_pass_on(payload_of("the answer", answer))
+
+
+def _for_another(question: Question) -> Forbidden:
+    return Forbidden(f"that question is for {question.assignee or 'an approver'}")
 
 
 def _decision_in(item: HistoryItem, event: dict[str, Any]) -> str:

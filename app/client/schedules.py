@@ -13,6 +13,7 @@ from typing import Any, Protocol, Self, TypeVar, get_args
 from msgspec import msgpack
 
 from callboard.activities.builtin.schedules import ScheduleDesk
+from callboard.activities.common.audit import Audit
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Deliver, Event, Lineage, Start, printable
 from callboard.actors.behaviours.schedules.orders import (
@@ -59,6 +60,7 @@ class ScheduleExists(Refused):
 
 
 class _Board(PlannersBoard, Protocol):
+    audit: Audit
     session: Session
     clock: Clock
 
@@ -99,6 +101,8 @@ class Schedules:
         action = _value_of(schedule_id, await self._send(schedule_id, put, may_create=True))
         if action == "kept" and if_exists == "fail":
             raise ScheduleExists(f"the schedule {schedule_id!r} exists")
+        if action != "kept":
+            await self._note("create", schedule_id)
         return Saved(schedule_id, action)
 
     async def update(
@@ -114,13 +118,13 @@ class Schedules:
         """Replace all of one that exists. It stays paused, or not, unless `spec` has `paused`."""
         schedule_id, plan, full = await self._planner.plan(schedule_id, workflow, version, declared, spec, input)
         put = Put(plan, (spec or {}).get("paused"), _note(full.note))
-        return Saved(schedule_id, await self._order(schedule_id, put))
+        return Saved(schedule_id, await self._order(schedule_id, put, "update"))
 
     async def pause(self, schedule_id: str, note: str | None = None) -> None:
-        await self._order(schedule_id, Pause(paused=True, note=_note(note)))
+        await self._order(schedule_id, Pause(paused=True, note=_note(note)), "pause")
 
     async def resume(self, schedule_id: str, note: str | None = None) -> None:
-        await self._order(schedule_id, Pause(paused=False, note=_note(note)))
+        await self._order(schedule_id, Pause(paused=False, note=_note(note)), "resume")
 
     async def trigger(self, schedule_id: str) -> str | None:
         """`fire`, giving only the run's id: None if `overlap` dropped or queued the fire."""
@@ -128,7 +132,7 @@ class Schedules:
 
     async def fire(self, schedule_id: str) -> Fire:
         """Now, even if it is paused. If that stops the last run, it waits about two seconds for the new one."""
-        answer = await self._order(schedule_id, FireNow())
+        answer = await self._order(schedule_id, FireNow(), "trigger")
         if isinstance(answer, str):
             return Fire("started", answer)
         for _ in range(_LOOKS_FOR_A_START):
@@ -146,8 +150,9 @@ class Schedules:
         status = await self._status(run_id_of(schedule_id))
         if status is not None and status.state == "parked":
             await self._board.run(status.id).terminate("the schedule was deleted")
+            await self._note("delete", schedule_id)
         else:
-            await self._order(schedule_id, Delete())
+            await self._order(schedule_id, Delete(), "delete")
 
     async def describe(self, schedule_id: str) -> Schedule:
         schedule_id = self.full_id(schedule_id)
@@ -201,9 +206,14 @@ class Schedules:
     def full_id(self, schedule_id: str) -> str:
         return checked_schedule_id(schedule_id, self._board.namespace)
 
-    async def _order(self, schedule_id: str, order: Order) -> Any:
+    async def _order(self, schedule_id: str, order: Order, verb: str) -> Any:
         schedule_id = self.full_id(schedule_id)
-        return _value_of(schedule_id, await self._send(schedule_id, order, may_create=False))
+        value = _value_of(schedule_id, await self._send(schedule_id, order, may_create=False))
+        await self._note(verb, schedule_id)
+        return value
+
+    async def _note(self, verb: str, schedule_id: str) -> None:
+        await self._board.audit.note(f"schedule.{verb}", schedule_id, runs_do_it=True)
 
     def _send(self, schedule_id: str, order: Order, *, may_create: bool) -> asyncio.Future[Answer]:
         session, run_id, verb = self._board.session, run_id_of(schedule_id), str(order.__struct_config__.tag)

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from callboard.activities.steps.refusals import Taken, Unknown
+from callboard.client.access.tokens import NoSuchToken, TokenExists
 from callboard.client.hooks.receiving import NoSuchHook
 from callboard.client.hooks.signatures import BadSignature
 from callboard.client.inbox import NotAsked
@@ -22,6 +23,7 @@ from callboard.spec.errors import (
     StoreFull,
     WorkflowError,
 )
+from callboard.spec.program.callers import Forbidden
 from callboard.spec.values.json_form import digits_or_text, json_form
 
 _encode = msgspec.json.Encoder().encode
@@ -43,10 +45,11 @@ class ErrorReply(msgspec.Struct, omit_defaults=True):
 
 
 _STATUSES: dict[type[CallboardError], int] = {
-    **dict.fromkeys((NoSuchHook, NoSuchRun, NoSuchSchedule, Unknown), 404),
-    **dict.fromkeys((AlreadyStarted, NotAsked, ScheduleExists, Taken), 409),
+    **dict.fromkeys((NoSuchHook, NoSuchRun, NoSuchSchedule, NoSuchToken, Unknown), 404),
+    **dict.fromkeys((AlreadyStarted, NotAsked, ScheduleExists, Taken, TokenExists), 409),
     BadSignature: 401,
     QueueFull: 429,
+    Forbidden: 403,
     StoreFull: 507,
     Refused: 400,
     CallboardError: 503,

@@ -16,11 +16,12 @@ from callboard.host.hosting import Hosted
 from callboard.sources.files import PathLike
 from callboard.spec.errors import Refused
 from callboard.spec.limits import VALUE_SIZE
+from callboard.spec.program.callers import ROLES
 from callboard.web import api, dashboard
 from callboard.web.address import HttpAddress, url_file
 from callboard.web.credentials import Credentials, token_of
 from callboard.web.document_news import DocumentNews
-from callboard.web.gate import HOME, gate
+from callboard.web.gate import gate
 from callboard.web.keys import (
     BOARD,
     DOCUMENT_NEWS,
@@ -33,6 +34,8 @@ from callboard.web.keys import (
     WORKFLOW_LABELS,
     Responses,
 )
+from callboard.web.roles import needs
+from callboard.web.sign_in import HOME, SignIn
 from callboard.web.waits import Waits
 from callboard.web.webhooks import Webhooks
 
@@ -53,7 +56,8 @@ class Site(Struct, frozen=True):
 
 def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     board, responses = hosted.board, Responses()
-    app = web.Application(middlewares=[gate(credentials, responses)], client_max_size=VALUE_SIZE.value)
+    sign_in = SignIn(credentials, board.tokens)
+    app = web.Application(middlewares=[gate(credentials, sign_in, responses)], client_max_size=VALUE_SIZE.value)
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
     app[SECRETS], app[DOCUMENTS] = hosted.node.executor.dependencies[SecretStore], board.documents
     app[DOCUMENT_NEWS] = DocumentNews(board, app[DOCUMENTS])
@@ -73,6 +77,7 @@ async def _chores(app: web.Application) -> AsyncIterator[None]:
     telling.cancel()
 
 
+@needs(*ROLES)
 async def _go_home(_: web.Request) -> web.Response:
     raise web.HTTPFound(HOME)
 

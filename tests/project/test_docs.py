@@ -175,7 +175,7 @@ def test_every_command_in_the_docs_has_the_verb_and_the_options_that_it_is_given
     assert len(list(commands())) > 100
     for page, words in commands():
         command = verbs
-        while isinstance(command, click.Group) and words:
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
             verb = words.pop(0)
             command = command.get_command(click.Context(command), verb)
             assert command, (page, verb)

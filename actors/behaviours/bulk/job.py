@@ -100,7 +100,8 @@ class BulkJob(Behaviour):
 
     def _add_part(self, ids: Payload) -> None:
         size, run_id = len(orders.decode_ids(ids)), PART_PREFIX + self.core.unique_id()
-        operation = self.post.open(run_id, Open(Start(BULK_PART, ids, Lineage("")), "generated"), detached=False)
+        start = Start(BULK_PART, ids, Lineage("", info=orders.encode({"by": self._standing.plan.by})))
+        operation = self.post.open(run_id, Open(start, "generated"), detached=False)
         self._waiting.append(_Part(operation, run_id, size))
 
     def _work(self) -> None:

@@ -26,6 +26,7 @@ class Plan(Fact, frozen=True):
     """In words."""
     total: int
     sample: tuple[str, ...]
+    by: str = ""
 
 
 class Tally(Fact, frozen=True):

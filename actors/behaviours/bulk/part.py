@@ -14,6 +14,7 @@ from callboard.actors.behaviours.effects import Send
 from callboard.actors.behaviours.messages import Deliver, Event, Fact, Outcome, Start
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import WorkflowError
+from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 
 _BYTES_IN_FLIGHT = 1024 * 1024
@@ -28,6 +29,7 @@ class StoredBulkPart(Fact, frozen=True, tag="bulk_part"):
     sent: int
     unanswered: dict[int, str]
     refused: Tally
+    by: str
 
 
 class BulkPart(Behaviour):
@@ -44,6 +46,7 @@ class BulkPart(Behaviour):
     def start(self, start: Start) -> None:
         assert start.parent is not None
         self._job, self._ids = start.parent.run, orders.decode_ids(start.input)
+        self._by: str = codec.decode(start.lineage.info)["by"]
 
     def advance(self) -> None:
         for letter in self.core.mailbox.letters() if len(self.core.mailbox) else ():
@@ -54,7 +57,7 @@ class BulkPart(Behaviour):
         while self._sent < len(self._ids) and len(self._unanswered) < self._window:
             run_id, operation = self._ids[self._sent], self.core.next_number()
             self._unanswered[operation], self._sent = run_id, self._sent + 1
-            self.post.order(run_id, self._order, operation, partial(self._answered, operation))
+            self.post.order(run_id, self._order, operation, partial(self._answered, operation), self._by)
         if not self._unanswered:
             tally = orders.encode(self._refused.plus(Tally(self._sent - self._refused.skipped)))
             report = self.core.new_event(BULK_TOPIC, orders.TALLY, tally, EMPTY_MAPPING)
@@ -65,11 +68,11 @@ class BulkPart(Behaviour):
         self.outcome = outcome
 
     def snapshot(self) -> StoredBulkPart:
-        return StoredBulkPart(self._job, self._ids, self._order, self._sent, self._unanswered, self._refused)
+        return StoredBulkPart(self._job, self._ids, self._order, self._sent, self._unanswered, self._refused, self._by)
 
     def restore(self, old: StoredBulkPart) -> None:
         self._job, self._ids, self._sent, self._refused = old.job, old.ids, old.sent, old.refused
-        self._unanswered = old.unanswered
+        self._unanswered, self._by = old.unanswered, old.by
         if old.order is not None:
             self._adopt(old.order)
         for operation in self._unanswered:

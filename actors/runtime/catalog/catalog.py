@@ -179,6 +179,10 @@ class Catalog:
         """With those that are withdrawn, whose runs may go on."""
         return list(self._by_digest.values())
 
+    def listed(self) -> set[Ref]:
+        """Every version of every kind that has not been withdrawn."""
+        return {found.ref for named in self._by_name.values() for found in named}
+
     def current(self, kind: Kind = "workflow", namespace: str | None = None) -> list[Publication]:
         """The newest version of each, by name."""
         versions: dict[tuple[str, str, str], list[Publication]] = {}

@@ -30,6 +30,7 @@ from callboard.actors.runtime.protocol.mail import (
 from callboard.actors.runtime.protocol.trouble import TroubleWatch
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable
+from callboard.spec.program.callers import CALLER
 from callboard.spec.values import codec
 
 _FIRST_REPEAT_SEC = 2.0
@@ -105,16 +106,18 @@ class Session:
     def call_partition(self, partition: int, content: Content, run_id: str = "") -> asyncio.Future[Answer]:
         if self._failure is not None:
             raise self._failure
+        caller = CALLER.get()
         if type(content) is Route:
+            if caller is not None and not content.via.by:
+                content = structs.replace(content, via=structs.replace(content.via, by=caller.name))
             self.follow_events()
             return self._forwarder.emit(content)
         number = self._numbers[partition] = self._numbers[partition] + 1
         now, calls = steady_sec(), self._calls[partition]
         if not calls:
             self._in_touch_at[partition] = now
-        call = calls[number] = _Call(
-            Envelope(number, run_id, content), self._loop.create_future(), now + _FIRST_REPEAT_SEC
-        )
+        envelope = Envelope(number, run_id, content, by="" if caller is None else caller.name)
+        call = calls[number] = _Call(envelope, self._loop.create_future(), now + _FIRST_REPEAT_SEC)
         if partition in self._detours:
             self._forwarder.forward(partition, call.envelope)
         else:

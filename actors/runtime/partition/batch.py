@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from msgspec import structs
+
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import (
     CLIENT_CORRELATION,
@@ -11,13 +13,19 @@ from callboard.actors.behaviours.messages import (
     Begun,
     Booking,
     Continue,
+    Deliver,
     Event,
     Failure,
     Join,
     Leave,
+    Pause,
     Reply,
+    Resume,
+    Retry,
     Settled,
+    Start,
     Ticket,
+    Upgrade,
 )
 from callboard.actors.behaviours.quotas import room_in
 from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
@@ -29,20 +37,26 @@ from callboard.actors.runtime.protocol.mail import (
     Answer,
     Content,
     Envelope,
+    MoveTo,
     Routed,
     StopFamily,
     Via,
+    events_in,
     partition_of,
 )
 from callboard.actors.runtime.protocol.records import (
     Caller,
     ClientCall,
     DeadLetter,
+    Deferred,
     Delivery,
+    Early,
     Entry,
     Family,
     JournalRecord,
     PartitionState,
+    Paused,
+    Resumed,
     RunCall,
     Touch,
     decode_fallback,
@@ -57,12 +71,23 @@ _ROOM = 40_000
 """How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
 _TASKS_PER_MESSAGE = 16
 _BYTES_PER_TASK = 16
+_LOGGED_AS = frozenset({(Paused, Pause), (Resumed, Resume), (Resumed, Retry), (Upgrade, MoveTo)})
 _NO_DELIVERY = Delivery("", Continue())
+
+
+def _stands_for(logged: object, asked: object) -> bool:
+    """One delivery can make several entries, such as those of mail that had been waiting."""
+    if type(logged) is Start:
+        return type(asked) is Open
+    if isinstance(logged, Deferred | Deliver | Early):
+        message = logged.message if type(logged) is Deferred else logged
+        return any(event is getattr(message, "event", None) for event in events_in(asked))
+    return logged is asked or (type(logged), type(asked)) in _LOGGED_AS
 
 
 class Batch:
     __slots__ = (
-        *("_partition", "_partitions", "_state", "_touched", "attempts", "delivery", "mail_consumed"),
+        *("_partition", "_partitions", "_state", "_touched", "attempts", "by", "delivery", "mail_consumed"),
         *("monotonic_sec", "now_us", "offers", "random_bytes", "record", "replies", "revoked", "room", "serial"),
         *("broker_behind_us", "observer", "mail_stored_at_us", "started", "steps", "stopped"),
     )
@@ -75,6 +100,8 @@ class Batch:
         self.observer = environment.observer()
         self.delivery = _NO_DELIVERY
         """The one that is being applied."""
+        self.by = ""
+        """Who is behind that delivery, until an entry has the name."""
         self.mail_stored_at_us = 0
         """Of that, by this node's clock. 0 if it is no mail."""
         self.broker_behind_us = max(now_us - (environment.brokers_time_us() or now_us), 0)
@@ -135,6 +162,8 @@ class Batch:
         return touch
 
     def log(self, slot: Slot, entry: Entry) -> None:
+        if self.by and _stands_for(entry.message, self.delivery.content):
+            entry, self.by = structs.replace(entry, by=self.by), ""
         (self.record.touches.get(slot.id) or self.touch(slot)).entries.append(entry)
         slot.serial = entry.serial
 
@@ -148,7 +177,7 @@ class Batch:
             elif isinstance(effect, Send):
                 is_child = type(effect.content) is Open and effect.to in attached
                 ancestry = slot.family.marks if is_child and slot.family is not None else b""
-                self.send(effect.to, effect.content, effect.answer_to, None, ancestry)
+                self.send(effect.to, effect.content, effect.answer_to, None, ancestry, effect.by)
             elif not isinstance(effect, Note):
                 order(self, effect)
             elif effect.kind == "dead_letter":
@@ -162,11 +191,12 @@ class Batch:
         answer_to: Address | None = None,
         routed: Routed | None = None,
         ancestry: bytes = b"",
+        by: str = "",
     ) -> None:
         receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
-        self.send_to_partition(receiver, to, content, answer_to, routed, ancestry)
+        self.send_to_partition(receiver, to, content, answer_to, routed, ancestry, by)
 
     def send_to_partition(
         self,
@@ -176,10 +206,11 @@ class Batch:
         answer_to: Address | None = None,
         routed: Routed | None = None,
         ancestry: bytes = b"",
+        by: str = "",
     ) -> None:
         envelopes = self.record.mail.setdefault(receiver, [])
         number = envelopes[-1].number if envelopes else self._state.last_sent.get(receiver, 0)
-        envelopes.append(Envelope(number + 1, to, content, answer_to, routed, ancestry))
+        envelopes.append(Envelope(number + 1, to, content, answer_to, routed, ancestry, by))
 
     def join(
         self,

@@ -152,16 +152,17 @@ class Inbox:
 
     def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, arrival: Arrival) -> None:
         content: RunContent = envelope.content  # type: ignore[assignment]
-        stored_at_us = arrival.stored_at_us
+        stored_at_us, by = arrival.stored_at_us, envelope.by
         if envelope.routed is not None:
-            stored_at_us = envelope.routed.stored_at_us
+            stored_at_us, by = envelope.routed.stored_at_us, envelope.routed.via.by if envelope.routed.via else ""
             self._sequencer.note_routed(batch, envelope.run, envelope.routed)
         # A holder's result counts from when it arrives, as one from this node does.
         if type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall):
             self._sequencer.deliver(batch, Delivery(envelope.run, content, caller))
         else:
             self._sequencer.deliver(
-                batch, Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded, envelope.ancestry)
+                batch,
+                Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded, envelope.ancestry, by),
             )
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:

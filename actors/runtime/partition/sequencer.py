@@ -178,9 +178,9 @@ class Sequencer:
             self.forgetting.discard(run_id)
         if delivery.stored_at_us and not self._clock_skips:
             batch.mail_stored_at_us = delivery.stored_at_us + batch.broker_behind_us
-        batch.delivery = delivery
+        batch.delivery, batch.by = delivery, delivery.by
         self._dispatcher.deliver(batch, slot, delivery)
-        batch.mail_stored_at_us = 0
+        batch.mail_stored_at_us, batch.by = 0, ""
         if slot.backlog is not None:
             self._feed(batch, slot, delivery)
 

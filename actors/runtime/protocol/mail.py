@@ -112,6 +112,8 @@ class Via(Fact, frozen=True):
     """The key of the one that failed on it. While that is live, the workflow's others do not get it again."""
     is_held: bool = False
     """That trigger did not fail, but was paused."""
+    by: str = ""
+    """The person or the token that published the event."""
 
 
 class Route(Fact, frozen=True, tag="route"):
@@ -269,6 +271,8 @@ class Envelope(Fact, frozen=True):
     routed: Routed | None = None
     ancestry: bytes = b""
     """With the start of a child."""
+    by: str = ""
+    """The person or the token behind a client's call."""
 
 
 class MailBatch(Fact, frozen=True):

@@ -201,6 +201,8 @@ class Entry(Fact, frozen=True, omit_defaults=True):
     """If not, the lack of ties says nothing."""
     is_held: bool = False
     """The run was paused or queued. The message is logged again when the run takes it."""
+    by: str = ""
+    """The person or the token behind the message. No step depends on it."""
 
 
 class LogChunk(Fact, frozen=True):
@@ -302,6 +304,7 @@ class Delivery(Fact, frozen=True):
     is_forwarded: bool = False
     """It is a call that came by way of the router, in order with the events in the router's mail."""
     ancestry: bytes = b""
+    by: str = ""
 
 
 class DeadLetter(Fact, frozen=True):

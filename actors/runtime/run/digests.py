@@ -5,10 +5,10 @@ from zlib import crc32
 
 from msgspec import msgpack, structs
 
-from callboard.actors.behaviours.effects import Effect, StartAttempt
+from callboard.actors.behaviours.effects import Effect, Send, StartAttempt
 from callboard.actors.behaviours.messages import Event, Fact, Lineage
 
-_FIELDS_IN_FORMAT_1: dict[type, int] = {Event: 9, Lineage: 3, StartAttempt: 7}
+_FIELDS_IN_FORMAT_1: dict[type, int] = {Event: 9, Lineage: 3, Send: 3, StartAttempt: 7}
 """Of the parts of effects that have gained fields since."""
 
 _encode = msgpack.Encoder().encode

@@ -1,8 +1,5 @@
 """The verbs for what runs ask of people."""
 
-from contextlib import suppress
-from getpass import getuser
-
 import click
 
 from callboard.cli.display import show_rows
@@ -33,8 +30,6 @@ async def list_questions(board: Board, run_id: str | None) -> None:
 @with_board("writes", data_is_taken=True)
 async def answer(board: Board, run_id: str, question_id: str | None, event_data: str | None, by: str | None) -> None:
     """Answer a run's question. Its id can be left out if the run asks only one."""
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        by = by or getuser()
     given = {} if event_data is None else read_value(event_data, "--data")
     await board.inbox.answer(run_id, question_id, given, by=by)
 

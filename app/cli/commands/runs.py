@@ -184,6 +184,7 @@ async def history(board: Board, run_id: str, follow: bool) -> None:
 def _history_line(item: HistoryItem, *, begins_step: bool) -> str:
     value = item.input or item.result if item.event is None else item.event["data"]
     parts = [cell(item.name), f"(line {item.line})" if item.line else "", cell(item.detail)]
+    parts.append(f"by {cell(item.by)}" if item.by else "")
     parts.append("" if value is None else _shortened(cell(as_json(value))))
     at = f"{item.at.astimezone():%F %T.%f}"[:-3]
     kind = item.kind.replace("_", " ").ljust(_KIND_WIDTH)

@@ -27,10 +27,12 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import LIVE_STATES, RunState
 from callboard.client.bulk.jobs import BulkJob, BulkReport
+from callboard.client.events import check_is_open
 from callboard.client.handle import TERMINATED, new_event
 from callboard.client.index.order import Found, in_order
 from callboard.client.listing import Listing, RunFilter, count_of
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused
+from callboard.spec.program.callers import CALLER
 from callboard.spec.values.moments import as_datetime
 
 BulkAction = Literal["cancel", "terminate", "retry", "pause", "resume", "send"]
@@ -67,7 +69,8 @@ class Selection:
         self, action: BulkAction, wanted: RunFilter, order: Order, found: Found, session: Session, clock: Clock
     ) -> None:
         self._order, self._found, self._session, self._clock = order, found, session, clock
-        self._plan = Plan(action, wanted.in_words(), count_of(found), tuple(islice(self._ids(), _SAMPLE_SIZE)))
+        sample, caller = tuple(islice(self._ids(), _SAMPLE_SIZE)), CALLER.get()
+        self._plan = Plan(action, wanted.in_words(), count_of(found), sample, caller.name if caller else "")
 
     @property
     def count(self) -> int:
@@ -175,6 +178,7 @@ class Bulk:
             details.get("metadata"),
             details.get("event_id"),
         )
+        check_is_open(topic)
         return Deliver(
             new_event(topic, details["event_type"], details.get("data"), metadata, event_id, self._clock.now_us())
         )

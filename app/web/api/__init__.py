@@ -5,6 +5,7 @@ from functools import cache
 from aiohttp import web
 
 from callboard.client.board import Board
+from callboard.spec.program.callers import ROLES
 from callboard.web.api import (
     agents,
     bulk,
@@ -20,16 +21,19 @@ from callboard.web.api import (
     secrets,
     starting,
     tables,
+    tokens,
     triggers,
     webhooks,
 )
 from callboard.web.api.declaring import Object, Routes
 from callboard.web.api.openapi import document_of
+from callboard.web.roles import needs
 
 route = Routes("health")
 
 
 @route("GET /openapi.json")
+@needs(*ROLES)
 async def get_openapi() -> Object:
     """This document."""
     return _document()
@@ -51,6 +55,7 @@ _FAMILIES = (
     webhooks,
     schedules,
     triggers,
+    tokens,
 )
 ROUTES = [declared for family in (*_FAMILIES, health, metrics) for declared in family.route] + route
 

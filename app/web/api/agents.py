@@ -21,6 +21,7 @@ from callboard.web.api.people import answer
 from callboard.web.api.progress import RunError, Status, progress_of, standing_of
 from callboard.web.api.starting import options_of
 from callboard.web.replies import Rejected, reply
+from callboard.web.roles import needs
 
 route = Routes("agents")
 
@@ -75,6 +76,7 @@ class Agent(Struct):
 
 
 @route("POST /agents/execute", gives=Agent, sets_own_deadline=True)
+@needs("admin")
 async def execute_agent(board: Board, request: web.Request, query: ExecuteQuery, body: Brief) -> web.Response:
     """Run an agent until it ends or pauses. With `async` it answers 202 at once."""
     run_id = await in_time(_start(board, request, body))
@@ -85,6 +87,7 @@ async def execute_agent(board: Board, request: web.Request, query: ExecuteQuery,
 
 
 @route("GET /agents")
+@needs("viewer")
 async def list_agents(board: Board, query: AgentQuery) -> list[Agent]:
     """Newest first."""
     if query.status == "condition_not_met":
@@ -98,6 +101,7 @@ async def list_agents(board: Board, query: AgentQuery) -> list[Agent]:
 
 
 @route("GET /agents/{run_id}/status")
+@needs("viewer")
 async def get_agent(board: Board, run_id: str, query: TraceQuery) -> Agent:
     """Where it stands. The id may also be that of any run that is in a `react` step, or has been."""
     run = board.run(run_id)
@@ -133,22 +137,25 @@ async def get_agent(board: Board, run_id: str, query: TraceQuery) -> Agent:
 
 
 @route("GET /agents/{run_id}/trace")
+@needs("viewer")
 async def get_agent_trace(board: Board, run_id: str) -> list[Object]:
     """One entry a turn."""
     return (await get_agent(board, run_id, TraceQuery(include_trace=True))).trace or []
 
 
 @route("POST /agents/{run_id}/resume")
-async def resume_agent(board: Board, request: web.Request, run_id: str, query: TraceQuery, body: Guidance) -> Agent:
+@needs("operator")
+async def resume_agent(board: Board, run_id: str, query: TraceQuery, body: Guidance) -> Agent:
     """Answer an agent that has paused for a person; 409 if it has not."""
     before = await get_agent(board, run_id, query)
-    await answer(board, request, run_id, "agent", None, {"input": body.input})
+    await answer(board, run_id, "agent", None, {"input": body.input})
     with suppress(Rejected):  # As a step of another workflow it may be over already.
         return await get_agent(board, run_id, query)
     return structs.replace(before, status=(await standing_of(board, board.run(run_id))).status, question=None)
 
 
 @route("DELETE /agents/{run_id}")
+@needs("operator")
 async def cancel_agent(board: Board, run_id: str, query: TraceQuery) -> Agent:
     """Cancel it."""
     before = await get_agent(board, run_id, query)

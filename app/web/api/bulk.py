@@ -11,6 +11,7 @@ from callboard.client.bulk.jobs import BulkReport
 from callboard.web.api.declaring import Count, ExactBody, Routes
 from callboard.web.api.runs import FilterQuery
 from callboard.web.replies import reply
+from callboard.web.roles import needs
 
 route = Routes("runs")
 
@@ -39,6 +40,7 @@ class BulkQuery(Struct):
 
 
 @route("POST /bulk", 202, gives=BulkReport)
+@needs("operator")
 async def start_bulk_action(board: Board, query: FilterQuery, body: BulkOrder) -> web.Response:
     """Act on all the runs that pass the filter in the query. Answers once that is stored, or with 200 for a dry run.
 
@@ -51,18 +53,21 @@ async def start_bulk_action(board: Board, query: FilterQuery, body: BulkOrder) -
 
 
 @route("GET /bulk")
+@needs("viewer")
 async def list_bulk_actions(board: Board, query: BulkQuery) -> list[BulkReport]:
     """Newest first."""
     return await board.bulk.list(limit=query.limit)
 
 
 @route("GET /bulk/{bulk_id}")
+@needs("viewer")
 async def get_bulk_action(board: Board, bulk_id: str) -> BulkReport:
     """What it has done so far."""
     return await board.bulk.job(bulk_id).report()
 
 
 @route("POST /bulk/{bulk_id}/stop")
+@needs("operator")
 async def stop_bulk_action(board: Board, bulk_id: str) -> BulkReport:
     """The runs to which the order is on its way still get it, and no others."""
     await (job := board.bulk.job(bulk_id)).stop()

@@ -21,6 +21,7 @@ from callboard.spec.limits import NESTING, VALUE_SIZE, Limit
 from callboard.spec.values.long_numbers import read_finite_fraction
 from callboard.spec.wording import brief, did_you_mean
 from callboard.web.replies import Rejected, reply
+from callboard.web.roles import Need, needs, roles_of
 
 PATIENCE_SEC = 30
 """A client would go on trying for ten minutes without a server, which is longer than any HTTP caller waits."""
@@ -60,6 +61,10 @@ class Route(Struct, frozen=True):
         return get_type_hints(self.function, include_extras=True)
 
     @property
+    def roles(self) -> tuple[Need, ...]:
+        return roles_of(self.function)
+
+    @property
     def parts(self) -> list[str]:
         return _PART.findall(self.path)
 
@@ -87,7 +92,7 @@ class Route(Struct, frozen=True):
             result = await (function(**arguments) if sets_own_deadline else in_time(function(**arguments)))
             return result if isinstance(result, web.StreamResponse) else reply(result, status)
 
-        return handle
+        return needs(*self.roles)(handle)
 
 
 class Routes(list[Route]):

@@ -19,6 +19,7 @@ from callboard.spec.source.yaml_source import read_source
 from callboard.web.api.declaring import Object, Routes, Seconds, in_time, read_body
 from callboard.web.keys import PUBLISHING
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 route = Routes("definitions")
 
@@ -50,30 +51,35 @@ class Upgrade(Struct, forbid_unknown_fields=True):
 
 
 @route("POST /workflows", 201, takes=_FILE, sets_own_deadline=True)
+@needs("admin")
 async def create_workflow(board: Board, request: web.Request) -> Workflow:
     """Publish a workflow; 409 if its name is taken."""
     return _workflow(await _publish(board, request, "workflow", None))
 
 
 @route("GET /workflows")
+@needs("viewer")
 async def list_workflows(board: Board) -> list[Workflow]:
     """The newest version of each, by name."""
     return [_workflow(found) for found in await _current(board, "workflow") if found.name != AGENT_WORKFLOW]
 
 
 @route("GET /workflows/{workflow}")
+@needs("viewer")
 async def get_workflow(board: Board, workflow: str) -> Workflow:
     """Its newest version, or the one that a reference such as `2/name` selects."""
     return _workflow(await find_workflow(board, workflow))
 
 
 @route("PUT /workflows/{workflow}", takes=_FILE, sets_own_deadline=True)
+@needs("admin")
 async def replace_workflow(board: Board, request: web.Request, workflow: str) -> Workflow:
     """Publish its next version. Runs in progress stay on theirs."""
     return _workflow(await _publish(board, request, "workflow", await in_time(find_workflow(board, workflow))))
 
 
 @route("DELETE /workflows/{workflow}")
+@needs("admin")
 async def delete_workflow(board: Board, workflow: str) -> Workflow:
     """Withdraw all its versions, with their triggers and schedule. Runs in progress go on."""
     found = await find_workflow(board, workflow)
@@ -82,6 +88,7 @@ async def delete_workflow(board: Board, workflow: str) -> Workflow:
 
 
 @route("POST /workflows/{workflow}/upgrade", sets_own_deadline=True)
+@needs("operator")
 async def upgrade_runs(board: Board, workflow: str, body: Upgrade) -> UpgradeReport:
     """Move its waiting runs to the newest version, or to `to`."""
     await in_time(find_workflow(board, workflow))
@@ -89,30 +96,35 @@ async def upgrade_runs(board: Board, workflow: str, body: Upgrade) -> UpgradeRep
 
 
 @route("POST /actions", 201, takes=_FILE, sets_own_deadline=True)
+@needs("admin")
 async def create_action(board: Board, request: web.Request) -> Object:
     """Register an action; 409 if its name is taken."""
     return _action(await _publish(board, request, "action", None))
 
 
 @route("GET /actions")
+@needs("viewer")
 async def list_actions(board: Board) -> list[Object]:
     """By name."""
     return [_action(found) for found in await _current(board, "action")]
 
 
 @route("GET /actions/{action}")
+@needs("viewer")
 async def get_action(board: Board, action: str) -> Object:
     """Its file."""
     return _action(await _find_action(board, action))
 
 
 @route("PUT /actions/{action}", takes=_FILE, sets_own_deadline=True)
+@needs("admin")
 async def replace_action(board: Board, request: web.Request, action: str) -> Object:
     """Publish its next version."""
     return _action(await _publish(board, request, "action", await in_time(_find_action(board, action))))
 
 
 @route("DELETE /actions/{action}")
+@needs("admin")
 async def delete_action(board: Board, action: str) -> Object:
     """Withdraw it. A step that calls it afterwards fails."""
     found = await _find_action(board, action)
@@ -121,6 +133,7 @@ async def delete_action(board: Board, action: str) -> Object:
 
 
 @route("GET /builtin-actions")
+@needs("viewer")
 async def list_builtin_actions() -> list[Object]:
     """The OAuth tools, which need no registration."""
     return [

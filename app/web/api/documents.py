@@ -15,6 +15,7 @@ from callboard.spec.errors import Refused, WorkflowError
 from callboard.web.api.declaring import PATIENCE_SEC, Count, Object, Paging, Routes, in_time
 from callboard.web.api.uploads import Upload, form_content, read_form
 from callboard.web.keys import DOCUMENT_NEWS, DOCUMENTS
+from callboard.web.roles import needs
 
 route = Routes("documents")
 
@@ -39,6 +40,7 @@ class VersionQuery(Struct):
 
 
 @route("POST /documents", 201, takes=form_content("file"), sets_own_deadline=True)
+@needs("operator")
 async def upload_document(request: web.Request) -> Object:
     """Store a file. Bytes that are stored already give their document, with `deduplicated` true."""
     uploads, fields = await read_form(request)
@@ -46,6 +48,7 @@ async def upload_document(request: web.Request) -> Object:
 
 
 @route("POST /documents/bulk-upload", 201, takes=form_content("files"), sets_own_deadline=True)
+@needs("operator")
 async def upload_documents(request: web.Request) -> list[Object]:
     """Store several files under their own names, in order, up to the first that is refused."""
     uploads, fields = await read_form(request)
@@ -53,6 +56,7 @@ async def upload_documents(request: web.Request) -> list[Object]:
 
 
 @route("POST /documents/from-url", 201, sets_own_deadline=True)
+@needs("operator")
 async def fetch_document(request: web.Request, body: Remote) -> Object:
     """Store what a URL gives. The rules for outbound calls apply."""
     try:
@@ -67,36 +71,42 @@ async def fetch_document(request: web.Request, body: Remote) -> Object:
 
 
 @route("GET /documents")
+@needs("viewer")
 async def list_documents(request: web.Request, query: DocumentQuery) -> list[Object]:
     """Oldest first."""
     return (await _documents(request).listing(query.tag))[query.span]
 
 
 @route("GET /documents/storage-usage")
+@needs("viewer")
 async def get_storage_usage(request: web.Request) -> dict[str, int]:
     """How many documents, versions and bytes are stored."""
     return await _documents(request).usage()
 
 
 @route("GET /documents/{document_id}")
+@needs("viewer")
 async def get_document(request: web.Request, document_id: str) -> Object:
     """What is known of one document."""
     return _described(await _documents(request).get(document_id))
 
 
 @route("PATCH /documents/{document_id}")
+@needs("operator")
 async def change_document(request: web.Request, document_id: str, body: Details) -> Object:
     """Replace the fields that are given. `ttl_days` counts from now."""
     return _described(await _documents(request).change(document_id, **structs.asdict(body)))
 
 
 @route("DELETE /documents/{document_id}")
+@needs("operator")
 async def delete_document(request: web.Request, document_id: str) -> Object:
     """All its versions go. Its audit trail stays."""
     return _changed(request, await _documents(request).delete(document_id))
 
 
 @route("GET /documents/{document_id}/download")
+@needs("viewer")
 async def download_document(request: web.Request, document_id: str, query: VersionQuery) -> web.Response:
     """The bytes of the newest version, or of `version`."""
     data, content_type, name = await _documents(request).download(document_id, query.version)
@@ -105,12 +115,14 @@ async def download_document(request: web.Request, document_id: str, query: Versi
 
 
 @route("GET /documents/{document_id}/audit")
+@needs("viewer")
 async def get_document_audit(request: web.Request, document_id: str) -> list[Object]:
     """What has happened to it, oldest first."""
     return await _documents(request).audit(document_id)
 
 
 @route("POST /documents/{document_id}/versions", 201, takes=form_content("file"), sets_own_deadline=True)
+@needs("operator")
 async def add_document_version(request: web.Request, document_id: str) -> Object:
     """Store a file as the document's next version."""
     upload = _only((await read_form(request))[0])

@@ -9,8 +9,12 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event
 from callboard.client.board import Board
-from callboard.web.api.declaring import Routes, Seconds, Text
+from callboard.client.inbox import KINDS
+from callboard.spec.program.callers import Forbidden
+from callboard.web.api.declaring import Routes, Seconds, Text, in_time
+from callboard.web.api.progress import document_of
 from callboard.web.replies import Rejected
+from callboard.web.roles import caller, needs
 
 route = Routes("events")
 
@@ -39,18 +43,21 @@ class TopicAndPatience(Topic):
 
 
 @route("POST /events/{topic}/{event_type}", 202, takes=_DATA)
+@needs("sender")
 async def emit_event(board: Board, request: web.Request, topic: str, event_type: str, body: bytes) -> Accepted:
     """Publish an event for triggers. A repeat of an `Idempotency-Key` header is applied once."""
     return await _emit(board, board.events.from_http(topic, event_type, request.headers, body))
 
 
 @route("POST /events/{topic}", 202, takes=_DATA)
+@needs("sender")
 async def emit_cloud_event(board: Board, request: web.Request, topic: str, body: bytes) -> Accepted:
     """Publish a CloudEvent under its own type, or other data under none."""
     return await _emit(board, board.events.from_http(topic, None, request.headers, body))
 
 
 @route("POST /requests/{topic}/{event_type}", takes=_DATA, sets_own_deadline=True)
+@needs("sender")
 async def request_by_trigger(
     board: Board, request: web.Request, topic: str, event_type: str, query: Patience, body: bytes
 ) -> Any:
@@ -60,22 +67,34 @@ async def request_by_trigger(
 
 
 @route("POST /runs/{run_id}/events/{event_type}", 202, takes=_DATA)
+@needs("sender")
 async def send_event(
     board: Board, request: web.Request, run_id: str, event_type: str, query: Topic, body: bytes
 ) -> Accepted:
     """Send an event to one run. Answers once the run has it durably."""
     event = board.events.from_http(query.topic, event_type, request.headers, body)
+    await check_is_no_answer(board, run_id, event.topic)
     await board.run(run_id).deliver(event)
     return Accepted(event.event_id)
 
 
 @route("POST /runs/{run_id}/requests/{event_type}", takes=_DATA, sets_own_deadline=True)
+@needs("sender")
 async def request_of_run(
     board: Board, request: web.Request, run_id: str, event_type: str, query: TopicAndPatience, body: bytes
 ) -> Any:
     """Send an event to one run, and give the data of its reply."""
     event = board.events.from_http(query.topic, event_type, request.headers, body)
+    await in_time(check_is_no_answer(board, run_id, event.topic))
     return await _within(query.timeout, board.run(run_id).request_with(event))
+
+
+async def check_is_no_answer(board: Board, run_id: str, topic: str) -> None:
+    """A steps run takes an event on such a topic as an answer, even before it asks. To other runs it is any event."""
+    if topic in KINDS and not caller().has("approver"):
+        document = await document_of(board, run := board.run(run_id), await run.status())
+        if document is None or document.language == "steps":
+            raise Forbidden(f"an event on {topic!r} could answer this run's questions, which needs the role approver")
 
 
 async def _emit(board: Board, event: Event) -> Accepted:

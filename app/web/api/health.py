@@ -12,6 +12,7 @@ from callboard.spec.errors import CallboardError
 from callboard.web.api.declaring import Routes
 from callboard.web.keys import NODE
 from callboard.web.replies import reply
+from callboard.web.roles import needs
 
 route = Routes("health")
 
@@ -25,12 +26,14 @@ class Health(Struct, omit_defaults=True):
 
 
 @route("GET /health")
+@needs("nobody")
 async def get_health() -> Health:
     """Whether the process is alive."""
     return Health("ok")
 
 
 @route("GET /health/ready", gives=Health, sets_own_deadline=True)
+@needs("nobody")
 async def get_readiness(board: Board, request: web.Request) -> web.Response:
     """Whether the node is serving, and its store answers and takes new work; 503 if not."""
     node = request.app[NODE]

@@ -7,11 +7,13 @@ from aiohttp import web
 from callboard.client.board import Board
 from callboard.spec.limits import HOOK_SIZE
 from callboard.web.api.declaring import Routes, check_size, read_body
+from callboard.web.roles import needs
 
 route = Routes("events")
 
 
 @route("POST /hooks/{name}", takes={"application/json": {"schema": {}}})
+@needs("nobody")
 async def receive_webhook(board: Board, request: web.Request, name: str) -> web.Response:
     """Take a signed delivery for the triggers with that webhook. 401 unless its signature is right and recent."""
     check_size(request.content_length, HOOK_SIZE)

@@ -17,10 +17,12 @@ from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.trouble import TroubleKind
 from callboard.bus.broker import Keyspace
 from callboard.client.board import Board
+from callboard.client.inbox import KINDS
 from callboard.client.members import Member
 from callboard.spec.errors import CallboardError
 from callboard.web.api.declaring import Routes
 from callboard.web.keys import NODE, RESPONSES, WORKFLOW_LABELS
+from callboard.web.roles import needs
 
 route = Routes("health")
 
@@ -41,6 +43,7 @@ class _Collected(Collector):
 
 
 @route("GET /metrics", sets_own_deadline=True)
+@needs("viewer")
 async def get_metrics(board: Board, request: web.Request) -> web.Response:
     """In Prometheus's text format."""
     node = request.app[NODE]
@@ -129,7 +132,7 @@ async def _of_store(board: Board, labelled: set[str]) -> list[Metric]:
         asking: Counter[tuple[str, ...]] = Counter()
         for kind, count in census.kinds.items():
             runs[_label(kind.workflow, labelled), kind.state] += count
-            asking.update({(asked,): count for asked in kind.asks})
+            asking.update({(asked,): count for asked in kind.asks if asked in KINDS})
         lag: Counter[tuple[str, ...]] = Counter()
         states: Counter[tuple[str, ...]] = Counter()
         for trigger in triggers:

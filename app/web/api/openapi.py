@@ -9,7 +9,6 @@ import msgspec
 from aiohttp import web
 
 from callboard.web.api.declaring import Object, Route
-from callboard.web.gate import OPEN_PATHS
 from callboard.web.replies import ErrorReply
 
 
@@ -58,7 +57,7 @@ def _operation(route: Route, query_fields: Object, body: Object | None) -> Objec
         "parameters": parameters,
         "requestBody": (content := route.takes or (body is not None and _json(body))) and {"content": content},
     }
-    security: Object = {"security": []} if route.path in OPEN_PATHS else {}
+    security: Object = {"security": []} if "nobody" in route.roles else {"x-roles": list(route.roles)}
     return operation | {key: value for key, value in optional.items() if value} | security
 
 

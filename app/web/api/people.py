@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Annotated, Any
 
-from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from callboard.activities.common.entries import in_portions
@@ -13,8 +12,8 @@ from callboard.client.listing import RunFilter
 from callboard.spec.errors import NoSuchRun
 from callboard.web.api.declaring import ExactBody, Object, Paging, Routes, Text
 from callboard.web.api.progress import Standing, questions_of, standing_of
-from callboard.web.gate import caller_of
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 route = Routes("approvals and forms")
 
@@ -51,45 +50,52 @@ class Answer(ExactBody):
 
 
 @route("GET /inbox")
+@needs("viewer", "approver")
 async def list_questions(board: Board, query: InboxQuery) -> InboxPage:
     """What waits for a person in any language: the questions of up to `limit` runs, from the oldest run on."""
     return await board.inbox.page(after=query.after, limit=query.limit)
 
 
 @route("GET /inbox/{run_id}")
+@needs("viewer", "approver")
 async def list_questions_of_run(board: Board, run_id: str) -> list[Question]:
     """Those that one run asks."""
     return await board.inbox.of_run(run_id)
 
 
 @route("POST /inbox/{run_id}/{question_id}")
-async def answer_question(board: Board, request: web.Request, run_id: str, question_id: str, body: Answer) -> Standing:
+@needs("approver")
+async def answer_question(board: Board, run_id: str, question_id: str, body: Answer) -> Standing:
     """Answer one; 400 if the answer does not fit its `fields`, 409 if it no longer waits."""
-    await board.inbox.answer(run_id, question_id, body.answer, by=body.by or caller_of(request))
+    await board.inbox.answer(run_id, question_id, body.answer, by=body.by)
     return await standing_of(board, board.run(run_id))
 
 
 @route("GET /approvals")
+@needs("viewer", "approver")
 async def list_approvals(board: Board, query: Paging) -> list[Approval]:
     """Those that are waited for, from the oldest run on."""
     return [_approval(run_id, asked) for run_id, asked in await _pending(board, "approval", query.span)]
 
 
 @route("GET /approvals/{run_id}")
+@needs("viewer", "approver")
 async def list_approvals_of_run(board: Board, run_id: str) -> list[Approval]:
     """Those that one run waits for."""
     return [_approval(run_id, asked) for asked in questions_of(await board.run(run_id).status(), "approval")]
 
 
 @route("POST /approvals/{run_id}/{step_id}")
-async def decide(board: Board, request: web.Request, run_id: str, step_id: str, body: Decision) -> Standing:
+@needs("approver")
+async def decide(board: Board, run_id: str, step_id: str, body: Decision) -> Standing:
     """Approve or reject; 409 if that step is not waiting."""
     decision = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
-    await answer(board, request, run_id, "approval", step_id, decision)
+    await answer(board, run_id, "approval", step_id, decision)
     return await standing_of(board, board.run(run_id))
 
 
 @route("GET /forms/pending")
+@needs("viewer", "approver")
 async def list_forms(board: Board, query: Paging) -> list[Form]:
     """Those that are waited for, from the oldest run on."""
     return [
@@ -99,20 +105,21 @@ async def list_forms(board: Board, query: Paging) -> list[Form]:
 
 
 @route("POST /forms/{run_id}/{step_id}/submit")
-async def submit_form(board: Board, request: web.Request, run_id: str, step_id: str, body: Object) -> Standing:
+@needs("approver")
+async def submit_form(board: Board, run_id: str, step_id: str, body: Object) -> Standing:
     """Submit the fields, under `data` or bare; 400 if an expected one is absent, 409 if that step is not waiting."""
     expected = set((await _question(board, run_id, "form", step_id))["expected_keys"])
     inner = body.get("data")
     # A form may itself ask for an object named `data`.
     is_bare = not isinstance(inner, dict) or (expected <= body.keys() and not expected <= inner.keys())
-    await answer(board, request, run_id, "form", step_id, body if is_bare else inner)
+    await answer(board, run_id, "form", step_id, body if is_bare else inner)
     return await standing_of(board, board.run(run_id))
 
 
-async def answer(board: Board, request: web.Request, run_id: str, kind: str, step_id: str | None, data: Any) -> None:
+async def answer(board: Board, run_id: str, kind: str, step_id: str | None, data: Any) -> None:
     """With no `step_id`, the step that has waited longest takes it."""
     asked = await _question(board, run_id, kind, step_id)
-    await board.inbox.answer(run_id, asked["question_id"], data, by=caller_of(request))
+    await board.inbox.answer(run_id, asked["question_id"], data)
 
 
 async def _question(board: Board, run_id: str, kind: str, step_id: str | None) -> Object:

@@ -102,7 +102,7 @@ async def _completed(board: Board, run: Run, outcome: Outcome) -> Result:
 
 async def _gate_was_false(board: Board, run: Run) -> bool:
     status = await run.status()
-    document = await _document_of(board, run, status)
+    document = await document_of(board, run, status)
     main = document and document.entry.body.main
     if not isinstance(main, Workflow) or main.gate is None or status.started_at is None:
         return False
@@ -118,12 +118,12 @@ async def _current_step(board: Board, run: Run, status: RunStatus, failure: Fail
         task, position = failure.origin.task, str(failure.origin.position)
     else:
         return status.machine_state
-    document = await _document_of(board, run, status)
+    document = await document_of(board, run, status)
     steps = (step for step in document.tasks.values() if isinstance(step, Step)) if document else ()
     return next((step.top_index for step in steps if str(step.position) == position), status.machine_state or task)
 
 
-async def _document_of(board: Board, run: Run, status: RunStatus) -> Document | None:
+async def document_of(board: Board, run: Run, status: RunStatus) -> Document | None:
     """The run's beginning is read only if its workflow's name and version do not tell."""
     definition = board.definitions.of_run(status, None)
     if definition is None and status.started_at is not None:

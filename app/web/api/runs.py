@@ -21,6 +21,7 @@ from callboard.web.api.progress import (
 )
 from callboard.web.keys import WAITS
 from callboard.web.replies import reply
+from callboard.web.roles import needs
 
 route = Routes("runs")
 
@@ -73,6 +74,7 @@ class Termination(Struct, forbid_unknown_fields=True):
 
 
 @route("GET /runs", gives=list[RunSummary])
+@needs("viewer")
 async def list_runs(board: Board, request: web.Request, query: RunQuery) -> web.Response:
     """Newest first. The header `X-Total-Count` says how many there are, and `Link` leads to the next page."""
     page = await board.listing.page(query.filter, limit=query.limit, offset=query.offset, after=query.after)
@@ -82,18 +84,21 @@ async def list_runs(board: Board, request: web.Request, query: RunQuery) -> web.
 
 
 @route("GET /runs/{run_id}")
+@needs("viewer")
 async def get_run(board: Board, run_id: str, query: StatusQuery) -> RunStatus:
     """What `callboard status` shows: what the run waits for, and since when."""
     return await board.run(run_id).status(variables=query.variables)
 
 
 @route("GET /runs/{run_id}/status")
+@needs("viewer", "sender")
 async def get_run_status(board: Board, run_id: str) -> Progress:
     """Its status and context and, once it has ended, its output or error."""
     return await progress_of(board, board.run(run_id))
 
 
 @route("GET /runs/{run_id}/result", gives=Result, sets_own_deadline=True)
+@needs("viewer", "sender")
 async def get_run_result(board: Board, request: web.Request, run_id: str, query: ResultQuery) -> web.Response:
     """Wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     run = board.run(run_id)
@@ -102,6 +107,7 @@ async def get_run_result(board: Board, request: web.Request, run_id: str, query:
 
 
 @route("GET /runs/{run_id}/history", gives=list[HistoryItem])
+@needs("viewer")
 async def get_run_history(board: Board, request: web.Request, run_id: str, query: HistoryQuery) -> web.Response:
     """About `limit` of the latest items, oldest first. The header `Link` leads to those before them."""
     page = await board.run(run_id).history_page(before=query.before, limit=query.limit)
@@ -109,12 +115,14 @@ async def get_run_history(board: Board, request: web.Request, run_id: str, query
 
 
 @route("GET /runs/{run_id}/queries/{name}")
+@needs("viewer", "sender")
 async def query_run(board: Board, run_id: str, name: str) -> Any:
     """What a Python run offers under that name. It changes nothing."""
     return await board.run(run_id).query(name)
 
 
 @route("POST /runs/{run_id}/cancel")
+@needs("operator")
 async def cancel_run(board: Board, run_id: str) -> Standing:
     """Ask it to stop. Its `on_cancel` function runs first."""
     await (run := board.run(run_id)).cancel()
@@ -122,6 +130,7 @@ async def cancel_run(board: Board, run_id: str) -> Standing:
 
 
 @route("POST /runs/{run_id}/terminate")
+@needs("operator")
 async def terminate_run(board: Board, run_id: str, body: Termination) -> Standing:
     """Stop it at once. With `force` it also gives up a run that has failed."""
     await (run := board.run(run_id)).terminate(body.reason, force=body.force)
@@ -129,6 +138,7 @@ async def terminate_run(board: Board, run_id: str, body: Termination) -> Standin
 
 
 @route("POST /runs/{run_id}/retry")
+@needs("operator")
 async def retry_run(board: Board, run_id: str) -> Standing:
     """Resume a failed or parked run at the task that failed."""
     await (run := board.run(run_id)).retry()
@@ -136,6 +146,7 @@ async def retry_run(board: Board, run_id: str) -> Standing:
 
 
 @route("POST /runs/{run_id}/pause")
+@needs("operator")
 async def pause_run(board: Board, run_id: str) -> Standing:
     """Hold it until it is resumed. It keeps its mail, and its timers wait."""
     await (run := board.run(run_id)).pause()
@@ -143,6 +154,7 @@ async def pause_run(board: Board, run_id: str) -> Standing:
 
 
 @route("POST /runs/{run_id}/resume")
+@needs("operator")
 async def resume_run(board: Board, run_id: str) -> Standing:
     """Let a run go on that `pause` has held."""
     await (run := board.run(run_id)).resume()

@@ -7,6 +7,7 @@ from msgspec import Struct
 from callboard.client.board import Board
 from callboard.client.schedule_views import Schedule
 from callboard.web.api.declaring import Object, Paging, Routes, Text
+from callboard.web.roles import needs
 
 route = Routes("schedules")
 
@@ -36,6 +37,7 @@ class Fired(Struct):
 
 
 @route("POST /schedules", 201)
+@needs("operator")
 async def create_schedule(board: Board, body: NewSchedule) -> Schedule:
     """Make a schedule from `spec`, or from a template that the workflow has `declared`; 409 if the id is taken."""
     saved = await board.schedules.create(
@@ -45,18 +47,21 @@ async def create_schedule(board: Board, body: NewSchedule) -> Schedule:
 
 
 @route("GET /schedules")
+@needs("viewer")
 async def list_schedules(board: Board, query: ScheduleQuery) -> list[Schedule]:
     """By id."""
     return await board.schedules.list(query.namespace, limit=query.limit, offset=query.offset)
 
 
 @route("GET /schedules/{namespace}/{name}")
+@needs("viewer")
 async def get_schedule(board: Board, namespace: str, name: str) -> Schedule:
     """With its next times and its recent runs."""
     return await board.schedules.describe(f"{namespace}/{name}")
 
 
 @route("PUT /schedules/{namespace}/{name}")
+@needs("operator")
 async def replace_schedule(board: Board, namespace: str, name: str, body: SchedulePlan) -> Schedule:
     """Replace all of one that exists."""
     await board.schedules.update(
@@ -66,6 +71,7 @@ async def replace_schedule(board: Board, namespace: str, name: str, body: Schedu
 
 
 @route("DELETE /schedules/{namespace}/{name}")
+@needs("operator")
 async def delete_schedule(board: Board, namespace: str, name: str) -> Schedule:
     """The runs that it started go on."""
     schedule = await get_schedule(board, namespace, name)
@@ -74,6 +80,7 @@ async def delete_schedule(board: Board, namespace: str, name: str) -> Schedule:
 
 
 @route("POST /schedules/{namespace}/{name}/pause")
+@needs("operator")
 async def pause_schedule(board: Board, namespace: str, name: str, body: Remark) -> Schedule:
     """It starts nothing until it is resumed."""
     await board.schedules.pause(f"{namespace}/{name}", body.note)
@@ -81,6 +88,7 @@ async def pause_schedule(board: Board, namespace: str, name: str, body: Remark) 
 
 
 @route("POST /schedules/{namespace}/{name}/resume")
+@needs("operator")
 async def resume_schedule(board: Board, namespace: str, name: str, body: Remark) -> Schedule:
     """It goes on from its next time."""
     await board.schedules.resume(f"{namespace}/{name}", body.note)
@@ -88,6 +96,7 @@ async def resume_schedule(board: Board, namespace: str, name: str, body: Remark)
 
 
 @route("POST /schedules/{namespace}/{name}/trigger")
+@needs("operator")
 async def trigger_schedule(board: Board, namespace: str, name: str) -> Fired:
     """Fire now. `run_id` is null if the schedule's `overlap` dropped or queued the fire."""
     return Fired(await board.schedules.trigger(f"{namespace}/{name}"))

@@ -9,6 +9,7 @@ from callboard.spec.errors import Refused
 from callboard.web.api.declaring import Routes, Text
 from callboard.web.keys import SECRETS
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 route = Routes("secrets")
 
@@ -29,6 +30,7 @@ def _checked(key: str) -> str:
 
 
 @route("POST /org-config", 201)
+@needs("admin")
 async def set_secret(request: web.Request, body: Setting) -> Setting:
     """Store a secret, in place of any with that key."""
     await request.app[SECRETS].put(_checked(body.key), body.value)
@@ -36,6 +38,7 @@ async def set_secret(request: web.Request, body: Setting) -> Setting:
 
 
 @route("GET /org-config")
+@needs("admin")
 async def list_secrets(request: web.Request) -> list[Setting]:
     """The keys, with their values masked."""
     secrets = request.app[SECRETS]
@@ -44,6 +47,7 @@ async def list_secrets(request: web.Request) -> list[Setting]:
 
 
 @route("DELETE /org-config/{key}")
+@needs("admin")
 async def delete_secret(request: web.Request, key: str) -> Setting:
     """Delete a secret."""
     if not await request.app[SECRETS].delete(_checked(key)):

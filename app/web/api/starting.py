@@ -13,6 +13,7 @@ from callboard.web.api.declaring import ExactBody, Routes, Seconds, in_time
 from callboard.web.api.definitions import find_workflow
 from callboard.web.api.progress import Result, Standing, reply_after_wait
 from callboard.web.keys import WAITS
+from callboard.web.roles import needs
 
 route = Routes("runs")
 
@@ -30,6 +31,7 @@ class LaunchAndWait(Launch):
 
 
 @route("POST /workflows/{workflow}/execute", 202)
+@needs("sender")
 async def start_run(board: Board, request: web.Request, workflow: str, body: Launch) -> Standing:
     """Start a run. Answers once it is stored; 409 if its `id` is in use, and 429 if its queue is full."""
     try:
@@ -42,6 +44,7 @@ async def start_run(board: Board, request: web.Request, workflow: str, body: Lau
 
 
 @route("POST /workflows/{workflow}/run", gives=Result, sets_own_deadline=True)
+@needs("sender")
 async def run_to_its_end(board: Board, request: web.Request, workflow: str, body: LaunchAndWait) -> web.Response:
     """Start a run and wait for its end. Answers 202 if it is parked, or has not ended within `timeout` seconds."""
     try:

@@ -12,6 +12,7 @@ from callboard.client.calls import payload_of
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.web.api.declaring import Object, Routes
 from callboard.web.keys import BOARD, SECRETS
+from callboard.web.roles import needs
 from callboard.web.webhooks import Webhooks
 
 route = Routes("webhooks")
@@ -58,30 +59,35 @@ class WebhookChange(Struct):
 
 
 @route("POST /webhooks", 201)
+@needs("admin")
 async def create_webhook(request: web.Request, body: Registration) -> Webhook:
     """Have each such event from now on posted to a URL."""
     return await _webhooks(request).add(f"webhook-{os.urandom(8).hex()}", _checked_fields(body))
 
 
 @route("GET /webhooks")
+@needs("admin")
 async def list_webhooks(request: web.Request) -> list[Webhook]:
     """Oldest first. Secrets are never shown."""
     return await _webhooks(request).all()
 
 
 @route("GET /webhooks/{webhook_id}")
+@needs("admin")
 async def get_webhook(request: web.Request, webhook_id: str) -> Webhook:
     """One registration."""
     return await _webhooks(request).get(webhook_id)
 
 
 @route("PATCH /webhooks/{webhook_id}")
+@needs("admin")
 async def change_webhook(request: web.Request, webhook_id: str, body: WebhookChange) -> Webhook:
     """Replace the fields that are given. Deliveries that are being retried use the new ones."""
     return await _webhooks(request).change(webhook_id, _checked_fields(body))
 
 
 @route("DELETE /webhooks/{webhook_id}")
+@needs("admin")
 async def delete_webhook(request: web.Request, webhook_id: str) -> Webhook:
     """Deliveries that are being retried are given up."""
     return await _webhooks(request).delete(webhook_id)

@@ -10,6 +10,7 @@ from callboard.web.api.declaring import Count, checked
 from callboard.web.api.runs import FilterQuery
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see
 from callboard.web.dashboard.runs import as_address, filter_query_of
+from callboard.web.roles import needs
 
 routes = web.RouteTableDef()
 
@@ -31,6 +32,7 @@ class _Which(Struct):
 
 
 @routes.get("/bulk/new")
+@needs("operator")
 async def confirm(request: web.Request) -> web.Response:
     """Its form holds the count, so that no more runs are acted on than were shown, and an id, so that it acts once."""
     query = filter_query_of(request, _Choice)
@@ -47,6 +49,7 @@ async def confirm(request: web.Request) -> web.Response:
 
 
 @routes.post("/bulk/new")
+@needs("operator")
 async def start(request: web.Request) -> web.Response:
     query = filter_query_of(request, _Choice)
     form: _Form = checked(dict(await form_of(request)), _Form, "the form", strict=False)
@@ -56,17 +59,20 @@ async def start(request: web.Request) -> web.Response:
 
 
 @routes.get("/bulk")
+@needs("viewer")
 async def actions(request: web.Request) -> web.Response:
     return render(request, "bulk_list.html", reports=await board_of(request).bulk.list(fresh=False))
 
 
 @routes.get("/bulk/report")
+@needs("viewer")
 async def report(request: web.Request) -> web.Response:
     job = board_of(request).bulk.job(query_of(request, _Which).id)
     return render(request, "bulk_report.html", report=await job.report())
 
 
 @routes.post("/bulk/stop")
+@needs("operator")
 async def stop(request: web.Request) -> web.Response:
     await (job := board_of(request).bulk.job(query_of(request, _Which).id)).stop()
     return await see(request, "bulk/report", id=job.id, done="bulk_stop")

@@ -9,6 +9,7 @@ from callboard.client.dead_letters import BOOKMARK, DeadLetter
 from callboard.web.dashboard.edits import is_unchanged, text_to_edit, with_types_of
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, form_of, json_in, query_of, render, see
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 routes = web.RouteTableDef()
 
@@ -24,6 +25,7 @@ class _Query(Struct):
 
 
 @routes.get("/dead-letters")
+@needs("viewer")
 async def dead_letters(request: web.Request) -> web.Response:
     after = query_of(request, _Query).after
     letters, onward = await board_of(request).dead_letters.page(after=after, limit=PAGE_SIZE)
@@ -31,6 +33,7 @@ async def dead_letters(request: web.Request) -> web.Response:
 
 
 @routes.get("/dead-letter")
+@needs("operator")
 async def dead_letter(request: web.Request) -> web.Response:
     letter = await board_of(request).dead_letters.get(query_of(request, _Query).id or "")
     return render(request, "dead_letter.html", letter=letter, body_of=_body_of)
@@ -49,6 +52,7 @@ def _data_for(letter: DeadLetter, text: str) -> Any:
 
 
 @routes.post("/dead-letters/resend")
+@needs("operator")
 async def resend(request: web.Request) -> web.Response:
     query, text = query_of(request, _Query), (await form_of(request)).get("data", "")
     letters = board_of(request).dead_letters
@@ -64,6 +68,7 @@ async def resend(request: web.Request) -> web.Response:
 
 
 @routes.post("/dead-letters/purge")
+@needs("operator")
 async def purge(request: web.Request) -> web.Response:
     query = query_of(request, _Query)
     await board_of(request).dead_letters.purge(query.ids)

@@ -10,7 +10,7 @@ from multidict import MultiDict
 from callboard.client.inbox import Question
 from callboard.web.dashboard.forms import answer_in, form_for
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see
-from callboard.web.gate import caller_of
+from callboard.web.roles import needs
 
 _RUNS_A_PAGE = 20
 _QUESTIONS_A_RUN = 20
@@ -29,6 +29,7 @@ class _Named(_Page, kw_only=True):
 
 
 @routes.get("/inbox")
+@needs("viewer", "approver")
 async def inbox(request: web.Request) -> web.Response:
     inbox, after = board_of(request).inbox, query_of(request, _Page).after
     page = await inbox.page(after=after, limit=_RUNS_A_PAGE, fresh=False)
@@ -41,6 +42,7 @@ async def inbox(request: web.Request) -> web.Response:
 
 
 @routes.get("/question")
+@needs("viewer", "approver")
 async def question(request: web.Request) -> web.Response:
     """All of one, however long."""
     named = query_of(request, _Named)
@@ -49,10 +51,11 @@ async def question(request: web.Request) -> web.Response:
 
 
 @routes.post("/answer")
+@needs("approver")
 async def take_answer(request: web.Request) -> web.Response:
     inbox, named, form = board_of(request).inbox, query_of(request, _Named), await form_of(request)
     answer = _answer(await inbox.question(named.id, named.question), form)
-    await inbox.answer(named.id, named.question, answer, by=caller_of(request))
+    await inbox.answer(named.id, named.question, answer)
     place = {"id": named.id} if named.back == "run" else {"after": named.after}
     return await see(request, named.back, **place, done="answered")
 

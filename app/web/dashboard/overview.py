@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 
 from aiohttp import web
 
-from callboard.client.inbox import ASKING
+from callboard.client.inbox import ASKING, asking_the_caller
 from callboard.client.listing import Kind, RunFilter
-from callboard.web.dashboard.pages import board_of, render
+from callboard.spec.program.callers import ROLES
+from callboard.web.dashboard.pages import board_of, link, render
 from callboard.web.replies import reply
+from callboard.web.roles import caller, needs
 
 MOST_DEAD_LETTERS = 100
 
@@ -28,7 +30,10 @@ def _by_workflow(kinds: Counter[Kind]) -> dict[tuple[str, str], Counter[str]]:
 
 
 @routes.get("/")
+@needs(*ROLES)
 async def overview(request: web.Request) -> web.Response:
+    if not caller().has("viewer"):
+        return web.Response(status=303, headers={"Location": link("inbox" if caller().has("approver") else "start")})
     board = board_of(request)
     census, dead_letters, triggers, nodes = await asyncio.gather(
         board.listing.census(minutes=_MINUTES, fresh=False),
@@ -61,10 +66,13 @@ async def overview(request: web.Request) -> web.Response:
 
 
 @routes.get("/badges")
+@needs(*ROLES)
 async def badges(request: web.Request) -> web.Response:
     """The menu's counts, and what is wrong with the store. They come apart, so that no page waits for them."""
     board = board_of(request)
-    asking = await board.listing.page(ASKING, limit=0, fresh=False)
-    dead_letters = await board.dead_letters.count(most=MOST_DEAD_LETTERS)
-    counts = {"inbox": asking.total, "dead-letters": dead_letters}
+    counts = {}
+    if caller().has("viewer", "approver"):
+        counts["inbox"] = (await board.listing.page(asking_the_caller(), limit=0, fresh=False)).total
+    if caller().has("viewer"):
+        counts["dead-letters"] = await board.dead_letters.count(most=MOST_DEAD_LETTERS)
     return reply({"counts": counts, "trouble": board.cluster.contact.trouble})

@@ -16,12 +16,14 @@ from multidict import MultiDict
 
 from callboard.client.board import Board
 from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.program.callers import ROLES
 from callboard.spec.values.long_numbers import decode_json
 from callboard.web.api.declaring import checked, in_time, parsed
 from callboard.web.dashboard.display import FILTERS
-from callboard.web.gate import HOME
 from callboard.web.keys import BOARD
 from callboard.web.replies import status_of
+from callboard.web.roles import caller, check_role, needs, role_in_words
+from callboard.web.sign_in import HOME, SIGN_OUT
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -78,6 +80,7 @@ def _asset(name: str) -> str:
     return link(f"static/{version}/{name}")
 
 
+@needs(*ROLES)
 async def static(request: web.Request) -> web.FileResponse:
     if (path := _assets().get(request.match_info["name"])) is None:
         raise web.HTTPNotFound
@@ -97,7 +100,8 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(link=link, asset=_asset)
+    environment.globals.update(link=link, asset=_asset, sign_out=SIGN_OUT)
+    environment.globals.update(person=caller, role_in_words=role_in_words, may=lambda *roles: caller().has(*roles))
     return environment
 
 
@@ -150,6 +154,7 @@ async def see(request: web.Request, page: str, **query: object) -> web.Response:
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     response: web.StreamResponse
     try:
+        check_role(request)
         # Going through all dead letters takes as long as it takes.
         response = await (handler(request) if "all" in request.query else in_time(handler(request)))
     except CallboardError as error:

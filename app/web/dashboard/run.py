@@ -9,17 +9,20 @@ from msgspec import UNSET, Struct
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure
 from callboard.client.board import Board
 from callboard.client.definitions import RunDefinition
+from callboard.client.events import check_is_open
 from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
 from callboard.client.inbox import question_in
 from callboard.client.results import Outcome, Publication, RunStatus
 from callboard.spec.errors import CallboardError
 from callboard.spec.program.tree import StateMachine
+from callboard.web.api.events import check_is_no_answer
 from callboard.web.dashboard.diagram import figures_of, rule_mark, state_mark
 from callboard.web.dashboard.forms import form_for
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see, unless_slow
 from callboard.web.dashboard.timeline import TaskKey, key_of, moments_of
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 _HISTORY_ITEMS = 200
 
@@ -36,6 +39,7 @@ def run_of(request: web.Request) -> Run:
 
 
 @routes.get("/run")
+@needs("viewer")
 async def show(request: web.Request) -> web.Response:
     board, run, before = board_of(request), run_of(request), query_of(request, _Query).before
     status, history = await asyncio.gather(
@@ -124,9 +128,12 @@ def _marks(
 
 
 @routes.post("/run/send")
+@needs("sender")
 async def send(request: web.Request) -> web.Response:
     run, form = run_of(request), await form_of(request)
     data, topic = json_in(form.get("data", ""), "the data"), form.get("topic", "").strip() or DEFAULT_TOPIC
+    check_is_open(topic)
+    await check_is_no_answer(board_of(request), run.id, topic)
     receipt = await run.send_with_receipt(form.get("type", "").strip() or None, data, topic=topic)
     if receipt.fate in ("dropped", "dead_letter"):
         how = "has dropped the event" if receipt.fate == "dropped" else "has made the event a dead letter"
@@ -135,6 +142,7 @@ async def send(request: web.Request) -> web.Response:
 
 
 @routes.post("/run/{verb:cancel|terminate|retry|pause|resume}")
+@needs("operator")
 async def steer(request: web.Request) -> web.Response:
     run, verb = run_of(request), request.match_info["verb"]
     if verb == "terminate":

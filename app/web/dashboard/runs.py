@@ -12,6 +12,7 @@ from callboard.client.results import RunState
 from callboard.web.api.declaring import Count, checked_query
 from callboard.web.api.runs import FilterQuery
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, render
+from callboard.web.roles import caller, needs
 
 routes = web.RouteTableDef()
 
@@ -37,6 +38,7 @@ def as_address(query: FilterQuery) -> dict[str, Any]:
 
 
 @routes.get("/runs")
+@needs("viewer")
 async def runs(request: web.Request) -> web.Response:
     listing, query = board_of(request).listing, filter_query_of(request, _ListQuery)
     wanted = query.filter
@@ -56,5 +58,5 @@ async def runs(request: web.Request) -> web.Response:
         workflows=sorted(filter(None, {query.workflow, *(kind.workflow for kind in kinds)})),
         machine_states=sorted(filter(None, {query.in_state, *(kind.machine_state for kind in own)})),
         size=PAGE_SIZE,
-        actions=applicable_actions(query.state) if wanted.in_words() else [],
+        actions=applicable_actions(query.state) if wanted.in_words() and caller().has("operator") else [],
     )

@@ -5,6 +5,7 @@ from aiohttp import web
 from callboard.web.api.declaring import Paging
 from callboard.web.dashboard.pages import PAGE_SIZE, board_of, query_of, render, see
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 routes = web.RouteTableDef()
 
@@ -14,6 +15,7 @@ class _Named(Paging, kw_only=True):
 
 
 @routes.get("/schedules")
+@needs("viewer")
 async def schedules(request: web.Request) -> web.Response:
     desk = board_of(request).schedules
     total = len(await desk.ids())
@@ -24,6 +26,7 @@ async def schedules(request: web.Request) -> web.Response:
 
 
 @routes.post("/schedules/{verb:pause|resume|trigger|delete}")
+@needs("operator")
 async def steer(request: web.Request) -> web.Response:
     desk, named, verb = board_of(request).schedules, query_of(request, _Named), request.match_info["verb"]
     if verb != "trigger":

@@ -13,6 +13,7 @@ from callboard.web.dashboard.edits import is_unchanged, text_to_edit, with_types
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see
 from callboard.web.dashboard.workflows import catalog_of, chosen_in, users_own
 from callboard.web.replies import Rejected
+from callboard.web.roles import caller, needs
 
 routes = web.RouteTableDef()
 
@@ -42,7 +43,7 @@ class _Draft(Struct):
 
 
 async def _draft(board: Board, chosen: Publication, like: str | None) -> _Draft:
-    if like is not None:
+    if like is not None and caller().has("viewer"):
         with suppress(CallboardError):
             earlier = board.run(like)
             at = (await earlier.status()).started_at
@@ -62,6 +63,7 @@ async def _draft(board: Board, chosen: Publication, like: str | None) -> _Draft:
 
 
 @routes.get("/start")
+@needs("sender")
 async def start_form(request: web.Request) -> web.Response:
     board, query = board_of(request), query_of(request, _Query)
     everything = await catalog_of(board)
@@ -75,6 +77,7 @@ async def start_form(request: web.Request) -> web.Response:
 
 
 @routes.post("/start")
+@needs("sender")
 async def start(request: web.Request) -> web.Response:
     board, query, form = board_of(request), query_of(request, _Query), await form_of(request)
     chosen, _ = chosen_in(await catalog_of(board), form.get("digest"))
@@ -82,4 +85,6 @@ async def start(request: web.Request) -> web.Response:
         raise Rejected(409, f"nothing was started: this input is another workflow's; choose {chosen.name} again")
     values = (await _draft(board, chosen, query.like)).input_for(json_in(form.get("input", ""), "the input"))
     run = await board.start(chosen.ref, values, id=form.get("id", "").strip() or None)
+    if not caller().has("viewer"):
+        return await see(request, "start", digest=chosen.digest, done="started")
     return await see(request, "run", id=run.id, done="started")

@@ -41,6 +41,7 @@ class Moment(Struct, eq=False):
     child: str | None = None
     document: str | None = None
     """As in a history item."""
+    by: str | None = None
     depth: int = 0
     is_rough: bool = False
     """Its task ran several times at once, and history does not say which end belongs to which start."""
@@ -106,7 +107,7 @@ class _Teller:
         value = item.result if item.input is None else item.input
         key = f"{item.step}-{self._number}"
         moment = Moment(key, item.at, item.kind, tone, item.name, item.line, None, item.detail, value, item.event)
-        moment.child, moment.document = item.child, item.document
+        moment.child, moment.document, moment.by = item.child, item.document, item.by
         self.moments.append(moment)
         return moment
 

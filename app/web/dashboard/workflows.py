@@ -15,6 +15,7 @@ from callboard.web.dashboard.diagram import figures_of
 from callboard.web.dashboard.display import clipped
 from callboard.web.dashboard.pages import board_of, query_of, render
 from callboard.web.replies import Rejected
+from callboard.web.roles import needs
 
 _SOURCE_SHOWN = 200_000
 
@@ -79,6 +80,7 @@ def chosen_in(catalog: list[list[Publication]], digest: str | None) -> tuple[Pub
 
 
 @routes.get("/workflows")
+@needs("viewer")
 async def workflows(request: web.Request) -> web.Response:
     board = board_of(request)
     catalog, counts = users_own(await catalog_of(board)), await _counts(board)
@@ -87,6 +89,7 @@ async def workflows(request: web.Request) -> web.Response:
 
 
 @routes.get("/workflow")
+@needs("viewer")
 async def workflow(request: web.Request) -> web.Response:
     board = board_of(request)
     shown, versions = chosen_in(await catalog_of(board), query_of(request, _Query).digest)

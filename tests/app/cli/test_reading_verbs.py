@@ -29,6 +29,7 @@ _RESTORED = {"CALLBOARD_PROFILE": None}  # A command sets it, and the processes 
 
 READING = {
     "activity list": "",
+    "audit": "",
     "backup": "copy.backup",
     "deploy": "--dry-run changed",
     "doc audit": "{doc}",
@@ -50,6 +51,7 @@ READING = {
     "table list": "",
     "table rows": "loans",
     "test": "suites",
+    "token list": "",
     "trigger list": "",
 }
 ASKING_A_NODE = {
@@ -69,15 +71,15 @@ ASKING_A_NODE = {
 }
 WITHOUT_A_SERVER = """
     config get, config set, config show, config unset, graph, namespace, profile create, profile delete, profile list,
-    profile use, schema, secret new-key, token, url, validate
+    profile use, schema, secret new-key, url, validate
 """
 WRITING = """
     activity cancel, activity run, activity start, activity terminate, bulk stop, cancel, dead-letters purge,
     dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
     restore, resume, retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger,
     schedule update, secret delete, secret encrypt, secret reset, secret rotate, secret upload, send, serve, start,
-    state delete, state set, state upload, table drop, table insert, terminate, trigger pause, trigger resume,
-    undeploy, upgrade, worker
+    state delete, state set, state upload, table drop, table insert, terminate, token create, token revoke,
+    trigger pause, trigger resume, undeploy, upgrade, worker
 """
 
 WAITS = """

@@ -38,6 +38,13 @@ class Api:
         await response.read()
         return response
 
+    def using(self, token):
+        return Api(self.session, self.url, token, None)
+
+    async def person(self, name, role, **more):
+        """The same API, with a new named token."""
+        return self.using((await self("POST /tokens", {"name": name, "role": role, **more}, 201))["token"])
+
     async def wfspec(self, name, body, metadata="{}"):
         header = f"header: {{schema_version: 2.0.0, workflow_name: {name}, metadata: {metadata}}}\n"
         return await self("POST /workflows", header + textwrap.dedent(body), 201)

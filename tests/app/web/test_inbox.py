@@ -19,7 +19,7 @@ async def test_a_question_is_listed_refuses_a_misfit_and_is_answered_once(api):
 
     assert "is not of type 'integer'" in (await api(answering, {"answer": "3"}, 400))["error"]
     assert (await api(answering, {"answer": 3}))["status"] == "completed"
-    assert "using the API at 127.0.0.1 answered" in (await api(answering, {"answer": 4}, 409))["error"]
+    assert "admin answered" in (await api(answering, {"answer": 4}, 409))["error"]
 
 
 async def test_the_command_line_answers_a_question_that_a_killed_node_had_asked(cli, served):

@@ -46,7 +46,8 @@ async def test_an_approval_pauses_a_run_and_is_decided_once(api):
     assert sorted(response.status for response in await asyncio.gather(*both)) == [200, 409]
     done = await api.reaches(run_id, "completed")
     assert done["output"] == {"decision": {"approved": False, "comment": "no"}}
-    assert done["context"] == {"input": {"n": 5}, "__approved": False, "__comment": "no"} | done["output"]
+    decision = {"__approved": False, "__comment": "no", "__answered_by": "admin"}
+    assert done["context"] == {"input": {"n": 5}} | decision | done["output"]
     assert await api("GET /approvals") == []
 
 
@@ -59,7 +60,7 @@ async def test_a_completed_runs_context_has_the_last_decision_outside_its_loops(
         await api(f"POST /approvals/{run_id}/{step_id}", {"approved": approved, "comment": step_id})
 
     context = (await api.reaches(run_id, "completed"))["context"]
-    assert context == {"input": {"n": 5}, "__approved": True, "__comment": "1"}
+    assert context == {"input": {"n": 5}, "__approved": True, "__comment": "1", "__answered_by": "admin"}
 
 
 async def test_in_a_loop_each_item_is_approved_by_its_dotted_step_id(api):

@@ -95,6 +95,8 @@ class QuestionFrame(StepFrame[nodes.Question, QuestionState]):
         core, data, step_id = self.run.core, event["data"], self.state.asks["step_id"]
         if event["is_request"]:
             self.run.post.reply(checked_reply_address(event), None, codec.encode({"step_id": step_id}), {})
+        if isinstance(metadata := event["metadata"], dict) and "answered_by" in metadata:
+            self.written["__answered_by"] = metadata["answered_by"]
         if self.task.topic == "agent":
             return data["input"]
         if self.task.topic == "form":

@@ -190,7 +190,8 @@ document.addEventListener("keydown", (event) => {
   if (key === "/") {
     event.preventDefault();
     const search = document.querySelector("[type=search]");
-    search ? search.focus() : location.assign(`${document.querySelector('[data-badge="runs"]').parentNode.href}#q`);
+    const runs = document.querySelector('[data-badge="runs"]');
+    search ? search.focus() : runs && location.assign(`${runs.parentNode.href}#q`);
   } else if (key === "j" || key === "k") {
     const links = [...main.querySelectorAll("a.id")];
     const place = links.indexOf(target);

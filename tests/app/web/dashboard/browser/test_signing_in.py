@@ -100,5 +100,5 @@ async def test_behind_nginx_with_tls_two_nodes_share_a_sign_in_and_refuse_a_late
                 await run.result(timeout=60)
                 await button(page, "Reject").click()
 
-                await expect(page.get_by_role("alert")).to_contain_text("on the dashboard at 127.0.0.1 approved that")
+                await expect(page.get_by_role("alert")).to_contain_text("admin approved that")
     assert set(nodes) <= set((folder / "asked").read_text().split())
