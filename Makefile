@@ -5,10 +5,10 @@ PACKAGE_TREE := build/lint
 ON_THE_OLDEST_SERVER := -m 'not both_servers' tests/bus \
 	$(addprefix tests/system/service/test_,backup.py client.py requests.py startup.py triggers.py triggers_streams.py)
 
-.PHONY: compiled demo test test-oldest lint format simulate faults bench bench-peers clean
+.PHONY: compiled demo docs test test-oldest lint format simulate faults bench bench-peers clean
 
 demo: .venv/installed
-	"$(BIN)/callboard" run examples/order.yaml --with examples/shop.py
+	"$(BIN)/callboard" demo $(or $(ARGS),--for 20s)
 
 # Where the oldest server cannot be had, the tests that need it are skipped.
 test: compiled
@@ -27,6 +27,9 @@ lint: .venv/installed-dev
 	cd $(PACKAGE_TREE)/callboard && ln -s ../../../app/* $(addprefix ../../../,activities actors bus spec) .
 	cd $(PACKAGE_TREE) && "$(BIN)/mypy" --config-file ../../pyproject.toml -p callboard
 	cd $(PACKAGE_TREE) && "$(BIN)/lint-imports" --config ../../pyproject.toml --no-cache
+
+docs: .venv/installed-dev
+	"$(BIN)/mkdocs" build
 
 format: .venv/installed-dev
 	"$(BIN)/ruff" check --extend-exclude build --select I --fix
@@ -49,7 +52,7 @@ compiled: .venv/installed-dev
 	"$(BIN)/python" -m compileall -q activities actors app bus spec tests/conftest.py tests/support
 
 clean:
-	rm -rf .venv .tools build dist *.egg-info
+	rm -rf .venv .callboard-demo build dist *.egg-info
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

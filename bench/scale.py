@@ -8,7 +8,6 @@ import asyncio
 import json
 import os
 import shlex
-import shutil
 import statistics
 import subprocess
 import sys
@@ -24,6 +23,7 @@ import psutil
 import uvloop
 
 import callboard
+from callboard.bus.binary.finding import find_binary
 from callboard.bus.nats.local_server import running_url
 
 FLOWS = Path(__file__).resolve().parent / "flows"
@@ -72,7 +72,7 @@ def _peak_mb(pid: int) -> float:
 @contextmanager
 def slow_fsync(delay_ms: float) -> Iterator[None]:
     """strace holds up each fsync of the servers that nodes start meanwhile."""
-    server = os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server")
+    server = find_binary()
     delay = f"-e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit={round(delay_ms * 1000)}"
     with tempfile.TemporaryDirectory() as folder:
         # With -D the server is the node's own child, and so still dies with it.

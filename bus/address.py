@@ -10,10 +10,7 @@ from callboard.spec.errors import Refused
 OLDEST_SERVER = (2, 10, 23)
 OLDEST_SERVER_TEXT = ".".join(map(str, OLDEST_SERVER))
 SMALLEST_MAX_PAYLOAD = 16 * 1024
-HOW_TO_GET_A_SERVER = (
-    "get the current release with 'brew install nats-server' or from https://github.com/nats-io/nats-server/releases. "
-    "In a clone on Debian, `export CALLBOARD_NATS_SERVER=$(scripts/get-nats-server)` fetches it"
-)
+HOW_TO_GET_A_SERVER = "`callboard server install` fetches one, or see https://github.com/nats-io/nats-server/releases"
 
 _WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

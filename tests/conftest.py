@@ -18,14 +18,12 @@ from support.fork_server import ForkServer
 from support.own_server import NatsServer
 from support.waiting import PATIENCE_SEC, eventually, wait_until
 
+from callboard.bus.binary.installing import CURRENT, OLDEST
+
 _SYSTEM_TESTS = Path(__file__).parent / "system"
-_TOOLS = Path(__file__).parent.parent / ".tools"
-for _variable, _fetched in (
-    ("CALLBOARD_NATS_SERVER", _TOOLS / "nats-server"),
-    ("CALLBOARD_OLDEST_NATS_SERVER", _TOOLS / "oldest" / "nats-server"),
-):
-    if _fetched.is_file():
-        os.environ.setdefault(_variable, str(_fetched))
+for _variable, _series in (("CALLBOARD_NATS_SERVER", CURRENT), ("CALLBOARD_OLDEST_NATS_SERVER", OLDEST)):
+    if _series.path.is_file():
+        os.environ.setdefault(_variable, str(_series.path))
 # The developer's own profile may point at a real server.
 os.environ["CALLBOARD_CONFIG"] = f"{os.devnull}/config.json"
 os.environ.pop("CALLBOARD_PROFILE", None)

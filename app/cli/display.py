@@ -1,8 +1,10 @@
 """Results as JSON, or as tables on a terminal."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import click
@@ -88,3 +90,11 @@ def print_lines(headings: list[str], rows: list[list[str]]) -> None:
     for row in (headings, *rows):
         line = "  ".join(set_cell_size(row[index], width) for index, width in widths.items()).rstrip()
         click.echo(click.style(line, bold=True) if row is headings else line)
+
+
+def how_to_sign_in(link: str, data: Path | None) -> str:
+    """The link is as good as the token, and what is not a terminal is likely a log that others can read."""
+    if sys.stdout.isatty():
+        return f"sign in with {link}"
+    folder = "" if data is None else f" --data {shlex.quote(str(data))}"
+    return f"for a link that signs you in, run `callboard token --link{folder}`"

@@ -22,6 +22,7 @@ _MODULES = {
     "secrets": ("secret",),
     "server": ("doctor", "nodes", "serve", "url", "worker"),
     "settings": ("config", "namespace", "profile"),
+    "starting": ("demo", "init", "server"),
     "state": ("state",),
     "test": ("test",),
     "token": ("audit", "token"),
@@ -29,6 +30,7 @@ _MODULES = {
 }
 _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {
+    "Getting started": "demo init server",
     "Without a server": "run validate test graph schema",
     "A node": "serve deploy publish undeploy worker nodes doctor url token audit backup restore",
     "Runs": "start result status history list queues cancel terminate retry pause resume bulk upgrade replay",
@@ -76,8 +78,8 @@ class Verbs(click.Group):
 
 def _command(verb: str) -> click.Command:
     command: click.Command = import_module(f"callboard.cli.commands.{_HOMES[verb]}").COMMANDS[verb]
-    # The verbs that change profiles must work also when the chosen one is unusable.
-    offer_profiles(command, applies=_HOMES[verb] != "settings")
+    # The verbs that change profiles, or need none, must work also when the chosen one is unusable.
+    offer_profiles(command, applies=_HOMES[verb] not in ("settings", "starting"))
     return command
 
 

@@ -87,7 +87,10 @@ def _returns_of(workflow: object) -> Any:
 
 
 class Board:
-    """Calls made at the same time share messages by themselves, and are sent again across a reconnect or a restart."""
+    """The client, which `connect`, `serve` and `memory` give.
+
+    Calls made at the same time share messages by themselves, and are sent again across a reconnect or a restart.
+    """
 
     def __init__(
         self, store: Store, session: Session, catalog: Catalog, clock: Clock, activities: dict[str, ActivityType] | None

@@ -31,6 +31,8 @@ _Found = tuple[Place, records.DeadLetter]
 
 
 class DeadLetter(Struct, frozen=True):
+    """An event that no run could take, with the reason. It is kept until it is resent or purged."""
+
     id: str
     at: datetime
     reason: str

@@ -62,6 +62,8 @@ _NOTICES = {
 
 
 class HistoryItem(Struct, omit_defaults=True):
+    """One thing that a run did, or that happened to it."""
+
     step: int
     """Items of one step were committed together. It grows, with gaps."""
     at: datetime

@@ -46,6 +46,8 @@ class NotAsked(Refused):
 
 
 class Question(Struct, frozen=True, kw_only=True):
+    """What a run asks of a person, while it waits in the inbox."""
+
     run_id: str
     id: str
     """No other question has it, so an answer that names it is never taken for the answer to a later one."""

@@ -10,6 +10,8 @@ from callboard.spec.values import codec
 
 
 class RunOptions(Struct, frozen=True, kw_only=True):
+    """What a start may set besides the input: the run's `__sys_info__` and its trace."""
+
     debug: bool = False
     tier: str | None = None
     trace: bool = False

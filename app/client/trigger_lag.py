@@ -26,6 +26,8 @@ _NODE_PATIENCE_SEC = 2
 
 
 class TriggerStatus(Struct, frozen=True):
+    """A live trigger, with its state and how far it is behind its stream."""
+
     workflow: str
     version: str | None
     action: str

@@ -21,6 +21,8 @@ _POLL_SEC = 0.1
 
 
 class UpgradeReport(Struct):
+    """Which runs an upgrade has moved to another version, and which it has not."""
+
     workflow: str
     version: str | None
     upgraded: list[str] = []

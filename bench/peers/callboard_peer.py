@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import shutil
 import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -15,6 +13,7 @@ import nats
 from nats.js import JetStreamContext
 
 import callboard
+from callboard.bus.binary.finding import find_binary
 from callboard.bus.nats.local_server import running_url
 
 BENCH = Path(__file__).resolve().parent.parent
@@ -83,7 +82,7 @@ def start_cluster(binary: str, folder: Path, servers: ExitStack) -> str:
 @asynccontextmanager
 async def start(folder: Path, variant: str, workload: str) -> AsyncIterator[Callboard]:
     (port,) = harness.free_ports(1)
-    binary = os.environ.get("CALLBOARD_NATS_SERVER") or shutil.which("nats-server") or ""
+    binary = find_binary()
     command = [sys.executable, "-m", "callboard", "serve", VARIANTS[variant], "--data", "data"]
     with ExitStack() as servers:
         if url := variant == "cluster" and start_cluster(binary, folder, servers):

@@ -26,7 +26,7 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
 
-from callboard.bus.address import HOW_TO_GET_A_SERVER, OLDEST_SERVER_TEXT, check_server_version
+from callboard.bus.binary.finding import find_binary
 from callboard.bus.space import Capacity
 from callboard.spec.errors import CallboardError, Refused, Unavailable
 
@@ -34,7 +34,6 @@ DYING_OWNER_SEC = 2.0
 _DYING_SERVER_SEC = 30.0
 _START_SEC = 600.0  # A large store takes minutes to check after a crash.
 _STOP_SEC = 10.0
-_VERSION_SEC = 20.0
 _ROOM_TO_START = 2 * 1024 * 1024
 """A server that recovers its streams on a full disk can be left with frozen ones."""
 
@@ -148,7 +147,7 @@ async def local_server(data_dir: str | os.PathLike[str], port: int | None = None
     """With no port, the system picks a free one. The token stays the same from one start to the next."""
     if port is not None and not 0 <= port <= 65535:
         raise Refused(f"a port must be from 0 to 65535, not {port}")
-    binary = await asyncio.to_thread(_find_binary)
+    binary = await asyncio.to_thread(find_binary)
     folder = Path.cwd() / data_dir
     with ExitStack() as held:
         try:
@@ -175,25 +174,6 @@ async def _wait_for_room(folder: Path) -> None:
     if shutil.disk_usage(nearest).free < _ROOM_TO_START:
         _log.error("the disk of the data folder %s is full; waiting for room", folder)
         await _wait_until(lambda: shutil.disk_usage(nearest).free >= _ROOM_TO_START, math.inf)
-
-
-def _find_binary() -> str:
-    setting = os.environ.get("CALLBOARD_NATS_SERVER")
-    binary = shutil.which(setting or "nats-server")
-    if binary is None:
-        missing = f"CALLBOARD_NATS_SERVER names {setting}, which is not a program" if setting else "it is not on PATH"
-        raise Refused(f"nats-server {OLDEST_SERVER_TEXT} or later is needed, but {missing}; {HOW_TO_GET_A_SERVER}")
-    try:
-        answer = subprocess.run(
-            [binary, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SEC, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Refused(f"cannot run {binary}: {error}; {HOW_TO_GET_A_SERVER}") from None
-    version = re.search(rb"nats-server: v(\d+)\.(\d+)\.(\d+)", answer.stdout)
-    if version is None:
-        raise Refused(f"{binary} does not look like nats-server; {HOW_TO_GET_A_SERVER}")
-    check_server_version(tuple(map(int, version.groups())), binary)
-    return binary
 
 
 def _prepare_folder(folder: Path) -> None:

@@ -35,6 +35,8 @@ def workflow_of(given: Any) -> Any:
 
 
 class Event(Struct, Generic[_T_co], frozen=True, omit_defaults=True):
+    """An event as a run receives it, with its data converted to the type that was asked for."""
+
     topic: str
     event_type: str | None
     data: _T_co
@@ -94,6 +96,8 @@ class WorkflowRef(Generic[_T_co, _In_contra]):
 
 
 class Workflow(WorkflowRef[_T_co, _In_contra]):
+    """What `@workflow` makes of a function. Give it to `board.start` or `ctx.child` for a typed call."""
+
     def __init__(
         self,
         function: _Function[_T_co],

@@ -1,7 +1,7 @@
 """Runs the examples in the documentation, and checks its links, commands and names against the product.
 
 A YAML block with `header:` or `name:` and `tasks:` is a whole workflow, and so is a JSON block of the steps language.
-Comments in it say what to check; with none, it must validate.
+Comments in it say what to check; with none, it must validate. A Python block is run if it says what it gives.
 
     # input: JSON     # event: JSON (any number, as for --events)     # gives: JSON     # fails: ErrorType
 """
@@ -36,18 +36,18 @@ MANUAL = "".join(
 
 def workflows():
     for path, text in PAGES.items():
-        for block in re.finditer(r"^```(?:ya?ml|json)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-            if re.search(
-                r'^header:|^name:.*^tasks:|^  "(definition|action_name)":', block[1], re.MULTILINE | re.DOTALL
-            ):
+        for block in re.finditer(r"^```(ya?ml|json|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            is_python = block[1] == "python"
+            mark = r"^# (gives|fails): " if is_python else r'^header:|^name:.*^tasks:|^  "(definition|action_name)":'
+            if re.search(mark, block[2], re.MULTILINE | re.DOTALL):
                 line = text.count("\n", 0, block.start()) + 1
-                yield pytest.param(block[1], id=f"{path.name}:{line}")
+                yield pytest.param("flow.py" if is_python else "flow.yaml", block[2], id=f"{path.name}:{line}")
 
 
-@pytest.mark.parametrize("document", list(workflows()))
-def test_a_workflow_in_the_docs_does_what_its_comments_say(cli, document):
+@pytest.mark.parametrize(("file", "document"), list(workflows()))
+def test_a_workflow_in_the_docs_does_what_its_comments_say(cli, file, document):
     notes = re.findall(r"^# (input|event|gives|fails): (.+)", document, re.MULTILINE)
-    stated, flow = dict(notes), cli.write("flow.yaml", document)
+    stated, flow = dict(notes), cli.write(file, document)
     if not notes:
         done = cli("validate", flow)
         assert done.code == 0, done.err
@@ -151,6 +151,16 @@ def test_the_paging_example_in_the_docs_finds_a_run(capsys):
     look = execute(blocks("reference/python.md", "python")[-1])["look"]
     asyncio.run(look_at_one_run())
     assert capsys.readouterr().out == "1 ['order-17']\n"
+
+
+async def test_the_bulk_example_in_the_docs_cancels_the_runs_of_one_site(cli):
+    close_site = execute(*blocks("guides/bulk.md", "python"))["close_site"]
+    async with callboard.memory(
+        cli.folder / cli.workflow("main: {wait_for: {event: {event_type: x}}}", "pump")
+    ) as board:
+        runs = [await board.start("pump", labels={"site": site}) for site in ("north", "south")]
+        await close_site(board)
+        assert [(await run.status()).state for run in runs] == ["cancelled", "running"]
 
 
 def test_every_name_that_the_docs_import_or_spell_out_is_there():

@@ -94,6 +94,8 @@ def _checked_workflow(given: object) -> WorkflowRef[Any]:
 
 
 class Context:
+    """What a workflow or an entity's handler acts and waits through, so that a replay finds the same results."""
+
     def __init__(self, runner: Runner, workflow_type: str, execution: int) -> None:
         """`execution` tells it from the run's other contexts, and seeds its random numbers."""
         self.workflow_id = runner.core.id

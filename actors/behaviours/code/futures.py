@@ -145,6 +145,8 @@ class Future(Generic[T_co]):
 
 
 class Child(Future[T_co]):
+    """A run that `ctx.child` has started. Awaiting it gives its output."""
+
     __slots__ = ("id",)
 
     id: str
@@ -156,6 +158,8 @@ class Child(Future[T_co]):
 
 
 class Branch(Future[T_co]):
+    """A coroutine that `ctx.spawn` runs beside the workflow's function."""
+
     __slots__ = ("_interrupt",)
 
     _interrupt: Callable[[], None]

@@ -19,6 +19,8 @@ from callboard.spec.values.moments import as_datetime
 
 
 class RunStatus(codec.Packed):
+    """Where a run stands: its state, what it waits for, and how it ended if it has."""
+
     id: str
     state: RunState
     workflow: str | None = None
@@ -59,6 +61,8 @@ class RunStatus(codec.Packed):
 
 
 class RunSummary(Struct, frozen=True):
+    """A run as a list shows it."""
+
     id: str
     state: RunState
     workflow: str | None

@@ -1,7 +1,6 @@
 """The verbs about the node and its server."""
 
 import asyncio
-import shlex
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -12,7 +11,7 @@ import click
 
 from callboard.cli.commands.documents import show_warnings, with_option
 from callboard.cli.commands.workflows import namespace_option
-from callboard.cli.display import show_rows, wants_json
+from callboard.cli.display import how_to_sign_in, show_rows, wants_json
 from callboard.cli.options import Duration, data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import harmless
@@ -81,19 +80,11 @@ async def _serve(node: AbstractAsyncContextManager[Served], sources: Sources, da
         for line in sources.report:
             click.echo(harmless(line), err=True)
         if (site := served.site) is not None:
-            click.echo(f"dashboard and API on {site.url}; {_how_to_sign_in(site.link, data)}")
+            click.echo(f"dashboard and API on {site.url}; {how_to_sign_in(site.link, data)}")
         catalog = served.hosted.node.catalog
         count = sum(catalog.newest(draft.ref) is not None for draft in sources.publications.values())
         click.echo(f"ready on {served.hosted.url}, with {count} workflow{'' if count == 1 else 's'} deployed")
         raise await asyncio.shield(served.hosted.node.failed)
-
-
-def _how_to_sign_in(link: str, data: Path | None) -> str:
-    """The link is as good as the token, and what is not a terminal is likely a log that others can read."""
-    if sys.stdout.isatty():
-        return f"sign in with {link}"
-    folder = "" if data is None else f" --data {shlex.quote(str(data))}"
-    return f"for a link that signs you in, run `callboard token --link{folder}`"
 
 
 async def _serve_as_child_node(node: AbstractAsyncContextManager[Served]) -> None:

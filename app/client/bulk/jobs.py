@@ -33,6 +33,8 @@ _POLL_SEC = 0.25
 
 
 class BulkReport(Struct, frozen=True):
+    """How far an action on many runs has come."""
+
     id: str | None
     """None for a dry run."""
     action: str

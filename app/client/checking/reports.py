@@ -20,6 +20,8 @@ OnProgress = Callable[[int, int], None]
 
 
 class ReplayReport(Struct, frozen=True):
+    """Whether changed code fits the runs that it was checked against."""
+
     checked: int
     misfits: dict[str, str]
     """The runs that the code would park, by id, each with the reason."""

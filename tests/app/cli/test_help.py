@@ -6,10 +6,10 @@ import pytest
 from callboard.cli import callboard as verbs
 
 
-def test_the_help_lists_each_verb_once_and_run_first(cli):
+def test_the_help_lists_each_verb_once_and_the_demo_first(cli):
     listed = re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", cli("--help").out, re.MULTILINE)
     assert sorted(listed) == verbs.list_commands(click.Context(verbs))
-    assert listed[0] == "run"
+    assert listed[0] == "demo"
 
 
 @pytest.mark.parametrize(

@@ -212,4 +212,4 @@ def test_memory_and_a_data_folder_exclude_each_other(cli):
 def test_a_missing_server_is_refused_with_the_way_to_get_one(cli):
     refusal = cli("run", cli.workflow(ECHO), "--data", "data", CALLBOARD_NATS_SERVER="absent-server").refusal
     assert "absent-server" in refusal
-    assert "install nats-server" in refusal
+    assert "callboard server install" in refusal

@@ -137,11 +137,12 @@ async def test_an_unwritable_folder_is_refused(tmp_path):
 
 async def test_a_missing_binary_is_refused_with_the_way_to_get_one(tmp_path, monkeypatch):
     monkeypatch.setenv("CALLBOARD_NATS_SERVER", str(tmp_path / "absent"))
-    with pytest.raises(Refused, match=r"CALLBOARD_NATS_SERVER names .*absent.*brew install"):
+    with pytest.raises(Refused, match=r"CALLBOARD_NATS_SERVER names .*absent.*callboard server install"):
         await start_and_stop(tmp_path)
     monkeypatch.delenv("CALLBOARD_NATS_SERVER")
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(Refused, match=r"not on PATH.*brew install"):
+    monkeypatch.setattr("sys.prefix", str(tmp_path))
+    with pytest.raises(Refused, match=r"not on PATH.*callboard server install"):
         await start_and_stop(tmp_path)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -132,3 +133,63 @@ def test_the_suites_of_the_examples_pass(shell):
     command = block("docs/guides/testing.md", "callboard test")
     assert block("examples/README.md", "callboard test").startswith(command)
     assert json.loads(shell(command))["passed"] == 5
+
+
+def test_the_tutorial_ends_with_a_tested_monitor_that_survives_a_kill(cli, shell, serve_here):
+    page = (ROOT / "docs/tutorial/first-monitor.md").read_text("utf-8")
+    only_our_plugin = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "callboard.testing.plugin"}
+    (cli.folder / "examples").unlink()  # The reader has none, and pytest would find their tests.
+    nodes = []
+
+    for file, text in re.findall(r'^```(?:console|\w+ title="(.+?)")\n(.*?)^```', page, re.MULTILINE | re.DOTALL):
+        if file:
+            cli.write(file, text)
+        for command, shown in re.findall(r"^\$ (.+)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+            if command.startswith("callboard serve "):
+                nodes.append(serve_here(*shlex.split(command)[2:]))
+            elif command == "pytest":
+                assert "2 passed" in shell(f"{shlex.quote(sys.executable)} -m pytest", **only_our_plugin)
+            else:
+                assert shell(command) == shown or not shown, command
+
+    assert [node.command.process.poll() for node in nodes] == [-signal.SIGKILL, None]
+
+
+def test_the_new_project_in_the_guide_to_installing_passes_its_tests(shell):
+    assert json.loads(shell(block("docs/guides/install.md", "callboard init")).splitlines()[-1])["passed"] == 3
+
+
+def test_two_namespaces_are_served_and_a_release_is_checked_against_a_live_run(cli, shell, serve_here):
+    waiting = "import callboard\n@callboard.workflow\nasync def order(ctx): await ctx.receive('paid')"
+    for team in ("shop", "depot"):
+        (cli.folder / team).mkdir()
+        cli.write(f"{team}/flows.py", waiting)
+    cli.write("flows.py", waiting)
+    node = serve_here(*shlex.split(block("docs/guides/cluster.md", "callboard serve shop="))[2:])
+    for team in ("shop", "depot"):
+        assert node("start", f"/{team}/order").code == 0
+
+    report = json.loads(shell(block("docs/guides/cluster.md", "callboard replay"), CALLBOARD_NAMESPACE="shop"))
+
+    assert (report["checked"], report["misfits"]) == (1, {})
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="there is no openssl on PATH")
+def test_the_secrets_that_compose_asks_for_are_written_privately(cli, shell):
+    shell(block("docs/guides/deploy.md", "docker compose up").partition("docker compose up")[0])
+
+    written = dict(line.split("=") for line in (cli.folder / ".env").read_text().splitlines())
+    assert written.keys() == set(re.findall(r"\$\{(\w+):\?", (ROOT / "docker-compose.yml").read_text("utf-8")))
+    assert len(set(written.values())) == len(written)
+    assert (cli.folder / ".env").stat().st_mode & 0o077 == 0
+
+
+def test_the_program_with_a_node_inside_it_greets(cli, shell):
+    for folder in ("flows", "app"):
+        (cli.folder / folder).mkdir()
+    cli.write("flows/approval.yaml", (ROOT / "examples/approval.yaml").read_text("utf-8"))
+    cli.write("app/billing.py", "import callboard\n@callboard.activity\ndef bill(): pass")
+    program = block("docs/reference/python.md", "async def greet", "python").replace(":8470", ":0")
+    cli.write("program.py", f"{program}\nimport asyncio\nasyncio.run(main())")
+
+    assert shell(f"{shlex.quote(sys.executable)} program.py") == "Hello, Ada\n"

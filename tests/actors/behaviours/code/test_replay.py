@@ -231,15 +231,6 @@ def test_a_failure_shows_its_line_and_the_command_waits_for_queued_activities(cl
     assert (cli.folder / "done").exists()
 
 
-@pytest.mark.parametrize("name", ["guides/python-workflows.md", "guides/entities.md"])
-def test_the_manuals_example_gives_what_it_says(cli, name):
-    page = (Path(__file__).parents[4] / "docs" / name).read_text()
-    code = page.split("```python\n")[1].split("```")[0]
-    given, expected = (code.split(f"# {key}: ")[1].splitlines()[0] for key in ("input", "gives"))
-
-    assert cli("run", cli.write("lend.py", code), "--input", given, "--skip-time").output == json.loads(expected)
-
-
 def test_the_trial_example_lapses_or_subscribes(cli):
     trial = ("run", Path(__file__).parents[4] / "examples" / "trial.py", "--skip-time")
     late = cli.write("late.jsonl", json.dumps({"at": 25 * 86400, "event_type": "subscribe", "data": {"cents": 900}}))

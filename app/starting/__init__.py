@@ -1,0 +1,1 @@
+"""What a new user meets first: the demo, and the project that `callboard init` writes."""
