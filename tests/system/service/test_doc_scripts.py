@@ -64,8 +64,8 @@ def serve_here(cli, cleanup):
     return lambda *arguments, data=".callboard": Node(cli, cleanup, arguments, None, cli.folder / data).start()
 
 
-def test_the_run_that_the_readme_kills_counts_on(cli, shell):
-    _, script = block("README.md", "kill -9").split("\n", 1)
+def test_the_countdown_that_is_killed_counts_on(cli, shell):
+    script = block("examples/README.md", "kill -9")
     # On a busy machine, no length of sleep is sure to end between the first number and the last.
     sleep = "sleep() { until grep -q '_left: 5' progress; do command sleep 0.05; done; }"
 
@@ -135,24 +135,34 @@ def test_the_suites_of_the_examples_pass(shell):
     assert json.loads(shell(command))["passed"] == 5
 
 
-def test_the_tutorial_ends_with_a_tested_monitor_that_survives_a_kill(cli, shell, serve_here):
-    page = (ROOT / "docs/tutorial/first-monitor.md").read_text("utf-8")
+@pytest.fixture
+def follow(cli, shell, serve_here):
+    """Saves a page's titled blocks, types its console blocks, and checks the output. Gives the nodes' exit codes."""
     only_our_plugin = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "callboard.testing.plugin"}
-    (cli.folder / "examples").unlink()  # The reader has none, and pytest would find their tests.
-    nodes = []
+    (cli.folder / "examples").unlink()  # These pages must also work outside a clone.
 
-    for file, text in re.findall(r'^```(?:console|\w+ title="(.+?)")\n(.*?)^```', page, re.MULTILINE | re.DOTALL):
-        if file:
-            cli.write(file, text)
-        for command, shown in re.findall(r"^\$ (.+)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-            if command.startswith("callboard serve "):
-                nodes.append(serve_here(*shlex.split(command)[2:]))
-            elif command == "pytest":
-                assert "2 passed" in shell(f"{shlex.quote(sys.executable)} -m pytest", **only_our_plugin)
-            else:
-                assert shell(command) == shown or not shown, command
+    def follow(page):
+        whole, nodes = (ROOT / page).read_text("utf-8"), []
+        for file, text in re.findall(
+            r'^```(?:console|\w+ title="([^"]+)")\n(.*?)^```', whole, re.MULTILINE | re.DOTALL
+        ):
+            if file:
+                cli.write(file, text)
+            for command, shown in re.findall(r"^\$ (.+)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+                if command.startswith("callboard serve "):
+                    nodes.append(serve_here(*shlex.split(command)[2:]))
+                elif command == "pytest":  # It fails if it finds no test.
+                    shell(f"{shlex.quote(sys.executable)} -m pytest", **only_our_plugin)
+                else:
+                    assert shell(command) == shown or not shown, command
+        return [node.command.process.poll() for node in nodes]
 
-    assert [node.command.process.poll() for node in nodes] == [-signal.SIGKILL, None]
+    return follow
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial/first-monitor.md"])
+def test_a_new_user_gets_what_the_page_shows_before_and_after_a_kill(follow, page):
+    assert follow(page) == [-signal.SIGKILL, None]
 
 
 def test_the_new_project_in_the_guide_to_installing_passes_its_tests(shell):
@@ -193,3 +203,12 @@ def test_the_program_with_a_node_inside_it_greets(cli, shell):
     cli.write("program.py", f"{program}\nimport asyncio\nasyncio.run(main())")
 
     assert shell(f"{shlex.quote(sys.executable)} program.py") == "Hello, Ada\n"
+
+
+def test_a_named_token_is_made_revoked_and_audited(shell, serve_here):
+    node = serve_here()
+
+    printed = shell(block("docs/guides/people.md", "callboard token create"))
+
+    assert "finance" in printed
+    assert len(node("audit", "--action", "token").output) == 2

@@ -1,4 +1,4 @@
-"""Runs the commands of the README and of each guide, and compares what they print with what it shows."""
+"""Runs the commands of each guide, and compares what they print with what it shows."""
 
 import json
 import re
@@ -32,16 +32,3 @@ def test_a_guide_prints_what_it_shows(serve, guide):
         else:
             assert node(*arguments).output == json.loads(shown)
     assert all(line.startswith("deployed ") for line in node.command.err.splitlines())
-
-
-def test_the_workflow_in_the_readme_prints_what_it_shows(serve, cli):
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    (in_memory, result), (first, _), *steps = commands(text)
-    file = cli.write(first.removeprefix("callboard serve "), re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
-    assert cli(*shlex.split(in_memory)[1:]).out == result
-    node = serve(file)
-    assert steps
-
-    for command, shown in steps:
-        done = node(*shlex.split(command)[1:])
-        assert (done.code, done.out) == (0, shown), done.err
