@@ -4,7 +4,8 @@ import multiprocessing
 import sys
 from collections import Counter
 
-from system.simulator.scenario import Violation, simulate
+from system.simulator.limits import LimitsScenario
+from system.simulator.scenario import Scenario, Violation, simulate
 
 # What earlier seeds leave behind slows the collector down, so a process plays only this many.
 SEEDS_A_PROCESS = 50
@@ -13,7 +14,7 @@ SEEDS_A_PROCESS = 50
 def play(seed):
     faults = Counter()
     try:
-        return faults, simulate(seed, faults)[1]
+        return faults, sum(simulate(seed, faults, kind)[1] for kind in (Scenario, LimitsScenario))
     except Violation as violation:
         print(violation, flush=True)
         return faults, None

@@ -18,11 +18,13 @@ class Havoc:
         self._faults = faults
         self._ongoing = []
 
-    async def wreak(self, *, is_gentle):
+    async def wreak(self, *, is_gentle, only_kills=False):
         """Gentle havoc only starts and stops processes in order, which must cost nothing at all."""
         dice, server = self._dice, self._cluster.server
         kinds = [self._rolling_restart, self._grow]
-        if not is_gentle:
+        if only_kills:
+            kinds = [self._crash, self._crash, self._crash, self._rolling_restart]
+        elif not is_gentle:
             server.mishap_rate = dice.choice((0, 0.002, 0.02))
             kinds += [self._crash, self._crash, self._freeze, self._freeze, self._cut_off, self._outage, self._fill]
         for _ in range(dice.randint(2, 8)):

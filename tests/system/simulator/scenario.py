@@ -365,7 +365,7 @@ class Scenario:
         process, link = cluster.connect("backup")
         return database, file, await process.spawn(Backup(Store(link), file).take(5)), acknowledged
 
-    async def _restore(self, old, database, file, manifest, acknowledged):
+    async def _restored(self, old, database, file, manifest):
         self.faults["restore"] += 1
         for process in old.processes:
             process.freeze()
@@ -379,6 +379,10 @@ class Scenario:
         self._staff(cluster, 1)
         if old.has_workers and not cluster.has_workers:
             cluster.start("worker")
+        return cluster
+
+    async def _restore(self, old, database, file, manifest, acknowledged):
+        cluster = await self._restored(old, database, file, manifest)
         async with asyncio.timeout(PROGRESS_SEC):
             reports = await cluster.as_client(lambda board: self._final_reports(cluster, board))
         for name, count in self.expected.items():
@@ -414,8 +418,8 @@ class _Errors(logging.Handler):
         self.emit = lambda record: complain(record.exc_info[1] if record.exc_info else record.getMessage())
 
 
-async def _judge(seed, dice, faults):
-    loop, scenario = asyncio.get_running_loop(), Scenario(seed, dice, faults)
+async def _judge(kind, seed, dice, faults):
+    loop, scenario = asyncio.get_running_loop(), kind(seed, dice, faults)
     loop.set_exception_handler(lambda _, details: scenario.complain(details.get("exception") or details["message"]))
     with (
         mock.patch.multiple(logging.getLogger("callboard"), handlers=[_Errors(scenario.complain)], propagate=False),
@@ -440,7 +444,7 @@ async def end_all(clusters):
         await asyncio.sleep(0)
 
 
-def simulate(seed, faults=None):
+def simulate(seed, faults=None, kind=Scenario):
     """Raises Violation, or gives a fingerprint of the course that the seed took."""
     dice = random.Random(seed)
     # So that a few runs, and timers of a few seconds, take the ways of many and of distant ones.
@@ -456,7 +460,7 @@ def simulate(seed, faults=None):
         mock.patch.object(gate, "_BYTES_PER_TASK", dice.choice((0.01, 0.01, 1, 256))),
         simulated(dice) as loop,
     ):
-        cause, course = loop.run_until_complete(_judge(seed, dice, Counter() if faults is None else faults))
+        cause, course = loop.run_until_complete(_judge(kind, seed, dice, Counter() if faults is None else faults))
     if cause is not None:
         told = "".join(traceback.format_exception(cause)) if isinstance(cause, BaseException) else cause
         raise Violation(f"seed {seed} fails at {course[1]:.3f} s; repeat it with `make simulate ARGS={seed}`\n{told}")
