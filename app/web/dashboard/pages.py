@@ -37,10 +37,11 @@ _POLICY = (
 _PATIENCE_SEC = 2
 _NOTICES = {
     "started": "The run has started.",
+    "in_line": "The run is stored, and begins as soon as its limit lets it.",
     "sent": "The run has taken the event.",
     "cancel": "The run has been asked to stop.",
     "terminate": "The run has been terminated.",
-    "retry": "The run has been resumed.",
+    "retry": "The run has been retried.",
     "run_paused": "The run is paused.",
     "run_resumed": "The run has been resumed.",
     "answered": "The run has your answer.",

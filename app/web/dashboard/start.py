@@ -7,8 +7,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from callboard.client.board import Board
+from callboard.client.index.filters import parse_labels
 from callboard.client.results import Publication
 from callboard.spec.errors import CallboardError
+from callboard.web.api.declaring import checked
 from callboard.web.dashboard.edits import is_unchanged, text_to_edit, with_types_of
 from callboard.web.dashboard.pages import board_of, form_of, json_in, query_of, render, see
 from callboard.web.dashboard.workflows import catalog_of, chosen_in, users_own
@@ -84,7 +86,10 @@ async def start(request: web.Request) -> web.Response:
     if query.digest not in (None, chosen.digest):
         raise Rejected(409, f"nothing was started: this input is another workflow's; choose {chosen.name} again")
     values = (await _draft(board, chosen, query.like)).input_for(json_in(form.get("input", ""), "the input"))
-    run = await board.start(chosen.ref, values, id=form.get("id", "").strip() or None)
+    run_id, labels = form.get("id", "").strip() or None, parse_labels(filter(None, form.get("labels", "").splitlines()))
+    priority = checked(form.get("priority", "").strip() or 0, int, "the priority", strict=False)
+    run, stored = await board.launch(chosen.ref, values, id=run_id, labels=labels, priority=priority)
+    done = "in_line" if (await stored).value() == "queued" else "started"
     if not caller().has("viewer"):
-        return await see(request, "start", digest=chosen.digest, done="started")
-    return await see(request, "run", id=run.id, done="started")
+        return await see(request, "start", digest=chosen.digest, done=done)
+    return await see(request, "run", id=run.id, done=done)

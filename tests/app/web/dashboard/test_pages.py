@@ -9,7 +9,7 @@ from callboard.bus.broker import Keyspace
 from callboard.client.calls import flush
 from callboard.web.credentials import token_of
 
-PAGES = ("", "runs", "inbox", "workflows", "schedules", "dead-letters", "start")
+PAGES = ("", "runs", "inbox", "workflows", "queues", "schedules", "dead-letters", "start")
 WAITER = "main: {task_name: linger, wait_for: {event: {event_type: go}}}"
 PICKY = """
 header:

@@ -155,7 +155,7 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
             assert await page.locator("main img, main script").count() == 0, page.url
             assert await page.evaluate("document.documentElement.scrollWidth") <= 360, page.url
 
-        for path in ("", "inbox", "schedules", "dead-letters", "runs?state=failed"):
+        for path in ("", "inbox", "queues", "schedules", "dead-letters", "runs?state=failed"):
             await page.goto(path)
             await check()
         await page.keyboard.press("j")
