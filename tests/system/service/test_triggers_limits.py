@@ -1,9 +1,10 @@
-"""A trigger's `limit`, which queues starts for each key."""
+"""Limits on starts and on calls, with real nodes."""
 
 import asyncio
 from datetime import UTC, datetime
 
 from support.outsider import ECHO, Outsider, dead_letters, outputs, triggered
+from system.simulator.limits import most_at_once
 
 HELD = """
     input: {n: 0}
@@ -81,3 +82,62 @@ async def test_a_new_version_keeps_the_queue_of_each_of_its_triggers(cli, serve,
     assert await until(lambda: running(board, "b:1")) == {"a:1", "b:1"}
     await board.run("a:1").cancel()
     assert await until(lambda: running(board, "a:2")) == {"a:2", "b:1"}
+
+
+PRINTING = """
+    import asyncio
+    import os
+    import time
+
+    from callboard import Context, activity, workflow
+
+    @activity(concurrency=2, rate="50/s")
+    async def press() -> tuple[float, float]:
+        began = time.monotonic()
+        await asyncio.sleep(0.05)
+        return began, time.monotonic()
+
+    @activity
+    async def check_paper() -> None:
+        if not os.path.exists("paper"):
+            raise FileNotFoundError("out of paper")
+
+    @workflow(limit={"running": 3})
+    async def job(ctx: Context, needs_paper: bool) -> list[tuple[float, float]]:
+        spans = [await ctx.call(press)]
+        if needs_paper:
+            await ctx.call(check_paper)
+        return [*spans, await ctx.call(press)]
+"""
+
+
+async def test_limits_hold_and_no_place_leaks_on_two_nodes_through_a_kill_cancels_and_retries(
+    cli, serve, nats_server, until
+):
+    server, code = nats_server(), cli.write("printing.py", PRINTING)
+    first, second = serve(code, on=server), serve(code, on=server)
+    board = await second.board()
+
+    async def is_shared():
+        return [len(member.partitions) for member in await board.nodes()] == [2, 2]
+
+    async def has_no_queues():
+        return not await board.queues()
+
+    await until(is_shared)
+    runs = [await board.start("job", n in (0, 4, 8), id=f"job-{n}") for n in range(24)]
+    for run in runs[-3:]:
+        await run.cancel()
+    await runs[1].result()
+    first.kill()
+    failed = [run for run in runs[:13] if (await run.outcome()).failure]
+    cli.write("paper", "")
+    await asyncio.gather(*(run.retry() for run in failed))
+    jobs = {run.id: await run.result() for run in runs[:-3]}
+
+    assert len(failed) == 3
+    assert most_at_once([(span[0], *span) for spans in jobs.values() for span in spans]) <= 2
+    for run in failed:  # It had no place between its two calls.
+        del jobs[run.id][0]
+    assert most_at_once([(name, spans[0][0], spans[-1][1]) for name, spans in jobs.items()]) <= 3
+    await until(has_no_queues)

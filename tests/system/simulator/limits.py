@@ -1,7 +1,7 @@
 """One seed of work under limits: two nodes, havoc, and an operator who cancels, pauses and retries at random.
 
-The times are the simulator's own. A result that a run has taken was made while that run, and that attempt, held a place. So
-each run reports such times, and the spans between them must never overlap by more than a limit.
+The times are the simulator's own. A result that a run has taken was made while that run, and that attempt, held a
+place. So each run reports such times, and the spans between them must never overlap by more than a limit.
 """
 
 import asyncio
@@ -95,7 +95,9 @@ class LimitsScenario(Scenario):
         cluster = self._new_cluster()
         await cluster.deploy(self.dice.randint(2, 4))
         texts = {"job": _JOB % self.most, "boss": _BOSS, "digest": _DIGEST}
-        drafts = [Publication(DEFAULT_NAMESPACE, name, None, name, text, f"{name}.yaml") for name, text in texts.items()]
+        drafts = [
+            Publication(DEFAULT_NAMESPACE, name, None, name, text, f"{name}.yaml") for name, text in texts.items()
+        ]
         cluster.keep_finished_sec = 1e6
         self._staff(cluster, 2)
         await cluster.as_client(lambda board: board.catalog.publish(drafts))

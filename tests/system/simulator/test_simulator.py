@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, deque
 
 import pytest
+from system.simulator.limits import LimitsScenario
 from system.simulator.network import Server
 from system.simulator.scenario import (
     ALL_CLOCKS_AHEAD,
@@ -25,6 +26,7 @@ from callboard.actors.runtime.partition.inbox import Inbox
 from callboard.actors.runtime.partition.partition import Partition
 from callboard.actors.runtime.partition.router import Probe, Router
 from callboard.actors.runtime.partition.suspects import Suspects
+from callboard.actors.runtime.partition.throttle import Throttle
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.triggers.watermarks import Watermarks
@@ -195,3 +197,18 @@ def test_it_fails_and_names_a_seed_without(safeguard, monkeypatch):
     print(caught.value)
     monkeypatch.undo()
     assert simulate(seed), "that seed passes with the safeguard"
+
+
+def test_no_seed_exceeds_a_limit_or_leaks_a_place():
+    faults = Counter()
+    for seed in range(5):
+        simulate(seed, faults, LimitsScenario)
+
+    assert {"crash", "cancel of a queued run", "retry of a failed run"} <= faults.keys()
+
+
+def test_it_fails_if_an_attempt_gives_its_place_back_too_soon(monkeypatch):
+    monkeypatch.setattr(Throttle, "begun", Throttle.release)
+
+    with pytest.raises(Violation, match=r"most_at_once|most_in_a_second"):
+        all(simulate(seed, kind=LimitsScenario) for seed in range(20))
