@@ -95,6 +95,15 @@ def test_the_activities_in_the_docs_can_be_called(cli):
     assert cli("activity", "run", "postage", "--with", cli.write("post.py", source), "-i", parcel).output == 150
 
 
+def test_the_limited_activity_in_the_docs_can_be_called(cli):
+    file = cli.write("billing.py", *blocks("guides/flow-control.md", "python"))
+    flow = cli.workflow(
+        "output: '{{ c }}'\nmain: {activity: {type: charge, input: {account: a, cents: 5}}, output: {as: c}}"
+    )
+
+    assert cli("run", flow, "--with", file).output == 5
+
+
 def test_the_page_on_values_shows_what_its_workflow_does(cli):
     flow = cli.write("total.py", *blocks("reference/values.md", "python"))
     [refusal] = blocks("reference/values.md", "text")

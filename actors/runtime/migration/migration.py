@@ -18,7 +18,7 @@ from msgspec import structs
 
 from callboard.actors.runtime.cluster.membership import HEARTBEATS_PER_LEASE, last_heartbeats
 from callboard.actors.runtime.migration.dead_letters import migrate_dead_letters
-from callboard.actors.runtime.migration.limit_queues import retry_parked_queues
+from callboard.actors.runtime.migration.limit_queues import wake_queues
 from callboard.actors.runtime.migration.runs import DIRECTORY, OldRuns
 from callboard.actors.runtime.protocol.formats import FORMAT, dump, encoded, format_of
 from callboard.actors.runtime.protocol.records import DeadLetter, Migration, StorageState, StoreFormat
@@ -58,7 +58,7 @@ async def migrated(store: Store, partitions_if_new: int, lease_sec: float, now_u
 async def migrate_the_rest(store: Store, partitions: int, unfiled: Iterable[DeadLetter]) -> None:
     """All but the runs. A restore of an old backup needs this too."""
     await migrate_dead_letters(store, unfiled)
-    await retry_parked_queues(store, partitions)
+    await wake_queues(store, partitions)
 
 
 async def _refuse_beside_old_members(store: Store, lease_sec: float) -> None:

@@ -66,3 +66,26 @@ def test_the_current_server_opens_what_the_oldest_has_just_written(oldest_server
     assert "2.10." in (tmp_path / "store" / "nats-server.log").read_text()
 
     asyncio.run(asyncio.wait_for(finish_the_runs(tmp_path / "store"), 100))
+
+
+async def test_the_starts_in_the_queues_of_format_1_become_queued_runs_and_keep_their_limit(tmp_path, until):
+    with tarfile.open(HERE / "format-1-queues.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    keys = ("journaled", "parked", "saved")
+
+    async def has(state, numbers):
+        return {run.id for run in await board.list(state=state)} == {f"{key}-{n}" for key in keys for n in numbers}
+
+    async with callboard.serve(data=tmp_path / "store", keep_finished=1e10) as board:
+        await until(lambda: has("queued", range(1, 5)))
+        assert [(queue.queued, queue.running) for queue in await board.queues("job")] == [(4, 1)] * 3
+        for key in keys:
+            await board.run(f"{key}-2").cancel()
+            await board.emit("jobs", "due", {"key": key, "n": 5})
+        await until(lambda: has("queued", (1, 3, 4, 5)))
+
+        for n in (0, 1, 3, 4, 5):
+            await until(lambda n=n: has("running", [n]))
+            for key in keys:
+                await board.run(f"{key}-{n}").send("done")
+                assert await board.run(f"{key}-{n}").result() == n
