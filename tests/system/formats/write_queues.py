@@ -1,7 +1,7 @@
 """Writes `format-1-queues.tar.gz`. Run it with release 0.1.0, whose modules it imports.
 
-Its store has three queues of a trigger's limit, each with one run under way and four starts behind that. One was saved at a
-clean stop, one is only in the journal, and one was parked for its size.
+Its store has three queues of a trigger's limit, each with one run under way and four starts behind that. One was saved
+at a clean stop, one is only in the journal, and one was parked for its size.
 """
 
 import asyncio
