@@ -48,6 +48,24 @@ def compile_document(texts: Sequence[str], file: str) -> Document:
     )
 
 
+def json_schema(language: str | None = None) -> dict[str, Any]:
+    """For editors. Without a language it covers all three, and tells them apart as `compile_document` does."""
+    from callboard.spec import wfspec
+    from callboard.spec.routes import json_schema as routes
+    from callboard.spec.steps import json_schema as steps
+
+    schemas = {"wfspec": wfspec.json_schema(), "steps": steps.json_schema(), "routes": routes.json_schema()}
+    draft = {"$schema": schemas["wfspec"].pop("$schema")}
+    if language is not None:
+        return draft | schemas[language]
+    definitions = {name: part for schema in schemas.values() for name, part in schema.pop("$defs").items()}
+    choice: dict[str, Any] = {"$ref": "#/$defs/wfspec"}
+    for key, form in reversed(_TELLING_KEYS.items()):
+        then = {"$ref": f"#/$defs/{form if form in schemas else 'steps'}"}
+        choice = {"if": {"required": [key]}, "then": then, "else": choice}
+    return draft | {"title": "Callboard document", **choice, "$defs": definitions | schemas}
+
+
 def is_definition(json_text: str) -> bool:
     """Whether a JSON file in a folder is meant for publishing. It may as well be some run's input."""
     if not _JSON_DEFINITION.search(json_text):

@@ -1,9 +1,10 @@
 """`builtin.activity.list_manifests`: what the node's activity types say of themselves."""
 
 from collections.abc import Sequence
-from typing import Any
+from hashlib import sha256
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct, json
 
 from callboard.activities.common.declaring import REPEATABLE, declare
 from callboard.spec.program.activities import Activities, ActivityContext, ActivityType
@@ -20,10 +21,12 @@ class Installed(Struct, frozen=True):
 class Listing(Struct, frozen=True):
     """Describes the types that `include` names, where a name ending in `.` is a prefix, or else all of them.
 
-    Gives `manifests`, each with `activity_type`, `description`, `input_schema` and `retry_policy`.
+    Gives `activities`, each with `type`, `description`, `input_schema`, `schema_too_large` and `retry_policy`, and a
+    `hash` that changes when they do. A schema whose JSON is over `max_schema_chars` is null.
     """
 
     include: list[str] | None = None
+    max_schema_chars: Annotated[int, Meta(ge=0)] | None = None
 
 
 def manifests_of(activities: Activities, include: Sequence[str] | None = None) -> list[dict[str, Any]]:
@@ -47,7 +50,14 @@ def _manifest_of(declared: ActivityType) -> dict[str, Any]:
 
 
 async def _list(listing: Listing, context: ActivityContext) -> dict[str, Any]:
-    return {"manifests": manifests_of(context.given(Installed).activities, listing.include)}
+    manifests, most = manifests_of(context.given(Installed).activities, listing.include), listing.max_schema_chars
+    digest = sha256(json.encode(manifests, order="sorted")).hexdigest()
+    for manifest in manifests:
+        manifest["type"] = manifest.pop("activity_type")
+        manifest["schema_too_large"] = most is not None and len(json.encode(manifest["input_schema"]).decode()) > most
+        if manifest["schema_too_large"]:
+            manifest["input_schema"] = None
+    return {"hash": digest, "activities": manifests}
 
 
 ACTIVITIES = (declare(LIST_MANIFESTS, Listing, lambda _: REPEATABLE, _list),)

@@ -100,6 +100,9 @@ class World(Protocol):
     def seal(self, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
         """An envelope that opens for that family of runs."""
 
+    def check_activity(self, activity_type: str) -> Failure | None:
+        """For a type that is known only at run time."""
+
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         """With those fields of its policy changed. Raises Fault if the activity is not loaded."""
 

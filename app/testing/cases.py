@@ -44,7 +44,9 @@ class _Rewriter:
         if whole not in self._documents:
             self.unmet -= {(owner.name, task.label) for owner, task in named_tasks(document) if isinstance(task, Call)}
             document = with_mocks(document, self._results)
-            self._documents[whole] = under_test(document, self._case.step_name) if whole == self._entry else document
+            if whole == self._entry:
+                document = under_test(document, self._case.step_name, self._case.setup)
+            self._documents[whole] = document
         return self._documents[whole]
 
 

@@ -13,9 +13,11 @@ from callboard.client.handle import new_event
 from callboard.sources.files import read_text
 from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
 from callboard.spec.expressions import compile_condition, compile_value
-from callboard.spec.program.tree import ByText, Child, Emit, Task
+from callboard.spec.program.tree import ByText, Child, Destination, Emit, Task, Value, Write, is_reserved
 from callboard.spec.source import yaml_source
+from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.reader import Reader
+from callboard.spec.wfspec.writes import Target, parse_target
 from callboard.testing import models
 from callboard.testing.checks import Assertion, Checks, Names, OutputCheck, Wanted
 from callboard.testing.rewriting import Call, named_tasks
@@ -27,7 +29,7 @@ _LATEST_EVENT_SEC = 1e10
 
 class TaskMock(Struct, frozen=True):
     position: Position
-    result: Any
+    result: Value
     is_checked: bool
     """False if its task can only be in a document that is built at run time."""
 
@@ -41,6 +43,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """The task of a unit test."""
     is_verbose: bool
     input: dict[str, Any]
+    setup: tuple[Write, ...]
+    """The input of a unit test, which is evaluated in the workflow's context."""
     mocks: dict[tuple[str, str], TaskMock]
     """By workflow and task name."""
     events: list[ScriptedEvent]
@@ -84,6 +88,13 @@ class _SuiteReader:
         return found
 
     @cached_property
+    def constants(self) -> dict[str, dict[str, Any]]:
+        """By workflow."""
+        assert self.subject is not None
+        programs = (each for found in self.subject.publications for each in document_of(found).programs.values())
+        return {each.name: found for each in programs if isinstance(found := each.metadata.get("constants"), dict)}
+
+    @cached_property
     def builds_documents(self) -> bool:
         assert self.subject is not None
         tasks = (task for document in map(document_of, self.subject.publications) for task in document.tasks.values())
@@ -116,7 +127,9 @@ class _SuiteReader:
             levels = [level for level in (self.suite, group, case) if level is not None]
             subject = None if any(level.skip for level in levels) else self.subject
             step_name = None if group is None else group.step_name
-            given = self.value(case.input, (*case.at, "input"))
+            is_wfspec = subject is not None and document_of(subject.entry).language == "wfspec"
+            setup = self.setup(case) if is_wfspec and group is not None else ()
+            given = {} if setup else self.value(case.input, (*case.at, "input"))
             if not isinstance(given, dict):
                 self.reader.report((*case.at, "input"), "'input' must be a mapping, or name one in 'test_data'")
             yield Case(
@@ -126,6 +139,7 @@ class _SuiteReader:
                 step_name=step_name,
                 is_verbose=any(level.verbose for level in levels),
                 input=given,
+                setup=setup,
                 mocks={} if subject is None else self.mocks(case, step_name, subject),
                 events=[self.event(event) for event in case.events],
                 checks=self.checks(case.expect),
@@ -146,6 +160,24 @@ class _SuiteReader:
             self.reader.report(path, f"{error.error_type}: {error}")
             return {}
 
+    def computed(self, written: Any, path: yaml_source.Path, workflow: str, modifiers: tuple[str, ...] = ()) -> Value:
+        """For a run to evaluate. Shared values hide its variables, as that workflow's constants do."""
+        value = compile_value(written, self.reader.reporter(path), modifiers=modifiers)
+        return with_constants(value, self.constants.get(workflow, {}) | self.shared)
+
+    def setup(self, case: models.Case) -> tuple[Write, ...]:
+        assert self.subject is not None
+        writes, workflow = [], document_of(self.subject.entry).entry.name
+        for key, written in case.input.items() if isinstance(case.input, dict) else ():
+            path = (*case.at, "input", key)
+            target = parse_target(self.reader, key, path) if "#" in key else Target(key)
+            if not is_reserved(target.name):
+                value = self.computed(written, path, workflow, target.modifiers)
+                writes.append(
+                    Write(name=target.name, destination=Destination.CONTEXT, value=value, logged=target.logged)
+                )
+        return tuple(writes)
+
     def mocks(self, case: models.Case, step_name: str | None, subject: Subject) -> dict[tuple[str, str], TaskMock]:
         reader, mocks = self.reader, {}
         claimed: dict[str, dict[str, yaml_source.Path]] = {}
@@ -163,7 +195,7 @@ class _SuiteReader:
             is_checked = workflow in self.tasks or not self.builds_documents
             if is_checked:
                 self.check_target(mock, workflow, name)
-            result = self.value(mock.raw[keys[0]], (*mock.at, keys[0]))
+            result = self.computed(mock.raw[keys[0]], (*mock.at, keys[0]), workflow)
             mocks[workflow, name] = TaskMock(reader.source.position(mock.at), result, is_checked)
         return mocks
 

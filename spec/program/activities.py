@@ -12,6 +12,7 @@ from callboard.spec.program.flow_control import CallLimit
 _T = TypeVar("_T")
 
 # The run carries out these three itself, on the workflow clock.
+SHELL = "shell.run"
 ASK = "builtin.ask"
 DELAY = "builtin.delay"
 NOW = "builtin.now"

@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from callboard.spec.errors import Problem
-from callboard.spec.program.activities import ASK, Activities, ActivityType
+from callboard.spec.program.activities import ASK, SHELL, Activities, ActivityType
 from callboard.spec.program.document import ActivityUse, Document
 from callboard.spec.values import codec
 from callboard.spec.wording import did_you_mean
 
-_SHELL = "shell.run"
 _SQL_TEXT = {"sql.query": "query", "sql.execute": "statement"}
 
 
@@ -61,7 +60,7 @@ def _is_computed_text(use: ActivityUse, field: str) -> bool:
 
 
 def _shell_problems(use: ActivityUse) -> Iterator[Problem]:
-    is_pasted = use.activity_type == _SHELL and _is_computed_text(use, "command")
+    is_pasted = use.activity_type == SHELL and _is_computed_text(use, "command")
     if is_pasted and use.fields and use.constants.get("shell") is not True:
         yield Problem(
             use.fields["command"],
@@ -80,7 +79,7 @@ def _question_problems(use: ActivityUse) -> Iterator[Problem]:
 
 def _pasting_warnings(use: ActivityUse) -> Iterator[Problem]:
     if use.fields is None:
-        if use.activity_type == _SHELL:
+        if use.activity_type == SHELL:
             message = "this input is one expression, so nothing checks that no value is pasted into a command line"
             yield Problem(use.position, message, "write its fields out")
     elif (field := _SQL_TEXT.get(use.activity_type)) and _is_computed_text(use, field):

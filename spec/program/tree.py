@@ -160,6 +160,8 @@ class Raise(Task, kw_only=True):
 
 class Activity(Task, kw_only=True):
     activity_type: str
+    """As it is written, if there is a `computed_type`."""
+    computed_type: Value | None = None
     arguments: Arguments
     policy: PolicyOverrides
     """The document's default policy, with the task's own laid over it."""

@@ -42,12 +42,12 @@ FETCH = "routes.fetch"
 REPLY_FIELDS = ("status", "headers")
 CHILD_KINDS = ("child", "child_map", "child_list")
 
-_CHILD_KEYS = ("name", "version", "input", "result_schema")
+CHILD_KEYS = ("name", "version", "input", "result_schema")
 # For each type of action its keys, and how many of the first are required
-_KEYS: dict[str, tuple[tuple[str, ...], int]] = {
+ACTION_KEYS: dict[str, tuple[tuple[str, ...], int]] = {
     "fetch": (("url", "method", "headers", "query", "body", "accepted_status", "responses", "result_schema"), 1),
     "delay": (("for", "until", "tz"), 0),
-    "child": (_CHILD_KEYS, 1),
+    "child": (CHILD_KEYS, 1),
     "child_map": (("children",), 1),
     "child_list": (("name", "over", "version", "result_schema"), 2),
     "external": (("input", "result_schema"), 0),
@@ -143,14 +143,14 @@ class ActionReader:
         }
         written = reader.field(self.task, self.task_path, "action", dict)
         kind = None if written is None else written.get("type")
-        if written is not None and (not isinstance(kind, str) or kind not in _KEYS):
+        if written is not None and (not isinstance(kind, str) or kind not in ACTION_KEYS):
             message = "an action needs 'type'" if kind is None else f"unknown action type {shown(kind)}"
-            reader.report((*path, "type"), message, reader.source.suggestion(str(kind), _KEYS))
+            reader.report((*path, "type"), message, reader.source.suggestion(str(kind), ACTION_KEYS))
             return action
         if self.task.get("timeout") is not None and kind not in ("fetch", "activity", "external"):
             reader.report((*self.task_path, "timeout"), "only a fetch, an activity and an external take a 'timeout'")
         if kind is not None:
-            keys, required = _KEYS[kind]
+            keys, required = ACTION_KEYS[kind]
             reader.mapping(written, path, f"a {kind} action", ("type", *keys), *keys[:required])
             action.kind = kind
             action.schema = None if kind in CHILD_KINDS else self.schemas.optional(written, path, "result_schema")
@@ -262,7 +262,7 @@ class ActionReader:
         for key in sorted(entries or ()):
             path = (*self.path, "children", key)
             children.append(
-                self.child(self.reader.mapping(entries[key], path, "a child", _CHILD_KEYS, "name"), path, key)
+                self.child(self.reader.mapping(entries[key], path, "a child", CHILD_KEYS, "name"), path, key)
             )
         return self.part(Tasks, "action", children=tuple(children), join=Join.SETTLED)
 
@@ -305,7 +305,7 @@ class ActionReader:
         written, path = self.task.get("timeout"), (*self.task_path, "timeout")
         if not isinstance(written, dict):
             return None if written is None else self.time_of("for", self.task, self.task_path, "timeout", UTC)
-        self.reader.mapping(written, path, "a timeout", _KEYS["delay"][0])
+        self.reader.mapping(written, path, "a timeout", ACTION_KEYS["delay"][0])
         if "until" in written and self.action.kind != "external":
             self.reader.report((*path, "until"), "only an external's timeout takes 'until'", "write 'for'", of_key=True)
         return self.wait(written, path)

@@ -20,13 +20,13 @@ from callboard.spec.routes.schemas import Misfit, Schema
 from callboard.spec.routes.types import Type
 from callboard.spec.source.yaml_source import YamlSource
 
-_KEYS = ("name", "tasks", "input_schema", "config_schema", "$defs", "output")
-_TASK_KEYS = ("id", "action", "output", "switch", "on_error", "timeout", "only_once")
+PROCESS_KEYS = ("name", "tasks", "input_schema", "config_schema", "$defs", "output")
+TASK_KEYS = ("id", "action", "output", "switch", "on_error", "timeout", "only_once")
 
 
 def compile_process(source: YamlSource) -> Document:
     reader = Reader(source)
-    written = reader.mapping(source.data, (), "the document", _KEYS, "name", "tasks")
+    written = reader.mapping(source.data, (), "the document", PROCESS_KEYS, "name", "tasks")
     name = reader.field(written, (), "name", str)
     if name is not None and (problem := name_problem(name)):
         reader.report(("name",), problem)
@@ -87,7 +87,7 @@ def _read_tasks(reader: Reader, schemas: SchemaReader, settings: list[Setting]) 
     if listed == []:
         reader.report(("tasks",), "'tasks' must not be empty")
     tasks = [
-        reader.mapping(task, ("tasks", n), "a task", _TASK_KEYS, "id", "switch") for n, task in enumerate(listed or ())
+        reader.mapping(task, ("tasks", n), "a task", TASK_KEYS, "id", "switch") for n, task in enumerate(listed or ())
     ]
     ids = [reader.field(task, ("tasks", index), "id", str) for index, task in enumerate(tasks)]
     routing, drafts, seen = Routing(reader, [name or "" for name in ids]), [], set()

@@ -16,7 +16,10 @@ from callboard.spec.values import decimals
 from callboard.spec.wording import suggesting
 
 _WAYS = ("goto", "raise", "panic")
-_CODE = re.compile(r"[a-z][a-z0-9_]*")
+ARM_KEYS = ("case", *_WAYS)
+RULE_KEYS = ("code", "retry", "not_reached", *_WAYS)
+RETRY_KEYS = ("attempts", "delay", "factor", "max_delay")
+CODE = re.compile(r"[a-z][a-z0-9_]*")
 _MAY_HAVE_ARRIVED = ("http.timeout", "http.disconnected", "external.timeout", "only_once.interrupted")
 _LONGEST_MS = 10**18
 _DELAY_MS, _FACTOR, _MAX_DELAY_MS = 1000, 2, 300_000
@@ -53,7 +56,7 @@ class Routing:
         arms, cases = [], []
         for index, entry in enumerate(written or ()):
             at = (*path, index)
-            arm = reader.mapping(entry, at, "an arm", ("case", *_WAYS))
+            arm = reader.mapping(entry, at, "an arm", ARM_KEYS)
             case = self._case(arm, at)
             if (case is None) != (index == len(written or ()) - 1):
                 what = (
@@ -72,7 +75,7 @@ class Routing:
         is_once = reader.field(task, path, "only_once", bool)
         for index, entry in enumerate(written):
             at = (*path, "on_error", index)
-            rule = reader.mapping(entry, at, "a rule", ("code", "retry", "not_reached", *_WAYS))
+            rule = reader.mapping(entry, at, "a rule", RULE_KEYS)
             patterns = reader.texts(rule, at, "code")
             if "" in patterns:
                 reader.report((*at, "code"), "a pattern in 'code' is empty")
@@ -125,7 +128,7 @@ class Routing:
             return self._goto(reader.field(holder, at, way, str) or "end", path, may_be_next=may_be_next)
         stop = reader.mapping(holder[way], path, f"a {way}", ("code", "message"), "code", "message")
         code, message = reader.field(stop, path, "code", str), reader.field(stop, path, "message", str) or ""
-        if code is not None and not _CODE.fullmatch(code):
+        if code is not None and not CODE.fullmatch(code):
             hint = "it takes lower-case letters, digits and '_'; codes with a dot are the engine's"
             reader.report((*path, "code"), f"{code!r} cannot be a code", hint)
         elif code is not None and self._codes.setdefault(code, way) != way:
@@ -154,8 +157,7 @@ class Routing:
         reader, path = self._reader, (*at, "retry")
         if written is None:
             return _policy(0)
-        fields = ("attempts", "delay", "factor", "max_delay")
-        given = reader.mapping(written, path, "a retry", fields, "attempts") if isinstance(written, dict) else None
+        given = reader.mapping(written, path, "a retry", RETRY_KEYS, "attempts") if isinstance(written, dict) else None
         attempts = written if given is None else given.get("attempts") or 0
         if type(attempts) is not int or attempts < 0:
             reader.report(path, f"the attempts of a 'retry' must be a whole number from 0, not {shown(attempts)}")

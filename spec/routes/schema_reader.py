@@ -12,7 +12,7 @@ from callboard.spec.values import decimals
 
 _KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 _OF_OBJECTS = ("properties", "required", "additionalProperties")
-_KEYWORDS = (
+KEYWORDS = (
     *("type", "items", "enum", "oneOf", "anyOf", "default", "description", "secret"),
     *("$ref", "$defs", "$anchor", "$id", *_OF_OBJECTS, *BOUNDS),
 )
@@ -65,7 +65,7 @@ class SchemaReader:
 
     def _read(self, given: Any, path: Path, root: Path) -> Schema:
         reader = self._reader
-        written = reader.mapping(given, path, f"the schema of {path[-1]!r}", _KEYWORDS)
+        written = reader.mapping(given, path, f"the schema of {path[-1]!r}", KEYWORDS)
         schema = self._schemas[path] = Schema(written)
         self._definitions(written, path, root)
         for name, inner in (reader.field(written, path, "properties", dict) or {}).items():

@@ -12,7 +12,13 @@ from callboard.spec.steps.nodes import Registered
 from callboard.spec.steps.properties import Properties
 from callboard.spec.tables.definitions import Column, TableDefinition, table_definition
 
-_TEXTS = {"http": ("url", "http_method"), "llm": ("template",), "db": ("datasource", "query"), MATCHER: (), TABLE: ()}
+REQUIRED_TEXTS = {
+    "http": ("url", "http_method"),
+    "llm": ("template",),
+    "db": ("datasource", "query"),
+    MATCHER: (),
+    TABLE: (),
+}
 OPTIONAL_FIELDS = {
     "http": ("headers", "content_type"),
     "llm": LLM_FIELDS,
@@ -30,11 +36,11 @@ def compile_action(source: YamlSource) -> Document:
     if name in REQUIRED:
         source.report(("action_name",), f"{name!r} is a built-in step type", "choose another name")
     check.require(written, (), ("kind",))
-    kind = check.choice(written, (), "kind", _TEXTS) or ""
-    for field in _TEXTS.get(kind, ()):
+    kind = check.choice(written, (), "kind", REQUIRED_TEXTS) or ""
+    for field in REQUIRED_TEXTS.get(kind, ()):
         check.field(written, (), field, str, required=True)
     if kind:
-        check.spelling(written, (), (*_NOT_PRESETS, "outputKey", *_TEXTS[kind], *OPTIONAL_FIELDS[kind]))
+        check.spelling(written, (), (*_NOT_PRESETS, "outputKey", *REQUIRED_TEXTS[kind], *OPTIONAL_FIELDS[kind]))
     check.field(written, (), "description", str)
     check.output_names(written, (), "outputKey")
     is_always_kept = check.field(written, (), "passthrough", bool) or kind == "llm"

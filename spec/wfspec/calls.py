@@ -63,21 +63,21 @@ class CallCompiler:
         fields = named or {}
         written: Any = call.input
         positions = {name: source.position(field.path, of_key=True) for name, field in fields.items()}
-        self.needs.activity_uses.append(
-            ActivityUse(
-                activity_type=call.type,
-                position=source.position((*call.at, "type")),
-                fields=None if named is None else positions,
-                constants={name: constant_of(field.value) for name, field in fields.items() if field.value.is_constant},
-                computed={
-                    name: written[field.path[-1]] for name, field in fields.items() if not field.value.is_constant
-                },
-                attempts_from_header=header_attempts is not None and not _is(header_attempts, 1),
-            )
+        use = ActivityUse(
+            activity_type=call.type,
+            position=source.position((*call.at, "type")),
+            fields=None if named is None else positions,
+            constants={name: constant_of(field.value) for name, field in fields.items() if field.value.is_constant},
+            computed={name: written[field.path[-1]] for name, field in fields.items() if not field.value.is_constant},
+            attempts_from_header=header_attempts is not None and not _is(header_attempts, 1),
         )
+        computed_type = self.reader.value(call, "type") if "{{" in (call.type or "") else None
+        if computed_type is None:
+            self.needs.activity_uses.append(use)
         return tree.Activity(
             **common,
             activity_type=call.type,
+            computed_type=computed_type,
             arguments=arguments,
             policy=self.default_policy | own_policy,
             async_topic=(topic or constant("default")) if options and options.async_mode else None,

@@ -109,7 +109,7 @@ class Activity(Model):
     hints = _BESIDE_THE_KIND
     example = "{type: http.request, input: {method: GET, url: ...}}"
 
-    type: Annotated[str, about("Its name in the catalog, such as `http.request`.")]
+    type: Annotated[str, about("Its name in the catalog, such as `http.request`, or an expression.")]
     input: Annotated[Mapping | None, about("The fields that this type takes.")] = None
     options: Annotated[ActivityOptions | None, about("Retries, time limits and asynchronous calls.")] = None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+import callboard
 from callboard.activities.builtin.manifests import manifests_of
 from callboard.activities.catalog import builtin_activities
 from callboard.activities.common.declaring import needing_extra
@@ -64,6 +65,20 @@ def test_the_catalog_page_is_current():
     assert (root / "docs/reference/catalog.md").read_text() == written, (
         "run: python scripts/write-catalog > docs/reference/catalog.md"
     )
+
+
+async def test_a_listing_has_a_hash_and_leaves_out_the_schemas_that_are_too_large():
+    async with callboard.memory() as board:
+
+        async def listing(**given):
+            return await (await board.activities.start("builtin.activity.list_manifests", given)).result()
+
+        whole = await listing(include=["builtin.delay", "http."])
+        short = await listing(include=["builtin.delay", "http."], max_schema_chars=500)
+        assert short["hash"] == whole["hash"] != (await listing(include=["http."]))["hash"]
+    assert [each["schema_too_large"] for each in whole["activities"]] == [False, False]
+    found = [(each["type"], each["schema_too_large"], bool(each["input_schema"])) for each in short["activities"]]
+    assert found == [("builtin.delay", False, True), ("http.request", True, False)]
 
 
 def test_every_manifest_has_a_valid_schema_of_its_fields():

@@ -20,10 +20,19 @@ from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import CallState, StoredFrame
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC
 from callboard.actors.behaviours.timers import Timer
+from callboard.actors.behaviours.world import World
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program.activities import DEBUG_EVENT, DELAY, EXECUTE_WORKFLOW, METRIC_EVENT, RetryPolicy, Terms
+from callboard.spec.program.activities import (
+    DEBUG_EVENT,
+    DELAY,
+    EXECUTE_WORKFLOW,
+    METRIC_EVENT,
+    SHELL,
+    RetryPolicy,
+    Terms,
+)
 from callboard.spec.program.flow_control import CallLimit, call_limit
-from callboard.spec.program.tree import Activity, Child
+from callboard.spec.program.tree import Activity, Child, Value
 from callboard.spec.values import codec
 
 _CHILD_POLICY = RetryPolicy(max_attempts=1, timeout_sec=None)
@@ -31,12 +40,21 @@ _NEVER_CACHED = ("builtin.state.", "builtin.secret.")
 _TOLD_OF_THE_RUN = frozenset({EXECUTE_WORKFLOW, DEBUG_EVENT, METRIC_EVENT})
 
 
-def _cache_for_sec(task: Activity, scope: Scope) -> float | None:
+def _computed_type(written: Value, scope: Scope, world: World) -> str:
+    name = fields.text("type", written, scope, "")
+    if name == SHELL:  # Validation could not check that no value is pasted into its command line.
+        raise WorkflowError(f"{SHELL} cannot be chosen by an expression; write it as the type", "PermissionError")
+    if (unknown := world.check_activity(name)) is not None:
+        raise unknown.error()
+    return name
+
+
+def _cache_for_sec(task: Activity, name: str, scope: Scope) -> float | None:
     """None if the cache is off."""
     options = task.cache
     if not fields.flag(options.get("enable_cache"), scope, "cache_policy" in options):
         return None
-    if fields.flag(options.get("disable"), scope) or task.activity_type.startswith(_NEVER_CACHED):
+    if fields.flag(options.get("disable"), scope) or name.startswith(_NEVER_CACHED):
         return None
     seconds = fields.seconds("expire_in_seconds", options.get("expire_in_seconds"), scope)
     return math.inf if seconds is None else float(seconds)
@@ -71,19 +89,22 @@ class CallFrame(Frame[Activity | Child, CallState]):
             work = RunChild(core.world.definition(start.program).name, start, is_exact=is_exact)
             policy = fields.policy(_CHILD_POLICY, task.policy, scope)
         else:
+            name = task.activity_type
+            if task.computed_type is not None:
+                name = _computed_type(task.computed_type, scope, core.world)
             given = fields.arguments(task.arguments, scope, core.observer)
-            terms = core.world.terms(task.activity_type, given)
+            terms = core.world.terms(name, given)
             if task.unsafe_to_repeat is not None:
                 terms = Terms(terms.policy, task.unsafe_to_repeat, limits=terms.limits)
             policy = fields.policy(terms.policy, task.policy, scope) if task.policy else terms.policy
             is_async = task.async_topic is not None and fields.flag(task.async_if, scope, True)
-            cache_for_sec = _cache_for_sec(task, scope) if task.cache and not is_async else None
+            cache_for_sec = _cache_for_sec(task, name, scope) if task.cache and not is_async else None
             sys_info = None
-            if task.activity_type in _TOLD_OF_THE_RUN:
+            if name in _TOLD_OF_THE_RUN:
                 sys_info = codec.to_payload(scope.computed("__sys_info__", {}))
             work = work_for(
                 core,
-                task.activity_type,
+                name,
                 given,
                 terms,
                 cache_for_sec,
@@ -95,8 +116,8 @@ class CallFrame(Frame[Activity | Child, CallState]):
             )
             if is_async:
                 topic = fields.text("async_event_topic", task.async_topic, scope, DEFAULT_TOPIC)
-                token = f"async-activity:{task.name or task.activity_type}:{core.unique_id()}"
-                self.run.calls.start(work, policy, Announcement(topic, token, task.activity_type, task.name))
+                token = f"async-activity:{task.name or name}:{core.unique_id()}"
+                self.run.calls.start(work, policy, Announcement(topic, token, name, task.name))
                 return token
         self.call = self.run.calls.start(work, policy, self._answered)
         self.state.operation = self.call.operation

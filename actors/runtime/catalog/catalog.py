@@ -33,7 +33,7 @@ from callboard.spec.program.triggers import Trigger
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.json_payload import exact_json_of
-from callboard.spec.wording import closest, suggesting
+from callboard.spec.wording import brief, closest, suggesting
 
 _CATALOG = "catalog"
 _FRESH_SEC = 1.0
@@ -335,6 +335,11 @@ class Catalog:
         except Refused as refusal:
             return Failure("WorkflowSpecError", str(refusal))
         return None
+
+    def check_activity(self, activity_type: str) -> Failure | None:
+        if self._activities.get(activity_type) is not None:
+            return None
+        return Failure("WorkflowSpecError", f"unknown activity type {brief(activity_type)}")
 
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         declared = self._activities.get(activity_type)

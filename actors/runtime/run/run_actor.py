@@ -91,6 +91,9 @@ class _RecordingWorld:
     def seal(self, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:
         return self._ask(self.world.seal, text, family, expires_at_us)
 
+    def check_activity(self, activity_type: str) -> Failure | None:
+        return self._ask(self.world.check_activity, activity_type)
+
     def terms(self, activity_type: str, arguments: Mapping[str, Any], policy: Mapping[str, Any] | None = None) -> Terms:
         return self._ask(self.world.terms, activity_type, arguments, policy)
 

@@ -55,11 +55,12 @@ def graph(file: Path) -> None:
 
 
 @click.command()
-def schema() -> None:
-    """Print a JSON Schema of wfspec, for editors."""
-    from callboard.spec.wfspec import json_schema
+@click.argument("language", required=False, type=click.Choice(["wfspec", "steps", "routes"]))
+def schema(language: str | None) -> None:
+    """Print a JSON Schema for editors: of one language, or of all three."""
+    from callboard.spec.languages import json_schema
 
-    print_json(json_schema(), indent=2)
+    print_json(json_schema(language), indent=2)
 
 
 COMMANDS = {"graph": graph, "schema": schema, "validate": validate}

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -58,6 +59,24 @@ def test_the_printed_schema_tells_a_good_document_from_a_bad_one(cli):
     document = yaml.safe_load((cli.folder / cli.workflow(GOOD)).read_text())
     assert validator.is_valid(document)
     assert not validator.is_valid(document | {"main": {"sett": []}})
+
+
+@pytest.mark.parametrize(
+    ("language", "files", "right", "wrong"),
+    [
+        ("steps", "returns/*s.json", '"filter"', '"fitler"'),
+        ("routes", "signing/*.yaml", '"switch"', '"swich"'),
+        ("routes", "signing/*.yaml", '"external"', '"extern"'),
+    ],
+)
+def test_the_printed_schemas_cover_the_other_languages(cli, language, files, right, wrong):
+    examples = (Path(__file__).parents[3] / "examples").glob(files)
+    texts = [json.dumps(yaml.safe_load(path.read_text())) for path in examples]
+    for schema in (cli("schema").output, cli("schema", language).output):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        assert all(is_valid(json.loads(text)) for text in texts)
+        assert not all(is_valid(json.loads(text.replace(right, wrong))) for text in texts)
 
 
 def test_a_file_with_several_workflows_is_reported_once(cli):

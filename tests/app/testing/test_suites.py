@@ -371,3 +371,41 @@ def test_verbose_shows_tasks_and_output_and_debug_sets_the_mode(cli):
 
     assert results(quiet) == results(debugged) == {"ok": "passed"}
     assert ("tide: high" in quiet.err, "tide: high" in debugged.err) == (False, True)
+
+
+def test_a_mock_is_evaluated_in_its_tasks_scope_and_an_error_in_it_fails_the_task(cli):
+    cli.workflow(FERRY)
+    body = """
+        test_data: {base: 2, braces: '{{ cars }}'}
+        test_cases:
+          - id: ok-computed
+            input: {cars: 3}
+            mocks: [{step_name: look-up, _: {each: '{{ base + cars + deck }}'}}]
+            expect: {output: [{fare: 45}]}
+          - id: ok-text
+            input: {}
+            mocks: [{step_name: look-up, _: {each: '{{ braces }}'}}]
+            expect: {assert: ['{{ len(fare) == 10 }}']}
+          - {id: no-tripped, input: {}, mocks: [{step_name: look-up, _: {each: '{{ 1 / 0 }}'}}], expect: {}}
+          - id: ok-not-reached
+            input: {cars: 11}
+            mocks: [{step_name: look-up, _: '{{ 1 / 0 }}'}]
+            expect: {error: {error_type: Full}}
+    """
+    assert_as_their_ids_say(cli("test", suite(cli, body)))
+
+
+def test_a_unit_tests_input_is_evaluated_as_a_set_is(cli):
+    cli.workflow(FERRY)
+    body = """
+        test_data: {cars: 2}
+        test_groups:
+          - step_name: look-up
+            test_cases:
+              - id: ok-in-order
+                input: {half: '{{ deck // 2 }}', cars: '{{ half + cars }}', note#literal: '{{ x }}'}
+                mocks: [{_: {each: 1}}]
+                expect: {output: [{fare: 7}], assert: ['{{ len(note) == 7 }}']}
+              - {id: no-unknown, input: {cars: '{{ lorries }}'}, mocks: [{_: {each: 1}}], expect: {}}
+    """
+    assert_as_their_ids_say(cli("test", suite(cli, body, kind="unit")))

@@ -266,3 +266,13 @@
       - workflow: {ref: menu}
     output: {as: log}
   gives: [embedded, published]
+
+- it: takes an activity's type from an expression, but neither an unknown one nor the shell
+  main:
+    loop:
+      in: [delay, dilay, '']
+      do:
+        tasks:
+          - activity: {type: '{{ "builtin." + item if item else "shell.run" }}', input: {duration: 5}}
+            on_error: !catch
+  gives: [WorkflowSpecError@5, PermissionError@5]
