@@ -25,10 +25,6 @@ def word_for(text: str | bytes) -> str:
     return blake2b(text.encode(errors="surrogatepass") if isinstance(text, str) else text, digest_size=20).hexdigest()
 
 
-def owner_word(shared: bool) -> str:
-    return "global" if shared else "default"
-
-
 async def in_portions(calls: Iterable[Awaitable[_T]]) -> list[_T]:
     """Await them a few at a time. Give a generator, so that they are also made a few at a time."""
     results: list[_T] = []

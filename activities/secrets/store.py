@@ -1,4 +1,4 @@
-"""The stored secrets. A name that starts with `global/` is in the shared store, and any other in the user's own."""
+"""The stored secrets. A name that starts with `global/` is in the shared store, and any other in a namespace's own."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from callboard.activities.common.audit import Audit
-from callboard.activities.common.entries import Entries, Found, owner_word, word_for
+from callboard.activities.common.entries import Entries, Found, word_for
+from callboard.activities.common.owners import Owners
 from callboard.activities.secrets import keys as secret_keys
 from callboard.activities.secrets.keys import (
     KEY_FILE,
@@ -22,6 +23,7 @@ from callboard.bus.broker import Conflict
 from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, Refused
 from callboard.spec.limits import DOCUMENT_SIZE
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.wording import brief
 
 GLOBAL = "global/"
@@ -59,14 +61,17 @@ def full_name(name: str, shared: bool) -> str:
     return GLOBAL + name if shared and not name.startswith(GLOBAL) else name
 
 
-def _key_for(name: str) -> str:
-    return f"secrets.{owner_word(name.startswith(GLOBAL))}.{word_for(name)}"
-
-
 class SecretStore:
     """Uploading, listing and deleting need no key. Reading does, and is for activities."""
 
-    def __init__(self, store: Store, folder: str | os.PathLike[str] | None = None, audit: Audit | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        folder: str | os.PathLike[str] | None = None,
+        audit: Audit | None = None,
+        owners: Owners | None = None,
+    ) -> None:
+        self._owners = owners or Owners(store)
         self._audit = audit
         self.folder = None if folder is None else Path(folder)
         """The local server's data folder, where the key is kept unless a setting names it."""
@@ -78,20 +83,20 @@ class SecretStore:
         """Whether that begins with the store's key, as it was when last read."""
         self._has_stored_key = False
 
-    async def put(self, name: str, value: str) -> None:
+    async def put(self, name: str, value: str, *, namespace: str | None = None) -> None:
         """Replaces any secret of that name."""
         if not 0 < len(name.removeprefix(GLOBAL)) <= _LONGEST_NAME or not name.isprintable():
             raise Refused(f"a secret's name must be 1 to {_LONGEST_NAME} printable characters, not {brief(name)}")
         plain = value.encode(errors="surrogatepass")
         if len(plain) > DOCUMENT_SIZE.value:
             raise Refused(DOCUMENT_SIZE.exceeded_by(f"the secret {name!r}"))
-        key = _key_for(name)
+        key = await self._key_for(name, namespace)
         await self._secrets.put(key, _Secret(name, (await self.public_key()).seal(plain, key)))
-        await self._note("secret.upload", name)
+        await self._note("secret.upload", name, namespace or self._owners.namespace())
 
     async def names(self, *, shared: bool = False) -> list[str]:
         """Sorted, and without `global/`."""
-        stored = self._secrets.below(f"secrets.{owner_word(shared)}")
+        stored = self._secrets.below(f"secrets.{await self._owners.word(shared=shared)}")
         names = {found.record.name.removeprefix(GLOBAL) async for found in stored}
         if self._in_memory:
             names |= {
@@ -100,24 +105,32 @@ class SecretStore:
         return sorted(names)
 
     async def exists(self, name: str) -> bool:
-        return await self._secrets.get(_key_for(name)) is not None or self._from_environment(name) is not None
+        return (
+            await self._secrets.get(await self._key_for(name)) is not None or self._from_environment(name) is not None
+        )
 
-    async def delete(self, name: str) -> bool:
+    async def delete(self, name: str, *, namespace: str | None = None) -> bool:
         """Whether there was one."""
-        if existed := await self._secrets.discard(_key_for(name)):
-            await self._note("secret.delete", name)
+        if existed := await self._secrets.discard(await self._key_for(name, namespace)):
+            await self._note("secret.delete", name, namespace or self._owners.namespace())
         return existed
 
-    async def read(self, name: str) -> str:
+    async def read(self, name: str, *, namespace: str | None = None) -> str:
         """Unmasked. An activity calls `reveal`."""
-        if (found := await self._secrets.get(_key_for(name))) is not None:
+        if (found := await self._secrets.get(await self._key_for(name, namespace))) is not None:
             return (await self._open(found)).decode(errors="surrogatepass")
         if (value := self._from_environment(name)) is not None:
             return value
         advice = "store it with `callboard secret upload`"
+        if (namespace := namespace or self._owners.namespace()) != DEFAULT_NAMESPACE:
+            advice += f", with CALLBOARD_NAMESPACE={namespace}"
         if self._in_memory:
             advice = f"in memory, set {ENVIRONMENT_PREFIX}{name.removeprefix(GLOBAL)[:_LONGEST_NAME]}"
         raise SecretNotFoundError(f"there is no secret {brief(name)}; {advice}")
+
+    async def _key_for(self, name: str, namespace: str | None = None) -> str:
+        owner = await self._owners.word(shared=name.startswith(GLOBAL), namespace=namespace)
+        return f"secrets.{owner}.{word_for(name)}"
 
     async def _open(self, found: Found[_Secret]) -> bytes:
         if self._own_key is not None and self._is_checked:
@@ -235,9 +248,11 @@ class SecretStore:
         await self._note("secret.reset", "all secrets")
         return removed
 
-    async def _note(self, action: str, subject: str) -> None:
+    async def _note(self, action: str, subject: str, namespace: str = DEFAULT_NAMESPACE) -> None:
         if self._audit is not None:
-            await self._audit.note(action, subject, runs_do_it=True)
+            await self._audit.note(
+                action, subject, None if namespace == DEFAULT_NAMESPACE else f"in {namespace}", runs_do_it=True
+            )
 
     async def _drop_unused_key(self) -> None:
         """Nobody was told to keep a key that was made unasked, so until it guards a secret it gives way to another.

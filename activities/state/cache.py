@@ -9,10 +9,12 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.activities.common.entries import Entries, Found, in_portions, word_for
+from callboard.activities.common.owners import Owners
 from callboard.bus.broker import Damaged
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable, WorkflowError
 from callboard.spec.program.activities import ENVELOPE_MARK, ActivityContext
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.values import codec
 
 _RESULTS = "cache.default"
@@ -43,7 +45,8 @@ def _reports_trouble(result: Any) -> bool:
 
 
 class ResultCache:
-    def __init__(self, store: Store, now_us: Callable[[], int]) -> None:
+    def __init__(self, store: Store, now_us: Callable[[], int], owners: Owners | None = None) -> None:
+        self._owners = owners or Owners(store)
         self._now_us = now_us
         self._results = Entries(store, _Result)
         self._expiries = Entries(store, _Expiry)
@@ -56,7 +59,11 @@ class ResultCache:
         assert occasion is not None
         assert occasion.cache_for_sec is not None
         await context.shared(self._sweeping)
-        word = word_for(codec.encode([activity_type, _in_order(given)]))
+        # The same input can name another secret, and so give another result, in another namespace.
+        owner = await self._owners.word()
+        word = word_for(
+            codec.encode([activity_type, _in_order(given), *([] if owner == DEFAULT_NAMESPACE else [owner])])
+        )
         found = await self._stored(word)
         # A run that was picked up after --skip-time is ahead of its node.
         if found is not None and max(self._now_us(), occasion.began_at_us) < found.record.expires_at_us:

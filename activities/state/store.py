@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from callboard.activities.common.entries import Entries, Found, in_portions, owner_word, word_for
+from callboard.activities.common.entries import Entries, Found, in_portions, word_for
+from callboard.activities.common.owners import Owners
 from callboard.bus.broker import Conflict
 from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, Refused
@@ -61,22 +62,19 @@ def _listed(entry: _Entry) -> Listed:
     return Listed(key, topic, as_datetime(entry.updated_at_us))
 
 
-def _prefix(namespace: str, shared: bool) -> str:
+def _word_for(namespace: str) -> str:
     if not namespace or ":" in namespace:
         raise InvalidInputDataError(f"a namespace must not be empty or hold ':', as {brief(namespace)} does")
     if namespace == "secret":
         raise ReservedNamespaceError("the namespace 'secret' is reserved; secrets have builtin.secret.*")
-    return f"state.{owner_word(shared)}.{word_for(namespace)}"
-
-
-def _key(namespace: str, key: str, shared: bool) -> str:
-    return f"{_prefix(namespace, shared)}.{word_for(key)}"
+    return word_for(namespace)
 
 
 class StateStore:
-    """`shared` selects the global store, which has no entry in common with the user's own."""
+    """`shared` selects the global store, which has no entry in common with a workflow namespace's own."""
 
-    def __init__(self, store: Store, now_us: Callable[[], int]) -> None:
+    def __init__(self, store: Store, now_us: Callable[[], int], owners: Owners | None = None) -> None:
+        self._owners = owners or Owners(store)
         self._entries = Entries(store, _Entry)
         self._now_us = now_us
 
@@ -84,25 +82,27 @@ class StateStore:
         self, namespace: str, key: str, value: Any, topic: str | None = None, *, shared: bool = False
     ) -> None:
         entry = _Entry(codec.encode([namespace, key, topic]), self._now_us(), codec.to_payload(value))
-        await self._entries.put(_key(namespace, key, shared), entry)
+        await self._entries.put(await self._key(namespace, key, shared), entry)
 
     async def get(self, namespace: str, key: str, *, shared: bool = False) -> Any:
         """None for a missing key."""
         return (await self.get_with_time(namespace, key, shared=shared))[0]
 
     async def get_with_time(self, namespace: str, key: str, *, shared: bool = False) -> tuple[Any, datetime | None]:
-        found = await self._entries.get(_key(namespace, key, shared))
+        found = await self._entries.get(await self._key(namespace, key, shared))
         if found is None:
             return None, None
         return codec.decode(found.record.value), _listed(found.record).last_update_time
 
     async def delete(self, namespace: str, key: str, *, shared: bool = False) -> bool:
         """Whether there was an entry."""
-        return await self._entries.discard(_key(namespace, key, shared))
+        return await self._entries.discard(await self._key(namespace, key, shared))
 
     async def set_topic(self, namespace: str, key: str, topic: str | None, *, shared: bool = False) -> None:
         names = codec.encode([namespace, key, topic])
-        while (found := await self._entries.get(_key(namespace, key, shared))) and found.record.names != names:
+        while (
+            found := await self._entries.get(await self._key(namespace, key, shared))
+        ) and found.record.names != names:
             with suppress(Conflict):
                 await self._entries.put(found.key, structs.replace(found.record, names=names), after=found.sequence)
                 return
@@ -133,7 +133,7 @@ class StateStore:
     async def namespaces(self, pattern: str | None = None, *, shared: bool = False) -> list[str]:
         """Those that hold an entry, sorted."""
         keys: dict[str, list[str]] = {}
-        for key in await self._entries.keys(f"state.{owner_word(shared)}"):
+        for key in await self._entries.keys(f"state.{await self._owners.word(shared=shared)}"):
             keys.setdefault(key.rpartition(".")[0], []).append(key)
         names = await in_portions(map(self._namespace_of, keys.values()))
         return sorted(name for name in names if name is not None and matches(pattern, name))
@@ -152,6 +152,12 @@ class StateStore:
         doomed = [(found.key, found.sequence) async for found, _ in self._matching(namespace, topic_pattern, shared)]
         return sum(await in_portions(remove(*entry) for entry in doomed))
 
+    async def _prefix(self, namespace: str, shared: bool) -> str:
+        return f"state.{await self._owners.word(shared=shared)}.{_word_for(namespace)}"
+
+    async def _key(self, namespace: str, key: str, shared: bool) -> str:
+        return f"{await self._prefix(namespace, shared)}.{word_for(key)}"
+
     async def _namespace_of(self, keys: list[str]) -> str | None:
         for key in keys:
             if found := await self._entries.get(key):
@@ -161,6 +167,6 @@ class StateStore:
     async def _matching(
         self, namespace: str, topic_pattern: str | None, shared: bool
     ) -> AsyncIterator[tuple[Found[_Entry], Listed]]:
-        async for found in self._entries.below(_prefix(namespace, shared)):
+        async for found in self._entries.below(await self._prefix(namespace, shared)):
             if matches(topic_pattern, (listed := _listed(found.record)).topic):
                 yield found, listed

@@ -92,12 +92,14 @@ class TableStep(Struct, frozen=True, kw_only=True):
 
 
 async def _use_table(step: TableStep, context: ActivityContext) -> Any:
+    from callboard.activities.common.owners import Owners
     from callboard.activities.steps.table_log import Caller
     from callboard.activities.steps.tables import Tables
     from callboard.bus.store.store import Store
     from callboard.spec.steps.conditions import equal
 
-    tables, caller = Tables.of(context.given(Store)), Caller(context.key, context.workflow_id, step.began)
+    tables = Tables.of(context.given(Store), context.given(Owners).namespace())
+    caller = Caller(context.key, context.workflow_id, step.began)
     pairs = dict(zip(step.keys, step.values, strict=True))
     with failing_the_step():
         if step.operation == "write":
@@ -121,12 +123,14 @@ class DocumentStep(Struct, frozen=True):
 
 
 async def _read_document(step: DocumentStep, context: ActivityContext) -> Any:
+    from callboard.activities.common.owners import Owners
     from callboard.activities.steps.documents import Documents
     from callboard.bus.store.store import Store
     from callboard.spec.tables.csv_cleaning import ColumnUse
 
     with failing_the_step():
-        return await Documents(context.given(Store)).resolve(step.reference, ColumnUse(**step.columns))
+        documents = Documents(context.given(Store), None, context.given(Owners).namespace())
+        return await documents.resolve(step.reference, ColumnUse(**step.columns))
 
 
 # With no time limit: a write that timed out while the store was away might still land, and a match is only work.

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
+from callboard.activities.common.owners import OwnedKeys
 from callboard.activities.steps.contents import (
     CSV,
     check_contents,
@@ -26,11 +27,12 @@ from callboard.activities.steps.contents import (
     value_of,
 )
 from callboard.activities.steps.refusals import Unknown
-from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, load, time_text
+from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, key_word, load, time_text
 from callboard.bus.broker import Conflict, Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.tables.csv_cleaning import NO_USE, ColumnUse
 from callboard.spec.tables.csv_spellings import may_be_one_currency
 from callboard.spec.wording import brief
@@ -38,6 +40,7 @@ from callboard.spec.wording import brief
 Described = dict[str, Any]
 
 _RECORDS = "documents"
+_OWNERS = "document-owners"
 _ID = re.compile(r"doc_[0-9a-f]{12}")
 _REFERENCE = re.compile(r"(?:doc:)?(.*?)(?:@([0-9]{1,9}))?", re.DOTALL)
 _DAY_US = 86_400_000_000
@@ -98,11 +101,18 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     return found[1], None if found[2] is None else int(found[2])
 
 
+async def namespaces_with_documents(store: Store) -> list[str]:
+    others = {load(item.data, str) async for _, item in store.scan(Keyspace.STATE, _OWNERS)}
+    return [DEFAULT_NAMESPACE, *sorted(others)]
+
+
 class Documents:
     """Calls raise Refused. A document whose time is up is unknown at once, and `expire` frees its bytes."""
 
-    def __init__(self, store: Store, clock: TellsTime | None = None) -> None:
-        self._store = store
+    def __init__(self, store: Store, clock: TellsTime | None = None, namespace: str = DEFAULT_NAMESPACE) -> None:
+        self._whole_store = store
+        self._store = OwnedKeys(store, namespace)
+        self._namespace = namespace
         self._now_us = clock.now_us if clock else lambda: time.time_ns() // 1000
         self._listed: dict[str, _Record] = {}
         self._listed_through = 0
@@ -123,6 +133,7 @@ class Documents:
         if later_version := await self._store.read_last(Keyspace.STATE, _checksum_key(version)):
             with suppress(Unknown):
                 return await self._upload_again(load(later_version.data, str), version, expires_at_us), True
+        await self._enlist()
         for attempt in count():
             document_id = "doc_" + sha256(f"{version.checksum} {attempt}".encode()).hexdigest()[:12]
             if await self._store.read_last(Keyspace.STATE, _record_key(document_id)) is None:
@@ -264,6 +275,11 @@ class Documents:
         if not may_be_one_currency(*(currency for _, currency in found)):
             said = " and ".join(f"those of {name} in {currency}" for name, currency in found)
             raise Refused(f"the matcher compares amounts, but has {said}; convert one side first")
+
+    async def _enlist(self) -> None:
+        store, key = self._whole_store, f"{_OWNERS}.{key_word(self._namespace)}"
+        if await self._store.is_apart() and await store.read_last(Keyspace.STATE, key) is None:
+            await store.append(Keyspace.STATE, key, dump(self._namespace))
 
     async def _upload_again(self, document_id: str, version: _Version, expires_at_us: int | None) -> Described:
         def keep_long_enough(record: _Record, now_us: int) -> None:

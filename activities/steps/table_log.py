@@ -20,10 +20,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from callboard.activities.common.owners import OwnedKeys
 from callboard.activities.steps.stored import dump, key_word, load
 from callboard.activities.steps.table_rows import Edit, Row, Rows
 from callboard.bus.broker import FEW_ITEMS, Conflict, Item, Keyspace
-from callboard.bus.store.store import Store
 from callboard.spec.errors import CallboardError, Refused
 from callboard.spec.tables.definitions import TableDefinition
 
@@ -83,7 +83,7 @@ class _Request(Struct):
 
 
 class TableLog:
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: OwnedKeys, name: str) -> None:
         self._store = store
         self._name = name
         self._key = f"tables.{key_word(name)}"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary, proxy
 
+from callboard.activities.common.owners import OwnedKeys
 from callboard.activities.steps.refusals import Taken, Unknown
 from callboard.activities.steps.stored import as_stored, dump, key_word, load, time_text
 from callboard.activities.steps.table_log import Caller, Change, TableLog
@@ -12,27 +13,31 @@ from callboard.activities.steps.table_rows import Edit, Row, Rows
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Refused
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.tables.definitions import ROW_ID, TableDefinition
 from callboard.spec.wording import brief
 
 _T = TypeVar("_T")
 _NAMES = "table-names"
-_OF_STORE: "WeakKeyDictionary[Store, Tables]" = WeakKeyDictionary()
+_MOST_NAMESPACES = 1000
+_OF_STORE: "WeakKeyDictionary[Store, dict[str, Tables]]" = WeakKeyDictionary()
 
 
 class Tables:
     """Each call is atomic, and sees all that any process had finished before it. Calls raise Refused."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, namespace: str = DEFAULT_NAMESPACE) -> None:
+        self._store = OwnedKeys(store, namespace)
         self._logs: dict[str, TableLog] = {}
 
     @staticmethod
-    def of(store: Store) -> "Tables":
+    def of(store: Store, namespace: str = DEFAULT_NAMESPACE) -> "Tables":
         """The one that all users of this store share, so that a table is in memory once."""
-        if store not in _OF_STORE:
-            _OF_STORE[store] = Tables(proxy(store))
-        return _OF_STORE[store]
+        if namespace not in (known := _OF_STORE.setdefault(store, {})):
+            if len(known) >= _MOST_NAMESPACES:  # A request may name any.
+                del known[next(iter(known))]
+            known[namespace] = Tables(proxy(store), namespace)
+        return known[namespace]
 
     async def define(self, definition: TableDefinition, *, replace: bool = True) -> None:
         """A table that exists keeps its rows, which must fit."""

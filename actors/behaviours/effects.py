@@ -35,6 +35,8 @@ class StartAttempt(Fact, frozen=True, omit_defaults=True, tag="start_attempt"):
     """How often a worker gives a sign of life, and the silence that fails the attempt, in seconds."""
     quotas: tuple[Quota, ...] = ()
     """The partition holds it back until their gates have let it through."""
+    namespace: str = ""
+    """Its run's, which the partition fills in. Empty for the default one."""
 
 
 class CancelAttempt(Fact, frozen=True, tag="cancel_attempt"):

@@ -6,9 +6,11 @@ from typing import Any
 
 from callboard.activities.catalog import builtin_activities, own_activities
 from callboard.activities.common.declaring import missing_field, unknown_field
+from callboard.activities.common.owners import Owners
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Lineage, Start
+from callboard.actors.behaviours.own_programs import call_in
 from callboard.actors.runtime.catalog.activity_offers import offered
 from callboard.actors.runtime.link.session import Session
 from callboard.bus.store.store import Store
@@ -21,7 +23,8 @@ from callboard.spec.wording import did_you_mean
 
 
 class ActivityCalls:
-    def __init__(self, store: Store, session: Session, run_of: Callable[[str], Run]) -> None:
+    def __init__(self, store: Store, session: Session, run_of: Callable[[str], Run], owners: Owners) -> None:
+        self._owners = owners
         self._store = store
         self._session = session
         self._run_of = run_of
@@ -43,5 +46,5 @@ class ActivityCalls:
         lineage = Lineage(os.urandom(16).hex())
         call = Start(QUEUED_CALL, codec.to_payload([name, payload_of("the input", given), dict(policy or {})]), lineage)
         run = self._run_of(f"{name[:128]}:{lineage.trace_id}")
-        value_of(await self._session.call(run.id, Open(call, "generated")))
+        value_of(await self._session.call(run.id, Open(call_in(self._owners.namespace(), call), "generated")))
         return run

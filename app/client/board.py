@@ -6,10 +6,10 @@
 import asyncio
 import builtins
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec import structs
@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from callboard.activities.catalog import own_activities
 from callboard.activities.common.audit import Audit
+from callboard.activities.common.owners import Owners
 from callboard.activities.secrets.store import SecretStore
 from callboard.activities.state.store import StateStore
 from callboard.actors.behaviours.effects import Open
@@ -31,6 +32,7 @@ from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
 from callboard.actors.runtime.run.status import RunSummary
 from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
+from callboard.client.access.reach import check_may_choose, in_reach
 from callboard.client.calls import checked_id, checked_labels, checked_priority, payload_of, value_of
 from callboard.client.cluster import Cluster
 from callboard.client.definitions import Definitions
@@ -48,6 +50,7 @@ from callboard.client.upgrades import UpgradeReport, changed_defaults, check_can
 from callboard.sources.files import Source, Sources
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.activities import ActivityType
+from callboard.spec.program.callers import callers_namespace
 from callboard.spec.program.code import WorkflowRef, workflow_of
 from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref, generated_run_id, parse_ref
 
@@ -63,6 +66,8 @@ if TYPE_CHECKING:
     from callboard.client.hooks.receiving import Hooks
     from callboard.client.inbox import Inbox
 
+_NAMESPACES_KEPT = 1000
+
 _Out = TypeVar("_Out", default=Any)
 _In = TypeVar("_In", default=Any)
 
@@ -77,9 +82,9 @@ def _ref(workflow: object, namespace: str) -> Ref:
         ref = workflow if isinstance(workflow, Ref) else parse_ref(workflow)
     except WorkflowError as error:
         raise Refused(str(error)) from None
-    return (
-        ref if ref.namespace or namespace == DEFAULT_NAMESPACE else Ref(ref.name, namespace, ref.package, ref.version)
-    )
+    if ref.namespace:
+        return in_reach(ref)
+    return ref if namespace == DEFAULT_NAMESPACE else Ref(ref.name, namespace, ref.package, ref.version)
 
 
 def _returns_of(workflow: object) -> Any:
@@ -98,19 +103,28 @@ class Board:
         self.session = session
         self.catalog = catalog
         self.clock = clock
-        self.namespace = DEFAULT_NAMESPACE
-        """Where it deploys, and looks for a workflow whose name has none."""
+        self._namespace = DEFAULT_NAMESPACE
+        self.owners = Owners(store, lambda: self.namespace)
         self.audit = Audit(store, clock.now_us, is_on_a_node=activities is not None)
         self.cluster = Cluster(store, session)
         self.definitions = Definitions(catalog, is_on_a_node=activities is not None)
         self.listing = Listing(store, session, clock)
         self.schedules = Schedules(self)
-        self.secrets = SecretStore(store, audit=self.audit)
-        self.state = StateStore(store, clock.now_us)
+        self.secrets = SecretStore(store, audit=self.audit, owners=self.owners)
+        self.state = StateStore(store, clock.now_us, self.owners)
         self.store = store
         self._finder = RunFinder(session)
         self._activities = activities
         """Those of the node in this process, if there is one."""
+
+    @property
+    def namespace(self) -> str:
+        """Where it deploys, looks for a workflow whose name has none, and keeps its data."""
+        return callers_namespace() or self._namespace
+
+    @namespace.setter
+    def namespace(self, name: str) -> None:
+        self._namespace = name
 
     # These groups are imported on first use, so that a command which needs none of them starts sooner.
 
@@ -118,7 +132,7 @@ class Board:
     def activities(self) -> "ActivityCalls":
         from callboard.client.activity_calls import ActivityCalls
 
-        return ActivityCalls(self.store, self.session, self.run)
+        return ActivityCalls(self.store, self.session, self.run, self.owners)
 
     @cached_property
     def bulk(self) -> "Bulk":
@@ -132,11 +146,16 @@ class Board:
 
         return DeadLetters(self.store, self.session)
 
-    @cached_property
+    @property
     def documents(self) -> "Documents":
+        return self.documents_of(self.owners.namespace())
+
+    @cached_property
+    def documents_of(self) -> "Callable[[str], Documents]":
+        """Gives a namespace's. Each keeps its listing between calls."""
         from callboard.activities.steps.documents import Documents
 
-        return Documents(self.store, self.clock)
+        return lru_cache(_NAMESPACES_KEPT)(partial(Documents, self.store, self.clock))
 
     @cached_property
     def events(self) -> "Events":
@@ -156,11 +175,11 @@ class Board:
 
         return Hooks(self.session, self.catalog, self.secrets, self.clock)
 
-    @cached_property
+    @property
     def tables(self) -> "Tables":
         from callboard.activities.steps.tables import Tables
 
-        return Tables.of(self.store)
+        return Tables.of(self.store, self.owners.namespace())
 
     @cached_property
     def tokens(self) -> "Tokens":
@@ -174,7 +193,7 @@ class Board:
 
     async def publish(self, sources: Sources, *, dry_run: bool = False) -> builtins.list[Publication]:
         known = await offered(self.store) if self._activities is None else self._activities
-        if self._activities is not None and sources.namespace != self.namespace:
+        if self._activities is not None and sources.namespace != self._namespace:
             sources.check_none_replaces(self._activities)
         sources.activities = (known or {}) | sources.activities
         sources.check(against_activities=known is not None)
@@ -387,6 +406,8 @@ class Board:
     ) -> tuple[Run, asyncio.Future[Answer]]:
         await self.session.troubles.admit()
         ref, unique = _ref(workflow, self.namespace), os.urandom(16).hex()
+        if run_id is not None:
+            check_may_choose(run_id)
         lineage = Lineage(unique) if options is None else options.lineage(unique)
         if labels:
             lineage = structs.replace(lineage, labels=checked_labels(labels))

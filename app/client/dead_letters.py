@@ -16,6 +16,7 @@ from callboard.actors.runtime.storage.dead_letters import Chains, DeadLetterStor
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush, payload_of, value_of
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.callers import callers_namespace, is_in_reach
 from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
 from callboard.spec.values.moments import as_datetime
@@ -87,7 +88,7 @@ class DeadLetters:
             await flush(self._session)
         count = 0
         async for page in self._pages.read_all(_all_pages(await self._pages.chains())):
-            count += len(page.letters)
+            count += len(page.letters) if callers_namespace() is None else sum(1 for _ in _letters_in(page, None))
             if most is not None and count >= most:
                 return most
         return count
@@ -127,11 +128,11 @@ class DeadLetters:
     async def purge(self, ids: Iterable[str] | None = None) -> int:
         """Delete them, or with None all. Gives how many went."""
         await flush(self._session)
-        if ids is None:
+        if ids is None and callers_namespace() is None:
             counts = [await self._pages.remove(first, None) for first in _all_pages(await self._pages.chains())]
         else:
             by_page: dict[Place, set[str]] = {}
-            async for first, letter in self._by_id(ids):
+            async for first, letter in self._oldest_first({}) if ids is None else self._by_id(ids):
                 by_page.setdefault(first, set()).add(letter.id)
             counts = [await self._pages.remove(first, some) for first, some in by_page.items()]
         await self._pages.tidy()
@@ -226,9 +227,9 @@ class DeadLetters:
                 pages[first] = await self._pages.read(first)
             if first is not None and pages[first].is_damaged:
                 raise Refused(f"the dead letter {letter_id!r} cannot be read: its page in the store is damaged")
-            if first is None or letter_id not in pages[first].letters:
+            if first is None or (letter := _letter_in(pages[first], letter_id)) is None or not is_in_reach(letter.home):
                 raise Refused(f"there is no dead letter {letter_id!r}")
-            found.append((first, records.load_dead_letter(pages[first].letters[letter_id])))
+            found.append((first, letter))
         for pair in found:
             yield pair
 
@@ -255,5 +256,6 @@ def _all_pages(chains: Chains) -> list[Place]:
 
 def _letters_in(page: Page, after: Place | None) -> Iterable[_Found]:
     for letter_id, data in page.letters.items():
-        if after is None or after < page.first or after < Place.of(letter_id):
-            yield page.first, records.load_dead_letter(data)
+        is_later = after is None or after < page.first or after < Place.of(letter_id)
+        if is_later and is_in_reach((letter := records.load_dead_letter(data)).home):
+            yield page.first, letter

@@ -9,8 +9,10 @@ from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.world import Fault
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication
 from callboard.actors.runtime.run.status import RunStatus
+from callboard.client.access.reach import in_reach
 from callboard.client.history import Beginning
 from callboard.spec.errors import CallboardError, Refused
+from callboard.spec.program.callers import is_in_reach
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.refs import Ref
 from callboard.spec.program.tree import Program
@@ -34,11 +36,11 @@ class Definitions:
     @property
     def known(self) -> list[Publication]:
         """Every version of every workflow that has not been withdrawn."""
-        return self._catalog.publications
+        return [found for found in self._catalog.publications if is_in_reach(found.namespace)]
 
     def resolve(self, ref: Ref) -> Publication:
         """Raises Refused if the reference selects nothing."""
-        if isinstance(found := self._catalog.resolve(ref, None), Failure):
+        if isinstance(found := self._catalog.resolve(in_reach(ref), None), Failure):
             raise Refused(found.message)
         return self._catalog.publication(found)
 
@@ -50,7 +52,7 @@ class Definitions:
         if not fresh:
             if not self._is_on_a_node:  # Only a node follows the catalog: a stream allows few consumers.
                 await self._catalog.refresh_if_stale()
-            if not isinstance(found := self._catalog.resolve(ref, None), Failure):
+            if not isinstance(found := self._catalog.resolve(in_reach(ref), None), Failure):
                 return self._catalog.publication(found)
         await self.refresh()
         return self.resolve(ref)

@@ -36,6 +36,7 @@ from callboard.client.history import Beginning, HistoryItem, HistoryPage, Receip
 from callboard.client.parked_children import note_parked_children
 from callboard.client.queues import rejoin_queues
 from callboard.client.results import LIVE_STATES, Outcome, Pending
+from callboard.spec.program.callers import callers_namespace
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 from callboard.spec.values.moments import as_microseconds
@@ -275,7 +276,8 @@ class Run(Generic[_Out_co]):
 
     async def _stop(self, order: Cancel | Terminate) -> None:
         answer = await self._session.call(self.id, order)
-        if self.id.startswith(GATE_PREFIX):  # Even if it had ended, in case an earlier call was cut short.
+        # Even if it had ended, in case an earlier call was cut short.
+        if self.id.startswith(GATE_PREFIX) and callers_namespace() is None:
             await rejoin_queues(self._store, self._session)
         value_of(answer)
 

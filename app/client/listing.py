@@ -22,6 +22,7 @@ from callboard.client.index.filters import RunFilter, Sieve
 from callboard.client.index.order import Cursor, Found, in_order
 from callboard.client.index.page import MINUTE_US, Kind, Page
 from callboard.spec.errors import Refused
+from callboard.spec.program.callers import callers_namespace
 from callboard.spec.values.moments import as_microseconds
 
 __all__ = ["Census", "Kind", "Listing", "RunFilter", "RunPage", "count_of"]
@@ -127,10 +128,14 @@ class Listing:
         with_ended: bool | None = None,
     ) -> Found:
         """What it gives stays as it is, whatever the runs do afterwards. By default the filter decides `with_ended`."""
-        found, pauses = [], Pauses()
+        found, pauses, namespace = [], Pauses(), callers_namespace()
         reads_ids = wanted.id is not None or bool(wanted.id_contains)
         async with self._reading(wanted.takes_ended if with_ended is None else with_ended, fresh) as pages:
-            sieve = Sieve(wanted, self._clock.now_us(), is_wanted)
+            sieve = Sieve(
+                wanted,
+                self._clock.now_us(),
+                is_wanted if namespace is None else lambda kind: kind.namespace == namespace and is_wanted(kind),
+            )
             for page in pages:
                 if rows := sieve.rows_in(page):
                     found.append((page, rows))
@@ -138,16 +143,17 @@ class Listing:
         return found
 
     async def census(self, *, minutes: int = 0, with_ended: bool = True, fresh: bool = True) -> Census:
-        kinds: Counter[Kind] = Counter()
+        kinds, namespace = Counter[Kind](), callers_namespace()
         series: list[Counter[str]] = [Counter() for _ in range(minutes)]
         first, pauses = self._clock.now_us() // MINUTE_US - minutes + 1, Pauses()
         async with self._reading(with_ended, fresh) as pages:
             for page in pages:
                 for kind, rows in page.listed():
-                    kinds[kind] += rows.bit_count()
+                    if namespace in (None, kind.namespace):
+                        kinds[kind] += rows.bit_count()
                 if is_recent := minutes and page.written_at_us >= first * MINUTE_US:
-                    for (minute, what), count in page.minutes().items():
-                        if 0 <= minute - first < minutes:
+                    for (home, minute, what), count in page.minutes().items():
+                        if 0 <= minute - first < minutes and namespace in (None, home):
                             series[minute - first][what] += count
                 await pauses.after(len(page) if is_recent else _ROWS_PER_SIFTING)
         return Census(kinds, series)

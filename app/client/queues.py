@@ -14,6 +14,7 @@ from callboard.actors.runtime.storage.run_index import LIVE, index_pages, merge_
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
 from callboard.client.listing import Listing, RunFilter
+from callboard.spec.program.callers import about_the_whole_store
 
 _ASKED_AT_ONCE = 500
 
@@ -36,6 +37,11 @@ class QueueStatus(Struct, frozen=True):
 
 async def queue_statuses(listing: Listing, session: Session, name: str | None, *, fresh: bool) -> list[QueueStatus]:
     """Those that are in use, the longest first."""
+    with about_the_whole_store("the queues"):
+        return await _statuses(listing, session, name, fresh)
+
+
+async def _statuses(listing: Listing, session: Session, name: str | None, fresh: bool) -> list[QueueStatus]:
     wanted = RunFilter(workflow="", state="running", id=f"{GATE_PREFIX}*")
     rows, _ = await listing.rows(wanted, fresh=fresh, is_wanted=lambda _: True)
     gates = [row.id for row in rows if name is None or row.id.startswith(gates_of(name))]

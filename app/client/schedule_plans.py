@@ -11,10 +11,12 @@ from msgspec import structs
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.schedules.orders import Plan
 from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.client.access.reach import in_reach
 from callboard.client.calls import payload_of
 from callboard.client.schedule_views import Declarations, Declared, workflow_path
 from callboard.sources.files import names_a_file
 from callboard.spec.errors import Refused, WorkflowError
+from callboard.spec.program.callers import Forbidden, callers_namespace, is_in_reach
 from callboard.spec.program.code import WorkflowRef, workflow_of
 from callboard.spec.program.refs import Ref, parse_ref, version_order
 from callboard.spec.program.schedules import Spec, read_spec
@@ -36,6 +38,8 @@ def checked_schedule_id(written: object, namespace: str) -> str:
         )
     if len(schedule_id := "/".join(parts)) > _LONGEST_ID:
         raise Refused(f"the schedule's id is over the limit of {_LONGEST_ID} characters")
+    if not is_in_reach(parts[0]):
+        raise Forbidden(f"the schedule {schedule_id!r} is outside the namespace {callers_namespace()!r}")
     return schedule_id
 
 
@@ -162,7 +166,7 @@ class Planner:
         catalog, ref = self._board.catalog, self._ref(workflow, version)
         await catalog.refresh()
         for place in (namespace or self._board.namespace, self._board.namespace):
-            found = catalog.resolve(structs.replace(ref, namespace=ref.namespace or place), None)
+            found = catalog.resolve(in_reach(structs.replace(ref, namespace=ref.namespace or place)), None)
             if not isinstance(found, Failure):
                 return catalog.publication(found), ref.version
             reason = found.message

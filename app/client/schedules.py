@@ -40,6 +40,7 @@ from callboard.client.handle import Run
 from callboard.client.schedule_plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
 from callboard.client.schedule_views import Declarations, Fire, Saved, Schedule, fire_in, parked_view, view_of
 from callboard.spec.errors import Refused
+from callboard.spec.program.callers import callers_namespace, is_in_reach, past_the_namespace
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING
 
@@ -149,7 +150,8 @@ class Schedules:
         schedule_id = self.full_id(schedule_id)
         status = await self._status(run_id_of(schedule_id))
         if status is not None and status.state == "parked":
-            await self._board.run(status.id).terminate("the schedule was deleted")
+            with past_the_namespace():
+                await self._board.run(status.id).terminate("the schedule was deleted")
             await self._note("delete", schedule_id)
         else:
             await self._order(schedule_id, Delete(), "delete")
@@ -168,7 +170,9 @@ class Schedules:
                 f"the list of schedules is parked: {status.reason}; see `callboard retry '{SCHEDULE_INDEX_RUN}'`"
             )
         schedule_index = _state_in(status, StoredScheduleIndex)
-        prefix = "" if namespace is None else f"{namespace}/"
+        if namespace is not None and not is_in_reach(namespace):
+            return []
+        prefix = "" if (namespace := namespace or callers_namespace()) is None else f"{namespace}/"
         return (
             [] if schedule_index is None else sorted(found for found in schedule_index.ids if found.startswith(prefix))
         )
@@ -221,12 +225,14 @@ class Schedules:
             ORDER_TOPIC, verb, encode_order(order), EMPTY_MAPPING, verb, None, self._board.clock.now_us(), self._key
         )
         event = session.as_request(event, run_id, False)
-        if may_create:
-            return session.call(run_id, Open(Start(SCHEDULE, EMPTY_MAPPING, Lineage(""), (event,)), "entity"))
-        return session.call(run_id, Deliver(event))
+        with past_the_namespace():
+            if may_create:
+                return session.call(run_id, Open(Start(SCHEDULE, EMPTY_MAPPING, Lineage(""), (event,)), "entity"))
+            return session.call(run_id, Deliver(event))
 
     async def _status(self, run_id: str) -> RunStatus | None:
-        answer = await self._board.session.call(run_id, Inspect(with_variables=True))
+        with past_the_namespace():
+            answer = await self._board.session.call(run_id, Inspect(with_variables=True))
         return None if answer.refused else load_status(answer.value)
 
     async def _view(self, schedule_id: str) -> Schedule | None:

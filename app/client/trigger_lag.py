@@ -18,6 +18,7 @@ from callboard.bus.outside import Outside
 from callboard.bus.store.store import Store
 from callboard.client.listing import Listing, RunFilter
 from callboard.spec.program.brokers import BrokerSource
+from callboard.spec.program.callers import is_in_reach
 from callboard.spec.program.subjects import is_pattern
 
 TriggerState = Literal["live", "paused", "set_aside", "queue_parked", "disconnected"]
@@ -48,7 +49,8 @@ async def trigger_statuses(
 ) -> list[TriggerStatus]:
     """With no session, no node is asked."""
     await catalog.refresh()
-    triggers, sources, parked = catalog.triggers.all(), await _cursors(store, session, catalog), []
+    triggers = [live for live in catalog.triggers.all() if is_in_reach(live.ref.namespace)]
+    sources, parked = await _cursors(store, session, catalog), []
     if any(live.trigger.limit or live.trigger.workflow_limit for live in triggers):
         rows, _ = await listing.rows(RunFilter(state="parked", id=f"{GATE_PREFIX}*"), fresh=False)
         parked = [row.id for row in rows]

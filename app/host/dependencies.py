@@ -7,6 +7,7 @@ from typing import Any
 
 from callboard.activities.builtin.embedded import Embedder
 from callboard.activities.builtin.manifests import Installed
+from callboard.activities.common.owners import Owners
 from callboard.activities.secrets.access import masking
 from callboard.activities.secrets.envelopes import Contents, seal
 from callboard.activities.secrets.keys import SecretKeyError
@@ -18,6 +19,7 @@ from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.world import Sealed
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.run.stalls import ATTEMPT
 from callboard.bus.store.store import Store
 from callboard.client import schedules
 from callboard.client.board import Board
@@ -32,6 +34,7 @@ from callboard.spec.program.activities import (
     ActivityType,
     Perform,
 )
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 
 
 def provide_dependencies(executor: Executor, board: Board, data: PathLike | None, start_node: StartNode) -> None:
@@ -39,7 +42,9 @@ def provide_dependencies(executor: Executor, board: Board, data: PathLike | None
     store, clock = board.store, board.clock
     board.secrets.folder = None if data is None else Path(data).absolute()
     board.catalog.seal = partial(_seal, board.secrets)
+    board.owners.namespace = partial(_namespace_at_work, board)
     executor.dependencies |= {
+        Owners: board.owners,
         Store: store,
         Clock: clock,
         Board: board,
@@ -49,7 +54,11 @@ def provide_dependencies(executor: Executor, board: Board, data: PathLike | None
         Embedder: NodeInMemory(executor, board, start_node),
     }
     executor.dependencies |= relays.dependencies(board) | schedules.dependencies(board)
-    executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us))
+    executor.perform = _masked_and_cached(executor.perform, ResultCache(store, clock.now_us, board.owners))
+
+
+def _namespace_at_work(board: Board) -> str:
+    return board.namespace if (attempt := ATTEMPT.get(None)) is None else attempt.namespace or DEFAULT_NAMESPACE
 
 
 def _seal(secrets: SecretStore, text: str, family: str, expires_at_us: int | None) -> Sealed | Failure:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Protocol, cast
 
@@ -17,6 +17,7 @@ from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Alarm, Clock
 from callboard.actors.runtime.protocol.mail import Watch
+from callboard.actors.runtime.run.stalls import ATTEMPT
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.client.board import Board
@@ -112,9 +113,13 @@ class NodeInMemory(Embedder):
         executor, catalog, family = inner.node.executor, inner.node.catalog, occasion_of(context).family
         own = relays.dependencies(inner.board) | {Embedder: NodeInMemory(executor, inner.board, self._start_node, self)}
         executor.threads = self._real.threads
-        executor.perform = lambda declared, given, attempt: self._real.perform(
-            declared, given, cast("ActivityContext", _Inside(attempt, context, own))
-        )
+        namespace = ATTEMPT.get().namespace
+
+        def perform(declared: ActivityType, given: dict[str, Any], attempt: ActivityContext) -> Awaitable[Any]:
+            ATTEMPT.set(structs.replace(ATTEMPT.get(), namespace=namespace))  # It has the real run's secrets and state.
+            return self._real.perform(declared, given, cast("ActivityContext", _Inside(attempt, context, own)))
+
+        executor.perform = perform
         catalog.seal = lambda text, _, expires_at_us: self._board.catalog.seal(text, family, expires_at_us)
 
     async def _program(self, wfspec: Wfspec, catalog: Catalog) -> ProgramRef:

@@ -103,7 +103,7 @@ async def _define_table(draft: Publication, catalog: Catalog) -> None:
     from callboard.spec.steps.files import table_in
 
     try:
-        await Tables.of(catalog.store).define(table_in(draft.document))
+        await Tables.of(catalog.store, draft.namespace).define(table_in(draft.document))
     except Refused as refusal:
         raise Refused(f"{draft.file}: {refusal}") from None
 

@@ -4,6 +4,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from callboard.client.access.tokens import ROOT
+from callboard.sources.files import checked_namespace
 from callboard.spec.program.callers import CALLER, Caller
 from callboard.web.credentials import Credentials
 from callboard.web.keys import Responses
@@ -53,6 +54,8 @@ def gate(credentials: Credentials, sign_in: SignIn, responses: Responses) -> Mid
 
 
 async def _as(caller: Caller, request: web.Request, handler: Handler) -> web.StreamResponse:
+    if chosen := request.headers.get("X-Org-Id"):
+        caller = caller.working_in(checked_namespace(chosen))
     before = CALLER.set(caller)
     try:
         if len(request.match_info.apps) == 1:  # The dashboard checks by itself, so that its refusal is a page.

@@ -6,7 +6,6 @@ from collections import Counter
 from aiohttp.web import AbstractResource, AppKey
 
 from callboard.activities.secrets.store import SecretStore
-from callboard.activities.steps.documents import Documents
 from callboard.actors.runtime.node.node import Node
 from callboard.client.board import Board
 from callboard.web.document_news import DocumentNews
@@ -19,7 +18,6 @@ BOARD = AppKey("board", Board)
 NODE = AppKey("node", Node)
 """The node in this process. It may own only some partitions, so ask the board about runs."""
 SECRETS = AppKey("secrets", SecretStore)
-DOCUMENTS = AppKey("documents", Documents)
 DOCUMENT_NEWS = AppKey("document_news", DocumentNews)
 WAITS = AppKey("waits", Waits)
 PUBLISHING = AppKey("publishing", asyncio.Lock)

@@ -25,7 +25,6 @@ from callboard.web.gate import gate
 from callboard.web.keys import (
     BOARD,
     DOCUMENT_NEWS,
-    DOCUMENTS,
     NODE,
     PUBLISHING,
     RESPONSES,
@@ -59,8 +58,8 @@ def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     sign_in = SignIn(credentials, board.tokens)
     app = web.Application(middlewares=[gate(credentials, sign_in, responses)], client_max_size=VALUE_SIZE.value)
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
-    app[SECRETS], app[DOCUMENTS] = hosted.node.executor.dependencies[SecretStore], board.documents
-    app[DOCUMENT_NEWS] = DocumentNews(board, app[DOCUMENTS])
+    app[SECRETS] = hosted.node.executor.dependencies[SecretStore]
+    app[DOCUMENT_NEWS] = DocumentNews(board)
     app[PUBLISHING], app[WORKFLOW_LABELS], app[WAITS] = asyncio.Lock(), set(), Waits()
     app.cleanup_ctx.append(_chores)
     api.add_routes(app, board)

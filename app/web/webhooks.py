@@ -54,7 +54,7 @@ class Webhooks:
                 break
             found = await self._find(webhook_id)
         if not new.has_secret:
-            await self._secrets.delete(SECRET_PREFIX + webhook_id)
+            await self._secrets.delete(SECRET_PREFIX + webhook_id, namespace=OWN_NAMESPACE)
         await self._follow(webhook_id)
         return new
 
@@ -62,7 +62,7 @@ class Webhooks:
         found = await self._find(webhook_id)
         await self._records.discard(found.key)
         await self._follow(webhook_id)
-        await self._secrets.delete(SECRET_PREFIX + webhook_id)
+        await self._secrets.delete(SECRET_PREFIX + webhook_id, namespace=OWN_NAMESPACE)
         return found.record
 
     async def mend(self) -> None:
@@ -88,7 +88,7 @@ class Webhooks:
         except InvalidDocument as invalid:
             raise Refused(f"'filter' cannot be used: {invalid.problems[0].message}") from None
         if secret:
-            await self._secrets.put(SECRET_PREFIX + webhook.id, secret)
+            await self._secrets.put(SECRET_PREFIX + webhook.id, secret, namespace=OWN_NAMESPACE)
         await self._records.put(key_of(webhook.id), webhook, after=after)
 
     async def _follow(self, webhook_id: str) -> None:

@@ -64,6 +64,8 @@ class Store:
         self.appended_bytes = 0
         self.damaged_reads: Counter[Keyspace] = Counter()
         self._broker = broker
+        self.shared_namespaces: frozenset[str] | None = None
+        """Once `shared_namespaces.py` has read them."""
         self._object_names: dict[tuple[Keyspace, str], dict[int, str]] = {}
         self._relays: dict[Relay, None] = {}
         self._late_trims = LateTrims(self.trim)

@@ -1,12 +1,12 @@
 """On whose behalf a call is made. The HTTP server and the command line say so once, and each layer below reads it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.spec.errors import Refused
 
@@ -25,10 +25,24 @@ class Caller(Struct, frozen=True):
     roles: frozenset[Role]
     """With those that they include."""
     groups: tuple[str, ...] = ()
+    namespace: str | None = None
+    """If there is one, the calls see and touch nothing of any other."""
+    is_confined: bool = False
+    """Whether that was imposed on the caller, and not chosen."""
 
     @classmethod
-    def of(cls, name: str, roles: Iterable[Role], groups: Iterable[str] = ()) -> "Caller":
-        return cls(name, frozenset(each for role in roles for each in _INCLUDED.get(role, (role,))), tuple(groups))
+    def of(cls, name: str, roles: Iterable[Role], groups: Iterable[str] = (), namespace: str | None = None) -> "Caller":
+        included = frozenset(each for role in roles for each in _INCLUDED.get(role, (role,)))
+        if namespace is not None and "admin" in included:
+            raise Refused(
+                "an admin can run code on the nodes, and so cannot be kept to a namespace; choose the role operator"
+            )
+        return cls(name, included, tuple(groups), namespace, namespace is not None)
+
+    def working_in(self, namespace: str) -> "Caller":
+        if self.is_confined and namespace != self.namespace:
+            raise Forbidden(f"{self.name} may use only the namespace {self.namespace!r}")
+        return structs.replace(self, namespace=namespace)
 
     def has(self, *roles: Role) -> bool:
         """Any of them."""
@@ -43,16 +57,40 @@ CALLER = ContextVar[Caller | None]("caller", default=None)
 """None for a program that reaches the store by itself, and so is trusted with all."""
 
 
+def callers_namespace() -> str | None:
+    return None if (caller := CALLER.get()) is None else caller.namespace
+
+
+def is_in_reach(namespace: str | None) -> bool:
+    return (own := callers_namespace()) is None or own == namespace
+
+
 @contextmanager
-def acting_as(name: str) -> Iterator[None]:
-    """History and the audit log give this name for the calls that are made inside."""
-    if not (isinstance(name, str) and name and name.isprintable()):
-        raise Refused(f"a name must be printable text and not empty, not {name!r}")
-    before = CALLER.set(Caller.of(name, ["admin"]))
+def _called_by(caller: Caller | None) -> Iterator[None]:
+    before = CALLER.set(caller)
     try:
         yield
     finally:
         CALLER.reset(before)
+
+
+def past_the_namespace() -> AbstractContextManager[None]:
+    """For calls about the engine's own runs, which have no namespace. Check first that the caller may make them."""
+    caller = CALLER.get()
+    return _called_by(caller and structs.replace(caller, namespace=None))
+
+
+def about_the_whole_store(what: str) -> AbstractContextManager[None]:
+    if (caller := CALLER.get()) is not None and caller.is_confined:
+        raise Forbidden(f"{what} cover all namespaces, and {caller.name} may use only {caller.namespace!r}")
+    return past_the_namespace()
+
+
+def acting_as(name: str) -> AbstractContextManager[None]:
+    """History and the audit log give this name for the calls that are made inside."""
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise Refused(f"a name must be printable text and not empty, not {name!r}")
+    return _called_by(structs.replace(Caller.of(name, ["admin"]), namespace=callers_namespace()))
 
 
 @cache

@@ -28,7 +28,7 @@ from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.code import Workflow
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.labels import Labels
-from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, TABLES, Ref, version_order
+from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, OWN_NAMESPACE, TABLES, Ref, version_order
 from callboard.spec.program.triggers import Trigger
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -160,6 +160,8 @@ class Catalog:
         """Encrypts a text for a family of runs, until a time. A node sets it."""
         self.misfits: dict[FunctionName, Misfits] = {}
         """The runs that some node's code would park. A node keeps it up to date."""
+        self.namespaces: set[str] = set()
+        """Of all that users have ever published, but for the default one."""
         self._by_digest: dict[str, Publication] = {}
         self._by_name: dict[str, list[Publication]] = {}
         self._retired: dict[Ref, int] = {}
@@ -321,6 +323,12 @@ class Catalog:
     def publication(self, ref: ProgramRef) -> Publication:
         return self._by_digest[ref.digest]
 
+    def namespace_of(self, program: ProgramRef, ref: Ref | None = None) -> str:
+        """Of the workflow that `ref`, or else `program`, would start. Empty for the engine's own kinds of run."""
+        if ref is not None:
+            return ref.namespace or DEFAULT_NAMESPACE
+        return found.namespace if (found := self._by_digest.get(program.digest)) else ""
+
     def about(self, ref: ProgramRef, started_at_us: int, labels: Labels) -> About:
         if ref in OWN_PROGRAMS:
             return About(OWN_PROGRAMS[ref], None, started_at_us, labels=labels)
@@ -426,6 +434,8 @@ class Catalog:
         return any(found.version == publication.version for found in self._versions(publication.ref))
 
     def _enter(self, publication: Publication) -> None:
+        if publication.namespace not in (DEFAULT_NAMESPACE, OWN_NAMESPACE):
+            self.namespaces.add(publication.namespace)
         if not self._is_listed(publication):
             self._by_digest[publication.digest] = publication
             self._by_name.setdefault(publication.name, []).append(publication)
@@ -480,7 +490,7 @@ class Catalog:
         if not named and kind != "workflow":
             return f"no {kind} {ref.name!r} is published"
         if not named:
-            close = closest(ref.name, {found.name for found in self.publications}, 0.6)
+            close = closest(ref.name, {found.name for found in self.publications if found.namespace == namespace}, 0.6)
             hint = suggesting(None if close == ref.name else close)
             return f"no workflow {str(ref)!r} is published" + (f"; {hint}" if hint else "")
         fitting = [found for found in named if ref.admits(found.version or "0")]

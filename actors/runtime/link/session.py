@@ -99,24 +99,31 @@ class Session:
         metadata |= {"correlation_id": correlation_id, "reply_to": run_id, "reply_topic": REPLY_TOPIC}
         return structs.replace(event, metadata=codec.encode(metadata), asker=Asker(run_id, correlation_id, is_input))
 
-    def call(self, run_id: str, content: Content) -> asyncio.Future[Answer]:
+    def call(self, run_id: str, content: Content, namespace: str = "") -> asyncio.Future[Answer]:
         """Calls and events reach a run in the order in which they are made. Cancelling one does not withdraw it."""
-        return self.call_partition(partition_of(run_id, len(self._numbers)), content, run_id)
+        return self.call_partition(partition_of(run_id, len(self._numbers)), content, run_id, namespace)
 
-    def call_partition(self, partition: int, content: Content, run_id: str = "") -> asyncio.Future[Answer]:
+    def call_partition(
+        self, partition: int, content: Content, run_id: str = "", namespace: str = ""
+    ) -> asyncio.Future[Answer]:
+        """The caller's namespace outranks `namespace`."""
         if self._failure is not None:
             raise self._failure
-        caller = CALLER.get()
+        by = ""
+        if (caller := CALLER.get()) is not None:
+            by, namespace = caller.name, caller.namespace or namespace
         if type(content) is Route:
-            if caller is not None and not content.via.by:
-                content = structs.replace(content, via=structs.replace(content.via, by=caller.name))
+            if by:
+                via = content.via
+                via = structs.replace(via, by=via.by or by, namespace=namespace or via.namespace)
+                content = structs.replace(content, via=via)
             self.follow_events()
             return self._forwarder.emit(content)
         number = self._numbers[partition] = self._numbers[partition] + 1
         now, calls = steady_sec(), self._calls[partition]
         if not calls:
             self._in_touch_at[partition] = now
-        envelope = Envelope(number, run_id, content, by="" if caller is None else caller.name)
+        envelope = Envelope(number, run_id, content, by=by, namespace=namespace)
         call = calls[number] = _Call(envelope, self._loop.create_future(), now + _FIRST_REPEAT_SEC)
         if partition in self._detours:
             self._forwarder.forward(partition, call.envelope)

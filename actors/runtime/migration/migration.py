@@ -19,6 +19,7 @@ from msgspec import structs
 from callboard.actors.runtime.cluster.membership import HEARTBEATS_PER_LEASE, last_heartbeats
 from callboard.actors.runtime.migration.dead_letters import migrate_dead_letters
 from callboard.actors.runtime.migration.limit_queues import wake_queues
+from callboard.actors.runtime.migration.namespaces import keep_namespaces_shared
 from callboard.actors.runtime.migration.runs import DIRECTORY, OldRuns
 from callboard.actors.runtime.protocol.formats import FORMAT, dump, encoded, format_of
 from callboard.actors.runtime.protocol.records import DeadLetter, Migration, StorageState, StoreFormat
@@ -59,6 +60,7 @@ async def migrate_the_rest(store: Store, partitions: int, unfiled: Iterable[Dead
     """All but the runs. A restore of an old backup needs this too."""
     await migrate_dead_letters(store, unfiled)
     await wake_queues(store, partitions)
+    await keep_namespaces_shared(store)
 
 
 async def _refuse_beside_old_members(store: Store, lease_sec: float) -> None:

@@ -21,6 +21,7 @@ from callboard.actors.runtime.triggers.inbound import UnreadableEvent
 from callboard.actors.runtime.triggers.matching import dispatches
 from callboard.bus.outside import Incoming, Outside, Respond
 from callboard.spec.errors import CallboardError, StoreFull, WorkflowError
+from callboard.spec.program.callers import callers_namespace
 from callboard.spec.values import codec
 from callboard.spec.values.json_form import json_form
 
@@ -122,11 +123,14 @@ class Gateway:
     def _route(self, event: Event) -> tuple[list[asyncio.Future[Answer]], Answer | None]:
         calls, refusal = [], None
         triggers = self._catalog.triggers.on_topic(event.topic, event.event_type)
-        for _, _, outcome in dispatches(triggers, event, self._clock.now_us(), os.urandom, self._session.as_request):
+        if (namespace := callers_namespace()) is not None:
+            triggers = triggers.where(lambda live: live.ref.namespace == namespace)
+        for live, _, outcome in dispatches(triggers, event, self._clock.now_us(), os.urandom, self._session.as_request):
             if isinstance(outcome, Failure):
                 refusal = refusal or Answer(0, failure=outcome)
             else:
-                calls.append(self._session.call(outcome.run, outcome.content))
+                home = live.ref.namespace if self._catalog.namespaces else None
+                calls.append(self._session.call(outcome.run, outcome.content, home or ""))
         return calls, refusal
 
 

@@ -42,10 +42,10 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
-from callboard.actors.runtime.run.status import not_running
+from callboard.actors.runtime.run.status import in_another_namespace, not_running
 from callboard.actors.runtime.triggers.matching import stated_quota
 from callboard.actors.runtime.triggers.on_input import own_quota, with_own_labels
-from callboard.spec.program.refs import Ref
+from callboard.spec.program.refs import DEFAULT_NAMESPACE, Ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
@@ -72,7 +72,7 @@ def _refuse_start(batch: Batch, slot: Slot, request: Open, caller: Caller, failu
     # From a gate or a batcher, which has nobody to pass it on to.
     if request.ref is not None and not isinstance(caller, ClientCall | Routed):
         as_event = Event(DEFAULT_TOPIC, None, start.input, EMPTY_MAPPING, slot.id, None, batch.now_us)
-        batch.dead_letter(failure.message, slot.id, as_event)
+        batch.dead_letter(failure.message, slot.id, as_event, namespace=request.ref.namespace or DEFAULT_NAMESPACE)
         _tell_asker(batch, event, failure)
     batch.refuse(caller, failure, slot.id, event)
 
@@ -141,6 +141,10 @@ class Admission:
     def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller, booked: OpenBooked | None = None) -> None:
         start = request.start
         event = start.events[0] if start.events else None
+        if self._catalog.namespaces and self._is_anothers(slot, request):
+            failure = Failure("AlreadyStarted", in_another_namespace(slot.id), code=409)
+            _refuse_start(batch, slot, request, _refusal_goes_to(start, caller), failure)
+            return
         if event is not None and event.dedupe_key and self._is_repeat(batch, slot, event, caller, _WAS_RUNNING):
             return
         if slot.exists and not slot.was_turned_away and self._meet_run(batch, slot, request, caller, booked):
@@ -228,12 +232,29 @@ class Admission:
         return structs.replace(start, program=program)
 
     def _start(self, batch: Batch, slot: Slot, start: Start, caused_at_us: int, enclosure: Enclosure | None) -> None:
-        events = (*start.events, *(early.event for early in slot.early)) if slot.early else start.events
+        events = (*start.events, *self._early_events(batch, slot, start)) if slot.early else start.events
         if caused_at_us and type(slot.state) is Ended:  # It could not have begun before the last one's end.
             caused_at_us = max(caused_at_us, slot.state.now_us or (slot.about and slot.about.ended_at_us) or 0)
         start = structs.replace(start, events=events, incarnation=batch.random_bytes(12))
         batch.started += slot.booking is None or slot.held is None
         self._stepper.step(batch, slot, start, caused_at_us, enclosure)
+
+    def _is_anothers(self, slot: Slot, request: Open) -> bool:
+        """Whether a run of another namespace has the id. It is neither given the events nor replaced."""
+        about = slot.about
+        if not slot.exists or about is None or (about.workflow is not None and not about.namespace):
+            return False  # The last is a damaged run that has been given up. It has nothing to show, or to lose.
+        return about.namespace != self._catalog.namespace_of(request.start.program, request.ref)
+
+    def _early_events(self, batch: Batch, slot: Slot, start: Start) -> list[Event]:
+        """Those that another namespace's triggers have held for that id become dead letters."""
+        events, namespace = [], self._catalog.namespace_of(start.program)
+        for early in slot.early:
+            if early.via is None or early.via.home in ("", namespace):
+                events.append(early.event)
+            else:
+                batch.dead_letter(in_another_namespace(slot.id), slot.id, early.event, early.via)
+        return events
 
     def _start_next(self, batch: Batch, slot: Slot, event: Event, caused_at_us: int, encoded: bytes) -> bool:
         """For an event that the last run of that id did not get to."""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
+from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.effects import CancelAttempt, Effect, Note, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import (
     CLIENT_CORRELATION,
@@ -27,6 +28,7 @@ from callboard.actors.behaviours.messages import (
     Ticket,
     Upgrade,
 )
+from callboard.actors.behaviours.own_programs import call_in
 from callboard.actors.behaviours.quotas import room_in
 from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
 from callboard.actors.behaviours.ties import ChildLink
@@ -65,6 +67,7 @@ from callboard.actors.runtime.run.family import has_any, mark_of
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Running
 from callboard.actors.runtime.run.watchdog import THREAD
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
 _ROOM = 40_000
@@ -83,6 +86,15 @@ def _stands_for(logged: object, asked: object) -> bool:
         message = logged.message if type(logged) is Deferred else logged
         return any(event is getattr(message, "event", None) for event in events_in(asked))
     return logged is asked or (type(logged), type(asked)) in _LOGGED_AS
+
+
+def _made_in(namespace: str, effect: Effect) -> Effect:
+    """An activity uses its run's namespace. That is added after the step, so that no digest depends on it."""
+    if type(effect) is StartAttempt:
+        return structs.replace(effect, namespace=namespace)
+    if type(effect) is Send and type(request := effect.content) is Open and request.start.program == QUEUED_CALL:
+        return structs.replace(effect, content=structs.replace(request, start=call_in(namespace, request.start)))
+    return effect
 
 
 class Batch:
@@ -171,6 +183,9 @@ class Batch:
         self, slot: Slot, effects: Sequence[Effect], order: "Order", children: Sequence[ChildLink] = ()
     ) -> None:
         attached = {child.run for child in children} if children else ()
+        namespace = slot.about.namespace if slot.about is not None else ""
+        if namespace != DEFAULT_NAMESPACE and namespace:
+            effects = [_made_in(namespace, effect) for effect in effects]
         for effect in effects:
             if type(effect) is StartAttempt:
                 order(self, effect)
@@ -182,7 +197,7 @@ class Batch:
                 order(self, effect)
             elif effect.kind == "dead_letter":
                 via = None if effect.fallback is None else decode_fallback(effect.fallback).via
-                self.dead_letter(effect.text, slot.id, effect.event, via)
+                self.dead_letter(effect.text, slot.id, effect.event, via, namespace=namespace)
 
     def send(
         self,
@@ -286,10 +301,19 @@ class Batch:
         self.replies.setdefault(client, []).append(answer)
 
     def dead_letter(
-        self, reason: str, run_id: str | None, event: Event | None, via: Via | None = None, *, is_readable: bool = True
+        self,
+        reason: str,
+        run_id: str | None,
+        event: Event | None,
+        via: Via | None = None,
+        *,
+        is_readable: bool = True,
+        namespace: str = "",
     ) -> None:
         letter_id = f"{self._partition}-{self.record.position}-{len(self.record.dead_letters)}"
-        self.record.dead_letters.append(DeadLetter(letter_id, self.now_us, reason, run_id, event, via, is_readable))
+        self.record.dead_letters.append(
+            DeadLetter(letter_id, self.now_us, reason, run_id, event, via, is_readable, 0, namespace)
+        )
         # A requester outside has had its answer from whoever gave the request up.
         if event is not None and event.asker is None and (asker := return_address_of(event)) is not None:
             self.refuse_request(asker, Failure("EventDeliveryError", f"the request is a dead letter: {reason}"))

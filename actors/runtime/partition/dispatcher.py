@@ -33,6 +33,7 @@ from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.protocol.filing import Whereabouts
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import (
+    QUERIES,
     Answer,
     Gone,
     Inspect,
@@ -41,6 +42,7 @@ from callboard.actors.runtime.protocol.mail import (
     Queueing,
     ReadTail,
     Rejoin,
+    Routed,
     Steering,
     Watch,
 )
@@ -57,7 +59,15 @@ from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Held, Parked, Running
-from callboard.actors.runtime.run.status import not_running, note_queue, state_of, status_of, where_it_stands
+from callboard.actors.runtime.run.status import (
+    in_another_namespace,
+    no_such_run,
+    not_running,
+    note_queue,
+    state_of,
+    status_of,
+    where_it_stands,
+)
 from callboard.spec.values import codec
 
 _NOTHING_TO_RESUME = (
@@ -117,6 +127,9 @@ class Dispatcher:
     def deliver(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
         stepper, feeder, content, caller = self.stepper, self.feeder, delivery.content, delivery.caller
         slot.used_at_us = batch.now_us
+        if (delivery.namespace or self._catalog.namespaces) and _is_for_another_namespace(slot, delivery):
+            _turn_away(batch, slot, delivery)
+            return
         if type(slot.state) is Broken and slot.state.parking is None:
             stepper.park(batch, slot, slot.state.fault)
             feeder.flush(batch, slot)
@@ -321,6 +334,29 @@ class Dispatcher:
         moved = _has_moved(copy)
         copy.discard()
         return moved
+
+
+def _is_for_another_namespace(slot: Slot, delivery: Delivery) -> bool:
+    """A start is left to admission, which goes by the workflow that it names."""
+    caller, content = delivery.caller, delivery.content
+    namespace = caller.via.home if type(caller) is Routed and caller.via is not None else delivery.namespace
+    if not namespace or not slot.exists or type(content) is Open:
+        return False
+    if slot.about is None:  # It is damaged. A trigger's event is kept for it, but nobody is shown it on a guess.
+        return type(caller) is not Routed
+    return slot.about.namespace != namespace
+
+
+def _turn_away(batch: Batch, slot: Slot, delivery: Delivery) -> None:
+    """A client gets just what it would if there were no such run."""
+    caller, content, absent = delivery.caller, delivery.content, no_such_run(slot.id)
+    if type(content) is Deliver:
+        reason = in_another_namespace(slot.id) if type(caller) is Routed else absent
+        batch.refuse(caller, Failure("EventDeliveryError", reason, code=404), slot.id, content.event)
+    elif type(content) in QUERIES and type(caller) is ClientCall:
+        batch.tell(caller.client, Answer(caller.number, failure=Failure("NoSuchRun", absent), refused=True))
+    else:
+        batch.refuse(caller, Failure("NoSuchRun", absent))
 
 
 def _answer_to(query: Query, slot: Slot, call: ClientCall) -> Answer:

@@ -158,12 +158,19 @@ class Inbox:
             self._sequencer.note_routed(batch, envelope.run, envelope.routed)
         # A holder's result counts from when it arrives, as one from this node does.
         if type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall):
-            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller))
+            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, namespace=envelope.namespace))
         else:
-            self._sequencer.deliver(
-                batch,
-                Delivery(envelope.run, content, caller, stored_at_us, arrival.is_forwarded, envelope.ancestry, by),
+            delivery = Delivery(
+                envelope.run,
+                content,
+                caller,
+                stored_at_us,
+                arrival.is_forwarded,
+                envelope.ancestry,
+                by,
+                envelope.namespace,
             )
+            self._sequencer.deliver(batch, delivery)
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):

@@ -212,6 +212,8 @@ class Router:
             found = triggers.on_topic(event.topic, event.event_type)
         else:
             found = triggers.on_subject(via.stream, via.subject)
+        if via.namespace:
+            found = found.where(lambda live: live.ref.namespace == via.namespace)
         if via.workflow is not None:
             found = found.where(lambda live: live.workflow == via.workflow)
         if via.trigger is not None:

@@ -114,6 +114,13 @@ class Via(Fact, frozen=True):
     """That trigger did not fail, but was paused."""
     by: str = ""
     """The person or the token that published the event."""
+    namespace: str = ""
+    """Only those of this one; empty for all."""
+
+    @property
+    def home(self) -> str:
+        """The namespace of those triggers, if they have one in common."""
+        return self.workflow.split("/", 2)[1] if self.workflow and self.workflow.startswith("/") else self.namespace
 
 
 class Route(Fact, frozen=True, tag="route"):
@@ -273,6 +280,8 @@ class Envelope(Fact, frozen=True):
     """With the start of a child."""
     by: str = ""
     """The person or the token behind a client's call."""
+    namespace: str = ""
+    """If there is one, a run of any other counts as absent."""
 
 
 class MailBatch(Fact, frozen=True):

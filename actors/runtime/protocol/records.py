@@ -305,6 +305,7 @@ class Delivery(Fact, frozen=True):
     """It is a call that came by way of the router, in order with the events in the router's mail."""
     ancestry: bytes = b""
     by: str = ""
+    namespace: str = ""
 
 
 class DeadLetter(Fact, frozen=True):
@@ -319,6 +320,13 @@ class DeadLetter(Fact, frozen=True):
     """If not, the event's data is the message's body, as bytes."""
     resends: int = 0
     """How often it has been sent again, and gone nowhere."""
+    namespace: str = ""
+    """Of the run that left it, or that was to start."""
+
+    @property
+    def home(self) -> str:
+        """Empty if it belongs to no namespace, as when it came over NATS and no trigger took it."""
+        return (self.via and self.via.home) or self.namespace
 
 
 class Touch(Struct, array_like=True, omit_defaults=True, gc=False):

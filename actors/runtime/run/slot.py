@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from msgspec import structs
 from pykka import ActorRef
 
+from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.mailbox import EventKind, size_of
 from callboard.actors.behaviours.messages import (
@@ -22,6 +23,7 @@ from callboard.actors.behaviours.messages import (
     Terminate,
     Upgrade,
 )
+from callboard.actors.behaviours.own_programs import namespace_of_call
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
@@ -509,6 +511,8 @@ class Slot:
     def _note_start(self, start: Start, time_us: int) -> None:
         self._set_early([])
         self.about = self.catalog.about(start.program, time_us, start.lineage.labels)
+        if not self.about.namespace and start.program == QUEUED_CALL:
+            self.about = structs.replace(self.about, namespace=namespace_of_call(start))
 
     def _note_family(self, message: Message, serial: int, enclosure: Enclosure | None, ties: Ties | None) -> None:
         if type(message) is Start:

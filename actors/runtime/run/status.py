@@ -122,9 +122,17 @@ def state_of(slot: Slot) -> RunState | None:
             assert_never(state)
 
 
+def no_such_run(run_id: str) -> str:
+    return f"there is no run {run_id!r}"
+
+
+def in_another_namespace(run_id: str) -> str:
+    return f"the id {run_id!r} is in use in another namespace"
+
+
 def not_running(slot: Slot) -> str:
     if slot.outcome is None:
-        return f"there is no run {slot.id!r}"
+        return no_such_run(slot.id)
     return f"the run {slot.id!r} has ended ({slot.outcome.state})"
 
 

@@ -39,12 +39,15 @@ def token(data: Path | None, link: bool) -> None:
 @token.command()
 @click.argument("name")
 @click.option("--role", type=click.Choice(ROLES), required=True, help="What its holder may do.")
+@click.option("--namespace", metavar="NS", help="Keep its holder to this one. By default they may use all.")
 @click.option("--group", "groups", multiple=True, metavar="NAME", help="Also answers the questions assigned to this.")
 @click.option("--expires", metavar="DURATION", help="How long it lasts, such as 90d. By default, until it is revoked.")
 @with_store("writes")
-async def create(board: Board, name: str, role: Role, groups: tuple[str, ...], expires: str | None) -> None:
+async def create(
+    board: Board, name: str, role: Role, namespace: str | None, groups: tuple[str, ...], expires: str | None
+) -> None:
     """Make a named token, and print it. It cannot be printed again."""
-    made = await board.tokens.create(name, role, groups=groups, expires=expires)
+    made = await board.tokens.create(name, role, namespace=namespace, groups=groups, expires=expires)
     if click.get_current_context().meta.get("json"):
         print_json(plain(made))
     else:
@@ -55,7 +58,7 @@ async def create(board: Board, name: str, role: Role, groups: tuple[str, ...], e
 @with_store("reads")
 async def list_(board: Board) -> None:
     """List the named tokens."""
-    columns = ("name", "role", "groups", "created_at", "created_by", "expires_at")
+    columns = ("name", "role", "namespace", "groups", "created_at", "created_by", "expires_at")
     show_rows(await board.tokens.all(), columns, "There are no named tokens.")
 
 

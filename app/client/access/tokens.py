@@ -15,9 +15,12 @@ from msgspec import Struct
 from callboard.activities.common.audit import Audit
 from callboard.activities.common.entries import Entries, Found, word_for
 from callboard.bus.broker import Conflict
+from callboard.bus.store.shared_namespaces import shared_namespaces
 from callboard.bus.store.store import Store
+from callboard.sources.files import checked_namespace
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.program.callers import CALLER, ROLES, Caller, Role, login_name
+from callboard.spec.program.refs import DEFAULT_NAMESPACE, OWN_NAMESPACE
 from callboard.spec.values.durations import parse_duration
 from callboard.spec.wording import brief
 
@@ -50,6 +53,8 @@ class Token(Struct, frozen=True):
     created_at: datetime
     created_by: str
     expires_at: datetime | None
+    namespace: str | None
+    """The only one that it may use, if there is such a limit."""
 
 
 class NewToken(Token, frozen=True):
@@ -104,12 +109,19 @@ def name_in(token: str) -> str | None:
 
 class Tokens:
     def __init__(self, store: Store, audit: Audit) -> None:
+        self._store = store
         self._audit = audit
         self._tokens = _Recent(store, _Stored)
         self._signed_out = _Recent(store, _SignedOut)
 
     async def create(
-        self, name: str, role: Role, *, groups: Iterable[str] = (), expires: str | float | timedelta | None = None
+        self,
+        name: str,
+        role: Role,
+        *,
+        namespace: str | None = None,
+        groups: Iterable[str] = (),
+        expires: str | float | timedelta | None = None,
     ) -> NewToken:
         """`expires` counts from now, and is in seconds or like `90d`. A question may be assigned to one of `groups`."""
         if not _NAME.fullmatch(name) or name == ROOT.name:
@@ -122,15 +134,29 @@ class Tokens:
         groups = tuple(dict.fromkeys([groups] if isinstance(groups, str) else groups))
         if not all(group and group.isprintable() for group in groups):
             raise Refused("a group's name must be printable text and not empty")
+        if namespace is not None:
+            await self.check_is_apart(Caller.of(name, [role], groups, checked_namespace(namespace)))
         now, creator = datetime.now(UTC), CALLER.get()
-        fields = name, role, groups, now, creator.name if creator else login_name(), _expiry(now, expires)
+        fields = name, role, groups, now, creator.name if creator else login_name(), _expiry(now, expires), namespace
         text = f"cb_{name}_{secrets.token_hex(24)}"
         try:
             await self._tokens.entries.put(_key_for(name), _Stored(Token(*fields), digest_of(text)), after=0)
         except Conflict:
             raise TokenExists(f"the token {name!r} exists; revoke it first, or choose another name") from None
-        await self._audit.note("token.create", name, role)
+        await self._audit.note("token.create", name, role if namespace is None else f"{role} in {namespace}")
         return NewToken(*fields, text)
+
+    async def check_is_apart(self, caller: Caller) -> None:
+        """Refuses one who is to be kept to a namespace that could not hold them."""
+        if caller.namespace == OWN_NAMESPACE:
+            raise Refused(f"the namespace {OWN_NAMESPACE!r} is the engine's own, and hears of the runs of all others")
+        shared = await shared_namespaces(self._store)
+        if caller.namespace in shared or (shared and caller.namespace == DEFAULT_NAMESPACE):
+            raise Refused(
+                f"the namespaces {', '.join(sorted({DEFAULT_NAMESPACE, *shared}))} come from version 0.1 and "
+                "have their secrets, state, tables and documents in common, so nobody can be kept to one of them; "
+                "deploy the team's workflows in a new namespace"
+            )
 
     async def all(self) -> list[Token]:
         """By name, with those that have expired."""
@@ -153,7 +179,7 @@ class Tokens:
             if (stored := await self._tokens.get(key)) is not None and hmac.compare_digest(stored.digest, digest):
                 token = stored.token
                 is_valid = token.expires_at is None or token.expires_at > datetime.now(UTC)
-                return Caller.of(name, [token.role], token.groups) if is_valid else None
+                return Caller.of(name, [token.role], token.groups, token.namespace) if is_valid else None
             self._tokens.forget(key)
         return None
 

@@ -32,7 +32,7 @@ from callboard.client.handle import TERMINATED, new_event
 from callboard.client.index.order import Found, in_order
 from callboard.client.listing import Listing, RunFilter, count_of
 from callboard.spec.errors import AlreadyStarted, NoSuchRun, Refused
-from callboard.spec.program.callers import CALLER
+from callboard.spec.program.callers import CALLER, callers_namespace, past_the_namespace
 from callboard.spec.values.moments import as_datetime
 
 BulkAction = Literal["cancel", "terminate", "retry", "pause", "resume", "send"]
@@ -151,10 +151,12 @@ class Bulk:
 
     async def list(self, *, limit: int = 100, fresh: bool = True) -> builtins.list[BulkReport]:
         """The newest first. One that has ended is kept as long as a finished run."""
-        wanted = RunFilter(workflow="", id=f"{JOB_PREFIX}*")
-        rows, _ = await self._listing.rows(
-            wanted, most=limit, fresh=fresh, is_wanted=lambda kind: kind.state != "parked"
-        )
+        namespace = callers_namespace()
+        wanted = RunFilter(workflow="", id=JOB_PREFIX + ("*" if namespace is None else f"{namespace}:*"))
+        with past_the_namespace():
+            rows, _ = await self._listing.rows(
+                wanted, most=limit, fresh=fresh, is_wanted=lambda kind: kind.state != "parked"
+            )
         asked = (self.job(row.id.removeprefix(JOB_PREFIX)).report() for row in rows)
         reports = await asyncio.gather(*asked, return_exceptions=True)
         for error in reports:

@@ -24,10 +24,11 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Answer, Query, Watch
 from callboard.client.calls import value_of
 from callboard.spec.errors import NoSuchRun, Refused
+from callboard.spec.program.callers import callers_namespace, past_the_namespace
 from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 from callboard.spec.values.moments import as_datetime
 
-_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ID = re.compile(r"(?:([A-Za-z0-9._-]+):)?[A-Za-z0-9_-]{1,64}")
 _PARTS_IN_FLIGHT = 8
 _POLL_SEC = 0.25
 
@@ -57,9 +58,14 @@ class BulkJob:
     """An action that the nodes carry out, whatever becomes of this client."""
 
     def __init__(self, job_id: str, session: Session) -> None:
-        if not isinstance(job_id, str) or not _ID.fullmatch(job_id):
+        if not isinstance(job_id, str) or not (parts := _ID.fullmatch(job_id)):
             raise Refused(f"the id of a bulk action has up to 64 letters, digits, '_' and '-', unlike {job_id!r}")
+        if (namespace := callers_namespace()) is not None and parts[1] != namespace:
+            if parts[1] is not None:
+                raise NoSuchRun(f"there is no bulk action {job_id!r}")
+            job_id = f"{namespace}:{job_id}"
         self.id = job_id
+        """That of an action in one namespace begins with its name."""
         self._session = session
 
     async def report(self) -> BulkReport:
@@ -108,7 +114,8 @@ class BulkJob:
         await asyncio.gather(*calls, tell(orders.GO, orders.encode(order)))
 
     def _call(self, content: Open | Deliver | Cancel | Query | Watch) -> asyncio.Future[Answer]:
-        return self._session.call(JOB_PREFIX + self.id, content)
+        with past_the_namespace():
+            return self._session.call(JOB_PREFIX + self.id, content)
 
 
 def _report_of(job_id: str, standing: Standing) -> BulkReport:

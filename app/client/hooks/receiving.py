@@ -19,6 +19,9 @@ from callboard.client.hooks.signatures import BadSignature, Headers, Signature, 
 from callboard.spec.errors import PermanentError, Refused, Unavailable
 from callboard.spec.program.triggers import Hook
 
+_Listener = tuple[str | None, Hook]
+"""With the namespace whose secret it names."""
+
 _log = logging.getLogger("callboard.web")
 
 
@@ -32,7 +35,7 @@ class Hooks:
         self._catalog = catalog
         self._secrets = secrets
         self._clock = clock
-        self._reported: dict[Hook, str] = {}
+        self._reported: dict[_Listener, str] = {}
 
     async def receive(self, name: str, given: Mapping[str, str], read_body: Callable[[], Awaitable[bytes]]) -> Delivery:
         """Returns once it is stored. Raises NoSuchHook or BadSignature, and then nothing is.
@@ -44,39 +47,41 @@ class Hooks:
             await self._catalog.refresh_if_stale()
             listeners = self._listeners(name)
         refusal: Exception = NoSuchHook(f"no trigger has a webhook named {name[:100]!r}")
-        proven: list[tuple[Hook, Delivery]] = []
-        for hook in listeners:
+        proven: list[tuple[Hook, list[LiveTrigger], Delivery]] = []
+        for (namespace, hook), triggers in listeners.items():
             try:
                 signature = signature_of(hook, {key.lower(): text for key, text in given.items()}, self._now_sec())
                 body = await read_body() if body is None else body
-                await self._check(hook, signature, body)
-                proven.append((hook, delivery_of(hook, headers, body, signature.signed(body))))
+                await self._check(namespace, hook, signature, body)
+                proven.append((hook, triggers, delivery_of(hook, headers, body, signature.signed(body))))
             except (BadSignature, Unavailable) as error:
                 refusal = error
         if not proven:
             raise refusal
-        await asyncio.gather(*(self._route(hook, listeners[hook], headers, delivery) for hook, delivery in proven))
-        return proven[0][1]
+        await asyncio.gather(*(self._route(hook, triggers, headers, delivery) for hook, triggers, delivery in proven))
+        return proven[0][2]
 
     def _now_sec(self) -> float:
         return self._clock.now_us() / 1e6
 
-    def _listeners(self, name: str) -> dict[Hook, list[LiveTrigger]]:
-        listeners: dict[Hook, list[LiveTrigger]] = {}
+    def _listeners(self, name: str) -> dict[_Listener, list[LiveTrigger]]:
+        listeners: dict[_Listener, list[LiveTrigger]] = {}
         for live in self._catalog.triggers.by_hook.get(name, ()):
             assert live.trigger.webhook is not None
-            listeners.setdefault(live.trigger.webhook, []).append(live)
+            listeners.setdefault((live.ref.namespace, live.trigger.webhook), []).append(live)
         return listeners
 
-    async def _check(self, hook: Hook, signature: Signature, body: bytes) -> None:
+    async def _check(self, namespace: str | None, hook: Hook, signature: Signature, body: bytes) -> None:
         try:
-            signature.check(body, await self._secrets.read(hook.secret_key))
+            signature.check(body, await self._secrets.read(hook.secret_key, namespace=namespace))
         except (PermanentError, ValueError) as error:
-            if self._reported.get(hook) != str(error):  # Anybody can call, and must not be able to fill the log.
-                self._reported[hook] = str(error)
+            if self._reported.get((namespace, hook)) != str(
+                error
+            ):  # Anybody can call, and must not be able to fill the log.
+                self._reported[namespace, hook] = str(error)
                 _log.error("the webhook %r cannot use the secret %r: %s", hook.name, hook.secret_key, error)
             raise Unavailable("this webhook's secret is missing or unusable; the node's log has the cause") from None
-        self._reported.pop(hook, None)
+        self._reported.pop((namespace, hook), None)
 
     async def _route(self, hook: Hook, triggers: list[LiveTrigger], headers: Headers, delivery: Delivery) -> None:
         if delivery.challenge is not None:

@@ -73,7 +73,7 @@ class Page:
         distinct = list(dict.fromkeys(traits))
         self._kind_codes, self._kinds = Codes(traits, distinct), [kinds[each] for each in distinct]
         self.rows_by_kind = {kind: self._kind_codes.rows_with(code) for code, kind in enumerate(self._kinds) if kind}
-        self._minutes: Counter[tuple[int, str]] | None = None
+        self._minutes: Counter[tuple[str, int, str]] | None = None
         self._oldest_waits: dict[str | None, int] | None = None
 
     def __len__(self) -> int:
@@ -106,13 +106,17 @@ class Page:
             kind.is_cancelling,
         )
 
-    def minutes(self) -> Counter[tuple[int, str]]:
-        """How many runs `started` in each minute, and how many ended in each state."""
+    def minutes(self) -> Counter[tuple[str, int, str]]:
+        """By namespace, how many runs `started` in each minute, and how many ended in each state."""
         if self._minutes is None:
             self._minutes = Counter()
             for kind, rows in self.listed():
-                self._minutes.update([(at_us // MINUTE_US, "started") for at_us in self.started.of(rows)])
-                self._minutes.update([(at_us // MINUTE_US, kind.state) for at_us in self.ended.of(rows)])
+                self._minutes.update(
+                    [(kind.namespace, at_us // MINUTE_US, "started") for at_us in self.started.of(rows)]
+                )
+                self._minutes.update(
+                    [(kind.namespace, at_us // MINUTE_US, kind.state) for at_us in self.ended.of(rows)]
+                )
         return self._minutes
 
     def oldest_waits(self) -> dict[str | None, int]:

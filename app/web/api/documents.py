@@ -14,7 +14,7 @@ from callboard.activities.steps.documents import Documents
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.web.api.declaring import PATIENCE_SEC, Count, Object, Paging, Routes, in_time
 from callboard.web.api.uploads import Upload, form_content, read_form
-from callboard.web.keys import DOCUMENT_NEWS, DOCUMENTS
+from callboard.web.keys import BOARD, DOCUMENT_NEWS
 from callboard.web.roles import needs
 
 route = Routes("documents")
@@ -130,7 +130,7 @@ async def add_document_version(request: web.Request, document_id: str) -> Object
 
 
 def _documents(request: web.Request) -> Documents:
-    return request.app[DOCUMENTS]
+    return request.app[BOARD].documents
 
 
 def _only(uploads: list[Upload]) -> Upload:

@@ -20,6 +20,7 @@ from callboard.client.board import Board
 from callboard.client.inbox import KINDS
 from callboard.client.members import Member
 from callboard.spec.errors import CallboardError
+from callboard.spec.program.callers import about_the_whole_store
 from callboard.web.api.declaring import Routes
 from callboard.web.keys import NODE, RESPONSES, WORKFLOW_LABELS
 from callboard.web.roles import needs
@@ -46,6 +47,11 @@ class _Collected(Collector):
 @needs("viewer")
 async def get_metrics(board: Board, request: web.Request) -> web.Response:
     """In Prometheus's text format."""
+    with about_the_whole_store("the metrics"):
+        return await _metrics(board, request)
+
+
+async def _metrics(board: Board, request: web.Request) -> web.Response:
     node = request.app[NODE]
     labelled = request.app[WORKFLOW_LABELS]
     responses: Counter[tuple[str, str]] = Counter()

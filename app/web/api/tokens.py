@@ -15,6 +15,7 @@ route = Routes("people")
 class TokenPlan(Struct, forbid_unknown_fields=True):
     name: Text
     role: Role
+    namespace: Text | None = None
     groups: list[Text] = []
     expires: str | float | None = None
 
@@ -30,6 +31,7 @@ class Person(Struct):
     name: str
     roles: list[Role]
     groups: list[str]
+    namespace: str | None
 
 
 @route("GET /me")
@@ -37,7 +39,7 @@ class Person(Struct):
 async def get_caller() -> Person:
     """Who the caller is taken for."""
     who = caller()
-    return Person(who.name, [role for role in ROLES if who.has(role)], list(who.groups))
+    return Person(who.name, [role for role in ROLES if who.has(role)], list(who.groups), who.namespace)
 
 
 @route("GET /tokens")
@@ -51,7 +53,9 @@ async def list_tokens(board: Board) -> list[Token]:
 @needs("admin")
 async def create_token(board: Board, body: TokenPlan) -> NewToken:
     """Make one; 409 if the name is taken. Only this reply has the token."""
-    return await board.tokens.create(body.name, body.role, groups=body.groups, expires=body.expires)
+    return await board.tokens.create(
+        body.name, body.role, namespace=body.namespace, groups=body.groups, expires=body.expires
+    )
 
 
 @route("DELETE /tokens/{name}")

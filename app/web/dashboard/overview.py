@@ -59,7 +59,7 @@ async def overview(request: web.Request) -> web.Response:
         rates={what: recent[what] / minutes_passed for what in ("started", "completed", "failed")},
         troubles=parked.runs + failed,
         triggers=triggers,
-        nodes=nodes,
+        nodes=[] if caller().is_confined else nodes,
         partitions=board.cluster.partitions,
         has_workflows=bool(board.definitions.known),
     )

@@ -8,6 +8,7 @@ import pytest
 from bus.conftest import new_broker, open_broker, server  # noqa: F401
 
 from callboard.activities.catalog import builtin_activities
+from callboard.activities.common.owners import Owners
 from callboard.activities.secrets.access import masking
 from callboard.activities.secrets.store import SecretStore
 from callboard.bus.memory import MemoryBroker
@@ -28,7 +29,7 @@ class Attempts(AsyncExitStack):
 
     def __init__(self, store):
         super().__init__()
-        self.dependencies = {Store: store, SecretStore: SecretStore(store)}
+        self.dependencies = {Store: store, Owners: Owners(store), SecretStore: SecretStore(store)}
         self._keys = count()
         self._resources = {}
 

@@ -118,3 +118,23 @@ async def test_a_run_whose_record_is_damaged_is_parked_and_the_others_go_on(rig)
     await rig.start_node()
     assert (await rig.board.run("small").status()).state == "parked"
     assert await rig.board.run("large").request("tell") == SEEN["large"]
+
+
+async def test_the_namespaces_of_an_old_store_go_on_sharing_its_data_and_new_ones_do_not(tmp_path):
+    reading = "header: {schema_version: 2.0.0, workflow_name: read}\noutput: '{{ it }}'\nmain:\n  output: {as: it}\n"
+    reading += "  activity: {type: builtin.state.get_state, input: {namespace: n, key: k}}"
+    (file := tmp_path / "read.yaml").write_text(reading)
+    async with rig_in(tmp_path) as rig:
+        await rig.board.deploy(file, namespace="old")
+        await rig.board.state.set("n", "k", 7)  # Format 1 kept every namespace's under these keys.
+        await fill(rig)
+
+        await migrate(rig)
+        await rig.start_node()
+        await rig.board.deploy(file, namespace="new")
+
+        assert [await rig.board.execute(f"/{name}/read") for name in ("old", "new")] == [7, None]
+        await rig.board.tokens.create("kim", "viewer", namespace="new")
+        for name in ("old", "default"):
+            with pytest.raises(Refused, match="in common"):
+                await rig.board.tokens.create("lee", "viewer", namespace=name)

@@ -20,7 +20,8 @@ from callboard.web.server import serving_http
 class Api:
     """`await api("POST /path", body, 201)` checks the status, and gives the JSON of the response."""
 
-    def __init__(self, session, url, token, link):
+    def __init__(self, session, url, token, link, namespace=None):
+        self.namespace = namespace
         self.session, self.url, self.token, self.link = session, url, token, link
 
     async def __call__(self, line, body=None, status=200, **options):
@@ -32,14 +33,14 @@ class Api:
         method, path = line.split()
         if body is not None:
             options["json" if isinstance(body, dict | list | int) else "data"] = body
-        headers = {"Authorization": f"Bearer {self.token}"} | dict(headers)
+        headers = {"Authorization": f"Bearer {self.token}", "X-Org-Id": self.namespace} | dict(headers)
         stated = {name: value for name, value in headers.items() if value is not None}
         response = await self.session.request(method, self.url + path, headers=stated, **options)
         await response.read()
         return response
 
-    def using(self, token):
-        return Api(self.session, self.url, token, None)
+    def using(self, token, namespace=None):
+        return Api(self.session, self.url, token, None, namespace)
 
     async def person(self, name, role, **more):
         """The same API, with a new named token."""

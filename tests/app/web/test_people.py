@@ -40,7 +40,12 @@ async def test_a_token_from_the_command_line_works_on_two_nodes_until_it_is_revo
 
     token = command("token", "create", "kim", "--role", "viewer", "--expires", "90d").out.strip()
     for node in (first, second):
-        assert await node.using(token)("GET /me") == {"name": "kim", "roles": ["viewer"], "groups": []}
+        assert await node.using(token)("GET /me") == {
+            "name": "kim",
+            "roles": ["viewer"],
+            "groups": [],
+            "namespace": None,
+        }
     assert [(row["name"], "token" in row) for row in command("token", "list").output] == [("kim", False)]
     stored = [path.read_bytes() for path in (cli.folder / "data").rglob("*.blk")]
     assert any(b"kim" in content for content in stored)

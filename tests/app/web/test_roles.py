@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from urllib.parse import quote, urlencode
 
 import pytest
-from aiohttp import web
+from aiohttp import FormData, web
 
 from callboard.spec.program.callers import ROLES
 from callboard.web import api as routes
@@ -32,7 +33,7 @@ TABLE = {
         GET /documents, GET /documents/storage-usage, GET /documents/{document_id},
         GET /documents/{document_id}/download, GET /documents/{document_id}/audit,
         GET /ui/runs, GET /ui/run, GET /ui/bulk, GET /ui/bulk/report, GET /ui/workflows, GET /ui/workflow,
-        GET /ui/schedules, GET /ui/dead-letters
+        GET /ui/schedules, GET /ui/dead-letters, GET /ui/queues
     """,
     "approver operator admin": """
         POST /inbox/{run_id}/{question_id}, POST /approvals/{run_id}/{step_id}, POST /forms/{run_id}/{step_id}/submit,
@@ -89,11 +90,11 @@ async def test_the_table_has_every_route_and_every_dashboard_action(api):
     assert described | set(dashboard_lines()) == set(ALLOWED)
 
 
-async def caller_who_is(api, who):
+async def caller_who_is(api, who, namespace=None):
     """With the header of a program, and those of a browser that has signed in."""
     if who == "none":
         return {"Authorization": None}, {"Authorization": None}
-    made = await api.board.tokens.create("kim", "admin" if who in STRANGERS else who)
+    made = await api.board.tokens.create("kim", "admin" if who in STRANGERS else who, namespace=namespace)
     form = {"token": made.token}
     signed_in = await api.raw(
         "POST /sign-in", data=form, headers={"Authorization": None, "Origin": api.url}, allow_redirects=False
@@ -123,6 +124,91 @@ async def test_each_caller_gets_what_the_table_says(api, who):
 
     verdicts = dict(zip(ALLOWED, await asyncio.gather(*map(verdict, ALLOWED)), strict=True))
     assert verdicts == {line: expected(allowed) for line, allowed in ALLOWED.items()}
+
+
+WHOLE_STORE = ("GET /metrics", "GET /queues", "GET /ui/queues")
+BODIES = {
+    "POST /inbox/{run_id}/{question_id}": {"answer": {"approved": True}},
+    "POST /approvals/{run_id}/{step_id}": {"approved": True},
+    "POST /agents/{run_id}/resume": {"input": "go on"},
+    "POST /bulk": {"action": "cancel", "dry_run": True},
+    "POST /dead-letters/resend": {"ids": None},
+    "POST /dead-letters/purge": {"ids": None},
+    "POST /schedules": {"id": "theirs/new", "workflow": "/theirs/fed", "spec": {"every_sec": 60}},
+    "PUT /schedules/{namespace}/{name}": {"workflow": "/theirs/fed", "spec": {"every_sec": 60}},
+    "POST /custom-tables/{name}/bulk-insert": {"rows": [{"item": "x"}]},
+    "PUT /custom-tables/{name}/update": {"where": {"item": "private"}, "fields": {"item": "x"}},
+}
+
+
+async def fill(api):
+    """Gives the namespace `theirs` one of everything."""
+    theirs, asking = api.using(api.token, "theirs"), {"type": "PbotApproval", "properties": {"comment": "private"}}
+    await theirs.steps("private", asking)
+    await theirs.wfspec("fed", "main: {wait_for: {timeout_sec: 0}}", "{triggers: [{topic: private, action: start}]}")
+    await theirs.reaches(await theirs.start("private", id="private"), "paused")
+    await theirs("POST /actions", {"action_name": "private", "kind": "llm", "template": "private"}, 201)
+    await theirs("POST /custom-tables", {"name": "private", "fields": [{"name": "item", "type": "text"}]}, 201)
+    await theirs("POST /custom-tables/private/rows", {"item": "private"}, 201)
+    await theirs("POST /schedules", {"id": "private", "workflow": "private", "spec": {"every_sec": 3600}}, 201)
+    await theirs("POST /events/unheard/private", {}, 202)
+    await theirs("POST /bulk?id=none", {"action": "cancel", "id": "private"}, 202)
+    await api.board.bulk.job("theirs:private").wait()
+    (form := FormData()).add_field("file", "{}", filename="private.json")
+    await theirs("POST /documents", form, 201)
+
+
+async def contents(api):
+    lists = "runs runs/private/history workflows actions schedules triggers dead-letters documents bulk inbox"
+    theirs = api.using(api.token, "theirs")
+    return {path: await theirs(f"GET /{path}") for path in [*lists.split(), "custom-tables/private/rows"]}
+
+
+async def test_an_operator_of_another_namespace_is_answered_as_if_nothing_were_there_and_changes_nothing(api):
+    program, browser = await caller_who_is(api, "operator", "ours")
+    await fill(api)
+    before = await contents(api)
+    assert all(before.values())
+    [question], [letter], [document] = before["inbox"]["questions"], before["dead-letters"], before["documents"]
+    digest = next(found.digest for found in api.board.definitions.known if found.name == "private")
+    real = {"question_id": question["id"], "document_id": document["id"], "letter": letter["id"], "digest": digest}
+    unused = {"question_id": "q-1", "document_id": "doc_" + "7" * 12, "letter": "9-99999-9", "digest": "7" * 32}
+
+    async def answer(line, name, ids):
+        """Its status and its text, less what the request itself has said."""
+        parts = {"namespace": "theirs", "workflow": f"/theirs/{name}", "bulk_id": f"theirs:{name}", **ids}
+        parts |= {"step_id": "0", "row_id": "1"}
+        target = re.sub(r"\{(\w+)\}", lambda part: quote(parts.get(part[1], name), safe=""), line)
+        options = {"headers": program, "json": BODIES.get(line, {})}
+        if line == "POST /bulk":
+            target += f"?id={name}"
+        elif " /ui/" in line:
+            kinds = {"dead-letter": ids["letter"], "schedules": f"theirs/{name}", "bulk/": parts["bulk_id"]}
+            named = next((value for kind, value in kinds.items() if kind in line), name)
+            query = {"id": named, "action": "cancel"} if "bulk/new" in line else {"id": named}
+            if "/runs" not in line and "bulk/new" not in line:
+                query |= {"digest": ids["digest"], "like": name, "question": ids["question_id"], "back": "inbox"}
+            target, options = f"{target}?{urlencode(query)}", {"headers": browser}
+            if line.startswith("POST"):
+                options["data"] = {"id": f"own-{name}", "at_most": "9", "type": "go"}
+        response = await api.raw(target, allow_redirects=False, **options)
+        text = await response.text()
+        for said in (name, *ids.values()):
+            text = text.replace(said, "")
+        return response.status, re.sub(r"[0-9a-f]{12,}|\d\d:\d\d[\d:.%A]*|[\d.]{12,}", "", text), await response.text()
+
+    async def compare(line):
+        (status, text, whole), absent = await answer(line, "private", real), await answer(line, "zebra", unused)
+        assert (status, text) == absent[:2], line
+        assert "private" not in absent[2], line
+        if "operator" not in ALLOWED[line] or line in WHOLE_STORE:
+            assert status == 403, f"{line}: {whole}"
+
+    # These come last, since what they make in its own namespace would appear in the lists between two answers.
+    last = [line for line in ALLOWED if line.startswith(("POST /events/", "POST /ui/bulk/new"))]
+    for lines in (ALLOWED.keys() - last, last):
+        await asyncio.gather(*(compare(line) for line in lines if ALLOWED[line] != ["anybody"]))
+    assert await contents(api) == before
 
 
 @pytest.fixture
