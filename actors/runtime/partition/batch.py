@@ -322,9 +322,13 @@ class Batch:
         """Note where each touched run stands, and give those runs."""
         for run_id, slot in self._touched.items():
             touch = self.record.touches[run_id]
-            touch.wake_at_us = slot.wake_at_us
+            wake_at_us = touch.wake_at_us = slot.wake_at_us
+            woken_by_us, slot.woken_by_us = slot.woken_by_us, None
             if type(state := slot.state) is Running:
-                touch.is_busy = state.standing.is_busy
+                touch.is_busy, slot.woken_by_us = state.standing.is_busy, wake_at_us
+                # A monitor puts its timer off at each event. Each one that was filed would later wake it for nothing.
+                if woken_by_us and wake_at_us and woken_by_us <= wake_at_us:
+                    touch.keeps_timer = run_id not in self._state.timers
             elif type(state) is Held:
                 touch.is_busy = type(state.before) is Running and state.before.standing.is_busy
             elif type(state) is not Ended:

@@ -143,6 +143,7 @@ class Dispatcher:
             if isinstance(caller, ClientCall):
                 self._query(batch, slot, content, caller)
         elif isinstance(content, Wake):
+            slot.woken_by_us = None
             batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
             feeder.fire_timers(batch, slot, content.until_us)
         elif isinstance(content, Reply):

@@ -53,7 +53,7 @@ class Fold:
                     tail.entries.extend(entries)
                 if entries[-1].serial > state.serial:  # `max` takes five times as long.
                     state.serial = entries[-1].serial
-            if touch.wake_at_us is not None or run_id in state.timers:
+            if (touch.wake_at_us is not None or run_id in state.timers) and not touch.keeps_timer:
                 self.set_timer(run_id, touch.wake_at_us)
             if touch.is_busy:
                 state.busy[run_id] = None

@@ -339,6 +339,8 @@ class Touch(Struct, array_like=True, omit_defaults=True, gc=False):
     """Whether it has attempts in flight or work left, and so must hear of a takeover."""
     is_lacking: bool = False
     """Whether it is parked for want of an activity, or of code that fits its history."""
+    keeps_timer: bool = False
+    """A distant timer will wake it by `wake_at_us`, so none has to be set."""
 
 
 class Placement(Fact, frozen=True):

@@ -92,7 +92,7 @@ class Slot:
 
     __slots__ = (
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
-        *("replay_cost", "serial", "state", "steps", "used_at_us"),
+        *("replay_cost", "serial", "state", "steps", "used_at_us", "woken_by_us"),
         *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
         *("booking", "unstarted"),
     )
@@ -131,6 +131,8 @@ class Slot:
         """Of the entries since its snapshot, in bytes."""
         self.steps = 0
         self.used_at_us = 0
+        self.woken_by_us: int | None = None
+        """If known: its partition has a timer for it, in memory or filed, that is due no later than this."""
         self._clear(_ABSENT)
         if record is not None:
             self.serial, self.about = record.serial, record.about
@@ -152,7 +154,10 @@ class Slot:
         if restore.fault is not None:
             return Broken(restore.fault, had_ended=outcome is not None)
         assert restore.standing is not None
-        return Running(actor, restore.standing) if outcome is None else Ended(outcome, actor)
+        if outcome is not None:
+            return Ended(outcome, actor)
+        self.woken_by_us = restore.standing.wake_at_us if self.backlog is None else None
+        return Running(actor, restore.standing)
 
     # Questions
 
@@ -447,7 +452,7 @@ class Slot:
             self.state = structs.replace(self.state, before=None)
 
     def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
-        self.serial, state, message = entry.serial, self.state, entry.message
+        self.serial, state, message, self.woken_by_us = entry.serial, self.state, entry.message, None
         has_ended = type(state) is Ended or (type(state) is Broken and state.had_ended)
         if self.keeps_mail or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
             self.note(entry)

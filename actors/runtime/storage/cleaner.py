@@ -33,6 +33,8 @@ _COPIED_BYTES_PER_SEC = 4096
 _SEQUENCES_PER_TRIM = 1024
 """The server takes no write to the log during a trim, and may sync once for each page."""
 _LOOK_AGAIN_SEC = 1.0
+_RUNS_SCANNED_PER_SEC = 25_000
+"""Finding the floors means looking at every run's place, so a large directory is looked at less often."""
 _SWEEP_INTERVAL_SEC = 3600
 _WHOLE_KEY = 1 << 62
 
@@ -59,7 +61,7 @@ class Cleaner:
         """They stay as they are, for whoever repairs them."""
         self._has_new_packs = True
         self._trim_before = self._trimmed_before = 0
-        self._looked_at = self._swept_at = -float(_SWEEP_INTERVAL_SEC)
+        self._looked_at = self._scanned_at = self._swept_at = -float(_SWEEP_INTERVAL_SEC)
         self._to_copy: dict[int, list[bytes]] = {}
         """By the page at their head."""
         self._copying_debt = 0.0
@@ -149,6 +151,9 @@ class Cleaner:
         self._copying_debt, self._logged_bytes_counted = max(self._copying_debt - paid, 0), logged_bytes
         if (before := self.expired_through(now_us) + 1) <= max(self._trim_before, 1):
             return
+        if self._looked_at - self._scanned_at < len(self._directory) / _RUNS_SCANNED_PER_SEC:
+            return
+        self._scanned_at = self._looked_at
         self._trim_before = min(before, self._directory.lowest_floor() or before)
         stale_through = self.expired_through(now_us, _RETENTIONS_UNTIL_COPIED)
         if self._trim_before <= stale_through and not self._to_copy:

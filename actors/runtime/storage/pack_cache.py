@@ -13,7 +13,8 @@ import lz4.block
 from callboard.actors.runtime.storage.packs import Parts, run_of
 
 _SAMPLE_BYTES = 4096
-_TAG_BYTES = 8
+_TAG_BYTES, _LENGTH_BYTES = 8, 4
+_HEAD_BYTES = _TAG_BYTES + _LENGTH_BYTES
 _PLAIN_SHARE = 1 / 16
 """Of the room. A pack that has just been read is often about to be used up."""
 
@@ -39,33 +40,42 @@ class _Plain:
 
 
 class _Compressed:
-    _PART_OVERHEAD = 60
-    """A part's tag, the header of its bytes, and its place in the list."""
+    """Its parts lie in one string, each behind a tag and its length.
+
+    As objects of their own they would take a third more, and could not reuse the memory that plain packs have freed.
+    """
+
+    __slots__ = ("_data", "_sample")
 
     def __init__(self, parts: Parts) -> None:
-        self._sample = next(iter(parts.values()))[:_SAMPLE_BYTES]
-        self._tags = bytearray().join(map(_tag_of, parts))
-        self._parts: list[bytes] = [lz4.block.compress(part, dict=self._sample) for part in parts.values()]
-        self.size = len(self._sample) + sum(map(len, self._parts)) + self._PART_OVERHEAD * len(parts)
+        self._sample = sample = next(iter(parts.values()))[:_SAMPLE_BYTES]
+        small = [(run_id, lz4.block.compress(part, dict=sample)) for run_id, part in parts.items()]
+        self._data = b"".join([_tag_of(run_id) + len(part).to_bytes(_LENGTH_BYTES) + part for run_id, part in small])
+
+    @property
+    def size(self) -> int:
+        return len(self._sample) + len(self._data)
 
     def get(self, run_id: str) -> bytes | None:
-        return None if (index := self._index_of(run_id)) is None else self._decompress(self._parts[index])
+        return None if (start := self._data.find(_tag_of(run_id))) < 0 else self._part_at(start)
 
     def parts(self) -> Parts:
-        return {run_of(part): part for part in map(self._decompress, self._parts)}
+        parts, start = {}, 0
+        while start < len(self._data):
+            part, start = self._part_at(start), self._end_of(start)
+            parts[run_of(part)] = part
+        return parts
 
     def remove(self, run_id: str) -> None:
-        if (index := self._index_of(run_id)) is not None:
-            self.size -= len(self._parts.pop(index)) + self._PART_OVERHEAD
-            del self._tags[index * _TAG_BYTES : (index + 1) * _TAG_BYTES]
+        if (start := self._data.find(_tag_of(run_id))) >= 0:
+            self._data = self._data[:start] + self._data[self._end_of(start) :]
 
-    def _index_of(self, run_id: str) -> int | None:
-        offset = self._tags.find(_tag_of(run_id))
-        return None if offset < 0 or offset % _TAG_BYTES else offset // _TAG_BYTES
+    def _end_of(self, start: int) -> int:
+        return start + _HEAD_BYTES + int.from_bytes(self._data[start + _TAG_BYTES : start + _HEAD_BYTES])
 
-    def _decompress(self, part: bytes) -> bytes:
-        whole: bytes = lz4.block.decompress(part, dict=self._sample)
-        return whole
+    def _part_at(self, start: int) -> bytes:
+        part: bytes = lz4.block.decompress(self._data[start + _HEAD_BYTES : self._end_of(start)], dict=self._sample)
+        return part
 
 
 def _tag_of(run_id: str) -> bytes:

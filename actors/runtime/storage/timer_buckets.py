@@ -3,11 +3,12 @@
 A bucket is about a sixteenth as wide as it is far away. When its time nears, its timers come back to the partition,
 and those that are still distant go to narrower buckets. So there are never more than a few hundred.
 
-A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead.
+A filed timer is not withdrawn when its run moves it or ends. Now and then the buckets are weeded instead. A run that
+puts its timer off files no new one until the old one has woken it.
 """
 
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
@@ -87,7 +88,7 @@ class TimerBuckets:
         True if there is now something to trim.
         """
         buckets = self._buckets
-        earliest: dict[str, tuple[int, int]] = {}
+        kept = defaultdict[int, dict[str, int]](dict)
         last_pages: dict[int, int] = {}
         filed: Counter[int] = Counter()
         async for key, item in self._store.scan(Keyspace.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
@@ -98,14 +99,13 @@ class TimerBuckets:
             last_pages[start_us] = item.sequence
             filed[start_us] += len(timers)
             if item.sequence > buckets.get(start_us, item.sequence):  # Or else a crash has left the page behind.
+                bucket = kept[start_us]
                 for run_id, due_us in timers.items():
-                    if item.sequence > ended.get(run_id, 0):
-                        earliest[run_id] = min((due_us, start_us), earliest.get(run_id, (due_us, start_us)))
-        kept: dict[int, dict[str, int]] = {start_us: {} for start_us in last_pages}
-        for run_id, (due_us, start_us) in earliest.items():
-            kept[start_us][run_id] = due_us
-        for start_us, timers in kept.items():
-            if len(timers) < filed[start_us]:
+                    if item.sequence > ended.get(run_id, 0) and due_us < bucket.get(run_id, due_us + 1):
+                        bucket[run_id] = due_us
+        _keep_earliest(kept.values())
+        for start_us in last_pages:
+            if len(timers := kept.pop(start_us, {})) < filed[start_us]:
                 await self.file(start_us, timers)
                 buckets[start_us] = self._read[start_us] = last_pages[start_us]
                 if not timers:
@@ -120,3 +120,13 @@ class TimerBuckets:
 
     def _key(self, start_us: int) -> str:
         return f"{TIMERS}.{self._partition}.{start_us}"
+
+
+def _keep_earliest(buckets: Iterable[dict[str, int]]) -> None:
+    """Of a run's timers in several buckets."""
+    bucket_of: dict[str, dict[str, int]] = {}
+    for bucket in buckets:
+        for run_id in bucket.keys() & bucket_of.keys():
+            later = bucket if bucket_of[run_id][run_id] <= bucket[run_id] else bucket_of[run_id]
+            del later[run_id]
+        bucket_of |= dict.fromkeys(bucket, bucket)

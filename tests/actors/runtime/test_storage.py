@@ -85,6 +85,40 @@ async def test_idle_runs_with_distant_timers_add_nothing_to_a_partitions_state(r
     await until(lambda: _is_empty(rig, "timers"))
 
 
+async def test_a_timer_that_is_put_off_is_not_filed_again_and_still_fires(rig):
+    await rig.deploy(
+        "watch",
+        """
+main:
+  state_machine:
+    initial_state: alive
+    states: [{name: alive, timeout_sec: 86400}, {name: silent, is_terminal: true}]
+    transitions:
+      - {to_state: silent, trigger: {event_type: sys.timer}}
+      - {to_state: alive, trigger: {event_type: ping}}
+""",
+    )
+    node = await rig.start_node(EAGER)
+    run = await rig.board.start("watch")
+    for hours in range(1, 13):
+        await rig.board.list()
+        rig.clock.ahead_sec = hours * 3600
+        await run.send("ping")
+    await rig.board.list()
+    assert len(await rig.items(Keyspace.LEDGER, "timers")) == 1
+
+    for hours in (25, 35):
+        await node.crash()
+        rig.clock.ahead_sec = hours * 3600
+        node = await rig.start_node(EAGER)
+        await until(lambda node=node: node.node.is_quiet)
+        assert (await run.status()).state == "running"
+    await node.crash()
+    rig.clock.ahead_sec = 37 * 3600
+    await rig.start_node(EAGER)
+    await run.result()
+
+
 async def _is_empty(rig, key):
     return not await rig.items(Keyspace.LEDGER, key)
 
