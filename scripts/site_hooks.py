@@ -4,6 +4,7 @@ A link that leaves docs/ gets a page that shows its target. The navigation follo
 the table lacks goes last in its section. The API reference lists whatever the packages export.
 """
 
+import asyncio
 import importlib
 import os
 import re
@@ -14,9 +15,13 @@ from pathlib import Path
 from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File, InclusionLevel
 
+import callboard
+from callboard.testing import AsyncStage, Stage
+
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 SECTIONS = {"tutorial": "Tutorial", "guides": "Guides", "reference": "Reference", "internals": "Internals"}
+ENGINE_PARTS = ("catalog", "clock", "session", "store")
 LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+(?=[)#])")
 CODE = re.compile(r"(^```.*?^```|`[^`\n]+`)", re.MULTILINE | re.DOTALL)
 
@@ -24,6 +29,8 @@ CODE = re.compile(r"(^```.*?^```|`[^`\n]+`)", re.MULTILINE | re.DOTALL)
 @event_priority(100)  # mkdocstrings looks for the package in its own on_config.
 def on_config(config):
     assemble_the_package()
+    options = config.plugins["mkdocstrings"].config.handlers["python"]["options"]
+    options["filters"] = ["!^_", f"!^({'|'.join(ENGINE_PARTS)})$"]
     listed = [ROOT / link for link in LINK.findall((ROOT / "README.md").read_text("utf-8").partition("## Doc")[2])]
     pages = [page for page in dict.fromkeys([*listed, *sorted(DOCS.rglob("*.md"))]) if page.is_relative_to(DOCS)]
     sections = {title: [] for title in SECTIONS.values()}
@@ -86,6 +93,7 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
+    markdown = re.sub("<!-- groups of a board -->", lambda _: asyncio.run(groups_of_a_board()), markdown)
     return re.sub(r"<!-- exports of ([\w.]+) -->", lambda found: "\n".join(exports_of(found[1])), markdown)
 
 
@@ -95,7 +103,20 @@ def exports_of(package):
     for name in sorted(module.__all__, key=lambda name: (not name.islower(), name)):
         value = getattr(module, name)
         if hasattr(value, "__name__"):
-            yield f"::: {package}.{name}\n"
+            is_made_by_users = isinstance(value, type) and issubclass(value, (BaseException, AsyncStage, Stage))
+            yield f"::: {package}.{name}\n    options: {{merge_init_into_class: {is_made_by_users}}}\n"
         else:  # A decorator that is an object, such as `workflow`, is described by its class.
             yield f"::: {type(value).__module__}.{type(value).__name__}"
             yield f"    options: {{heading: {name}, toc_label: {name}, filters: ['!^_', '^__call__$']}}\n"
+
+
+async def groups_of_a_board():
+    """Such as `board.inbox`. Their classes are not exported, so a real board is asked for them."""
+    sections = ["## A board's groups of calls\n"]
+    async with callboard.memory() as board:
+        for name in dir(board):
+            kind = type(getattr(board, name))
+            if kind.__module__.startswith("callboard.") and not name.startswith("_") and name not in ENGINE_PARTS:
+                sections.append(f"::: {kind.__module__}.{kind.__name__}")
+                sections.append(f"    options: {{heading: board.{name}, toc_label: board.{name}}}\n")
+    return "\n".join(sections)

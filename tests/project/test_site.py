@@ -40,7 +40,7 @@ def paths_of(command, path):
         context = click.Context(command)
         for name in command.list_commands(context):
             if not (below := command.get_command(context, name)).hidden:
-                yield from paths_of(below, f"{path} {below.name}")
+                yield from paths_of(below, f"{path} {name}")
 
 
 def test_the_command_reference_has_every_command(site):
@@ -56,6 +56,7 @@ def test_every_exported_name_has_a_description_of_its_own():
 
 def test_the_api_reference_has_every_exported_name_with_its_description(site):
     text = " ".join(re.sub(r"<[^>]+>", "", (site / "reference" / "api.html").read_text("utf-8")).split())
+    assert "board.inbox" in text
     for name, value in EXPORTS.items():
         beginning = " ".join(inspect.getdoc(value).replace("`", "").split()[:6])
         assert re.search(rf"\b{name}\b", text), name

@@ -230,6 +230,8 @@ async def purge(board: Board, ids: tuple[str, ...], every: bool) -> None:
     show_fields({"purged": await board.dead_letters.purge(_chosen(ids, every))})
 
 
+publish = click.Command("publish", callback=deploy.callback, params=deploy.params, help="The same as deploy.")
+
 COMMANDS = {
-    command.name: command for command in (deploy, undeploy, list_runs, upgrade, queues, trigger, dead_letters)
-} | {"publish": deploy}
+    command.name: command for command in (deploy, publish, undeploy, list_runs, upgrade, queues, trigger, dead_letters)
+}
