@@ -1,8 +1,8 @@
 """The packs that a partition has in memory. An idle run is its part of one of those.
 
-When they do not all fit, the older ones are compressed. That is done part by part, so that one run can be had without
-the others. A small part has little to gain by itself, but runs of one workflow are much alike, so each is compressed
-against the first. LZ4 does that in a tenth of the time that zlib needs to get ready.
+All but the latest are compressed. That is done part by part, so that one run can be had without the others. A small
+part has little to gain by itself, but runs of one workflow are much alike, so each is compressed against the first. LZ4
+does that in a tenth of the time that zlib needs to get ready.
 """
 
 from collections import OrderedDict
@@ -15,8 +15,9 @@ from callboard.actors.runtime.storage.packs import Parts, run_of
 _SAMPLE_BYTES = 4096
 _TAG_BYTES, _LENGTH_BYTES = 8, 4
 _HEAD_BYTES = _TAG_BYTES + _LENGTH_BYTES
-_PLAIN_SHARE = 1 / 16
-"""Of the room. A pack that has just been read is often about to be used up."""
+_PLAIN_SHARE, _LARGEST_PLAIN_SHARE = 1 / 16, 1 / 8
+"""Of the room. A pack that has just been read is often about to be used up. But plain packs that had filled the room
+would leave holes in the heap as they gave way, which the process would keep."""
 
 
 class _Plain:
@@ -131,8 +132,8 @@ class PackCache:
     def _make_room(self) -> None:
         most_bytes = self._most_bytes()
         most_compressed = most_bytes * (1 - _PLAIN_SHARE)
-        while self.size_bytes > most_bytes:
-            if self._compressed_bytes > most_compressed or not self._plain:
+        while self.size_bytes > most_bytes or self._plain_bytes > most_bytes * _LARGEST_PLAIN_SHARE:
+            if self._compressed_bytes > most_compressed:
                 self.drop(next(iter(self._compressed)))
                 continue
             pack, plain = self._plain.popitem(last=False)
