@@ -1,9 +1,11 @@
 """The published workflows, actions and tables: `board.definitions`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from inspect import cleandoc
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.world import Fault
@@ -15,8 +17,12 @@ from callboard.spec.errors import CallboardError, Refused
 from callboard.spec.program.callers import is_in_reach
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.refs import Ref
+from callboard.spec.program.tools import Tool, as_tool_name
 from callboard.spec.program.tree import Program
+from callboard.spec.values.json_form import json_form
 from callboard.spec.values.schemas import Schema
+
+_JSON_TYPES = {str: "string", bool: "boolean", list: "array", dict: "object"}
 
 
 class RunDefinition(Struct, frozen=True):
@@ -24,6 +30,27 @@ class RunDefinition(Struct, frozen=True):
     document: Document
     """It is not the publication's if the run was started from a text that its parent built."""
     program: Program
+
+
+class OfferedTool(Struct, frozen=True):
+    publication: Publication
+    tool: Tool
+    input_schema: Schema
+    """Of an object."""
+    is_wrapped: bool = False
+    """Whether the workflow's input is not that object, but its key `input`."""
+
+    def input_of(self, arguments: dict[str, Any]) -> Any:
+        return arguments.get("input") if self.is_wrapped else arguments
+
+
+def _schema_of_defaults(defaults: Mapping[str, Any]) -> Schema:
+    """It is closed, because any other key would replace a variable of the workflow's context."""
+    properties = {
+        name: {} if default is None else {"type": _JSON_TYPES.get(type(default), "number"), "default": default}
+        for name, default in json_form(dict(defaults)).items()
+    }
+    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 class Definitions:
@@ -65,6 +92,33 @@ class Definitions:
         """The newest version of each, by name."""
         await self.refresh()
         return self._catalog.current(kind, namespace)
+
+    async def tools(self, namespace: str) -> dict[str, OfferedTool]:
+        """The workflows whose newest versions are declared to be tools, by the names that they are offered under."""
+        offered: dict[str, OfferedTool] = {}
+        for publication in await self.current("workflow", namespace):
+            if (tool := publication.document.entry.tool) is not None:
+                if (name := as_tool_name(tool.name or publication.name)) in offered:
+                    name = as_tool_name(f"{publication.package}.{publication.name}")
+                offered[name] = self._offered(publication, tool)
+        return offered
+
+    def _offered(self, publication: Publication, tool: Tool) -> OfferedTool:
+        if publication.is_code and tool.description is None:
+            with suppress(Fault):
+                described = self._catalog.function(publication.program).__doc__
+                tool = structs.replace(tool, description=described and cleandoc(described))
+        if tool.input_schema is not None:
+            return OfferedTool(publication, tool, json_form(tool.input_schema) | {"type": "object"})
+        if not publication.is_code:
+            return OfferedTool(publication, tool, _schema_of_defaults(publication.document.entry.body.defaults))
+        schema = dict(self.input_schema(publication) or {})
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        named = definitions.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
+        if named.get("type") == "object" or not schema:
+            return OfferedTool(publication, tool, named | {"type": "object"} | definitions)
+        around = {"type": "object", "properties": {"input": schema}, "required": ["input"] * ("default" not in schema)}
+        return OfferedTool(publication, tool, around | definitions, is_wrapped=True)
 
     async def put(self, drafts: Sequence[Publication]) -> list[Publication]:
         """Gives each with its version. Unlike `Board.publish`, it checks no links and sets no schedule."""

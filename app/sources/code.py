@@ -11,7 +11,7 @@ from callboard.sources.positions import path_at, position_of
 from callboard.spec.errors import InvalidDocument, Problem
 from callboard.spec.program.code import Workflow, workflow_of
 
-_OPEN_KEYS = (["labels"], ["limit"])
+_OPEN_KEYS = (["labels"], ["limit"], ["tool"])
 
 
 def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
@@ -23,11 +23,16 @@ def workflows_in(module: ModuleType) -> list[Workflow[Any]]:
 def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     """Its text is a document that holds its triggers and schedules, and starts it as a child. Refuses its faults."""
     workflow.returns  # noqa: B018 - a wrong annotation is refused on loading, and not when a parent first calls it.
-    metadata = {"triggers": workflow.triggers, **({"schedules": workflow.schedules} if workflow.schedules else {})}
+    metadata: dict[str, Any] = {
+        "triggers": workflow.triggers,
+        **({"schedules": workflow.schedules} if workflow.schedules else {}),
+    }
     if workflow.labels:
         metadata["labels"] = workflow.labels
     if workflow.limit is not None:
         metadata["limit"] = workflow.limit
+    if workflow.tool is not False:
+        metadata["tool"] = workflow.tool
     stand_in = {
         "header": {"schema_version": "2.0.0", "workflow_name": "python", "metadata": metadata},
         "output": "{{ result }}",
@@ -39,7 +44,8 @@ def publication_of(workflow: Workflow[Any], namespace: str) -> Publication:
     }
     text = json.dumps(stand_in, default=str, ensure_ascii=False)
     try:
-        warnings = compiled((text,), workflow.file).warnings
+        document = compiled((text,), workflow.file)
+        warnings = document.warnings + document.misreadings
         # Only a document may have its own use for these keys.
         if mistakes := [each for each in warnings if path_at(text, each.position.column)[2:3] in _OPEN_KEYS]:
             raise InvalidDocument(mistakes)

@@ -98,6 +98,8 @@ class WorkflowRef(Generic[_T_co, _In_contra]):
 class Workflow(WorkflowRef[_T_co, _In_contra]):
     """What `@workflow` makes of a function. Give it to `board.start` or `ctx.child` for a typed call."""
 
+    tool: Mapping[str, Any] | bool = False
+
     def __init__(
         self,
         function: _Function[_T_co],
@@ -107,6 +109,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
         labels: Mapping[str, Any] | None = None,
         limit: Mapping[str, Any] | None = None,
+        tool: Mapping[str, Any] | bool = False,
     ) -> None:
         if not hasattr(inspect.unwrap(function), "__code__"):
             raise TypeError(f"@workflow goes on an async def, and takes options by keyword; it got {function!r}")
@@ -118,6 +121,7 @@ class Workflow(WorkflowRef[_T_co, _In_contra]):
         self.schedules = schedules
         self.labels = labels
         self.limit = limit
+        self.tool = tool
         self.__doc__ = function.__doc__
         self._parameters = list(inspect.signature(function).parameters.values())
         self.takes_input = len(self._parameters) == 2
@@ -214,6 +218,7 @@ class _Decorator:
         schedules: Mapping[str, Mapping[str, Any]] | None = None,
         labels: Mapping[str, Any] | None = None,
         limit: Mapping[str, Any] | None = None,
+        tool: Mapping[str, Any] | bool = False,
     ) -> _Marker: ...
 
     def __call__(self, function: _Function[Any] | None = None, /, **options: Any) -> Any:

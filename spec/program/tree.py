@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from msgspec import Struct
 
 from callboard.spec.errors import Position
+from callboard.spec.program.tools import Tool
 
 if TYPE_CHECKING:
     from callboard.spec.program.triggers import Trigger
@@ -437,6 +438,7 @@ class Program(Struct, kw_only=True, eq=False):
     neighbours: dict[str, str]
     """Workflows written beside it or beside a program around it, which hide published ones: name to place."""
     triggers: "tuple[Trigger, ...]" = ()
+    tool: Tool | None = None
     on_cancel: CallFunction | None = None
     dead_letters_errors: bool = False
     """Whether an error in handling an event makes that event a dead letter, and leaves its machine as it was."""

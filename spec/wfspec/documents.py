@@ -15,6 +15,7 @@ from callboard.spec.wfspec.labels import compile_header_labels
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.schedules import check_schedule
 from callboard.spec.wfspec.tasks import Setting, TaskCompiler
+from callboard.spec.wfspec.tools import compile_tool
 from callboard.spec.wfspec.triggers import compile_on_cancel, compile_triggers
 from callboard.spec.wfspec.writes import compile_context, is_name
 
@@ -125,6 +126,7 @@ class _DocumentCompiler:
             functions={name: _routine(reader, tasks, function, ()) for name, function in document.functions.items()},
             neighbours=neighbours,
             triggers=compile_triggers(reader, metadata.triggers, limit) if metadata else (),
+            tool=compile_tool(reader, metadata),
             on_cancel=on_cancel,
             dead_letters_errors=metadata is not None and metadata.on_event_error == "dead_letter",
             labels=compile_header_labels(reader, metadata),

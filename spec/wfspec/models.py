@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from callboard.spec.program.brokers import KAFKA_TOPIC, Mechanism
 from callboard.spec.program.schedules import Overlap
+from callboard.spec.program.tools import SideEffects
 from callboard.spec.wfspec.shape import Model
 
 KINDS = (
@@ -515,6 +516,19 @@ class Schedule(Model):
     description: Description = None
 
 
+class Tool(Model):
+    is_open = True
+    example = "{description: Gives the price of a stay., side_effects: none}"
+
+    name: str | None = None
+    title: str | None = None
+    description: str | None = None
+    side_effects: SideEffects | None = None
+    mode: Literal["sync", "async"] = "sync"
+    timeout_sec: Annotated[float, expected("a number of seconds above 0", gt=0)] = 60
+    input_schema: dict[str, Any] | None = None
+
+
 class Metadata(Model):
     is_open = True
 
@@ -523,6 +537,7 @@ class Metadata(Model):
     labels: Annotated[Any, about("By name, for each run: texts, or expressions over `input`.")] = None
     limit: Annotated[Any, about("As a trigger's, for every start. Its `key` reads `input`.")] = None
     constants: Annotated[Any, about("A mapping of read-only names, which `upgrade` changes.")] = None
+    tool: Annotated[Any, about("Offers it to MCP clients: true, or {description, side_effects, ...}.")] = None
     on_cancel: Annotated[str | None, about("A function to run, on the context, when the run is cancelled.")] = None
     on_event_error: Annotated[
         Literal["fail", "dead_letter"], about("What an error in a state machine's handling of an event does.")

@@ -22,6 +22,7 @@ from callboard.web.api import (
     starting,
     tables,
     tokens,
+    tools,
     triggers,
     webhooks,
 )
@@ -56,6 +57,7 @@ _FAMILIES = (
     schedules,
     triggers,
     tokens,
+    tools,
 )
 ROUTES = [declared for family in (*_FAMILIES, health, metrics) for declared in family.route] + route
 

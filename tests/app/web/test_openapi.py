@@ -55,7 +55,7 @@ async def test_generated_requests_meet_no_server_error_and_get_replies_that_fit_
         *("--max-examples", "5", "--seed", "1", "--generation-database", "none"),
         *(
             "--exclude-operation-id-regex",
-            "^(execute_agent|fetch_document|run_to_its_end|request_of_run|get_run_result)$",
+            "^(execute_agent|fetch_document|run_to_its_end|request_of_run|get_run_result|serve_mcp)$",
         ),
         cwd=tmp_path,
         stdout=asyncio.subprocess.PIPE,

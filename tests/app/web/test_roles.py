@@ -43,7 +43,7 @@ TABLE = {
         POST /workflows/{workflow}/execute, POST /workflows/{workflow}/run, POST /events/{topic},
         POST /events/{topic}/{event_type}, POST /requests/{topic}/{event_type},
         POST /runs/{run_id}/events/{event_type}, POST /runs/{run_id}/requests/{event_type},
-        GET /ui/start, POST /ui/start, POST /ui/run/send
+        POST /mcp, GET /ui/start, POST /ui/start, POST /ui/run/send
     """,
     "operator admin": """
         POST /runs/{run_id}/cancel, POST /runs/{run_id}/terminate, POST /runs/{run_id}/retry, POST /runs/{run_id}/pause,
