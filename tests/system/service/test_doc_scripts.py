@@ -212,3 +212,13 @@ def test_a_named_token_is_made_revoked_and_audited(shell, serve_here):
 
     assert "finance" in printed
     assert len(node("audit", "--action", "token").output) == 2
+
+
+def test_a_workflow_and_a_token_are_given_a_namespace(cli, shell, serve_here):
+    cli.workflow("output: placed\nmain: {set: []}", "order")
+    node = serve_here()
+
+    shell(block("docs/guides/namespaces.md", "callboard token create"))
+
+    assert node("run", "/shop/order").output == "placed"
+    assert "shop" in node("token", "list").out
