@@ -304,13 +304,12 @@ class Scenario:
                 cluster.struck_at_a_mark -= 2
                 self.faults["retry of a run that was taken for poison"] += 1
                 continue
-            assert all(run.state in ("running", "completed") for run in runs), [
-                await board.run(run.id).status() for run in runs
-            ]
+            odd = [run for run in runs if run.state not in ("queued", "running", "completed")]
+            assert not odd, [(run.state, await board.run(run.id).status()) for run in odd]
             owned = [index for member in cluster.members if member.node for index in member.node.drivers]
             is_shared = sorted(owned) == list(partitions)
-            is_settled = is_shared and sorted(run.id for run in runs if run.state == "running") == list(TALLIES)
-            if is_settled and was_settled:  # A limit's runs are in no list while they queue.
+            is_settled = is_shared and sorted(run.id for run in runs if run.state != "completed") == list(TALLIES)
+            if is_settled and was_settled:  # A start may still be on its way from a trigger.
                 break
             was_settled = is_settled
             await asyncio.sleep(0.5 if is_settled else 2)
