@@ -34,6 +34,12 @@ class QueueStatus(Struct, frozen=True):
     holders: list[str]
     """The first few of the runs that have its places."""
 
+    @property
+    def rate_in_words(self) -> str | None:
+        if self.per_sec is None:
+            return None
+        return f"{self.per_sec:g} a second" if self.per_sec >= 1 else f"one in {1 / self.per_sec:g} s"
+
 
 async def queue_statuses(listing: Listing, session: Session, name: str | None, *, fresh: bool) -> list[QueueStatus]:
     """Those that are in use, the longest first."""

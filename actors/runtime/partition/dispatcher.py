@@ -363,6 +363,9 @@ def _turn_away(batch: Batch, slot: Slot, delivery: Delivery) -> None:
 def _answer_to(query: Query, slot: Slot, call: ClientCall) -> Answer:
     answer = slot.answer(query.name)
     if answer is None:
+        if type(slot.state) is Held:
+            reason = f"{where_it_stands(slot)}, and answers no query until it has begun"
+            return Answer(call.number, failure=Failure("NotRunning", reason), refused=True)
         reason = _if_parked(slot, "is parked, and answers no query until it goes on") or not_running(slot)
         return Answer(call.number, failure=Failure("Parked", reason), refused=True)
     if isinstance(answer, Failure):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import click
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from callboard.cli.commands.documents import show_warnings
 from callboard.cli.display import (
@@ -136,8 +136,10 @@ async def upgrade(
 @with_board("asks")
 async def queues(board: Board, name: str | None) -> None:
     """List the queues of limits, the longest first. NAME is a workflow's or an activity's."""
-    columns = ("name", "kind", "key", "queued", "running", "max_running", "per_sec", "max_queued")
-    show_rows(await board.queues(name), columns, "Nothing runs or waits under a limit.")
+    columns = ("name", "kind", "key", "queued", "running", "max_running", "rate", "max_queued")
+    found = await board.queues(name)
+    rows = found if wants_json() else [structs.asdict(queue) | {"rate": queue.rate_in_words} for queue in found]
+    show_rows(rows, columns, "Nothing runs or waits under a limit.")
 
 
 @click.group()

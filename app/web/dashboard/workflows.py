@@ -13,7 +13,7 @@ from callboard.spec.program.refs import OWN_NAMESPACE, version_order
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of
 from callboard.web.dashboard.display import clipped
-from callboard.web.dashboard.pages import board_of, query_of, render
+from callboard.web.dashboard.pages import board_of, query_of, render, see
 from callboard.web.replies import Rejected
 from callboard.web.roles import needs
 
@@ -106,3 +106,21 @@ async def workflow(request: web.Request) -> web.Response:
         figures=None if shown.is_code else await asyncio.to_thread(figures_of, program),
         lines=lines,
     )
+
+
+@routes.post("/workflow/triggers/{verb:pause|resume}")
+@needs("operator")
+async def steer_triggers(request: web.Request) -> web.Response:
+    board, verb = board_of(request), request.match_info["verb"]
+    shown, _ = chosen_in(await catalog_of(board), query_of(request, _Query).digest)
+    await (board.pause_triggers if verb == "pause" else board.resume_triggers)(shown.ref)
+    return await see(request, "workflow", digest=shown.digest, done=f"triggers_{verb}d")
+
+
+@routes.post("/workflow/undeploy")
+@needs("admin")
+async def undeploy(request: web.Request) -> web.Response:
+    board = board_of(request)
+    shown, _ = chosen_in(await catalog_of(board), query_of(request, _Query).digest)
+    await board.withdraw(shown)
+    return await see(request, "workflows", done="undeployed")

@@ -67,6 +67,8 @@ async def test_each_start_is_made_once_and_in_order_across_a_crash(rig, pace, he
     status = await rig.board.run("job-5").status()
     assert (status.state, status.queue, status.kept_event_count) == ("queued", queue.id, 0)
     assert "waits under the limit" in status.reason
+    with pytest.raises(Refused, match="is queued, and answers no query until it has begun"):
+        await rig.board.run("job-5").query("progress")
 
     await node.crash()
     await rig.start_node(pace)

@@ -89,6 +89,25 @@ async def test_a_trigger_that_is_paused_or_of_an_old_version_is_shown_not_to_be_
         await expect(card(page, "any event on old")).to_contain_text("not live")
 
 
+async def test_triggers_are_paused_and_resumed_and_a_workflow_is_undeployed_from_its_page(cli, dashboard, until):
+    text = "header: {schema_version: 2.0.0, workflow_name: job, metadata: {triggers: [{topic: jobs}]}}\n" + WAITER
+    async with dashboard() as (board, page):
+        [job] = await board.deploy(cli.folder / cli.write("job.yaml", text))
+        await page.goto(f"workflow?digest={job.digest}")
+        await button(page, "Pause").click()
+        await expect(card(page, "any event on jobs")).to_contain_text("Paused")
+        await board.emit("jobs", "due")
+        assert await board.list() == []
+
+        await button(page, "Resume").click()
+        await until(board.list)
+        await expect(button(page, "Pause")).to_be_visible()
+        await button(page, "Undeploy").click()
+
+        await expect(page.locator(".notice")).to_contain_text("undeployed")
+        assert (await board.triggers(), [run.state for run in await board.list()]) == ([], ["running"])
+
+
 async def test_live_is_not_shown_while_the_page_is_held_or_the_store_hangs(cli, dashboard, monkeypatch):
     async with dashboard(cli.workflow(WAITER)) as (board, page):
         await page.goto("runs")
