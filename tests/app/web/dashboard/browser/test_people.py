@@ -22,9 +22,8 @@ async def test_an_approver_sees_only_their_items_approves_one_is_named_and_can_d
         await sign_in(page, (await board.tokens.create("kim", "approver")).token)
 
         await expect(page.locator("section.card")).to_have_count(1)
-        assert await page.locator("a:not(.brand, [href^='#'])").all_inner_texts() == [
-            await page.locator("nav a").inner_text()
-        ]
+        await expect(page.locator("a:not(.brand, [href^='#'])")).to_contain_text(["Inbox"])
+        await expect(page.locator("a:not(.brand, [href^='#'])")).to_have_count(1)
         await card(page, "Pay, kim?").get_by_role("button").click()
         await kims.result(timeout=60)
         await expect(page.locator("section.card form")).to_have_count(0)

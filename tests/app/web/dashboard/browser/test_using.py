@@ -123,7 +123,7 @@ async def test_on_a_phone_no_table_is_cut_off_and_a_long_name_breaks_between_its
         assert await page.locator(".scroll").evaluate_all(hidden_width) == 0
 
 
-async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_phone(cli, dashboard):
+async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_phone(cli, dashboard, until):
     waiting = {"task_name": MARKUP, "wait_for": {"event": {"event_type": "go"}}}
     document = {
         "header": {
@@ -136,7 +136,11 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
     }
     asking = steps("ask", ("PbotApproval", {"comment": "@input.text", "request_payload": {MARKUP: "@input.text"}}))
     files = cli.write("marked.yaml", json.dumps(document)), cli.write("ask.json", asking)
+    limited = {"schema_version": "2.0.0", "workflow_name": "limited", "metadata": {"limit": {"key": MARKUP, "running": 1}}}
+    files += (cli.write("limited.yaml", json.dumps({"header": limited, "main": waiting})),)
     async with dashboard(*files) as (board, page):
+        await board.start("limited")
+        await until(board.queues)
         run = await board.start("marked", id=MARKUP)
         await run.send(MARKUP, {MARKUP: MARKUP}, topic=MARKUP)
         await run.send("go")
