@@ -370,16 +370,20 @@ class Board:
 
     async def pause_triggers(self, workflow: Named) -> int:
         """All the workflow's, in later versions too. Their events are kept as dead letters. Gives their number."""
-        found = await self.definitions.find(_ref(workflow, self.namespace))
-        return await pause_triggers(self.catalog, structs.replace(found.ref, version=None))
+        ref = structs.replace((await self.definitions.find(_ref(workflow, self.namespace))).ref, version=None)
+        if count := await pause_triggers(self.catalog, ref):
+            await self.audit.note("trigger.pause", str(ref))
+        return count
 
     async def resume_triggers(self, workflow: Named) -> int:
         """Those of the workflow's that are paused or set aside. Gives their number.
 
         The events that a pause has kept go through them first. If that is cut short, call it again.
         """
-        found = await self.definitions.find(_ref(workflow, self.namespace))
-        return await resume_triggers(self.catalog, self.dead_letters, structs.replace(found.ref, version=None))
+        ref = structs.replace((await self.definitions.find(_ref(workflow, self.namespace))).ref, version=None)
+        if count := await resume_triggers(self.catalog, self.dead_letters, ref):
+            await self.audit.note("trigger.resume", str(ref))
+        return count
 
     async def queues(self, name: str | None = None, *, fresh: bool = True) -> builtins.list[QueueStatus]:
         """The queues of limits that are in use, the longest first. `name` is a workflow's or an activity's."""

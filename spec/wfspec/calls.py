@@ -83,7 +83,7 @@ class CallCompiler:
             async_topic=(topic or constant("default")) if options and options.async_mode else None,
             async_if=self.reader.optional(options, "async_mode"),
             cache=self.cache_options(options),
-            limits=compile_call_limits(self.reader, options),
+            limits=compile_call_limits(self.reader, call),
         )
 
     def cache_options(self, options: models.ActivityOptions | None) -> dict[str, Value]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from callboard.spec.program.activities import ASK, DELAY, LABEL, NOW
 from callboard.spec.program.flow_control import (
     DEFAULT_BATCH_EVENTS,
     LIMIT_KINDS,
@@ -45,14 +46,14 @@ def compile_batch(reader: Reader, written: models.Batching) -> Batching:
     )
 
 
-def compile_call_limits(
-    reader: Reader, options: models.ActivityOptions | None
-) -> tuple[tuple[LimitKind, Value, Value | None], ...]:
-    limits = []
+def compile_call_limits(reader: Reader, call: models.Activity) -> tuple[tuple[LimitKind, Value, Value | None], ...]:
+    limits, options = [], call.options
     for kind in LIMIT_KINDS:
         if options is None or not options.has(kind):
             continue
         path, written = (*options.at, kind), options.raw[kind]
+        if call.type in (ASK, DELAY, LABEL, NOW):
+            reader.report(path, f"{call.type} can have no {kind}, because the run carries it out itself")
         try:
             limit, key = limit_and_key(written)
             value = reader.compiled(limit, (*path, "limit") if limit is not written else path)

@@ -344,6 +344,10 @@ class Partition:
     def uncommitted_results(self) -> list[Delivery]:
         return [*self._uncommitted_results, *self._results]
 
+    @property
+    def attempts_queued(self) -> int:
+        return self._dispatcher.attempts.throttle.waiting_count
+
     def waiting_queues(self) -> list[str]:
         return list(self._fold.remote_attempts.queues)
 

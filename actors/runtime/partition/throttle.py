@@ -28,6 +28,10 @@ class Throttle:
     def waiting(self, run_id: str) -> tuple[Address, ...]:
         return tuple(self._waiting.get(run_id, ()))
 
+    @property
+    def waiting_count(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
     def first_booking(self, run_id: str) -> Booking | None:
         return next((each.booking for _, each in self._held_back(run_id) if each.is_in_line), None)
 

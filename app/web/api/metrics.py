@@ -88,6 +88,8 @@ def _of_node(node: Node, labelled: set[str]) -> Iterator[Metric]:
     yield _counter("takeovers", "Partitions taken over.", (), {(): counts.takeovers})
     yield SummaryMetricFamily("callboard_commit_seconds", "Appends to journals.", counts.commits, counts.commit_sec)
     yield _gauge("attempts_in_flight", "Attempts under way.", (), {(): len(node.executor.attempts)})
+    queued = sum(driver.partition.attempts_queued for driver in node.drivers.values())
+    yield _gauge("attempts_queued", "Attempts that wait under a rate or a concurrency.", (), {(): queued})
     failures = {(name,): count for name, count in node.executor.failures.items()}
     yield _counter("attempts_failed", "Attempts that failed or timed out in this process.", ("activity",), failures)
     threads = {

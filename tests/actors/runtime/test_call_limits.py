@@ -152,3 +152,8 @@ async def test_a_wrong_limit_is_refused_where_it_is_declared(rig, options):
         activity(**options)
     with pytest.raises(InvalidDocument, match=r"w\.yaml:2:\d+: a (rate|concurrency|limit)"):
         await rig.deploy("w", f"main: {{activity: {{type: note, options: {options}}}}}")
+
+
+async def test_what_the_run_carries_out_itself_takes_no_limit(rig):
+    with pytest.raises(InvalidDocument, match=r"builtin\.now can have no rate"):
+        await rig.deploy("w", "main: {activity: {type: builtin.now, options: {rate: 1/s}}}")

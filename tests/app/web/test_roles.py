@@ -61,6 +61,7 @@ TABLE = {
         GET /ui/bulk/new, POST /ui/bulk/new, POST /ui/bulk/stop,
         POST /ui/run/cancel, POST /ui/run/terminate, POST /ui/run/retry, POST /ui/run/pause, POST /ui/run/resume,
         POST /ui/schedules/pause, POST /ui/schedules/resume, POST /ui/schedules/trigger, POST /ui/schedules/delete,
+        POST /ui/workflow/triggers/pause, POST /ui/workflow/triggers/resume,
         GET /ui/dead-letter, POST /ui/dead-letters/resend, POST /ui/dead-letters/purge
     """,
     "admin": """
@@ -69,7 +70,8 @@ TABLE = {
         POST /custom-tables, DELETE /custom-tables/{name},
         GET /org-config, POST /org-config, DELETE /org-config/{key},
         GET /webhooks, POST /webhooks, GET /webhooks/{webhook_id}, PATCH /webhooks/{webhook_id},
-        DELETE /webhooks/{webhook_id}, GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /audit
+        DELETE /webhooks/{webhook_id}, GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /audit,
+        POST /ui/workflow/undeploy
     """,
 }
 ALLOWED = {line.strip(): who.split() for who, lines in TABLE.items() for line in lines.split(",")}

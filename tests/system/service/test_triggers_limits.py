@@ -141,3 +141,16 @@ async def test_limits_hold_and_no_place_leaks_on_two_nodes_through_a_kill_cancel
         del jobs[run.id][0]
     assert most_at_once([(name, spans[0][0], spans[-1][1]) for name, spans in jobs.items()]) <= 3
     await until(has_no_queues)
+
+
+def test_the_command_line_queues_a_start_shows_the_queue_and_cancels_what_waits(cli, serve):
+    header = "header: {schema_version: 2.0.0, workflow_name: job, metadata: {limit: {running: 1}}}\n"
+    node = serve(cli.write("job.yaml", header + "main: {wait_for: {event: {}}}"))
+    for run_id, priority in (("first", 0), ("later", 0), ("urgent", 5)):
+        node("start", "job", "--id", run_id, "--priority", priority)
+
+    assert [(queue["queued"], queue["holders"]) for queue in node("queues", "job").output] == [(2, ["first"])]
+    node("send", "first", "done")
+    node("result", "first")
+    assert node("cancel", "--id", "later", "--state", "queued", "--yes").output["done"] == 1
+    assert [node("status", run_id).output["state"] for run_id in ("later", "urgent")] == ["cancelled", "running"]

@@ -106,6 +106,10 @@ async def test_triggers_are_paused_and_resumed_and_a_workflow_is_undeployed_from
 
         await expect(page.locator(".notice")).to_contain_text("undeployed")
         assert (await board.triggers(), [run.state for run in await board.list()]) == ([], ["running"])
+        assert [entry.action for entry in await board.audit.entries(action="trigger")] == [
+            "trigger.resume",
+            "trigger.pause",
+        ]
 
 
 async def test_live_is_not_shown_while_the_page_is_held_or_the_store_hangs(cli, dashboard, monkeypatch):

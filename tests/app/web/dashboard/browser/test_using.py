@@ -136,7 +136,11 @@ async def test_markup_shows_as_text_on_every_page_and_no_page_is_wider_than_a_ph
     }
     asking = steps("ask", ("PbotApproval", {"comment": "@input.text", "request_payload": {MARKUP: "@input.text"}}))
     files = cli.write("marked.yaml", json.dumps(document)), cli.write("ask.json", asking)
-    limited = {"schema_version": "2.0.0", "workflow_name": "limited", "metadata": {"limit": {"key": MARKUP, "running": 1}}}
+    limited = {
+        "schema_version": "2.0.0",
+        "workflow_name": "limited",
+        "metadata": {"limit": {"key": MARKUP, "running": 1}},
+    }
     files += (cli.write("limited.yaml", json.dumps({"header": limited, "main": waiting})),)
     async with dashboard(*files) as (board, page):
         await board.start("limited")
