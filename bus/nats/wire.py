@@ -82,7 +82,7 @@ class _Reader(Parser):
             if len(unread) < end + 2:
                 return
             body_start = start + int(rest.pop()) if verb == b"HMSG" else start
-            headers, body = bytes(unread[start:body_start]), bytes(unread[body_start:end])
+            headers, body = bytes(unread[start:body_start]), bytes(memoryview(unread)[body_start:end])
             del unread[: end + 2]
             parts = int(sid), subject, rest[0] if rest else b"", body, headers
             if not self.nc.hand_over(*parts):

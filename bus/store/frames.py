@@ -4,9 +4,9 @@ import os
 import struct
 import time
 from typing import Self
-from zlib import crc32
 
 from msgspec import Struct
+from zlib_ng.zlib_ng import crc32
 
 from callboard.bus.broker import Damaged, Item, Keyspace
 

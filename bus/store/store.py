@@ -13,9 +13,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar, TypeVarTuple
-from zlib import crc32
 
 from msgspec import Struct
+from zlib_ng.zlib_ng import crc32
 
 from callboard.bus.broker import (
     Broker,

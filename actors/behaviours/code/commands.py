@@ -1,7 +1,8 @@
 """The numbered commands of a Python run, and their comparison with its history when it is replayed."""
 
 from pathlib import PurePath
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.code.actions import CommandKey
 from callboard.actors.behaviours.world import Command, Fault, World

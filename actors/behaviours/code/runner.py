@@ -13,9 +13,9 @@ from functools import lru_cache, partial
 from traceback import walk_tb
 from types import FrameType
 from typing import Any, ClassVar, NoReturn, TypeVar
-from zlib import crc32
 
 from msgspec import structs
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.behaviour import Behaviour
 from callboard.actors.behaviours.calls import Calls

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
-from zlib import crc32
 
 from msgspec import Struct
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import FORMAT, loader

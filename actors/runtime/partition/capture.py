@@ -128,7 +128,8 @@ class Capturer:
             return write
         slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
         write.is_staying = slot.steps > write.count and not self._is_crowded()
-        if slot.wants_a_snapshot(is_staying=write.is_staying) or is_last or slot.outcome is not None:
+        is_wanted = slot.wants_a_snapshot(is_staying=write.is_staying) and not self._is_large_and_young(slot)
+        if is_wanted or is_last or slot.outcome is not None:
             try:
                 _add_record(write, slot.record(), tail)
             except Exception as error:
@@ -138,6 +139,11 @@ class Capturer:
             if not write.is_replayed and _is_long_queue(slot):
                 write.entries = []
         return write
+
+    def _is_large_and_young(self, slot: Slot) -> bool:
+        """It will soon end or come to rest. A snapshot now would hold its input again, and again for each call."""
+        is_young = slot.steps <= _YOUNG_ENTRIES and not slot.snapshot_bytes and slot.id in self._fold.state.busy
+        return is_young and slot.replay_cost > RIDING_BYTES and not slot.has_a_base
 
     def _rows_of(self, writes: list[RunWrite], storage: StorageState, is_first: bool) -> tuple[list[Row], list[Row]]:
         """Those for the list of live runs, which are counted in `storage`, and those for the list of ended ones."""

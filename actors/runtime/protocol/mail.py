@@ -6,9 +6,9 @@ number that it has applied, so mail can be sent again at will and still counts o
 
 import math
 from typing import Annotated
-from zlib import crc32
 
 from msgspec import Meta
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.effects import Open, OpenBooked, StartAttempt
 from callboard.actors.behaviours.messages import (

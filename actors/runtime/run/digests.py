@@ -1,9 +1,9 @@
 """The digest of a step's effects, by which a replay knows that it has done the same as the first time."""
 
 from collections.abc import Sequence
-from zlib import crc32
 
 from msgspec import msgpack, structs
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.effects import Effect, Send, StartAttempt
 from callboard.actors.behaviours.messages import Event, Fact, Lineage

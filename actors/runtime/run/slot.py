@@ -154,10 +154,7 @@ class Slot:
         if restore.fault is not None:
             return Broken(restore.fault, had_ended=outcome is not None)
         assert restore.standing is not None
-        if outcome is not None:
-            return Ended(outcome, actor)
-        self.woken_by_us = restore.standing.wake_at_us if self.backlog is None else None
-        return Running(actor, restore.standing)
+        return Running(actor, restore.standing) if outcome is None else Ended(outcome, actor)
 
     # Questions
 
@@ -253,6 +250,10 @@ class Slot:
         """
         is_cheap = self.snapshot_bytes <= SMALL_SNAPSHOT and not is_staying
         return is_cheap or self._base is not None or self._outweighs_its_snapshot
+
+    @property
+    def has_a_base(self) -> bool:
+        return self._base is not None
 
     @property
     def _outweighs_its_snapshot(self) -> bool:
@@ -452,7 +453,7 @@ class Slot:
             self.state = structs.replace(self.state, before=None)
 
     def replay(self, entry: Entry, observer: Observer = NOBODY) -> None:
-        self.serial, state, message, self.woken_by_us = entry.serial, self.state, entry.message, None
+        self.serial, state, message = entry.serial, self.state, entry.message
         has_ended = type(state) is Ended or (type(state) is Broken and state.had_ended)
         if self.keeps_mail or (has_ended and type(message) is Terminate) or isinstance(message, Happening):
             self.note(entry)
@@ -476,6 +477,8 @@ class Slot:
 
     def loaded(self) -> None:
         """All that is stored of it has been replayed."""
+        if type(self.state) is Running and self.backlog is None:
+            self.woken_by_us = self.state.standing.wake_at_us
         if type(self.state) is not Broken:
             self.salvage = None
         elif self.salvage is not None:

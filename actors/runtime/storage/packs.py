@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader

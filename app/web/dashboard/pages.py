@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
-from zlib import crc32
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from multidict import MultiDict
+from zlib_ng.zlib_ng import crc32
 
 from callboard.client.board import Board
 from callboard.spec.errors import CallboardError, Refused

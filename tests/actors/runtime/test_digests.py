@@ -1,8 +1,9 @@
+from msgspec import inspect
 from support.rig import until
 
-from callboard.actors.behaviours.effects import Open, Send, StartAttempt
+from callboard.actors.behaviours.effects import Effect, Open, Send, StartAttempt
 from callboard.actors.behaviours.messages import Address, Cancel, Deliver, Event, Lineage, ProgramRef, Reply, Start
-from callboard.actors.runtime.run import run_actor
+from callboard.actors.runtime.run import digests, run_actor
 from callboard.actors.runtime.run.digests import digest_in_format_1
 
 
@@ -18,6 +19,21 @@ def test_effects_have_the_digest_that_release_0_1_gave_them():
     ]
 
     assert digest_in_format_1(effects) == 2377188419
+
+
+def test_a_field_that_is_added_to_an_effect_is_left_out_of_such_digests():
+    released = {"Address": 4, "Asker": 4, "Cancel": 3, "CancelAttempt": 1, "Deliver": 2, "Event": 9, "Failure": 6}
+    released |= {"Lineage": 3, "Occasion": 5, "Open": 3, "Origin": 2, "Position": 3, "ProgramRef": 3, "Ref": 4}
+    released |= {"Reply": 3, "Retry": 1, "Send": 3, "Settled": 5, "Start": 7, "StartAttempt": 7, "Terminate": 2}
+    digested, pending = {}, [inspect.type_info(Effect)]
+    while pending:
+        shape = pending.pop()
+        if isinstance(shape, inspect.StructType) and shape.cls.__name__ in released.keys() - digested:
+            digested[shape.cls.__name__] = digests._FIELDS_IN_FORMAT_1.get(shape.cls, len(shape.fields))
+            pending += [field.type for field in shape.fields]
+        pending += [*getattr(shape, "types", ()), *filter(None, [getattr(shape, "item_type", None)])]
+
+    assert digested == released
 
 
 async def test_a_log_with_such_digests_replays(rig, monkeypatch):

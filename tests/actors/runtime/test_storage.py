@@ -119,6 +119,27 @@ main:
     await run.result()
 
 
+async def test_a_large_input_is_stored_once_while_its_run_makes_its_first_calls(rig):
+    await rig.deploy(
+        "flow", "input: {text: ''}\noutput: '{{ len(text) }}'\nmain: {activity: {type: note, input: {what: x}}}"
+    )
+    rig.gates["x"] = asyncio.Event()
+    node = await rig.start_node()
+    run = await rig.board.start("flow", {"text": "y" * 50_000})
+    await rig.board.list()
+    filed = [
+        item
+        for keyspace, key in ((Keyspace.RUNS, ""), (Keyspace.LOG, "pages"))
+        for item in await rig.items(keyspace, key)
+    ]
+    assert sum(item.data.count(b"y" * 50_000) for item in filed) == 1
+
+    await node.crash()
+    rig.gates["x"].set()
+    await rig.start_node()
+    assert await run.result() == 50_000
+
+
 async def _is_empty(rig, key):
     return not await rig.items(Keyspace.LEDGER, key)
 
