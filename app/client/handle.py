@@ -1,6 +1,7 @@
 """A client's handle on one run."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
@@ -26,7 +27,7 @@ from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.filing import load_whereabouts
 from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch, partition_of
-from callboard.actors.runtime.protocol.records import Deferred, Entry
+from callboard.actors.runtime.protocol.records import Deferred, Entry, Forgotten
 from callboard.actors.runtime.run.status import RunStatus, load_status
 from callboard.actors.runtime.storage.log_reader import LogReader
 from callboard.actors.runtime.storage.pack_store import PackStore
@@ -230,9 +231,10 @@ class Run(Generic[_Out_co]):
             count += 1 + len(entry.marks) + len(entry.notes)
             return count >= limit
 
-        entries, has_earlier = await (await self.log()).latest(
-            lambda entry: before is not None and entry.serial >= before, is_enough
-        )
+        log = await self.log()
+        entries, has_earlier = await log.latest(lambda entry: before is not None and entry.serial >= before, is_enough)
+        if callers_namespace() is not None and entries and (since := await self._last_expiry(log, entries[-1].serial)):
+            entries, has_earlier = [entry for entry in entries if entry.serial > since], False
         first = None if has_earlier or not entries else entries[-1]
         items = [item for entry in reversed(entries) for item in items_of(entry, is_first=entry is first)]
         return HistoryPage(items, entries[-1].serial if has_earlier else None)
@@ -280,6 +282,19 @@ class Run(Generic[_Out_co]):
         if self.id.startswith(GATE_PREFIX) and callers_namespace() is None:
             await rejoin_queues(self._store, self._session)
         value_of(answer)
+
+    async def _last_expiry(self, log: LogReader, oldest: int) -> int:
+        """The serial at which a run of this id last expired, or 0 if none has since the step `oldest`.
+
+        Its entries stay if the id is used again at once, and it may have been another namespace's.
+        """
+        started_at = (await self.status()).started_at
+        until_us = math.inf if started_at is None else as_microseconds(started_at)
+        entries, _ = await log.latest(
+            lambda entry: entry.time_us > until_us,
+            lambda entry: entry.serial <= oldest or type(entry.message) is Forgotten,
+        )
+        return entries[-1].serial if entries and type(entries[-1].message) is Forgotten else 0
 
     def _request(self, event: Event) -> asyncio.Future[Answer]:
         return self._session.call(self.id, Deliver(self._session.as_request(event, self.id, False)))

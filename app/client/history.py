@@ -33,6 +33,7 @@ from callboard.actors.runtime.protocol.records import (
     Paused,
     Resumed,
 )
+from callboard.spec.program.callers import is_in_reach
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
 
@@ -122,6 +123,8 @@ def receipt_in(entries: Iterable[Entry], event_id: str) -> Receipt:
 
 
 def items_of(entry: Entry, *, is_first: bool) -> Iterator[HistoryItem]:
+    if type(early := entry.message) is Early and early.via is not None and not is_in_reach(early.via.home):
+        return  # Another namespace's trigger held it for this id, and the run never got it.
     by = entry.by or None
     for item in _items_of(entry, is_first):
         if by is not None and item.kind != "history_trimmed":

@@ -68,6 +68,15 @@ class Visit(Claim, frozen=True):
         return cls(int(time.time()) + COOKIE_SEC, secrets.token_hex(12), None, name, digest)
 
 
+class PendingSignIn(Claim, frozen=True):
+    """A browser has been sent to the provider, and only that browser may bring the answer back."""
+
+    state: str
+    nonce: str
+    verifier: str
+    page: str
+
+
 _Claim = TypeVar("_Claim", bound=Claim)
 
 

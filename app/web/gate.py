@@ -10,7 +10,7 @@ from callboard.web.credentials import Credentials
 from callboard.web.keys import Responses
 from callboard.web.replies import Rejected, error_reply
 from callboard.web.roles import check_role, is_open
-from callboard.web.sign_in import HOME, SIGN_IN, SIGN_OUT, SignIn
+from callboard.web.sign_in import FROM_PROVIDER, HOME, SIGN_IN, SIGN_OUT, TO_PROVIDER, SignIn
 
 _READING = frozenset({"GET", "HEAD"})
 _BROWSER_HEADERS = {
@@ -73,6 +73,8 @@ async def _without_token(request: web.Request, handler: Handler, sign_in: SignIn
         return await sign_in.with_token(request, request.query["token"], HOME)
     if line == ("GET", SIGN_IN):
         return sign_in.page()
+    if sign_in.provider is not None and line in (("GET", TO_PROVIDER), ("GET", FROM_PROVIDER)):
+        return await sign_in.with_provider(request)
     if line == ("POST", SIGN_IN) and _is_from_our_page(request):
         form = await request.clone(client_max_size=65536).post()
         return await sign_in.with_token(request, str(form.get("token", "")), str(form.get("next", "")))

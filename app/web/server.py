@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -33,10 +34,14 @@ from callboard.web.keys import (
     WORKFLOW_LABELS,
     Responses,
 )
+from callboard.web.oidc_settings import OidcSettings
 from callboard.web.roles import needs
 from callboard.web.sign_in import HOME, SignIn
 from callboard.web.waits import Waits
 from callboard.web.webhooks import Webhooks
+
+if TYPE_CHECKING:
+    from callboard.web.oidc import Provider
 
 _DRAIN_SEC = 2
 _BACKLOG = 2048
@@ -55,7 +60,7 @@ class Site(Struct, frozen=True):
 
 def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     board, responses = hosted.board, Responses()
-    sign_in = SignIn(credentials, board.tokens)
+    sign_in = SignIn(credentials, board.tokens, _provider())
     app = web.Application(middlewares=[gate(credentials, sign_in, responses)], client_max_size=VALUE_SIZE.value)
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
     app[SECRETS] = hosted.node.executor.dependencies[SecretStore]
@@ -67,6 +72,17 @@ def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     app.router.add_get(HOME.rstrip("/"), _go_home)
     app.add_subapp(HOME, dashboard.application())
     return app
+
+
+def _provider() -> "Provider | None":
+    if (settings := OidcSettings.from_environment()) is None:
+        return None
+    try:
+        from callboard.web.oidc import Provider
+    except ModuleNotFoundError as error:
+        advice = "install it with `pip install '.[oidc]'` in a clone of Callboard"
+        raise Refused(f"signing in by OpenID Connect needs the library {error.name!r}; {advice}") from None
+    return Provider(settings)
 
 
 async def _chores(app: web.Application) -> AsyncIterator[None]:

@@ -41,6 +41,8 @@ _PACKAGES = (
     "web",
 )
 """Those that are imported whole. The others need an extra's libraries, or pytest, or are rarely used."""
+_LEFT_OUT = ("callboard.web.oidc",)
+"""Its libraries are an extra, and no command in the tests needs it."""
 _CAN_FORK = sys.platform == "linux"
 """On macOS, the system's own libraries do not survive a fork."""
 _NUMBER = struct.Struct("=i")
@@ -133,7 +135,8 @@ def _import_callboard():
     for name in _PACKAGES:
         package = import_module(f"callboard.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            import_module(module.name)
+            if module.name not in _LEFT_OUT:
+                import_module(module.name)
 
 
 def _fork_for_each_caller(listener):

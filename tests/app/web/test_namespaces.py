@@ -110,6 +110,7 @@ async def test_an_event_that_is_held_for_an_id_does_not_go_to_another_namespaces
     await depot.start("count", id="same")
 
     assert (await api("GET /runs/same"))["machine_state"] == "waiting"
+    assert [item for item in await depot("GET /runs/same/history") if "event" in item] == []
     assert len(await shop("GET /dead-letters")) == 1
 
 
