@@ -105,6 +105,10 @@ def _matters_to_a_retry(settled: Settled) -> bool:
     return is_receipt == (settled.failure is not None)
 
 
+def _goes_to_the_next_run(letter: Letter, outcome: Outcome) -> bool:
+    return outcome.state == "completed" and bool(letter.fallback) and not letter.is_first
+
+
 class Run:
     __slots__ = (
         "_cut_off",
@@ -387,8 +391,8 @@ class Run:
         self.calls.cancel_announced()
         self.post.cancel_children(may_resume=can_retry)
         letters = core.mailbox.letters()
-        if outcome.state == "completed" and letters:
-            self.left_over = [letter for letter in letters if letter.fallback and not letter.is_first]
+        if letters:
+            self.left_over = [letter for letter in letters if _goes_to_the_next_run(letter, outcome)]
             for asker in (letter.event.asker for letter in self.left_over if letter.event.asker):
                 core.requests.answered(asker.correlation_id)  # The next run will.
         core.requests.run_ended(outcome)
@@ -406,7 +410,7 @@ class Run:
         if self.behaviour.untaken_are_dead_letters:
             core.mailbox.take(letter)
             core.effects.append(Note("dead_letter", reason, event))
-        elif letter.fallback and outcome.state == "completed" and not letter.is_first:
+        elif _goes_to_the_next_run(letter, outcome):
             core.effects.append(Note("unconsumed", f"{reason}, so it goes to the next run", event))
         elif letter.fallback and not is_spared:
             core.mailbox.take(letter)

@@ -24,7 +24,8 @@ from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Event, Lineage, Start
 from callboard.actors.behaviours.quotas import with_priority
 from callboard.actors.runtime.catalog.activity_offers import offer_as_node, offered
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from callboard.actors.runtime.catalog.catalog import function_in_words
+from callboard.actors.runtime.catalog.publications import function_in_words
 from callboard.actors.runtime.cluster.code import listed
 from callboard.actors.runtime.cluster.eligibility import candidates, standard_among
 from callboard.actors.runtime.cluster.membership import Heartbeat, last_heartbeats

@@ -6,7 +6,8 @@ from typing import Any
 
 from callboard.actors.behaviours.messages import Start
 from callboard.actors.behaviours.world import Observer
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Functions
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.storage.stored_runs import StoredRuns
 from callboard.bus.store.store import Store

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.actors.runtime.protocol.records import LIVE_STATES, RunState
 from callboard.actors.runtime.run.status import RunStatus, RunSummary

@@ -10,7 +10,8 @@ from msgspec import structs
 
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.schedules.orders import Plan
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.client.access.reach import in_reach
 from callboard.client.calls import payload_of
 from callboard.client.schedule_views import Declarations, Declared, workflow_path

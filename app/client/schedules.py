@@ -31,7 +31,7 @@ from callboard.actors.behaviours.schedules.orders import (
 )
 from callboard.actors.behaviours.schedules.schedule import StoredSchedule
 from callboard.actors.behaviours.schedules.schedule_index import SCHEDULE_INDEX_RUN, StoredScheduleIndex
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Inspect

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import MoveTo
 from callboard.client.handle import Run

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from callboard.actors.runtime.catalog.catalog import Functions
+from callboard.actors.runtime.catalog.publications import Functions
 from callboard.actors.runtime.cluster.code import Code, listed
 from callboard.actors.runtime.cluster.eligibility import standard_among
 from callboard.actors.runtime.cluster.membership import Heartbeat, last_heartbeats

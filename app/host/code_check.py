@@ -13,8 +13,8 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from callboard.actors.runtime.catalog.catalog import FunctionName, function_in_words
 from callboard.actors.runtime.catalog.misfits import MOST_IDS, Check, Misfits, store_checks, stored_checks
+from callboard.actors.runtime.catalog.publications import FunctionName, function_in_words
 from callboard.actors.runtime.cluster.eligibility import candidates
 from callboard.actors.runtime.cluster.membership import Findings, Heartbeat
 from callboard.actors.runtime.node.node import Node

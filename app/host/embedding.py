@@ -12,7 +12,8 @@ from callboard.activities.builtin.embedded import Embedder, Execution, Wfspec
 from callboard.activities.secrets.access import occasion_of
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Failure, Lineage, ProgramRef, Start, printable
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Functions, Publication
 from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.node.node import Node
 from callboard.actors.runtime.protocol.clock import Alarm, Clock

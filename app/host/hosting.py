@@ -12,7 +12,8 @@ from callboard.activities.brokers.access import read_broker
 from callboard.activities.catalog import own_activities
 from callboard.activities.secrets.store import SecretStore
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers, offer_as_node
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Functions
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.node.node import Node, new_node, running
 from callboard.actors.runtime.node.store_monitor import StoreMonitor

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.actors.runtime.catalog.catalog import Publication, compiled
+from callboard.actors.runtime.catalog.publications import Publication, compiled
 from callboard.sources.positions import path_at, position_of
 from callboard.spec.errors import InvalidDocument, Problem
 from callboard.spec.program.code import Workflow, workflow_of

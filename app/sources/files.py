@@ -13,7 +13,8 @@ from msgspec import DecodeError, Meta, Struct, json
 
 from callboard.activities.authoring.functions import activities_in, declaration
 from callboard.activities.catalog import builtin_activities
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions, Publication, compiled
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Functions, Publication, compiled
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store
 from callboard.sources.code import publication_of, workflows_in

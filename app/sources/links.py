@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from callboard.actors.behaviours.messages import Failure
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.spec.errors import Problem
 from callboard.spec.program.activities import Activities, ActivityType
 from callboard.spec.program.document import Document

@@ -2,7 +2,8 @@
 
 from msgspec import Struct, structs
 
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.spec.program.refs import Ref
 
 

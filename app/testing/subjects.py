@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
-from callboard.actors.runtime.catalog.catalog import Functions, Publication, compiled
+from callboard.actors.runtime.catalog.publications import Functions, Publication, compiled
 from callboard.client.definitions import Definitions
 from callboard.sources.files import DOCUMENT_SUFFIXES, PACKAGE_FILE, Sources
 from callboard.spec.errors import InvalidDocument, Problem, Refused, Unavailable, WorkflowError

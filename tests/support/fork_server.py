@@ -41,8 +41,8 @@ _PACKAGES = (
     "web",
 )
 """Those that are imported whole. The others need an extra's libraries, or pytest, or are rarely used."""
-_LEFT_OUT = ("callboard.web.oidc",)
-"""Its libraries are an extra, and no command in the tests needs it."""
+_LEFT_OUT = ("callboard.web.api.mcp_server", "callboard.web.oidc")
+"""Their libraries are extras, which few commands in the tests need."""
 _CAN_FORK = sys.platform == "linux"
 """On macOS, the system's own libraries do not survive a fork."""
 _NUMBER = struct.Struct("=i")

@@ -5,30 +5,39 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
-from callboard.actors.behaviours.messages import Fact, Failure, ProgramRef
+from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
 from callboard.actors.runtime.catalog.live_triggers import LiveTriggers, start_of
 from callboard.actors.runtime.catalog.misfits import Misfits
-from callboard.actors.runtime.protocol.formats import dump, loader
+from callboard.actors.runtime.catalog.publications import (
+    KINDS,
+    BreakerState,
+    FunctionName,
+    Functions,
+    Publication,
+    Release,
+    compiled,
+    function_in_words,
+    load_release,
+    newest_of,
+)
+from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Keyspace
 from callboard.bus.store.store import Store
-from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
-from callboard.spec.languages import compile_document
+from callboard.spec.errors import InvalidDocument, Refused, WorkflowError
 from callboard.spec.program.activities import Activities, Terms
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.code import Workflow
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.labels import Labels
-from callboard.spec.program.refs import ACTIONS, DEFAULT_NAMESPACE, OWN_NAMESPACE, TABLES, Ref, version_order
+from callboard.spec.program.refs import DEFAULT_NAMESPACE, OWN_NAMESPACE, Ref, version_order
 from callboard.spec.program.triggers import Trigger
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
@@ -37,100 +46,7 @@ from callboard.spec.wording import brief, closest, suggesting
 
 _CATALOG = "catalog"
 _FRESH_SEC = 1.0
-_KINDS: dict[str | None, Kind] = {ACTIONS: "action", TABLES: "table"}
 _NO_KEY = Failure("SecretKeyError", "there is no secrets key")
-
-
-FunctionName = tuple[str, str]
-"""A Python workflow's namespace and name."""
-Functions = dict[FunctionName, Workflow[Any]]
-
-
-def function_in_words(function: FunctionName) -> str:
-    namespace, name = function
-    return f"the Python workflow {name!r}" + ("" if namespace == DEFAULT_NAMESPACE else f" of namespace {namespace!r}")
-
-
-class Publication(Fact, frozen=True):
-    namespace: str
-    package: str
-    """For a file outside any package, its workflow's name."""
-    version: str | None
-    """None asks for the next whole number."""
-    name: str
-    text: str
-    file: str
-    trigger_starts: tuple[int, ...] = ()
-    """For each of its triggers, the sequence in its stream after which it begins."""
-    is_code: bool = False
-    """Nodes load a Python workflow's source themselves. `text` is a document that stands in for it."""
-    input_fields: tuple[str, ...] | None = None
-    """Of a Python workflow. None if its input is not a class with named fields."""
-    pins: tuple[Ref, ...] = ()
-    """The versions of its children that were newest when it was published, if its language holds it to those."""
-    trigger_places: tuple[tuple[int, int], ...] = ()
-    """Of a Python workflow: the line and column of each trigger in `file`. They change without a new version."""
-
-    @property
-    def digest(self) -> str:
-        identity = [self.namespace, self.package, self.version, self.name, self.text, self.is_code]
-        return sha256(msgpack.encode(identity)).hexdigest()[:32]
-
-    @property
-    def program(self) -> ProgramRef:
-        return ProgramRef(self.digest)
-
-    @property
-    def kind(self) -> Kind:
-        return _KINDS.get(self.package, "workflow")
-
-    @property
-    def document(self) -> Document:
-        return compiled((self.text,), self.file)
-
-    @property
-    def triggers(self) -> tuple[Trigger, ...]:
-        triggers = self.document.entry.triggers
-        if not self.trigger_places:
-            return triggers
-        positions = (Position(self.file, *place) for place in self.trigger_places)
-        return tuple(structs.replace(trigger, position=next(positions)) for trigger in triggers)
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.name, self.namespace, self.package, self.version)
-
-
-class BreakerState(Fact, frozen=True):
-    trigger: str
-    """Its key."""
-    version: str | None
-    cause: str | None
-    """Why it is set aside. None resumes it."""
-
-
-class Release(Fact, frozen=True):
-    """Published in one step."""
-
-    publications: list[Publication]
-    withdrawn: list[Ref] = []
-    breakers: list[BreakerState] = []
-    pauses: list[tuple[Ref, bool]] = []
-    """Workflows, and whether their triggers are paused from now on."""
-    served: list[tuple[Ref, str]] = []
-    """Names, and the digest of the draft that `serve` has been given under each."""
-
-
-_load_release = loader(Release)
-
-
-@lru_cache(maxsize=1024)
-def compiled(texts: tuple[str, ...], file: str) -> Document:
-    return compile_document(texts, file)
-
-
-def _newest(publications: Sequence[Publication]) -> Publication:
-    return max(publications, key=lambda publication: version_order(publication.version or "0"))
 
 
 def _placed_as(draft: Publication, listed: Publication) -> Publication:
@@ -191,7 +107,7 @@ class Catalog:
         for found in (found for named in self._by_name.values() for found in named):
             if found.kind == kind and namespace in (None, found.namespace):
                 versions.setdefault((found.name, found.namespace, found.package), []).append(found)
-        return [_newest(versions[key]) for key in sorted(versions)]
+        return [newest_of(versions[key]) for key in sorted(versions)]
 
     def inherit(self, other: "Catalog") -> None:
         """Know the workflows that another does now, without their triggers."""
@@ -255,7 +171,7 @@ class Catalog:
 
     def newest(self, ref: Ref) -> Publication | None:
         """Of that very name, namespace and package."""
-        return _newest(versions) if (versions := self._versions(ref)) else None
+        return newest_of(versions) if (versions := self._versions(ref)) else None
 
     async def note_served(self, digests: Mapping[Ref, str]) -> None:
         await self.refresh()
@@ -410,7 +326,7 @@ class Catalog:
     def _add(self, item: Item) -> None:
         if item.sequence > self.sequence:  # A refresh and the feed may both bring it.
             self.releases += 1
-            release = _load_release(item.data)
+            release = load_release(item.data)
             for ref in release.withdrawn:
                 self._remove(ref)
             for publication in release.publications:
@@ -445,7 +361,7 @@ class Catalog:
 
     def _remove(self, ref: Ref) -> None:
         if versions := self._versions(ref):
-            self._retired[ref] = version_order(_newest(versions).version or "0")[0]
+            self._retired[ref] = version_order(newest_of(versions).version or "0")[0]
             self._by_name[ref.name] = [found for found in self._by_name[ref.name] if found not in versions]
             self.triggers.replace(ref, None, (), (), self.releases, ())
             self.triggers.paused.discard(ref)
@@ -476,7 +392,7 @@ class Catalog:
         if caller is not None and caller.pins and ref == Ref(ref.name):
             ref = next((pin for pin in caller.pins if pin.name == ref.name), ref)
         namespace = ref.namespace or (DEFAULT_NAMESPACE if caller is None else caller.namespace)
-        kind = _KINDS.get(ref.package, "workflow")
+        kind = KINDS.get(ref.package, "workflow")
         named = [
             found for found in self._by_name.get(ref.name, ()) if (found.namespace, found.kind) == (namespace, kind)
         ]
@@ -495,8 +411,8 @@ class Catalog:
             return f"no workflow {str(ref)!r} is published" + (f"; {hint}" if hint else "")
         fitting = [found for found in named if ref.admits(found.version or "0")]
         if not fitting:
-            return f"no version of {ref.name!r} fits {ref.version}; the newest is {_newest(named).version}"
-        return _newest(fitting)
+            return f"no version of {ref.name!r} fits {ref.version}; the newest is {newest_of(named).version}"
+        return newest_of(fitting)
 
     def _with(self, publications: Sequence[Publication]) -> "Catalog":
         copy = Catalog(self.store, self._activities)
@@ -526,7 +442,7 @@ class Catalog:
     def _numbered(self, draft: Publication, *, is_stale: bool) -> Publication:
         earlier = self._versions(draft.ref)
         if draft.version is None:
-            newest = _newest(earlier) if earlier else None
+            newest = newest_of(earlier) if earlier else None
             if newest is not None and newest.text == draft.text and not is_stale:
                 return _placed_as(draft, newest) if draft.is_code else newest
             last = version_order(newest.version or "0")[0] if newest else self._retired.get(draft.ref, 0)

@@ -1,7 +1,7 @@
 """The Python code that a node has loaded, as it tells the others."""
 
 from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.catalog.catalog import FunctionName, function_in_words
+from callboard.actors.runtime.catalog.publications import FunctionName, function_in_words
 
 _MOST_NAMED = 5
 

@@ -17,8 +17,8 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Fact
-from callboard.actors.runtime.catalog.catalog import FunctionName
 from callboard.actors.runtime.catalog.misfits import Misfits
+from callboard.actors.runtime.catalog.publications import FunctionName
 from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
 from callboard.bus.broker import Feed, Item, Keyspace

@@ -13,7 +13,8 @@ from msgspec import structs
 
 from callboard.actors.behaviours.world import NOBODY, Observer
 from callboard.actors.runtime.catalog.activity_offers import add_workers_offers
-from callboard.actors.runtime.catalog.catalog import Catalog, Functions
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Functions
 from callboard.actors.runtime.cluster.code import Code
 from callboard.actors.runtime.cluster.eligibility import candidates, eligible, standard_among, why_it_stands_by
 from callboard.actors.runtime.cluster.membership import Findings, Heartbeat, Membership, Phase, first_heartbeat

@@ -7,7 +7,8 @@ from itertools import pairwise
 from msgspec import Struct
 
 from callboard.actors.behaviours.messages import Retry, Start
-from callboard.actors.runtime.catalog.catalog import Catalog, FunctionName, Functions
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import FunctionName, Functions
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import LogChunk, Parking
 from callboard.actors.runtime.storage.journal import Journal

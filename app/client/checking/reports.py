@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from callboard.actors.runtime.catalog.catalog import Functions
+from callboard.actors.runtime.catalog.publications import Functions
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_id
 from callboard.client.checking.live_runs import LiveRuns

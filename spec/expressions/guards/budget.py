@@ -23,10 +23,10 @@ class _Budget(threading.local):
 
 
 BUDGET = _Budget()
+"""Refilled at the start of each evaluation that can spend from it."""
 
 LAZY_MODULES: set[str] = set()
 """Those whose code goes on with an expression's work after it has returned. Each adds its own name."""
-"""Refilled at the start of each evaluation that can spend from it."""
 
 IS_REPLAY = ContextVar("is_replay", default=False)
 """What is replayed has been within the limits once, so it needs no trial."""

@@ -127,12 +127,8 @@ async def test_a_large_input_is_stored_once_while_its_run_makes_its_first_calls(
     node = await rig.start_node()
     run = await rig.board.start("flow", {"text": "y" * 50_000})
     await rig.board.list()
-    filed = [
-        item
-        for keyspace, key in ((Keyspace.RUNS, ""), (Keyspace.LOG, "pages"))
-        for item in await rig.items(keyspace, key)
-    ]
-    assert sum(item.data.count(b"y" * 50_000) for item in filed) == 1
+    filed = await Filed.of(rig, run.id)
+    assert (filed.part + await filed.last_piece()).count(b"y" * 50_000) == 1
 
     await node.crash()
     rig.gates["x"].set()

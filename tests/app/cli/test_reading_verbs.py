@@ -64,18 +64,19 @@ ASKING_A_NODE = {
     "inbox list": "",
     "list": "",
     "query": "asked progress",
+    "queues": "",
     "result": "coded",
     "schedule describe": "yearly",
     "schedule list": "",
     "status": "waiting --vars",
 }
 WITHOUT_A_SERVER = """
-    config get, config set, config show, config unset, graph, namespace, profile create, profile delete, profile list,
-    profile use, schema, secret new-key, url, validate
+    config get, config set, config show, config unset, graph, init, namespace, profile create, profile delete,
+    profile list, profile use, schema, secret new-key, server install, url, validate
 """
 WRITING = """
     activity cancel, activity run, activity start, activity terminate, bulk stop, cancel, dead-letters purge,
-    dead-letters resend, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
+    dead-letters resend, demo, doc add-version, doc delete, doc update, doc upload, emit, inbox answer, pause, request,
     restore, resume, retry, run, schedule create, schedule delete, schedule pause, schedule resume, schedule trigger,
     schedule update, secret delete, secret encrypt, secret reset, secret rotate, secret upload, send, serve, start,
     state delete, state set, state upload, table drop, table insert, terminate, token create, token revoke,

@@ -17,7 +17,8 @@ from callboard.actors.behaviours.messages import (
     Start,
     Wake,
 )
-from callboard.actors.runtime.catalog.catalog import Catalog, Publication
+from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.slot import Slot
 from callboard.bus.memory import MemoryBroker

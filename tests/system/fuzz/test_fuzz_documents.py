@@ -10,7 +10,7 @@ from support.scenarios import header, scenarios
 from system.fuzz.mutation import fuzz, shown, spoil_text, spoil_tree
 from system.fuzz.player import activities, catalog_with, play
 
-from callboard.actors.runtime.catalog.catalog import compiled
+from callboard.actors.runtime.catalog.publications import compiled
 from callboard.spec.diagram.mermaid import mermaid
 from callboard.spec.errors import InvalidDocument, Refused
 from callboard.spec.program.activity_checks import check_activities

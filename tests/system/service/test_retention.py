@@ -174,7 +174,9 @@ async def test_weeding_the_timers_of_ended_runs_spares_those_of_the_living(cli, 
 
         runs = [await board.start("flow") for _ in range(20)]
         await board.list()
-        await asyncio.gather(*(run.send("noise", topic="other") for run in runs))
+        for run in runs:  # Each files its timer again.
+            await run.pause()
+            await run.resume()
         await board.list()
         assert len(await timers_filed()) >= 40
         await asyncio.gather(*(run.send("end") for run in runs[5:]))

@@ -14,7 +14,7 @@ from system.simulator.scenario import PROGRESS_SEC, Scenario
 
 from callboard import Refused, RunFilter
 from callboard.actors.behaviours.quotas import GATE_PREFIX
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.activities import ActivityType, RetryPolicy, Terms

@@ -24,7 +24,7 @@ from callboard.actors.behaviours import gate
 from callboard.actors.runtime.backup import backup_file
 from callboard.actors.runtime.backup.backup import Backup
 from callboard.actors.runtime.backup.restore import Restore
-from callboard.actors.runtime.catalog.catalog import Publication
+from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import fold, passivation

@@ -45,6 +45,13 @@ def _conformed(schema: Schema | None, value: Any, subject: str, code: str) -> An
         raise WorkflowError(misfit.describe(subject), code) from None
 
 
+def _body_and_rest(reply: Any) -> tuple[Any, dict[str, Any]]:
+    """Only a test's mock can give another shape."""
+    if not isinstance(reply, dict) or "body" not in reply or type(reply.get("status")) is not int:
+        raise WorkflowError("the result of this fetch must be a mapping with a `status` and a `body`", "output.invalid")
+    return reply["body"], {name: found for name, found in reply.items() if name != "body"}
+
+
 def _as(error: WorkflowError, code: str, message: str, detail: Any = None) -> WorkflowError:
     """The same object, so that an operator's retry goes on from where it arose."""
     error.error_type, error.error_message, error.error_detail, error.args = code, message, detail, (message,)
@@ -75,11 +82,11 @@ class VisitFrame(Frame[Visit, stored.VisitState]):
             return task.action
         if task.spawns:
             return self._complete(self._collected(value))
-        schema, reply = task.schema, {}
-        if task.has_reply_fields:
-            value, reply = value["body"], {name: found for name, found in value.items() if name != "body"}
-            schema = task.responses.schema_for(reply["status"]) if task.responses else schema
+        schema, reply = task.schema, dict[str, Any]()
         try:
+            if task.has_reply_fields:
+                value, reply = _body_and_rest(value)
+                schema = task.responses.schema_for(reply["status"]) if task.responses else schema
             if task.kind == "external":
                 if value is None:
                     raise WorkflowError("nothing came in time", "external.timeout")

@@ -126,7 +126,7 @@
   events: [[2, go]]
   main: *first
   next: {main: !note new}
-  answers: [not a state machine]
+  answers: [neither a state machine nor a rules engine]
   gives: [old]
 
 - it: takes on the new topic and header, with the events that had been waiting there
