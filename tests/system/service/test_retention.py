@@ -102,7 +102,9 @@ async def test_the_store_returns_to_where_it_began_once_retention_has_passed(cli
     assert any(".timers." in name for name in subjects)
     assert any(name.startswith("$O.") for name in subjects)
     if is_killed:
-        node.restart()
+        node.kill()
+        await board.store.sweep(0)  # A node waits a day before it removes a large value that a kill has orphaned.
+        node.start()
     for n in range(20):
         await board.execute("short", id=f"late-{n}")
     await asyncio.gather(*(run.send("end") for run in runs if not run.id.startswith("short")))
