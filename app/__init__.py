@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from callboard.actors.behaviours.code.futures import Branch as Branch
     from callboard.actors.behaviours.code.futures import Child as Child
     from callboard.actors.behaviours.code.futures import Future as Future
-    from callboard.actors.runtime.run.status import RunStatus as RunStatus
-    from callboard.actors.runtime.run.status import RunSummary as RunSummary
+    from callboard.actors.runtime.protocol.status import RunStatus as RunStatus
+    from callboard.actors.runtime.protocol.status import RunSummary as RunSummary
     from callboard.client.board import Board as Board
     from callboard.client.bulk.jobs import BulkReport as BulkReport
     from callboard.client.checking.reports import ReplayReport as ReplayReport
@@ -97,8 +97,8 @@ _HOMES = {
     "Run": "client.handle",
     "RunFilter": "client.listing",
     "RunOptions": "client.run_options",
-    "RunStatus": "actors.runtime.run.status",
-    "RunSummary": "actors.runtime.run.status",
+    "RunStatus": "actors.runtime.protocol.status",
+    "RunSummary": "actors.runtime.protocol.status",
     "Schedule": "client.schedule_views",
     "ScheduleExists": "client.schedules",
     "StoreFull": "spec.errors",

@@ -30,7 +30,7 @@ from callboard.actors.runtime.link.run_finder import RunFinder
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import ROUTER, Answer, Route, Watch
-from callboard.actors.runtime.run.status import RunSummary
+from callboard.actors.runtime.protocol.status import RunSummary
 from callboard.actors.runtime.triggers.matching import TO_BE_LOOKED_UP
 from callboard.bus.store.store import Store
 from callboard.client.access.reach import check_may_choose, in_reach

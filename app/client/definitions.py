@@ -11,7 +11,7 @@ from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.world import Fault
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.publications import Publication
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.client.access.reach import in_reach
 from callboard.client.history import Beginning
 from callboard.spec.errors import CallboardError, Refused

@@ -1,7 +1,8 @@
 """Events that reach the engine over HTTP, and the engine's own news: `board.events`."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -9,7 +10,6 @@ from callboard.actors.behaviours.asking import ANSWER_TOPIC
 from callboard.actors.behaviours.messages import Event
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.link.session import Session
-from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import ROUTER, Route
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, read_event
@@ -19,6 +19,9 @@ from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.callers import CALLER, Forbidden
 from callboard.spec.program.triggers import HOOK_TOPIC_PREFIX, WEBHOOK_TOPIC
 from callboard.spec.values import codec
+
+if TYPE_CHECKING:
+    from callboard.actors.runtime.node.gateway import Gateway
 
 _CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie"})
 
@@ -44,7 +47,13 @@ class Events:
         self._session = session
         self._catalog = catalog
         self._clock = clock
-        self._gateway = Gateway(session, catalog, clock)
+
+    @cached_property
+    def _gateway(self) -> "Gateway":
+        # It imports much of the node, which would make every command slower to start.
+        from callboard.actors.runtime.node.gateway import Gateway
+
+        return Gateway(self._session, self._catalog, self._clock)
 
     def from_http(self, topic: str, event_type: str | None, given: Mapping[str, str], body: bytes) -> Event:
         """The body is the data, or a CloudEvent in either mode. `given` are the request's headers."""

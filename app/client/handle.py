@@ -28,7 +28,7 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.filing import load_whereabouts
 from callboard.actors.runtime.protocol.mail import Answer, Inspect, Query, ReadTail, Watch, partition_of
 from callboard.actors.runtime.protocol.records import Deferred, Entry, Forgotten
-from callboard.actors.runtime.run.status import RunStatus, load_status
+from callboard.actors.runtime.protocol.status import RunStatus, load_status
 from callboard.actors.runtime.storage.log_reader import LogReader
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.bus.store.store import Store

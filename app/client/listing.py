@@ -13,7 +13,7 @@ from msgspec import Struct
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.records import Row
-from callboard.actors.runtime.run.status import RunSummary
+from callboard.actors.runtime.protocol.status import RunSummary
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush
 from callboard.client.index.columns import places_in

@@ -4,7 +4,7 @@ import asyncio
 
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Inspect
-from callboard.actors.runtime.run.status import RunStatus, load_status
+from callboard.actors.runtime.protocol.status import RunStatus, load_status
 
 _MOST_ASKED = 50
 _PATIENCE_SEC = 1

@@ -9,7 +9,7 @@ from callboard.actors.behaviours.quotas import GATE_PREFIX, gates_of
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import Inspect, Rejoin, RejoinAttempts
 from callboard.actors.runtime.protocol.records import Row
-from callboard.actors.runtime.run.status import load_status
+from callboard.actors.runtime.protocol.status import load_status
 from callboard.actors.runtime.storage.run_index import LIVE, index_pages, merge_rows
 from callboard.bus.store.store import Store
 from callboard.client.calls import flush

@@ -8,7 +8,7 @@ from callboard.actors.behaviours.messages import Failure
 from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.actors.runtime.protocol.records import LIVE_STATES, RunState
-from callboard.actors.runtime.run.status import RunStatus, RunSummary
+from callboard.actors.runtime.protocol.status import RunStatus, RunSummary
 from callboard.client.calls import read_as, value_of
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload

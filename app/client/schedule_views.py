@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from callboard.actors.behaviours.schedules.orders import OWNER, Plan
 from callboard.actors.behaviours.schedules.schedule import StoredSchedule
-from callboard.actors.runtime.run.status import RunStatus
+from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.spec.program.refs import Ref
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime

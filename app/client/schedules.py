@@ -35,7 +35,7 @@ from callboard.actors.runtime.catalog.publications import Publication
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Inspect
-from callboard.actors.runtime.run.status import RunStatus, load_status
+from callboard.actors.runtime.protocol.status import RunStatus, load_status
 from callboard.client.handle import Run
 from callboard.client.schedule_plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
 from callboard.client.schedule_views import Declarations, Fire, Saved, Schedule, fire_in, parked_view, view_of

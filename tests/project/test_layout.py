@@ -1,6 +1,8 @@
 """The shape of the tree, as far as import-linter does not check it."""
 
 import ast
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -52,3 +54,10 @@ def test_the_users_of_the_board_put_no_mail_together():
 
     assert not with_session
     assert not files_that_import(folders, "actors.runtime.protocol.mail", "actors.runtime.link")
+
+
+def test_a_command_that_asks_a_node_does_not_import_one():
+    program = "import sys, callboard.cli.commands.runs; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "callboard.client.board" in imported
+    assert not {"callboard.actors.behaviours.run", "callboard.actors.runtime.node.node"} & set(imported.split())

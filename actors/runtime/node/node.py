@@ -34,8 +34,8 @@ from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice, partition_of
 from callboard.actors.runtime.protocol.records import StoreFormat
 from callboard.actors.runtime.protocol.settings import DEFAULT_LEASE_SEC, Settings
+from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.actors.runtime.protocol.trouble import Trouble
-from callboard.actors.runtime.run.status import RunStatus
 from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.store.store import Store

@@ -37,10 +37,11 @@ from callboard.actors.runtime.protocol.records import (
     Row,
     StorageState,
 )
+from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.actors.runtime.run.backlog import Lag
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Running
-from callboard.actors.runtime.run.status import RunStatus, status_of
+from callboard.actors.runtime.run.status import status_of
 
 _OUTBOX_ROOM = 10_000
 _TAKEOVERS_TO_ISOLATE = 2

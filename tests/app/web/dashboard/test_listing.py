@@ -10,7 +10,7 @@ from msgspec import structs
 
 from callboard.actors.runtime.protocol.mail import partition_of
 from callboard.actors.runtime.protocol.records import About, Row, StorageState
-from callboard.actors.runtime.run.status import RunSummary
+from callboard.actors.runtime.protocol.status import RunSummary
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_index import RunIndex
 from callboard.bus.broker import Keyspace
