@@ -229,12 +229,12 @@ class JetStreamBroker:
     async def _describe(self, keyspace: Keyspace) -> list[StreamInfo]:
         """Each of its streams."""
         if not keyspace.is_split:
-            return [await self.api.call(f"STREAM.INFO.{self._streams[keyspace].name}", {}, StreamInfo)]
+            return [await self.api.info_from_leader(self._streams[keyspace].name)]
         found = []
         for partition in count():
             name = partition_stream(self._prefix, keyspace, partition).name
             try:
-                found.append(await self.api.call(f"STREAM.INFO.{name}", {}, StreamInfo))
+                found.append(await self.api.info_from_leader(name))
             except Declined as declined:
                 if declined.failure.err_code != STREAM_NOT_FOUND:
                     raise

@@ -66,7 +66,13 @@ class StreamState(Struct):
     subjects: dict[str, int] = {}
 
 
+class _Group(Struct):
+    leader: str = ""
+    replicas: list[object] = []
+
+
 class StreamInfo(Reply):
+    cluster: _Group | None = None
     config: dict[str, Any] = msgspec.field(default_factory=dict)
     created: str = ""
     total: int = 0
@@ -138,7 +144,14 @@ class JetStreamApi:
         return Item(found.seq, found.data) if found else None
 
     async def last_sequence(self, stream: str) -> int:
-        return (await self.call(f"STREAM.INFO.{stream}", {}, StreamInfo)).state.last_seq
+        return (await self.info_from_leader(stream)).state.last_seq
+
+    async def info_from_leader(self, stream: str) -> StreamInfo:
+        """A replica that knows of no leader answers too, as it does just after a split. It may be far behind."""
+        info = await self.call(f"STREAM.INFO.{stream}", {}, StreamInfo)
+        if info.cluster is not None and info.cluster.replicas and not info.cluster.leader:
+            raise NoAnswer(f"the stream {stream} has no leader")
+        return info
 
     async def subjects(self, stream: str, pattern: str) -> list[str]:
         found: list[str] = []

@@ -216,7 +216,7 @@ class JetStreamOutside:
 
     async def _info(self, stream: str) -> StreamInfo | None:
         try:
-            return await self._api.call(f"STREAM.INFO.{stream}", {}, StreamInfo)
+            return await self._api.info_from_leader(stream)
         except Declined as declined:
             if declined.failure.err_code != STREAM_NOT_FOUND:
                 raise

@@ -4,8 +4,10 @@ Each page names the one before it, and the partition's saved state names the las
 that checkpoint, the journal has the rest, and whatever a deposed owner has written since is never looked at.
 """
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.filing import Place
@@ -13,7 +15,7 @@ from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.rebuilding import rebuild
 from callboard.actors.runtime.storage.run_directory import Bucket, RunDirectory
-from callboard.bus.broker import Keyspace
+from callboard.bus.broker import Damaged, Keyspace
 from callboard.bus.store.store import Store
 
 PLACES = "places"
@@ -22,6 +24,9 @@ PLACES = "places"
 _PAGE_BYTES = 512 * 1024
 _PAGE_COST_IN_CHANGES = 50
 _FEWEST_CHANGES = 20_000
+_LOOK_AGAIN_SEC = 0.1
+_MARK = dump([])
+"""It cannot be taken for a page."""
 
 
 class _Page(Fact, frozen=True):
@@ -45,7 +50,8 @@ class DirectoryStore:
         """Since the last whole copy. None if the next save has to be one."""
         self._last_page = self._copy_begins = 0
 
-    async def read(self, last_page: int) -> None:
+    async def read(self, last_page: int, owners_store: Store | None = None) -> None:
+        """An owner gives its store, to make sure of a page that seems to be missing."""
         store = self._pack_store.store
         stored: dict[int, _Page] = {}
         if last_page:
@@ -53,8 +59,8 @@ class DirectoryStore:
                 with suppress(Unreadable):
                     stored[item.sequence] = _load_page(item.data)
         pages, sequence = [], last_page
-        while sequence in stored:
-            pages.append(page := stored.pop(sequence))
+        while sequence and (page := stored.pop(sequence, None) or await self._page_at(sequence, owners_store)):
+            pages.append(page)
             sequence = page.previous
         if sequence:
             await self._pack_store.confirm()
@@ -69,6 +75,20 @@ class DirectoryStore:
             for change in page.changes.items():
                 self.directory.set(*change)
             self._changes_stored += len(page.changes) + _PAGE_COST_IN_CHANGES
+
+    async def _page_at(self, sequence: int, owners_store: Store | None) -> _Page | None:
+        """None if it is lost. A server that is behind also finds nothing, and a rebuild from it would lose runs."""
+        read = partial(self._pack_store.store.read_next, Keyspace.LEDGER, self._key, sequence - 1)
+        with suppress(Damaged, Unreadable):
+            if (item := await read()) is None and owners_store is not None:
+                # Only a server that has a later item can say that this one is gone.
+                mark = await owners_store.append(Keyspace.LEDGER, self._key, _MARK)
+                while item is None and mark > sequence:
+                    await asyncio.sleep(_LOOK_AGAIN_SEC)
+                    item = await read()
+            if item is not None and item.sequence == sequence:
+                return _load_page(item.data)
+        return None
 
     def note(self, fingerprint: bytes, place: Place | None) -> None:
         self.directory.set(fingerprint, place)

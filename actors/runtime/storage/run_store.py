@@ -48,7 +48,7 @@ class RunStore:
         return max(self._room_beside_the_directory() - self._packs.cache.size_bytes, 0)
 
     async def open(self) -> None:
-        await self._directory_store.read(self.state.directory_page or 0)
+        await self._directory_store.read(self.state.directory_page or 0, self._store)
 
     async def file(self, writes: list[RunWrite], now_us: int) -> None:
         await self._writer.file(writes, self.cleaner.expired_through(now_us))

@@ -88,6 +88,29 @@ async def test_a_directory_that_is_damaged_or_gone_is_rebuilt_from_the_runs(rig,
     assert all(item.data for item in await rig.items(Keyspace.LEDGER, "places"))
 
 
+@pytest.mark.parametrize("stale_reads", [0, 3])
+async def test_a_server_that_is_behind_at_a_takeover_does_not_make_the_directory_look_lost(
+    rig, monkeypatch, caplog, stale_reads
+):
+    await fill(rig)
+    read_next, left = rig.broker.read_next, Counter({"places.0": stale_reads, "places.1": stale_reads})
+
+    async def from_behind(keyspace, key, after):
+        left[key] -= 1
+        return None if left[key] >= 0 else await read_next(keyspace, key, after)
+
+    async def long_ago(_keyspace):
+        return 1
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.broker, "read_next", from_behind)
+        patch.setattr(rig.broker, "last_sequence", long_ago)
+        await rig.start_node()
+
+    await assert_all_are_there(rig)
+    assert "rebuilt" not in caplog.text
+
+
 async def test_packs_go_when_their_runs_have_been_kept_long_enough(rig):
     await fill(rig)
     rig.clock.ahead_sec = MONTH_SEC
