@@ -146,9 +146,9 @@ class JetStreamApi:
     async def last_sequence(self, stream: str) -> int:
         return (await self.info_from_leader(stream)).state.last_seq
 
-    async def info_from_leader(self, stream: str) -> StreamInfo:
+    async def info_from_leader(self, stream: str, **query: object) -> StreamInfo:
         """A replica that knows of no leader answers too, as it does just after a split. It may be far behind."""
-        info = await self.call(f"STREAM.INFO.{stream}", {}, StreamInfo)
+        info = await self.call(f"STREAM.INFO.{stream}", query, StreamInfo)
         if info.cluster is not None and info.cluster.replicas and not info.cluster.leader:
             raise NoAnswer(f"the stream {stream} has no leader")
         return info
@@ -156,8 +156,7 @@ class JetStreamApi:
     async def subjects(self, stream: str, pattern: str) -> list[str]:
         found: list[str] = []
         while True:  # The server gives 100,000 at a time.
-            query = {"subjects_filter": pattern, "offset": len(found)}
-            info = await self.call(f"STREAM.INFO.{stream}", query, StreamInfo)
+            info = await self.info_from_leader(stream, subjects_filter=pattern, offset=len(found))
             found += info.state.subjects
             if not info.state.subjects or len(found) >= info.total:
                 return found

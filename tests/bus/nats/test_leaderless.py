@@ -18,9 +18,12 @@ def api_that_is_told(**info):
     return JetStreamApi(SimpleNamespace(request=request, address=SimpleNamespace(api_prefix="$JS.API")))
 
 
-async def test_its_word_for_where_the_stream_ends_is_not_taken():
+async def test_its_word_for_what_the_stream_holds_is_not_taken():
+    api = api_that_is_told(cluster={"name": "three", "replicas": OTHERS})
     with pytest.raises(NoAnswer, match="has no leader"):
-        await api_that_is_told(cluster={"name": "three", "replicas": OTHERS}).last_sequence("ledger")
+        await api.last_sequence("ledger")
+    with pytest.raises(NoAnswer, match="has no leader"):
+        await api.subjects("ledger", ">")
 
 
 @pytest.mark.parametrize("info", [{}, {"cluster": {}}, {"cluster": {"leader": "a", "replicas": OTHERS}}])
