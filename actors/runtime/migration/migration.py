@@ -126,7 +126,9 @@ class _Migrator:
         }
         copier = self._copier = RunCopier(store, partitions, {index: state.position for index, state in states.items()})
         if states:
-            await copier.copy(OldRuns(store, partitions, states).read())
+            # Another node that takes the migration over takes every partition, so any one of them tells.
+            confirm = next(iter(recoveries.values())).journal.confirm_checkpoints
+            await copier.copy(OldRuns(store, partitions, states, confirm).read())
         for index, state in states.items():
             journal, storage = recoveries[index].journal, StorageState.of(state)
             storage.journal_sequence = journal.sequence

@@ -29,7 +29,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.storage.copying import StoredRun, ids_of
 from callboard.actors.runtime.storage.packs import pack_in
-from callboard.actors.runtime.storage.reading import Readable
+from callboard.actors.runtime.storage.reading import Confirm, Readable, not_an_owner
 from callboard.actors.runtime.storage.run_directory import print_of
 from callboard.actors.runtime.storage.run_writer import Stretch
 from callboard.bus.broker import Damaged, Keyspace
@@ -83,11 +83,14 @@ def key_of(run_id: str) -> str:
 
 
 class OldRuns:
-    def __init__(self, store: Readable, partitions: int, states: dict[int, PartitionState]) -> None:
+    def __init__(
+        self, store: Readable, partitions: int, states: dict[int, PartitionState], confirm: Confirm = not_an_owner
+    ) -> None:
         """`states` are of the partitions that are wanted, each with its journal applied and its tails carried."""
         self._store = store
         self._partitions = partitions
         self._states = states
+        self._confirm = confirm
         self._places: dict[int, dict[bytes, int]] = {}
         """By partition and fingerprint, of the runs that have yet to be given."""
         self._rebuilt: set[int] = set()
@@ -105,6 +108,7 @@ class OldRuns:
                     yield StoredRun(run_id, _converted(old), self._log(old, is_packed=True))
             for run_id in sorted(await ids_of(self._store, partition, places)):
                 if not _is_forgotten(self._states[partition].carried.get(run_id)):
+                    await self._confirm()
                     self._store.report_damage(Keyspace.RUNS, key_of(run_id), f"the record of {run_id!r} is lost")
                     yield StoredRun(run_id, None, self._log(OldRecord(run_id)))
 

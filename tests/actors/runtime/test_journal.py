@@ -255,7 +255,7 @@ async def test_crashes_and_lost_answers_lose_repeat_and_reorder_nothing(rig, see
         node = await rig.start_node(
             dice.choice([NEVER, EAGER, Pace(journal_bytes=3000, idle_sec=0)]), meddle=unreliably
         )
-        calls_left = dice.randrange(5, 150)
+        calls_left = dice.randrange(5, 150 if crashes >= 3 else 12)  # So the work outlasts three nodes.
         crash_due.clear()
         crash = asyncio.ensure_future(crash_due.wait())
         await asyncio.wait([work, crash], return_when=asyncio.FIRST_COMPLETED)
