@@ -19,6 +19,8 @@ from support.own_server import NatsServer
 from support.waiting import PATIENCE_SEC, eventually, wait_until
 
 from callboard.bus.binary.installing import CURRENT, OLDEST
+from callboard.spec.expressions.guards.budget import BUDGET
+from callboard.spec.limits import EXPRESSION_WORK
 
 _SYSTEM_TESTS = Path(__file__).parent / "system"
 for _variable, _series in (("CALLBOARD_NATS_SERVER", CURRENT), ("CALLBOARD_OLDEST_NATS_SERVER", OLDEST)):
@@ -78,6 +80,12 @@ def cleanup(runner):
     stack = AsyncExitStack()
     yield stack
     runner.run(stack.aclose())
+
+
+@pytest.fixture(autouse=True)
+def full_expression_budget():
+    """Only an evaluation refills it, so a test that calls a guard directly would get what an earlier one has left."""
+    BUDGET.left = EXPRESSION_WORK.value
 
 
 @pytest.fixture
