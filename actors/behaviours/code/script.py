@@ -18,6 +18,7 @@ from callboard.actors.behaviours.code.branches import Fiber
 from callboard.actors.behaviours.code.catch_up import CatchUp
 from callboard.actors.behaviours.code.commands import Commands, EndedHere
 from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, queued_call
+from callboard.actors.behaviours.code.endings import Ending, decode_ending
 from callboard.actors.behaviours.code.futures import Branch, Future, commands_behind
 from callboard.actors.behaviours.code.operations import StoredOperations
 from callboard.actors.behaviours.code.queries import answer_of
@@ -68,16 +69,6 @@ class StoredScript(Fact, frozen=True, tag="script"):
     """Present if it has ended, and can be retried."""
 
 
-class _Ending(Fact, frozen=True):
-    """Of code that has raised."""
-
-    outcome: Outcome
-    stopped: Stopped | None
-
-
-_decode_ending = msgpack.Decoder(_Ending).decode
-
-
 class Script(Runner):
     is_replayed = True
     transcript_bytes = TRANSCRIPT_BYTES
@@ -108,14 +99,14 @@ class Script(Runner):
             self._begin_if_due()
             self._run()
         except EndedHere as ended:
-            self._stop_as(_decode_ending(ended.ending))
+            self._stop_as(decode_ending(ended.ending))
 
     def end_step(self) -> None:
         if self.core.world.recorded:
             try:
                 self.commands.check_none_left(self._resting_place())
             except EndedHere as ended:
-                self._stop_as(_decode_ending(ended.ending))
+                self._stop_as(decode_ending(ended.ending))
 
     @property
     def depends_on_events(self) -> bool:
@@ -278,15 +269,15 @@ class Script(Runner):
         error.origin = None if self.program == QUEUED_CALL else Origin(self._workflow().name, at)
         failure = Failure.of(error)
         if not isinstance(raised, Cancelled):
-            ending = _Ending(Outcome("failed", failure=failure), self._stopped_by(raised))
+            ending = Ending(Outcome("failed", failure=failure), self._stopped_by(raised))
         else:  # Code that has cleaned up cannot go on from where it was.
             is_untouched = self._resumable_at == self.operations.transcript.length
-            ending = _Ending(CANCELLED, Stopped(withdraws_cancel=True) if is_untouched else None)
+            ending = Ending(CANCELLED, Stopped(withdraws_cancel=True) if is_untouched else None)
         recorded = self.commands.issue(at, "raise", failure.error_type, output=msgpack.encode(ending)).output
         # Without an output it is of format 1, in which that was the end.
-        self._stop_as(_Ending(ending.outcome, None) if recorded is None else _decode_ending(recorded))
+        self._stop_as(Ending(ending.outcome, None) if recorded is None else decode_ending(recorded))
 
-    def _stop_as(self, ending: _Ending) -> None:
+    def _stop_as(self, ending: Ending) -> None:
         self.stop(ending.outcome, ending.stopped)
 
     def _stopped_by(self, error: BaseException | None) -> Stopped:

@@ -72,7 +72,8 @@ from callboard.spec.values import codec
 
 _NOTHING_TO_RESUME = (
     "a document that failed in a context or an output would fail there again, and Python code keeps nothing to go on "
-    "from if it never began, failed under version 0.1, or had been given over 16 MB"
+    "from if it never began, failed under version 0.1, had been given over 16 MB, or failed just before a crash and "
+    "came back under code that does not fit its history"
 )
 _Question = Watch | Inspect | Query | ReadTail
 _RESUMING = frozenset({Retry, Terminate, Reconsider})

@@ -8,6 +8,7 @@ from msgspec import structs
 from pykka import ActorRef
 
 from callboard.actors.behaviours.code.context import QUEUED_CALL
+from callboard.actors.behaviours.code.endings import recorded_outcome
 from callboard.actors.behaviours.description import Description, Detail, Identity
 from callboard.actors.behaviours.mailbox import EventKind, size_of
 from callboard.actors.behaviours.messages import (
@@ -468,6 +469,8 @@ class Slot:
         if type(self.state) is not Broken:
             self.salvage.note(entry, step.ties, is_known=True)
             return
+        if (outcome := recorded_outcome(entry.lookups)) is not None or type(message) in (Retry, Start):
+            self.state = structs.replace(self.state, ending=outcome and (outcome, entry.time_us))
         self.salvage.note(entry, entry.ties, is_known=entry.records_ties)
         self._note_events(message, entry.time_us)
         self._note_family(message, entry.serial, entry.enclosure, entry.ties)
@@ -477,6 +480,8 @@ class Slot:
 
     def loaded(self) -> None:
         """All that is stored of it has been replayed."""
+        if type(self.state) is Broken:
+            self._end_as_recorded(self.state)
         if type(self.state) is Running and self.backlog is None:
             self.woken_by_us = self.state.standing.wake_at_us
         if type(self.state) is not Broken:
@@ -535,6 +540,17 @@ class Slot:
     def _end(self, ended: Ended, time_us: int) -> None:
         self.state = ended
         self.about = structs.replace(self.about or About("?", None, time_us), ended_at_us=time_us)
+
+    def _end_as_recorded(self, broken: Broken) -> None:
+        """A run that ended just before a crash has no snapshot, and the code that is loaded now may not replay it.
+
+        Its outcome stands all the same. A failure whose code is only missing waits for that, so that it can be retried.
+        """
+        if broken.ending is None or broken.parking or broken.held or broken.is_of_the_id:
+            return
+        outcome, time_us = broken.ending
+        if broken.fault.kind == "changed_code" or (broken.fault.lacks_code and outcome.state == "completed"):
+            self._end(Ended(outcome), time_us)
 
     def _set_early(self, early: list[Early]) -> None:
         self.early, self._waiting_bytes = early, sum(size_of(waiting.event) for waiting in early) if early else 0

@@ -68,6 +68,8 @@ class Broken(Struct, frozen=True):
     """The fault is not in one run's code, so it holds for the later runs in the same log too."""
     held: Held | None = None
     """What its log says besides."""
+    ending: tuple[Outcome, int] | None = None
+    """How and when its log says that its function ended, unless it was retried after that."""
 
 
 SlotState = Absent | Running | Ended | Held | Parked | Broken

@@ -200,6 +200,42 @@ async def test_code_that_would_repeat_a_finished_call_with_other_data_parks_the_
         assert await run.output == ["paid", 5]
 
 
+async def test_a_failure_just_before_a_crash_stands_under_code_that_does_not_fit_its_history():
+    async with AsyncStage() as scene:
+        scene.mock(charge, "paid")
+        run = await scene.start(invoice(0))
+        for _ in range(2):
+            await restart_with(scene, invoice(2, cents=6))
+            assert await failed(run) == "ZeroDivisionError"
+            assert [row.state for row in await scene.board.list()] == ["failed"]
+
+        with pytest.raises(Refused, match="failed just before a crash"):
+            await run.retry()
+
+
+async def test_a_result_just_before_a_crash_stands_under_code_that_does_not_fit_its_history():
+    async with AsyncStage() as scene:
+        scene.mock(charge, "paid")
+        run = await scene.start(invoice(2))
+        await run.send("go")
+        await restart_with(scene, invoice(2, cents=6))
+
+        assert await run.result() == ["paid", 5]
+
+
+async def test_a_failure_that_was_retried_is_no_longer_the_end_of_a_run_that_cannot_be_replayed():
+    async with AsyncStage() as scene:
+        scene.mock(charge, DOWN, "paid")
+        run = await scene.start(invoice(2))
+        await run.retry()
+        await restart_with(scene, invoice(2, cents=6))
+        assert await failed(run) == "NondeterminismError"
+
+        await restart_with(scene, invoice(2))
+        await run.send("go")
+        assert await run.output == ["paid", 5]
+
+
 async def test_a_run_that_was_given_too_much_says_why_it_cannot_be_retried(monkeypatch):
     monkeypatch.setattr(Script, "transcript_bytes", 1000)
     async with AsyncStage() as scene:
