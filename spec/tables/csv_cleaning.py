@@ -1,9 +1,9 @@
 """A table's columns as a clean file would have them.
 
-A spreadsheet saves numbers, dates and truth values as it shows them, which depends on its locale and on each cell's
-format. A column is given the plain spelling if all of it is of one such kind. Where a cell can be read in two ways, the
+A spreadsheet saves numbers, dates and booleans as it shows them, which depends on its locale and on each cell's format.
+A column is converted to the standard format if all of it is of one such kind. Where a cell can be read in two ways, the
 rest of its column decides, or else the other columns do. If nothing does, or if a few cells are not of the kind, the
-column is in doubt: it stays as written, and is refused to a workflow that reads it.
+column is *ambiguous*. That is an error if the workflow reads the column, and otherwise the column stays as written.
 """
 
 import re
@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from callboard.spec.errors import Refused
+from callboard.spec.tables.csv_extra_rows import Columns, check_footer, check_header, has_totals, has_units
 from callboard.spec.tables.csv_spellings import (
     ANY,
     CURRENCY,
@@ -24,7 +25,6 @@ from callboard.spec.tables.csv_spellings import (
     is_plain_date,
     number_readings,
 )
-from callboard.spec.tables.csv_strays import Columns, check_footer, check_header, has_totals, has_units
 from callboard.spec.wording import brief
 
 _SAMPLE_CELLS = 100
@@ -32,6 +32,10 @@ _WHOLE_WITH_POINT = re.compile(r"([0-9]+\.0)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # Telephone numbers, network addresses and part numbers can look like these.
 _MAY_BE_A_CODE = re.compile(r"\+?[0-9]+(?: [0-9]+)+|[0-9]+(?:\.[0-9]+){2,}|[0-9]+[eE][0-9]+")
+_NUMBER_AFTER_WORDS = re.compile(rf"\D+ {DECIMAL.pattern}")
+_DAY_NUMBER = re.compile(r"[2-6][0-9]{4}(?:[.,][0-9]+)?")
+"""A spreadsheet's serial number for a day from 1954 to 2091, which it saves if the cell has lost its date format."""
+_NAMES_A_DATE = re.compile(r"(?<!to )\bdate\b")
 
 
 class ColumnUse(Struct, frozen=True):
@@ -71,12 +75,12 @@ _DATES = _Kind("a date", "2030-01-31", is_plain_date, date_readings)
 _MEASURES = {"amount": _NUMBERS, "date": _DATES}
 
 
-class _Doubt(Exception):
+class _Ambiguous(Exception):
     def __init__(self, cell: str, problem: str) -> None:
         self.cell, self.problem = cell, problem
 
 
-class _Figures:
+class _TypedColumn:
     """A column, taken to be of one kind."""
 
     def __init__(self, kind: _Kind, cells: list[str]) -> None:
@@ -84,6 +88,7 @@ class _Figures:
         self.readings: dict[str, Readings] = {}
         """Of the cells that are not plain."""
         self.odd: list[str] = []
+        """The cells that are not of the kind."""
         self.proven: set[str] = set()
         """The conventions that some cell fits alone."""
         for cell in cells:
@@ -98,22 +103,24 @@ class _Figures:
                 self.proven.add(POINT)
 
     def respelled(self, elsewhere: set[str]) -> dict[str, str]:
-        """`elsewhere` is what the whole table proves. Raises _Doubt."""
+        """`elsewhere` is what the whole table proves. Raises _Ambiguous."""
         if self.odd:
-            raise _Doubt(self.odd[0], f"cannot be read as {self.kind.called}; write it like {self.kind.example}")
+            raise _Ambiguous(self.odd[0], f"cannot be read as {self.kind.called}; write it like {self.kind.example}")
         plain, currency = {}, None
         for cell, found in self.readings.items():
             if len(set(found.values())) > 1:
                 proven = (self.proven or elsewhere) & found.keys()
                 if len(proven) != 1:
                     ways = " or ".join(sorted(found.values()))
-                    raise _Doubt(cell, f"could be {ways}; write the column like {self.kind.example}")
+                    raise _Ambiguous(cell, f"could be {ways}; write the column like {self.kind.example}")
                 plain[cell] = found[proven.pop()]
             else:
                 plain[cell] = next(iter(found.values()))
             # The sign is dropped, and dollars must not then be taken for euros.
             if (sign := CURRENCY.search(cell)) and sign[0].strip() != (currency := currency or sign[0].strip()):
-                raise _Doubt(cell, f"is not in {currency} as those above are; give the currency a column of its own")
+                raise _Ambiguous(
+                    cell, f"is not in {currency} as those above are; give the currency a column of its own"
+                )
         return plain
 
 
@@ -124,19 +131,19 @@ def cleaned(written: Columns, file: str, use: ColumnUse, note: Callable[[str], N
     if not any(written.values()):
         return {}
     first = int(has_units(written))
-    found: dict[str, _Figures] = {}
+    found: dict[str, _TypedColumn] = {}
     for name, cells in written.items():
         measure = next((_MEASURES[field] for field in use.measured if field in spellings[name]), None)
-        if figures := _figures(cells[first:], measure):
-            found[name] = figures
-    proven = {convention for figures in found.values() for convention in figures.proven}
+        if column := _typed(name, cells[first:], measure):
+            found[name] = column
+    proven = {convention for column in found.values() for convention in column.proven}
     columns = {}
     for name, cells in written.items():
         try:
             plain = found[name].respelled(proven) if name in found else _plain_texts(cells[first:])
-        except _Doubt as doubt:
-            row = cells.index(doubt.cell) + 1
-            said = f"{file}, row {row} below the header: the {name} {brief(doubt.cell)} {doubt.problem}"
+        except _Ambiguous as ambiguity:
+            row = cells.index(ambiguity.cell) + 1
+            said = f"{file}, row {row} below the header: the {name} {brief(ambiguity.cell)} {ambiguity.problem}"
             if used.intersection(spellings[name]):
                 raise Refused(said) from None
             note(said)
@@ -184,21 +191,32 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", _usual(name)).casefold()
 
 
-def _figures(cells: list[str], measure: _Kind | None) -> _Figures | None:
+def _typed(name: str, cells: list[str], measure: _Kind | None) -> _TypedColumn | None:
     """None for a column of text. A cell with no digit, such as "n/a", only says that there is no value."""
     distinct = {cell: None for cell in cells if cell}
     with_digits = [cell for cell in distinct if DIGIT.search(cell)]
     if measure is not None:
-        return _Figures(measure, with_digits)
+        return _TypedColumn(measure, with_digits)
     if 2 * len(with_digits) < len(distinct) or not with_digits:
         return None
+    if _NAMES_A_DATE.search(_folded(name)) and all(map(_DAY_NUMBER.fullmatch, with_digits)):
+        return _TypedColumn(_DATES, with_digits)
     sample = with_digits[:: len(with_digits) // _SAMPLE_CELLS + 1]
     for kind in (_NUMBERS, _DATES):
-        if 2 * len(_Figures(kind, sample).odd) < len(sample):
-            figures = _Figures(kind, with_digits)
-            is_codes = kind is _NUMBERS and figures.readings and all(map(_MAY_BE_A_CODE.fullmatch, figures.readings))
-            return None if is_codes or (figures.odd and not figures.readings) else figures
+        if 2 * len(_TypedColumn(kind, sample).odd) < len(sample):
+            column = _TypedColumn(kind, with_digits)
+            if column.readings:
+                return None if kind is _NUMBERS and all(map(_MAY_BE_A_CODE.fullmatch, column.readings)) else column
+            return column if not column.odd or _odd_cells_are_slips(column, with_digits) else None
     return None
+
+
+def _odd_cells_are_slips(column: _TypedColumn, cells: list[str]) -> bool:
+    """Of a column whose other cells are plain. Whole numbers may be ids or house numbers, among which `A 17` is fine."""
+    if column.kind is _DATES:
+        return all(map(_DAY_NUMBER.fullmatch, column.odd))
+    are_quantities = POINT in column.proven or any(cell.startswith("-") for cell in cells)
+    return are_quantities and all(map(_NUMBER_AFTER_WORDS.fullmatch, column.odd))
 
 
 def _usual(cell: str) -> str:

@@ -37,7 +37,7 @@ def read_csv(
 ) -> list[dict[str, str]]:
     """An object for each record, keyed by the header. Raises Refused, naming the line or the row.
 
-    `note` is told of each row that is left out, and of each column that stays as written because it is in doubt.
+    `note` is told of each row that is left out, and of each column that stays as written because it is ambiguous.
     """
     table = _table(text, file)
     names, rows, size = next(table), [], 0

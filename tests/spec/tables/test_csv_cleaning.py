@@ -62,7 +62,7 @@ def test_other_columns_settle_what_a_column_leaves_open():
     assert rows == [{"price": "2.5", "count": "1200", "from": "2030-02-01", "to": "2030-02-28"}]
 
 
-def test_a_column_in_doubt_is_refused_to_whoever_reads_it_and_is_otherwise_left_with_a_note():
+def test_an_ambiguous_column_is_refused_to_whoever_reads_it_and_is_otherwise_left_with_a_note():
     text, notes = "due\n01/02/2030\n", []
     said = "a.csv, row 1 below the header: the due '01/02/2030' could be 2030-01-02 or 2030-02-01"
 
@@ -129,3 +129,32 @@ TABLE = "date,text,amount\n2031-01-13,Bakery,1.50\n2031-01-14,Garage,80.00\n2031
 def test_a_row_that_is_not_what_its_place_says_is_refused(text, said):
     with pytest.raises(Refused, match=said):
         read_csv(text, "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "problem"),
+    [
+        (
+            "net",
+            ["12.50", "about -950", "3"],
+            "row 2 below the header: the net 'about -950' cannot be read as an amount",
+        ),
+        ("net", ["-12", "40", "ca. 950"], "row 3 below the header: the net 'ca. 950' cannot be read as an amount"),
+        ("due", ["2030-01-02", "2030-01-03", "47514"], "the due '47514' cannot be read as a date"),
+        ("due_date", ["47514", "47515.5"], "the due_date '47514' cannot be read as a date"),
+    ],
+)
+def test_a_number_among_words_or_a_day_number_is_not_passed_on_as_typed(name, cells, problem):
+    text = f"n;{name}\n" + "".join(f"r;{cell}\n" for cell in cells)
+    with pytest.raises(Refused, match=problem):
+        read_csv(text, "a.csv", ColumnUse(read=[name]))
+    assert [row[name] for row in read_csv(text, "a.csv")] == cells
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("house", ["12", "14", "Flat 3"]), ("release", ["1.0", "1.1", "2.0 beta"]), ("paid_to_date", ["47514", "30000"])],
+)
+def test_ids_versions_and_sums_that_look_like_those_stay_as_they_are(name, cells):
+    text = f"n;{name}\n" + "".join(f"r;{cell}\n" for cell in cells)
+    assert [row[name] for row in read_csv(text, "a.csv", ColumnUse(read=[name]))] == cells

@@ -229,7 +229,7 @@ async def test_a_failure_that_was_retried_is_no_longer_the_end_of_a_run_that_can
         run = await scene.start(invoice(2))
         await run.retry()
         await restart_with(scene, invoice(2, cents=6))
-        assert await failed(run) == "NondeterminismError"
+        assert (await scene.board.run(run.id).status()).state == "parked"
 
         await restart_with(scene, invoice(2))
         await run.send("go")

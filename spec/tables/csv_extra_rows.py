@@ -1,4 +1,4 @@
-"""Rows that are no records. Units and totals, which can be told for certain, are left out, and the rest is refused."""
+"""Rows that are not records. Units and totals can be recognised, and are left out. Other such rows are refused."""
 
 import re
 from decimal import Decimal
