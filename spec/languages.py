@@ -9,7 +9,8 @@ from typing import Any, Literal
 from callboard.spec.errors import InvalidDocument
 from callboard.spec.program.document import Document
 from callboard.spec.source.json_source import read_json
-from callboard.spec.source.yaml_source import YamlSource, read_source
+from callboard.spec.source.source_file import SourceFile
+from callboard.spec.source.yaml_source import read_source
 from callboard.spec.values.long_numbers import read_fraction
 
 Form = Literal["wfspec", "steps", "routes", "action", "table"]
@@ -89,7 +90,7 @@ def _exact_fraction(digits: str) -> float | Decimal:
     return number if isinstance(number, float) else Decimal(number)
 
 
-def _read(text: str, file: str, fraction: Callable[[str], Any] = float) -> YamlSource:
+def _read(text: str, file: str, fraction: Callable[[str], Any] = float) -> SourceFile:
     """wfspec is YAML under any name. So may a process be, even if it begins like JSON."""
     is_named_json = file.lower().endswith(".json")
     if not is_named_json and not _STARTS_AS_JSON.match(text):

@@ -3,44 +3,37 @@
 The decorator only marks a function. Whoever holds a module finds the marks, so there is no registry.
 """
 
-import asyncio
 import inspect
-import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache, partial, wraps
-from traceback import walk_tb
 from types import MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from msgspec import Struct, structs
 
+from callboard.activities.authoring.attempts import (
+    attempt_info,
+    execute_function,
+    execute_in_process,
+    read_secret,
+    wait_for_secret,
+)
 from callboard.activities.authoring.loading import Reference
 from callboard.activities.authoring.retry import Retry, retry_policy
 from callboard.activities.authoring.signatures import Signature, binder_of, check_shape, place_of, result_type
-from callboard.spec.errors import NotDurableError, Refused, WorkflowError
-from callboard.spec.program.activities import QUEUE_NAME, ActivityContext, ActivityInfo, ActivityType, Terms
+from callboard.spec.errors import NotDurableError, Refused
+from callboard.spec.program.activities import QUEUE_NAME, ActivityInfo, ActivityType, Terms
 from callboard.spec.program.code import CALL_PLAN, CallPlan, in_workflow_code
 from callboard.spec.program.flow_control import CallLimit, LimitKind, call_limit, limit_and_key
 from callboard.spec.values.type_checks import check_named_result
 
-if TYPE_CHECKING:
-    from callboard.activities.authoring.processes import RemoteAttempt
-
-__all__ = ["ERROR_LOG", "ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
+__all__ = ["ActivityInfo", "Retry", "activities_in", "activity", "declaration", "is_activity"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _MARK = "__callboard_activity__"
-
-ERROR_LOG = logging.getLogger("callboard.activities")
-
-_attempt: ContextVar[tuple[ActivityContext, asyncio.AbstractEventLoop]] = ContextVar("callboard_attempt")
-_remote_attempt: ContextVar["RemoteAttempt"] = ContextVar("callboard_remote_attempt")
-"""In place of that, in an activity's own process."""
 
 
 class Activity(Protocol[_P, _T_co]):
@@ -137,27 +130,15 @@ class _Decorator:
 
     def info(self) -> ActivityInfo:
         """The attempt that is running now."""
-        return _remote_attempt.get(None) or _running("info")[0]
+        return attempt_info()
 
     def secret(self, which: str | Mapping[str, str]) -> str:
         """A secret, by its name or its envelope, for a `def`. It is masked in the result, in an error and in logs."""
-        if (remote := _remote_attempt.get(None)) is not None:
-            return remote.secret(which)
-        loop = _running("secret")[1]
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() is loop:
-                raise TypeError("activity.secret() would block; in an async def, await activity.fetch_secret()")
-        return asyncio.run_coroutine_threadsafe(self.fetch_secret(which), loop).result()
+        return wait_for_secret(which)
 
     async def fetch_secret(self, which: str | Mapping[str, str]) -> str:
         """The same, for an `async def`."""
-        from callboard.activities.secrets.access import mask_from_now_on, open_envelope, reveal
-
-        if (remote := _remote_attempt.get(None)) is not None:
-            return remote.secret(which)
-        context = _running("fetch_secret")[0]
-        reading = reveal(context, which) if isinstance(which, str) else open_envelope(context, which)
-        return mask_from_now_on(await reading)
+        return await read_secret(which)
 
 
 def _limit(kind: LimitKind, written: object) -> tuple[CallLimit, ...]:
@@ -173,13 +154,6 @@ def _limit(kind: LimitKind, written: object) -> tuple[CallLimit, ...]:
     return (structs.replace(call_limit(kind, limit), key=key),)
 
 
-def _running(method: str) -> tuple[ActivityContext, asyncio.AbstractEventLoop]:
-    try:
-        return _attempt.get()
-    except LookupError:
-        raise RuntimeError(f"activity.{method}() works only in an activity that a workflow has called") from None
-
-
 activity = _Decorator()
 
 
@@ -190,13 +164,13 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
         raise Refused(f"{getattr(function, '__name__', function)!r} is not an activity; mark it with @activity")
     if function not in mark.declarations:
         signature = Signature(mark.name, function)
-        execute = partial(_execute, function, signature, inspect.iscoroutinefunction(function))
+        execute = partial(execute_function, function, signature, inspect.iscoroutinefunction(function))
         mark.declarations[function] = ActivityType(
             name=mark.name,
             fields=signature.fields,
             required=signature.required,
             terms=lambda _: mark.terms,
-            execute=partial(_execute_in_process, mark.name, Reference.to(function)) if mark.process else execute,
+            execute=partial(execute_in_process, mark.name, Reference.to(function)) if mark.process else execute,
             schema=signature.schema,
             queue=mark.queue,
             takes_long_numbers=True,
@@ -298,82 +272,3 @@ def _check_not_in_workflow(function: Callable[..., Any]) -> None:
         raise NotDurableError(
             f"called directly, {name} would run again at each replay; write await ctx.call({name}, ...)"
         )
-
-
-async def _execute(
-    function: Callable[..., Any], signature: Signature, is_async: bool, given: dict[str, Any], context: ActivityContext
-) -> Any:
-    token = _attempt.set((context, asyncio.get_running_loop()))
-    try:
-        call = partial(function, **signature.arguments(given))
-        returned = call() if is_async else await context.in_thread(partial(_contained, call))
-        # A plain decorator around an `async def` also gives a coroutine.
-        return signature.result(await returned if inspect.iscoroutine(returned) else returned)
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task is None or task.cancelling():
-            raise
-        raise WorkflowError("the activity awaited something that was cancelled", "CancelledError") from error
-    except (WorkflowError, KeyboardInterrupt, GeneratorExit):
-        raise
-    except Exception as error:
-        _log_place(function, error)
-        raise
-    except BaseException as error:  # SystemExit would end the event loop, and with it every run on the node.
-        raise WorkflowError.of(error) from error
-    finally:
-        _attempt.reset(token)
-
-
-async def _execute_in_process(name: str, reference: Reference, given: dict[str, Any], context: ActivityContext) -> Any:
-    from callboard.activities.authoring.processes import in_process
-
-    token = _attempt.set((context, asyncio.get_running_loop()))
-    try:
-        work = partial(_call_remotely, name, reference, given, ERROR_LOG.getEffectiveLevel())
-        return await in_process(name, work, context, activity.secret)
-    finally:
-        _attempt.reset(token)
-
-
-def _call_remotely(
-    name: str, reference: Reference, given: dict[str, Any], log_level: int, attempt: "RemoteAttempt"
-) -> Any:
-    """In the other process. The arguments are converted here, so the user's classes need not survive pickling."""
-    function, signature = _resolved(name, reference)
-    ERROR_LOG.setLevel(log_level)
-    _remote_attempt.set(attempt)
-    try:
-        returned = function(**signature.arguments(given))
-        return signature.result(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
-    except WorkflowError:
-        raise
-    except Exception as error:
-        _log_place(function, error)
-        raise
-
-
-@cache
-def _resolved(name: str, reference: Reference) -> tuple[Callable[..., Any], Signature]:
-    function = reference.resolve()
-    return function, Signature(name, function)
-
-
-def _log_place(function: Callable[..., Any], error: Exception) -> None:
-    """The run keeps only an error's type and message. The place is the last in the activity's own file."""
-    if not ERROR_LOG.isEnabledFor(logging.INFO):
-        return
-    file = inspect.unwrap(function).__code__.co_filename
-    if lines := [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]:
-        trace = error if ERROR_LOG.isEnabledFor(logging.DEBUG) else None
-        ERROR_LOG.info("%s:%d: %s raised %s", file, lines[-1], function.__name__, type(error).__name__, exc_info=trace)
-
-
-def _contained(call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except BaseException as error:
-        # A future cannot carry StopIteration, and whoever awaits it would wait for ever.
-        if isinstance(error, Exception) and not isinstance(error, StopIteration):
-            raise
-        raise WorkflowError.of(error) from error

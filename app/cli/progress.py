@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from callboard.activities.authoring.functions import ERROR_LOG
+from callboard.activities.authoring.attempts import ERROR_LOG
 from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.world import Observer
 from callboard.cli.values import as_json

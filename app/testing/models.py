@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from callboard.spec.source.yaml_source import Path
-from callboard.spec.wfspec.models import expected
+from callboard.spec.source.source_file import Path
+from callboard.spec.wfspec.field_types import expected
 from callboard.spec.wfspec.shape import Model
 
 

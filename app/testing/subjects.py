@@ -17,7 +17,8 @@ from callboard.spec.program.activities import ActivityType
 from callboard.spec.program.activity_checks import check_activities
 from callboard.spec.program.document import Document
 from callboard.spec.program.refs import parse_ref
-from callboard.spec.source.yaml_source import YamlSource, read_source
+from callboard.spec.source.source_file import SourceFile
+from callboard.spec.source.yaml_source import read_source
 from callboard.testing import models
 
 
@@ -34,7 +35,7 @@ def document_of(publication: Publication) -> Document:
 
 
 def find_subject(
-    written: models.Subject, suite: YamlSource, text: str, extras: Sequence[Path], published: Callable[[], Definitions]
+    written: models.Subject, suite: SourceFile, text: str, extras: Sequence[Path], published: Callable[[], Definitions]
 ) -> Subject:
     """`published` gives the server's definitions, or raises Unavailable. Raises InvalidDocument."""
     sources, home = Sources.of(extras), Path(suite.file).parent
@@ -87,7 +88,7 @@ def _workflows_in(folders: Sequence[Path], known: Collection[object]) -> list[Pu
     return [publication for path, publication in sources.publications.items() if path not in known]
 
 
-def _inline(written: models.Subject, suite: YamlSource, text: str, namespace: str) -> Publication:
+def _inline(written: models.Subject, suite: SourceFile, text: str, namespace: str) -> Publication:
     """Cut out of the suite with all else blanked, where that can be done, so that its positions are the suite's."""
     content, start = written.content, suite.position((*written.at, "content"))
     lines = text.split("\n")

@@ -33,7 +33,7 @@ from callboard.spec.routes.responses import STATUS, Responses, read_responses
 from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.syntax import Node
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.values import decimals
 from callboard.spec.values.long_numbers import LongNumber
 from callboard.spec.values.storable import keep

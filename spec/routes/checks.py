@@ -15,7 +15,7 @@ from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.responses import STATUSES
 from callboard.spec.routes.syntax import Node
 from callboard.spec.routes.types import ANY, INTEGER, NEVER, NULL, STRING, Type, union
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 
 _ERROR = {"code": STRING, "message": STRING, "task": STRING, "child_index": INTEGER, "child_key": STRING}
 _REPLY = {"status": INTEGER, "headers": types.object_of({}, others=STRING)}

@@ -18,13 +18,13 @@ from callboard.spec.routes.routing import Routing
 from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Misfit, Schema
 from callboard.spec.routes.types import Type
-from callboard.spec.source.yaml_source import YamlSource
+from callboard.spec.source.source_file import SourceFile
 
 PROCESS_KEYS = ("name", "tasks", "input_schema", "config_schema", "$defs", "output")
 TASK_KEYS = ("id", "action", "output", "switch", "on_error", "timeout", "only_once")
 
 
-def compile_process(source: YamlSource) -> Document:
+def compile_process(source: SourceFile) -> Document:
     reader = Reader(source)
     written = reader.mapping(source.data, (), "the document", PROCESS_KEYS, "name", "tasks")
     name = reader.field(written, (), "name", str)
@@ -106,7 +106,7 @@ def _read_tasks(reader: Reader, schemas: SchemaReader, settings: list[Setting]) 
     return drafts
 
 
-def _visit(source: YamlSource, draft: Draft) -> Visit:
+def _visit(source: SourceFile, draft: Draft) -> Visit:
     return Visit(
         place=f"tasks/{draft.path[1]}",
         position=source.position(draft.path),
@@ -123,7 +123,7 @@ def _visit(source: YamlSource, draft: Draft) -> Visit:
     )
 
 
-def _activity_use(source: YamlSource, draft: Draft) -> ActivityUse:
+def _activity_use(source: SourceFile, draft: Draft) -> ActivityUse:
     task, path, given = draft.action.task, (*draft.path, "action"), dict(draft.action.slots)["input"]
     assert isinstance(task, Activity)
     parts = dict(zip(given.value, given.parts, strict=True)) if given.operation == "object" else {}

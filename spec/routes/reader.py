@@ -6,13 +6,13 @@ from typing import Any
 from callboard.spec.errors import Problem
 from callboard.spec.routes.evaluation import shown
 from callboard.spec.routes.syntax import Node, parse_shape
-from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.source.source_file import Path, SourceFile
 
 _KINDS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
 
 
 class Reader:
-    def __init__(self, source: YamlSource) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
 
     def problem(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> Problem:

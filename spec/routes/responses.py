@@ -11,7 +11,7 @@ from callboard.spec.routes.schema_reader import SchemaReader
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.syntax import Node
 from callboard.spec.routes.types import NULL, Type, union
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 
 STATUS = re.compile(r"[1-5](?:[0-9]{2}|xx)", re.IGNORECASE)
 STATUSES = range(100, 600)

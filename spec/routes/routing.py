@@ -11,7 +11,7 @@ from callboard.spec.routes.nodes import Arm, Route, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import BadSyntax, Node, parse_expression
 from callboard.spec.routes.times import doubt_about_length, parse_span
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.values import decimals
 from callboard.spec.wording import suggesting
 

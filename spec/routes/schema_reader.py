@@ -7,7 +7,7 @@ from callboard.spec.routes.evaluation import shown
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.schemas import BOUNDS, NO_DEFAULT, Misfit, Schema
 from callboard.spec.routes.types import kind_of
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.values import decimals
 
 _KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")

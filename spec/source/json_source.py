@@ -12,14 +12,15 @@ from typing import Any
 
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.limits import DOCUMENT_SIZE, NESTING
-from callboard.spec.source.yaml_source import Spot, YamlSource, read_source
+from callboard.spec.source.source_file import SourceFile, Spot
+from callboard.spec.source.yaml_source import read_source
 
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}]|\r\n?|\n|[^][{}\s,:"]+')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_json(text: str, file: str, fraction: Callable[[str], Any] = float) -> YamlSource:
+def read_json(text: str, file: str, fraction: Callable[[str], Any] = float) -> SourceFile:
     """Raises InvalidDocument if the text is not JSON. Lesser faults are left in `problems`."""
     text = text.removeprefix("\ufeff")
     start = Position(file, 1, 1)
@@ -37,10 +38,10 @@ def read_json(text: str, file: str, fraction: Callable[[str], Any] = float) -> Y
     except ValueError as error:  # A number with too many digits.
         raise InvalidDocument([Problem(start, str(error).partition(";")[0])]) from None
     problems: list[Problem] = []
-    return YamlSource(file, data, _spots(text, file, problems), problems)
+    return SourceFile(file, data, _spots(text, file, problems), problems)
 
 
-def read_json_or_yaml(text: str, file: str) -> YamlSource:
+def read_json_or_yaml(text: str, file: str) -> SourceFile:
     """Raises InvalidDocument."""
     if text.lstrip("\ufeff \t\r\n").startswith("{"):
         with suppress(InvalidDocument):

@@ -6,7 +6,7 @@ nesting would crash it before any limit could be applied, and its constructor le
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -16,10 +16,7 @@ from msgspec import Struct, structs
 
 from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.limits import DOCUMENT_SIZE, NESTING, VALUE_SIZE, Limit
-from callboard.spec.wording import closest, suggesting
-
-Path = tuple[Any, ...]
-"""The keys and list positions that lead from the top of a document to one value."""
+from callboard.spec.source.source_file import SourceFile, Spot, lookalike_problem
 
 _STANDARD = "tag:yaml.org,2002:"
 _SCALAR_TAGS = frozenset(_STANDARD + name for name in ("null", "bool", "int", "float", "binary", "timestamp"))
@@ -28,95 +25,9 @@ _LINE_BREAK = re.compile(r"\r\n|[\n\r\x85\u2028\u2029]")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _PADDED_NUMBER = re.compile(r"[-+]?0[0-9]|\+[0-9_]+$")
 _NO_KEY, _MERGE_KEY, _UNUSABLE_KEY = object(), object(), object()
-# Finding a close name takes a pass over all names, so doing it for every problem would be quadratic.
-_MOST_SUGGESTIONS = 50
-_MOST_NAMES_LISTED = 20
 
 
-class Spot(Struct, gc=False):
-    line: int
-    column: int
-    inside: "dict[Any, Spot] | None" = None
-    """By key or list position."""
-    key: "Spot | None" = None
-    word: str | None = None
-    """How a boolean was spelled."""
-    lookalike: str | None = None
-    """How a bare value was spelled that looks like text and is none, as `no` and `2030-01-31`."""
-
-
-class YamlSource:
-    """A file's data, and the problems found in it so far. Whoever reads on adds theirs, and raises them together."""
-
-    def __init__(
-        self, file: str, data: Any, root: Spot, problems: list[Problem], misreadings: Iterable[Problem] = ()
-    ) -> None:
-        self.file = file
-        self.data = data
-        self.problems = problems
-        self.misreadings = list(misreadings)
-        """See `Document.misreadings`."""
-        self._root = root
-
-    def afresh(self) -> "YamlSource":
-        """The same file, with no problems yet."""
-        return YamlSource(self.file, self.data, self._root, [])
-
-    def position(self, path: Path, *, of_key: bool = False) -> Position:
-        """Where the value at `path` starts; if there is none, the nearest thing around it."""
-        spot, found = self._find(path)
-        if of_key or not found:
-            spot = spot.key or spot
-        return Position(self.file, spot.line, spot.column)
-
-    def report(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
-        self.problems.append(Problem(self.position(path, of_key=of_key), message, hint))
-
-    def report_misreading(self, path: Path, message: str, hint: str | None = None, *, of_key: bool = False) -> None:
-        self.misreadings.append(Problem(self.position(path, of_key=of_key), message, hint))
-
-    def report_lookalikes(self, path: Path) -> None:
-        """For a value that is compared with data: a bare `NO` or date in it would never equal the text."""
-        spot, found = self._find(path)
-        pending = [spot] if found else []
-        while pending:
-            spot = pending.pop()
-            pending += (spot.inside or {}).values()
-            if spot.lookalike:
-                self.misreadings.append(_lookalike_problem(self.file, spot))
-
-    def boolean_hint(self, path: Path, *, of_key: bool = False) -> str | None:
-        """What to say if a bare word became a boolean where text is needed."""
-        spot, found = self._find(path)
-        word = (spot.key if of_key and spot.key else spot).word
-        return f"YAML reads a bare {word} as a boolean, so write '{word}' in quotes" if found and word else None
-
-    def closest(self, word: str, known: Collection[str]) -> str | None:
-        return closest(word.lower(), known, 0.7) if len(self.problems) < _MOST_SUGGESTIONS else None
-
-    def suggestion(self, word: str, known: Collection[str]) -> str | None:
-        """The hint for a name that is not among `known`."""
-        if hint := suggesting(self.closest(word, known)):
-            return hint
-        return f"expected one of {', '.join(sorted(known))}" if 0 < len(known) <= _MOST_NAMES_LISTED else None
-
-    def _find(self, path: Path) -> tuple[Spot, bool]:
-        spot = self._root
-        for step in path:
-            if spot.inside is None or step not in spot.inside:
-                return spot, False
-            spot = spot.inside[step]
-        return spot, True
-
-
-def _lookalike_problem(file: str, spot: Spot) -> Problem:
-    text = spot.lookalike
-    kind, other = ("a boolean", "true or false") if spot.word else ("a date", f"!!timestamp {text}")
-    hint = f"write '{text}' in quotes, or else {other}"
-    return Problem(Position(file, spot.line, spot.column), f"YAML reads a bare {text} as {kind}, and not as text", hint)
-
-
-def read_source(text: str, file: str, *, json_only: bool = False, fraction: Callable[[str], Any] = float) -> YamlSource:
+def read_source(text: str, file: str, *, json_only: bool = False, fraction: Callable[[str], Any] = float) -> SourceFile:
     """Raises InvalidDocument if the text cannot be read to its end. Lesser faults are left in `problems`.
 
     With `json_only`, keys, dates and clock times stay text, and what else JSON has no type for is a fault.
@@ -186,7 +97,6 @@ class _Reader:
         self.file = file
         self.limit = limit
         self.is_input = is_input
-        self.with_positions = not is_input
         self.problems: list[Problem] = []
         self.misreadings: list[Problem] = []
         # A lone surrogate is passed on so that libyaml refuses it, with its offset.
@@ -196,6 +106,7 @@ class _Reader:
         self.anchors: dict[str, _Anchored | None] = {}
         self.bare_scalars: dict[str, Any] = {}
         self.stack: list[_Open] = []
+        self.lines_with_bare_braces: set[int] = set()
 
     def report(self, spot: Spot, message: str, hint: str | None = None) -> None:
         self.problems.append(Problem(Position(self.file, spot.line, spot.column), message, hint))
@@ -204,7 +115,7 @@ class _Reader:
         self.report(spot, message, hint)
         return InvalidDocument(self.problems)
 
-    def read(self) -> YamlSource:
+    def read(self) -> SourceFile:
         if self.size > self.limit.value:
             raise self.refusal(Spot(1, 1), self.limit.exceeded_by("the file"))
         try:
@@ -215,7 +126,7 @@ class _Reader:
             lines = _LINE_BREAK.split(self.encoded[: error.position].decode(errors="ignore"))
             raise self.refusal(Spot(len(lines), len(lines[-1]) + 1), f"not YAML text: {error.reason}") from None
         # Copying last means that an alias bomb is refused before any of it is built.
-        return YamlSource(self.file, _unshared(data) if self.anchors else data, root, self.problems, self.misreadings)
+        return SourceFile(self.file, _unshared(data) if self.anchors else data, root, self.problems, self.misreadings)
 
     def only_document(self) -> tuple[Any, Spot]:
         documents: list[tuple[Any, Spot]] = []
@@ -261,6 +172,7 @@ class _Reader:
             if self.text.startswith("{{", parent.start.start_mark.index) and parent.start.flow_style:
                 if not parent.is_expression:
                     self.report(parent.spot, *_QUOTE_BRACES)
+                    self.lines_with_bare_braces.add(parent.spot.line)
                 parent.is_expression = True
         if event.anchor:
             self.anchors[event.anchor] = None
@@ -272,11 +184,11 @@ class _Reader:
         if closed.merged:
             self.merge(closed)
         value = self.text[start:end] if closed.is_expression else self.tagged_collection(closed)
-        if self.with_positions:
+        if not self.is_input:
             closed.spot.inside = closed.inside
         if type(value) is list and str in map(type, value):  # As the code of Norway is among those of other countries.
             words = (spot for spot in closed.inside.values() if spot.lookalike and spot.word)
-            self.misreadings += (_lookalike_problem(self.file, spot) for spot in words)
+            self.misreadings += (lookalike_problem(self.file, spot) for spot in words)
         if closed.start.anchor:
             size = end - start + self.size - closed.size_before
             self.anchors[closed.start.anchor] = _Anchored(value, closed.spot, size, closed.height)
@@ -361,7 +273,7 @@ class _Reader:
                 spot.lookalike = text
                 # Input has nothing to show that a boolean is meant, and capitals suggest a code anywhere.
                 if self.is_input or text.isupper():
-                    self.misreadings.append(_lookalike_problem(self.file, spot))
+                    self.misreadings.append(lookalike_problem(self.file, spot))
         elif isinstance(value, date):
             spot.lookalike = text
         elif ":" in text or _PADDED_NUMBER.match(text):
@@ -404,7 +316,7 @@ class _Reader:
 
     def add(self, parent: _Open, value: Any, spot: Spot) -> None:
         if type(parent.value) is list:
-            if self.with_positions:
+            if not self.is_input:
                 parent.inside[len(parent.value)] = spot
             parent.value.append(value)
         elif parent.key is _NO_KEY:
@@ -441,9 +353,7 @@ class _Reader:
     def syntax_refusal(self, error: yaml.MarkedYAMLError) -> InvalidDocument:
         """libyaml names the token that it stumbled on, which is seldom the cause."""
         spot = _spot_of(error.problem_mark)
-        if any(part.is_expression for part in self.stack) or any(
-            problem.position.line == spot.line and problem.message == _QUOTE_BRACES[0] for problem in self.problems
-        ):
+        if any(part.is_expression for part in self.stack) or spot.line in self.lines_with_bare_braces:
             return InvalidDocument(self.problems)
         if error.problem == "exceeded maximum nesting depth":  # Its scanner reads ahead of our own check.
             return self.refusal(spot, NESTING.exceeded_by("the nesting here"))

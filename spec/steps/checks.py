@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from callboard.spec.program.refs import name_problem
-from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.source.source_file import Path, SourceFile
 from callboard.spec.steps.actions import (
     ACCOUNT,
     MATCHER,
@@ -65,7 +65,7 @@ def _folded(key: str) -> str:
 
 
 class Checker:
-    def __init__(self, source: YamlSource) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
 
     def field(self, holder: dict[str, Any], path: Path, name: str, kind: Any, *, required: bool = False) -> Any:

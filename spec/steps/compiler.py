@@ -22,7 +22,7 @@ from callboard.spec.program.tree import (
     Value,
     Variables,
 )
-from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.source.source_file import Path, SourceFile
 from callboard.spec.steps import agents, nodes
 from callboard.spec.steps.actions import MATCHER, OAUTH_TOOLS, TABLE
 from callboard.spec.steps.checks import NUMBER, PROPERTIES, REQUIRED, STEP_KEYS, Checker
@@ -52,7 +52,7 @@ class _StepFields(_Common):
     result_is_read: bool
 
 
-def compile_workflow(source: YamlSource) -> Document:
+def compile_workflow(source: SourceFile) -> Document:
     return _Compiler(source).document()
 
 
@@ -85,7 +85,7 @@ def _failure(variables: Variables, _: Locals) -> Any:
 
 
 class _Compiler:
-    def __init__(self, source: YamlSource) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
         self.check = Checker(source)
         self.tasks: dict[str, Task] = {}
@@ -277,7 +277,7 @@ def _beside(task: Task, part: str) -> _Common:
 
 
 def _check_links(
-    source: YamlSource, named: list[tuple[str, Path, dict[str, Any] | None]], catalog: Catalog
+    source: SourceFile, named: list[tuple[str, Path, dict[str, Any] | None]], catalog: Catalog
 ) -> Iterator[Problem]:
     for name, path, written in named:
         required: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from typing import Any
 from callboard.spec.errors import InvalidDocument, Refused
 from callboard.spec.program.document import Document, Kind
 from callboard.spec.program.tree import Program, Routine
-from callboard.spec.source.yaml_source import YamlSource
+from callboard.spec.source.source_file import SourceFile
 from callboard.spec.steps.actions import LLM_FIELDS, MATCHER, TABLE
 from callboard.spec.steps.checks import NUMBER, PROPERTIES, REQUIRED, Checker, is_computed
 from callboard.spec.steps.nodes import Registered
@@ -30,7 +30,7 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _NOT_PRESETS = ("action_name", "kind", "description", "passthrough", "query")
 
 
-def compile_action(source: YamlSource) -> Document:
+def compile_action(source: SourceFile) -> Document:
     written, check = source.data, Checker(source)
     name = check.name(written, "action_name")
     if name in REQUIRED:
@@ -65,7 +65,7 @@ def compile_action(source: YamlSource) -> Document:
     return _document(source, "action", name, kind, presets)
 
 
-def compile_table(source: YamlSource) -> Document:
+def compile_table(source: SourceFile) -> Document:
     check, columns = Checker(source), source.data["fields"]
     name = check.name(source.data, "name")
     for index, column in enumerate(columns if isinstance(columns, list) else ()):
@@ -83,7 +83,7 @@ def table_in(document: Document) -> TableDefinition:
     return table_definition(main.written)
 
 
-def _document(source: YamlSource, what: Kind, name: str, kind: str, presets: dict[str, Any]) -> Document:
+def _document(source: SourceFile, what: Kind, name: str, kind: str, presets: dict[str, Any]) -> Document:
     if source.problems:
         raise InvalidDocument(source.problems)
     position = source.position(())

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from callboard.spec.program.brokers import LONGEST_AMQP_NAME, BrokerSource, KafkaTopic, RabbitQueue
 from callboard.spec.program.triggers import Trigger
-from callboard.spec.wfspec import models
+from callboard.spec.wfspec import header_models
 from callboard.spec.wfspec.reader import Reader
 
 
-def compile_broker(reader: Reader, trigger: models.EventTrigger) -> BrokerSource | None:
+def compile_broker(reader: Reader, trigger: header_models.EventTrigger) -> BrokerSource | None:
     written = trigger.kafka or trigger.rabbit
     if written is None:
         return None
@@ -16,7 +16,7 @@ def compile_broker(reader: Reader, trigger: models.EventTrigger) -> BrokerSource
         if "{{" in str(value):
             reader.report((*written.at, key), f"a trigger's {key!r} is literal")
             return None
-    if isinstance(written, models.RabbitSource):
+    if isinstance(written, header_models.RabbitSource):
         if len(written.queue.encode(errors="replace")) > LONGEST_AMQP_NAME:
             reader.report((*written.at, "queue"), f"a queue's name has at most {LONGEST_AMQP_NAME} bytes")
         return RabbitQueue(url_secret_key=written.url_secret_key, queue=written.queue)
@@ -30,7 +30,9 @@ def compile_broker(reader: Reader, trigger: models.EventTrigger) -> BrokerSource
         return None
 
 
-def check_shared_topics(reader: Reader, triggers: Sequence[Trigger], written: Sequence[models.EventTrigger]) -> None:
+def check_shared_topics(
+    reader: Reader, triggers: Sequence[Trigger], written: Sequence[header_models.EventTrigger]
+) -> None:
     """A workflow reads a topic once, for all of its triggers."""
     first: dict[str, Trigger] = {}
     for trigger, source in zip(triggers, written, strict=True):

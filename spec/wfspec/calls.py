@@ -9,7 +9,7 @@ from callboard.spec.expressions import constant
 from callboard.spec.program import tree
 from callboard.spec.program.document import ActivityUse
 from callboard.spec.program.tree import PolicyOverrides, Value
-from callboard.spec.wfspec import models
+from callboard.spec.wfspec import field_types, header_models, models
 from callboard.spec.wfspec.flow_control import compile_call_limits
 from callboard.spec.wfspec.reader import Common, Reader, constant_of
 from callboard.spec.wfspec.shape import fields_of, type_of
@@ -33,7 +33,7 @@ class CallCompiler:
     def __init__(
         self,
         reader: Reader,
-        header: models.Header,
+        header: header_models.Header,
         functions: Collection[str],
         needs: Needs,
         compile_contents: Callable[[list[models.Document]], None],
@@ -44,11 +44,13 @@ class CallCompiler:
         self.compile_contents = compile_contents
         self.default_policy = self.policy(header.metadata.default_activity_retry_policy if header.metadata else None)
 
-    def policy(self, written: models.RetryPolicy | None) -> PolicyOverrides:
+    def policy(self, written: field_types.RetryPolicy | None) -> PolicyOverrides:
         if written is None:
             return {}
         literal = "non_retryable_error_types"
-        policy = self.reader.values(written, *(key for key in fields_of(type_of(models.RetryPolicy)) if key != literal))
+        policy = self.reader.values(
+            written, *(key for key in fields_of(type_of(field_types.RetryPolicy)) if key != literal)
+        )
         if written.non_retryable_error_types is not None:
             policy[literal] = self.reader.literal(written.non_retryable_error_types, (*written.at, literal))
         return policy

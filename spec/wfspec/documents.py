@@ -7,8 +7,8 @@ from callboard.spec.errors import InvalidDocument, Position, Problem
 from callboard.spec.program.document import Document
 from callboard.spec.program.tree import Program, Routine, Task, Write, is_reserved
 from callboard.spec.source.json_source import read_json_or_yaml
-from callboard.spec.source.yaml_source import YamlSource
-from callboard.spec.wfspec import models
+from callboard.spec.source.source_file import SourceFile
+from callboard.spec.wfspec import header_models, models
 from callboard.spec.wfspec.calls import CallCompiler, Needs
 from callboard.spec.wfspec.flow_control import compile_own_limit
 from callboard.spec.wfspec.labels import compile_header_labels
@@ -33,7 +33,7 @@ def compile_texts(texts: Sequence[str], file: str) -> Document:
         raise InvalidDocument([Problem(Position(file, 1, 1), "the document is nested too deeply to compile")]) from None
 
 
-def _refuse_version_1(source: YamlSource) -> None:
+def _refuse_version_1(source: SourceFile) -> None:
     """One message serves its author better than one for each key that has changed."""
     if isinstance(source.data, dict) and "header" not in source.data:
         for key in filter(source.data.__contains__, models.VERSION_1_KEYS):
@@ -43,10 +43,10 @@ def _refuse_version_1(source: YamlSource) -> None:
             raise InvalidDocument(source.problems)
 
 
-def _refuse_stranger(source: YamlSource) -> None:
+def _refuse_other_yaml(source: SourceFile) -> None:
     """Such as a Compose file in a folder of workflows."""
     if isinstance(source.data, dict) and not any(source.closest(str(key), ("header", "main")) for key in source.data):
-        hint = f"a workflow has a 'header', such as {models.Header.example}, and one task under 'main'"
+        hint = f"a workflow has a 'header', such as {header_models.Header.example}, and one task under 'main'"
         source.report((), "this is not a workflow", hint, of_key=True)
         raise InvalidDocument(source.problems)
 
@@ -74,7 +74,7 @@ class _DocumentCompiler:
             try:
                 source = read_json_or_yaml(text, f"{file}[{number}]" if number else file)
                 _refuse_version_1(source)
-                _refuse_stranger(source)
+                _refuse_other_yaml(source)
             except InvalidDocument as refusal:
                 problems += refusal.problems
             else:
@@ -134,7 +134,7 @@ class _DocumentCompiler:
         reader.constants = around
 
 
-def _constants(reader: Reader, metadata: models.Metadata | None) -> dict[str, Any]:
+def _constants(reader: Reader, metadata: header_models.Metadata | None) -> dict[str, Any]:
     """A wrong form gets only a warning, since a document may have its own use for the key."""
     if metadata is None or metadata.constants is None:
         return {}

@@ -12,11 +12,11 @@ from callboard.spec.program.flow_control import (
     limit_and_key,
 )
 from callboard.spec.program.tree import StartLimit, Value
-from callboard.spec.wfspec import models
+from callboard.spec.wfspec import header_models, models
 from callboard.spec.wfspec.reader import Reader, constant_of
 
 
-def compile_limit(reader: Reader, written: models.StartLimit, defaults: dict[str, Any]) -> StartLimit:
+def compile_limit(reader: Reader, written: header_models.StartLimit, defaults: dict[str, Any]) -> StartLimit:
     return StartLimit(
         key=reader.optional(written, "key"),
         running=written.running,
@@ -26,7 +26,9 @@ def compile_limit(reader: Reader, written: models.StartLimit, defaults: dict[str
     )
 
 
-def compile_own_limit(reader: Reader, metadata: models.Metadata | None, defaults: dict[str, Any]) -> StartLimit | None:
+def compile_own_limit(
+    reader: Reader, metadata: header_models.Metadata | None, defaults: dict[str, Any]
+) -> StartLimit | None:
     """What looks nothing like a limit gets only a warning, since a document may have its own use for the key."""
     if metadata is None or metadata.limit is None:
         return None
@@ -34,10 +36,10 @@ def compile_own_limit(reader: Reader, metadata: models.Metadata | None, defaults
     if not isinstance(metadata.limit, dict) or metadata.limit.keys().isdisjoint(("key", "running", "per_sec")):
         reader.warn(path, "'limit' has neither 'running' nor 'per_sec', so it limits nothing", "write {running: 1}")
         return None
-    return compile_limit(reader, reader.shapes.read(models.StartLimit, metadata.limit, path), defaults)
+    return compile_limit(reader, reader.shapes.read(header_models.StartLimit, metadata.limit, path), defaults)
 
 
-def compile_batch(reader: Reader, written: models.Batching) -> Batching:
+def compile_batch(reader: Reader, written: header_models.Batching) -> Batching:
     return Batching(
         key=reader.optional(written, "key"),
         quiet_sec=written.quiet_sec,

@@ -8,14 +8,14 @@ from callboard.spec.expressions import compile_value, mapping_of
 from callboard.spec.limits import LABELS
 from callboard.spec.program.labels import with_labels
 from callboard.spec.program.tree import Value
-from callboard.spec.source.yaml_source import Path
-from callboard.spec.wfspec import models
+from callboard.spec.source.source_file import Path
+from callboard.spec.wfspec import header_models
 from callboard.spec.wfspec.reader import Reader, constant_of
 
 _Complain = Callable[[Path, str, str | None], None]
 
 
-def compile_header_labels(reader: Reader, metadata: models.Metadata | None) -> Value | None:
+def compile_header_labels(reader: Reader, metadata: header_models.Metadata | None) -> Value | None:
     """A mistake is only a warning: `metadata` is open, so a published document may have its own use for the key."""
 
     def warn(path: Path, message: str, hint: str | None) -> None:
@@ -29,7 +29,7 @@ def compile_header_labels(reader: Reader, metadata: models.Metadata | None) -> V
     return _compile(metadata.labels, (*metadata.at, "labels"), warn)
 
 
-def compile_trigger_labels(reader: Reader, trigger: models.EventTrigger) -> Value | None:
+def compile_trigger_labels(reader: Reader, trigger: header_models.EventTrigger) -> Value | None:
     return _compile(trigger.labels or {}, (*trigger.at, "labels"), reader.report)
 
 

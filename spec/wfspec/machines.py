@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from callboard.spec.program.tree import CheckpointPolicy, State, StateMachine, StateTimer, Task, Transition, Value
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Common, Reader, constant_of
 

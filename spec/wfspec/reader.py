@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from callboard.spec.errors import Position, Problem, WorkflowError
 from callboard.spec.expressions import Report, compile_condition, compile_value, constant, with_comparisons
 from callboard.spec.program.tree import Handler, Output, Value
-from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.source.source_file import Path, SourceFile
 from callboard.spec.values.storable import keep
 from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.shape import Model, ShapeChecker
@@ -36,7 +36,7 @@ def constant_of(value: Value) -> Any:
 class Reader:
     """One for each text."""
 
-    def __init__(self, source: YamlSource, root: Path) -> None:
+    def __init__(self, source: SourceFile, root: Path) -> None:
         self.source = source
         self.shapes = ShapeChecker(source)
         self.warnings: list[Problem] = []

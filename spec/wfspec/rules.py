@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from callboard.spec.program.tree import Rule, Rules, Task, Value
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.reader import Common, Reader
 from callboard.spec.wfspec.writes import Entry, as_arguments, compile_named_arguments, listed_entries, parse_target

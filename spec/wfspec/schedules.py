@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from callboard.spec.program.schedules import LONGEST_SEC, check_cron, check_cron_count, zone_named
-from callboard.spec.source.yaml_source import Path
-from callboard.spec.wfspec import models
+from callboard.spec.source.source_file import Path
+from callboard.spec.wfspec import header_models
 from callboard.spec.wfspec.reader import Reader
 
 _T = TypeVar("_T")
 
 
-def check_schedule(reader: Reader, written: models.Schedule) -> None:
+def check_schedule(reader: Reader, written: header_models.Schedule) -> None:
     if written.cron:
         _check(reader, (*written.at, "cron"), check_cron_count, written.cron)
     for index, expression in enumerate(written.cron or ()):

@@ -1,10 +1,10 @@
 """The models as a JSON Schema, for editors."""
 
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
-from callboard.spec.wfspec import models
+from callboard.spec.wfspec import header_models, models
 from callboard.spec.wfspec.shape import Model, fields_of, null_is_absent, type_of
 
 _NULL = {"type": "null"}
@@ -13,8 +13,9 @@ _NULL = {"type": "null"}
 def json_schema() -> dict[str, Any]:
     """Covers a document's shape. Its expressions, and whether its names agree, are for the compiler to judge."""
     definitions = msgspec.json.schema(models.Document)["$defs"]
+    by_name = vars(header_models) | vars(models)
     for name, definition in definitions.items():
-        _add_model_rules(cast(type[Model], getattr(models, name)), definition)
+        _add_model_rules(by_name[name], definition)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **definitions["Document"],

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from msgspec import NODEFAULT, Struct, inspect
 
-from callboard.spec.source.yaml_source import Path, YamlSource
+from callboard.spec.source.source_file import Path, SourceFile
 
 
 class Model(Struct, kw_only=True, rename=lambda name: name.rstrip("_")):
@@ -162,7 +162,7 @@ def _blank(shape: inspect.Type, path: Path) -> Any:
 
 
 class ShapeChecker:
-    def __init__(self, source: YamlSource) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
         self.blanked: set[Path] = set()
 

@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, structs
 
 from callboard.spec.program import tree
 from callboard.spec.program.tree import Join, is_reserved
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.calls import CallCompiler
 from callboard.spec.wfspec.machines import MachineCompiler

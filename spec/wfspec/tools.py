@@ -3,9 +3,9 @@
 from msgspec import structs
 
 from callboard.spec.program.tools import Tool, as_tool_name
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.values import codec
-from callboard.spec.wfspec import models
+from callboard.spec.wfspec import header_models
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.shape import fields_of, type_of
 from callboard.spec.wording import closest, suggesting
@@ -13,13 +13,13 @@ from callboard.spec.wording import closest, suggesting
 _LIKENESS = 0.8
 
 
-def compile_tool(reader: Reader, metadata: models.Metadata | None) -> Tool | None:
+def compile_tool(reader: Reader, metadata: header_models.Metadata | None) -> Tool | None:
     """A stored document may have its own use for the key. So a fault counts as a misreading, and gives no tool."""
     if metadata is None or metadata.tool is None or metadata.tool is False:
         return None
     trial, path = Reader(reader.source.afresh(), ()), (*metadata.at, "tool")
-    written = trial.shapes.read(models.Tool, {} if metadata.tool is True else metadata.tool, path)
-    known = fields_of(type_of(models.Tool))
+    written = trial.shapes.read(header_models.Tool, {} if metadata.tool is True else metadata.tool, path)
+    known = fields_of(type_of(header_models.Tool))
     for key in written.raw:
         if key not in known and (close := closest(str(key), known, _LIKENESS)):
             trial.report((*path, key), f"unknown field {key!r}", suggesting(close), of_key=True)

@@ -8,15 +8,17 @@ from callboard.spec.expressions import compile_value, fixed_opening
 from callboard.spec.program.subjects import is_pattern, is_stream_name, is_subject, split_named_parts
 from callboard.spec.program.tree import Arguments, CallFunction, StartLimit
 from callboard.spec.program.triggers import DEFAULT_HOLD_SEC, HOOK_TOPIC_PREFIX, Hook, Trigger
-from callboard.spec.source.yaml_source import Path
-from callboard.spec.wfspec import models
+from callboard.spec.source.source_file import Path
+from callboard.spec.wfspec import header_models
 from callboard.spec.wfspec.brokers import check_shared_topics, compile_broker
 from callboard.spec.wfspec.flow_control import compile_batch, compile_limit
 from callboard.spec.wfspec.labels import compile_trigger_labels
 from callboard.spec.wfspec.reader import Reader
 
 
-def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Collection[str]) -> CallFunction | None:
+def compile_on_cancel(
+    reader: Reader, metadata: header_models.Metadata, functions: Collection[str]
+) -> CallFunction | None:
     if metadata.on_cancel is None:
         return None
     path = (*metadata.at, "on_cancel")
@@ -34,7 +36,7 @@ def compile_on_cancel(reader: Reader, metadata: models.Metadata, functions: Coll
     )
 
 
-def _compile_trigger(reader: Reader, written: models.EventTrigger, workflow_limit: StartLimit | None) -> Trigger:
+def _compile_trigger(reader: Reader, written: header_models.EventTrigger, workflow_limit: StartLimit | None) -> Trigger:
     _check_source(reader, written)
     _check_action(reader, written)
     renamed, limit = written.as_, written.limit
@@ -67,7 +69,7 @@ def _compile_trigger(reader: Reader, written: models.EventTrigger, workflow_limi
 
 
 def compile_triggers(
-    reader: Reader, written: Sequence[models.EventTrigger], workflow_limit: StartLimit | None
+    reader: Reader, written: Sequence[header_models.EventTrigger], workflow_limit: StartLimit | None
 ) -> tuple[Trigger, ...]:
     triggers = tuple(_compile_trigger(reader, trigger, workflow_limit) for trigger in written)
     first: dict[str, Hook] = {}
@@ -80,7 +82,7 @@ def compile_triggers(
     return triggers
 
 
-def _hook(reader: Reader, written: models.Webhook | None) -> Hook | None:
+def _hook(reader: Reader, written: header_models.Webhook | None) -> Hook | None:
     if written is None:
         return None
     for key in ("header", "id_header"):
@@ -96,18 +98,18 @@ def _hook(reader: Reader, written: models.Webhook | None) -> Hook | None:
 
 
 def _refuse_unless(
-    reader: Reader, written: models.EventTrigger, allowed: bool, keys: tuple[str, ...], why: str
+    reader: Reader, written: header_models.EventTrigger, allowed: bool, keys: tuple[str, ...], why: str
 ) -> None:
     for key in keys if not allowed else ():
         if written.has(key):
             reader.report((*written.at, key), f"{key!r} {why}", of_key=True)
 
 
-def _is_on_stream(written: models.EventTrigger) -> bool:
+def _is_on_stream(written: header_models.EventTrigger) -> bool:
     return written.stream is not None or written.kafka is not None or written.rabbit is not None
 
 
-def _check_source(reader: Reader, written: models.EventTrigger) -> None:
+def _check_source(reader: Reader, written: header_models.EventTrigger) -> None:
     on_stream, on_nats = _is_on_stream(written), written.stream is not None
     _refuse_unless(reader, written, on_nats, ("subject",), "needs a 'stream'")
     _refuse_unless(
@@ -150,7 +152,7 @@ def _check_name(reader: Reader, path: Path, name: str, *, may_have_dots: bool) -
         reader.warn(path, f"no NATS subject can carry {name!r}, so only `emit` reaches this trigger", hint)
 
 
-def _check_action(reader: Reader, written: models.EventTrigger) -> None:
+def _check_action(reader: Reader, written: header_models.EventTrigger) -> None:
     action = written.action
     if action != "start" and not written.has("workflow_id"):
         reader.report(written.at, f"a trigger with the action {action!r} needs a 'workflow_id'")
@@ -169,7 +171,7 @@ def _check_action(reader: Reader, written: models.EventTrigger) -> None:
     )
 
 
-def _start_from(reader: Reader, written: models.EventTrigger) -> Literal["new", "all"] | int | datetime:
+def _start_from(reader: Reader, written: header_models.EventTrigger) -> Literal["new", "all"] | int | datetime:
     start = written.start_from
     if start is None or start == "new":
         return "new"

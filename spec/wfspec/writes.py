@@ -14,7 +14,7 @@ from callboard.spec.expressions import (
     parse_subscript,
 )
 from callboard.spec.program.tree import Arguments, Destination, Output, StoreAs, Value, Write, is_reserved
-from callboard.spec.source.yaml_source import Path
+from callboard.spec.source.source_file import Path
 from callboard.spec.wfspec import models
 from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.reader import Reader

@@ -42,7 +42,7 @@ class Recorded(Struct):
 
     @property
     def is_binding(self) -> bool:
-        """It has had its effect, and code that does not ask for it is other code than the run began with."""
+        """It has had its effect, so code that does not ask for it again does not fit the run's history."""
         has_happened = self.key.kind in _DONE_ONCE_ISSUED or self.arrival is not None
         return has_happened and not (self.is_void or self.is_optional)
 

@@ -4,7 +4,7 @@
 # ruff: noqa: A002
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property, partial
 from inspect import iscoroutine, iscoroutinefunction
 from random import Random
@@ -25,72 +25,43 @@ from callboard.actors.behaviours.code.actions import (
     StartCall,
     TimeLimit,
 )
+from callboard.actors.behaviours.code.arguments import (
+    Duration,
+    checked_run_id,
+    checked_text,
+    checked_workflow,
+    plan_of,
+    seconds_of,
+)
+from callboard.actors.behaviours.code.coroutines import ContinueAsNew
 from callboard.actors.behaviours.code.error_classes import activity_error
 from callboard.actors.behaviours.code.futures import Branch, Child, Future, Receive, Wait, converted
-from callboard.actors.behaviours.code.runner import ContinueAsNew, Runner, task_at
-from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, Lineage, ProgramRef, Start, printable
+from callboard.actors.behaviours.code.positions import task_at
+from callboard.actors.behaviours.code.runner import Runner
+from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Failure, Lineage, ProgramRef, Start
 from callboard.actors.behaviours.nesting import callers_above_detached, check_room_for_child
 from callboard.actors.behaviours.post import checked_reply_address, reply_address_in
 from callboard.spec.errors import ActivityError, ChildError, Position, RequestTimeoutError, WorkflowError
-from callboard.spec.limits import RUN_ID_LENGTH
 from callboard.spec.program.activities import RetryPolicy
-from callboard.spec.program.code import CALL_PLAN, CallPlan, Event, WorkflowRef, workflow_of
+from callboard.spec.program.code import Event, WorkflowRef
 from callboard.spec.program.labels import with_labels
 from callboard.spec.program.refs import Ref, parse_ref
 from callboard.spec.values import codec
 from callboard.spec.values.codec import Payload
-from callboard.spec.values.durations import parse_duration
 from callboard.spec.values.moments import as_datetime
 from callboard.spec.values.schemas import schema_of
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _In = TypeVar("_In")
-Duration = float | timedelta
 OnMisfit = Literal["raise", "dead_letter"]
 _Typing = Callable[[WorkflowError], WorkflowError]
 
 QUEUED_CALL = ProgramRef("errand")
-"""The run that carries out one queued activity, so that it outlives the run that queued it."""
+"""The run that carries out one queued activity, so that it outlives the run that queued it. Its name is stored."""
 LONG_REPLAY = 10_000
 
 _ONE_ATTEMPT = RetryPolicy(max_attempts=1, timeout_sec=None)
-
-
-def _seconds(duration: Duration | None) -> float | None:
-    """A wait that was computed from a moment already past is over at once."""
-    if isinstance(duration, timedelta):
-        duration = duration.total_seconds()
-    return (
-        None
-        if duration is None
-        else parse_duration(max(duration, 0) if isinstance(duration, int | float) else duration)
-    )
-
-
-def _text(what: str, value: object) -> str:
-    if not isinstance(value, str) or not value:
-        raise TypeError(f"{what} must be text and not empty, not {value!r}")
-    return value if value.isascii() else printable(value)
-
-
-def _run_id(value: object) -> str:
-    if len(run_id := _text("a run's id", value)) > RUN_ID_LENGTH.value:
-        raise ValueError(RUN_ID_LENGTH.exceeded_by("the run's id"))
-    return run_id
-
-
-def _plan_of(activity: object) -> CallPlan:
-    plan: Callable[[], CallPlan] | None = getattr(activity, CALL_PLAN, None)
-    if plan is None:
-        raise TypeError(f"{activity!r} is not an activity; mark it with @activity, or use activity.named(...)")
-    return plan()
-
-
-def _checked_workflow(given: object) -> WorkflowRef[Any]:
-    if not isinstance(workflow := workflow_of(given), WorkflowRef):
-        raise TypeError(f"{given!r} is not a workflow; mark it with @workflow, or use workflow.named(...)")
-    return workflow
 
 
 class Context:
@@ -135,14 +106,14 @@ class Context:
     def patched(self, name: str) -> bool:
         """True, unless this run passed here before the change of that name was made."""
         self._runner.check_active()
-        return self._runner.patched(_text("a patch's name", name))
+        return self._runner.patched(checked_text("a patch's name", name))
 
     def on_query(self, name: str, view: Callable[[], Any]) -> None:
         """Answer `run.query(name)` with what `view` gives then. It may only read."""
         self._runner.check_active()
         if not callable(view) or iscoroutinefunction(view):
             raise TypeError(f"ctx.on_query takes a plain function, as in ctx.on_query({name!r}, lambda: ...)")
-        self._runner.on_query(_text("a query's name", name), view)
+        self._runner.on_query(checked_text("a query's name", name), view)
 
     def label(self, **labels: object) -> None:
         """Set those labels of the run, and remove those that are None. Children that start later inherit them."""
@@ -166,7 +137,7 @@ class Context:
 
     def call(self, activity: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the activity now, whether or not it is awaited."""
-        runner, plan = self._runner, _plan_of(activity)
+        runner, plan = self._runner, plan_of(activity)
         at, given = runner.caller(), runner.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
 
         def typed(error: WorkflowError) -> WorkflowError:
@@ -176,7 +147,7 @@ class Context:
 
     def queue(self, activity: Callable[_P, Any], /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         """Start an activity that outlives the run. Its failure never affects the run."""
-        runner, plan = self._runner, _plan_of(activity)
+        runner, plan = self._runner, plan_of(activity)
         at, given = runner.caller(), runner.payload_of(f"an argument of {plan.name}", plan.bind(args, kwargs))
 
         def order() -> QueueCall:
@@ -236,9 +207,9 @@ class Context:
         timeout: Duration | None = None,
     ) -> Future[Any]:
         """Put a question in the inbox, with a form made from `returns`. Gives None if the timeout passes first."""
-        runner, at, seconds = self._runner, self._runner.caller(), _seconds(timeout)
-        asked = {"title": _text("the title", title), "details": details}
-        asked["assignee"] = None if assignee is None else _text("the assignee", assignee)
+        runner, at, seconds = self._runner, self._runner.caller(), seconds_of(timeout)
+        asked = {"title": checked_text("the title", title), "details": details}
+        asked["assignee"] = None if assignee is None else checked_text("the assignee", assignee)
         payload, fields = runner.payload_of("the details", asked), schema_of(returns)
 
         def order() -> StartCall:
@@ -257,7 +228,7 @@ class Context:
     def sleep(self, duration: Duration) -> Future[None]:
         runner, at = self._runner, self._runner.caller()
         future: Future[None] = Future(runner, task_at(at, "sleep", "a timer"))
-        runner.command(at, "sleep", "", b"", future, None, self._limit(at, _seconds(duration) or 0, "pause"))
+        runner.command(at, "sleep", "", b"", future, None, self._limit(at, seconds_of(duration) or 0, "pause"))
         return future
 
     def _limit(
@@ -325,12 +296,12 @@ class Context:
 
         With `on_misfit="dead_letter"`, an event that does not fit `returns` is set aside, and the wait goes on.
         """
-        runner, at, topic = self._runner, self._runner.caller(), _text("the topic", topic)
+        runner, at, topic = self._runner, self._runner.caller(), checked_text("the topic", topic)
         runner.check_is_function("receive")
-        event_type = None if event_type is None else _text("the event type", event_type)
+        event_type = None if event_type is None else checked_text("the event type", event_type)
         if on_misfit not in ("raise", "dead_letter"):
             raise ValueError(f"on_misfit must be 'raise' or 'dead_letter', not {on_misfit!r}")
-        task, limit = task_at(at, f"receive {event_type or 'any'}", ""), self._limit(at, _seconds(timeout), "silence")
+        task, limit = task_at(at, f"receive {event_type or 'any'}", ""), self._limit(at, seconds_of(timeout), "silence")
         future = Receive(runner, task, (topic, event_type), returns, on_misfit == "dead_letter")
         runner.command(at, "receive", event_type or "", topic.encode(), future, None, limit)
         return future
@@ -349,9 +320,9 @@ class Context:
         runner, at = self._runner, self._runner.caller()
         if (start is not None and to is None) or (start is None and input is not None):
             raise TypeError("to start an entity, ctx.emit takes its id as to=, and its class or workflow as start=")
-        run_id, topic = runner.core.id if to is None else _run_id(to), _text("the topic", topic)
-        payload, event_type = runner.payload_of("the data", data), _text("the event type", event_type)
-        entity = () if start is None else (_checked_workflow(start).name, runner.payload_of("the input", input))
+        run_id, topic = runner.core.id if to is None else checked_run_id(to), checked_text("the topic", topic)
+        payload, event_type = runner.payload_of("the data", data), checked_text("the event type", event_type)
+        entity = () if start is None else (checked_workflow(start).name, runner.payload_of("the input", input))
 
         def order() -> SendEvent:
             found = self._start_of(parse_ref(entity[0]), entity[1], detached=True) if entity else None
@@ -399,8 +370,8 @@ class Context:
     ) -> Future[Any]:
         """Send an event to the run `to`, and give the data of its reply."""
         runner, at = self._runner, self._runner.caller()
-        to, topic, payload = _run_id(to), _text("the topic", topic), runner.payload_of("the data", data)
-        event_type, seconds = _text("the event type", event_type), _seconds(timeout)
+        to, topic, payload = checked_run_id(to), checked_text("the topic", topic), runner.payload_of("the data", data)
+        event_type, seconds = checked_text("the event type", event_type), seconds_of(timeout)
         if to == self.workflow_id:  # An entity's next handler would have to answer it.
             runner.check_is_function("request to its own run")
 
@@ -433,11 +404,11 @@ class Context:
     def set_timer(self, name: str, duration: Duration) -> None:
         """The `@on_timer` handler of that name runs after that time. It replaces a timer of the same name."""
         self._runner.check_active()
-        self._runner.set_timer(_text("a timer's name", name), _seconds(duration) or 0)
+        self._runner.set_timer(checked_text("a timer's name", name), seconds_of(duration) or 0)
 
     def cancel_timer(self, name: str) -> None:
         self._runner.check_active()
-        self._runner.set_timer(_text("a timer's name", name), None)
+        self._runner.set_timer(checked_text("a timer's name", name), None)
 
     def finish(self, output: Any = None) -> None:
         """The run completes with that output when this handler returns."""
@@ -467,9 +438,9 @@ class Context:
         self, workflow: WorkflowRef[Any] | type, input: Any = None, *, id: str | None = None, detached: bool = False
     ) -> Child[Any]:
         """Start a run with its own history. Unless it is detached, it is cancelled when this one ends."""
-        runner, at, workflow = self._runner, self._runner.caller(), _checked_workflow(workflow)
+        runner, at, workflow = self._runner, self._runner.caller(), checked_workflow(workflow)
         ref, payload = parse_ref(workflow.name), runner.payload_of("the input", input)
-        chosen_id, detached = None if id is None else _run_id(id), bool(detached)
+        chosen_id, detached = None if id is None else checked_run_id(id), bool(detached)
 
         def order() -> StartCall | RefuseChild:
             start = self._start_of(ref, payload, detached=detached)
@@ -515,7 +486,7 @@ class Context:
             raise TypeError(f"ctx.wait takes the futures that ctx gives, not {wrong[0]!r}; ctx.spawn makes one")
         if not isinstance(count, int) or not 0 <= count <= len(members):
             raise ValueError(f"count must be from 0 to the number of futures, {len(members)}, not {count!r}")
-        seconds = _seconds(timeout)
+        seconds = seconds_of(timeout)
         future = Wait(runner, task_at(at, "wait", ""), members, count)
         limit = self._limit(at, seconds, future._limit_kind)
         runner.command(at, "wait", f"{count} of {len(members)}", b"", future, None, limit)

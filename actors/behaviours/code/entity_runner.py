@@ -36,7 +36,8 @@ from callboard.actors.behaviours.code.entity_actions import (
 from callboard.actors.behaviours.code.entity_fields import Instance
 from callboard.actors.behaviours.code.entity_state import EntityState, StoredEntity
 from callboard.actors.behaviours.code.futures import converted, event_in
-from callboard.actors.behaviours.code.runner import Runner, place_of, task_at
+from callboard.actors.behaviours.code.positions import NOWHERE, place_of, task_at
+from callboard.actors.behaviours.code.runner import Runner
 from callboard.actors.behaviours.code.transcript import CANCELLED as CANCELLING
 from callboard.actors.behaviours.code.transcript import Arrived
 from callboard.actors.behaviours.core import Core
@@ -63,7 +64,6 @@ from callboard.spec.values.codec import EMPTY_MAPPING, Payload
 
 _BEGIN = Begin()
 _NOTHING = Handled(encode_actions([]))
-_NOWHERE = Position("", 0, 0)
 
 
 class _Handling(Struct):
@@ -125,7 +125,7 @@ class EntityRunner(Runner):
     def stop(self, outcome: Outcome) -> None:
         self.outcome, self.has_work = structs.replace(outcome, answers={**self._state.fields}), False
         self._state.end()
-        self._let_go()
+        self._drop_execution()
 
     def snapshot(self) -> StoredEntity:
         state = self._state
@@ -180,7 +180,7 @@ class EntityRunner(Runner):
         try:
             entity = self._entity()
         except Fault:
-            return task_at(_NOWHERE, name, "")
+            return task_at(NOWHERE, name, "")
         return task_at(Position(entity.file, entity.line, 1), name, "")
 
     # The log
@@ -325,7 +325,7 @@ class EntityRunner(Runner):
         self.core.observer.task_ended(handling.handler.task, None)
         self.act(Done(keep, handling.timers, reply))
         self._spare = handling.instance
-        self._let_go()
+        self._drop_execution()
         if handling.output is not None:
             self.act(End(Outcome("completed", handling.output)))
         elif self._is_cancelled:
@@ -339,11 +339,11 @@ class EntityRunner(Runner):
 
     def _set_aside(self, reason: str, code: int) -> None:
         self.act(SetAside(printable(reason), code))
-        self._let_go()
+        self._drop_execution()
         if self._is_cancelled:
             self.act(End(CANCELLED))
 
-    def _let_go(self) -> None:
+    def _drop_execution(self) -> None:
         self._drop_code()
         self._handling = self._past = self._unfinished = None
 

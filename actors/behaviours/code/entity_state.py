@@ -97,6 +97,7 @@ class EntityState:
         self._operations.begin()
 
     def shelve(self) -> None:
+        """Put an event that took the fast path, and is still there, in the mailbox."""
         if (letter := self._fresh) is not None:
             self._fresh = None
             self._core.mailbox.offer(letter)
@@ -110,7 +111,7 @@ class EntityState:
         elif isinstance(action, Keep):
             self._keep(action)
         elif isinstance(action, SetAside):
-            letter = self._put_down()
+            letter = self._remove_handled()
             core.requests.refuse(letter.event, Failure("ServiceError", action.reason, code=action.code))
             core.requests.set_aside(letter.event)
             core.effects.append(Note("dead_letter", action.reason, letter.event, fallback=letter.fallback))
@@ -144,7 +145,7 @@ class EntityState:
             del self.fields[key]
 
     def _done(self, done: Done) -> None:
-        core, letter = self._core, self._put_down()
+        core, letter = self._core, self._remove_handled()
         if done.keep is not None:
             self._keep(done.keep)
         if done.reply is not None and (address := reply_address_in(codec.decode(letter.event.metadata))):
@@ -155,7 +156,7 @@ class EntityState:
                 timer = self.timers[name] = Timer(due_us, core.next_number())
                 core.timers.set(timer, partial(self._fire, name))
 
-    def _put_down(self) -> Letter:
+    def _remove_handled(self) -> Letter:
         letter, self.in_hand = self.in_hand, None
         assert letter is not None
         if letter is self._fresh:

@@ -1,4 +1,4 @@
-"""Drives Python code's coroutines, without asyncio. Workflow functions and entities both stand on this.
+"""Drives Python code's coroutines, without asyncio. It is the base of workflow functions and of entities.
 
 Each call of `ctx` that starts, sends or waits is a command. The runner has `Operations` carry it out, and settles its
 future with what arrives. While it is *catching up*, both come from a transcript instead, as far as that goes.
@@ -8,9 +8,7 @@ import asyncio
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from contextlib import suppress
-from functools import lru_cache, partial
-from traceback import walk_tb
+from functools import partial
 from types import FrameType
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -22,8 +20,10 @@ from callboard.actors.behaviours.calls import Calls
 from callboard.actors.behaviours.code.actions import Action, CommandKey, GiveUp, Issue, Order, Patch, TimeLimit, Void
 from callboard.actors.behaviours.code.branches import Branches, Fiber
 from callboard.actors.behaviours.code.catch_up import CatchUp, Recorded
+from callboard.actors.behaviours.code.coroutines import ENDINGS, ContinueAsNew, close_coroutine
 from callboard.actors.behaviours.code.futures import Branch, Child, Future, Receive, Stamp
 from callboard.actors.behaviours.code.operations import Operations
+from callboard.actors.behaviours.code.positions import NOWHERE, is_users, task_at
 from callboard.actors.behaviours.code.quiet_logs import quiet_loop
 from callboard.actors.behaviours.code.transcript import CANCELLED, WOKEN, Arrived, Taken
 from callboard.actors.behaviours.core import Core
@@ -39,31 +39,6 @@ from callboard.spec.values.codec import Payload
 from callboard.spec.values.python_values import outward
 
 _T = TypeVar("_T")
-_OUR_MODULES = ("callboard.", "asyncio.")
-_NOWHERE = Position("", 0, 0)
-
-
-class ContinueAsNew(BaseException):
-    def __init__(self, payload: Payload) -> None:
-        self.payload = payload
-
-
-_ENDINGS = (Exception, Cancelled, ContinueAsNew, GeneratorExit, SystemExit, asyncio.CancelledError)
-
-
-@lru_cache(maxsize=4096)
-def task_at(at: Position, name: str, kind: str) -> Task:
-    return Task(place="", position=at, kind=kind, name=name)
-
-
-def _is_users(frame: FrameType) -> bool:
-    return not frame.f_globals.get("__name__", "").startswith(_OUR_MODULES)
-
-
-def place_of(error: BaseException, default: Position) -> Position:
-    """The last line of the user's own that it passed through."""
-    passed = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__) if _is_users(frame)]
-    return Position(*passed[-1], 1) if passed else default
 
 
 class Runner(Behaviour):
@@ -196,7 +171,7 @@ class Runner(Behaviour):
     def caller(self) -> Position:
         self.check_active()
         frame: FrameType = sys._getframe(2)
-        while not _is_users(frame) and frame.f_back is not None:
+        while not is_users(frame) and frame.f_back is not None:
             frame = frame.f_back
         return Position(frame.f_code.co_filename, frame.f_lineno, 1)
 
@@ -422,7 +397,7 @@ class Runner(Behaviour):
         ending: BaseException | None = None
         try:
             awaited = coroutine.send(None) if interruption is None else coroutine.throw(interruption)
-        except _ENDINGS as raised:
+        except ENDINGS as raised:
             # A return's traceback holds this frame, which holds it, and so the whole run would wait for the collector.
             ending = raised.with_traceback(None) if type(raised) is StopIteration else raised
         finally:
@@ -436,7 +411,7 @@ class Runner(Behaviour):
             if isinstance(awaited, Future) and awaited._runner is self:
                 fiber.awaited = awaited
             else:
-                fiber.awaited, fiber.interruption = Future(self, task_at(_NOWHERE, "", "")), not_durable()
+                fiber.awaited, fiber.interruption = Future(self, task_at(NOWHERE, "", "")), not_durable()
             if self._branches is not None and fiber.branch is not None:
                 self._branches.wake(fiber)
         elif fiber.branch is not None and not isinstance(ending, ContinueAsNew):
@@ -489,22 +464,12 @@ class Runner(Behaviour):
         self.unseen.clear()
         for fiber in fibers:
             if fiber.coroutine.cr_frame is not None:  # type: ignore[attr-defined]
-                _close(fiber.coroutine, is_quiet or self.is_replaying)
+                close_coroutine(fiber.coroutine, is_quiet or self.is_replaying)
 
 
 def _limit_of(future: Future[Any] | None) -> TimeLimit:
     """For a command that had a timeout when it was recorded, and has none in the code as it is now."""
     return TimeLimit(0, "deadline" if future is None else future._limit_kind)
-
-
-def _close(coroutine: Coroutine[Any, Any, Any], is_quiet: bool) -> None:
-    real_loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(quiet_loop() if is_quiet else NO_LOOP)
-    try:
-        with suppress(*_ENDINGS):
-            coroutine.close()
-    finally:
-        asyncio._set_running_loop(real_loop)
 
 
 def _only_for_entities(what: str, instead: str) -> NoReturn:

@@ -18,11 +18,13 @@ from callboard.actors.behaviours.code.branches import Fiber
 from callboard.actors.behaviours.code.catch_up import CatchUp
 from callboard.actors.behaviours.code.commands import Commands, EndedHere
 from callboard.actors.behaviours.code.context import QUEUED_CALL, Context, queued_call
+from callboard.actors.behaviours.code.coroutines import ContinueAsNew
 from callboard.actors.behaviours.code.endings import Ending, decode_ending
 from callboard.actors.behaviours.code.futures import Branch, Future, commands_behind
 from callboard.actors.behaviours.code.operations import StoredOperations
+from callboard.actors.behaviours.code.positions import place_of
 from callboard.actors.behaviours.code.queries import answer_of
-from callboard.actors.behaviours.code.runner import ContinueAsNew, Runner, place_of
+from callboard.actors.behaviours.code.runner import Runner
 from callboard.actors.behaviours.code.transcript import CANCELLED as CANCELLING
 from callboard.actors.behaviours.code.transcript import Stopped
 from callboard.actors.behaviours.core import Core
@@ -127,7 +129,7 @@ class Script(Runner):
         if self._queries:
             outcome = structs.replace(outcome, answers={name: self.answer(name) for name in self._queries})
         self.outcome, self.has_work = outcome, False
-        self._let_go(stopped)
+        self._drop_execution(stopped)
         self.can_retry = stopped is not None and self.operations.transcript.data is not None
         self.core.timers.cancel(self._deadline)
 
@@ -258,7 +260,7 @@ class Script(Runner):
                 return
         if isinstance(ending, ContinueAsNew):
             self.commands.issue(at, "continue", "", ending.payload)
-            self._let_go(None)
+            self._drop_execution(None)
             self._input, self._generation, self._is_cancelled = ending.payload, self._generation + 1, False
             self.commands, self.has_work = Commands(self.core.id, self.core.world), True
         else:
@@ -287,7 +289,7 @@ class Script(Runner):
                 causes |= commands_behind(branch._error)
         return Stopped(tuple(sorted(causes)), tuple(each for each in self.unseen if isinstance(each, int)))
 
-    def _let_go(self, stopped: Stopped | None) -> None:
+    def _drop_execution(self, stopped: Stopped | None) -> None:
         self._warn_of_unseen_errors()
         self.operations.close_all(may_resume=stopped is not None)
         if stopped is not None:

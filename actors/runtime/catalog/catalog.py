@@ -13,7 +13,7 @@ from msgspec import structs
 from callboard.actors.behaviours.messages import Failure, ProgramRef
 from callboard.actors.behaviours.own_programs import OWN_PROGRAMS
 from callboard.actors.behaviours.world import Configuration, Definition, Fault, Sealed, not_loaded
-from callboard.actors.runtime.catalog.live_triggers import LiveTriggers, start_of
+from callboard.actors.runtime.catalog.live_triggers import LiveTriggers
 from callboard.actors.runtime.catalog.misfits import Misfits
 from callboard.actors.runtime.catalog.publications import (
     KINDS,
@@ -27,6 +27,7 @@ from callboard.actors.runtime.catalog.publications import (
     load_release,
     newest_of,
 )
+from callboard.actors.runtime.catalog.trigger_starts import start_of
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.records import About
 from callboard.bus.broker import Conflict, Feed, Item, Keyspace

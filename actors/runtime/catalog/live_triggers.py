@@ -1,10 +1,7 @@
 """The triggers of each workflow's newest version, and where in its stream each one began."""
 
 import asyncio
-import re
-import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from functools import cached_property
 
 from msgspec import Struct, structs
@@ -12,9 +9,6 @@ from msgspec import Struct, structs
 from callboard.actors.behaviours.messages import Event
 from callboard.actors.runtime.catalog.circuit_breaker import CircuitBreaker
 from callboard.actors.runtime.catalog.reach import Reach
-from callboard.bus.broker import Keyspace, NoAnswer
-from callboard.bus.outside import Outside
-from callboard.spec.errors import InvalidDocument, Problem, Unavailable
 from callboard.spec.expressions.indexes import EVERYTHING, ConditionIndex, selection_of
 from callboard.spec.program.brokers import KafkaTopic
 from callboard.spec.program.refs import Ref
@@ -26,12 +20,12 @@ _FEW = 2
 """So many conditions are evaluated as quickly as they are looked up."""
 
 
-class _Origin(Struct, frozen=True):
+class _NatsMetadata(Struct, frozen=True):
     subject: str = ""
 
 
 class _Metadata(Struct):
-    nats: _Origin = _Origin()
+    nats: _NatsMetadata = _NatsMetadata()
 
 
 _decode_metadata = codec.decoder(_Metadata)
@@ -48,7 +42,7 @@ class LiveTrigger(Struct, frozen=True):
     place: str
     """Names its position in its stream. Two that take over from one trigger have the same."""
     release: int
-    """The catalog's sequence when the first trigger with this key was published."""
+    """The number of the release in which the first trigger with this key was published."""
     begins_after: int
     """In its stream. For a Kafka topic it is a time, in microseconds."""
     breaker: CircuitBreaker
@@ -83,48 +77,11 @@ class LiveTrigger(Struct, frozen=True):
         )
 
 
-async def start_of(trigger: Trigger, outside: Outside | None) -> int:
-    """The sequence after which a trigger that is deployed now begins. Refuses a stream that it could not follow."""
-    if outside is None:
-        return 0
-    if trigger.broker is not None:
-        return _start_on_a_broker(trigger)
-    stream, start_from = trigger.stream or outside.events_stream, trigger.start_from
-    try:
-        facts = await outside.describe(stream)
-        if facts is None:
-            raise InvalidDocument([Problem(trigger.position, f"there is no stream {stream!r}", "create it first")])
-        if facts.removes_when_read:
-            message = f"the stream {stream!r} is a work queue or keeps messages only while there is interest"
-            hint = "source it into a stream with limits retention, and read that"
-            raise InvalidDocument([Problem(trigger.position, message, hint)])
-        if trigger.stream is not None and _is_our_own(stream, outside):
-            raise InvalidDocument([Problem(trigger.position, f"the stream {stream!r} is Callboard's own")])
-        if isinstance(start_from, datetime):
-            return await outside.sequence_before(stream, max(0, round(start_from.timestamp() * 1e6)))
-    except NoAnswer as cause:
-        raise Unavailable(f"cannot look at the stream {stream!r}: {cause}") from None
-    return start_from - 1 if isinstance(start_from, int) else 0 if start_from == "all" else facts.last_sequence
-
-
-def _start_on_a_broker(trigger: Trigger) -> int:
-    """Whoever deploys may have neither the broker's credentials nor a way to it, so the node looks the offsets up."""
-    if not isinstance(trigger.broker, KafkaTopic) or trigger.start_from == "all":
-        return 0
-    start_sec = trigger.start_from.timestamp() if isinstance(trigger.start_from, datetime) else time.time()
-    return max(0, round(start_sec * 1e6))
-
-
 def _read_for(ref: Ref, trigger: Trigger) -> Trigger:
     """Each workflow has its own offsets in a Kafka topic, as a consumer group would."""
     if isinstance(trigger.broker, KafkaTopic):
         return structs.replace(trigger, stream=f"{trigger.stream}/{ref}")
     return trigger
-
-
-def _is_our_own(stream: str, outside: Outside) -> bool:
-    keyspaces = (rf"{keyspace.value}_\d+" if keyspace.is_split else keyspace.value for keyspace in Keyspace)
-    return bool(re.fullmatch(f"(KV_|OBJ_)?{re.escape(outside.prefix)}_(events|objects|{'|'.join(keyspaces)})", stream))
 
 
 class TriggerGroup:
