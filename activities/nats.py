@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from callboard.activities.common.declaring import AT_MOST_ONCE, REPEATABLE, checking_input, declare
-from callboard.activities.http.headers import TOKEN, scalar_text
+from callboard.activities.http.headers import header_text
 from callboard.bus.broker import Keyspace
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.program.activities import ActivityContext
@@ -23,7 +23,6 @@ REQUEST = "nats.request"
 _DEFAULT_PREFIX = "callboard"
 _ENGINE_WORDS = frozenset({"notice", *(keyspace.value for keyspace in Keyspace if not keyspace.keeps_last_only)})
 _NOT_IN_A_SUBJECT = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
-_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _MESSAGE_ID = "Nats-Msg-Id"
 _BAD_REQUEST = 400
 
@@ -72,15 +71,6 @@ def _subject_fault(subject: str, prefix: str) -> str | None:
     return None
 
 
-def _header_text(name: str, value: Any) -> str:
-    """Raises ValueError, which never quotes the value: it may be a credential."""
-    if not TOKEN.fullmatch(name):
-        raise ValueError(f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
-    if _NOT_IN_A_HEADER.search(text := scalar_text(value, name, "headers")):
-        raise ValueError(f"{name!r} in 'headers' holds a line break or another control character")
-    return text
-
-
 def _prepare(message: Message, context: ActivityContext) -> tuple[str, bytes, dict[str, str]]:
     """Raises ValueError."""
     if fault := _subject_fault(message.subject, context.nats.prefix if context.nats else _DEFAULT_PREFIX):
@@ -89,7 +79,7 @@ def _prepare(message: Message, context: ActivityContext) -> tuple[str, bytes, di
     for name, value in message.headers.items():
         if value is not None:
             # The server knows the id under one spelling only.
-            headers[_MESSAGE_ID if name.lower() == "nats-msg-id" else name] = _header_text(name, value)
+            headers[_MESSAGE_ID if name.lower() == "nats-msg-id" else name] = header_text(name, value)
     text = json.dumps(json_form(message.data), separators=(",", ":"), ensure_ascii=False)
     # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
     return message.subject, text.encode(errors="backslashreplace"), headers

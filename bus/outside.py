@@ -16,7 +16,7 @@ MESSAGE_ID_HEADER = "Callboard-Message-Id"
 """Of a Kafka record, which has no id of its own."""
 
 
-class Origin(Struct, frozen=True, gc=False):
+class BrokerDetails(Struct, frozen=True, gc=False):
     """Of a message from another broker."""
 
     broker: Literal["kafka", "rabbit"]
@@ -46,7 +46,7 @@ class Incoming(Struct, frozen=True, gc=False):
     """None for a core message."""
     sequence: int = 0
     stored_at_us: int = 0
-    origin: Origin | Mark | None = None
+    origin: BrokerDetails | Mark | None = None
     """None for NATS."""
 
 

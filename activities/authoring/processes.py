@@ -68,9 +68,9 @@ class RemoteAttempt(Struct, frozen=True):
     cancelled: bool = False
 
     def secret(self, which: SecretName) -> str:
-        with _Line.lock:
-            _Line.to_node.send(which if isinstance(which, str) else dict(which))
-            answer: str | _Error = _Line.to_node.recv()
+        with _Pipe.lock:
+            _Pipe.to_node.send(which if isinstance(which, str) else dict(which))
+            answer: str | _Error = _Pipe.to_node.recv()
         if isinstance(answer, _Error):
             raise answer.error()
         return answer
@@ -95,10 +95,10 @@ async def in_process(name: str, work: Work, context: ActivityContext, reveal: Re
 
 class _Process:
     def __init__(self) -> None:
-        self.line, far_end = _SPAWN.Pipe()
+        self.pipe, far_end = _SPAWN.Pipe()
         level = logging.getLogger().getEffectiveLevel()
         self.executor = ProcessPoolExecutor(1, _SPAWN, _set_up, (far_end, level))
-        with far_end:  # Or this process would never see the line close.
+        with far_end:  # Or this process would never see the pipe close.
             self._pid = self.executor.submit(os.getpid)
         self._process: BaseProcess | None = None
 
@@ -120,7 +120,7 @@ class _Process:
         """Says how it ended."""
         self.kill()
         self.executor.shutdown(cancel_futures=True)
-        self.line.close()
+        self.pipe.close()
         if self._process is None:
             return "could not start; the node's standard error has the reason"
         if (code := self._process.exitcode) is None:
@@ -213,7 +213,7 @@ class _Call:
                 return None
             self._process = process
         outcome = process.executor.submit(_perform, pickle.dumps((work, attempt)))
-        while (message := process.line.recv()) is not None:
+        while (message := process.pipe.recv()) is not None:
             if isinstance(message, _Logged):
                 logging.getLogger(message.logger).log(message.level, "%s", message.text)
                 continue
@@ -221,14 +221,14 @@ class _Call:
                 answer: str | _Error = self._reveal(message)
             except Exception as error:
                 answer = _Error.of(error)
-            process.line.send(answer)
+            process.pipe.send(answer)
         return outcome.result()
 
 
 # In the other process
 
 
-class _Line:
+class _Pipe:
     to_node: Connection
     lock = threading.RLock()
 
@@ -238,8 +238,8 @@ class _Forwarder(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            with _Line.lock:
-                _Line.to_node.send(_Logged(record.name, record.levelno, self.format(record)))
+            with _Pipe.lock:
+                _Pipe.to_node.send(_Logged(record.name, record.levelno, self.format(record)))
         except Exception:
             self.handleError(record)
 
@@ -248,7 +248,7 @@ def _set_up(to_node: Connection, log_level: int) -> None:
     os.setsid()  # Ctrl-C is for the node, which lets its attempts finish.
     os.set_inheritable(to_node.fileno(), False)
     faulthandler.enable(all_threads=False)
-    _Line.to_node = to_node
+    _Pipe.to_node = to_node
     logging.basicConfig(level=log_level, format="%(message)s", handlers=[_Forwarder()], force=True)
     threading.Thread(target=_end_with_node, daemon=True).start()
 
@@ -267,5 +267,5 @@ def _perform(pickled: bytes) -> Any:
     except BaseException as error:
         return _Error.of(error)
     finally:
-        with _Line.lock:
-            _Line.to_node.send(None)
+        with _Pipe.lock:
+            _Pipe.to_node.send(None)

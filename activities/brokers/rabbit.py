@@ -90,7 +90,8 @@ class Publishers:
         except _DENIED as error:
             raise PermanentError(f"RabbitMQ refused access: {error}", "PermissionError") from None
         except (OSError, exceptions.ChannelInvalidStateError) as error:
-            raise WorkflowError(f"cannot reach RabbitMQ: {error or type(error).__name__}", "ConnectionError") from None
+            cause = str(error) or type(error).__name__  # A timeout has no message.
+            raise WorkflowError(f"cannot reach RabbitMQ: {cause}", "ConnectionError") from None
         except exceptions.AMQPError as error:
             raise WorkflowError(f"RabbitMQ refused the message: {error}", "RabbitError") from None
         return {"message_id": message.message_id}

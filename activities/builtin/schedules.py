@@ -47,7 +47,7 @@ class _Schedules(Protocol):
     async def delete(self, schedule_id: str, /) -> object: ...
 
 
-class ScheduleDesk(Struct, frozen=True):
+class ScheduleAccess(Struct, frozen=True):
     """What a node gives these activities."""
 
     schedules: _Schedules
@@ -177,11 +177,11 @@ def _declare(
 ) -> ActivityType:
     name = f"builtin.schedule.{verb}"
 
-    def at_the_desk(given: _Input, context: ActivityContext) -> Awaitable[Any]:
+    def perform_once(given: _Input, context: ActivityContext) -> Awaitable[Any]:
         # Under the call's key, an attempt that is made again after a crash changes nothing twice.
-        return perform(given, context.given(ScheduleDesk).schedules.once(context.key))
+        return perform(given, context.given(ScheduleAccess).schedules.once(context.key))
 
-    declared = declare(name, shape, lambda _: terms, at_the_desk)
+    declared = declare(name, shape, lambda _: terms, perform_once)
 
     async def execute(given: dict[str, Any], context: ActivityContext) -> Any:
         assert declared.execute is not None
@@ -201,8 +201,8 @@ ACTIVITIES = (
     _declare("describe", Describe, _READ, _describe),
     _declare("list", Listing, _READ, _list),
     _declare("list_declared", ListDeclared, _READ, _list_declared),
-    _declare("pause", Pause, _WRITE, lambda given, desk: _done(given, desk.pause(given.schedule_id, given.note))),
-    _declare("unpause", Unpause, _WRITE, lambda given, desk: _done(given, desk.resume(given.schedule_id, given.note))),
-    _declare("trigger", Trigger, _WRITE, lambda given, desk: _done(given, desk.trigger(given.schedule_id))),
-    _declare("delete", Delete, _WRITE, lambda given, desk: _done(given, desk.delete(given.schedule_id))),
+    _declare("pause", Pause, _WRITE, lambda given, api: _done(given, api.pause(given.schedule_id, given.note))),
+    _declare("unpause", Unpause, _WRITE, lambda given, api: _done(given, api.resume(given.schedule_id, given.note))),
+    _declare("trigger", Trigger, _WRITE, lambda given, api: _done(given, api.trigger(given.schedule_id))),
+    _declare("delete", Delete, _WRITE, lambda given, api: _done(given, api.delete(given.schedule_id))),
 )

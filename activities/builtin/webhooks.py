@@ -17,6 +17,7 @@ from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.program.activities import ActivityContext, RetryPolicy, Terms
 from callboard.spec.values.json_form import json_form
+from callboard.spec.values.moments import timestamp
 
 NAME = "builtin.webhook.deliver"
 REGISTRATIONS = "webhooks"
@@ -57,8 +58,8 @@ async def _deliver(delivery: Delivery, context: ActivityContext) -> int | None:
     if found is None or not (webhook := found.record).active:
         return None
     added = webhook.auto_payload if isinstance(webhook.auto_payload, dict) else {}
-    timestamp = delivery.timestamp.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    message = {"event": delivery.event_type, "timestamp": timestamp, "payload": json_form(added | delivery.payload)}
+    payload = json_form(added | delivery.payload)
+    message = {"event": delivery.event_type, "timestamp": timestamp(delivery.timestamp), "payload": payload}
     body = json.dumps(message, separators=(",", ":")).encode()
     headers = {"Content-Type": "application/json", "Idempotency-Key": context.key}
     if webhook.has_secret:

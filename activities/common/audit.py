@@ -8,12 +8,12 @@ from msgspec import Struct, msgpack
 
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
+from callboard.bus.store.versioned import FORMAT, without_version
 from callboard.spec.errors import Refused
 from callboard.spec.program.callers import CALLER, login_name
 from callboard.spec.values.moments import as_datetime
 
 _KEY = "audit"
-_FORMAT = b"\x01"
 
 
 class AuditEntry(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Audit:
         entry = AuditEntry(
             as_datetime(self._now_us()), caller.name if caller else login_name(), action, subject, detail
         )
-        await self._store.append(Keyspace.LEDGER, _KEY, _FORMAT + msgpack.encode(entry))
+        await self._store.append(Keyspace.LEDGER, _KEY, FORMAT + msgpack.encode(entry))
 
     async def entries(
         self, *, by: str | None = None, action: str | None = None, limit: int | None = None, offset: int = 0
@@ -53,9 +53,7 @@ class Audit:
             raise Refused("limit and offset must not be negative")
         latest = deque[AuditEntry](maxlen=None if limit is None else offset + limit)
         async for _, item in self._store.scan(Keyspace.LEDGER, _KEY):
-            if item.data[:1] != _FORMAT:
-                raise Refused(f"the audit log has format {item.data[0]}, which needs a newer release of Callboard")
-            entry = _decode(item.data[1:])
+            entry = _decode(without_version(item.data, "the audit log"))
             if latest and latest[-1] == entry:  # A write whose answer was lost has been made again.
                 continue
             if by in (None, entry.by) and action in (None, entry.action, entry.action.partition(".")[0]):

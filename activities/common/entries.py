@@ -10,10 +10,9 @@ from msgspec import Struct, msgpack
 
 from callboard.bus.broker import Conflict, Item, Keyspace
 from callboard.bus.store.store import Store
-from callboard.spec.errors import Refused
+from callboard.bus.store.versioned import FORMAT, without_version
 
-_FORMAT = b"\x01"
-_REMOVED = _FORMAT
+_REMOVED = FORMAT
 _AT_ONCE = 64
 
 _Record = TypeVar("_Record", bound=Struct)
@@ -50,7 +49,7 @@ class Entries(Generic[_Record]):
 
     async def put(self, key: str, record: _Record, *, after: int | None = None) -> None:
         """With `after`, raises Conflict unless that is the entry's sequence."""
-        await self._store.append(Keyspace.STATE, key, _FORMAT + msgpack.encode(record), after=after)
+        await self._store.append(Keyspace.STATE, key, FORMAT + msgpack.encode(record), after=after)
 
     async def remove(self, key: str, sequence: int) -> bool:
         """Whether it was removed, which it is not if it has been written again since that sequence."""
@@ -88,6 +87,4 @@ class Entries(Generic[_Record]):
     def _found(self, key: str, item: Item | None) -> Found[_Record] | None:
         if item is None or item.data == _REMOVED:
             return None
-        if item.data[:1] != _FORMAT:
-            raise Refused(f"a stored entry is in format {item.data[0]}, which needs a newer release of Callboard")
-        return Found(key, item.sequence, self._decode(memoryview(item.data)[1:]))
+        return Found(key, item.sequence, self._decode(without_version(item.data, "a stored entry")))

@@ -13,7 +13,7 @@ from callboard.spec.values.json_form import json_form
 
 TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 
-_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 # These follow from the body. A wrong one would garble the next call on the same connection.
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
 
@@ -38,18 +38,23 @@ def _laid_over(below: dict[str, Any], above: dict[str, str]) -> dict[str, Any]:
 
 
 def header_lines(headers: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Raises ValueError, which never quotes a value: it may be a credential."""
+    """Raises ValueError."""
     lines = []
     for name, value in headers.items():
-        if not TOKEN.fullmatch(name):
-            raise ValueError(f"{name.partition(':')[0]!r} in 'headers' is not a header's name")
-        if value is None or name.lower() in _FRAMING_HEADERS:
-            continue
-        text = scalar_text(value, name, "headers")
-        if _NOT_IN_A_HEADER.search(text):
-            raise ValueError(f"{name!r} in 'headers' holds a line break or another control character")
-        lines.append((name, text))
+        is_sent = value is not None and name.lower() not in _FRAMING_HEADERS
+        text = header_text(name, value if is_sent else None)
+        if is_sent:
+            lines.append((name, text))
     return lines
+
+
+def header_text(name: str, value: Any) -> str:
+    """For HTTP and for NATS. Raises ValueError, which never quotes the value: it may be a credential."""
+    if not TOKEN.fullmatch(name):
+        raise ValueError(f"{name.partition(':')[0][:80]!r} in 'headers' is not a header's name")
+    if _NOT_IN_A_HEADER.search(text := scalar_text(value, name, "headers")):
+        raise ValueError(f"{name!r} in 'headers' holds a line break or another control character")
+    return text
 
 
 def scalar_text(value: Any, name: str | int, field: str) -> str:

@@ -23,7 +23,7 @@ class Relayed(OverHttp, frozen=True, kw_only=True):
     target_workflow_id: str | None = None
 
 
-class Postbox(Protocol):
+class EventSender(Protocol):
     """How the node delivers events."""
 
     def post(self, route: Relayed, source: str, data: Any, on_answer: Callable[[BaseException | None], None]) -> None:
@@ -46,8 +46,8 @@ class Relay:
         if self.refusal is not None:  # Nothing may follow a gap.
             return
         try:
-            postbox = self._context.given(Postbox)  # type: ignore[type-abstract]
-            postbox.post(
+            sender = self._context.given(EventSender)  # type: ignore[type-abstract]
+            sender.post(
                 self._route, self._context.workflow_id, masked(self._context, data), partial(self._settle, size)
             )
         except CallboardError as error:

@@ -16,9 +16,7 @@ from callboard.activities.secrets.access import masked, reveal_all
 from callboard.activities.shell import orphans
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
-from callboard.spec.program.activities import ActivityContext, Terms
-
-NAME = "shell.run"
+from callboard.spec.program.activities import SHELL, ActivityContext, Terms
 
 _SETTING = "CALLBOARD_ALLOW_SHELL"
 _INHERITED = ("PATH", "HOME", "LANG")
@@ -85,8 +83,8 @@ class _Output(asyncio.SubprocessProtocol):
 
 async def _run(command: Command, context: ActivityContext) -> dict[str, Any]:
     if os.environ.get(_SETTING) != "1":
-        raise PermanentError(f"{NAME} is off; set {_SETTING}=1 on the node to allow it", "PermissionError")
-    with checking_input(NAME):
+        raise PermanentError(f"{SHELL} is off; set {_SETTING}=1 on the node to allow it", "PermissionError")
+    with checking_input(SHELL):
         arguments, environment = command.arguments(), await command.environment(context)
         if any("\0" in text for text in (*arguments, *environment, *environment.values(), command.cwd or "")):
             raise ValueError("a NUL character cannot be passed to a command")
@@ -180,4 +178,4 @@ def _terms(given: Mapping[str, Any]) -> Terms:
     return AT_MOST_ONCE
 
 
-ACTIVITIES = (declare(NAME, Command, _terms, _run),)
+ACTIVITIES = (declare(SHELL, Command, _terms, _run),)

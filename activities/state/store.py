@@ -14,6 +14,7 @@ from callboard.bus.store.store import Store
 from callboard.spec.errors import PermanentError, Refused
 from callboard.spec.values import codec
 from callboard.spec.values.moments import as_datetime
+from callboard.spec.values.wildcards import fits
 from callboard.spec.wording import brief
 
 Order = Literal["key", "last_update_time", "topic"]
@@ -41,20 +42,8 @@ class Listed(Struct, frozen=True):
 
 
 def matches(pattern: str | None, text: str | None) -> bool:
-    """`*` is any run of characters. Without backtracking, so no pattern is slow."""
-    if pattern is None or text is None:
-        return pattern is None
-    first, *rest = pattern.split("*")
-    if not rest:
-        return text == first
-    start, end = len(first), len(text) - len(rest[-1])
-    if start > end or not text.startswith(first) or not text.endswith(rest[-1]):
-        return False
-    for part in rest[:-1]:
-        if (start := text.find(part, start, end)) < 0:
-            return False
-        start += len(part)
-    return True
+    """Without a pattern everything matches. A missing text matches no pattern."""
+    return pattern is None or (text is not None and fits(pattern, text))
 
 
 def _listed(entry: _Entry) -> Listed:
@@ -149,8 +138,8 @@ class StateStore:
                 sequence = found.sequence
             return True
 
-        doomed = [(found.key, found.sequence) async for found, _ in self._matching(namespace, topic_pattern, shared)]
-        return sum(await in_portions(remove(*entry) for entry in doomed))
+        matching = [(found.key, found.sequence) async for found, _ in self._matching(namespace, topic_pattern, shared)]
+        return sum(await in_portions(remove(*entry) for entry in matching))
 
     async def _prefix(self, namespace: str, shared: bool) -> str:
         return f"state.{await self._owners.word(shared=shared)}.{_word_for(namespace)}"

@@ -27,9 +27,10 @@ from callboard.activities.steps.contents import (
     value_of,
 )
 from callboard.activities.steps.refusals import Unknown
-from callboard.activities.steps.stored import FORMAT, as_stored, body_of, dump, key_word, load, time_text
+from callboard.activities.steps.stored import as_stored, body_of, dump, key_word, load, time_text
 from callboard.bus.broker import Conflict, Keyspace
 from callboard.bus.store.store import Store
+from callboard.bus.store.versioned import FORMAT
 from callboard.spec.errors import Refused
 from callboard.spec.limits import UPLOAD_SIZE
 from callboard.spec.program.refs import DEFAULT_NAMESPACE

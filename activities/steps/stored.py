@@ -1,20 +1,18 @@
 """How tables and documents are kept: one byte for the format's version, then JSON, in which any number fits."""
 
-from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, TypeVar
 
 import msgspec
 
-from callboard.spec.errors import CallboardError, Refused, WorkflowError
+from callboard.bus.store.versioned import FORMAT, without_version
+from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.values.json_form import json_form
+from callboard.spec.values.moments import as_datetime, timestamp
 from callboard.spec.values.storable import keep
 
-FORMAT = b"\x01"
-
 _T = TypeVar("_T")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def dump(record: object) -> bytes:
@@ -22,9 +20,7 @@ def dump(record: object) -> bytes:
 
 
 def body_of(data: bytes) -> memoryview:
-    if not data.startswith(FORMAT):
-        raise CallboardError("a table or document is stored in a format that this release does not know")
-    return memoryview(data)[1:]
+    return without_version(data, "a table or document")
 
 
 def load(data: bytes, shape: type[_T]) -> _T:
@@ -48,4 +44,4 @@ def key_word(name: str) -> str:
 
 
 def time_text(at_us: int) -> str:
-    return (_EPOCH + timedelta(microseconds=at_us)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return timestamp(as_datetime(at_us))

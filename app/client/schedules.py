@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self, TypeVar, get_args
 
 from msgspec import msgpack
 
-from callboard.activities.builtin.schedules import ScheduleDesk
+from callboard.activities.builtin.schedules import ScheduleAccess
 from callboard.activities.common.audit import Audit
 from callboard.actors.behaviours.effects import Open
 from callboard.actors.behaviours.messages import Deliver, Event, Lineage, Start, printable
@@ -265,4 +265,4 @@ def _value_of(schedule_id: str, answer: Answer) -> Any:
 
 
 def dependencies(board: _Board) -> dict[type, object]:
-    return {ScheduleDesk: ScheduleDesk(Schedules(board))}
+    return {ScheduleAccess: ScheduleAccess(Schedules(board))}

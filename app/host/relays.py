@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from callboard.activities.http.relay import Postbox, Relayed
+from callboard.activities.http.relay import EventSender, Relayed
 from callboard.actors.behaviours.messages import Deliver
 from callboard.actors.runtime.protocol.mail import Answer
 from callboard.client.board import Board
@@ -33,4 +33,4 @@ class _BoardPostbox:
 
 
 def dependencies(board: Board) -> dict[type, object]:
-    return {Postbox: _BoardPostbox(board)}
+    return {EventSender: _BoardPostbox(board)}

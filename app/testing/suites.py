@@ -14,7 +14,7 @@ from callboard.sources.files import read_text
 from callboard.spec.errors import InvalidDocument, Position, Refused, WorkflowError
 from callboard.spec.expressions import compile_condition, compile_value
 from callboard.spec.program.tree import ByText, Child, Destination, Emit, Task, Value, Write, is_reserved
-from callboard.spec.source import yaml_source
+from callboard.spec.source import source_file, yaml_source
 from callboard.spec.wfspec.constants import with_constants
 from callboard.spec.wfspec.reader import Reader
 from callboard.spec.wfspec.writes import Target, parse_target
@@ -121,7 +121,7 @@ class _SuiteReader:
             yield from self.listed(group.test_cases, group)
 
     def listed(self, cases: list[models.Case], group: models.Group | None) -> Iterator[Case]:
-        ids: dict[str, yaml_source.Path] = {}
+        ids: dict[str, source_file.Path] = {}
         for case in cases:
             self.reader.claim(str(case.id), (*case.at, "id"), ids, "id")
             levels = [level for level in (self.suite, group, case) if level is not None]
@@ -145,7 +145,7 @@ class _SuiteReader:
                 checks=self.checks(case.expect),
             )
 
-    def value(self, written: Any, path: yaml_source.Path) -> Any:
+    def value(self, written: Any, path: source_file.Path) -> Any:
         """Text is evaluated only if it reads `test_data`. Other braces are the workflow's own data, and stay."""
         if isinstance(written, dict):
             return {key: self.value(item, (*path, key)) for key, item in written.items()}
@@ -160,7 +160,7 @@ class _SuiteReader:
             self.reader.report(path, f"{error.error_type}: {error}")
             return {}
 
-    def computed(self, written: Any, path: yaml_source.Path, workflow: str, modifiers: tuple[str, ...] = ()) -> Value:
+    def computed(self, written: Any, path: source_file.Path, workflow: str, modifiers: tuple[str, ...] = ()) -> Value:
         """For a run to evaluate. Shared values hide its variables, as that workflow's constants do."""
         value = compile_value(written, self.reader.reporter(path), modifiers=modifiers)
         return with_constants(value, self.constants.get(workflow, {}) | self.shared)
@@ -180,7 +180,7 @@ class _SuiteReader:
 
     def mocks(self, case: models.Case, step_name: str | None, subject: Subject) -> dict[tuple[str, str], TaskMock]:
         reader, mocks = self.reader, {}
-        claimed: dict[str, dict[str, yaml_source.Path]] = {}
+        claimed: dict[str, dict[str, source_file.Path]] = {}
         for mock in case.mocks:
             keys = [key for key in ("_", "_raw_output") if key in mock.raw]
             if len(keys) != 1:

@@ -34,7 +34,7 @@ class Missing(Exception):
     """There is no such topic or queue."""
 
 
-class Standing(Struct, frozen=True):
+class FeedHealth(Struct, frozen=True):
     last_sequence: int | None = None
     """That which the broker's newest message will get, as near as can be told."""
     trouble: str | None = None
@@ -49,7 +49,7 @@ class BrokerFeed:
         begins_at_us: int,
         now_us: Callable[[], int],
         receive: Callable[[Incoming], None],
-        report: Callable[[Standing], None],
+        report: Callable[[FeedHealth], None],
     ) -> None:
         self.name = name
         self.sequence = after
@@ -73,7 +73,7 @@ class BrokerFeed:
         self._task: asyncio.Task[None] | None = None
 
     def start(self, read: "Read") -> None:
-        self._report(Standing())
+        self._report(FeedHealth())
         self._task = asyncio.create_task(self._keep_reading(read))
 
     async def stop(self) -> None:
@@ -183,13 +183,13 @@ class BrokerFeed:
         if self._trouble is None:
             _log.warning("a trigger cannot read %s, and keeps trying: %s", self.name, cause)
         self._trouble = cause
-        self._report(Standing(trouble=cause))
+        self._report(FeedHealth(trouble=cause))
 
     def _note_health(self, last_sequence: int) -> None:
         if self._trouble is not None:
             _log.warning("a trigger reads %s again", self.name)
         self._trouble, self._pause_sec = None, _FIRST_PAUSE_SEC
-        self._report(Standing(last_sequence))
+        self._report(FeedHealth(last_sequence))
 
 
 Read = Callable[[BrokerFeed], Awaitable[None]]

@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from callboard.bus.brokers.feed import BrokerFeed, Missing, Remaining
-from callboard.bus.outside import MESSAGE_ID_HEADER, Incoming, Origin
+from callboard.bus.outside import MESSAGE_ID_HEADER, BrokerDetails, Incoming
 
 _T = TypeVar("_T")
 
@@ -201,7 +201,7 @@ class _TopicReader:
                 "headers": headers,
             }
             message_id, place = headers.get(MESSAGE_ID_HEADER), (number, offset)
-            origin = Origin("kafka", facts, message_id, min(stored_at_us, others_us), place)
+            origin = BrokerDetails("kafka", facts, message_id, min(stored_at_us, others_us), place)
             body = record.value() or b""
             feed.hand_over(Incoming(topic, headers, body, feed.name, feed.sequence + 1, stored_at_us, origin))
 

@@ -14,7 +14,7 @@ from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQu
 from aio_pika.exceptions import ChannelNotFoundEntity
 
 from callboard.bus.brokers.feed import BrokerFeed, Missing, Remaining
-from callboard.bus.outside import Incoming, Origin
+from callboard.bus.outside import BrokerDetails, Incoming
 from callboard.spec.values.moments import as_microseconds
 
 _PATIENCE_SEC = 10
@@ -103,7 +103,7 @@ class _QueueReader:
         if message.content_type:
             headers = headers | {"Content-Type": message.content_type}
         subject, sequence = message.routing_key or self._queue.name, feed.sequence + 1
-        origin = Origin("rabbit", facts, message.message_id, stored_at_us)
+        origin = BrokerDetails("rabbit", facts, message.message_id, stored_at_us)
         self._unacknowledged.append((sequence, message))
         feed.hand_over(Incoming(subject, headers, message.body, feed.name, sequence, stored_at_us, origin))
 

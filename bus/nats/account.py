@@ -5,6 +5,9 @@ from msgspec import Struct, field
 from callboard.bus.nats.jetstream_api import JetStreamApi, Reply
 from callboard.spec.errors import Refused
 
+ACCOUNT_STATISTICS = "$SYS.REQ.ACCOUNT.PING.STATZ", b'{"include_unused":true}'
+"""A subject and a request that any account may send. Every server answers, with its name, version and time."""
+
 _STREAM_LIMIT_IS_PER_STREAM = (2, 12, 5)
 """Earlier servers hold all of an account's streams together to `storage_max_stream_bytes`."""
 
@@ -14,8 +17,6 @@ class Limits(Struct):
 
     max_storage: int = -1
     max_streams: int = -1
-    max_consumers: int = -1
-    """On each stream."""
     storage_max_stream_bytes: int = -1
     max_bytes_required: bool = False
 
@@ -58,9 +59,4 @@ def allowance_in(usage: Usage, replicas: int, version: tuple[int, int, int]) -> 
 
 async def read_allowance(api: JetStreamApi, replicas: int) -> Allowance:
     """Raises `NoAnswer` like any other request."""
-    return allowance_in(await api.call("INFO", {}, Usage), replicas, version_of(api))
-
-
-def version_of(api: JetStreamApi) -> tuple[int, int, int]:
-    version = api.connection.client.connected_server_version
-    return version.major, version.minor, version.patch
+    return allowance_in(await api.call("INFO", {}, Usage), replicas, api.connection.client.server_version)

@@ -27,11 +27,11 @@ async def open_client(
     on_change: Callable[[], None],
     urls: list[str] | None = None,
     *,
-    roams: bool = True,
+    reconnects: bool = True,
 ) -> SturdyClient:
     """Try each URL once: these in their order, or else those of the address in any.
 
-    From then on a client that `roams` reconnects by itself, calling `on_change` as its state changes.
+    From then on a client that `reconnects` does so by itself, calling `on_change` as its state changes.
     """
     client = SturdyClient()
     tries_left = len(urls or address.urls)
@@ -55,7 +55,7 @@ async def open_client(
         await client.connect(
             urls or address.urls,
             dont_randomize=urls is not None,
-            allow_reconnect=roams,
+            allow_reconnect=reconnects,
             name="callboard",
             tls=_tls_context(address),
             tls_hostname=_tls_hostname(address, urls[0]) if urls else None,
@@ -73,8 +73,7 @@ async def open_client(
         )
         if not client.is_connected:
             raise Unavailable(f"the server at {address.redacted_url} hung up; it may want a client certificate")
-        version = client.connected_server_version
-        check_server_version((version.major, version.minor, version.patch), f"the server at {address.redacted_url}")
+        check_server_version(client.server_version, f"the server at {address.redacted_url}")
         is_open = True
     except (nats.errors.Error, OSError, ValueError) as error:
         raise Refused(f"cannot connect to {address.redacted_url!r}: {_words(error)}") from None

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from callboard.bus.broker import NoAnswer
-from callboard.bus.nats.jetstream_api import Declined, JetStreamApi, Reply, Stored
+from callboard.bus.nats.jetstream_api import JetStreamApi, Reply, Stored, ignoring
 from callboard.bus.nats.wire import Message
 
 NS = 10**9
@@ -74,11 +74,8 @@ async def _create(api: JetStreamApi, stream: str, name: str, pattern: str, after
         "inactive_threshold": _UNUSED_CONSUMER_SEC * NS,
     }
     operation, request = f"CONSUMER.CREATE.{stream}.{name}.{pattern}", {"stream_name": stream, "config": config}
-    try:
+    with ignoring(_INACTIVE_THRESHOLD_OVER_LIMIT):
         return name, await api.call(operation, request, _Created)
-    except Declined as declined:
-        if declined.failure.err_code != _INACTIVE_THRESHOLD_OVER_LIMIT:
-            raise
     del config["inactive_threshold"]  # The stream's own limit then applies.
     return name, await api.call(operation, request, _Created)
 

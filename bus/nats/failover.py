@@ -86,8 +86,10 @@ class Failover:
                 self.note_trouble()
             if self.is_hasty:
                 connection.time_out_up_to(self._made_before(self._patience))
-            is_in_doubt = self.is_hasty or connection.replies.awaits_any_up_to(self._made_before(_LOOKS_BEFORE_PROBING))
-            if is_in_doubt and (self._probing is None or self._probing.done()):
+            should_probe = self.is_hasty or connection.replies.awaits_any_up_to(
+                self._made_before(_LOOKS_BEFORE_PROBING)
+            )
+            if should_probe and (self._probing is None or self._probing.done()):
                 self._probing = connection.in_background(self._move_if_better())
             self._requests_by_look.append(connection.replies.requests_made)
 

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import NoAnswer
-from callboard.bus.nats.account import Usage
+from callboard.bus.nats.account import ACCOUNT_STATISTICS, Usage
 from callboard.bus.nats.calls import Calls
 from callboard.bus.nats.connection import Connection
 from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply
@@ -109,8 +109,7 @@ class _Inspector:
         self._api_prefix = JetStreamApi(connection).prefix
         prefix = connection.address.prefix
         self._streams = [*common_streams(prefix), *partition_streams(prefix, 0), events_stream(prefix)]
-        version = connection.client.connected_server_version
-        self._found = ServerFacts((version.major, version.minor, version.patch), connection.client.max_payload)
+        self._found = ServerFacts(connection.client.server_version, connection.client.max_payload)
 
     async def run(self, partitions_if_new: Callable[[int], int]) -> ServerFacts:
         found = self._found
@@ -124,8 +123,9 @@ class _Inspector:
             await self._look_at_other_partitions()
             await self._read_quota(found.usage, partitions_if_new)
         # Any account may ask for its own statistics, and so learn which servers there are and their clocks.
-        questions = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.ACCOUNT.PING.STATZ")
-        with_settings, without = await asyncio.gather(*map(self._discover, questions))
+        with_settings, without = await asyncio.gather(
+            self._discover("$SYS.REQ.SERVER.PING.JSZ", b""), self._discover(*ACCOUNT_STATISTICS)
+        )
         found.servers = [report for report in with_settings or without if report.server.jetstream]
         return found
 
@@ -189,7 +189,7 @@ class _Inspector:
                 found.partitions = partition if any(stream.name in found.streams for stream in first) else 0
                 return
 
-    async def _discover(self, subject: str) -> list[ServerReport]:
+    async def _discover(self, subject: str, question: bytes) -> list[ServerReport]:
         """Each server answers for itself, and nothing tells how many will."""
         reports: list[ServerReport] = []
         asked_at = datetime.now(UTC)
@@ -199,7 +199,6 @@ class _Inspector:
                 reports.append(msgspec.json.decode(message.data, type=ServerReport))
                 self._note_clock(asked_at, reports[-1].server.time)
 
-        question = b'{"include_unused":true}' if "STATZ" in subject else b""
         with suppress(NoAnswer):
             async with self._connection.asking_all(subject, question, take):
                 await asyncio.sleep(DISCOVERY_SEC)

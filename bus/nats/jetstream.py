@@ -20,7 +20,14 @@ from callboard.bus.broker import FEW_ITEMS, Feed, Item, Keyspace, NoAnswer, Subs
 from callboard.bus.nats.connection import Connection
 from callboard.bus.nats.consumers import pull_page
 from callboard.bus.nats.feed import Feeds
-from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, Stored, StreamInfo
+from callboard.bus.nats.jetstream_api import (
+    STREAM_NOT_FOUND,
+    JetStreamApi,
+    Reply,
+    Stored,
+    StreamInfo,
+    ignoring,
+)
 from callboard.bus.nats.jetstream_outside import JetStreamOutside
 from callboard.bus.nats.jetstream_space import JetStreamSpace
 from callboard.bus.nats.objects import Objects
@@ -170,12 +177,9 @@ class JetStreamBroker:
         pattern = f"{subject}.>" if below else subject
         page: list[Stored] = []
         if most > FEW_ITEMS:
-            try:
+            with ignoring(_TOO_MANY_CONSUMERS):  # Nodes may hold all the consumers that the account allows.
                 async with self._page_slots:
                     page = await pull_page(self.api, stream, pattern, after, end, most)
-            except Declined as declined:  # Nodes may hold all the consumers that the account allows.
-                if declined.failure.err_code != _TOO_MANY_CONSUMERS:
-                    raise
         page = page or await self._read_singly(stream, pattern, after, end, min(most, FEW_ITEMS))
         key_start = len(self._streams[keyspace].subject_prefix)
         return [(found.subject[key_start:], Item(found.seq, found.data)) for found in page]
@@ -231,14 +235,10 @@ class JetStreamBroker:
         if not keyspace.is_split:
             return [await self.api.info_from_leader(self._streams[keyspace].name)]
         found = []
-        for partition in count():
-            name = partition_stream(self._prefix, keyspace, partition).name
-            try:
+        with ignoring(STREAM_NOT_FOUND):
+            for partition in count():
+                name = partition_stream(self._prefix, keyspace, partition).name
                 found.append(await self.api.info_from_leader(name))
-            except Declined as declined:
-                if declined.failure.err_code != STREAM_NOT_FOUND:
-                    raise
-                break
         return found
 
     async def _set_up(self, streams: list[Stream], replicas: int | None) -> bool:

@@ -1,6 +1,8 @@
 """JetStream's requests and their answers, with a bound on how many are under way."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,6 +40,16 @@ class Declined(NoAnswer):
     def __init__(self, subject: str, failure: Failure) -> None:
         super().__init__(f"JetStream declined {subject}: {failure.description}")
         self.failure = failure
+
+
+@contextmanager
+def ignoring(err_code: int) -> Iterator[None]:
+    """As `suppress`, for one of JetStream's errors."""
+    try:
+        yield
+    except Declined as declined:
+        if declined.failure.err_code != err_code:
+            raise
 
 
 class _Ack(Reply):

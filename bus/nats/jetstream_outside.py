@@ -15,7 +15,7 @@ from callboard.bus.nats.calls import Calls
 from callboard.bus.nats.connection import Listener
 from callboard.bus.nats.consumers import NS, open_consumer
 from callboard.bus.nats.feed import Feeds
-from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, Reply, StreamInfo
+from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, JetStreamApi, Reply, StreamInfo, ignoring
 from callboard.bus.nats.streams import SERVED_WORDS, check_replicas, events_stream, may_be_answered, set_up
 from callboard.bus.nats.wire import Message, is_header_name, size_on_the_wire
 from callboard.bus.outside import Incoming, IncomingFeed, Respond, StreamFacts
@@ -77,13 +77,10 @@ class JetStreamOutside:
 
     async def last_event_sequence(self, known: int) -> int:
         stream, subjects = self.events_stream, f"{self.prefix}.events.>"
-        try:
+        with ignoring(STREAM_NOT_FOUND):
             later = await self._api.read_from_leader(stream, {"seq": known + 1, "next_by_subj": subjects})
-        except Declined as declined:
-            if declined.failure.err_code != STREAM_NOT_FOUND:
-                raise
-            return 0
-        return known if later is None else await self._last_matching(stream, {subjects})
+            return known if later is None else await self._last_matching(stream, {subjects})
+        return 0
 
     async def sequence_before(self, stream: str, time_us: int) -> int:
         _check_names(stream)
@@ -103,13 +100,10 @@ class JetStreamOutside:
 
     async def count_after(self, stream: str, subject: str, after: int) -> int:
         _check_names(stream, [subject])
-        try:
+        with ignoring(STREAM_NOT_FOUND):
             async with open_consumer(self._api, stream, subject, after, lambda _: None) as consumer:
                 return consumer.pending
-        except Declined as declined:
-            if declined.failure.err_code != STREAM_NOT_FOUND:
-                raise
-            return 0
+        return 0
 
     async def follow(
         self, stream: str, subjects: Sequence[str], after: int, receive: Callable[[Incoming], None]
@@ -215,18 +209,12 @@ class JetStreamOutside:
             raise ValueError(f"the message takes {size:,} bytes, over the server's max_payload of {limit:,}")
 
     async def _info(self, stream: str) -> StreamInfo | None:
-        try:
+        with ignoring(STREAM_NOT_FOUND):
             return await self._api.info_from_leader(stream)
-        except Declined as declined:
-            if declined.failure.err_code != STREAM_NOT_FOUND:
-                raise
-            return None
+        return None
 
     async def _last_matching(self, stream: str, patterns: set[str]) -> int:
         reads = (self._api.read_from_leader(stream, {"last_by_subj": pattern}) for pattern in patterns)
-        try:
+        with ignoring(STREAM_NOT_FOUND):
             return max(last.seq if last else 0 for last in await asyncio.gather(*reads))
-        except Declined as declined:
-            if declined.failure.err_code != STREAM_NOT_FOUND:
-                raise
-            return 0
+        return 0

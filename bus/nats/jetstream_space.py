@@ -52,8 +52,7 @@ class JetStreamSpace:
 
     @property
     def can_freeze(self) -> bool:
-        version = self._connection.client.connected_server_version
-        return (version.major, version.minor) >= _FIRST_TO_FREEZE
+        return self._connection.client.server_version >= _FIRST_TO_FREEZE
 
     async def usage(self) -> Usage:
         await self._read_streams()

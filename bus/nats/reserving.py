@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from callboard.bus.broker import Keyspace
-from callboard.bus.nats.account import Allowance, Usage, allowance_in, version_of
+from callboard.bus.nats.account import Allowance, Usage, allowance_in
 from callboard.bus.nats.jetstream_api import Declined, JetStreamApi, Reply, StreamInfo
 from callboard.bus.nats.quotas import MIB, Existing, Need, Quota, needs_of
 from callboard.bus.nats.streams import config_of, keyspace_stream, patiently, set_up
@@ -62,7 +62,7 @@ async def read_quota(api: JetStreamApi, partitions: int, replicas: int) -> Quota
     existing = {config["name"]: Existing(config["num_replicas"], config["max_bytes"]) for config in configs if config}
     if meta := existing.get(keyspace_stream(prefix, Keyspace.META).name):
         replicas = max(replicas, meta.replicas)
-    allowance, free_bytes = allowance_in(usage, replicas, version_of(api)), None
+    allowance, free_bytes = allowance_in(usage, replicas, api.connection.client.server_version), None
     is_complete = len(existing) == len(names) and all(own.replicas >= replicas for own in existing.values())
     if allowance.limits.max_bytes_required and allowance.max_bytes is not None and not is_complete:
         others = [stream for stream in await _all_streams(api) if stream.config["name"] not in names]

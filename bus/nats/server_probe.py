@@ -70,7 +70,7 @@ class ServerProbe:
     async def _probe(self, number: int) -> None:
         with suppress(CallboardError, nats.errors.Error, OSError):
             probe = await open_client(
-                self._connection.address, lambda _: None, lambda: None, [self._urls[number]], roams=False
+                self._connection.address, lambda _: None, lambda: None, [self._urls[number]], reconnects=False
             )
             self._probes[number] = probe
             await probe.receive(self._subject, "", partial(self._hear, number))
@@ -109,12 +109,12 @@ class ServerProbe:
 
     async def _url_with_jetstream(self) -> str | None:
         """Where only some servers are known, both sides of a split can look the same size."""
-        strangers = [n for n in self._arrived_in.keys() - self._reach(_OURSELVES) if self._reach(n)]
-        if not strangers:
+        others = [n for n in self._arrived_in.keys() - self._reach(_OURSELVES) if self._reach(n)]
+        if not others:
             return None
-        clients = [self._connection.client, *(self._probes[number] for number in strangers)]
+        clients = [self._connection.client, *(self._probes[number] for number in others)]
         ours, *theirs = await asyncio.gather(*map(self._has_jetstream, clients))
-        return None if ours or not any(theirs) else self._urls[strangers[theirs.index(True)]]
+        return None if ours or not any(theirs) else self._urls[others[theirs.index(True)]]
 
     async def _has_jetstream(self, client: SturdyClient) -> bool:
         subject = f"{self._connection.address.api_prefix}.INFO"

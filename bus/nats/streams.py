@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.nats.connection import NoResponders
-from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, StreamInfo
+from callboard.bus.nats.jetstream_api import STREAM_NOT_FOUND, Declined, JetStreamApi, StreamInfo, ignoring
 from callboard.spec.errors import Refused, Unavailable
 
 CLUSTER_PATIENCE_SEC = 45.0
@@ -140,12 +140,9 @@ async def patiently(api: JetStreamApi, what: str, attempt: Callable[[], Awaitabl
 
 async def config_of(api: JetStreamApi, name: str) -> dict[str, Any] | None:
     """None if there is no such stream."""
-    try:
+    with ignoring(STREAM_NOT_FOUND):
         return (await api.call(f"STREAM.INFO.{name}", {}, StreamInfo)).config
-    except Declined as declined:
-        if declined.failure.err_code != STREAM_NOT_FOUND:
-            raise
-        return None
+    return None
 
 
 async def _set_up_once(

@@ -16,6 +16,7 @@ from msgspec import Struct, field
 
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import NoAnswer
+from callboard.bus.nats.account import ACCOUNT_STATISTICS
 from callboard.bus.nats.connection import Connection
 from callboard.bus.nats.jetstream_api import JetStreamApi, Reply
 from callboard.bus.nats.wire import Message
@@ -25,8 +26,6 @@ DELAY_SEC = 600
 _FIRST_SAFE_SERIES = (2, 12)
 _ASK_EVERY_SEC = 60
 _ANSWERS_SEC = 2
-_EVERY_SERVER = "$SYS.REQ.ACCOUNT.PING.STATZ"
-"""Any account may ask for its own statistics, and each answer names its server's version."""
 
 
 class _Peer(Struct):
@@ -61,8 +60,7 @@ def trim_delay_sec(api: JetStreamApi, stream: str) -> float:
     """For the store that has this stream. With replicas it is long until the servers have answered."""
     if stream in api.unreplicated_streams:
         return 0
-    version = api.connection.client.connected_server_version
-    if (version.major, version.minor) < _FIRST_SAFE_SERIES:
+    if api.connection.client.server_version < _FIRST_SAFE_SERIES:
         return DELAY_SEC
     if api not in _checks:
         _checks[api] = _Check(api.connection.address)
@@ -83,7 +81,7 @@ async def has_only_safe_replicas(connection: Connection) -> bool:
             if not unheard:
                 all_heard.set()
 
-    async with connection.asking_all(_EVERY_SERVER, b'{"include_unused":true}', take):
+    async with connection.asking_all(*ACCOUNT_STATISTICS, take):
         with suppress(TimeoutError):
             await asyncio.wait_for(all_heard.wait(), _ANSWERS_SEC)
     return all_heard.is_set()

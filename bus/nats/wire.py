@@ -95,6 +95,11 @@ class SturdyClient(Client):
         self._ps = _Reader(self)
         self._receivers: dict[int, Callable[[Message], object]] = {}
 
+    @property
+    def server_version(self) -> tuple[int, int, int]:
+        version = self.connected_server_version
+        return version.major, version.minor, version.patch
+
     def hand_over(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> bool:
         """At once, without the library's queue and task, which cost a turn of the loop and drop what does not fit."""
         if (receiver := self._receivers.get(sid)) is None:

@@ -45,7 +45,7 @@ def unframe(item: Item) -> bytes | Pointer:
     return Pointer(body[_CHECKSUM.size :].decode(), _CHECKSUM.unpack_from(body)[0])
 
 
-class Origin(Struct, frozen=True):
+class ObjectName(Struct, frozen=True):
     """What an object's name tells: where its pointer was to go, and when. A sweep needs nothing else."""
 
     keyspace: Keyspace | None
@@ -55,7 +55,7 @@ class Origin(Struct, frozen=True):
     made_at_ms: int
 
     @staticmethod
-    def new_name(keyspace: Keyspace | None, key: str, after: int | None) -> str:
+    def new(keyspace: Keyspace | None, key: str, after: int | None) -> str:
         place = keyspace.value if keyspace else "notice"
         fence = "any" if after is None else after
         return f"{place}.{fence}.{time.time_ns() // 1_000_000}.{os.urandom(12).hex()}.{key}"

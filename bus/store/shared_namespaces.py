@@ -9,21 +9,19 @@ from msgspec import msgpack
 
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
-from callboard.spec.errors import Refused
+from callboard.bus.store.versioned import FORMAT, without_version
 
 _KEY = "shared-namespaces"
-_FORMAT = b"\x01"
 
 
 async def shared_namespaces(store: Store) -> frozenset[str]:
     if store.shared_namespaces is None:
         item = await store.read_last(Keyspace.STATE, _KEY)
-        if item is not None and item.data[:1] != _FORMAT:
-            raise Refused(f"the list of namespaces has format {item.data[0]}, which needs a newer release of Callboard")
-        store.shared_namespaces = frozenset() if item is None else msgpack.decode(item.data[1:], type=frozenset[str])
+        names = [] if item is None else msgpack.decode(without_version(item.data, "the list of namespaces"))
+        store.shared_namespaces = frozenset(names)
     return store.shared_namespaces
 
 
 async def write_shared_namespaces(store: Store, names: Iterable[str]) -> None:
-    await store.append(Keyspace.STATE, _KEY, _FORMAT + msgpack.encode(sorted(names)))
+    await store.append(Keyspace.STATE, _KEY, FORMAT + msgpack.encode(sorted(names)))
     store.shared_namespaces = None

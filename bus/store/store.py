@@ -31,7 +31,7 @@ from callboard.bus.broker import (
 )
 from callboard.bus.outside import Outside
 from callboard.bus.space import Space
-from callboard.bus.store.frames import HEADER_BYTES, Origin, Pointer, frame, unframe
+from callboard.bus.store.frames import HEADER_BYTES, ObjectName, Pointer, frame, unframe
 from callboard.bus.store.late_trims import LateTrims
 from callboard.bus.store.relay import FeedRelay, Relay
 from callboard.bus.store.scan import PAGE_ITEMS, Page, merged_pages
@@ -239,9 +239,9 @@ class Store:
         suspects: dict[tuple[Keyspace | None, str, int | None], set[str]] = {}
         young: set[str] = set()
         for name in await self._persist(self._broker.list_objects):
-            if origin := Origin.of(name):
-                suspects.setdefault((origin.keyspace, origin.key, origin.after), set()).add(name)
-                if origin.made_at_ms > newest_ms:
+            if parts := ObjectName.of(name):
+                suspects.setdefault((parts.keyspace, parts.key, parts.after), set()).add(name)
+                if parts.made_at_ms > newest_ms:
                     young.add(name)
         deleted = 0
         for (keyspace, key, after), names in suspects.items():
@@ -302,7 +302,7 @@ class Store:
     # Appending
 
     async def _append_anywhere(self, keyspace: Keyspace, key: str, data: bytes) -> tuple[int, bytes | Pointer]:
-        # Every try may land, so each gets an object of its own: trimming one copy must not gut another.
+        # Every try may land, so each gets an object of its own: trimming one copy must not remove the value of another.
         content = data if self._fits(data) else await self._spill(keyspace, key, None, data)
         return await self._broker.append(keyspace, key, frame(content), None), content
 
@@ -339,7 +339,7 @@ class Store:
             nonlocal name
             if name:
                 await self._broker.delete_object(name)
-            name = Origin.new_name(keyspace, key, after)
+            name = ObjectName.new(keyspace, key, after)
             await self._broker.put_object(name, data)
 
         await self._persist(put_under_new_name)

@@ -11,14 +11,13 @@ from callboard.spec.program.flow_control import CallLimit
 
 _T = TypeVar("_T")
 
-# The run carries out these three itself, on the workflow clock.
 SHELL = "shell.run"
+
+# The run carries out these four itself.
 ASK = "builtin.ask"
 DELAY = "builtin.delay"
 NOW = "builtin.now"
-
 LABEL = "builtin.label"
-"""The run carries this out itself too."""
 
 # These three are told the run's `__sys_info__`.
 EXECUTE_WORKFLOW = "builtin.execute_workflow"

@@ -29,7 +29,7 @@ _NICKNAMES = {
 _LONGEST_EXPRESSION = 1000
 _DAY_SEC = 86400
 _LAST_SEC = 7000 * 365 * _DAY_SEC
-_MACHINES_OWN_ZONES = ("localtime", "posixrules")
+MACHINES_OWN_ZONES = ("localtime", "posixrules")
 
 _Span = Annotated[float, Meta(ge=0, le=LONGEST_SEC)]
 
@@ -108,11 +108,11 @@ def zone_named(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo, available_timezones
 
     try:
-        if name not in _MACHINES_OWN_ZONES:
+        if name not in MACHINES_OWN_ZONES:
             return ZoneInfo(name)
     except (KeyError, ValueError, OSError, ImportError, TypeError):
         pass
-    known = {zone.lower(): zone for zone in available_timezones() if zone not in _MACHINES_OWN_ZONES}
+    known = {zone.lower(): zone for zone in available_timezones() if zone not in MACHINES_OWN_ZONES}
     close = closest(name[:100].lower(), known, 0.6)
     hint = suggesting(close and known[close]) or "write an IANA name, such as Asia/Tokyo"
     raise ValueError(f"{brief(name)} is not a time zone; {hint}")

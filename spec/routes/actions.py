@@ -329,11 +329,11 @@ class ActionReader:
                 if way == "for":
                     span = times.parse_span(written)
                     moment: times.Moment = partial(span.after, zone)
-                    doubt = times.doubt_about_length(written, span.milliseconds)
+                    problem = times.length_problem(written, span.milliseconds)
                 else:
-                    moment, doubt = times.parse_until(written, zone), times.doubt_about_steps(written)
-                if doubt is not None:
-                    self.reader.misread((*path, key), doubt)
+                    moment, problem = times.parse_until(written, zone), times.step_problem(written)
+                if problem is not None:
+                    self.reader.misread((*path, key), problem)
             except ValueError as error:
                 self.reader.report((*path, key), str(error), "a computed one is written `$: milliseconds`")
             return lambda _: moment(start := now()).timestamp() - start.timestamp()

@@ -1,7 +1,5 @@
 """The nodes of the program tree that only the routes language has."""
 
-import re
-
 from msgspec import Struct
 
 from callboard.spec.program.activities import RetryPolicy
@@ -10,6 +8,7 @@ from callboard.spec.routes.evaluation import Evaluate
 from callboard.spec.routes.responses import Responses
 from callboard.spec.routes.schemas import Schema
 from callboard.spec.routes.types import Type
+from callboard.spec.values.wildcards import fits
 
 EXTERNAL_TOPIC = "external"
 RAISED = {"raised": True}
@@ -41,10 +40,7 @@ class Rule(Struct, frozen=True):
 
 
 def matches(pattern: str, code: str) -> bool:
-    first, *rest = map(re.escape, pattern.split("%"))
-    # Each middle part takes its first occurrence and keeps it, so there is no backtracking to run away.
-    middle, last = "".join(f"(?>.*?{part})" for part in rest[:-1]), f".*{rest[-1]}" if rest else ""
-    return re.fullmatch(first + middle + last, code, re.DOTALL) is not None
+    return fits(pattern, code, "%")
 
 
 class Spawn(Struct, frozen=True, kw_only=True):

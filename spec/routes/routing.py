@@ -10,7 +10,7 @@ from callboard.spec.routes.evaluation import evaluator, shown
 from callboard.spec.routes.nodes import Arm, Route, Rule
 from callboard.spec.routes.reader import Reader
 from callboard.spec.routes.syntax import BadSyntax, Node, parse_expression
-from callboard.spec.routes.times import doubt_about_length, parse_span
+from callboard.spec.routes.times import length_problem, parse_span
 from callboard.spec.source.source_file import Path
 from callboard.spec.values import decimals
 from callboard.spec.wording import suggesting
@@ -181,8 +181,8 @@ class Routing:
             milliseconds = written if span is None else 0 if span.days or span.months else span.milliseconds
             if decimals.is_whole(milliseconds) and milliseconds > 0:
                 length = float(min(milliseconds, _LONGEST_MS))
-                if doubt := doubt_about_length(written, length):
-                    self._reader.misread((*path, key), doubt)
+                if problem := length_problem(written, length):
+                    self._reader.misread((*path, key), problem)
                 return length
         except ValueError:
             pass

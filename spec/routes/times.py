@@ -30,7 +30,7 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 _YEARS_UNTIL_ANY_DATE = 41
 """Between two 29 Februaries on the same weekday, at most."""
 _LONGEST_YEARS = 292
-"""What genroc's durations can hold."""
+"""As many as 64 bits of nanoseconds hold. A longer wait is taken for a mistake."""
 _NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 
 
@@ -93,13 +93,13 @@ def parse_until(written: str, zone: tzinfo) -> Moment:
     raise ValueError(f"{written!r} is not a time such as 2031-03-04T05:06:07Z, '+3d 07:15' or 'tue 07:15'")
 
 
-def doubt_about_length(written: object, milliseconds: float) -> str | None:
+def length_problem(written: object, milliseconds: float) -> str | None:
     if milliseconds <= _LONGEST_YEARS * 365.25 * 24 * _MILLISECONDS["h"]:
         return None
     return f"{written!r} is over {_LONGEST_YEARS} years, so it would never end"
 
 
-def doubt_about_steps(written: str) -> str | None:
+def step_problem(written: str) -> str | None:
     """Of an `until`."""
     pattern = _PATTERN.fullmatch(written.strip().lower())
     for field, last in zip(pattern.groups()[4:], (23, 59, 59), strict=True) if pattern else ():

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from callboard.spec.program.refs import name_problem
+from callboard.spec.program.schedules import MACHINES_OWN_ZONES, zone_named
 from callboard.spec.source.source_file import Path, SourceFile
 from callboard.spec.steps.actions import (
     ACCOUNT,
@@ -163,17 +164,11 @@ class Checker:
             if (value := written.get(name)) is not None and not (isinstance(value, str) and form.fullmatch(value)):
                 self.source.report((*path, name), f"the schedule's {name!r} must be {wanted}, not {brief(value)}")
         zone = self.field(written, path, "timezone", str)
-        if zone is not None and not _is_zone(zone):
+        try:
+            zone_named("UTC" if zone is None else zone)
+        except ValueError:
+            # A stored document may name the machine's own zone, and its runs must go on.
+            report = self.source.report_misreading if zone in MACHINES_OWN_ZONES else self.source.report
             hint = "write an IANA name such as Europe/Paris"
-            self.source.report((*path, "timezone"), f"unknown timezone {zone!r} in the schedule", hint)
+            report((*path, "timezone"), f"unknown timezone {zone!r} in the schedule", hint)
         return {name: written[name] for name in ("every", "at") if written.get(name)} | {"timezone": zone or "UTC"}
-
-
-def _is_zone(name: str) -> bool:
-    from zoneinfo import ZoneInfo
-
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        return False
-    return True

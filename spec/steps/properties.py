@@ -22,6 +22,7 @@ from callboard.spec.steps.references import (
     template_parts,
 )
 from callboard.spec.values.encoded_lists import unfolded
+from callboard.spec.values.moments import timestamp
 from callboard.spec.values.plain import Encoded
 from callboard.spec.wording import brief
 
@@ -33,10 +34,6 @@ Part = str | dict[str, Any]
 
 def is_reserved(name: str) -> bool:
     return name in ("input", "now") or name.startswith("__")
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def misfit(name: str, wanted: str, value: Any) -> WorkflowError:

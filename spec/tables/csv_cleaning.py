@@ -212,7 +212,7 @@ def _typed(name: str, cells: list[str], measure: _Kind | None) -> _TypedColumn |
 
 
 def _odd_cells_are_slips(column: _TypedColumn, cells: list[str]) -> bool:
-    """Of a column whose other cells are plain. Whole numbers may be ids or house numbers, among which `A 17` is fine."""
+    """Of a column whose other cells are plain. Whole numbers may be house numbers, among which `Flat 3` is fine."""
     if column.kind is _DATES:
         return all(map(_DAY_NUMBER.fullmatch, column.odd))
     are_quantities = POINT in column.proven or any(cell.startswith("-") for cell in cells)

@@ -15,3 +15,8 @@ def as_datetime(time_us: int) -> datetime:
 def as_microseconds(moment: datetime) -> int:
     """Exactly, which going through `timestamp()` and a float is not."""
     return (moment - EPOCH) // timedelta(microseconds=1)
+
+
+def timestamp(moment: datetime) -> str:
+    """In ISO 8601, to the millisecond, and with `Z` for UTC."""
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

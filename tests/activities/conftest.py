@@ -6,7 +6,7 @@ import pytest
 from support.counterparts import self_signed, web_server
 
 from callboard.activities.catalog import builtin_activities
-from callboard.activities.http.relay import Postbox
+from callboard.activities.http.relay import EventSender
 from callboard.activities.secrets.access import masking
 from callboard.activities.secrets.store import SecretStore
 from callboard.bus.memory import MemoryBroker
@@ -29,7 +29,7 @@ class FakeContext(AsyncExitStack):
         self.relayed = []
 
     def given(self, kind):
-        return {SecretStore: SecretStore(Store(MemoryBroker())), Postbox: self}[kind]
+        return {SecretStore: SecretStore(Store(MemoryBroker())), EventSender: self}[kind]
 
     def post(self, route, source, data, on_answer):
         self.relayed.append(data)

@@ -107,10 +107,10 @@ class BulkJob(Behaviour):
     def _work(self) -> None:
         # A part sends its tally before the word of its end, so one that has ended without it was terminated.
         for part in [part for part in self._working.values() if part.operation not in self.post.children]:
-            self._write_off(self._working.pop(part.run))
+            self._count_as_lost(self._working.pop(part.run))
         while self._waiting and len(self._working) < _PARTS_AT_ONCE and self._standing.state == "running":
             if (part := self._waiting.popleft()).operation not in self.post.children:
-                self._write_off(part)
+                self._count_as_lost(part)
                 continue
             self._working[part.run] = part
             go = self.core.new_event(BULK_TOPIC, orders.GO, self._order, EMPTY_MAPPING)
@@ -118,7 +118,7 @@ class BulkJob(Behaviour):
         if not self._working:
             self.stop(Outcome("completed"))
 
-    def _write_off(self, part: _Part) -> None:
+    def _count_as_lost(self, part: _Part) -> None:
         self._count(Tally(0, part.size, {part.run: _PART_IS_LOST}))
 
     def _count(self, tally: Tally) -> None:

@@ -36,7 +36,7 @@ from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
 from callboard.spec.errors import Unavailable
 
-# The directory before the runs, and a table's snapshot before its rows: each points on.
+# What refers to other items is copied before them: the directory before the runs, a table's snapshot before its rows.
 COPIED = (Keyspace.META, Keyspace.LEDGER, Keyspace.RUNS, Keyspace.LOG, Keyspace.STATE, Keyspace.RECORDS)
 
 _PACKED = (Keyspace.RUNS, Keyspace.LOG)

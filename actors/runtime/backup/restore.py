@@ -118,9 +118,8 @@ class Restore:
                 raise Refused(
                     "the store is in use; restore into a new --data folder or another --prefix, with no node running"
                 )
-        for keyspace in sorted(
-            Keyspace, key=lambda keyspace: keyspace is Keyspace.META
-        ):  # The mark stays until all else has gone.
+        # META goes last, since it has the mark that lets a restore which was cut short begin again.
+        for keyspace in sorted(Keyspace, key=lambda keyspace: keyspace is Keyspace.META):
             await store.clear(keyspace)
         await store.provision_partitions(len(self._states))
         await store.append(Keyspace.META, STORE_KEY, dump(StoreFormat(len(self._states), is_being_restored=True)))
@@ -130,7 +129,7 @@ class Restore:
         return last[key]
 
     async def _noting(self, runs: AsyncIterator[StoredRun], *, is_index_whole: bool) -> AsyncIterator[StoredRun]:
-        """Their records stand in for the rows of a page that was damaged."""
+        """Passes the runs on, and makes index rows from their records if a page of the index was damaged."""
         async for run in runs:
             self._unfiled.discard(run.run)
             listed = self._live.get(run.run)
@@ -139,7 +138,7 @@ class Restore:
             yield run
 
     async def _copy_the_rest(self) -> None:
-        """But for what depends on the number of partitions."""
+        """Leaves out what depends on the number of partitions."""
         for keyspace, left_out in (
             (Keyspace.META, (STORE_KEY, SHORTAGE_KEY, "partition")),
             (Keyspace.LEDGER, (LIVE, ENDED, TIMERS, DIRECTORY, PLACES)),

@@ -27,7 +27,7 @@ from callboard.bus.store.store import Store
 HEARTBEATS_PER_LEASE = 5
 
 _KEY = "beats"
-_FAREWELL_SEC = 2
+_LEAVING_SEC = 2
 _HEARTBEATS_KEPT = 30
 _HEARTBEATS_REMEMBERED = 3600
 _HEARTBEATS_TO_BE_SURE = 2
@@ -184,7 +184,7 @@ class Membership:
         """Only once all its mail is stored: whatever it has not reported by then counts as lost."""
         await self.drop_out()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_FAREWELL_SEC):
+            async with asyncio.timeout(_LEAVING_SEC):
                 await self._send(structs.replace(self._describe(), phase="left", partitions=()))
 
     async def drop_out(self) -> None:
@@ -252,7 +252,7 @@ class Membership:
             self._members[heartbeat.member] = Member(heartbeat, item.stored_at_us, 0, has_left, self._list_time_us)
         elif known is None:
             self._members[self.me] = Member(heartbeat, item.stored_at_us, listed_at_us=self._list_time_us)
-            self._take_stock()
+            self._assess_members()
         elif abs(item.stored_at_us - known.stored_at_us) >= 0.9e6 * self._interval_sec:
             # Hurried heartbeats do not count. The server's clock may have been set back.
             known.heartbeat, known.stored_at_us = heartbeat, item.stored_at_us
@@ -296,7 +296,7 @@ class Membership:
             if (heartbeat := member.heartbeat) is not None and name != self.me and member.missed >= HEARTBEATS_PER_LEASE
         )
 
-    def _take_stock(self) -> None:
+    def _assess_members(self) -> None:
         for member in self._members.values():
             member.missed = int((self._list_time_us - member.listed_at_us) / 1e6 / self._interval_sec)
             member.has_died |= member.heartbeat is not None and _process_is_gone(member.heartbeat)

@@ -7,7 +7,7 @@ from functools import partial
 from callboard.actors.runtime.partition.cursors import BrokerReading
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.bus.brokers.feed import BrokerFeed, Standing
+from callboard.bus.brokers.feed import BrokerFeed, FeedHealth
 from callboard.bus.outside import Incoming, Mark
 from callboard.spec.program.brokers import BrokerSource
 
@@ -53,7 +53,7 @@ class BrokerReader:
             reading.pending.append(incoming)
             self._wake()
 
-        def report(standing: Standing) -> None:
+        def report(standing: FeedHealth) -> None:
             self._router.cursors.broker_seen(reading, standing.last_sequence, standing.trouble)
 
         place = Mark(reading.created, reading.offsets)

@@ -1,7 +1,7 @@
 """In format 1 a `limit` queue kept all its starts in its state, and was parked when that grew too large.
 
-A gate makes queued runs of those starts with its next step, so each is given one. The runs that it had started stay its
-children, and count towards its limit until they end.
+A queue (a gate) turns those starts into queued runs at its next step, so the migration mails each queue a message. The
+runs that it had started stay its children, and count towards its limit until they end.
 """
 
 from callboard.actors.behaviours.messages import Leave, Retry

@@ -16,7 +16,7 @@ from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import OWN, ROUTER, Envelope, PassCursor
 from callboard.actors.runtime.protocol.records import PartitionState, Source
-from callboard.bus.outside import Incoming, Mark, Origin
+from callboard.bus.outside import BrokerDetails, Incoming, Mark
 from callboard.spec.program.brokers import BrokerSource, KafkaTopic
 
 _decode_source = msgpack.Decoder(Source).decode
@@ -107,7 +107,7 @@ class BrokerReading(Reading):
         assert origin is not None
         if type(origin) is Mark:
             self.created, self.offsets = origin.created, origin.offsets
-        elif type(origin) is Origin and origin.place is not None:
+        elif type(origin) is BrokerDetails and origin.place is not None:
             self.offsets[origin.place[0]] = origin.place[1] + 1
         if self.complete_until_us < origin.complete_until_us:
             self.complete_until_us = min(origin.complete_until_us, now_us)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote
 import msgspec
 from msgspec import Struct
 
-from callboard.bus.outside import Incoming, Origin
+from callboard.bus.outside import BrokerDetails, Incoming
 from callboard.spec.limits import NESTING
 from callboard.spec.values.long_numbers import decode_json
 
@@ -52,7 +52,7 @@ def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inboun
     if target == "":  # It was meant for one run, so it must not be offered to all triggers.
         raise UnreadableEvent("the header Callboard-Target is empty")
     metadata, message_id = metadata_of(incoming), headers.get("nats-msg-id")
-    if type(incoming.origin) is Origin:
+    if type(incoming.origin) is BrokerDetails:
         headers, message_id = dict(map(_as_on_nats, headers.items())), incoming.origin.message_id
     data, attributes = _read_body(incoming.data, headers)
     event_id = dedupe_key = message_id or None
@@ -67,7 +67,7 @@ def read_event(incoming: Incoming, topic: str, event_type: str | None) -> Inboun
 
 
 def metadata_of(incoming: Incoming) -> dict[str, Any]:
-    if type(origin := incoming.origin) is Origin:
+    if type(origin := incoming.origin) is BrokerDetails:
         return {origin.broker: origin.facts}
     facts = {
         "subject": incoming.subject,

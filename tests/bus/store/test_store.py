@@ -8,7 +8,7 @@ import pytest
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace, NoAnswer
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store import store as store_module
-from callboard.bus.store.frames import HEADER_BYTES, Origin, frame, unframe
+from callboard.bus.store.frames import HEADER_BYTES, ObjectName, frame, unframe
 from callboard.bus.store.store import Store
 from callboard.bus.window import WINDOW_BYTES
 from callboard.spec.errors import Unavailable
@@ -155,11 +155,11 @@ async def test_a_sweep_deletes_only_old_objects_that_nothing_points_to(store, br
     await store.append(Keyspace.LOG, "a", LARGE, after=2)
     await store.append(Keyspace.RUNS, "a", LARGE, after=0)
     await broker.append(Keyspace.META, "a", b"unreadable", None)
-    await broker.put_object(Origin.new_name(Keyspace.META, "a", 0), b"perhaps in use")
+    await broker.put_object(ObjectName.new(Keyspace.META, "a", 0), b"perhaps in use")
     await broker.put_object("not-ours", b"x")
     kept = sorted(await broker.list_objects())
     for origin in [(Keyspace.LOG, "a", None), (Keyspace.LOG, "a", 2), (Keyspace.RUNS, "b", 0), (None, "client", None)]:
-        await broker.put_object(Origin.new_name(*origin), b"orphan")
+        await broker.put_object(ObjectName.new(*origin), b"orphan")
 
     assert await store.sweep(older_than_sec=3600) == 0
     lose_answer(broker, "read_next", lands=False)

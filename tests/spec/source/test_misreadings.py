@@ -99,3 +99,9 @@ def test_an_input_file_gives_a_value_as_it_is_typed_or_is_refused(value):
 
 def test_an_input_file_may_hold_a_date():
     assert read_data("2030-01-31", "in.yaml") == date(2030, 1, 31)
+
+
+def test_a_steps_schedule_cannot_be_in_the_machines_own_time_zone():
+    text = steps(APPROVAL, schedule={"every": "1d", "at": "07:00", "timezone": "localtime"})
+    (problem,) = compile_document((text,), "w.json").misreadings
+    assert problem.message == "unknown timezone 'localtime' in the schedule"

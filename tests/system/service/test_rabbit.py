@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import time
 from datetime import UTC, datetime
 from functools import partial
@@ -183,3 +184,12 @@ async def test_publishing_fails_with_the_cause_and_then_goes_on(url, channel, mo
         assert await publish(exchange="amq.direct", mandatory=False, message_id="a") == {"message_id": "a"}
         assert await publish(queue="full", message_id="b") == {"message_id": "b"}
         assert "is full" in (await publish(queue="full")).error_message
+
+
+async def test_a_server_that_never_answers_is_reported_as_a_timeout(monkeypatch):
+    monkeypatch.setattr("callboard.bus.brokers.rabbit._PATIENCE_SEC", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("CALLBOARD_SECRET_MQ", f"amqp://app:{PASSWORD}@127.0.0.1:{silent.getsockname()[1]}/")
+        async with callboard.memory() as board:
+            error = await attempt(board, "rabbit.publish", url_secret_key="MQ", queue="jobs", data=1)
+    assert error.error_message == "cannot reach RabbitMQ: TimeoutError"

@@ -13,8 +13,9 @@ from callboard.spec.program.tree import Arguments, ByRef, Child, Task
 from callboard.spec.steps import agents, nodes
 from callboard.spec.steps.actions import ACCOUNT
 from callboard.spec.steps.agents import Settings
-from callboard.spec.steps.properties import Properties, output_name, timestamp
+from callboard.spec.steps.properties import Properties, output_name
 from callboard.spec.steps.references import as_text
+from callboard.spec.values.moments import timestamp
 
 _DEEPEST = 5
 _REPORT = "__agent"

@@ -17,11 +17,11 @@ from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
 from callboard.spec.steps import nodes
 from callboard.spec.steps.decisions import note_decision
-from callboard.spec.steps.properties import is_reserved, misfit, output_name, timestamp
+from callboard.spec.steps.properties import is_reserved, misfit, output_name
 from callboard.spec.steps.references import as_text
 from callboard.spec.values import codec
 from callboard.spec.values.json_payload import json_of
-from callboard.spec.values.moments import as_datetime
+from callboard.spec.values.moments import as_datetime, timestamp
 
 _EVENT_TYPES = {"approval": "decision", "form": "submit", "agent": "resume"}
 _OPENED = {"approval": "pbot_approval_requested", "form": "external_form_created", "agent": "agent_paused"}
