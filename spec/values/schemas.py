@@ -1,6 +1,7 @@
 """JSON Schemas for annotations, each from the library that reads it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -26,7 +27,16 @@ def schemas_of(annotations: Sequence[Any]) -> tuple[list[Schema], dict[str, Sche
 
 
 def schema_of(annotation: Any) -> Schema:
-    """Whole in itself. Raises TypeError for a type that cannot cross as JSON."""
+    """Whole in itself, and not to be changed. Raises TypeError for a type that cannot cross as JSON."""
+    # Other annotations can be equal and yet differ in the order of their choices, which a replay would notice.
+    return _schema_of_class(annotation) if isinstance(annotation, type) else _new_schema(annotation)
+
+
+def _new_schema(annotation: Any) -> Schema:
     check_type(annotation)
     (schema,), definitions = schemas_of([annotation])
     return schema | ({"$defs": definitions} if definitions else {})
+
+
+_schema_of_class = lru_cache(maxsize=1024)(_new_schema)
+"""`ctx.ask` needs one at each call and at each replay."""
