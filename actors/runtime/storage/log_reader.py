@@ -1,5 +1,6 @@
 """Reads a run's history from the store, from either end. What cannot be read is left out."""
 
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, suppress
 
@@ -72,7 +73,9 @@ class LogReader:
         for entry in reversed(self._tail):
             yield entry
         async for piece in self._log.backwards(self.head, begins_too_late):
-            for entry in _decoded(reversed(piece.entries)):
+            # A busy run's piece holds thousands of entries, and a page of its history needs a few of them.
+            end = bisect_left(piece.entries, True, key=lambda entry: any(map(is_too_late, _decoded([entry]))))
+            for entry in _decoded(reversed(piece.entries[:end])):
                 yield entry
         for entry in _decoded(reversed(self._riding)):
             yield entry
