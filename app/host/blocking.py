@@ -6,11 +6,13 @@ Calls are listed here only for their types. Generic ones are spelled out, as `bl
 # The arguments `input` and `id` have the names that the client gives them.
 # ruff: noqa: A002
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
+from msgspec import Struct
 from typing_extensions import TypeForm, TypeVar
 
 from callboard.client.addressing import Access
@@ -29,10 +31,14 @@ _In = TypeVar("_In", default=Any)
 _Out = TypeVar("_Out", default=Any)
 _Out_co = TypeVar("_Out_co", covariant=True, default=Any)
 
-_END = object()
+_READ_AHEAD = 200
 
 
-class _Twin(Facade[_Inner]):
+class _End(Struct):
+    error: Exception | None
+
+
+class _Proxy(Facade[_Inner]):
     """Touches the inner object only on its loop's thread, which is what makes it safe to share."""
 
     _thread: LoopThread
@@ -55,28 +61,28 @@ class _Twin(Facade[_Inner]):
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         async def call() -> Any:
-            given = function(*(each._inner if isinstance(each, _Twin) else each for each in args), **kwargs)
+            given = function(*(each._inner if isinstance(each, _Proxy) else each for each in args), **kwargs)
             return await given if inspect.iscoroutine(given) else given
 
         return self._wait(call)
 
     def _wait(self, call: Callable[[], Awaitable[_T]]) -> _T:
-        value: _T = self._twin_of(self._thread.wait(call))
+        value: _T = self._proxy_of(self._thread.wait(call))
         return value
 
-    def _twin_of(self, value: Any) -> Any:
+    def _proxy_of(self, value: Any) -> Any:
         if isinstance(value, Run):
             return SyncRun(value, self._thread)
         if inspect.isasyncgen(value):
             return _items(value, self._thread)
         if type(value) is tuple:
-            return tuple(map(self._twin_of, value))
+            return tuple(map(self._proxy_of, value))
         if _has_async_calls(type(value)):  # type: ignore[arg-type]
-            return (_IterableTwin if isinstance(value, AsyncIterable) else _Twin)(value, self._thread)
+            return (_IterableProxy if isinstance(value, AsyncIterable) else _Proxy)(value, self._thread)
         return value
 
 
-class _IterableTwin(_Twin[Any]):
+class _IterableProxy(_Proxy[Any]):
     def __iter__(self) -> Iterator[Any]:
         return _items(self._inner, self._thread)
 
@@ -88,13 +94,40 @@ def _has_async_calls(cls: type) -> bool:
 
 
 def _items(source: AsyncIterable[_T], thread: LoopThread) -> Iterator[_T]:
-    """If it is dropped halfway, asyncio closes the source on its own loop."""
-    iterator = aiter(source)
-    while (item := thread.wait(lambda: anext(iterator, _END))) is not _END:
-        yield item  # type: ignore[misc]
+    """If it is dropped halfway, asyncio closes the batches on their own loop."""
+    batches = _in_batches(source)
+    while True:
+        for item in thread.wait(batches.__anext__):
+            if not isinstance(item, _End):
+                yield item
+            elif item.error is None:
+                return
+            else:
+                raise item.error
 
 
-class SyncRun(_Twin[Run[_Out_co]], Generic[_Out_co]):
+async def _in_batches(source: AsyncIterable[_T]) -> AsyncIterator[list[_T | _End]]:
+    """Each has all the items that are ready, since a change of threads costs several times what an item does."""
+    ready = asyncio.Queue[_T | _End](_READ_AHEAD)
+
+    async def read() -> None:
+        try:
+            async for item in source:
+                await ready.put(item)
+        except Exception as error:
+            await ready.put(_End(error))
+        else:
+            await ready.put(_End(None))
+
+    reading = asyncio.create_task(read())
+    try:
+        while True:
+            yield [await ready.get(), *(ready.get_nowait() for _ in range(ready.qsize()))]
+    finally:
+        reading.cancel()
+
+
+class SyncRun(_Proxy[Run[_Out_co]], Generic[_Out_co]):
     """A `Run` whose calls block."""
 
     @property
@@ -125,7 +158,7 @@ class SyncRun(_Twin[Run[_Out_co]], Generic[_Out_co]):
     resume = blocking(Run[Any].resume)
 
 
-class SyncBoard(_Twin[Board]):
+class SyncBoard(_Proxy[Board]):
     """A `Board` whose calls block. Any number of threads may use it at once, and their calls share messages."""
 
     def __enter__(self) -> Self:
@@ -138,9 +171,11 @@ class SyncBoard(_Twin[Board]):
         """Calls that other threads are still waiting for raise Unavailable."""
         self._thread.close()
 
-    if TYPE_CHECKING:
+    def run(self, id: str, workflow: WorkflowRef[_Out] | None = None) -> SyncRun[_Out]:
+        """As `Board.run`, which changes nothing and so needs no change of threads."""
+        return SyncRun(self._inner.run(id, workflow), self._thread)
 
-        def run(self, id: str, workflow: WorkflowRef[_Out] | None = None) -> SyncRun[_Out]: ...
+    if TYPE_CHECKING:
 
         def start(self, workflow: Named[_Out, _In], input: _In | None = None, **options: Any) -> SyncRun[_Out]: ...
 

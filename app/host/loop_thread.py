@@ -2,17 +2,54 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from callboard.client.board import Board
 from callboard.spec.errors import Refused, Unavailable
 from callboard.spec.program.code import in_workflow_code, not_durable
 
 _T = TypeVar("_T")
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+class _Call(Generic[_T]):
+    """A plain lock wakes the caller much more cheaply than the two chained futures of `run_coroutine_threadsafe`."""
+
+    task: asyncio.Task[_T]
+
+    def __init__(self, make: Callable[[], Awaitable[_T]], under_way: set[asyncio.Task[Any]]) -> None:
+        self._make = make
+        self._under_way = under_way
+        self.ended = threading.Lock()
+        """Held until the task is done."""
+        self.ended.acquire()
+
+    def start(self) -> None:
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(self._end)
+        self._under_way.add(self.task)
+
+    def cancel(self) -> None:
+        self.task.cancel()
+
+    async def _run(self) -> _T:
+        return await self._make()
+
+    def _end(self, task: asyncio.Task[_T]) -> None:
+        self._under_way.discard(task)
+        self.ended.release()
 
 
 class LoopThread:
@@ -24,7 +61,7 @@ class LoopThread:
         """Held to hand a call over, so that none comes after the order to close and waits for ever."""
         self._is_closed = False
         self._calls: set[asyncio.Task[Any]] = set()
-        self._loop = asyncio.new_event_loop()
+        self._loop = _new_loop()
         opened: Future[Board] = Future()
         self._holding = self._loop.create_task(self._hold(opening, opened))
         # A daemon, so that a program which never closes its board can still exit.
@@ -36,18 +73,25 @@ class LoopThread:
             self.close()
             raise
 
-    def wait(self, call: Callable[[], Awaitable[_T]]) -> _T:
+    def wait(self, make: Callable[[], Awaitable[_T]]) -> _T:
         self._check_caller()
-        with self._lock:
-            if self._is_closed:
-                raise Unavailable("the board is closed")
-            answer = asyncio.run_coroutine_threadsafe(self._make(call), self._loop)
+        call = _Call(make, self._calls)
+        if not self._hand_over(call.start):
+            raise Unavailable("the board is closed")
         try:
-            return answer.result()
-        except CancelledError:
-            raise Unavailable("the board was closed during the call, which may have taken effect") from None
-        finally:
-            answer.cancel()  # After Ctrl-C, nobody waits for it any more.
+            call.ended.acquire()
+        except BaseException:  # After Ctrl-C, nobody waits for it any more.
+            self._hand_over(call.cancel)
+            raise
+        if call.task.cancelled():
+            raise Unavailable("the board was closed during the call, which may have taken effect")
+        return call.task.result()
+
+    def _hand_over(self, callback: Callable[[], None]) -> bool:
+        with self._lock:
+            if not self._is_closed:
+                self._loop.call_soon_threadsafe(callback)
+            return not self._is_closed
 
     def close(self) -> None:
         if os.getpid() != self._pid:
@@ -89,12 +133,3 @@ class LoopThread:
             opened.set_exception(error)
             if not self._holding.cancelling():
                 await asyncio.Future()  # The loop must be there to take the order to close.
-
-    async def _make(self, call: Callable[[], Awaitable[_T]]) -> _T:
-        task = asyncio.current_task()
-        assert task is not None
-        self._calls.add(task)
-        try:
-            return await call()
-        finally:
-            self._calls.discard(task)

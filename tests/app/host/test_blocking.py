@@ -1,9 +1,11 @@
 """`callboard.connect_sync`. Most tests wrap a board in memory, whose engine then runs on the client's thread."""
 
+import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 
 import pytest
 from support.waiting import wait_until
@@ -110,3 +112,29 @@ def test_without_a_server_it_fails_at_once_and_leaves_no_thread(tmp_path):
         callboard.connect_sync(data=tmp_path)
 
     assert "callboard-client" not in {thread.name for thread in threading.enumerate()}
+
+
+def test_an_iterator_gives_what_is_there_without_waiting_for_more_and_passes_an_error_on(board):
+    run = board.start(adder, 301)
+    for number in range(300):
+        run.send("add", number)
+    events = (item.event["data"] for item in run.history(follow=True) if item.event)
+
+    assert list(islice(events, 300)) == list(range(300))
+    run.send("add", -1)
+    assert list(events) == [-1]
+    with pytest.raises(callboard.NoSuchRun):
+        list(board.run("absent").history())
+
+
+def test_an_iterator_that_is_dropped_stops_reading(board):
+    async def readers():
+        return [task for task in asyncio.all_tasks() if "_in_batches" in task.get_coro().__qualname__]
+
+    items = board.start(adder, 1).history(follow=True)
+    next(items)
+    assert board._thread.wait(readers)
+
+    del items
+
+    wait_until(lambda: not board._thread.wait(readers))
