@@ -36,6 +36,7 @@ class Hooks:
         self._secrets = secrets
         self._clock = clock
         self._reported: dict[_Listener, str] = {}
+        self._reads: dict[tuple[str | None, str], asyncio.Task[str]] = {}
 
     async def receive(self, name: str, given: Mapping[str, str], read_body: Callable[[], Awaitable[bytes]]) -> Delivery:
         """Returns once it is stored. Raises NoSuchHook or BadSignature, and then nothing is.
@@ -73,15 +74,20 @@ class Hooks:
 
     async def _check(self, namespace: str | None, hook: Hook, signature: Signature, body: bytes) -> None:
         try:
-            signature.check(body, await self._secrets.read(hook.secret_key, namespace=namespace))
+            signature.check(body, await self._secret(namespace, hook.secret_key))
         except (PermanentError, ValueError) as error:
-            if self._reported.get((namespace, hook)) != str(
-                error
-            ):  # Anybody can call, and must not be able to fill the log.
+            # Anybody can call, and must not be able to fill the log.
+            if self._reported.get((namespace, hook)) != str(error):
                 self._reported[namespace, hook] = str(error)
                 _log.error("the webhook %r cannot use the secret %r: %s", hook.name, hook.secret_key, error)
             raise Unavailable("this webhook's secret is missing or unusable; the node's log has the cause") from None
         self._reported.pop((namespace, hook), None)
+
+    async def _secret(self, namespace: str | None, name: str) -> str:
+        """Deliveries that come together share one read, which with its decryption costs more than all else."""
+        if (read := self._reads.get(key := (namespace, name))) is None or read.done():
+            read = self._reads[key] = asyncio.create_task(self._secrets.read(name, namespace=namespace))
+        return await asyncio.shield(read)
 
     async def _route(self, hook: Hook, triggers: list[LiveTrigger], headers: Headers, delivery: Delivery) -> None:
         if delivery.challenge is not None:
