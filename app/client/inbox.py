@@ -1,7 +1,6 @@
 """What runs ask of people, in every language, and the answers: `board.inbox`."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -15,6 +14,7 @@ from callboard.actors.behaviours.description import Wait
 from callboard.client.calls import payload_of
 from callboard.client.handle import Run
 from callboard.client.history import HistoryItem
+from callboard.client.index.order import Cursor
 from callboard.client.listing import Listing, RunFilter
 from callboard.client.results import RunStatus
 from callboard.spec.errors import EventDeliveryError, NoSuchRun, Refused, WorkflowError
@@ -151,13 +151,11 @@ class Inbox:
             raise Refused(f"{after!r} does not mark a page of the inbox; give what the last page came with")
         if limit is not None and limit < 1:
             raise Refused("limit must be at least 1")
-        rows, total = await self._listing.rows(asking_the_caller(), fresh=fresh)
-        places = sorted((row.about.started_at_us if row.about else 0, row.id) for row in rows)
-        first = bisect_right(places, (int(bookmark[1]), bookmark[2])) if bookmark else 0
-        shown = places[first:][:limit]
-        found = await in_portions(self._of_run_if_any(run_id) for _, run_id in shown)
-        onward = "{}-{}".format(*shown[-1]) if first + len(shown) < len(places) else None
-        return InboxPage([question for some in found for question in some], total, onward)
+        cursor = bookmark and Cursor(int(bookmark[1]), bookmark[2])
+        runs = await self._listing.oldest(asking_the_caller(), limit=limit, after=cursor, fresh=fresh)
+        found = await in_portions(self._of_run_if_any(place.id) for place in runs.places)
+        onward = "{}-{}".format(*runs.places[-1]) if runs.has_more else None
+        return InboxPage([question for some in found for question in some], runs.total, onward)
 
     async def of_run(self, run_id: str) -> list[Question]:
         return list(filter(_may_see, questions_in(await self._run(run_id).status())))

@@ -44,6 +44,14 @@ class RunPage(Struct, frozen=True):
     """The `after` for the next page. None on the last."""
 
 
+class OldestRuns(Struct, frozen=True):
+    places: list[Cursor]
+    """The oldest first."""
+    total: int
+    """Of all that pass the filter."""
+    has_more: bool
+
+
 class Census(Struct, frozen=True):
     kinds: Counter[Kind]
     minutes: list[Counter[str]]
@@ -89,13 +97,22 @@ class Listing:
         cursor = None if after is None else Cursor.parse(after) if isinstance(after, str) else _cursor_at(after)
         found = await self.find(wanted, fresh=fresh)
         total = count_of(found)
-        if cursor is not None:
-            found = [(page, later) for page, rows in found if (later := cursor.rows_after(page, rows))]
+        found = _after(cursor, found, newest_first=True)
         passed, runs, pauses = total - count_of(found) + offset, [], Pauses()
         for row in await _newest_rows(found, offset, limit):
             runs.append(RunSummary.of(row))
             await pauses.after(4)
         return RunPage(runs, total, passed, str(_cursor_at(runs[-1])) if runs and passed + len(runs) < total else None)
+
+    async def oldest(
+        self, wanted: RunFilter, *, limit: int | None, after: Cursor | None = None, fresh: bool = True
+    ) -> OldestRuns:
+        found, pauses = await self.find(wanted, fresh=fresh), Pauses()
+        later, places = _after(after, found, newest_first=False), []
+        for page, place in islice(in_order(later, newest_first=False), limit):
+            places.append(Cursor(page.started[place], page.ids[place]))
+            await pauses.after(1)
+        return OldestRuns(places, count_of(found), len(places) < count_of(later))
 
     async def last_ended(self, wanted: RunFilter, *, limit: int, fresh: bool = True) -> list[RunSummary]:
         """The latest to end first, whenever they started."""
@@ -185,6 +202,14 @@ class Listing:
 
     def _forget(self) -> None:
         self._copy = None
+
+
+def _after(cursor: Cursor | None, found: Found, *, newest_first: bool) -> Found:
+    if cursor is None:
+        return found
+    return [
+        (page, later) for page, rows in found if (later := cursor.rows_after(page, rows, newest_first=newest_first))
+    ]
 
 
 def _cursor_at(run: RunSummary) -> Cursor:

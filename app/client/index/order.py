@@ -20,7 +20,7 @@ _Stream = Iterator[tuple[int, str, int]]
 
 
 class Cursor(NamedTuple):
-    """A place in a list that has the newest first."""
+    """A place in a list of runs."""
 
     started_at_us: int
     id: str
@@ -36,7 +36,7 @@ class Cursor(NamedTuple):
         except ValueError:
             raise Refused(f"{text!r} is not a place in a list; take `after` from the page before") from None
 
-    def rows_after(self, page: Page, rows: Mask) -> Mask:
+    def rows_after(self, page: Page, rows: Mask, *, newest_first: bool) -> Mask:
         earlier = page.started.rows_before(self.started_at_us)
         together = page.started.rows_before(self.started_at_us + 1) & ~earlier
         if self.started_at_us:
@@ -44,7 +44,7 @@ class Cursor(NamedTuple):
         else:
             together = ~page.started.present
         later_ids = sum(1 << place for place in places_in(rows & together) if page.ids[place] > self.id)
-        return (rows & earlier) | later_ids
+        return (rows & (earlier if newest_first else ~earlier & ~together)) | later_ids
 
 
 def in_order(found: Found, *, newest_first: bool) -> Iterator[tuple[Page, int]]:

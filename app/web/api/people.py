@@ -140,9 +140,8 @@ async def _pending(board: Board, kind: str, span: slice) -> list[tuple[str, Obje
             return [(run_id, asked) for asked in questions_of(await board.run(run_id).status(), kind)]
         return []
 
-    rows, _ = await board.listing.rows(RunFilter(asks=(kind,)))
-    oldest = rows[::-1][: span.stop]
-    return [pair for pairs in await in_portions(of_run(row.id) for row in oldest) for pair in pairs][span]
+    oldest = (await board.listing.oldest(RunFilter(asks=(kind,)), limit=span.stop)).places
+    return [pair for pairs in await in_portions(of_run(run.id) for run in oldest) for pair in pairs][span]
 
 
 def _approval(run_id: str, asked: Object) -> Approval:

@@ -79,6 +79,9 @@ class Ledger:
     async def ids(self, **wanted):
         return [run.id for run in (await self.listing.page(RunFilter(**wanted), fresh=False)).runs]
 
+    def place_of(self, run_id):
+        return self.truth[run_id].about.started_at_us, run_id
+
     def expected(self, wanted):
         is_live_only = wanted.state is None and (wanted.in_state or wanted.waiting_over or wanted.in_state_over)
         rows = [
@@ -140,6 +143,10 @@ async def test_a_listing_agrees_with_the_runs_through_retries_rewrites_and_expir
                 if page.next is not None:
                     rest = await reader.page(wanted, after=page.next, fresh=False)
                     assert ([run.id for run in rest.runs], rest.offset) == (expected[offset + limit :], offset + limit)
+                first = await reader.oldest(wanted, limit=limit or 1, fresh=False)
+                others = await reader.oldest(wanted, limit=None, after=max(first.places, default=None), fresh=False)
+                assert first.places + others.places == sorted(map(ledger.place_of, expected))
+                assert (first.has_more, others.has_more, others.total) == (bool(others.places), False, len(expected))
     counted = Counter()
     for kind, count in (await ledger.listing.census(fresh=False)).kinds.items():
         counted[kind.state] += count
