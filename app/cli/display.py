@@ -14,6 +14,9 @@ from callboard.cli.progress import harmless
 from callboard.cli.values import as_json, print_json
 from callboard.spec.values.durations import span
 
+_MOST_FOLDED_ROWS = 300
+"""Folding cells to fit the terminal takes about a second for two thousand rows."""
+
 
 def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json")) or not sys.stdout.isatty()
@@ -67,6 +70,9 @@ def show_fields(fields: Mapping[str, Any]) -> None:
 
 
 def print_table(headings: list[str] | None, rows: list[list[str]]) -> None:
+    if headings is not None and len(rows) > _MOST_FOLDED_ROWS:
+        print_lines(headings, rows)
+        return
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
