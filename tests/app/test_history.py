@@ -1,9 +1,16 @@
 """What a history says of long steps, children, rules and events."""
 
 import pytest
+from msgspec import structs
+from support.waiting import eventually
 
 import callboard
 from callboard import Context
+from callboard.actors.runtime.protocol.clock import Clock
+from callboard.actors.runtime.protocol.settings import Pace
+from callboard.host.hosting import IN_MEMORY, hosting
+from callboard.sources.files import Sources
+from callboard.spec.program.callers import CALLER, Caller
 from callboard.testing import AsyncStage, Stage
 
 LOOP = """
@@ -77,3 +84,29 @@ async def test_a_receipt_says_what_the_run_has_done_with_an_event(cli, event_typ
         assert (await run.send_with_receipt(event_type, topic=topic)).fate == fate
         await run.pause()
         assert (await run.send_with_receipt(event_type, topic=topic)).fate == "kept"
+
+
+async def test_an_expired_runs_history_is_hidden_from_the_namespace_that_takes_its_id_at_once(cli):
+    settings = structs.replace(IN_MEMORY, partitions=1, pace=Pace(interval_sec=3600, isolation_sec=0))
+    async with hosting(Sources(), Clock(), settings) as hosted:
+        board, [driver] = hosted.board, hosted.node.drivers.values()
+        for namespace in ("depot", "shop"):
+            await board.deploy(cli.folder / cli.workflow(DOOR), namespace=namespace)
+        await (await board.start("/depot/flow", {"owner": "depot"}, id="same")).terminate()
+        # Expired by hand, since the checkpoint that follows a real expiry would race with the new start.
+        driver.partition.runs_expired((await board.listing.rows(callboard.RunFilter()))[0])
+        hosted.node.wakeup.set()
+        await eventually(lambda: not driver.partition.is_forgetting)
+        run = await board.start("/shop/flow", {"owner": "shop"}, id="same")
+        await run.send("push")
+
+        everything = (await run.history_page()).items
+        assert [item.input["owner"] for item in everything if item.input] == ["depot", "shop"]
+        own = everything[[item.kind for item in everything].index("forgotten") + 1 :]
+        before = CALLER.set(Caller.of("till", ["viewer"], (), "shop"))
+        try:
+            whole, earlier = await run.history_page(), await run.history_page(before=own[0].step)
+        finally:
+            CALLER.reset(before)
+
+    assert (whole.items, whole.before, earlier.items, earlier.before) == (own, None, [], None)

@@ -2,6 +2,7 @@
 
 import pytest
 from oidc_provider_mock import User, run_server_in_thread
+from oidc_provider_mock._app import OpenIDCode
 from playwright.async_api import expect
 from support.browsing import PATIENCE_MS, WAITER, button
 from support.counterparts import free_port
@@ -107,6 +108,22 @@ async def test_an_answer_that_is_not_to_this_browsers_question_is_refused(site, 
         response = await client.get(str(answer.update_query(code="other") if fault == "code" else answer))
 
         assert (response.status, (await client.get("/me")).status) == (403, 401)
+
+
+@pytest.mark.parametrize(("subject", "status"), [("kim", 200), ("lee", 401)])
+async def test_claims_that_the_id_token_lacks_come_from_the_user_info_if_that_is_about_the_same_person(
+    site, new_page, monkeypatch, subject, status
+):
+    monkeypatch.setattr(OpenIDCode, "generate_user_info", lambda *_: {"sub": subject})
+    async with site() as (_, served):
+        client = (await new_page(served.url)).request
+
+        question = (await client.get("/sign-in/oidc", max_redirects=0)).headers["location"]
+        answer = await client.post(question, form={"sub": "kim"})
+
+        me = await client.get("/me")
+        assert (me.status, "about somebody else" in await answer.text()) == (status, subject != "kim")
+        assert (await me.json()).get("groups") == (["finance", "readers"] if subject == "kim" else None)
 
 
 async def test_an_id_token_from_another_issuer_is_refused(site, new_page, monkeypatch, issuer):
