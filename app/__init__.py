@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from callboard.client.listing import RunFilter as RunFilter
     from callboard.client.results import Outcome as Outcome
     from callboard.client.run_options import RunOptions as RunOptions
-    from callboard.client.schedule_views import Schedule as Schedule
-    from callboard.client.schedules import NoSuchSchedule as NoSuchSchedule
-    from callboard.client.schedules import ScheduleExists as ScheduleExists
-    from callboard.client.trigger_lag import TriggerStatus as TriggerStatus
+    from callboard.client.scheduling.schedules import NoSuchSchedule as NoSuchSchedule
+    from callboard.client.scheduling.schedules import ScheduleExists as ScheduleExists
+    from callboard.client.scheduling.views import Schedule as Schedule
+    from callboard.client.triggers.statuses import TriggerStatus as TriggerStatus
     from callboard.client.upgrades import UpgradeReport as UpgradeReport
     from callboard.host.blocking import SyncBoard as SyncBoard
     from callboard.host.blocking import SyncRun as SyncRun
@@ -82,7 +82,7 @@ _HOMES = {
     "HistoryItem": "client.history",
     "InvalidDocument": "spec.errors",
     "NoSuchRun": "spec.errors",
-    "NoSuchSchedule": "client.schedules",
+    "NoSuchSchedule": "client.scheduling.schedules",
     "NotAsked": "client.inbox",
     "NotDurableError": "spec.errors",
     "Outcome": "client.results",
@@ -99,12 +99,12 @@ _HOMES = {
     "RunOptions": "client.run_options",
     "RunStatus": "actors.runtime.protocol.status",
     "RunSummary": "actors.runtime.protocol.status",
-    "Schedule": "client.schedule_views",
-    "ScheduleExists": "client.schedules",
+    "Schedule": "client.scheduling.views",
+    "ScheduleExists": "client.scheduling.schedules",
     "StoreFull": "spec.errors",
     "SyncBoard": "host.blocking",
     "SyncRun": "host.blocking",
-    "TriggerStatus": "client.trigger_lag",
+    "TriggerStatus": "client.triggers.statuses",
     "Unavailable": "spec.errors",
     "UpgradeReport": "client.upgrades",
     "Workflow": "spec.program.code",

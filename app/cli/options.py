@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from callboard.spec.program.refs import DEFAULT_NAMESPACE
 from callboard.spec.values.durations import parse_duration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -19,6 +20,14 @@ _SERVER_OPTIONS = (
     click.option("--tls-key", type=Path, metavar="FILE", help="Its key."),
     click.option("--js-domain", metavar="NAME", help="The JetStream domain."),
     click.option("--prefix", metavar="WORD", help="Of all subjects and streams.  [default: callboard]"),
+)
+
+namespace_option = click.option(
+    "--namespace",
+    default=DEFAULT_NAMESPACE,
+    envvar="CALLBOARD_NAMESPACE",
+    show_default=True,
+    help="The workflows' namespace.",
 )
 
 json_option = click.option(

@@ -1,21 +1,39 @@
-"""What the `secret` and `state` verbs share. They need a server but no node, and can start a folder's own."""
+"""For the verbs that need a server but no node. They start a data folder's own server if nobody has."""
 
 import functools
-from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from callboard.bus.address import ServerAddress
 from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
 from callboard.cli.options import data_option, json_option, server_options, timeout_option
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import Use, call_with_board, take_access
-from callboard.client.addressing import Access, data_folder, from_environment
+from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
 from callboard.client.board import Board
 from callboard.host.read_only import reading_board
 from callboard.spec.errors import PermanentError, Refused
 
 _Verb = Callable[..., Coroutine[Any, Any, None]]
+
+
+@asynccontextmanager
+async def server_for(
+    url: str | None, data: Path | None, access: Access, replicas: int | None = None
+) -> AsyncIterator[ServerAddress]:
+    """Only a restore, which gives `replicas`, may make a new folder."""
+    folder = data_folder(data)
+    is_idle = not (url or from_environment("nats") or running_url(folder))
+    async with AsyncExitStack() as stack:
+        if is_idle and (replicas is not None or is_data_folder(str(folder))):
+            if replicas not in (None, 1):
+                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
+            address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
+        else:
+            address = find_server(url, data, access)
+        yield address
 
 
 def with_store(use: Use) -> Callable[[_Verb], Callable[..., None]]:

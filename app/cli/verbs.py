@@ -14,6 +14,7 @@ _MODULES = {
     "documents": ("graph", "schema", "validate"),
     "events": ("emit", "query", "request", "send"),
     "inbox": ("inbox",),
+    "listing": ("list", "queues"),
     "records": ("doc", "table"),
     "replay": ("replay",),
     "run": ("run",),
@@ -26,7 +27,8 @@ _MODULES = {
     "state": ("state",),
     "test": ("test",),
     "token": ("audit", "token"),
-    "workflows": ("dead-letters", "deploy", "list", "publish", "queues", "trigger", "undeploy", "upgrade"),
+    "triggers": ("dead-letters", "trigger"),
+    "workflows": ("deploy", "publish", "undeploy", "upgrade"),
 }
 _HOMES = {verb: module for module, verbs in _MODULES.items() for verb in verbs}
 _SECTIONS = {

@@ -44,9 +44,9 @@ from callboard.client.members import Member, members_of
 from callboard.client.queues import QueueStatus, queue_statuses
 from callboard.client.results import Outcome, Pending
 from callboard.client.run_options import RunOptions
-from callboard.client.schedules import Schedules
-from callboard.client.trigger_lag import TriggerStatus, trigger_statuses
-from callboard.client.trigger_pauses import pause_triggers, resume_triggers
+from callboard.client.scheduling.schedules import Schedules
+from callboard.client.triggers.pauses import pause_triggers, resume_triggers
+from callboard.client.triggers.statuses import TriggerStatus, trigger_statuses
 from callboard.client.upgrades import UpgradeReport, changed_defaults, check_can_move_to, move_runs
 from callboard.sources.files import Source, Sources
 from callboard.spec.errors import Refused, WorkflowError
@@ -396,7 +396,7 @@ class Board:
 
     async def final_context(self, run: Run, started_at: datetime) -> dict[str, Any]:
         """The variables with which the steps run that started then has ended. It is replayed for them."""
-        from callboard.client.replaying import final_context
+        from callboard.client.final_context import final_context
 
         return await final_context(self.catalog, run, started_at)
 

@@ -18,7 +18,7 @@ from callboard.bus.store.store import Store
 from callboard.client.calls import flush
 from callboard.client.index.columns import places_in
 from callboard.client.index.copy import IndexCopy, Pauses
-from callboard.client.index.filters import RunFilter, Sieve
+from callboard.client.index.filters import PageFilter, RunFilter
 from callboard.client.index.order import Cursor, Found, in_order
 from callboard.client.index.page import MINUTE_US, Kind, Page
 from callboard.spec.errors import Refused
@@ -30,8 +30,8 @@ __all__ = ["Census", "Kind", "Listing", "RunFilter", "RunPage", "count_of"]
 FORGET_AFTER_SEC = 30.0
 """The copy of the index is dropped when nobody has asked for this long."""
 
-_ROWS_PER_SIFTING = 50
-"""What sifting a page by its masks costs, in rows that are handled one by one."""
+_PAGE_COST_IN_ROWS = 50
+"""What filtering a page by its masks costs, in rows that are handled one by one."""
 
 
 class RunPage(Struct, frozen=True):
@@ -148,15 +148,15 @@ class Listing:
         found, pauses, namespace = [], Pauses(), callers_namespace()
         reads_ids = wanted.id is not None or bool(wanted.id_contains)
         async with self._reading(wanted.takes_ended if with_ended is None else with_ended, fresh) as pages:
-            sieve = Sieve(
+            page_filter = PageFilter(
                 wanted,
                 self._clock.now_us(),
                 is_wanted if namespace is None else lambda kind: kind.namespace == namespace and is_wanted(kind),
             )
             for page in pages:
-                if rows := sieve.rows_in(page):
+                if rows := page_filter.rows_in(page):
                     found.append((page, rows))
-                await pauses.after(len(page) // 4 if reads_ids else _ROWS_PER_SIFTING)
+                await pauses.after(len(page) // 4 if reads_ids else _PAGE_COST_IN_ROWS)
         return found
 
     async def census(self, *, minutes: int = 0, with_ended: bool = True, fresh: bool = True) -> Census:
@@ -172,7 +172,7 @@ class Listing:
                     for (home, minute, what), count in page.minutes().items():
                         if 0 <= minute - first < minutes and namespace in (None, home):
                             series[minute - first][what] += count
-                await pauses.after(len(page) if is_recent else _ROWS_PER_SIFTING)
+                await pauses.after(len(page) if is_recent else _PAGE_COST_IN_ROWS)
         return Census(kinds, series)
 
     async def oldest_waits(self) -> dict[str | None, float]:

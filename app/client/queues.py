@@ -1,4 +1,4 @@
-"""The queues of limits: how long each is, and mending one that an operator has ended."""
+"""The queues of limits: how long each is, and refilling one that an operator has ended."""
 
 import asyncio
 from typing import Literal

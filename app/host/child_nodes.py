@@ -117,7 +117,7 @@ async def child_nodes_of(node: Node, size: int, command: ChildCommand) -> AsyncI
             await asyncio.sleep(_CHECK_SEC)
         yield
     finally:
-        for keeper in supervisors:
-            keeper.cancel()
+        for supervisor in supervisors:
+            supervisor.cancel()
         if children:
             await asyncio.gather(node.hand_over(), *(child.stop() for child in children))

@@ -21,8 +21,8 @@ from callboard.actors.runtime.execution.executor import Executor
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.run.stalls import ATTEMPT
 from callboard.bus.store.store import Store
-from callboard.client import schedules
 from callboard.client.board import Board
+from callboard.client.scheduling import schedules
 from callboard.host import relays
 from callboard.host.embedding import NodeInMemory, StartNode
 from callboard.sources.files import PathLike

@@ -12,7 +12,7 @@ from callboard.client.access.tokens import NoSuchToken, TokenExists
 from callboard.client.hooks.receiving import NoSuchHook
 from callboard.client.hooks.signatures import BadSignature
 from callboard.client.inbox import NotAsked
-from callboard.client.schedules import NoSuchSchedule, ScheduleExists
+from callboard.client.scheduling.schedules import NoSuchSchedule, ScheduleExists
 from callboard.spec.errors import (
     AlreadyStarted,
     CallboardError,

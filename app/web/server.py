@@ -20,9 +20,9 @@ from callboard.spec.limits import VALUE_SIZE
 from callboard.spec.program.callers import ROLES
 from callboard.web import api, dashboard
 from callboard.web.address import HttpAddress, url_file
+from callboard.web.authentication import authentication
 from callboard.web.credentials import Credentials, token_of
 from callboard.web.document_news import DocumentNews
-from callboard.web.gate import gate
 from callboard.web.keys import (
     BOARD,
     DOCUMENT_NEWS,
@@ -61,12 +61,14 @@ class Site(Struct, frozen=True):
 def application(hosted: Hosted, credentials: Credentials) -> web.Application:
     board, responses = hosted.board, Responses()
     sign_in = SignIn(credentials, board.tokens, _provider())
-    app = web.Application(middlewares=[gate(credentials, sign_in, responses)], client_max_size=VALUE_SIZE.value)
+    app = web.Application(
+        middlewares=[authentication(credentials, sign_in, responses)], client_max_size=VALUE_SIZE.value
+    )
     app[BOARD], app[NODE], app[RESPONSES] = board, hosted.node, responses
     app[SECRETS] = hosted.node.executor.dependencies[SecretStore]
     app[DOCUMENT_NEWS] = DocumentNews(board)
     app[PUBLISHING], app[WORKFLOW_LABELS], app[WAITS] = asyncio.Lock(), set(), Waits()
-    app.cleanup_ctx.append(_chores)
+    app.cleanup_ctx.append(_background_work)
     api.add_routes(app, board)
     app.router.add_get("/", _go_home)
     app.router.add_get(HOME.rstrip("/"), _go_home)
@@ -85,8 +87,8 @@ def _provider() -> "Provider | None":
     return Provider(settings)
 
 
-async def _chores(app: web.Application) -> AsyncIterator[None]:
-    await Webhooks(app[BOARD], app[SECRETS]).mend()
+async def _background_work(app: web.Application) -> AsyncIterator[None]:
+    await Webhooks(app[BOARD], app[SECRETS]).repair()
     telling = asyncio.create_task(app[DOCUMENT_NEWS].keep_telling())
     yield
     telling.cancel()

@@ -65,7 +65,7 @@ class Webhooks:
         await self._secrets.delete(SECRET_PREFIX + webhook_id, namespace=OWN_NAMESPACE)
         return found.record
 
-    async def mend(self) -> None:
+    async def repair(self) -> None:
         """A crash may have come between a change to a record and the change to its workflow."""
         published = {found.name for found in await self._board.definitions.current("workflow", OWN_NAMESPACE)}
         for webhook_id in published | {webhook.id for webhook in await self.all()}:

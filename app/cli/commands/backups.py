@@ -1,20 +1,19 @@
 """`backup`, `restore`, and `resume` for a store that was restored paused."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from callboard.bus.address import ServerAddress
-from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
 from callboard.bus.store.store import Store
 from callboard.cli.display import show_fields
 from callboard.cli.options import data_option, json_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import take_access
-from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.cli.stores import server_for
+from callboard.client.addressing import Access
 from callboard.host.read_only import existing_store
 from callboard.spec.errors import Refused
 
@@ -23,25 +22,8 @@ if TYPE_CHECKING:  # The verbs import it when they run, since `--help` loads thi
 
 
 @asynccontextmanager
-async def _server(
-    url: str | None, data: Path | None, access: Access, replicas: int | None
-) -> AsyncIterator[ServerAddress]:
-    """It starts the local server if nobody has. Only a restore, which gives `replicas`, may make a new folder."""
-    folder = data_folder(data)
-    is_idle = not (url or from_environment("nats") or running_url(folder))
-    async with AsyncExitStack() as stack:
-        if is_idle and (replicas is not None or is_data_folder(str(folder))):
-            if replicas not in (None, 1):
-                raise Refused("the local server keeps one copy; for --replicas, name a cluster with --nats")
-            address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
-        else:
-            address = find_server(url, data, access)
-        yield address
-
-
-@asynccontextmanager
 async def _store(url: str | None, data: Path | None, access: Access, verb: str) -> AsyncIterator[Store]:
-    async with _server(url, data, access, None) as address, existing_store(address) as store:
+    async with server_for(url, data, access) as address, existing_store(address) as store:
         if store is None:
             raise Refused(f"there is no store to {verb} here; check --nats, --data and --prefix")
         yield store
@@ -79,7 +61,7 @@ def restore(
     """Fill an empty store from a backup. Start its nodes afterwards."""
     from callboard.host.backups import restore_from
 
-    server = _server(nats, data, take_access(options), replicas)
+    server = server_for(nats, data, take_access(options), replicas)
     copied = run_until_stopped(restore_from(file, server, replicas, partitions, paused))
     if copied.needs_key:
         click.echo("The backup holds secrets, but not their key: give the nodes the old store's.", err=True)

@@ -2,21 +2,19 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from callboard.bus.nats.local_server import is_data_folder, local_server, running_url
-from callboard.cli.commands.workflows import namespace_option
-from callboard.cli.options import data_option, server_options
+from callboard.cli.options import data_option, namespace_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import harmless
 from callboard.cli.remote import take_access
+from callboard.cli.stores import server_for
 from callboard.cli.values import print_json
-from callboard.client.addressing import Access, address_of, data_folder, find_server, from_environment
+from callboard.client.addressing import Access
 from callboard.client.board import Board
 from callboard.client.checking.reports import ReplayReport
 from callboard.host.connecting import board_on
@@ -81,15 +79,11 @@ def _show_progress(done: int, total: int) -> None:
 async def _on_the_store(
     check: Callable[[Board], Awaitable[ReplayReport]], url: str | None, data: Path | None, access: Access
 ) -> ReplayReport:
-    folder = data_folder(data)
-    async with AsyncExitStack() as stack:
-        if not (url or from_environment("nats") or running_url(folder)) and is_data_folder(str(folder)):
-            address = address_of((await stack.enter_async_context(local_server(folder))).url, access)
-        else:
-            address = find_server(url, data, access)
-        if (store := await stack.enter_async_context(existing_store(address))) is None:
+    async with server_for(url, data, access) as address, existing_store(address) as store:
+        if store is None:
             raise Refused(NO_STORE)
-        return await check(await stack.enter_async_context(board_on(store)))
+        async with board_on(store) as board:
+            return await check(board)
 
 
 COMMANDS = {"replay": replay}

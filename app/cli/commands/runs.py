@@ -16,7 +16,7 @@ from callboard.cli.process import run_until_stopped
 from callboard.cli.remote import call_with_board, expect_node, take_access, with_board
 from callboard.cli.values import as_json, read_value
 from callboard.client.board import Board
-from callboard.client.handle import Run
+from callboard.client.handle import TERMINATED, Run
 from callboard.client.history import HistoryItem
 from callboard.client.index.filters import parse_labels
 from callboard.client.results import RunStatus
@@ -205,7 +205,7 @@ async def cancel(board: Board, run_id: str) -> None:
 
 @click.command()
 @_optional_id
-@click.option("-r", "--reason", default="the run was terminated", help="Kept as the run's error message.")
+@click.option("-r", "--reason", default=TERMINATED, help="Kept as the run's error message.")
 @click.option("--force", is_flag=True, help="Also give up a run that has failed, so that a trigger may replace it.")
 @on_one_or_many("terminate")
 async def terminate(board: Board, run_id: str, reason: str, force: bool) -> None:

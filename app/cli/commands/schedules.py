@@ -12,7 +12,7 @@ from callboard.cli.options import Duration
 from callboard.cli.remote import with_board
 from callboard.cli.values import print_json, read_value
 from callboard.client.board import Board
-from callboard.client.schedule_views import Schedule
+from callboard.client.scheduling.views import Schedule
 from callboard.spec.errors import Refused
 from callboard.spec.program.schedules import Overlap, Spec
 

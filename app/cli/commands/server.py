@@ -10,9 +10,8 @@ from typing import Any, cast
 import click
 
 from callboard.cli.commands.documents import show_warnings, with_option
-from callboard.cli.commands.workflows import namespace_option
 from callboard.cli.display import how_to_sign_in, show_rows, wants_json
-from callboard.cli.options import Duration, data_option, json_option, server_options
+from callboard.cli.options import Duration, data_option, json_option, namespace_option, server_options
 from callboard.cli.process import run_until_stopped
 from callboard.cli.progress import harmless
 from callboard.cli.remote import take_access, with_board

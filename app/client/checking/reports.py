@@ -8,8 +8,8 @@ from callboard.actors.runtime.catalog.publications import Functions
 from callboard.bus.store.store import Store
 from callboard.client.calls import checked_id
 from callboard.client.checking.live_runs import LiveRuns
+from callboard.client.checking.one_run import misfit_of
 from callboard.client.listing import Listing
-from callboard.client.replaying import misfit_of
 from callboard.spec.errors import Refused
 from callboard.spec.wording import did_you_mean
 

@@ -128,7 +128,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         return ", ".join(words)
 
 
-class Sieve:
+class PageFilter:
     """A filter at one moment. `is_wanted` narrows it further."""
 
     def __init__(self, wanted: RunFilter, now_us: int, is_wanted: Callable[[Kind], bool]) -> None:

@@ -7,6 +7,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from callboard.client.board import Board
+from callboard.client.handle import TERMINATED
 from callboard.client.history import HistoryItem
 from callboard.client.index.filters import RunFilter, parse_filter
 from callboard.client.results import RunState, RunStatus, RunSummary
@@ -69,7 +70,7 @@ class ResultQuery(Struct):
 
 
 class Termination(Struct, forbid_unknown_fields=True):
-    reason: str = "the run was terminated"
+    reason: str = TERMINATED
     force: bool = False
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from callboard.client.board import Board
-from callboard.client.schedule_views import Schedule
+from callboard.client.scheduling.views import Schedule
 from callboard.web.api.declaring import Object, Paging, Routes, Text
 from callboard.web.roles import needs
 

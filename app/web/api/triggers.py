@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from callboard.client.board import Board
 from callboard.client.dead_letters import DeadLetter
 from callboard.client.queues import QueueStatus
-from callboard.client.trigger_lag import TriggerStatus
+from callboard.client.triggers.statuses import TriggerStatus
 from callboard.web.api.declaring import Paging, Routes
 from callboard.web.roles import needs
 

@@ -62,14 +62,14 @@ def figures_of(program: Program) -> list[Figure] | None:
     paths = dict(_paths(nodes, ()))
     if len(paths) + len(edges) > MOST_PARTS:
         return None
-    drafter = _Drafter(paths, [edge for edge in edges if not edge.is_dashed])
+    builder = _FigureBuilder(paths, [edge for edge in edges if not edge.is_dashed])
     count = len(nodes) - len(program.functions)
     main = nodes[:count]
     if isinstance(program.body.main, StateMachine) and len(main) <= 3 and main[1].task is program.body.main:
-        first = drafter.figure(main[1].members, main[1])  # Its frame, start and end would say nothing.
+        first = builder.figure(main[1].members, main[1])  # Its frame, start and end would say nothing.
     else:
-        first = drafter.figure(main, None)
-    return [first, *(drafter.figure([function], None) for function in nodes[count:])]
+        first = builder.figure(main, None)
+    return [first, *(builder.figure([function], None) for function in nodes[count:])]
 
 
 def _paths(nodes: list[Node], above: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -78,7 +78,7 @@ def _paths(nodes: list[Node], above: tuple[str, ...]) -> Iterator[tuple[str, tup
         yield from _paths(node.members, (*above, node.id))
 
 
-class _Drafter:
+class _FigureBuilder:
     """Each group is arranged by itself, and is one box to its neighbours: an edge that crosses its frame ends there."""
 
     def __init__(self, paths: dict[str, tuple[str, ...]], edges: list[Edge]) -> None:

@@ -17,22 +17,22 @@ class _Named(Paging, kw_only=True):
 @routes.get("/schedules")
 @needs("viewer")
 async def schedules(request: web.Request) -> web.Response:
-    desk = board_of(request).schedules
-    total = len(await desk.ids())
+    calls = board_of(request).schedules
+    total = len(await calls.ids())
     # The last page stands in for one whose schedules have all been deleted.
     offset = min(query_of(request, Paging).offset, max(total - 1, 0) // PAGE_SIZE * PAGE_SIZE)
-    shown = await desk.list(limit=PAGE_SIZE, offset=offset)
+    shown = await calls.list(limit=PAGE_SIZE, offset=offset)
     return render(request, "schedules.html", schedules=shown, total=total, offset=offset, size=PAGE_SIZE)
 
 
 @routes.post("/schedules/{verb:pause|resume|trigger|delete}")
 @needs("operator")
 async def steer(request: web.Request) -> web.Response:
-    desk, named, verb = board_of(request).schedules, query_of(request, _Named), request.match_info["verb"]
+    calls, named, verb = board_of(request).schedules, query_of(request, _Named), request.match_info["verb"]
     if verb != "trigger":
-        await {"pause": desk.pause, "resume": desk.resume, "delete": desk.delete}[verb](named.id)
+        await {"pause": calls.pause, "resume": calls.resume, "delete": calls.delete}[verb](named.id)
         return await see(request, "schedules", offset=named.offset, done=verb)
-    fire = await desk.fire(named.id)
+    fire = await calls.fire(named.id)
     if fire.fate == "skipped":
         raise Rejected(409, f"no run has started: {fire.reason or 'the overlap policy skipped this one'}")
     if fire.fate == "queued":

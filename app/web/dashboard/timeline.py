@@ -55,17 +55,17 @@ def moments_of(
     items: list[HistoryItem], places: Mapping[TaskKey, str], named: Container[TaskKey] = (), *, is_running: bool
 ) -> list[Moment]:
     """`places` says which tasks lie within which, and `named` whose label is a name that their author gave them."""
-    teller = _Teller(places, named)
+    builder = _TimelineBuilder(places, named)
     sizes = Counter(item.step for item in items)
     for item in items:
         if item.kind != "timer_fired" or sizes[item.step] > 1:  # Alone, it only ended the pause before an attempt.
-            teller.tell(item)
-    for moment in teller.unfinished():
+            builder.take(item)
+    for moment in builder.unfinished():
         moment.tone = "running" if is_running else "open"
-    return [moment for moment in teller.moments if not teller.is_mere_container(moment)]
+    return [moment for moment in builder.moments if not builder.is_mere_container(moment)]
 
 
-class _Teller:
+class _TimelineBuilder:
     def __init__(self, places: Mapping[TaskKey, str], named: Container[TaskKey]) -> None:
         self.moments: list[Moment] = []
         self._places = places
@@ -82,7 +82,7 @@ class _Teller:
         is_container = moment.kind == "task" and moment.name == "tasks"
         return is_container and moment.detail is None and key_of(moment) not in self._named
 
-    def tell(self, item: HistoryItem) -> None:
+    def take(self, item: HistoryItem) -> None:
         if item.step != self._step:
             self._step, self._number, self._result, self._error = item.step, 0, None, None
         self._number += 1

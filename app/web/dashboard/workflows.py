@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from callboard.client.board import Board
 from callboard.client.results import Publication
-from callboard.client.trigger_lag import TriggerStatus
+from callboard.client.triggers.statuses import TriggerStatus
 from callboard.spec.program.refs import OWN_NAMESPACE, version_order
 from callboard.web.api.definitions import AGENT_WORKFLOW
 from callboard.web.dashboard.diagram import figures_of

@@ -156,7 +156,8 @@ async def test_a_trigger_that_cannot_read_says_why_and_goes_on_once_it_can(cli, 
     assert "cannot read kafka/sales" in node.command.err
     await board.deploy(cli.folder / triggered(cli, "echo", ECHO, reading(kafka.servers, "sales")))
 
-    assert (await until(partial(trigger_of, board, state="live", lag=0))).reason is None
+    live = await until(partial(trigger_of, board, state="live", lag=0))
+    assert (live.reason, live.namespace) == (None, "default")
 
 
 async def test_publishing_fails_with_the_cause(kafka, monkeypatch):

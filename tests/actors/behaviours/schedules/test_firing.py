@@ -6,7 +6,7 @@ import pytest
 from support.determinism import Replayer, recording
 
 from callboard import Refused
-from callboard.client.schedules import NoSuchSchedule, ScheduleExists
+from callboard.client.scheduling.schedules import NoSuchSchedule, ScheduleExists
 
 MINUTELY = {"every_sec": 60}
 OTHER_JOB = "header: {schema_version: 2.0.0, workflow_name: job}\nmain: {set: []}\n"

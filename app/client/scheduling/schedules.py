@@ -37,8 +37,8 @@ from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Inspect
 from callboard.actors.runtime.protocol.status import RunStatus, load_status
 from callboard.client.handle import Run
-from callboard.client.schedule_plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
-from callboard.client.schedule_views import Declarations, Fire, Saved, Schedule, fire_in, parked_view, view_of
+from callboard.client.scheduling.plans import Planner, PlannersBoard, Workflow, checked_schedule_id, own_schedule_id
+from callboard.client.scheduling.views import Declarations, Fire, Saved, Schedule, fire_in, parked_view, view_of
 from callboard.spec.errors import Refused
 from callboard.spec.program.callers import callers_namespace, is_in_reach, past_the_namespace
 from callboard.spec.values import codec

@@ -114,7 +114,9 @@ def _status_on_a_broker(live: LiveTrigger, broker: BrokerSource, source: Source,
     if source.trouble is not None and state[0] == "live":
         state = "disconnected", f"its node cannot read {broker.name}, and keeps trying: {source.trouble}"
     action, position = live.trigger.action, str(live.trigger.position)
-    return TriggerStatus(live.ref.name, live.version, action, broker.name, None, lag, position, *state)
+    return TriggerStatus(
+        live.ref.name, live.version, action, broker.name, None, lag, position, *state, live.ref.namespace
+    )
 
 
 def _state(live: LiveTrigger, parked: list[str]) -> tuple[TriggerState, str | None]:

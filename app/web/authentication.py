@@ -26,7 +26,7 @@ _BROWSER_HEADERS = {
 }
 
 
-def gate(credentials: Credentials, sign_in: SignIn, responses: Responses) -> Middleware:
+def authentication(credentials: Credentials, sign_in: SignIn, responses: Responses) -> Middleware:
     """The one middleware, since each costs every request a call. It also turns errors into responses."""
 
     @web.middleware

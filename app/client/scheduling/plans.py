@@ -14,7 +14,7 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.publications import Publication
 from callboard.client.access.reach import in_reach
 from callboard.client.calls import payload_of
-from callboard.client.schedule_views import Declarations, Declared, workflow_path
+from callboard.client.scheduling.views import Declarations, Declared, workflow_path
 from callboard.sources.files import names_a_file
 from callboard.spec.errors import Refused, WorkflowError
 from callboard.spec.program.callers import Forbidden, callers_namespace, is_in_reach

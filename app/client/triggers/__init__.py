@@ -1,0 +1,1 @@
+"""The live triggers: how each stands, and pausing them."""
