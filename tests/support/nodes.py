@@ -1,6 +1,8 @@
 """A real `callboard serve` process, and clients of its server."""
 
 import asyncio
+import json
+import shlex
 import signal
 
 import nats
@@ -49,6 +51,14 @@ class Node:
 
     def __call__(self, *arguments):
         return self._cli(*arguments, **self._environment)
+
+    def follow(self, block):
+        """Runs the commands of a console block in the manual, and compares what they print with what it shows."""
+        assert block.commands
+        for command, shown in block.commands:
+            done = self(*shlex.split(command.removeprefix("callboard ")))
+            assert done.code == 0, done.err
+            assert not shown or done.output == json.loads(shown), command
 
     async def board(self, **access):
         return await self._cleanup.enter_async_context(callboard.connect(self.url, **access))

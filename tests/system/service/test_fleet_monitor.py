@@ -2,30 +2,22 @@
 
 import json
 import re
-import shlex
 import shutil
-from pathlib import Path
 
 from support.dialect_documents import acting, step, workflow
+from support.manual import PAGES, ROOT, block, blocks, runs
 
-ROOT = Path(__file__).parents[3]
-GUIDE = (ROOT / "docs" / "guides/entities.md").read_text(encoding="utf-8")
-
-
-def follow(node, block):
-    for command, shown in re.findall(r"^\$ callboard (.+)\n([^$\n].*)?", block, re.MULTILINE):
-        done = node(*shlex.split(command))
-        assert done.code == 0, done.err
-        assert not shown or done.output == json.loads(shown), command
+GUIDE = "docs/guides/entities.md"
 
 
-def test_the_pumps_go_on_through_a_kill_and_take_the_changed_code(cli, serve):
+@runs(serving=block(GUIDE, "callboard serve"), sessions=blocks(GUIDE, "console"))
+def test_the_pumps_go_on_through_a_kill_and_take_the_changed_code(cli, serve, serving, sessions):
     shutil.copytree(ROOT / "examples" / "fleet", cli.folder / "examples" / "fleet")
-    file = re.search(r"^callboard serve (.+)", GUIDE, re.MULTILINE)[1]
-    limit, field = re.search(r"write `(.+?)`, and give the class the field `(.+?)`", GUIDE).groups()
-    before, after = re.findall(r"```console\n(.+?)```", GUIDE, re.DOTALL)
+    file = serving.text.removeprefix("callboard serve ").strip()
+    limit, field = re.search(r"write `(.+?)`, and give the class the field `(.+?)`", PAGES[GUIDE]).groups()
+    before, after = sessions
     node = serve(file)
-    follow(node, before)
+    node.follow(before)
     silence_at = node("status", "pump:west").output["waiting"][0]["until"]
 
     node.kill()
@@ -38,7 +30,7 @@ def test_the_pumps_go_on_through_a_kill_and_take_the_changed_code(cli, serve):
     source = (cli.folder / file).read_text().replace("LIMIT_BAR = 8", limit)
     cli.write(file, source.replace("highest: float = 0\n", f"highest: float = 0\n    {field}\n"))
     node.start()
-    follow(node, after)
+    node.follow(after)
 
     west = node("status", "pump:west", "--vars").output
     assert west["variables"] == {"state": "high", "readings": 1, "highest": 9}

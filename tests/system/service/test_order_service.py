@@ -11,16 +11,16 @@ import sys
 import urllib.error
 import urllib.request
 from contextlib import closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from support.manual import PAGES, ROOT, block, runs
 from support.waiting import PATIENCE_SEC, wait_until
 
 from callboard.bus.nats.local_server import running_url
 
-ROOT = Path(__file__).parents[3]
-GUIDE = (ROOT / "docs" / "guides/order-service.md").read_text(encoding="utf-8")
+PAGE = "docs/guides/order-service.md"
+GUIDE = PAGES[PAGE]
 ORDER, PARCEL = map(json.loads, re.findall(r"--json '(.+)'", GUIDE))
 RECEIPT = json.loads(re.search(r"The receipt is `(.+?)`", GUIDE)[1])
 PAID = ["reserved 2 x kettle", "charged 78.00"]
@@ -50,6 +50,13 @@ class Service:
 
     def desk(self, request):
         return self._ask(self._desk_port, request, None)
+
+    def printed_by(self, command):
+        """The guide's ports become this service's own."""
+        for usual, port in ((8000, self._listener.getsockname()[1]), (5000, self._desk_port)):
+            command = command.replace(f"localhost:{usual}/", f"127.0.0.1:{port}/")
+        options = {"env": os.environ | {"no_proxy": "127.0.0.1"}, "timeout": PATIENCE_SEC}
+        return json.loads(subprocess.check_output(command, shell=True, **options) or "null")
 
     def stage_of(self, order_id):
         return self.api(f"GET /orders/{order_id}")[1]["stage"]
@@ -138,3 +145,15 @@ def test_orders_are_shipped_or_undone_through_a_kill_and_a_change_of_code(servic
     assert service.ledger("new") == [PAID[0], "reserved 1 x cloth", PAID[1], "booked Fjord Express"]
     assert service.ledger("far") == service.ledger("regretted") == undone
     assert service.desk("GET /orders/far") == (200, {"summary": f"undone: {', '.join(undone)}"})
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl on PATH")
+@runs(calls=block(PAGE, "curl"))
+def test_the_calls_in_the_guide_end_with_its_receipt(service, calls):
+    service.start_api()
+    service.start_desk()
+
+    _, seen_from_the_desk, _, receipt = map(service.printed_by, calls.text.splitlines())
+
+    assert seen_from_the_desk.keys() == {"summary"}
+    assert receipt == RECEIPT

@@ -1,26 +1,19 @@
 """Runs the commands of each guide, and compares what they print with what it shows."""
 
 import json
-import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[3]
-
-
-def commands(text):
-    """Each command after a prompt, with the lines that are shown below it."""
-    return re.findall(r"^\$ (.+)\n((?:[^$`].*\n)*)", text, re.MULTILINE)
+from support.manual import ROOT, blocks
 
 
-@pytest.mark.parametrize("guide", ["guides/publish-events.md", "guides/requests.md"])
+@pytest.mark.parametrize(
+    "guide", [blocks(f"docs/guides/{name}.md", "console") for name in ("publish-events", "requests")]
+)
 def test_a_guide_prints_what_it_shows(serve, guide):
-    text = (ROOT / "docs" / guide).read_text(encoding="utf-8")
-    (first, _), *steps = commands(text)
+    (first, _), *steps = [command for block in guide for command in block.commands]
     node = serve(ROOT / first.removeprefix("callboard serve "))
     assert steps
 

@@ -1,10 +1,9 @@
 import asyncio
-import json
-import re
 import shlex
-from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+from support.manual import ROOT, block, blocks, runs
+
+GUIDE = "docs/guides/monitors.md"
 MONITORS = 10_000
 
 MONITOR = """
@@ -99,16 +98,12 @@ def test_upgrade_refuses_what_it_cannot_understand(cli, serve):
     assert node("upgrade", "meter").output["upgraded"] == []
 
 
-def test_the_guide_to_monitors_prints_what_it_shows(cli, serve):
-    guide = (ROOT / "docs" / "guides/monitors.md").read_text(encoding="utf-8")
+@runs(serving=block(GUIDE, "callboard serve"), sessions=blocks(GUIDE, "console"))
+def test_the_guide_to_monitors_prints_what_it_shows(cli, serve, serving, sessions):
     (cli.folder / "examples").symlink_to(ROOT / "examples")
-    node = serve(*shlex.split(re.search(r"^callboard serve (.+)", guide, re.MULTILINE)[1]))
+    node = serve(*shlex.split(serving.text.removeprefix("callboard serve ")))
+    before_the_kill, after_it = sessions
 
-    before_the_kill, after_it = re.findall(r"```console\n(.+?)```", guide, re.DOTALL)
-    for block in (before_the_kill, after_it):
-        for command, shown in re.findall(r"^\$ callboard (.+)\n([^$\n].*)?", block, re.MULTILINE):
-            done = node(*shlex.split(command))
-            assert done.code == 0, done.err
-            assert not shown or done.output == json.loads(shown), command
-        if block is before_the_kill:
-            node.restart()
+    node.follow(before_the_kill)
+    node.restart()
+    node.follow(after_it)
