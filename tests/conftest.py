@@ -6,15 +6,16 @@ import inspect
 import itertools
 import json
 import os
-import subprocess
+import shutil
 import sys
+import tempfile
 import textwrap
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
-from support.fork_server import ForkServer
+from support.fork_server import ForkServer, new_interpreter
 from support.own_server import NatsServer
 from support.waiting import PATIENCE_SEC, eventually, wait_until
 
@@ -29,6 +30,24 @@ for _variable, _series in (("CALLBOARD_NATS_SERVER", CURRENT), ("CALLBOARD_OLDES
 # The developer's own profile may point at a real server.
 os.environ["CALLBOARD_CONFIG"] = f"{os.devnull}/config.json"
 os.environ.pop("CALLBOARD_PROFILE", None)
+# The many small servers would otherwise spend much of their time on spinning threads and on collecting garbage.
+os.environ.setdefault("GOMAXPROCS", "1")
+os.environ.setdefault("GOGC", "400")
+_MEMORY_DISK = Path("/dev/shm")
+_ROOM_FOR_ALL_TESTS = 4 * 2**30
+
+
+def _memory_disk_will_do():
+    return (
+        os.access(_MEMORY_DISK, os.W_OK)
+        and shutil.disk_usage(_MEMORY_DISK).free > _ROOM_FOR_ALL_TESTS
+        and not os.statvfs(_MEMORY_DISK).f_flag & os.ST_NOEXEC
+    )
+
+
+# The servers sync each write. No test cuts the power, so none gains by waiting for a disk. TMPDIR names another place.
+if "TMPDIR" not in os.environ and _memory_disk_will_do():
+    os.environ["TMPDIR"] = tempfile.tempdir = str(_MEMORY_DISK)
 
 
 @pytest.fixture
@@ -53,10 +72,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.path.is_relative_to(_SYSTEM_TESTS))
 
 
-def pytest_collection_finish():
-    """Or else each full garbage collection would walk all the tests and every library that they import."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """By default, the garbage collector takes a fifth of the time, walking the same objects again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(200_000, 2, 2)  # As in a node.
+        gc.enable()
 
 
 def pytest_pyfunc_call(pyfuncitem):
@@ -178,10 +203,6 @@ class Command:
         self.process.wait()
 
 
-def _new_interpreter(arguments, **options):
-    return subprocess.Popen([sys.executable, *arguments], **options)
-
-
 class CommandLine:
     def __init__(self, folder, logs, fork_servers):
         self.folder = folder
@@ -203,7 +224,7 @@ class CommandLine:
     def start(self, *arguments, folder=None, stdout=None, stderr=None, fresh=False, **variables):
         """With `fresh`, or on a terminal, it gets a new interpreter, and not one that has made its imports already."""
         environment = os.environ | {"no_proxy": "127.0.0.1", "CALLBOARD_HTTP": "off"} | variables
-        popen = _new_interpreter if fresh or stdout or stderr else next(self._fork_servers[arguments[:1]]).popen
+        popen = new_interpreter if fresh or stdout or stderr else next(self._fork_servers[arguments[:1]]).popen
         logs = self._logs / str(next(self._numbers))
         command = Command(popen, arguments, folder or self.folder, logs, environment, stdout, stderr)
         self.commands.append(command)

@@ -6,6 +6,7 @@ Run as a program, this file is that process.
 """
 
 import asyncio
+import gc
 import os
 import pickle
 import subprocess
@@ -143,6 +144,8 @@ def _first_difference(slot, log, compares_states):
 
 
 if __name__ == "__main__":
+    gc.freeze()
+    gc.set_threshold(200_000, 2, 2)  # As in a node.
     while sys.stdin.buffer.peek(1):
         pickle.dump(asyncio.run(replay_differences(*pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
         sys.stdout.buffer.flush()

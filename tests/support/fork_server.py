@@ -48,6 +48,10 @@ _CAN_FORK = sys.platform == "linux"
 _NUMBER = struct.Struct("=i")
 
 
+def new_interpreter(arguments, **options):
+    return subprocess.Popen([sys.executable, *arguments], **options)
+
+
 class ForkServer:
     def __init__(self, environment):
         self._environment = dict(environment)
@@ -72,9 +76,7 @@ class ForkServer:
     def popen(self, arguments, *, cwd, env, stdin, stdout, stderr):
         """As `Popen` of `python -m MODULE` or `python -P SCRIPT` and further arguments. The streams are open files."""
         if not self._serves(env):
-            return subprocess.Popen(
-                [sys.executable, *arguments], cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr
-            )
+            return new_interpreter(arguments, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
         return _Copy(self._address, arguments, cwd, env, (stdin, stdout, stderr))
 
     def python(self):
@@ -204,7 +206,9 @@ def _exit_early(code):
 
 
 if __name__ == "__main__":
+    gc.disable()
     _import_callboard()
+    gc.enable()
     gc.freeze()  # Or else each copy's collector would touch, and so copy, every page.
     try:
         _run_for(_fork_for_each_caller(socket.socket(fileno=int(sys.argv[1]))))

@@ -11,13 +11,13 @@ from system.faults.load import Load
 PATIENCE_SEC = 120
 
 
-async def campaign(folder, seed, terms, *, is_clustered, burst, seconds=0, only=None, report=lambda _: None):
+async def campaign(folder, seed, terms, *, burst, seconds=0, only=None, report=lambda _: None, **fleet_options):
     """A round has each kind of fault once, and rounds are begun for that many seconds.
 
     Gives the load, which has been checked, the count of each kind, and for how long each lost leader held work up.
     """
     dice, done, hold_ups = random.Random(seed), Counter(), defaultdict(list)
-    async with Fleet(folder, dice, terms, is_clustered=is_clustered) as fleet, Load(fleet.url, burst) as load:
+    async with Fleet(folder, dice, terms, **fleet_options) as fleet, Load(fleet.url, burst) as load:
         faults = [fault for fault in fleet.faults if only is None or fault.__name__ in only]
         assert faults, f"the faults are {[fault.__name__ for fault in fleet.faults]}"
         last_start = time.monotonic() + seconds

@@ -5,15 +5,14 @@ import json
 import math
 import os
 import signal
-import subprocess
-import sys
 import time
 from contextlib import suppress
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import nats.errors
+from support.fork_server import new_interpreter
 from support.own_server import NatsServer
 from system.faults import wrong_clock
 from system.faults.load import HoldUp
@@ -40,13 +39,15 @@ LONG = Terms(lease_sec=5, outage_sec=12, clock_step_sec=20, has_splits=True)
 class Fleet:
     """Each fault returns when what it stopped has been started again. The loss of a leader gives its `HoldUp`."""
 
-    def __init__(self, folder, dice, terms, *, is_clustered):
+    def __init__(self, folder, dice, terms, *, is_clustered, fork_servers=()):
+        """Without fork servers, each process is a new interpreter."""
         self.dice = dice
         self.running = {"node": [], "worker": []}
-        self._folder = Path(folder)
+        self._folder = Path(folder).resolve()
         self._terms = terms
         self._lease_sec = terms.lease_sec
         self._numbers = count()
+        self._popens = cycle([server.popen for server in fork_servers] or [new_interpreter])
         self._everybody = []
         self._links = {}
         self._clock_errors = {}
@@ -107,10 +108,11 @@ class Fleet:
             links = [self._network.link_to(self._server.port)]
             url = f"nats://127.0.0.1:{links[0]}"
         clock_error = wrong_clock.ClockError(log.with_suffix(".clock"))
-        command = [sys.executable, "-P", wrong_clock.__file__, log.with_suffix(".clock"), *arguments]
+        command = ["-P", wrong_clock.__file__, *map(str, (log.with_suffix(".clock"), *arguments))]
         settings = {"CALLBOARD_NATS": url, "CALLBOARD_LEASE": str(self._lease_sec), "no_proxy": "127.0.0.1"}
-        with log.open("wb") as out:
-            process = subprocess.Popen(command, env=os.environ | settings, stdout=out, stderr=out)  # noqa: ASYNC220
+        with log.open("wb") as out, Path(os.devnull).open("rb") as nothing:  # noqa: ASYNC230
+            streams = {"stdin": nothing, "stdout": out, "stderr": out}
+            process = next(self._popens)(command, cwd=self._folder, env=os.environ | settings, **streams)
         self._links[process], self._clock_errors[process] = links, clock_error
         self._everybody.append(process)
         while "ready" not in log.read_text():
@@ -118,9 +120,10 @@ class Fleet:
             await asyncio.sleep(0.05)
         self.running[role].append(process)
 
-    async def restart_in_order(self):
+    async def restart_in_order(self, load):
         for role, processes in self.running.items():
             for process in processes.copy():
+                await load.until_all_go_on()
                 processes.remove(process)
                 process.terminate()
                 assert await asyncio.to_thread(process.wait) == 0

@@ -1,6 +1,7 @@
 """One headless Chromium for each file. Each test has a node in memory, which takes only milliseconds to start."""
 
 import asyncio
+import shlex
 from contextlib import asynccontextmanager
 
 import pytest
@@ -8,6 +9,16 @@ from playwright.async_api import async_playwright
 from support.browsing import program, tab
 
 _OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+# For each new window, Chromium would render pages of its own for the address bar, which costs more than most tests do.
+# It heeds only one --disable-features, so this script adds to Playwright's.
+_WITHOUT_ADDRESS_BAR = """#!/bin/sh
+unused=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess
+for argument; do
+    case $argument in --disable-features=*) argument=$argument,$unused ;; esac
+    shift
+    set -- "$@" "$argument"
+done
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +36,10 @@ def playwright(runner):
 
 
 @pytest.fixture(scope="module")
-def chromium(runner, playwright):
-    path = program("chromium", "chromium-browser")
+def chromium(runner, playwright, tmp_path_factory):
+    path = tmp_path_factory.mktemp("chromium") / "chromium"
+    path.write_text(_WITHOUT_ADDRESS_BAR + f'exec {shlex.quote(program("chromium", "chromium-browser"))} "$@"\n')
+    path.chmod(0o755)
     browser = runner.run(playwright.chromium.launch(executable_path=path, args=["--disable-gpu", *_OFFLINE]))
     yield browser
     runner.run(browser.close())
