@@ -2,7 +2,7 @@
 
 Each part has a `callboard serve` with default settings on a new store. A cell gives the milliseconds that passed, and
 in brackets the processor's milliseconds in the client, the node and the server together. A row that says "N" should
-grow tenfold at most, and any other should hardly grow. A command's time includes starting Python.
+grow about tenfold, and any other much less. A command's time includes starting Python.
 """
 
 import argparse
@@ -33,9 +33,38 @@ from callboard.web.credentials import token_of
 
 CODE = Path(__file__).resolve().with_name("feature_flows.py")
 THREADS = 8
+FILL_IN_FORMAT_1 = """
+import asyncio, sys, callboard
+
+async def fill(board, number):
+    run = await board.start("monitor", id=f"monitor-{number}")
+    for bar in range(number % 5):
+        await run.send("reading", {"bar": bar})
+    await board.emit("unheard", "reading", {"number": number})
+
+async def main():
+    async with callboard.connect(data=sys.argv[1]) as board:
+        for first in range(0, int(sys.argv[2]), 100):
+            await asyncio.gather(*(fill(board, number) for number in range(first, first + 100)))
+
+asyncio.run(main())
+"""
 
 Table = dict[tuple[str, str], list[str]]
 """A cell for each size, by the feature and the way in."""
+
+
+def processes_of(node: Node) -> list[psutil.Process]:
+    own = psutil.Process(node.process.pid)
+    return [own, *own.children(recursive=True)]
+
+
+def processor_sec_of(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def cell_of(took_sec: float, used_sec: float) -> str:
+    return f"{took_sec * 1000:,.0f} ({max(used_sec, 0) * 1000:,.0f})"
 
 
 class Bench:
@@ -43,18 +72,17 @@ class Bench:
 
     def __init__(self, table: Table, count: int, node: Node, board: callboard.Board, http: aiohttp.ClientSession):
         self.table, self.count, self.node, self.board, self.http = table, count, node, board, http
-        own = psutil.Process(node.process.pid)
-        self._processes = [own, *own.children(recursive=True)]
+        self._processes = processes_of(node)
 
     def _processor_sec(self) -> float:
-        return sum(os.times()[:4]) + sum(sum(process.cpu_times()[:2]) for process in self._processes)
+        return sum(os.times()[:4]) + processor_sec_of(self._processes)
 
     @contextmanager
     def row(self, feature: str, way: str) -> Iterator[None]:
         began, used_sec = time.perf_counter(), self._processor_sec()
         yield
-        took_ms, used_ms = (time.perf_counter() - began) * 1000, (self._processor_sec() - used_sec) * 1000
-        self.table.setdefault((feature, way), []).append(f"{took_ms:,.0f} ({max(used_ms, 0):,.0f})")
+        cell = cell_of(time.perf_counter() - began, self._processor_sec() - used_sec)
+        self.table.setdefault((feature, way), []).append(cell)
 
     async def each(self, feature: str, way: str, call: Callable[[int], Awaitable[object]]) -> None:
         with self.row(feature, way):
@@ -259,17 +287,37 @@ async def measure(name: str, sizes: list[int]) -> None:
         print(f"| {feature} | {way} | {' | '.join(cells)} |", flush=True)
 
 
+def migrate(old_python: str, sizes: list[int]) -> None:
+    cells = []
+    for count in sizes:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            old = Node(folder, FLOWS / "monitor.yaml", old_python)
+            try:
+                subprocess.run([old_python, "-P", "-c", FILL_IN_FORMAT_1, folder, str(count)], check=True)
+            finally:
+                old.process.terminate()
+                old.process.wait()
+            began = time.perf_counter()
+            node = Node(folder, FLOWS / "monitor.yaml")
+            cells.append(cell_of(time.perf_counter() - began, processor_sec_of(processes_of(node))))
+            node.kill()
+    print(f"| Start a node that migrates N monitors and N dead letters | command | {' | '.join(cells)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 5000], help="multiples of 100")
     parser.add_argument("--fsync-ms", type=float, default=0, help="added to each fsync of the server")
+    parser.add_argument("--old-python", help="one with Callboard 0.1.0 installed, to time the migration of its store")
     given = parser.parse_args()
     print(f"| Feature | Way in | {' | '.join(f'N = {count:,}' for count in given.sizes)} |")
     print("|---|---|" + "---|" * len(given.sizes))
     with slow_fsync(given.fsync_ms):
         for name in given.parts or PARTS:
             uvloop.run(measure(name, given.sizes))
+        if given.old_python:
+            migrate(given.old_python, given.sizes)
 
 
 if __name__ == "__main__":

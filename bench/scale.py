@@ -33,9 +33,9 @@ KEYS = 100
 
 
 class Node:
-    def __init__(self, folder: str, flows: Path) -> None:
+    def __init__(self, folder: str, flows: Path, python: str = sys.executable) -> None:
         self.folder = folder
-        command = [sys.executable, "-m", "callboard", "serve", flows, "--data", folder, "--nats-port", "0"]
+        command = [python, "-m", "callboard", "serve", flows, "--data", folder, "--nats-port", "0"]
         self.process = subprocess.Popen([*command, "--http", "0"], stdout=subprocess.PIPE)
         assert any(b"ready" in line for line in self.process.stdout)
 

@@ -84,7 +84,7 @@ class Hooks:
         self._reported.pop((namespace, hook), None)
 
     async def _secret(self, namespace: str | None, name: str) -> str:
-        """Deliveries that come together share one read, which with its decryption costs more than all else."""
+        """Deliveries that come together share one read, and its decryption."""
         if (read := self._reads.get(key := (namespace, name))) is None or read.done():
             read = self._reads[key] = asyncio.create_task(self._secrets.read(name, namespace=namespace))
         return await asyncio.shield(read)
