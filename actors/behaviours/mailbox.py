@@ -248,7 +248,8 @@ class Mailbox:
     def sort_listeners(self) -> None:
         """After a restore, in which they come back in another order."""
         for key, listeners in self._listeners.items():
-            self._listeners[key] = OrderedDict(sorted(listeners.items()))
+            if len(listeners) > 1:
+                self._listeners[key] = OrderedDict(sorted(listeners.items()))
 
     def stop_listening(self, interest: Interest | None) -> None:
         if interest is not None:

@@ -6,8 +6,9 @@ The extension codes are part of the stored format.
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from msgspec import DecodeError, Raw, Struct, msgpack, structs
 
@@ -87,8 +88,8 @@ def _mark(value: Any, unmarked: frozenset[type] = _NATIVE) -> Any:
         return value
     if isinstance(value, Packed):
         fields = [*structs.astuple(value)]
-        for index, item in enumerate(fields):  # Most are scalars, or empty.
-            if type(item) not in unmarked and (item or type(item) not in _CONTAINERS):
+        for index in _open_fields(cls) if unmarked is _SCALARS else range(len(fields)):
+            if type(item := fields[index]) not in unmarked and (item or type(item) not in _CONTAINERS):
                 fields[index] = _mark(item, unmarked)
         return cls(*fields)
     if isinstance(value, Struct):
@@ -100,6 +101,21 @@ def _mark(value: Any, unmarked: frozenset[type] = _NATIVE) -> Any:
     if cls in _EXTENSIONS:
         return _Extended(value)
     raise TypeError(f"a value of type {cls.__name__!r} cannot be stored")
+
+
+@cache
+def _open_fields(cls: type[Packed]) -> list[int]:
+    """The positions of those whose annotations leave room for a value that needs an extension. Few do."""
+    return [index for index, field in enumerate(structs.fields(cls)) if _is_open(field.type, {cls})]
+
+
+def _is_open(annotation: Any, outer: set[type]) -> bool:
+    cls = get_origin(annotation) or annotation
+    if isinstance(cls, type) and issubclass(cls, Packed):
+        return cls in outer or any(_is_open(field.type, outer | {cls}) for field in structs.fields(cls))
+    if cls in (list, dict, Union, UnionType) and (parts := get_args(annotation)):
+        return any(_is_open(part, outer) for part in parts)
+    return not (cls in _SCALARS or cls is Literal or (isinstance(cls, type) and issubclass(cls, Struct)))
 
 
 def _restore(code: int, data: memoryview, restorers: dict[int, Callable[[Any], Any]] = _RESTORERS) -> Any:

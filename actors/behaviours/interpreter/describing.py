@@ -1,7 +1,5 @@
 """Where an interpreted run stands, read off its frames."""
 
-from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from callboard.actors.behaviours.calls import FAILURES_IN_A_ROW, RunChild
@@ -26,19 +24,20 @@ _WAITS_SEARCHED = 10_000
 
 
 def describe(run: "Interpreter", detail: Detail) -> Description:
-    states, frames = main_states(run), list(_waiting_frames(run, with_retried=detail != "summary"))
-    machine = next((state for state in states if isinstance(state, MachineState)), None)
-    description = Description(
-        None if machine is None else machine.state,
-        min((frame.since_us for frame in frames), default=None),
-        tuple(sorted({asked["kind"] for frame in frames if (asked := frame.asks())})),
-        run.pending_upgrade is not None,
-        run.upgrade_refusal,
-        in_state_since_us=None if machine is None else machine.entered_at_us or None,
-    )
-    if machine is None:
-        description.is_failing = any(_retries_of_visit(frame) >= FAILURES_IN_A_ROW for frame in frames)
-    description.is_cancelling = bool(states) and isinstance(states[0], MainState) and states[0].is_winding_down
+    states, frames = main_states(run), _waiting_frames(run, with_retried=detail != "summary")
+    description = Description(is_upgrading=run.pending_upgrade is not None, upgrade_refusal=run.upgrade_refusal)
+    for state in reversed(states):  # The outermost counts.
+        if type(state) is MachineState:
+            description.machine_state, description.in_state_since_us = state.state, state.entered_at_us or None
+        elif type(state) is MainState:
+            description.is_cancelling = state.is_winding_down
+    for frame in frames:
+        if description.waiting_since_us is None or frame.since_us < description.waiting_since_us:
+            description.waiting_since_us = frame.since_us
+        if (asked := frame.asks()) and asked["kind"] not in description.asks:
+            description.asks = tuple(sorted((*description.asks, asked["kind"])))
+        if description.machine_state is None and _retries_of_visit(frame) >= FAILURES_IN_A_ROW:
+            description.is_failing = True
     if detail != "summary":
         description.waiting = [wait for frame in frames if (wait := _wait_of(frame)) is not None]
     if detail == "variables":
@@ -53,18 +52,19 @@ def main_states(run: "Interpreter") -> list[Any]:
     return [frame.state for frame in run.main.frames or (retry_state[0].frames if retry_state else ())]
 
 
-def _waiting_frames(run: "Interpreter", *, with_retried: bool) -> Iterator[Frame[Any, Any]]:
-    if not run.main.frames:
-        return
-    tops = (fiber.frames[-1] for _, fiber in run.main.family() if not fiber.is_ready)
-    waits = islice((frame for frame in tops if not frame.branches()), _WAITS_SEARCHED)
-    retried_left = WAITS_LISTED * with_retried
-    for number, frame in enumerate(waits):
-        if number < WAITS_LISTED or frame.asks():
-            yield frame
+def _waiting_frames(run: "Interpreter", *, with_retried: bool) -> list[Frame[Any, Any]]:
+    frames, searched, retried_left = [], 0, WAITS_LISTED * with_retried
+    for _, fiber in run.main.family():
+        if fiber.is_ready or (frame := fiber.frames[-1]).branches():
+            continue
+        if searched < WAITS_LISTED or frame.asks():
+            frames.append(frame)
         elif retried_left and _is_retried(frame):
             retried_left -= 1
-            yield frame
+            frames.append(frame)
+        if (searched := searched + 1) == _WAITS_SEARCHED:
+            break
+    return frames
 
 
 def _is_retried(frame: Frame[Any, Any]) -> bool:

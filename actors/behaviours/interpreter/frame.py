@@ -1,7 +1,6 @@
 """A task in progress, and the stack of such tasks that is one thread of a run."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import copy
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -58,15 +57,13 @@ class Fiber:
         self.letter: Letter | None = None
         """The event that woke it, until it has had that turn."""
 
-    def family(self) -> Iterator[tuple[int | None, "Fiber"]]:
+    def family(self) -> list[tuple[int | None, "Fiber"]]:
         """This fiber and all below it, parents first, each with its parent's position in that order."""
-        pending: deque[tuple[int | None, Fiber]] = deque([(None, self)] if self.frames else [])
-        position = 0
-        while pending:
-            parent, fiber = pending.popleft()
-            yield parent, fiber
-            pending.extend((position, branch) for branch in fiber.frames[-1].branches())
-            position += 1
+        family: list[tuple[int | None, Fiber]] = [(None, self)] if self.frames else []
+        for position, (_, fiber) in enumerate(family):  # It grows.
+            for branch in fiber.frames[-1].branches():
+                family.append((position, branch))
+        return family
 
     def stored(self, parent: int | None, frames: list[StoredFrame]) -> StoredFiber:
         stored = StoredFiber(parent, frames, self.is_ready, letter=self.letter)

@@ -10,7 +10,6 @@ Frames keep their data in the structs of `stored.py`. All else, such as scopes a
 
 from collections import deque
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 from callboard.actors.behaviours.behaviour import Behaviour
@@ -297,10 +296,10 @@ class Interpreter(Behaviour):
         return self.trail.retry_state.spoiled_event
 
     def release(self) -> bool:
-        if self.main.frames:
-            for frame in [frame for _, fiber in self.main.family() for frame in fiber.frames]:
-                for name in _slots_of(type(frame).__mro__):
-                    setattr(frame, name, None)
+        for _, fiber in self.main.family():
+            for frame in fiber.frames:
+                del frame.scope, frame.inner  # They lead back to it.
+            fiber.frames.clear()
         return True
 
     @property
@@ -316,11 +315,6 @@ class Interpreter(Behaviour):
 
     def restore(self, old: StoredInterpreter) -> None:
         storing.restore(self, old)
-
-
-@cache
-def _slots_of(classes: tuple[type, ...]) -> list[str]:
-    return [name for base in classes for name in vars(base).get("__slots__", ())]
 
 
 def _raised_by(task: Raise, scope: Scope) -> Unwinding:

@@ -22,13 +22,13 @@ from callboard.actors.runtime.protocol.records import (
     StorageState,
 )
 from callboard.actors.runtime.run.run_actor import parking_for
-from callboard.actors.runtime.run.slot import CHUNK_COST, Slot
-from callboard.actors.runtime.run.slot_states import Broken, Held, Parked
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, YOUNG_STEPS
+from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Parked
 from callboard.actors.runtime.run.status import row_of
 
 _MOST_YOUNG = 200
 _YOUNG_US = 500_000
-_YOUNG_ENTRIES = 16
 _YOUNG_BYTES = 2048
 
 
@@ -109,7 +109,7 @@ class Capturer:
         young: dict[str, LogChunk] = {}
         for run_id in islice(reversed(self._fold.state.busy), _MOST_YOUNG):
             tail = self._fold.tails.get(run_id)
-            if tail is None or tail.previous or len(tail.entries) > _YOUNG_ENTRIES:
+            if tail is None or tail.previous or len(tail.entries) > YOUNG_STEPS:
                 continue
             if tail.entries[0].time_us > now_us - _YOUNG_US and len(dump(tail)) <= _YOUNG_BYTES:
                 young[run_id] = tail
@@ -124,12 +124,12 @@ class Capturer:
         slot = self._slots[run_id]
         write.forgets = slot.is_forgotten
         write.row = None if write.forgets or slot.early else row_of(slot)
-        if write.forgets or isinstance(slot.state, Held | Parked | Broken):
+        if write.forgets or type(slot.state) in (Held, Parked, Broken):
             return write
         slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
         write.is_staying = slot.steps > write.count and not self._is_crowded()
-        is_wanted = slot.wants_a_snapshot(is_staying=write.is_staying) and not self._is_large_and_young(slot)
-        if is_wanted or is_last or slot.outcome is not None:
+        is_final, is_busy = is_last or type(slot.state) is Ended, run_id in self._fold.state.busy
+        if is_final or slot.wants_a_snapshot(is_busy=is_busy, is_staying=write.is_staying):
             try:
                 _add_record(write, slot.record(), tail)
             except Exception as error:
@@ -139,11 +139,6 @@ class Capturer:
             if not write.is_replayed and _is_long_queue(slot):
                 write.entries = []
         return write
-
-    def _is_large_and_young(self, slot: Slot) -> bool:
-        """It will soon end or come to rest. A snapshot now would hold its input again, and again for each call."""
-        is_young = slot.steps <= _YOUNG_ENTRIES and not slot.snapshot_bytes and slot.id in self._fold.state.busy
-        return is_young and slot.replay_cost > RIDING_BYTES and not slot.has_a_base
 
     def _rows_of(self, writes: list[RunWrite], storage: StorageState, is_first: bool) -> tuple[list[Row], list[Row]]:
         """Those for the list of live runs, which are counted in `storage`, and those for the list of ended ones."""

@@ -9,7 +9,8 @@ from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
-from callboard.actors.runtime.run.slot import CHUNK_COST, SMALL_SNAPSHOT, Slot
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, SMALL_SNAPSHOT
 from callboard.actors.runtime.run.slot_states import Running
 
 _ACTOR_BYTES = 6 * 1024

@@ -3,7 +3,6 @@
 Whoever terminates a run that cannot be rebuilt has to cancel the former and show the latter.
 """
 
-from collections import deque
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -33,7 +32,7 @@ class Salvage:
         self._unsure: list[Event] = []
         """From entries that do not say what was taken."""
         self._children: dict[tuple[int, int], ChildLink | None] = {}
-        self._requests = deque[Event](maxlen=_LATEST_REQUESTS)
+        self._requests: list[Event] = []
         """The log does not show which of them have had their replies."""
 
     def note(self, entry: Entry, ties: Ties | None, *, is_known: bool) -> None:
@@ -46,7 +45,8 @@ class Salvage:
             events = (message.event,)
         elif type(message) is Settled and (self._children or self._snapshot):
             self._forget(self._children, (message.operation, message.attempt))
-        self._requests.extend(event for event in events if event.asker is not None or event.source is not None)
+        self._requests += [event for event in events if event.asker is not None or event.source is not None]
+        del self._requests[:-_LATEST_REQUESTS]
         if not is_known:
             self._unsure += events
         elif ties is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec import structs
 from pykka import ActorRef
@@ -26,7 +26,6 @@ from callboard.actors.behaviours.messages import (
 )
 from callboard.actors.behaviours.own_programs import namespace_of_call
 from callboard.actors.behaviours.requests import ReturnAddress
-from callboard.actors.behaviours.ties import Ties
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.mail import events_in
@@ -37,7 +36,6 @@ from callboard.actors.runtime.protocol.records import (
     Dequeued,
     Dropped,
     Early,
-    Enclosure,
     Entry,
     Expired,
     Family,
@@ -52,6 +50,8 @@ from callboard.actors.runtime.protocol.records import (
     SeenId,
     Unstarted,
 )
+from callboard.actors.runtime.run import snapshot_policy
+from callboard.actors.runtime.run.snapshot_policy import TASK_COST, log_outweighs
 from callboard.actors.runtime.run.actor_messages import (
     AnswerQuery,
     Asking,
@@ -69,23 +69,16 @@ from callboard.actors.runtime.run.actor_messages import (
     WouldTake,
 )
 from callboard.actors.runtime.run.backlog import Backlog, Lag
-from callboard.actors.runtime.run.family import family_of, mark_of, of_unknown_descent
+from callboard.actors.runtime.run.family import family_after
 from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running, SlotState
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
-CHUNK_COST = 1024
-"""What reading one more chunk of a log is reckoned to cost, in bytes of snapshot."""
-SMALL_SNAPSHOT = 4096
-"""Filing one this small costs less than reading a log to do without it."""
-
 _Answer = TypeVar("_Answer")
 
 _ABSENT, _STOP = Absent(), Stop()
-_BYTES_PER_TASK = 16
-"""What running a task again in a replay is reckoned to cost, in bytes of snapshot."""
 
 
 class Slot:
@@ -95,7 +88,7 @@ class Slot:
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us", "woken_by_us"),
         *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
-        *("booking", "unstarted"),
+        *("booking", "unstarted", "_actor"),
     )
 
     def _clear(self, state: Absent) -> None:
@@ -126,6 +119,8 @@ class Slot:
         """With `broken_by`, none of the run's own code is run."""
         self.id = run_id
         self.catalog = catalog
+        self._actor: ActorRef[RunActor] | None = None
+        """Present while the run is running or can be retried, also under a pause."""
         self.snapshot_bytes = 0
         self.serial = 0
         self.replay_cost = 0
@@ -155,7 +150,8 @@ class Slot:
         if restore.fault is not None:
             return Broken(restore.fault, had_ended=outcome is not None)
         assert restore.standing is not None
-        return Running(actor, restore.standing) if outcome is None else Ended(outcome, actor)
+        self._actor = actor
+        return Running(restore.standing) if outcome is None else Ended(outcome)
 
     # Questions
 
@@ -244,21 +240,10 @@ class Slot:
             return standing.untaken_events, standing.untaken_bytes
         return standing.untaken_events + len(backlog), standing.untaken_bytes + backlog.size
 
-    def wants_a_snapshot(self, *, is_staying: bool) -> bool:
-        """Replaying its log would cost more than reading one, or one has been kept for it.
-
-        A small run always does, unless it is likely to be in memory still when its next message comes.
-        """
-        is_cheap = self.snapshot_bytes <= SMALL_SNAPSHOT and not is_staying
-        return is_cheap or self._base is not None or self._outweighs_its_snapshot
-
-    @property
-    def has_a_base(self) -> bool:
-        return self._base is not None
-
-    @property
-    def _outweighs_its_snapshot(self) -> bool:
-        return self.replay_cost > max(self.snapshot_bytes, SMALL_SNAPSHOT)
+    def wants_a_snapshot(self, *, is_busy: bool, is_staying: bool) -> bool:
+        return self._base is not None or snapshot_policy.is_due(
+            self.snapshot_bytes, self.replay_cost, self.steps, is_busy=is_busy, is_staying=is_staying
+        )
 
     def takes(self, message: Message) -> bool:
         state = self.state
@@ -332,14 +317,8 @@ class Slot:
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
-        return None if (actor := self._actor()) is None else cast("_Answer", actor.ask(question))
-
-    def _actor(self) -> ActorRef[RunActor] | None:
-        if type(self.state) is Running:
-            return self.state.actor
-        state = self.state.before if type(self.state) is Parked else self.state
-        state = state.before if type(state) is Held else state
-        return state.actor if type(state) is Running or type(state) is Ended else None
+        answer: _Answer | None = None if self._actor is None else self._actor.ask(question)
+        return answer
 
     # Changes
 
@@ -349,45 +328,44 @@ class Slot:
         if type(message) is Start:
             if step.recorded is not None:
                 self._base = None
-            elif type(before) is Ended and self._outweighs_its_snapshot:
+            elif type(before) is Ended and log_outweighs(self.snapshot_bytes, self.replay_cost):
                 # Or Python runs that follow each other without a pause would all have to be replayed.
                 self._base, self.replay_cost = self.record_at(self.serial), 0
             self.discard()
-            actor: ActorRef[RunActor] | None = RunActor.start(self.id, self.catalog)
-        else:
-            actor = before.actor if type(before) is Running or type(before) is Ended else None
-        if actor is None:
+            self._actor = RunActor.start(self.id, self.catalog)
+        if self._actor is None:
             return Parking(NO_START, "other")
-        actor.tell(step)
+        self._actor.tell(step)
         if (standing := step.standing) is None:
             assert step.fault is not None
+            self._actor = None
             self.state = Parked(step.fault, [], None) if step.recorded is None else Broken(step.fault)
             return step.fault
         self.steps += 1
-        self.replay_cost += step.tasks_run * _BYTES_PER_TASK
+        self.replay_cost += step.tasks_run * TASK_COST
         if type(message) is Start:
             self._note_events(message, step.time_us)
             self._note_start(message, step.time_us)
             self._taken, self.taken_by_last_run = 0, self._taken
-            self._note_family(message, step.serial, step.enclosure, step.ties)
-        else:
-            if type(message) is Deliver and message.event.dedupe_key is not None:
-                self._note_events(message, step.time_us)
-            if step.ties is not None or type(message) is Cancel:
-                self._taken += 0 if step.ties is None else len(step.ties.taken)
-                self._note_family(message, step.serial, step.enclosure, step.ties)
+        elif type(message) is Deliver and message.event.dedupe_key is not None:
+            self._note_events(message, step.time_us)
+        if step.ties is not None and type(message) is not Start:
+            self._taken += len(step.ties.taken)
+        if step.ties is not None or type(message) is Start or type(message) is Cancel:
+            self.family = family_after(self.family, self.id, message, step.serial, step.enclosure, step.ties)
         assert self.about is not None
         if step.upgraded_to is not None:
             self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us, self.about.labels)
         if step.labels is not None and step.labels is not self.about.labels:
             self.about = structs.replace(self.about, labels=step.labels)
         if step.outcome is not None:
-            self._end(Ended(step.outcome, actor if step.can_retry else None, standing.now_us), step.time_us)
+            self._actor = self._actor if step.can_retry else None  # Or else it has stopped by itself.
+            self._end(Ended(step.outcome, standing.now_us), step.time_us)
         elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
-            self.state = Running(actor, standing)
+            self.state = Running(standing)
             if type(message) is Retry:
                 self.about = structs.replace(self.about, ended_at_us=None)
-            elif standing.is_replayed and standing.can_be_stored and self._outweighs_its_snapshot:
+            elif standing.is_replayed and standing.can_be_stored and log_outweighs(self.snapshot_bytes, self.replay_cost):
                 self._base, self.replay_cost = self.record_at(step.serial), 0
         return None
 
@@ -473,7 +451,7 @@ class Slot:
             self.state = structs.replace(self.state, ending=outcome and (outcome, entry.time_us))
         self.salvage.note(entry, entry.ties, is_known=entry.records_ties)
         self._note_events(message, entry.time_us)
-        self._note_family(message, entry.serial, entry.enclosure, entry.ties)
+        self.family = family_after(self.family, self.id, message, entry.serial, entry.enclosure, entry.ties)
         if type(message) is Start:
             with suppress(Fault):
                 self._note_start(message, entry.time_us)
@@ -503,7 +481,8 @@ class Slot:
 
     def discard(self) -> None:
         """Stop its actor, as the run leaves memory or makes way for another."""
-        if (actor := self._actor()) is not None and actor.is_alive():
+        if (actor := self._actor) is not None:
+            self._actor = None
             actor.tell(_STOP)
 
     def _hold(self, by: Paused | Booked, time_us: int) -> None:
@@ -526,16 +505,6 @@ class Slot:
         self.about = self.catalog.about(start.program, time_us, start.lineage.labels)
         if not self.about.namespace and start.program == QUEUED_CALL:
             self.about = structs.replace(self.about, namespace=namespace_of_call(start))
-
-    def _note_family(self, message: Message, serial: int, enclosure: Enclosure | None, ties: Ties | None) -> None:
-        if type(message) is Start:
-            self.family = family_of(message, b"" if enclosure is None else enclosure.ancestry)
-        elif self.family is None:
-            self.family = of_unknown_descent(self.id, serial)
-        elif type(message) is Cancel:  # The children that it starts to clean up are not to be stopped with the others.
-            self.family = structs.replace(self.family, marks=mark_of(self.family))
-        if ties is not None and ties.children and not self.family.has_children:
-            self.family = structs.replace(self.family, has_children=True)
 
     def _end(self, ended: Ended, time_us: int) -> None:
         self.state = ended

@@ -13,12 +13,10 @@ makes it Ended.
 """
 
 from msgspec import Struct
-from pykka import ActorRef
 
 from callboard.actors.behaviours.messages import Outcome
 from callboard.actors.runtime.protocol.records import Booked, Entry, Parking, Paused
 from callboard.actors.runtime.run.actor_messages import Standing
-from callboard.actors.runtime.run.run_actor import RunActor
 
 
 class Absent(Struct, frozen=True):
@@ -26,17 +24,12 @@ class Absent(Struct, frozen=True):
     """A run was here, and what is stored of it has yet to be removed."""
 
 
-class Running(Struct, frozen=True):
-    """The collector has to see it: its actor leads back to the node, which could otherwise never be freed."""
-
-    actor: ActorRef[RunActor]
+class Running(Struct, frozen=True, gc=False):
     standing: Standing
 
 
-class Ended(Struct, frozen=True):
+class Ended(Struct, frozen=True, gc=False):
     outcome: Outcome
-    actor: ActorRef[RunActor] | None = None
-    """Present if it can be retried."""
     now_us: int = 0
     """Its own time at its end, if that is known."""
 

@@ -22,7 +22,8 @@ from callboard.actors.runtime.protocol.records import (
     decode_entry,
     decode_record,
 )
-from callboard.actors.runtime.run.slot import CHUNK_COST, Slot
+from callboard.actors.runtime.run.slot import Slot
+from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST
 from callboard.actors.runtime.storage.pack_store import PackStore, key_of_pack
 from callboard.actors.runtime.storage.run_directory import RunDirectory, print_of
 from callboard.actors.runtime.storage.run_index import row_in

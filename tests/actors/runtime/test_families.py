@@ -6,7 +6,8 @@ from support.rig import until
 from callboard import activity
 from callboard.activities.authoring.functions import declaration
 from callboard.actors.runtime.run import slot
-from callboard.actors.runtime.run.family import of_unknown_descent
+from callboard.actors.runtime.run.family import family_after
+from callboard.actors.behaviours.messages import Continue, Start
 
 TREE = "main: {loop: {in: [1, 2], execute_mode: parallel, do: {workflow: {ref: tree, mode: sync}}}}"
 CODE = """
@@ -64,7 +65,10 @@ async def test_children_that_clean_up_and_those_that_are_detached_still_run(rig)
 
 
 async def test_a_child_whose_stored_record_names_no_parent_starts_children_again_after_a_retry(rig, monkeypatch):
-    monkeypatch.setattr(slot, "family_of", lambda start, _: of_unknown_descent(start.incarnation.hex(), 0))
+    def without_descent(family, run_id, message, *rest):
+        return family_after(family, run_id, Continue() if type(message) is Start else message, *rest)
+
+    monkeypatch.setattr(slot, "family_after", without_descent)
     await rig.deploy("chore", "main: {activity: {type: note, input: {what: chore}}}")
     chore, wait = "{workflow: {ref: chore, mode: sync}}", "{wait_for: {event: {}}}"
     await rig.deploy("child", f"main: {{tasks: [{chore}, {wait}, {chore}]}}")

@@ -29,7 +29,7 @@ from callboard.actors.runtime.node.event_intake import EventIntake
 from callboard.actors.runtime.node.gateway import Gateway
 from callboard.actors.runtime.partition import fold, passivation
 from callboard.actors.runtime.protocol.mail import CatchUp
-from callboard.actors.runtime.run import slot
+from callboard.actors.runtime.run import snapshot_policy
 from callboard.actors.runtime.storage import cleaner, directory_store, run_store, run_writer, timer_buckets
 from callboard.bus.outside import Incoming
 from callboard.bus.store.store import Store
@@ -450,7 +450,7 @@ def simulate(seed, faults=None, kind=Scenario):
     with (
         mock.patch.object(fold, "DISTANT_US", 2_000_000),
         mock.patch.object(timer_buckets, "_LEAD_US", 500_000),
-        mock.patch.object(slot, "SMALL_SNAPSHOT", dice.choice((0, 4096))),
+        mock.patch.object(snapshot_policy, "SMALL_SNAPSHOT", dice.choice((0, 4096))),
         mock.patch.object(run_writer, "RIDING_BYTES", dice.choice((0, 16_000, 16_000))),
         mock.patch.object(run_store, "SMALLEST_CACHE_BYTES", 0),
         mock.patch.multiple(cleaner, _FEWEST_TO_MERGE=dice.choice((3, 5)), _RETENTIONS_UNTIL_COPIED=1),
