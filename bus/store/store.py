@@ -95,6 +95,10 @@ class Store:
         """Of those that wait for room."""
         return next((stall for stall in self._stalls if isinstance(stall.cause, NoRoom)), None)
 
+    def fits(self, size: int) -> bool:
+        """Whether data of that size goes in one message, without the object store."""
+        return size + HEADER_BYTES <= self._broker.max_item_bytes
+
     async def provision_partitions(self, count: int) -> None:
         await self._persist(self._broker.provision_partitions, count)
 
@@ -108,7 +112,7 @@ class Store:
         if after is None:
             sequence, content = await self._persist(self._append_anywhere, keyspace, key, data)
         else:
-            content = data if self._fits(data) else await self._spill(keyspace, key, after, data)
+            content = data if self.fits(len(data)) else await self._spill(keyspace, key, after, data)
             sequence = await self._append_after(keyspace, key, content, after)
             if self._late_trims.waiting and isinstance(content, bytes):
                 self._late_trims.note_append(keyspace, key, len(content))
@@ -128,6 +132,20 @@ class Store:
             if whole := await self._unpack(keyspace, key, item):
                 return whole
         return None
+
+    async def read_next_or_mark(self, keyspace: Keyspace, key: str, after: int, mark: bytes) -> Item | int:
+        """For a writer that has to be sure that there is no next item, which a server that is behind would also say.
+
+        Where it finds none it appends `mark`, and gives that sequence once a server has shown it to be the next.
+        """
+        marks: list[int] = []
+        while (item := await self.read_next(keyspace, key, after)) is None:
+            if marks:
+                await asyncio.sleep(LONGEST_PAUSE_SEC)
+            marks.append(await self.append(keyspace, key, mark))  # Again each time, in case a rival has trimmed it.
+            if marks[-1] <= after:  # The keyspace has lost count, and with it all its items.
+                return marks[-1]
+        return marks[-1] if item.sequence in marks else item
 
     async def read_last(self, keyspace: Keyspace, key: str) -> Item | None:
         while item := await self._persist(self._broker.read_last, keyspace, key):
@@ -207,12 +225,12 @@ class Store:
 
     async def notify(self, address: str, data: bytes) -> None:
         """Tell whoever listens at the address. It may be lost, and a large one is sure to reach only one listener."""
-        content = data if self._fits(data) else await self._spill(None, address, None, data)
+        content = data if self.fits(len(data)) else await self._spill(None, address, None, data)
         await self._persist(self._broker.notify, address, frame(content))
 
     async def notify_once(self, address: str, data: bytes) -> None:
         """For what will be sent another way if it is lost. It is lost, too, if it is large or the server is away."""
-        if self._fits(data) and not self._closed:
+        if self.fits(len(data)) and not self._closed:
             with suppress(NoAnswer):
                 await self._broker.notify(address, frame(data))
 
@@ -303,7 +321,7 @@ class Store:
 
     async def _append_anywhere(self, keyspace: Keyspace, key: str, data: bytes) -> tuple[int, bytes | Pointer]:
         # Every try may land, so each gets an object of its own: trimming one copy must not remove the value of another.
-        content = data if self._fits(data) else await self._spill(keyspace, key, None, data)
+        content = data if self.fits(len(data)) else await self._spill(keyspace, key, None, data)
         return await self._broker.append(keyspace, key, frame(content), None), content
 
     async def _append_after(self, keyspace: Keyspace, key: str, content: bytes | Pointer, after: int) -> int:
@@ -327,9 +345,6 @@ class Store:
             raise
 
     # Large values
-
-    def _fits(self, data: bytes) -> bool:
-        return len(data) + HEADER_BYTES <= self._broker.max_item_bytes
 
     async def _spill(self, keyspace: Keyspace | None, key: str, after: int | None, data: bytes) -> Pointer:
         checked_key(key)

@@ -88,7 +88,7 @@ def _mark(value: Any, unmarked: frozenset[type] = _NATIVE) -> Any:
         return value
     if isinstance(value, Packed):
         fields = [*structs.astuple(value)]
-        for index in _open_fields(cls) if unmarked is _SCALARS else range(len(fields)):
+        for index in _open_fields(cls) if unmarked is _SCALARS else range(len(fields)):  # type: ignore[arg-type]
             if type(item := fields[index]) not in unmarked and (item or type(item) not in _CONTAINERS):
                 fields[index] = _mark(item, unmarked)
         return cls(*fields)

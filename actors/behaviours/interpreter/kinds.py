@@ -18,12 +18,10 @@ _KINDS: Kinds = {
     tree.Branches: (ChoiceFrame, stored.ChoiceState),
     tree.CallFunction: (InlineFrame, stored.InlineState),
     tree.Emit: (PostFrame, stored.PostState),
-    tree.Loop: (LoopFrame, stored.SequenceState),
     tree.Request: (PostFrame, stored.PostState),
     tree.Rules: (RulesFrame, stored.RulesState),
     tree.StateMachine: (MachineFrame, stored.MachineState),
     tree.Switch: (ChoiceFrame, stored.ChoiceState),
-    tree.Tasks: (TasksFrame, stored.SequenceState),
     tree.WaitFor: (WaitFrame, stored.WaitState),
 }
 _CHILD_KINDS: dict[str, Kind] = {
@@ -36,12 +34,16 @@ _IN_ORDER = Join.IN_ORDER
 
 
 def kind_of(task: Task) -> Kind:
+    if (kind := _KINDS.get(type(task))) is not None:
+        return kind
     if type(task) is Child:
         return _CHILD_KINDS[task.mode]
-    if (type(task) is Tasks or type(task) is Loop) and task.join is not _IN_ORDER:
-        return ParallelFrame, stored.ParallelState
-    if type(task) not in _KINDS:
-        _add_dialect_of(task)
+    if type(task) is Tasks or type(task) is Loop:
+        frame_in_order = TasksFrame if type(task) is Tasks else LoopFrame
+        return (
+            (frame_in_order, stored.SequenceState) if task.join is _IN_ORDER else (ParallelFrame, stored.ParallelState)
+        )
+    _add_dialect_of(task)
     return _KINDS[type(task)]
 
 

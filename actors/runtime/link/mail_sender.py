@@ -18,11 +18,14 @@ from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store
 
 _BATCH_BYTES = 256 * 1024
-_HANDED_BYTES = 64 * 1024
+_HANDED_BYTES = 4 * 1024 * 1024
 _HANDED_ENVELOPES = 1000
+"""So much may be unanswered. More goes through the stream, which the owner reads at its own pace."""
 _HANDED_PATIENCE_SEC = 0.1
 """Longer than a busy owner's pauses: under steady load, mail that has once gone through the stream stays there."""
 _LONGEST_PATIENCE_SEC = 0.25
+_ROOM_FOR_THE_REST = 16 * 1024
+"""Of a batch, beside its envelopes."""
 _STREAMED = QUERIES - {ReadProgress}
 """That one asks how far the stream has been applied, and must not add to it."""
 _encode = msgpack.Encoder().encode
@@ -52,8 +55,9 @@ class MailSender:
         self._queue: deque[Envelope | tuple[str, int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._last_sent = self._last_streamed = self._last_stored = self._last_answered = 0
-        self._handed: deque[Envelope] = deque()
-        """Not yet known to have been applied."""
+        self._handed: deque[tuple[Envelope, int]] = deque()
+        """Not yet known to have been applied, each with its size."""
+        self._handed_bytes = 0
         self._handed_confirmations: list[int] = []
         self._patience: asyncio.TimerHandle | None = None
         self._answered_at_last_look = 0
@@ -86,8 +90,8 @@ class MailSender:
         self._last_sent = max(self._last_sent, number)  # It may have gone by way of the router.
         if self._timed is not None and number >= self._timed[0]:
             self._lag_sec, self._timed = time.monotonic() - self._timed[1], None
-        while handed and (handed[0].number <= number or type(handed[0].content) in QUERIES):
-            handed.popleft()
+        while handed and ((first := handed[0][0]).number <= number or type(first.content) in QUERIES):
+            self._handed_bytes -= handed.popleft()[1]
             self._handed_confirmations.clear()
 
     async def drain(self) -> None:
@@ -99,13 +103,15 @@ class MailSender:
     def abandon(self) -> None:
         self._queue.clear()
         self._handed.clear()
+        self._handed_bytes = 0
         if self._task is not None:
             self._task.cancel()
             self._task = None
 
     def _may_hand_in(self, envelopes: list[Envelope], size: int) -> bool:
         """Not a lone query, which should see what other runs have already mailed."""
-        if not (self.hands_in and envelopes and size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES):
+        has_room = self._handed_bytes + size < _HANDED_BYTES and len(self._handed) < _HANDED_ENVELOPES
+        if not (self.hands_in and envelopes and has_room and self._store.fits(size + _ROOM_FOR_THE_REST)):
             return False
         is_next = self._last_answered >= self._last_streamed and envelopes[0].number == self._last_sent + 1
         return is_next and type(envelopes[0].content) not in _STREAMED
@@ -126,9 +132,10 @@ class MailSender:
 
     def _take_back(self) -> None:
         if self._handed:
-            self._queue.extendleft(reversed(self._handed))
+            self._queue.extendleft(envelope for envelope, _ in reversed(self._handed))
             self.confirmed += self._handed_confirmations
             self._handed.clear()
+            self._handed_bytes = 0
             self._handed_confirmations.clear()
             self.send()
 
@@ -161,7 +168,8 @@ class MailSender:
             batch = MailBatch(self._sender, encoded, self._catalog_sequence(), tuple(self.confirmed), *signals_us)  # type: ignore[arg-type]
             self.confirmed, self._last_sent = [], max(self._last_sent, number)
             if by_hand:
-                self._handed.extend(envelopes)
+                self._handed.extend(zip(envelopes, map(len, encoded), strict=True))
+                self._handed_bytes += size
                 self._handed_confirmations += batch.confirmed
                 self._timed = self._timed or (envelopes[0].number, time.monotonic())
                 self._be_patient()

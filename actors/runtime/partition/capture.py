@@ -23,8 +23,8 @@ from callboard.actors.runtime.protocol.records import (
 )
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, YOUNG_STEPS
 from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Parked
+from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, YOUNG_STEPS
 from callboard.actors.runtime.run.status import row_of
 
 _MOST_YOUNG = 200

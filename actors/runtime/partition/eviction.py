@@ -10,10 +10,10 @@ from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, SMALL_SNAPSHOT
 from callboard.actors.runtime.run.slot_states import Running
+from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, SMALL_SNAPSHOT
 
-_ACTOR_BYTES = 6 * 1024
+_ACTOR_BYTES = 7 * 1024
 _BYTES_PER_STORED_BYTE = 6
 """Objects take about this much more room than their encoded form."""
 _COSTLY_REPLAY = 256 * CHUNK_COST

@@ -43,6 +43,7 @@ from callboard.actors.runtime.protocol.records import (
 )
 
 _HANDED_WAITING = 256
+_HANDED_BYTES_WAITING = 16 * 1024 * 1024
 _NOBODY = Sender()
 _FOR_A_RUN = frozenset(get_args(RunContent))
 """Looking a type up is several times quicker than `isinstance`, which msgspec's metaclass has a say in."""
@@ -70,6 +71,7 @@ class Inbox:
         self.mail_time_us = 0
         """When the broker stored the mail last applied, or when it was applied if that seems earlier."""
         self._arrivals: deque[Arrival] = deque()
+        self._size = 0
         self._fold = fold
         self._sequencer = sequencer
         self._attempts = attempts
@@ -82,8 +84,9 @@ class Inbox:
 
     def add(self, arrival: Arrival) -> None:
         """Handed mail is dropped while much is waiting. It comes again by the stream."""
-        if arrival.sequence or len(self._arrivals) < _HANDED_WAITING:
+        if arrival.sequence or (len(self._arrivals) < _HANDED_WAITING and self._size < _HANDED_BYTES_WAITING):
             self._arrivals.append(arrival)
+            self._size += arrival.size
             if isinstance(arrival.mail, MailBatch):
                 self._sequencer.load_ahead(arrival.mail)
 
@@ -100,9 +103,8 @@ class Inbox:
                 self._take_signals(batch, arrival, arrival.mail)
             else:
                 return
-            self._arrivals.popleft()
+            self._drop_first(batch)
             batch.record.mail_cursor, self.mail_time_us = arrival.sequence, min(arrival.stored_at_us, batch.now_us)
-            batch.spend(size=arrival.size)
             batch.mail_consumed += 1
             if batch.room <= 0:
                 return
@@ -115,8 +117,13 @@ class Inbox:
             is_next = arrival.applied or mail.envelopes[0].number == highest + 1
             if is_next and not self._take_envelopes(batch, arrival, mail):
                 return False
-        self._arrivals.popleft()
+        self._drop_first(batch)
         return batch.room > 0
+
+    def _drop_first(self, batch: Batch) -> None:
+        size = self._arrivals.popleft().size
+        self._size -= size
+        batch.spend(size=size)
 
     def _highest_from(self, name: str, batch: Batch) -> int:
         in_batch = batch.record.senders.get(name)

@@ -16,6 +16,7 @@ from callboard.actors.behaviours.effects import Note
 from callboard.actors.behaviours.messages import Deliver, Failure, Message, ProgramRef, QueryAnswer, Start, printable
 from callboard.actors.behaviours.run import Run
 from callboard.actors.behaviours.world import (
+    NOBODY,
     Command,
     Configuration,
     Definition,
@@ -137,14 +138,14 @@ class RunActor(CooperativeActor):
         run = self._run
         assert run is not None
         match question := cast("Question", message):
+            case TakeSnapshot():
+                return run.snapshot()
             case Describe():
                 return run.describe(question.detail)
             case AnswerQuery():
                 return _answer_of(run, question.name)
             case FindMisfit():
                 return None if (fault := run.behaviour.misfit()) is None else Parking.of(fault)
-            case TakeSnapshot():
-                return run.snapshot()
             case Identify():
                 return run.identify()
             case WouldTake():
@@ -214,7 +215,7 @@ class RunActor(CooperativeActor):
         mailbox, fallback = core.mailbox, None if enclosure is None else enclosure.fallback
         earlier, labels = mailbox.last_number, core.labels
         effects = step.effects = run.step(message, step.time_us, step.caused_at_us, budget, fallback)
-        watch.behaviour = None
+        watch.behaviour, core.observer = None, NOBODY  # An idle run is not to hold on to its last step's marks.
         if enclosure is not None and enclosure.is_over_limit:
             effects += run.turn_away(earlier + 1)
         if mailbox.size or mailbox.taken or core.new_children:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec import structs
 from pykka import ActorRef
@@ -51,7 +51,6 @@ from callboard.actors.runtime.protocol.records import (
     Unstarted,
 )
 from callboard.actors.runtime.run import snapshot_policy
-from callboard.actors.runtime.run.snapshot_policy import TASK_COST, log_outweighs
 from callboard.actors.runtime.run.actor_messages import (
     AnswerQuery,
     Asking,
@@ -74,6 +73,7 @@ from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running, SlotState
+from callboard.actors.runtime.run.snapshot_policy import TASK_COST, log_outweighs
 from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
 _Answer = TypeVar("_Answer")
@@ -317,8 +317,7 @@ class Slot:
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
-        answer: _Answer | None = None if self._actor is None else self._actor.ask(question)
-        return answer
+        return None if self._actor is None else cast("_Answer", self._actor.ask(question))
 
     # Changes
 
@@ -365,7 +364,9 @@ class Slot:
             self.state = Running(standing)
             if type(message) is Retry:
                 self.about = structs.replace(self.about, ended_at_us=None)
-            elif standing.is_replayed and standing.can_be_stored and log_outweighs(self.snapshot_bytes, self.replay_cost):
+            elif (
+                standing.is_replayed and standing.can_be_stored and log_outweighs(self.snapshot_bytes, self.replay_cost)
+            ):
                 self._base, self.replay_cost = self.record_at(step.serial), 0
         return None
 

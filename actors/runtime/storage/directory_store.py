@@ -4,10 +4,8 @@ Each page names the one before it, and the partition's saved state names the las
 that checkpoint, the journal has the rest, and whatever a deposed owner has written since is never looked at.
 """
 
-import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.filing import Place
@@ -15,7 +13,7 @@ from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.rebuilding import rebuild
 from callboard.actors.runtime.storage.run_directory import Bucket, RunDirectory
-from callboard.bus.broker import Damaged, Keyspace
+from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
 PLACES = "places"
@@ -24,7 +22,6 @@ PLACES = "places"
 _PAGE_BYTES = 512 * 1024
 _PAGE_COST_IN_CHANGES = 50
 _FEWEST_CHANGES = 20_000
-_LOOK_AGAIN_SEC = 0.1
 _MARK = dump([])
 """It cannot be taken for a page."""
 
@@ -77,16 +74,14 @@ class DirectoryStore:
             self._changes_stored += len(page.changes) + _PAGE_COST_IN_CHANGES
 
     async def _page_at(self, sequence: int, owners_store: Store | None) -> _Page | None:
-        """None if it is lost. A server that is behind also finds nothing, and a rebuild from it would lose runs."""
-        read = partial(self._pack_store.store.read_next, Keyspace.LEDGER, self._key, sequence - 1)
+        """None if it is lost. An owner has to be sure of that, since a rebuild from a stale server would lose runs."""
+        item: Item | int | None
         with suppress(Damaged, Unreadable):
-            if (item := await read()) is None and owners_store is not None:
-                # Only a server that has a later item can say that this one is gone.
-                mark = await owners_store.append(Keyspace.LEDGER, self._key, _MARK)
-                while item is None and mark > sequence:
-                    await asyncio.sleep(_LOOK_AGAIN_SEC)
-                    item = await read()
-            if item is not None and item.sequence == sequence:
+            if owners_store is None:
+                item = await self._pack_store.store.read_next(Keyspace.LEDGER, self._key, sequence - 1)
+            else:
+                item = await owners_store.read_next_or_mark(Keyspace.LEDGER, self._key, sequence - 1, _MARK)
+            if isinstance(item, Item) and item.sequence == sequence:
                 return _load_page(item.data)
         return None
 

@@ -12,9 +12,21 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from itertools import islice
+from typing import Generic, TypeVar
 
-from callboard.actors.runtime.protocol.formats import Unreadable, dump
-from callboard.actors.runtime.protocol.records import IndexPage, Row, RunRecord, StorageState, load_index_page
+from msgspec import Raw
+
+from callboard.actors.behaviours.messages import Fact
+from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
+from callboard.actors.runtime.protocol.records import (
+    LIVE_STATES,
+    IndexPage,
+    Row,
+    RunRecord,
+    RunState,
+    StorageState,
+    load_index_page,
+)
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.reading import Readable
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace
@@ -22,6 +34,8 @@ from callboard.bus.store.store import Store
 
 LIVE, ENDED, PACKED = "live", "ended", "ended.packed"
 """A list's key is one of these, a dot and the partition's number."""
+
+_T = TypeVar("_T")
 
 _PAGE_ROWS = 1000
 _SMALLEST_GARBAGE = 2000
@@ -34,12 +48,36 @@ StoredRows = Callable[[], AsyncIterator[Row]]
 """Gives a partition's rows without its index, at a much greater cost."""
 
 
-async def index_pages(
+class _RowHead(Fact, frozen=True):
+    """The first fields of a Row, which are all that a compaction reads."""
+
+    id: str
+    serial: int
+    state: RunState | None
+
+
+class _PageOf(Fact, Generic[_T], frozen=True):
+    """As an IndexPage."""
+
+    written_at_us: int
+    rows: list[_T]
+
+
+_load_heads, _load_encoded_rows = loader(_PageOf[_RowHead]), loader(_PageOf[Raw])
+
+
+def index_pages(
     store: Readable, prefix: str, after: int = 0, on_damage: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[str, Item, IndexPage]]:
+    return _pages(load_index_page, store, prefix, after, on_damage)
+
+
+async def _pages(
+    load: Callable[[bytes], _T], store: Readable, prefix: str, after: int, on_damage: Callable[[], None]
+) -> AsyncIterator[tuple[str, Item, _T]]:
     async for key, item in store.scan(Keyspace.LEDGER, prefix, after, keeps_damaged=True):
         try:
-            page = load_index_page(item.data)
+            page = load(item.data)
         except Unreadable as error:
             if item.data:  # Or else the scan has said so.
                 store.report_damage(Keyspace.LEDGER, key, error)
@@ -107,11 +145,13 @@ class RunIndex:
     async def live_runs(self) -> set[str]:
         """Some of them may have ended. Raises Deposed, since what such an owner misses has only been trimmed."""
         await self._journal.confirm_checkpoints()
-        pages = index_pages(self._store, self._live, self._compacted_through, self._note_damage)
-        live = {row.id async for _, _, page in pages for row in page.rows if not row.has_ended}
+        live = {row.id async for _, _, page in self._live_heads() for row in page.rows if row.state in LIVE_STATES}
         if self._is_damaged and self._stored_rows is not None:
             live |= {row.id async for row in self._stored_rows() if not row.has_ended}
         return live
+
+    def _live_heads(self) -> AsyncIterator[tuple[str, Item, _PageOf[_RowHead]]]:
+        return _pages(_load_heads, self._store, self._live, self._compacted_through, self._note_damage)
 
     def _note_damage(self) -> None:
         self._is_damaged = True
@@ -120,7 +160,7 @@ class RunIndex:
         """Of the live list's rows, with the sequence of its last page."""
         newest: dict[str, int] = {}
         last = self._compacted_through
-        async for _, item, page in index_pages(self._store, self._live, self._compacted_through, self._note_damage):
+        async for _, item, page in self._live_heads():
             last = item.sequence
             for row in page.rows:
                 if row.serial > newest.get(row.id, -1):
@@ -147,20 +187,20 @@ class RunIndex:
             await self._add_stored_rows(now_us)
             newest, last = await self._newest_serials()
         ended: dict[str, int] = {}
-        live: list[Row] = []
-        async for _, item, page in index_pages(self._store, self._live, self._compacted_through):
-            for row in page.rows:
+        live: list[Raw] = []
+        async for _, item, page in self._live_heads():
+            for row, encoded in zip(page.rows, _load_encoded_rows(item.data).rows, strict=True):
                 if newest.get(row.id) == row.serial:
                     del newest[row.id]
-                    if row.has_ended:
-                        ended[row.id] = item.sequence
+                    if row.state in LIVE_STATES:
+                        live.append(encoded.copy())  # Or it would keep its whole page in memory.
                     else:
-                        live.append(row)
+                        ended[row.id] = item.sequence
             if len(live) >= _PAGE_ROWS:
-                await self._append(self._live, live[:_PAGE_ROWS], now_us)
+                await self._append_page(self._live, dump(_PageOf(now_us, live[:_PAGE_ROWS])))
                 live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
         # Even if it is empty: a list with no page would take a deposed owner's first.
-        await self._append_page(self._live, dump(IndexPage(now_us, live)))
+        await self._append_page(self._live, dump(_PageOf(now_us, live)))
         await self._store.trim_when_safe(Keyspace.LEDGER, self._live, last + 1)
         self._compacted_through = last
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0

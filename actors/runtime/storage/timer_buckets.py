@@ -7,20 +7,21 @@ A filed timer is not withdrawn when its run moves it or ends. Now and then the b
 puts its timer off files no new one until the old one has woken it.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
 from callboard.actors.runtime.storage.reading import Confirm, not_an_owner
-from callboard.bus.broker import Damaged, Keyspace
+from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store
 
 TIMERS = "timers"
 _LEAD_US = 30 * 10**6
 _PAGE_TIMERS = 5000
 _TIMERS_PER_FETCH = 20_000
+_MARK = dump(TimerPage({}))
 
 
 class TimerBuckets:
@@ -53,15 +54,14 @@ class TimerBuckets:
         lost: dict[str, Exception] = {}
         while len(fetched) < _TIMERS_PER_FETCH and (fetch_us := self.next_fetch_us) is not None and fetch_us <= now_us:
             start_us = fetch_us + _LEAD_US
-            sequence, timers = await self._next_page(start_us)
+            sequence, timers, is_last = await self._next_page(start_us)
             if isinstance(timers, Exception):
                 lost[self._key(start_us)], timers = timers, {}
-            if not sequence:
-                del self._buckets[start_us]
-                continue
             for run_id, due_us in timers.items():
                 fetched[run_id] = min(due_us, fetched.get(run_id, due_us))
             self._buckets[start_us] = self._read[start_us] = sequence
+            if is_last:
+                del self._buckets[start_us]
         if lost:
             await self._confirm()
             fetched |= dict.fromkeys(await live_runs(), now_us)
@@ -69,48 +69,73 @@ class TimerBuckets:
             self._store.report_damage(Keyspace.LEDGER, key, f"{error}; each run is asked for its timers")
         return fetched
 
-    async def _next_page(self, start_us: int) -> tuple[int, dict[str, int] | Exception]:
-        """Its sequence, which is 0 if there is none, and its timers or why they are lost."""
-        key, after, sequence = self._key(start_us), self._buckets[start_us], 0
+    async def _next_page(self, start_us: int) -> tuple[int, dict[str, int] | Exception, bool]:
+        """Its sequence, its timers or why they are lost, and whether it is the mark that ends the bucket."""
+        after = self._buckets[start_us]
         try:
-            if (item := await self._store.read_next(Keyspace.LEDGER, key, after)) is not None:
-                sequence = item.sequence
-                return sequence, load_timer_page(item.data).timers
-            if not after:  # A bucket is saved only once its first page is stored.
+            found = await self._store.read_next_or_mark(Keyspace.LEDGER, self._key(start_us), after, _MARK)
+        except Damaged as error:
+            return error.sequence, error, False
+        sequence, data = (found.sequence, found.data) if isinstance(found, Item) else (found, _MARK)
+        try:
+            if data == _MARK and not after:  # A bucket is saved only once its first page is stored.
                 raise Unreadable("its pages are missing")
-        except (Damaged, Unreadable) as error:
-            return error.sequence if isinstance(error, Damaged) else sequence, error
-        return 0, {}
+            return sequence, load_timer_page(data).timers, not isinstance(found, Item)
+        except Unreadable as error:
+            return sequence, error, not isinstance(found, Item)
 
     async def weed(self, ended: dict[str, int]) -> bool:
         """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.
 
         True if there is now something to trim.
         """
-        buckets = self._buckets
-        kept = defaultdict[int, dict[str, int]](dict)
+        earliest: dict[str, int] = {}
         last_pages: dict[int, int] = {}
-        filed: Counter[int] = Counter()
+        filed = 0
+        try:  # Twice, a page at a time, so that only one mapping has all the runs.
+            async for start_us, sequence, timers in self._pages():
+                last_pages[start_us], filed = sequence, filed + (len(timers) or 1)
+                for run_id, due_us in self._current(start_us, sequence, timers, ended):
+                    if due_us < earliest.get(run_id, due_us + 1):
+                        earliest[run_id] = due_us
+            if filed == len(earliest):
+                return bool(self._read)
+            refiled = await self._refile(earliest, ended)
+        except Unreadable:
+            return False  # Trimming it would hide the loss from `fetch`.
+        for start_us, sequence in last_pages.items():
+            self._buckets[start_us] = self._read[start_us] = sequence
+            if start_us not in refiled:
+                del self._buckets[start_us]
+        return True
+
+    async def _refile(self, earliest: dict[str, int], ended: dict[str, int]) -> Collection[int]:
+        """Gives the buckets that those timers are in."""
+        kept = defaultdict[int, dict[str, int]](dict)
+        async for start_us, sequence, timers in self._pages():
+            for run_id, due_us in self._current(start_us, sequence, timers, ended):
+                if earliest.get(run_id) == due_us:
+                    kept[start_us][run_id] = earliest.pop(run_id)
+            if len(kept.get(start_us, ())) >= _PAGE_TIMERS:
+                await self.file(start_us, kept[start_us])
+                kept[start_us] = {}
+        if earliest:
+            raise Unreadable("a page has gone since it was read")
+        for bucket in kept.items():
+            await self.file(*bucket)
+        return kept.keys()
+
+    async def _pages(self) -> AsyncIterator[tuple[int, int, dict[str, int]]]:
+        """Each with its bucket's start and its sequence."""
         async for key, item in self._store.scan(Keyspace.LEDGER, f"{TIMERS}.{self._partition}", keeps_damaged=True):
-            try:
-                start_us, timers = int(key.rpartition(".")[2]), load_timer_page(item.data).timers
-            except Unreadable:
-                return False  # Trimming it would hide the loss from `fetch`.
-            last_pages[start_us] = item.sequence
-            filed[start_us] += len(timers)
-            if item.sequence > buckets.get(start_us, item.sequence):  # Or else a crash has left the page behind.
-                bucket = kept[start_us]
-                for run_id, due_us in timers.items():
-                    if item.sequence > ended.get(run_id, 0) and due_us < bucket.get(run_id, due_us + 1):
-                        bucket[run_id] = due_us
-        _keep_earliest(kept.values())
-        for start_us in last_pages:
-            if len(timers := kept.pop(start_us, {})) < filed[start_us]:
-                await self.file(start_us, timers)
-                buckets[start_us] = self._read[start_us] = last_pages[start_us]
-                if not timers:
-                    del buckets[start_us]
-        return bool(self._read)
+            yield int(key.rpartition(".")[2]), item.sequence, load_timer_page(item.data).timers
+
+    def _current(
+        self, start_us: int, sequence: int, timers: dict[str, int], ended: dict[str, int]
+    ) -> list[tuple[str, int]]:
+        if sequence <= self._buckets.get(start_us, sequence):  # It has been read, or a crash has left it behind.
+            return []
+        return [timer for timer in timers.items() if sequence > ended.get(timer[0], 0)]
 
     async def trim(self) -> None:
         """Once the state that no longer needs those pages is saved, which a deposed owner cannot do."""
@@ -120,13 +145,3 @@ class TimerBuckets:
 
     def _key(self, start_us: int) -> str:
         return f"{TIMERS}.{self._partition}.{start_us}"
-
-
-def _keep_earliest(buckets: Iterable[dict[str, int]]) -> None:
-    """Of a run's timers in several buckets."""
-    bucket_of: dict[str, dict[str, int]] = {}
-    for bucket in buckets:
-        for run_id in bucket.keys() & bucket_of.keys():
-            later = bucket if bucket_of[run_id][run_id] <= bucket[run_id] else bucket_of[run_id]
-            del later[run_id]
-        bucket_of |= dict.fromkeys(bucket, bucket)

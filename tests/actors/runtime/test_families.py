@@ -5,9 +5,9 @@ from support.rig import until
 
 from callboard import activity
 from callboard.activities.authoring.functions import declaration
+from callboard.actors.behaviours.messages import Continue, Start
 from callboard.actors.runtime.run import slot
 from callboard.actors.runtime.run.family import family_after
-from callboard.actors.behaviours.messages import Continue, Start
 
 TREE = "main: {loop: {in: [1, 2], execute_mode: parallel, do: {workflow: {ref: tree, mode: sync}}}}"
 CODE = """
