@@ -17,6 +17,8 @@ _REMEMBERED = 1024
 _ON_A_VARIABLE = frozenset(dis.haslocal + dis.hasfree)
 _SHARING = frozenset({"MAKE_CELL", "LOAD_CLOSURE"})
 _READING = frozenset({"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF"})
+_READING_THE_SECOND = frozenset({"STORE_FAST_LOAD_FAST", "LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"})
+"""From Python 3.13 on, two instructions on variables may be joined into one."""
 _ON_AN_ATTRIBUTE = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 
 
@@ -50,8 +52,8 @@ def _only_reads(code: CodeType, variable: str, attributes: Collection[str]) -> b
     for this, following in pairwise(instructions):
         names = this.argval if type(this.argval) is tuple else (this.argval,)
         if this.opcode in _ON_A_VARIABLE and variable in names and this.opname not in _SHARING:
-            is_read = this.opname in _READING and following.opname in _ON_AN_ATTRIBUTE
-            if not is_read or following.argval not in attributes:
+            is_read = this.opname in _READING or (this.opname in _READING_THE_SECOND and names[0] != variable)
+            if not is_read or following.opname not in _ON_AN_ATTRIBUTE or following.argval not in attributes:
                 return False
     inner = (each for each in code.co_consts if isinstance(each, CodeType) and variable in each.co_freevars)
     return all(_only_reads(each, variable, attributes) for each in inner)
