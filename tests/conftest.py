@@ -13,6 +13,7 @@ import textwrap
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.fork_server import ForkServer, new_interpreter
@@ -77,7 +78,8 @@ def pytest_collection():
     """By default, the garbage collector takes a fifth of the time, walking the same objects again and again."""
     gc.disable()
     try:
-        return (yield)
+        with mock.patch.object(sys, "dont_write_bytecode", False):  # So that the next run need not rewrite assertions.
+            return (yield)
     finally:
         gc.freeze()
         gc.set_threshold(200_000, 2, 2)  # As in a node.

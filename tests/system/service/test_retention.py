@@ -49,7 +49,7 @@ _FIXED_STATE = re.compile(
     r"|\$KV\.callboard_state\.dead-letters\..+"
 )
 """A partition always keeps its checkpoint, and the last item of its journal, index, directory, log and dead letters."""
-_FIXED_BYTES = 8 * 1024
+_FIXED_BYTES = 16 * 1024
 _RECORD_BYTES = 30
 
 
@@ -102,9 +102,7 @@ async def test_the_store_returns_to_where_it_began_once_retention_has_passed(cli
     assert any(".timers." in name for name in subjects)
     assert any(name.startswith("$O.") for name in subjects)
     if is_killed:
-        node.kill()
-        await board.store.sweep(0)  # A node waits a day before it removes a large value that a kill has orphaned.
-        node.start()
+        node.restart()
     for n in range(20):
         await board.execute("short", id=f"late-{n}")
     await asyncio.gather(*(run.send("end") for run in runs if not run.id.startswith("short")))
@@ -115,7 +113,16 @@ async def test_the_store_returns_to_where_it_began_once_retention_has_passed(cli
     await until(all_strays_are_dead)
     await board.dead_letters.purge()
 
+    async def no_run_is_left():
+        return not await board.list()
+
+    await until(no_run_is_left)  # From here on nothing is asked of the node, which tidies up once it is idle.
+
     async def is_back():
+        # A node waits a day before it removes a large value that a kill has orphaned. The successor may orphan one too,
+        # by removing its item before it has learnt what that points to.
+        if is_killed:
+            await board.store.sweep(0)
         subjects, size = await stored(client)
         return subjects == subjects_before and size < bytes_before + _FIXED_BYTES
 

@@ -57,7 +57,8 @@ def new_page(runner, chromium):
 async def sign_in(page, choice, address="/ui/"):
     await page.goto(address)
     await page.get_by_role("link", name="Sign in with your organisation").click()
-    await button(page, choice).first.click()
+    # The provider's releases differ in their buttons' wording.
+    await page.locator(f'button[value="{choice}"]').first.click()
 
 
 async def test_groups_give_roles_and_a_namespace_and_history_has_the_name(cli, site, new_page):
@@ -84,7 +85,7 @@ async def test_groups_give_roles_and_a_namespace_and_history_has_the_name(cli, s
 
 @pytest.mark.parametrize(
     ("choice", "cause"),
-    [("stranger", "in no group"), ("unverified", "not verified"), ("Deny", "You are not signed in")],
+    [("stranger", "in no group"), ("unverified", "not verified"), ("deny", "You are not signed in")],
 )
 async def test_somebody_whom_the_provider_does_not_vouch_for_stays_out(site, new_page, choice, cause):
     async with site() as (_, served):
