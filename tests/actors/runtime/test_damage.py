@@ -167,6 +167,28 @@ async def test_timers_fire_and_runs_are_listed_again_when_their_pages_of_timers_
     )
 
 
+async def test_a_server_that_is_behind_does_not_make_a_page_of_timers_go_unread(rig):
+    await rig.deploy("nap", "main: {activity: {type: builtin.delay, input: {duration: 1h}}}")
+    node = await rig.start_node()
+    runs = []
+    for number in range(6):
+        runs.append(await rig.board.start("nap", id=f"nap-{number}"))
+        await rig.board.list()  # So that its timer gets a page of its own.
+    await node.stop()
+    read_next, reads, last = rig.broker.read_next, Counter(), await rig.store.last_sequence(Keyspace.LEDGER)
+
+    async def from_behind_at_first(keyspace, key, after):
+        reads[key, after] += key.startswith("timers.") and 0 < after <= last
+        return None if reads[key, after] == 1 else await read_next(keyspace, key, after)
+
+    rig.broker.read_next = from_behind_at_first
+    rig.clock.ahead_sec = 3601
+    await rig.start_node()
+
+    assert [await run.result(timeout=20) for run in runs] == [{}] * len(runs)
+    assert sum(count > 1 for count in reads.values()) >= len(runs) - 2
+
+
 async def test_a_piece_of_a_log_with_no_entries_parks_its_run(rig):
     await fill(rig)
     filed = await Filed.of(rig, "hurt")

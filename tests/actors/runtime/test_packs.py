@@ -173,3 +173,30 @@ async def test_a_call_that_was_lost_on_its_way_to_the_owner_is_not_overtaken(rig
     await asyncio.gather(first, run.send("add", 2))
 
     assert await run.request("tell") == [1, 2]
+
+
+async def test_large_calls_go_to_the_owner_too_until_megabytes_are_unanswered(rig, monkeypatch):
+    monkeypatch.setattr("callboard.actors.runtime.link.mail_sender._HANDED_PATIENCE_SEC", 60)
+    await rig.deploy("counter", COUNTER)
+    node = await rig.start_node(lease_sec=LONG_LEASE_SEC)
+    await until(lambda: all(driver.is_asleep for driver in node.node.drivers.values()))
+    run = await rig.board.start("counter", id=next(name for name in "abcdef" if partition_of(name, 2) == 1))
+    values = [str(number) * 200_000 for number in range(10)]
+    for value in values:
+        await run.send("add", value)
+    assert await rig.items(Keyspace.MAIL, "1") == []
+
+    stored = asyncio.Event()
+
+    async def hold_the_journal(name, keyspace, call):
+        if (name, keyspace) == ("append", Keyspace.JOURNAL):
+            await stored.wait()
+        return await call()
+
+    node.link.meddle = hold_the_journal
+    sends = asyncio.gather(*(run.send("add", value) for value in values * 3))
+    await until(lambda: rig.items(Keyspace.MAIL, "1"))
+    stored.set()
+    await sends
+
+    assert await run.request("tell") == values * 4

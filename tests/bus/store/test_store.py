@@ -55,6 +55,28 @@ async def test_a_conditional_append_whose_answer_is_lost_is_stored_once(store, b
     assert await store.read_last(keyspace, "a") == Item(1, data)
 
 
+async def test_a_writer_learns_by_a_mark_that_there_is_no_next_item(store):
+    first = await store.append(Keyspace.LEDGER, "a", b"first")
+    assert await store.read_next_or_mark(Keyspace.LEDGER, "a", 0, b"mark") == Item(first, b"first")
+
+    mark = await store.read_next_or_mark(Keyspace.LEDGER, "a", first, b"mark")
+
+    assert await store.read_last(Keyspace.LEDGER, "a") == Item(mark, b"mark")
+
+
+@pytest.mark.parametrize("stale_reads", [1, 2])
+async def test_a_server_that_is_behind_does_not_hide_the_next_item_from_a_writer(store, broker, stale_reads):
+    first = await store.append(Keyspace.LEDGER, "a", b"first")
+    read_next, stale = broker.read_next, [None] * stale_reads
+
+    async def from_behind(*arguments):
+        return stale.pop() if stale else await read_next(*arguments)
+
+    broker.read_next = from_behind
+
+    assert await store.read_next_or_mark(Keyspace.LEDGER, "a", 0, b"mark") == Item(first, b"first")
+
+
 async def test_an_append_that_landed_is_recognised_behind_a_rivals_later_one(store, broker):
     lose_answer(broker, "append", lands=True, meanwhile=lambda: store.append(Keyspace.LOG, "a", b"rival", after=1))
     assert await store.append(Keyspace.LOG, "a", b"mine", after=0) == 1
