@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, structs
 
 from callboard.actors.behaviours.messages import RESENT_KEY, Deliver
 from callboard.actors.runtime.link.session import Session
-from callboard.actors.runtime.protocol import records
+from callboard.actors.runtime.protocol import partition_records
 from callboard.actors.runtime.protocol.mail import ROUTER, CatchUp, Route
 from callboard.actors.runtime.storage.dead_letters import Chains, DeadLetterStore, Page, Place
 from callboard.bus.store.store import Store
@@ -27,7 +27,7 @@ BOOKMARK = rf"\A({_ID}(_{_ID})*)?\Z"
 
 _RESENT_AT_ONCE = 500
 
-_Found = tuple[Place, records.DeadLetter]
+_Found = tuple[Place, partition_records.DeadLetter]
 """A letter, after the place of its page."""
 
 
@@ -46,7 +46,7 @@ class DeadLetter(Struct, frozen=True):
     is_readable: bool = True
 
     @classmethod
-    def of(cls, letter: records.DeadLetter) -> "DeadLetter":
+    def of(cls, letter: partition_records.DeadLetter) -> "DeadLetter":
         event = letter.event.as_mapping() if letter.event else None
         if event is not None and not letter.is_readable:
             event["data"] = event["data"].decode(errors="backslashreplace")
@@ -162,7 +162,9 @@ class DeadLetters:
             await self._pages.remove(first, doubles)
         return outcomes
 
-    async def _lost_again(self, sent: list[records.DeadLetter], ends: Mapping[int, Place]) -> dict[str, _Found]:
+    async def _lost_again(
+        self, sent: list[partition_records.DeadLetter], ends: Mapping[int, Place]
+    ) -> dict[str, _Found]:
         """By the id of each, the first new letter that it has become. Several triggers may each have made one."""
         ids, lost = {_key_of(letter): letter.id for letter in sent}, dict[str, _Found]()
         if ids:
@@ -175,7 +177,9 @@ class DeadLetters:
                     lost.setdefault(ids[letter.event.dedupe_key], (first, letter))
         return lost
 
-    async def _resend(self, letter: records.DeadLetter, data: Payload | None, passes_pause: bool) -> str | None:
+    async def _resend(
+        self, letter: partition_records.DeadLetter, data: Payload | None, passes_pause: bool
+    ) -> str | None:
         if letter.event is None or (not letter.is_readable and data is None):
             return "it is unreadable; resend it with other data"
         # No run has seen one that a pause has kept, and its sender may have repeated it. So it counts as new.
@@ -234,20 +238,22 @@ class DeadLetters:
             yield pair
 
 
-def _key_of(letter: records.DeadLetter) -> str:
+def _key_of(letter: partition_records.DeadLetter) -> str:
     """The run may remember the event's own id, and an earlier try's. But a try that is cut short may be repeated."""
     return f"{RESENT_KEY}{letter.id}:{letter.resends}"
 
 
-def _amended(letter: records.DeadLetter, again: records.DeadLetter, data: Payload | None) -> records.DeadLetter:
+def _amended(
+    letter: partition_records.DeadLetter, again: partition_records.DeadLetter, data: Payload | None
+) -> partition_records.DeadLetter:
     """Other triggers may have taken it this time, so from now on it goes only the way that lost it."""
     if data is None:
         return structs.replace(again, id=letter.id, at_us=letter.at_us, event=letter.event, resends=letter.resends + 1)
     return structs.replace(letter, via=again.via or letter.via, resends=letter.resends + 1)
 
 
-def _letter_in(page: Page, letter_id: str) -> records.DeadLetter | None:
-    return records.load_dead_letter(page.letters[letter_id]) if letter_id in page.letters else None
+def _letter_in(page: Page, letter_id: str) -> partition_records.DeadLetter | None:
+    return partition_records.load_dead_letter(page.letters[letter_id]) if letter_id in page.letters else None
 
 
 def _all_pages(chains: Chains) -> list[Place]:
@@ -257,5 +263,5 @@ def _all_pages(chains: Chains) -> list[Place]:
 def _letters_in(page: Page, after: Place | None) -> Iterable[_Found]:
     for letter_id, data in page.letters.items():
         is_later = after is None or after < page.first or after < Place.of(letter_id)
-        if is_later and is_in_reach((letter := records.load_dead_letter(data)).home):
+        if is_later and is_in_reach((letter := partition_records.load_dead_letter(data)).home):
             yield page.first, letter

@@ -12,7 +12,7 @@ from callboard.actors.runtime.backup.backup_file import reading, writing
 from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.backup.saved_runs import SavedRuns
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.protocol.partition_records import StoreFormat
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.actors.runtime.storage.store_format import STORE_KEY, read_store_format
 from callboard.bus.address import ServerAddress

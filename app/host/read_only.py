@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import NoReturn
 
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.protocol.partition_records import StoreFormat
 from callboard.actors.runtime.storage.store_format import STORE_KEY, is_made
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import Item, Keyspace

@@ -14,7 +14,8 @@ from callboard.actors.runtime.migration.runs import (
 )
 from callboard.actors.runtime.protocol.filing import load_filed_run
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import StoreFormat, decode_record, load_partition_state, serial_of
+from callboard.actors.runtime.protocol.partition_records import StoreFormat, load_partition_state
+from callboard.actors.runtime.protocol.records import decode_record, serial_of
 from callboard.actors.runtime.storage.packs import dump_pack
 from callboard.actors.runtime.storage.run_directory import print_of
 from callboard.actors.runtime.storage.run_log import RunLog

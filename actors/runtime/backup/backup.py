@@ -27,7 +27,7 @@ from callboard.actors.runtime.cluster.membership import Membership, Phase, first
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
 from callboard.actors.runtime.protocol.mail import PARTITION_SENDER, ROUTER, load_mail
-from callboard.actors.runtime.protocol.records import Source
+from callboard.actors.runtime.protocol.partition_records import Source
 from callboard.actors.runtime.storage.journal import Journal, Recovery
 from callboard.actors.runtime.storage.packs import dump_pack, read_pack
 from callboard.actors.runtime.storage.store_format import read_store_format

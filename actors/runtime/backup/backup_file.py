@@ -13,7 +13,8 @@ from zlib_ng.zlib_ng import crc32
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import FORMAT, loader
-from callboard.actors.runtime.protocol.records import DeadLetter, LogChunk, PartitionState
+from callboard.actors.runtime.protocol.partition_records import DeadLetter, PartitionState
+from callboard.actors.runtime.protocol.records import LogChunk
 from callboard.bus.broker import Item
 from callboard.spec.errors import Refused
 

@@ -35,18 +35,17 @@ from callboard.actors.runtime.protocol.mail import (
     load_mail,
     partition_of,
 )
-from callboard.actors.runtime.protocol.records import (
+from callboard.actors.runtime.protocol.partition_records import (
     JournalRecord,
     PartitionState,
-    Row,
     Sender,
     StorageState,
     StoreFormat,
     Touch,
-    load_index_page,
     load_store_format,
     load_timer_page,
 )
+from callboard.actors.runtime.protocol.records import Row, load_index_page
 from callboard.actors.runtime.protocol.trouble import SHORTAGE_KEY
 from callboard.actors.runtime.storage.copying import RunCopier, StoredRun
 from callboard.actors.runtime.storage.dead_letters import Place

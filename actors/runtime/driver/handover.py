@@ -12,7 +12,7 @@ from callboard.actors.runtime.partition.ready import Ready
 from callboard.actors.runtime.partition.remote_attempts import member_of
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import Enquiry, Gone, Holding, Notice, Notification, Offer, Revoke
-from callboard.actors.runtime.protocol.records import Delivery
+from callboard.actors.runtime.protocol.partition_records import Delivery
 
 
 class Handover:

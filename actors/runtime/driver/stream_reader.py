@@ -13,7 +13,7 @@ from callboard.actors.runtime.driver.broker_reader import BrokerReader
 from callboard.actors.runtime.partition.cursors import BrokerReading, Reading
 from callboard.actors.runtime.partition.router import Router
 from callboard.actors.runtime.protocol.clock import Clock
-from callboard.actors.runtime.protocol.records import Source
+from callboard.actors.runtime.protocol.partition_records import Source
 from callboard.bus.broker import NoAnswer
 from callboard.bus.outside import Incoming, IncomingFeed, Outside, StreamFacts
 

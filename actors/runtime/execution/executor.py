@@ -13,7 +13,8 @@ from callboard.actors.behaviours.messages import Address, Failure, Settled
 from callboard.actors.behaviours.world import not_loaded
 from callboard.actors.runtime.execution.limited_log import LimitedLog
 from callboard.actors.runtime.execution.threads import ThreadCall, Threads
-from callboard.actors.runtime.protocol.records import Delivery, Parking
+from callboard.actors.runtime.protocol.partition_records import Delivery
+from callboard.actors.runtime.protocol.records import Parking
 from callboard.actors.runtime.run.stalls import ATTEMPT
 from callboard.spec.errors import PermanentError, WorkflowError
 from callboard.spec.limits import Overrun

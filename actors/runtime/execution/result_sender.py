@@ -16,7 +16,7 @@ from callboard.actors.runtime.protocol.mail import (
     load_notice,
     partition_of,
 )
-from callboard.actors.runtime.protocol.records import Delivery
+from callboard.actors.runtime.protocol.partition_records import Delivery
 from callboard.bus.broker import Subscription
 from callboard.bus.store.store import Store
 

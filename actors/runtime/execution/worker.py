@@ -15,7 +15,7 @@ from callboard.actors.runtime.execution.result_sender import ResultSender, addre
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import Answer, Claim, Gone, Notice, Offer, load_grant
-from callboard.actors.runtime.protocol.records import Delivery
+from callboard.actors.runtime.protocol.partition_records import Delivery
 from callboard.actors.runtime.protocol.settings import Settings
 from callboard.actors.runtime.run.watchdog import THREAD
 from callboard.bus.store.store import Store

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from callboard.actors.runtime.protocol.formats import Unreadable
-from callboard.actors.runtime.protocol.records import DeadLetter, load_dead_letter
+from callboard.actors.runtime.protocol.partition_records import DeadLetter, load_dead_letter
 from callboard.actors.runtime.storage.dead_letters import DeadLetterStore
 from callboard.bus.broker import Keyspace
 from callboard.bus.store.store import Store

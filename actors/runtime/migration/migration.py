@@ -22,7 +22,7 @@ from callboard.actors.runtime.migration.limit_queues import wake_queues
 from callboard.actors.runtime.migration.namespaces import keep_namespaces_shared
 from callboard.actors.runtime.migration.runs import DIRECTORY, OldRuns
 from callboard.actors.runtime.protocol.formats import FORMAT, dump, encoded, format_of
-from callboard.actors.runtime.protocol.records import DeadLetter, Migration, StorageState, StoreFormat
+from callboard.actors.runtime.protocol.partition_records import DeadLetter, Migration, StorageState, StoreFormat
 from callboard.actors.runtime.storage.copying import RunCopier
 from callboard.actors.runtime.storage.journal import Deposed, Journal, Recovery
 from callboard.actors.runtime.storage.store_format import STORE_KEY, Unmigrated, read_store_format

@@ -16,6 +16,7 @@ from msgspec import Raw
 from callboard.actors.behaviours.messages import Fact, Outcome
 from callboard.actors.runtime.protocol.formats import Unreadable, loader
 from callboard.actors.runtime.protocol.mail import partition_of
+from callboard.actors.runtime.protocol.partition_records import PartitionState
 from callboard.actors.runtime.protocol.records import (
     About,
     Deferred,
@@ -23,7 +24,6 @@ from callboard.actors.runtime.protocol.records import (
     Family,
     Forgotten,
     LogChunk,
-    PartitionState,
     RunRecord,
     SeenId,
 )

@@ -32,7 +32,7 @@ from callboard.actors.runtime.node.store_monitor import StoreMonitor
 from callboard.actors.runtime.protocol.clock import Clock, SkippingClock
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import ROUTER, AnswerBatch, Enquiry, Notice, partition_of
-from callboard.actors.runtime.protocol.records import StoreFormat
+from callboard.actors.runtime.protocol.partition_records import StoreFormat
 from callboard.actors.runtime.protocol.settings import DEFAULT_LEASE_SEC, Settings
 from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.actors.runtime.protocol.trouble import Trouble

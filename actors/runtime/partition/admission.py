@@ -29,17 +29,8 @@ from callboard.actors.runtime.partition.holds import QUEUED, STARTED, Holds, hea
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.partition.throttle import Throttle
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer, Routed
-from callboard.actors.runtime.protocol.records import (
-    Caller,
-    ClientCall,
-    Early,
-    Enclosure,
-    Fallback,
-    Responded,
-    Reused,
-    RunCall,
-    decode_fallback,
-)
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall, RunCall
+from callboard.actors.runtime.protocol.records import Early, Enclosure, Fallback, Responded, Reused, decode_fallback
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Running
 from callboard.actors.runtime.run.status import in_another_namespace, not_running

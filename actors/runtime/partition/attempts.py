@@ -12,7 +12,7 @@ from callboard.actors.runtime.partition.suspects import Suspects, crashes_nodes
 from callboard.actors.runtime.partition.throttle import Throttle
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import HOLDER_SENDER, Claim, Gone, Grant, Holding
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, Placement, Throttled
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall, Delivery, Placement, Throttled
 
 _GRANT_BYTES = 256 * 1024
 

@@ -46,23 +46,17 @@ from callboard.actors.runtime.protocol.mail import (
     events_in,
     partition_of,
 )
-from callboard.actors.runtime.protocol.records import (
+from callboard.actors.runtime.protocol.partition_records import (
     Caller,
     ClientCall,
     DeadLetter,
-    Deferred,
     Delivery,
-    Early,
-    Entry,
-    Family,
     JournalRecord,
     PartitionState,
-    Paused,
-    Resumed,
     RunCall,
     Touch,
-    decode_fallback,
 )
+from callboard.actors.runtime.protocol.records import Deferred, Early, Entry, Family, Paused, Resumed, decode_fallback
 from callboard.actors.runtime.run.family import has_any, mark_of
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Running

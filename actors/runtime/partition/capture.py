@@ -11,16 +11,8 @@ from callboard.actors.runtime.partition.environment import FiledRuns
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.protocol.formats import dump, encoded
-from callboard.actors.runtime.protocol.records import (
-    ClientCall,
-    DeadLetter,
-    Delivery,
-    LogChunk,
-    Row,
-    RunRecord,
-    Source,
-    StorageState,
-)
+from callboard.actors.runtime.protocol.partition_records import ClientCall, DeadLetter, Delivery, Source, StorageState
+from callboard.actors.runtime.protocol.records import LogChunk, Row, RunRecord
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Parked

@@ -15,7 +15,7 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import OWN, ROUTER, Envelope, PassCursor
-from callboard.actors.runtime.protocol.records import PartitionState, Source
+from callboard.actors.runtime.protocol.partition_records import PartitionState, Source
 from callboard.bus.outside import BrokerDetails, Incoming, Mark
 from callboard.spec.program.brokers import BrokerSource, KafkaTopic
 

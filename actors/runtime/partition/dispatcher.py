@@ -46,15 +46,8 @@ from callboard.actors.runtime.protocol.mail import (
     Steering,
     Watch,
 )
-from callboard.actors.runtime.protocol.records import (
-    Caller,
-    ClientCall,
-    Delivery,
-    Forgotten,
-    Parking,
-    Reconsider,
-    RunRecord,
-)
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall, Delivery, Reconsider
+from callboard.actors.runtime.protocol.records import Forgotten, Parking, RunRecord
 from callboard.actors.runtime.run.actor_messages import Step
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot

@@ -5,13 +5,8 @@ from heapq import heapify, heappop, heappush
 from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
 from callboard.actors.runtime.partition.suspects import apply_suspicion
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
-from callboard.actors.runtime.protocol.records import (
-    DeadLetter,
-    JournalRecord,
-    LogChunk,
-    PartitionState,
-    Sender,
-)
+from callboard.actors.runtime.protocol.partition_records import DeadLetter, JournalRecord, PartitionState, Sender
+from callboard.actors.runtime.protocol.records import LogChunk
 
 DISTANT_US = 120 * 10**6
 """Timers further away than this are kept in the store."""

@@ -26,7 +26,8 @@ from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.partition.feeder import Feeder
 from callboard.actors.runtime.partition.stepper import Stepper
 from callboard.actors.runtime.partition.throttle import Throttle
-from callboard.actors.runtime.protocol.records import Booked, Caller, ClientCall, Dropped, Enclosure, Paused, Unstarted
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall
+from callboard.actors.runtime.protocol.records import Booked, Dropped, Enclosure, Paused, Unstarted
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.status import state_of, where_it_stands
 from callboard.spec.program.refs import Ref

@@ -34,13 +34,7 @@ from callboard.actors.runtime.protocol.mail import (
     StopFamily,
     may_be_repeated,
 )
-from callboard.actors.runtime.protocol.records import (
-    Caller,
-    ClientCall,
-    Delivery,
-    RunCall,
-    Sender,
-)
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall, Delivery, RunCall, Sender
 
 _HANDED_WAITING = 256
 _HANDED_BYTES_WAITING = 16 * 1024 * 1024

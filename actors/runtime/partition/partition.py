@@ -27,16 +27,14 @@ from callboard.actors.runtime.protocol.mail import (
     Answer,
     Envelope,
 )
-from callboard.actors.runtime.protocol.records import (
+from callboard.actors.runtime.protocol.partition_records import (
     ClientCall,
     Delivery,
-    Forgotten,
     JournalRecord,
-    LogChunk,
     Reconsider,
-    Row,
     StorageState,
 )
+from callboard.actors.runtime.protocol.records import Forgotten, LogChunk, Row
 from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.actors.runtime.run.backlog import Lag
 from callboard.actors.runtime.run.slot import Slot

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.protocol.records import JournalRecord, Row, RunRecord
+from callboard.actors.runtime.protocol.partition_records import JournalRecord
+from callboard.actors.runtime.protocol.records import Row, RunRecord
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Running
 from callboard.actors.runtime.run.snapshot_policy import SMALL_SNAPSHOT

@@ -5,7 +5,8 @@ from msgspec import Struct
 from callboard.actors.behaviours.effects import CancelAttempt, StartAttempt
 from callboard.actors.behaviours.messages import Address
 from callboard.actors.runtime.protocol.mail import Answer, Envelope
-from callboard.actors.runtime.protocol.records import About, JournalRecord, LogChunk, Parking
+from callboard.actors.runtime.protocol.partition_records import JournalRecord
+from callboard.actors.runtime.protocol.records import About, LogChunk, Parking
 from callboard.actors.runtime.run.actor_messages import Step
 
 

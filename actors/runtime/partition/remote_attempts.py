@@ -11,7 +11,7 @@ from typing import Any
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address
-from callboard.actors.runtime.protocol.records import JournalRecord, PartitionState, Placement
+from callboard.actors.runtime.protocol.partition_records import JournalRecord, PartitionState, Placement
 
 
 def member_of(holder: str) -> str:

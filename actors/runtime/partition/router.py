@@ -22,7 +22,7 @@ from callboard.actors.runtime.protocol.mail import (
     events_in,
     partition_of,
 )
-from callboard.actors.runtime.protocol.records import Caller, ClientCall, Delivery, PartitionState
+from callboard.actors.runtime.protocol.partition_records import Caller, ClientCall, Delivery, PartitionState
 from callboard.actors.runtime.triggers.inbound import UnreadableEvent, metadata_of, read_event, target_of
 from callboard.actors.runtime.triggers.matching import TRIGGER_PAUSED, dispatches
 from callboard.bus.outside import Incoming, Mark

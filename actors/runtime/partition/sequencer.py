@@ -26,11 +26,8 @@ from callboard.actors.runtime.protocol.mail import (
     MailBatch,
     Routed,
 )
-from callboard.actors.runtime.protocol.records import (
-    ClientCall,
-    Delivery,
-    Forgotten,
-)
+from callboard.actors.runtime.protocol.partition_records import ClientCall, Delivery
+from callboard.actors.runtime.protocol.records import Forgotten
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.triggers.watermarks import Watermarks
 from callboard.spec.limits import UNTAKEN_EVENTS

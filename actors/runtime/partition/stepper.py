@@ -29,6 +29,7 @@ from callboard.actors.runtime.partition.lifecycle import report_step, report_sto
 from callboard.actors.runtime.partition.ready import Stopped, TakenStep
 from callboard.actors.runtime.partition.waiters import Waiters
 from callboard.actors.runtime.protocol.mail import Via, events_in
+from callboard.actors.runtime.protocol.partition_records import RunCall
 from callboard.actors.runtime.protocol.records import (
     Deferred,
     Dropped,
@@ -36,7 +37,6 @@ from callboard.actors.runtime.protocol.records import (
     Entry,
     Happening,
     Parking,
-    RunCall,
     decode_fallback,
 )
 from callboard.actors.runtime.run.actor_messages import Step

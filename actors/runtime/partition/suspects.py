@@ -17,7 +17,8 @@ from msgspec import Struct, structs
 
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address
-from callboard.actors.runtime.protocol.records import JournalRecord, Parking, PartitionState, Suspicion
+from callboard.actors.runtime.protocol.partition_records import JournalRecord, PartitionState, Suspicion
+from callboard.actors.runtime.protocol.records import Parking
 
 _CRASHES_TO_SUSPECT = 2
 _TRIALS_TO_CONDEMN = 2

@@ -12,7 +12,7 @@ from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address, Booking, Leave, Settled, Verdict
 from callboard.actors.behaviours.quotas import TOKEN_BYTES, queue_full
 from callboard.actors.runtime.partition.batch import Batch
-from callboard.actors.runtime.protocol.records import PartitionState, Throttled
+from callboard.actors.runtime.protocol.partition_records import PartitionState, Throttled
 
 
 class Throttle:

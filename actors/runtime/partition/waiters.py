@@ -7,7 +7,7 @@ from callboard.actors.behaviours.messages import Failure
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.runtime.partition.batch import Batch
 from callboard.actors.runtime.protocol.mail import ONCE_CORRELATION, Answer
-from callboard.actors.runtime.protocol.records import ClientCall
+from callboard.actors.runtime.protocol.partition_records import ClientCall
 from callboard.actors.runtime.run.slot import Slot
 from callboard.actors.runtime.run.slot_states import Ended, Held
 from callboard.spec.values.codec import NULL, Payload

@@ -7,7 +7,8 @@ from msgspec import Struct
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.protocol.formats import Unreadable, encoded
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.protocol.records import RunRecord, StorageState, serial_of
+from callboard.actors.runtime.protocol.partition_records import StorageState
+from callboard.actors.runtime.protocol.records import RunRecord, serial_of
 from callboard.actors.runtime.storage.directory_store import DirectoryStore
 from callboard.actors.runtime.storage.pack_store import PackStore
 from callboard.actors.runtime.storage.reading import Readable

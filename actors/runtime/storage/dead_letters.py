@@ -22,7 +22,7 @@ from msgspec import Struct, structs
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
-from callboard.actors.runtime.protocol.records import DeadLetter
+from callboard.actors.runtime.protocol.partition_records import DeadLetter
 from callboard.bus.broker import Conflict, Damaged, Keyspace
 from callboard.bus.store.store import Store
 

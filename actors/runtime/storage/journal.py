@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.formats import FORMAT, Unreadable, dump, format_of
-from callboard.actors.runtime.protocol.records import (
+from callboard.actors.runtime.protocol.partition_records import (
     JournalRecord,
     PartitionState,
     load_journal_record,

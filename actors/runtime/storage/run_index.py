@@ -18,15 +18,8 @@ from msgspec import Raw
 
 from callboard.actors.behaviours.messages import Fact
 from callboard.actors.runtime.protocol.formats import Unreadable, dump, loader
-from callboard.actors.runtime.protocol.records import (
-    LIVE_STATES,
-    IndexPage,
-    Row,
-    RunRecord,
-    RunState,
-    StorageState,
-    load_index_page,
-)
+from callboard.actors.runtime.protocol.partition_records import StorageState
+from callboard.actors.runtime.protocol.records import LIVE_STATES, IndexPage, Row, RunRecord, RunState, load_index_page
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.reading import Readable
 from callboard.bus.broker import Conflict, Damaged, Item, Keyspace

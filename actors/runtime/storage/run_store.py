@@ -5,7 +5,7 @@ from functools import partial
 
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.partition.capture import RunWrite
-from callboard.actors.runtime.protocol.records import StorageState
+from callboard.actors.runtime.protocol.partition_records import StorageState
 from callboard.actors.runtime.storage.cleaner import Cleaner
 from callboard.actors.runtime.storage.directory_store import DirectoryStore
 from callboard.actors.runtime.storage.journal import Recovery

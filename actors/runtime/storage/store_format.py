@@ -1,7 +1,7 @@
 """The record that says what a store is: its format, its number of partitions, and whether it may run."""
 
 from callboard.actors.runtime.protocol.formats import FORMAT, Unreadable, dump, format_of
-from callboard.actors.runtime.protocol.records import StoreFormat, load_store_format
+from callboard.actors.runtime.protocol.partition_records import StoreFormat, load_store_format
 from callboard.actors.runtime.protocol.settings import DEFAULT_PARTITIONS
 from callboard.actors.runtime.storage.journal import StoreDamaged
 from callboard.bus.broker import Conflict, Damaged, Keyspace

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from itertools import islice
 
 from callboard.actors.runtime.protocol.formats import Unreadable, dump
-from callboard.actors.runtime.protocol.records import TimerPage, load_timer_page
+from callboard.actors.runtime.protocol.partition_records import TimerPage, load_timer_page
 from callboard.actors.runtime.storage.reading import Confirm, not_an_owner
 from callboard.bus.broker import Damaged, Item, Keyspace
 from callboard.bus.store.store import Store

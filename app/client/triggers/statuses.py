@@ -11,7 +11,7 @@ from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.catalog.live_triggers import LiveTrigger
 from callboard.actors.runtime.link.session import Session
 from callboard.actors.runtime.protocol.mail import ReadCursors
-from callboard.actors.runtime.protocol.records import Source, load_partition_state
+from callboard.actors.runtime.protocol.partition_records import Source, load_partition_state
 from callboard.actors.runtime.storage.store_format import read_store_format
 from callboard.bus.broker import Keyspace, NoAnswer
 from callboard.bus.outside import Outside

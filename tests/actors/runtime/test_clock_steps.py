@@ -13,7 +13,7 @@ from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.partition.sequencer import Sequencer
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, OWN
-from callboard.actors.runtime.protocol.records import PartitionState
+from callboard.actors.runtime.protocol.partition_records import PartitionState
 from callboard.bus.broker import Keyspace
 from callboard.bus.memory import MemoryBroker
 from callboard.bus.store.store import Store

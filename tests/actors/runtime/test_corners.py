@@ -24,7 +24,8 @@ from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.clock import steady_sec
 from callboard.actors.runtime.protocol.formats import dump
 from callboard.actors.runtime.protocol.mail import Claim, Gone, partition_of
-from callboard.actors.runtime.protocol.records import Parking, PartitionState, StoreFormat
+from callboard.actors.runtime.protocol.partition_records import PartitionState, StoreFormat
+from callboard.actors.runtime.protocol.records import Parking
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.actors.runtime.run.slot import Slot
 from callboard.bus.broker import Keyspace

@@ -13,7 +13,7 @@ from callboard.actors.runtime.backup.backup_file import BackupFile
 from callboard.actors.runtime.backup.restore import Restore
 from callboard.actors.runtime.migration.dead_letters import migrate_dead_letters
 from callboard.actors.runtime.protocol.formats import dump
-from callboard.actors.runtime.protocol.records import DeadLetter
+from callboard.actors.runtime.protocol.partition_records import DeadLetter
 from callboard.actors.runtime.storage import dead_letters
 from callboard.actors.runtime.storage.dead_letters import DeadLetterStore
 from callboard.actors.runtime.storage.journal import Journal

@@ -6,7 +6,7 @@ import pytest
 from support.rig import until
 
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.protocol.records import load_journal_record
+from callboard.actors.runtime.protocol.partition_records import load_journal_record
 from callboard.bus.broker import Keyspace
 
 HOUR_SEC = 3600

@@ -3,7 +3,7 @@
 from callboard.actors.behaviours.effects import StartAttempt
 from callboard.actors.behaviours.messages import Address
 from callboard.actors.runtime.partition.suspects import Suspects
-from callboard.actors.runtime.protocol.records import JournalRecord, PartitionState
+from callboard.actors.runtime.protocol.partition_records import JournalRecord, PartitionState
 
 RECORD = JournalRecord(1, "node.0")
 

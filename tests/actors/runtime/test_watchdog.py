@@ -8,7 +8,7 @@ from msgspec import structs
 from support.rig import COUNTER, until
 
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.protocol.records import load_journal_record
+from callboard.actors.runtime.protocol.partition_records import load_journal_record
 from callboard.actors.runtime.run import stacks, watchdog
 from callboard.bus.broker import Keyspace
 from callboard.spec.expressions import expression

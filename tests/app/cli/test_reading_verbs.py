@@ -15,7 +15,7 @@ from msgspec import structs
 
 from callboard.actors.runtime.protocol.clock import Clock
 from callboard.actors.runtime.protocol.mail import QUERIES, load_mail
-from callboard.actors.runtime.protocol.records import load_partition_state
+from callboard.actors.runtime.protocol.partition_records import load_partition_state
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.bus.address import ServerAddress
 from callboard.bus.broker import Item

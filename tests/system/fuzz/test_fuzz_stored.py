@@ -17,7 +17,7 @@ from system.fuzz.test_fuzz_expressions import VARIABLES
 
 import callboard
 from callboard.actors.behaviours.messages import Recovered
-from callboard.actors.runtime.protocol import records
+from callboard.actors.runtime.protocol import partition_records, records
 from callboard.actors.runtime.protocol.filing import load_filed_run, load_piece
 from callboard.actors.runtime.protocol.formats import Unreadable
 from callboard.actors.runtime.protocol.mail import load_mail
@@ -31,7 +31,7 @@ from callboard.spec.values.storable import keep
 
 LOADERS = {
     Keyspace.MAIL: load_mail,
-    Keyspace.JOURNAL: records.load_journal_record,
+    Keyspace.JOURNAL: partition_records.load_journal_record,
     Keyspace.RUNS: lambda part: records.decode_record(load_filed_run(part).record),
     Keyspace.LOG: lambda part: [*map(records.decode_entry, load_piece(part).entries)],
 }

@@ -6,7 +6,7 @@ import pytest
 
 import callboard
 from callboard.actors.runtime.protocol.clock import SkippingClock
-from callboard.actors.runtime.protocol.records import load_timer_page
+from callboard.actors.runtime.protocol.partition_records import load_timer_page
 from callboard.actors.runtime.protocol.settings import Pace, Settings
 from callboard.bus.broker import Keyspace
 from callboard.host.hosting import hosting

@@ -14,7 +14,7 @@ from system.simulator.scenario import end_all
 from system.simulator.streams import DOOR, EVENTS, PREFIX, TILL
 
 from callboard.actors.runtime.protocol.mail import ReadCursors
-from callboard.actors.runtime.protocol.records import Source
+from callboard.actors.runtime.protocol.partition_records import Source
 
 BACKLOG_SEC = 30
 PROMPT_SEC = 1.5

@@ -9,7 +9,8 @@ import pytest
 from msgspec import structs
 
 from callboard.actors.runtime.protocol.mail import partition_of
-from callboard.actors.runtime.protocol.records import About, Row, StorageState
+from callboard.actors.runtime.protocol.partition_records import StorageState
+from callboard.actors.runtime.protocol.records import About, Row
 from callboard.actors.runtime.protocol.status import RunSummary
 from callboard.actors.runtime.storage.journal import Journal
 from callboard.actors.runtime.storage.run_index import RunIndex
