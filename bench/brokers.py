@@ -19,7 +19,7 @@ from pathlib import Path
 
 import aio_pika
 import uvloop
-from scale import FLOWS, KEYS, served
+from scale import FLOWS, KEYS, served, slow_fsync
 
 import callboard
 
@@ -135,6 +135,8 @@ if __name__ == "__main__":
     parser.add_argument("brokers", nargs="*", help=f"of {', '.join(BROKERS)}; by default both")
     parser.add_argument("--records", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=0, help="how often the node and its nats-server are killed")
+    parser.add_argument("--fsync-ms", type=float, default=0, help="added to each fsync of the server")
     options = parser.parse_args()
-    for name in options.brokers or BROKERS:
-        uvloop.run(measure(name, options.records, options.kills))
+    with slow_fsync(options.fsync_ms):
+        for name in options.brokers or BROKERS:
+            uvloop.run(measure(name, options.records, options.kills))

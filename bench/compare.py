@@ -65,6 +65,10 @@ def verdict(ours: list[float], peers: list[list[float]], more_is_better: bool, t
     return f"{ratio:.2f}x | {target}x, {'held' if ratio >= target else 'missed'}"
 
 
+def name_of_disk(delay_ms: float) -> str:
+    return f"With {delay_ms:g} ms an fsync" if delay_ms else "This disk"
+
+
 def peer_command(name: str, tools: Path) -> list[str]:
     python = tools.resolve() / "venv/bin/python"
     if not python.exists():
@@ -82,7 +86,7 @@ def compare_disks(options: argparse.Namespace) -> None:
             so_far = figures[name, delay_ms][workload, "throughput"]
             print(f"run {run + 1} of {options.runs}, +{delay_ms:g} ms: {workload} on {name} {so_far}", file=sys.stderr)
 
-    disks = [f"With {delay_ms:g} ms an fsync" if delay_ms else "This disk" for delay_ms in options.fsync_ms]
+    disks = map(name_of_disk, options.fsync_ms)
     headings = [heading for disk in disks for heading in (f"{disk}: Callboard; Restate", "Ratio", "Target")]
     print(f"| A second | {' | '.join(headings)} |\n|{'---|' * (len(headings) + 1)}")
     for workload, _, label, target in rows:
@@ -94,32 +98,39 @@ def compare_disks(options: argparse.Namespace) -> None:
 
 
 def compare_peers(options: argparse.Namespace) -> None:
+    for delay_ms in options.fsync_ms or [0]:
+        compare_peers_with(options, delay_ms)
+
+
+def compare_peers_with(options: argparse.Namespace, delay_ms: float) -> None:
+    peer_names = list(VARIANTS) if options.peers is None else options.peers
     commands = {"callboard": CALLBOARD, "callboard-python": [*CALLBOARD, "--variant", "python"]}
-    commands |= {name: peer_command(name, options.tools) for name in options.peers}
+    commands |= {name: peer_command(name, options.tools) for name in peer_names}
     figures: dict[str, Figures] = {name: defaultdict(list) for name in commands}
     for run in range(options.runs):
         for name, command in commands.items():
             print(f"run {run + 1} of {options.runs}: {name}", file=sys.stderr)
-            measure(command, options.workloads, options.seconds, figures[name])
+            measure([*command, f"--fsync-ms={delay_ms}"], options.workloads, options.seconds, figures[name])
 
-    print(f"| | {' | '.join(commands)} | To the best peer | Target |\n|{'---|' * (len(commands) + 3)}")
+    print(
+        f"| {name_of_disk(delay_ms)} | {' | '.join(commands)} | To the best peer | Target |\n|{'---|' * (len(commands) + 3)}"
+    )
     for workload, metric, label, more_is_better, target in ROWS:
         if workload in options.workloads:
             ours = figures["callboard"][workload, metric]
             cells = [cell(figures[name][workload, metric]) for name in commands]
-            peers = [figures[name][workload, metric] for name in options.peers]
+            peers = [figures[name][workload, metric] for name in peer_names]
             print(f"| {label} | {' | '.join(cells)} | {verdict(ours, peers, more_is_better, target)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    tables = parser.add_mutually_exclusive_group()
-    tables.add_argument("--peers", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
-    tables.add_argument(
+    parser.add_argument("--peers", nargs="*", choices=list(VARIANTS), help="by default all")
+    parser.add_argument(
         "--fsync-ms",
         nargs="+",
         type=float,
-        help="print throughputs beside Restate's, with each delay added to an fsync",
+        help="measure with each delay added to an fsync; without --peers, print throughputs beside Restate's",
     )
     parser.add_argument("--workloads", nargs="+", help="only these rows of the table")
     parser.add_argument("--runs", type=int, default=1, help="each figure is the median of this many")
@@ -127,7 +138,8 @@ def main() -> None:
     parser.add_argument("--tools", type=Path, default=Path("/tmp/callboard-peers"), help="where peers are installed")
     options = parser.parse_args()
 
-    rows, compare = (DISK_ROWS, compare_disks) if options.fsync_ms else (ROWS, compare_peers)
+    is_of_disks = options.fsync_ms and options.peers is None
+    rows, compare = (DISK_ROWS, compare_disks) if is_of_disks else (ROWS, compare_peers)
     known = list(dict.fromkeys(row[0] for row in rows))
     options.workloads = options.workloads or known
     if not set(options.workloads) <= set(known):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import uvloop
 from failover import node_on, until_shared
-from scale import FLOWS, KEYS, closed_loop, served
+from scale import FLOWS, KEYS, closed_loop, served, slow_fsync
 
 import callboard
 from callboard.bus.nats.local_server import local_server
@@ -133,6 +133,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the full size")
+    parser.add_argument("--fsync-ms", type=float, default=0, help="added to each fsync of the server")
     options = parser.parse_args()
-    for name in options.parts or PARTS:
-        uvloop.run(PARTS[name](options.scale))
+    with slow_fsync(options.fsync_ms):
+        for name in options.parts or PARTS:
+            uvloop.run(PARTS[name](options.scale))

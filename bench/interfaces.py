@@ -1,5 +1,6 @@
 """One three-step workflow in each language, started by each way in: many at once, and one at a time."""
 
+import argparse
 import asyncio
 import json
 import subprocess
@@ -12,7 +13,7 @@ import aiohttp
 import nats
 import uvloop
 from extremes import median_ms
-from scale import closed_loop, served
+from scale import closed_loop, served, slow_fsync
 
 from callboard.bus.nats.local_server import running_url
 from callboard.web.address import url_file
@@ -124,7 +125,9 @@ async def measure(flows: Path, pad: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fsync-ms", type=float, default=0, help="added to each fsync of the server")
+    with slow_fsync(parser.parse_args().fsync_ms), tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "chores.py").write_text(PYTHON)
         for name, document in DOCUMENTS.items():
             (Path(folder) / name).write_text(json.dumps(document))

@@ -16,7 +16,7 @@ from typing import Any
 import aiohttp
 import uvloop
 from dashboard import in_bursts
-from scale import Node, closed_loop, served
+from scale import Node, closed_loop, served, slow_fsync
 
 import callboard
 from callboard.web.address import url_file
@@ -111,6 +111,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--fsync-ms", type=float, default=0, help="added to each fsync of the server")
     given = parser.parse_args()
-    for name in given.parts or PARTS:
-        uvloop.run(PARTS[name](given.runs))
+    with slow_fsync(given.fsync_ms):
+        for name in given.parts or PARTS:
+            uvloop.run(PARTS[name](given.runs))
