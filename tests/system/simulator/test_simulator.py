@@ -184,6 +184,13 @@ SEEDS_THAT_NEED = {
     "forgetting ticks": ALL_CLOCKS_AHEAD,
     "the checkpoint's compare-and-set": LATE_SNAPSHOTS,
 }
+LIKELY_SEEDS = {
+    "trying out suspect attempts": [39],
+    "forgetting ticks": [82],
+    "the checkpoint's compare-and-set": [100],
+    "saving before removing": [5],
+}
+"""They only shorten the search. A change to the engine can give any seed another course."""
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
@@ -191,7 +198,7 @@ def test_it_fails_and_names_a_seed_without(safeguard, monkeypatch):
     SAFEGUARDS[safeguard](monkeypatch)
 
     with pytest.raises(Violation, match=r"seed \d+ fails") as caught:
-        all(map(simulate, SEEDS_THAT_NEED.get(safeguard, range(500))[:500]))
+        all(map(simulate, [*LIKELY_SEEDS.get(safeguard, ()), *SEEDS_THAT_NEED.get(safeguard, range(500))[:500]]))
 
     seed = int(str(caught.value).split()[1])
     print(caught.value)
