@@ -112,9 +112,8 @@ def compare_peers_with(options: argparse.Namespace, delay_ms: float) -> None:
             print(f"run {run + 1} of {options.runs}: {name}", file=sys.stderr)
             measure([*command, f"--fsync-ms={delay_ms}"], options.workloads, options.seconds, figures[name])
 
-    print(
-        f"| {name_of_disk(delay_ms)} | {' | '.join(commands)} | To the best peer | Target |\n|{'---|' * (len(commands) + 3)}"
-    )
+    headings = [name_of_disk(delay_ms), *commands, "To the best peer", "Target"]
+    print(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
     for workload, metric, label, more_is_better, target in ROWS:
         if workload in options.workloads:
             ours = figures["callboard"][workload, metric]
