@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from pathlib import Path
 
 import uvloop
 from system.faults.campaign import campaign
@@ -18,8 +19,10 @@ parser.add_argument("--minutes", type=float, default=5, help="whole rounds are b
 parser.add_argument("--burst", type=int, default=40, help="messages that each sender sends at once (default: 40)")
 parser.add_argument("--only", nargs="+", metavar="FAULT", help="no other faults than these")
 parser.add_argument("--bound", type=float, default=10, help="seconds that a lost leader may hold work up (default: 10)")
-parser.add_argument("--keep", metavar="FOLDER", help="for the logs and stores, which are otherwise removed")
+parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the logs and stores, which are otherwise removed")
 options = parser.parse_args()
+if options.keep:
+    options.keep.mkdir(parents=True, exist_ok=True)
 
 is_over_the_bound = False
 for servers in [options.servers] if options.servers else [1, 3]:
