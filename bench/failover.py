@@ -41,12 +41,12 @@ async def main(waiting: int, repeats: int) -> None:
                     times = []
                     for _ in range(repeats):
                         await until_shared(board)
-                        await asyncio.gather(*(run.request("beat") for run in runs))
+                        await asyncio.gather(*(run.request("count") for run in runs))
                         victim, began = nodes.pop(0), time.perf_counter()
                         victim.send_signal(fault)
                         if fault is not signal.SIGSTOP:
                             await asyncio.to_thread(victim.wait)
-                        await asyncio.gather(*(run.request("beat", timeout=60) for run in runs))
+                        await asyncio.gather(*(run.request("count", timeout=60) for run in runs))
                         times.append(time.perf_counter() - began)
                         victim.kill()
                         victim.wait()
