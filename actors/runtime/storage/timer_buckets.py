@@ -76,13 +76,14 @@ class TimerBuckets:
             found = await self._store.read_next_or_mark(Keyspace.LEDGER, self._key(start_us), after, _MARK)
         except Damaged as error:
             return error.sequence, error, False
-        sequence, data = (found.sequence, found.data) if isinstance(found, Item) else (found, _MARK)
+        # A bucket is saved only once its first page is stored, so a mark cannot be the first item.
+        at_a_mark: dict[str, int] | Exception = {} if after else Unreadable("its pages are missing")
+        if not isinstance(found, Item):
+            return found, at_a_mark, True
         try:
-            if data == _MARK and not after:  # A bucket is saved only once its first page is stored.
-                raise Unreadable("its pages are missing")
-            return sequence, load_timer_page(data).timers, not isinstance(found, Item)
+            return found.sequence, at_a_mark if found.data == _MARK else load_timer_page(found.data).timers, False
         except Unreadable as error:
-            return sequence, error, not isinstance(found, Item)
+            return found.sequence, error, False
 
     async def weed(self, ended: dict[str, int]) -> bool:
         """Keep each run's earliest timer, unless it was filed before the run's sequence in `ended`.

@@ -143,12 +143,18 @@ async def test_a_packed_run_whose_id_is_taken_over_outlives_its_pack(rig):
     assert await rig.board.run("run-7").request("tell") == [1]
 
 
-async def test_a_lone_call_goes_to_the_owner_without_the_mail_stream(rig, monkeypatch):
+async def counter_that_takes_mail_by_hand(rig, monkeypatch):
+    """Gives its node and itself. It is in partition 1."""
     monkeypatch.setattr("callboard.actors.runtime.link.mail_sender._HANDED_PATIENCE_SEC", 60)
     await rig.deploy("counter", COUNTER)
     node = await rig.start_node(lease_sec=LONG_LEASE_SEC)
     await until(lambda: all(driver.is_asleep for driver in node.node.drivers.values()))
     run = await rig.board.start("counter", id=next(name for name in "abcdef" if partition_of(name, 2) == 1))
+    return node, run
+
+
+async def test_a_lone_call_goes_to_the_owner_without_the_mail_stream(rig, monkeypatch):
+    node, run = await counter_that_takes_mail_by_hand(rig, monkeypatch)
     for number in range(5):
         await run.send("add", number)
 
@@ -176,11 +182,7 @@ async def test_a_call_that_was_lost_on_its_way_to_the_owner_is_not_overtaken(rig
 
 
 async def test_large_calls_go_to_the_owner_too_until_megabytes_are_unanswered(rig, monkeypatch):
-    monkeypatch.setattr("callboard.actors.runtime.link.mail_sender._HANDED_PATIENCE_SEC", 60)
-    await rig.deploy("counter", COUNTER)
-    node = await rig.start_node(lease_sec=LONG_LEASE_SEC)
-    await until(lambda: all(driver.is_asleep for driver in node.node.drivers.values()))
-    run = await rig.board.start("counter", id=next(name for name in "abcdef" if partition_of(name, 2) == 1))
+    node, run = await counter_that_takes_mail_by_hand(rig, monkeypatch)
     values = [str(number) * 200_000 for number in range(10)]
     for value in values:
         await run.send("add", value)
