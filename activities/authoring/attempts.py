@@ -61,8 +61,10 @@ async def execute_function(
 ) -> Any:
     token = _attempt.set((context, asyncio.get_running_loop()))
     try:
-        call = partial(function, **signature.arguments(given))
-        returned = call() if is_async else await context.in_thread(partial(_contained, call))
+        arguments = signature.arguments(given)
+        if is_async:
+            return signature.result(await function(**arguments))
+        returned = await context.in_thread(partial(_contained, partial(function, **arguments)))
         # A plain decorator around an `async def` also gives a coroutine.
         return signature.result(await returned if inspect.iscoroutine(returned) else returned)
     except asyncio.CancelledError as error:

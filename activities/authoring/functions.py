@@ -53,6 +53,8 @@ class _Mark(Struct, frozen=True):
     module_spec: object
     """New for each run of a module, so that one which is reloaded does not clash with its former self."""
     overwrites: Callable[..., Any] | None
+    function: Callable[..., Any]
+    wrapper: Callable[..., Any]
     declarations: dict[Callable[..., Any], ActivityType] = {}
     """By function, because a decorator applied later copies the mark onto its own wrapper."""
 
@@ -164,7 +166,9 @@ def declaration(function: Callable[..., Any]) -> ActivityType:
         raise Refused(f"{getattr(function, '__name__', function)!r} is not an activity; mark it with @activity")
     if function not in mark.declarations:
         signature = Signature(mark.name, function)
-        execute = partial(execute_function, function, signature, inspect.iscoroutinefunction(function))
+        # An attempt is never made in workflow code, so it does without the wrapper's check.
+        called = mark.function if function is mark.wrapper else function
+        execute = partial(execute_function, called, signature, inspect.iscoroutinefunction(function))
         mark.declarations[function] = ActivityType(
             name=mark.name,
             fields=signature.fields,
@@ -218,7 +222,9 @@ def _marked(
             "with process=True, define it with `def` at the top level of its module"
         )
     marked, module_spec = _wrapper_of(function), original.__globals__.get("__spec__")
-    setattr(marked, _MARK, _Mark(name, terms, queue, process, module_spec, _overwritten(original, name)))
+    setattr(
+        marked, _MARK, _Mark(name, terms, queue, process, module_spec, _overwritten(original, name), function, marked)
+    )
 
     def plan() -> CallPlan:
         return CallPlan(name, binder_of(function), result_type(function), {})

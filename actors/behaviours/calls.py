@@ -53,6 +53,7 @@ Receiver = Callable[[Any], None]
 
 _CALLS_SEARCHED = 2 * ATTEMPTS_IN_FLIGHT
 """The oldest, which are those that have had a turn. It bounds what a wide fan-out adds to each checkpoint."""
+_DONE_BY_THE_RUN = frozenset({ASK, LABEL, DELAY, NOW})
 _TRUE = codec.encode(True)
 _CAREFULLY = {ONLY_IF_REPEATABLE: True}
 _INTERRUPTED = codec.encode({"interrupted": True})
@@ -143,11 +144,7 @@ def work_for(
     place: str = "",
     limits: Sequence[tuple[CallLimit, Any]] = (),
 ) -> Work:
-    if activity_type == ASK:
-        return work_of_asking(given)
-    if activity_type == LABEL:
-        return Relabel(codec.checked_payload(given))
-    if activity_type not in (DELAY, NOW) or (activity_type == NOW and cache_for_sec is not None):
+    if activity_type not in _DONE_BY_THE_RUN or (activity_type == NOW and cache_for_sec is not None):
         payload, occasion = codec.checked_payload(given), None
         if is_deferred or cache_for_sec is not None or activity_type.startswith("builtin.") or ENVELOPE_MARK in payload:
             occasion = Occasion(core.clock_us, core.trace_id, cache_for_sec, sys_info, is_deferred)
@@ -159,6 +156,10 @@ def work_for(
         return Execute(
             activity_type, payload, terms.unsafe_to_repeat, occasion, folds_result, terms.asks_before_repeat, quotas
         )
+    if activity_type == ASK:
+        return work_of_asking(given)
+    if activity_type == LABEL:
+        return Relabel(codec.checked_payload(given))
     duration = given.pop("duration", None) if activity_type == DELAY else None
     try:
         if given:
@@ -193,12 +194,13 @@ def _result_of(work: Work, value: Payload, decode: codec.Decode) -> Any:
 
 
 class Calls:
-    __slots__ = ("_calls", "_core", "_queue", "_receivers", "in_flight", "late", "questions")
+    __slots__ = ("_calls", "_core", "_receivers", "in_flight", "late", "questions", "queue")
 
     def __init__(self, core: Core, calls: Iterable[Call] = (), queue: Iterable[int] = ()) -> None:
         self._core = core
         self._calls: dict[int, Call] = {}
-        self._queue = OrderedDict.fromkeys(queue)
+        self.queue = OrderedDict.fromkeys(queue)
+        """The operations whose next attempts have yet to be ordered."""
         self._receivers: dict[int, Receiver] = {}
         self.in_flight = 0
         self.late: dict[int, Payload | None] = {}
@@ -214,7 +216,7 @@ class Calls:
             self.in_flight += call.phase == "running" and isinstance(call.work, Execute)
 
     def stored(self) -> tuple[list[Call], list[int]]:
-        return list(self._calls.values()), list(self._queue)
+        return list(self._calls.values()), list(self.queue)
 
     def get(self, operation: int) -> Call | None:
         return self._calls.get(operation)
@@ -296,16 +298,19 @@ class Calls:
         for call in self.announced() if self._calls else ():
             self.cancel(call.operation)
 
-    def settle(self, settled: Settled) -> None:
-        call = self._calls.get(settled.operation)
-        if call is None or call.phase != "running" or call.attempt != settled.attempt:
-            return
-        if settled.failure is not None and settled.failure == CANNOT_RESUME and isinstance(call.work, RunChild):
+    def settle(self, settled: Settled) -> bool:
+        """False if the operation is no call, or is over."""
+        if (call := self._calls.get(settled.operation)) is None:
+            return False
+        if call.phase != "running" or call.attempt != settled.attempt:
+            pass
+        elif settled.failure is not None and settled.failure == CANNOT_RESUME and isinstance(call.work, RunChild):
             self._core.timers.cancel(call.timer)
             call.attempt += 1
             self._launch(call)
         else:
             self._end_attempt(call, settled.value, settled.failure)
+        return True
 
     def take_answer(self, event: Event) -> Failure | None:
         """Gives why it is refused, if it is. One that names no question is for the one that has waited longest."""
@@ -328,8 +333,8 @@ class Calls:
 
     def dispatch(self) -> None:
         """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
-        while self._queue and self.in_flight < ATTEMPTS_IN_FLIGHT:
-            call = self._calls[self._queue.popitem(last=False)[0]]
+        while self.queue and self.in_flight < ATTEMPTS_IN_FLIGHT:
+            call = self._calls[self.queue.popitem(last=False)[0]]
             work, policy = call.work, call.policy
             assert isinstance(work, Execute)
             call.phase = "running"
@@ -372,12 +377,11 @@ class Calls:
             self._launch(call)
 
     def _launch(self, call: Call) -> None:
-        core, work, limit_sec = self._core, call.work, call.policy.timeout_sec
-        if isinstance(work, Execute):
+        if isinstance(work := call.work, Execute):
             call.phase = "queued"
-            self._queue[call.operation] = None
+            self.queue[call.operation] = None
             return
-        call.phase = "running"
+        core, limit_sec, call.phase = self._core, call.policy.timeout_sec, "running"
         if isinstance(work, Relabel):
             work = relabel(core, work)
         if isinstance(work, Known):
@@ -431,7 +435,7 @@ class Calls:
         core = self._core
         address = core.address(call.operation, call.attempt)
         if call.phase == "queued":
-            del self._queue[call.operation]
+            del self.queue[call.operation]
         elif call.phase == "running" and isinstance(call.work, Execute):
             self.in_flight -= 1
             core.effects.append(CancelAttempt(address))

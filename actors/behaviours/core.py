@@ -23,7 +23,7 @@ from callboard.spec.values.moments import as_datetime
 
 class Core:
     __slots__ = (
-        "behind_us",
+        "clock_us",
         "counter",
         "decode",
         "effects",
@@ -62,8 +62,8 @@ class Core:
         self.counter = 0
         self.now_us = 0
         """The time of the event or timer that caused the step. It never goes back, unless the clock does."""
-        self.behind_us = 0
-        """How far the clock is ahead of that, as after an outage."""
+        self.clock_us = 0
+        """It is never behind that time, and is ahead of it after an outage."""
         self.rounds = Rounds()
         self.observer = NOBODY
         self.effects: list[Effect] = []
@@ -88,14 +88,13 @@ class Core:
         return as_datetime(self.now_us)
 
     @property
-    def clock_us(self) -> int:
-        return self.now_us + self.behind_us
+    def behind_us(self) -> int:
+        return self.clock_us - self.now_us
 
     def move_on_to(self, time_us: int) -> None:
         """No further than the clock."""
-        if (by_us := min(time_us - self.now_us, self.behind_us)) > 0:
-            self.now_us += by_us
-            self.behind_us -= by_us
+        if time_us > self.now_us:
+            self.now_us = min(time_us, self.clock_us)
 
     def uuid4(self) -> str:
         return str(UUID(bytes=blake2b(self.unique_id().encode(), digest_size=16).digest(), version=4))

@@ -47,7 +47,7 @@ class Verdict(Enum):
     """Nobody is to have the event. Go on listening."""
 
 
-_TAKE, _LEAVE, _DISCARD = Verdict.TAKE, Verdict.LEAVE, Verdict.DISCARD
+PASS, TAKE, LEAVE, DISCARD = Verdict
 
 Listener = Callable[[Letter], Verdict]
 EventKind = tuple[str, str | None]
@@ -155,9 +155,9 @@ class Mailbox:
         is_gone = False
         for since, key, listener in self._audience(letter.event):
             verdict = listener(letter)
-            if verdict is _TAKE or verdict is _LEAVE:
+            if verdict is TAKE or verdict is LEAVE:
                 leaving.append((since, key))
-            if is_gone := verdict is _TAKE or verdict is _DISCARD:
+            if is_gone := verdict is TAKE or verdict is DISCARD:
                 break
         for since, key in leaving:
             self._remove_listener(key, since)

@@ -43,7 +43,7 @@ class Fact(Struct, frozen=True, array_like=True, gc=False):
     """The settings of everything immutable that is stored. Values inside are encoded, so there are no cycles."""
 
 
-class Address(Fact, frozen=True):
+class Address(Fact, frozen=True, cache_hash=True):
     """One attempt of one operation of one incarnation of a run: where an answer goes."""
 
     run: str
@@ -52,7 +52,7 @@ class Address(Fact, frozen=True):
     attempt: int
 
 
-class ProgramRef(Fact, frozen=True, tag="program"):
+class ProgramRef(Fact, frozen=True, tag="program", cache_hash=True):
     digest: str
     """Of a published definition. With `texts`, of the one whose package they count as part of."""
     place: str = ""

@@ -148,7 +148,8 @@ class Run:
     def restore(cls, run_id: str, snapshot: bytes, world: World) -> Self:
         old = decode_run(snapshot)
         core = Core(run_id, old.incarnation, world, old.letters, old.last_letter, old.askers)
-        core.now_us, core.counter, core.rounds = old.now_us, old.counter, Rounds(old.rounds)
+        core.now_us = core.clock_us = old.now_us
+        core.counter, core.rounds = old.counter, Rounds(old.rounds)
         core.requests.of_runs, core.labels = old.asking_runs, old.labels
         calls, post = Calls(core, old.calls, old.queue), Post(core, old.children)
         run = cls(core, calls, post, old.parent, old.parent_waits, _KINDS[type(old.behaviour)])
@@ -235,12 +236,13 @@ class Run:
         `fallback` goes with the message's first event.
         """
         core, behaviour = self.core, self.behaviour
-        if clock_us < core.now_us - _CLOCK_SKEW_US:
-            self._set_clock_back(clock_us)
         time_us = caused_at_us if 0 < caused_at_us < clock_us and behaviour.is_workflow else clock_us
-        if time_us > core.now_us:  # `max` takes five times as long.
-            core.now_us = time_us
-        core.behind_us = clock_us - core.now_us if clock_us > core.now_us else 0
+        if time_us >= core.now_us:
+            core.now_us, core.clock_us = time_us, clock_us
+        elif clock_us < core.now_us - _CLOCK_SKEW_US:
+            self._set_clock_back(clock_us)
+        else:
+            core.clock_us = max(clock_us, core.now_us)
         core.effects = []
         behaviour.budget, behaviour.tasks_skipped, behaviour.upgraded_to = budget, 0, None
         token = SURROUNDINGS.set(core)
@@ -248,10 +250,10 @@ class Run:
             self._apply(message, fallback)
             behaviour.advance()
             behaviour.end_step()
-            if behaviour.outcome is None:
-                self.calls.dispatch()
-            else:
+            if behaviour.outcome is not None:
                 self._end(behaviour.outcome)
+            elif self.calls.queue:
+                self.calls.dispatch()
             if self.calls.late and not self.behaviour.may_be_retried:
                 self.calls.late.clear()
         finally:
@@ -284,7 +286,7 @@ class Run:
     def _set_clock_back(self, now_us: int) -> None:
         """Timers that are set stay as they are: it may be this clock that is wrong, and none may fire early."""
         self.behaviour.set_clock_back(self.core.now_us - now_us)
-        self.core.now_us = now_us
+        self.core.now_us = self.core.clock_us = now_us
 
     def _apply(self, message: Message, fallback: bytes | None) -> None:
         if type(message) is Settled:
@@ -344,8 +346,7 @@ class Run:
     def _settle(self, settled: Settled) -> None:
         if settled.incarnation != self.core.incarnation:
             return
-        if self.calls.get(settled.operation) is not None:
-            self.calls.settle(settled)
+        if self.calls.settle(settled):
             return
         if self.behaviour.can_retry:
             self.behaviour.outcome = None  # It has ended already, and must not end again.

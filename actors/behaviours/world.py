@@ -110,6 +110,8 @@ class World(Protocol):
 class Observer:
     """Sees a run at work, before its steps are stored. Must not change what it is given."""
 
+    __slots__ = ()
+
     follows_tasks = False
     """Whether to call `task_started` and `task_ended`, which slows a run down."""
     omits_tasks = False

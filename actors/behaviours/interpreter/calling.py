@@ -163,4 +163,4 @@ class CallFrame(Frame[Activity | Child, CallState]):
     def _answered(self, outcome: Any) -> None:
         if isinstance(outcome, WorkflowError):
             self.state.left_behind = self.call
-        self.wake(outcome)
+        self.run.wake(self.fiber, outcome)

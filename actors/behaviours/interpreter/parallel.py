@@ -14,6 +14,8 @@ from callboard.actors.behaviours.messages import Failure
 from callboard.spec.errors import WorkflowError
 from callboard.spec.program.tree import Join, Loop, Tasks
 
+_ANY = Join.ANY
+
 
 class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     __slots__ = ("limit", "running", "total")
@@ -60,8 +62,8 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
     def branch_ended(self, index: int, outcome: Any) -> None:
         state, task = self.state, self.task
         del self.running[index]
-        is_loop = isinstance(task, Loop)
         if isinstance(outcome, Signal):
+            is_loop = isinstance(task, Loop)
             if not (is_loop and outcome.kind == "continue"):
                 is_target = outcome.kind == ("break" if is_loop else "exit")
                 self._decide(self._results() if is_target else outcome)
@@ -80,7 +82,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
                 state.errors.append([index, failure.error_type, failure.message, failure.error().error_detail])
             if retry_state.fibers is not None:
                 state.failed.append(retry_state.fibers)
-        elif task.join is Join.ANY:
+        elif task.join is _ANY:
             self._decide(outcome)
             return
         elif task.raw_is_read:
@@ -109,7 +111,7 @@ class ParallelFrame(Frame[Tasks | Loop, ParallelState]):
 
     def _results(self) -> list[Any] | None:
         results = self.state.results
-        return None if self.task.join is Join.ANY else [results[index] for index in sorted(results)]
+        return None if self.task.join is _ANY else [results[index] for index in sorted(results)]
 
     def _all_failed(self, last: Failure, last_outcome: Any) -> WorkflowError:
         """A retry runs the children that failed again, each from where it failed."""

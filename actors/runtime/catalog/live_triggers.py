@@ -164,6 +164,8 @@ class LiveTriggers:
         self.breaker_changed = asyncio.Event()
         self.fed_workflows: set[str] = set()
         """The names of those whose running runs get events from a trigger."""
+        self.topics: set[str] = set()
+        """Those that any trigger listens on."""
         self.paused: set[Ref] = set()
         """Workflows."""
         self._by_workflow: dict[Ref, list[LiveTrigger]] = {}
@@ -250,6 +252,7 @@ class LiveTriggers:
         vars(self).pop("reach", None)
         self.by_stream, self.by_hook = {}, {}
         self.fed_workflows = {live.ref.name for live in self.all() if live.trigger.action != "start"}
+        self.topics = {live.trigger.topic for live in self.all()}
         for live in self.all():
             if live.trigger.stream is not None:
                 self.by_stream.setdefault(live.trigger.stream, []).append(live)

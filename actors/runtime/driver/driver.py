@@ -45,6 +45,11 @@ from callboard.actors.runtime.storage.run_store import RunStore
 from callboard.actors.runtime.storage.timer_buckets import TimerBuckets
 from callboard.bus.broker import Feed, Item, Keyspace, Subscription
 
+_TASKS_UNTENDED = 4000
+"""A partition tends its timers and checkpoints before it sleeps, and after this many tasks while it has work."""
+_TASKS_PER_TURN = 500
+"""A turn counts for at least that many, since it may have waited for the disk."""
+
 _log = logging.getLogger("callboard")
 _run_log = logging.getLogger("callboard.runs")
 
@@ -87,6 +92,7 @@ class Driver:
         self._alarm: tuple[int, Alarm] | None = None
         self._confirmed_at = time.monotonic()
         self._is_asleep = False
+        self._tasks_untended = 0
         self._feed: Feed | None = None
         self._handed_mail: Subscription | None = None
         """Where clients hand mail in."""
@@ -160,6 +166,25 @@ class Driver:
         if services.backup.holds_still:
             await self._woken.wait()
             return
+        if not (0 < self._tasks_untended < _TASKS_UNTENDED and partition.has_work) or partition.isolation_sec:
+            await self._tend()
+            if partition.isolation_sec and await self._poison_detector.step_one(self._take_turn):
+                return
+            if not partition.has_work:
+                self._is_asleep = True
+                await self._woken.wait()
+                self._is_asleep = False
+                if not partition.has_work:
+                    return
+        if self._may_finish or services.backup.holds_still:
+            return
+        if self._loader.workers and partition.has_mail:
+            await self._loader.wait_a_little()
+        await self._take_turn()
+
+    async def _tend(self) -> None:
+        services, partition = self._services, self.partition
+        self._tasks_untended = 0
         await self._check_clock()
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
@@ -174,17 +199,6 @@ class Driver:
         if services.heartbeat_sec is not None and time.monotonic() - self._confirmed_at > services.heartbeat_sec:
             await self._confirm()  # An idle owner has no other way to learn that it is deposed.
         services.wakeup.set()
-        if partition.isolation_sec and await self._poison_detector.step_one(self._take_turn):
-            return
-        if not partition.has_work:
-            self._is_asleep = True
-            await self._woken.wait()
-            self._is_asleep = False
-        if not partition.has_work or self._may_finish or services.backup.holds_still:
-            return
-        if self._loader.workers and partition.has_mail:
-            await self._loader.wait_a_little()
-        await self._take_turn()
 
     async def _take_turn(self) -> None:
         services, partition, reader = self._services, self.partition, self._reader
@@ -196,6 +210,7 @@ class Driver:
             await services.catalog.refresh()
         ready = partition.turn(self._clock.now_us(), time.monotonic())
         self._consume(ready.mail_consumed)
+        self._tasks_untended += max(ready.cost, _TASKS_PER_TURN)
         if ready.record is not None:
             # Store first: a crash after the append only delays the effects, whereas one after an early release
             # would leave a charge that no run remembers making.
@@ -210,7 +225,8 @@ class Driver:
         partition.committed(ready)
         self._brokers.commit()
         await self._release(ready)
-        if ready.attempts and partition.has_work:
+        self._loader.start()
+        if ready.attempts:
             # So that the results of quick ones share the next commit, and do not need their own.
             await asyncio.sleep(0)
         if reader is not None and ready.readings_changed:

@@ -126,7 +126,8 @@ class Admission:
         if (is_full := slot.is_full()) and (slot.backlog or not slot.awaits(kinds_of(event), event.topic)):
             _refuse_for_room(batch, slot, event, caller)
             return
-        self._accept(batch, slot, event, None if deliver.is_request else caller, receipt)
+        if not deliver.is_request:
+            self._accept(batch, slot, event, caller, receipt)
         self.feeder.event(batch, slot, deliver, Enclosure(fallback, is_full) if fallback or is_full else None)
 
     def open(self, batch: Batch, slot: Slot, request: Open, caller: Caller, booked: OpenBooked | None = None) -> None:
@@ -284,7 +285,7 @@ class Admission:
             batch.refuse(caller, Failure("AlreadyStarted", f"a run with the id {slot.id!r} exists"), slot.id)
 
     def _accept(self, batch: Batch, slot: Slot, event: Event | None, caller: Caller, receipt: Payload) -> None:
-        if event is None or event.asker is None or not isinstance(caller, ClientCall):
+        if event is None or event.asker is None or type(caller) is not ClientCall:
             batch.answer(caller, receipt)
         elif event.dedupe_key is not None:
             self._waiters.await_response(slot.id, event.dedupe_key, caller)

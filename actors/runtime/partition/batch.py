@@ -31,7 +31,7 @@ from callboard.actors.behaviours.messages import (
 from callboard.actors.behaviours.own_programs import call_in
 from callboard.actors.behaviours.quotas import room_in
 from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
-from callboard.actors.behaviours.ties import ChildLink
+from callboard.actors.behaviours.ties import Ties
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.ready import Ready, Stopped, TakenStep
 from callboard.actors.runtime.protocol.mail import (
@@ -66,8 +66,8 @@ from callboard.spec.values.codec import EMPTY_MAPPING, NULL, Payload
 
 _ROOM = 40_000
 """How much a batch may do before it is stored, counted in tasks. It bounds the record, and how long others wait."""
-_TASKS_PER_MESSAGE = 16
-_BYTES_PER_TASK = 16
+TASKS_PER_MESSAGE = 16
+BYTES_PER_TASK = 16
 _LOGGED_AS = frozenset({(Paused, Pause), (Resumed, Resume), (Resumed, Retry), (Upgrade, MoveTo)})
 _NO_DELIVERY = Delivery("", Continue())
 
@@ -126,7 +126,8 @@ class Batch:
         self._state = state
         self._partition = environment.index
         self._partitions = environment.partitions
-        self._touched: dict[str, Slot] = {}
+        self._touched: list[Slot] = []
+        """In the order of the record's touches."""
         THREAD.watchdog.batch = self  # Slow steps use up its room too.
 
     def _changes_anything(self) -> bool:
@@ -143,7 +144,7 @@ class Batch:
         )
 
     def spend(self, tasks: int = 0, size: int = 0) -> None:
-        self.room -= _TASKS_PER_MESSAGE + tasks + size // _BYTES_PER_TASK
+        self.room -= TASKS_PER_MESSAGE + tasks + size // BYTES_PER_TASK
 
     @contextmanager
     def share(self, fraction: float) -> Iterator[None]:
@@ -160,23 +161,22 @@ class Batch:
         self.serial += 1
         return self.serial
 
-    def touch(self, slot: Slot) -> Touch:
-        touch = self.record.touches.get(slot.id)
-        if touch is None:
+    def touch(self, slot: Slot) -> None:
+        """The record is to say where the run stands, though it may have no entry."""
+        self.log(slot, None)
+
+    def log(self, slot: Slot, entry: Entry | None) -> None:
+        if (touch := self.record.touches.get(slot.id)) is None:
             touch = self.record.touches[slot.id] = Touch(0 if type(slot.state) is Broken else slot.serial, [])
-            self._touched[slot.id] = slot
-        return touch
+            self._touched.append(slot)
+        if entry is not None:
+            if self.by and _stands_for(entry.message, self.delivery.content):
+                entry, self.by = structs.replace(entry, by=self.by), ""
+            touch.entries.append(entry)
+            slot.serial = entry.serial
 
-    def log(self, slot: Slot, entry: Entry) -> None:
-        if self.by and _stands_for(entry.message, self.delivery.content):
-            entry, self.by = structs.replace(entry, by=self.by), ""
-        (self.record.touches.get(slot.id) or self.touch(slot)).entries.append(entry)
-        slot.serial = entry.serial
-
-    def carry_out(
-        self, slot: Slot, effects: Sequence[Effect], order: "Order", children: Sequence[ChildLink] = ()
-    ) -> None:
-        attached = {child.run for child in children} if children else ()
+    def carry_out(self, slot: Slot, effects: Sequence[Effect], order: "Order", ties: Ties | None) -> None:
+        attached = {child.run for child in ties.children} if ties else ()
         namespace = slot.about.namespace if slot.about is not None else ""
         if namespace != DEFAULT_NAMESPACE and namespace:
             effects = [_made_in(namespace, effect) for effect in effects]
@@ -202,7 +202,7 @@ class Batch:
         ancestry: bytes = b"",
         by: str = "",
     ) -> None:
-        receiver = self._partition if to in self._touched else partition_of(to, self._partitions)
+        receiver = self._partition if to in self.record.touches else partition_of(to, self._partitions)
         if receiver == self._partition and type(content) is Reply and self.reply_to_client(content):
             return
         self.send_to_partition(receiver, to, content, answer_to, routed, ancestry, by)
@@ -289,7 +289,7 @@ class Batch:
 
     def _answer_client(self, client: str, answer: Answer) -> None:
         self.record.answers.setdefault(client, []).append(answer)
-        self.tell(client, answer)
+        self.replies.setdefault(client, []).append(answer)
 
     def tell(self, client: str, answer: Answer) -> None:
         self.replies.setdefault(client, []).append(answer)
@@ -312,23 +312,28 @@ class Batch:
         if event is not None and event.asker is None and (asker := return_address_of(event)) is not None:
             self.refuse_request(asker, Failure("EventDeliveryError", f"the request is a dead letter: {reason}"))
 
-    def seal(self) -> list[Slot]:
-        """Note where each touched run stands, and give those runs."""
-        for run_id, slot in self._touched.items():
-            touch = self.record.touches[run_id]
+    def seal(self) -> list[str]:
+        """Note where each touched run stands, and give those that have used up their turn."""
+        unfinished = []
+        for slot, touch in zip(self._touched, self.record.touches.values(), strict=True):
             wake_at_us = touch.wake_at_us = slot.wake_at_us
-            woken_by_us, slot.woken_by_us = slot.woken_by_us, None
             if type(state := slot.state) is Running:
-                touch.is_busy, slot.woken_by_us = state.standing.is_busy, wake_at_us
+                if state.standing.is_busy:
+                    touch.is_busy = True
+                    if state.standing.has_work:
+                        unfinished.append(slot.id)
                 # A monitor puts its timer off at each event. Each one that was filed would later wake it for nothing.
-                if woken_by_us and wake_at_us and woken_by_us <= wake_at_us:
-                    touch.keeps_timer = run_id not in self._state.timers
-            elif type(state) is Held:
+                if wake_at_us and slot.woken_by_us and slot.woken_by_us <= wake_at_us:
+                    touch.keeps_timer = slot.id not in self._state.timers
+                slot.woken_by_us = wake_at_us
+                continue
+            slot.woken_by_us = None
+            if type(state) is Held:
                 touch.is_busy = type(state.before) is Running and state.before.standing.is_busy
             elif type(state) is not Ended:
                 touch.is_lacking = (parking := slot.parking) is not None and parking.lacks_code
         THREAD.watchdog.batch = None
-        return list(self._touched.values())
+        return unfinished
 
     def ready(self) -> Ready:
         """Once it is sealed, and before its record is applied to the partition's state."""
@@ -347,6 +352,7 @@ class Batch:
             record.catalog is not None,
             self.serial - self._state.serial,
             self.started,
+            _ROOM - self.room,
         )
 
 

@@ -9,19 +9,20 @@ from callboard.actors.behaviours.quotas import GATE_PREFIX
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import FiledRuns
 from callboard.actors.runtime.partition.fold import Fold
-from callboard.actors.runtime.protocol.filing import RIDING_BYTES
-from callboard.actors.runtime.protocol.formats import dump, encoded
+from callboard.actors.runtime.protocol.filing import RIDING_BYTES, LogEnd
+from callboard.actors.runtime.protocol.formats import dump, each_encoded, encoded
 from callboard.actors.runtime.protocol.partition_records import ClientCall, DeadLetter, Delivery, Source, StorageState
-from callboard.actors.runtime.protocol.records import LogChunk, Row, RunRecord
+from callboard.actors.runtime.protocol.records import LIVE_STATES, LogChunk, Row, RunRecord
 from callboard.actors.runtime.run.run_actor import parking_for
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Broken, Ended, Held, Parked
+from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked
 from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, YOUNG_STEPS
 from callboard.actors.runtime.run.status import row_of
 
 _MOST_YOUNG = 200
 _YOUNG_US = 500_000
 _YOUNG_BYTES = 2048
+_KEEPING_MAIL = frozenset({Held, Parked, Broken})
 
 
 class RunWrite(Struct, gc=False):
@@ -39,7 +40,9 @@ class RunWrite(Struct, gc=False):
     """Whether entries that were filed before may."""
     forgets: bool = False
     is_staying: bool = False
-    """It was in memory at an earlier checkpoint too, and there is room for it."""
+    """It was in memory at an earlier checkpoint too."""
+    log_end: LogEnd | None = None
+    """Where its log ended when it was last filed, if its slot knows. Filing it puts the new end here."""
 
 
 class Checkpoint(Struct):
@@ -65,7 +68,6 @@ class Capturer:
         fold: Fold,
         dispatcher: Dispatcher,
         filed_runs: FiledRuns,
-        is_crowded: Callable[[], bool],
         prompt: Callable[[Delivery], None],
     ) -> None:
         self.is_first = bool(fold.tails)
@@ -74,7 +76,6 @@ class Capturer:
         self._slots = dispatcher.slots
         self._passivated_runs = dispatcher.passivated_runs
         self._filed_runs = filed_runs
-        self._is_crowded = is_crowded
         self._prompt = prompt
 
     def missing_runs(self) -> list[str]:
@@ -87,7 +88,7 @@ class Capturer:
         fold, state = self._fold, self._fold.state
         is_first, self.is_first = self.is_first, False
         young = {} if flushes or is_last or is_first else self._young_runs(now_us)
-        writes = [self._run_write(*filed, is_last) for filed in fold.tails.items() if filed[0] not in young]
+        writes = [self._run_write(run_id, tail, is_last) for run_id, tail in fold.tails.items() if run_id not in young]
         self._passivated_runs.clear()
         live, ended = self._rows_of(writes, storage, is_first)
         distant = fold.take_distant(now_us, storage.buckets)
@@ -108,28 +109,33 @@ class Capturer:
         return young
 
     def _run_write(self, run_id: str, tail: LogChunk, is_last: bool) -> RunWrite:
-        write = RunWrite(run_id, None, len(tail.entries), tail.previous, [*map(encoded, tail.entries)])
-        if (passivated_run := self._passivated_runs.get(run_id)) is not None:
+        write = RunWrite(run_id, None, len(tail.entries), tail.previous, each_encoded(tail.entries))
+        if (slot := self._slots.get(run_id)) is None:
+            passivated_run = self._passivated_runs.get(run_id)
+            assert passivated_run is not None
             write.row = passivated_run.row
             _add_record(write, passivated_run.record, tail)
             return write
-        slot = self._slots[run_id]
-        write.forgets = slot.is_forgotten
-        write.row = None if write.forgets or slot.early else row_of(slot)
-        if write.forgets or type(slot.state) in (Held, Parked, Broken):
+        state = slot.state
+        if type(state) is Absent and state.is_forgotten:
+            write.forgets = True
             return write
-        slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
-        write.is_staying = slot.steps > write.count and not self._is_crowded()
-        is_final, is_busy = is_last or type(slot.state) is Ended, run_id in self._fold.state.busy
-        if is_final or slot.wants_a_snapshot(is_busy=is_busy, is_staying=write.is_staying):
-            try:
-                _add_record(write, slot.record(), tail)
-            except Exception as error:
-                self._prompt(Delivery(slot.id, parking_for(error, slot.id)))
+        write.row, write.log_end = None if slot.early else row_of(slot), slot.log_end
+        if type(state) in _KEEPING_MAIL:
+            return write
+        if not (is_last or type(state) is Ended):
+            slot.replay_cost += sum(map(len, write.entries)) + CHUNK_COST
+            write.is_staying = slot.steps > write.count
+            if not slot.wants_a_snapshot(is_busy=run_id in self._fold.state.busy, is_staying=write.is_staying):
+                return write
+        try:
+            _add_record(write, slot.record(), tail)
+        except Exception as error:
+            self._prompt(Delivery(slot.id, parking_for(error, slot.id)))
         if write.record is not None:
             slot.snapshot_bytes = len(write.record)
-            if not write.is_replayed and _is_long_queue(slot):
-                write.entries = []
+            if slot.snapshot_bytes > RIDING_BYTES and not write.is_replayed and _is_queue(slot):
+                write.entries = []  # They would only be further copies of the inputs that have passed through it.
         return write
 
     def _rows_of(self, writes: list[RunWrite], storage: StorageState, is_first: bool) -> tuple[list[Row], list[Row]]:
@@ -138,7 +144,7 @@ class Capturer:
         for write in writes:
             if (row := write.row) is None:
                 continue
-            if has_ended := row.has_ended:
+            if has_ended := row.state not in LIVE_STATES:
                 ended.append(row)
             # A run that began and ended since the last checkpoint was never listed as live, unless that one was another
             # owner's and was cut short.
@@ -161,8 +167,5 @@ def _add_record(write: RunWrite, record: RunRecord | None, tail: LogChunk) -> No
         write.has_ended = record.outcome is not None and not write.is_replayed
 
 
-def _is_long_queue(slot: Slot) -> bool:
-    """Its history would only be further copies of the inputs that have passed through it."""
-    if slot.snapshot_bytes <= RIDING_BYTES or not slot.id.startswith(GATE_PREFIX):
-        return False
-    return slot.about is not None and slot.about.workflow is None
+def _is_queue(slot: Slot) -> bool:
+    return slot.id.startswith(GATE_PREFIX) and slot.about is not None and slot.about.workflow is None

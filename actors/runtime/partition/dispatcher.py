@@ -107,26 +107,26 @@ class Dispatcher:
 
     def slot_for(self, delivery: Delivery) -> Slot | None:
         """None if the run has to be loaded first."""
-        run_id, content = delivery.run, delivery.content
-        if (slot := self.slots.get(run_id)) is None:
+        if (slot := self.slots.get(delivery.run)) is None:
+            run_id, content = delivery.run, delivery.content
             if type(content) is Open and content.rule == "generated":
                 slot = self.slots[run_id] = Slot(run_id, self._catalog)
             elif (slot := self._recall(run_id)) is not None:
                 self.slots[run_id] = slot
-        elif type(content) in _RESUMING and slot is not None and slot.must_be_reloaded:
+        elif type(delivery.content) in _RESUMING and slot.must_be_reloaded:
             del self.slots[delivery.run]
             return None
         return slot
 
     def deliver(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
-        stepper, feeder, content, caller = self.stepper, self.feeder, delivery.content, delivery.caller
+        content, caller = delivery.content, delivery.caller
         slot.used_at_us = batch.now_us
         if (delivery.namespace or self._catalog.namespaces) and _is_for_another_namespace(slot, delivery):
             _turn_away(batch, slot, delivery)
             return
         if type(slot.state) is Broken and slot.state.parking is None:
-            stepper.park(batch, slot, slot.state.fault)
-            feeder.flush(batch, slot)
+            self.stepper.park(batch, slot, slot.state.fault)
+            self.feeder.flush(batch, slot)
         if type(content) is Settled:
             self._settle(batch, slot, content, caller)
         elif type(content) is Deliver:
@@ -134,34 +134,34 @@ class Dispatcher:
         elif type(content) is Open:
             self._admission.open(batch, slot, content, caller)
         elif isinstance(content, _Question):
-            if isinstance(caller, ClientCall):
+            if type(caller) is ClientCall:
                 self._query(batch, slot, content, caller)
         elif isinstance(content, Wake):
             slot.woken_by_us = None
             batch.touch(slot)  # Even if the timer is no longer the run's: this sets the one that is.
-            feeder.fire_timers(batch, slot, content.until_us)
+            self.feeder.fire_timers(batch, slot, content.until_us)
         elif isinstance(content, Reply):
             self._admission.reply(batch, slot, content)
         elif isinstance(content, Continue):
             batch.touch(slot)
-            feeder.go_on(batch, slot)
+            self.feeder.go_on(batch, slot)
         elif isinstance(content, Recovered):
             batch.touch(slot)
-            feeder.recover(batch, slot)
+            self.feeder.recover(batch, slot)
         elif isinstance(content, Steering):
             self._steer(batch, slot, content, caller)
         elif isinstance(content, Queueing):
             self._queue(batch, slot, content, caller)
         elif isinstance(content, Parking):
             if slot.is_running:
-                stepper.park(batch, slot, content)
+                self.stepper.park(batch, slot, content)
         elif isinstance(content, Gone):
             self._give_up_attempts(batch, slot, content)
         elif isinstance(content, Reconsider):
             self._reconsider(batch, slot)
         elif isinstance(content, Forgotten):
             if slot.serial == content.serial and not slot.is_running and not slot.keeps_mail and not slot.early:
-                stepper.note(batch, slot, content)
+                self.stepper.note(batch, slot, content)
         else:
             assert_never(content)
 
@@ -191,11 +191,10 @@ class Dispatcher:
 
     def _settle(self, batch: Batch, slot: Slot, settled: Settled, caller: Caller) -> None:
         self.attempts.ended(batch, Address(slot.id, settled.incarnation, settled.operation, settled.attempt), caller)
-        family = slot.family
         if (
             settled.failure is not None
             and slot.is_running
-            and family
+            and (family := slot.family)
             and family.parent
             and batch.is_stopped(family.marks)
         ):

@@ -10,7 +10,7 @@ from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.fold import Fold
 from callboard.actors.runtime.protocol.filing import RIDING_BYTES
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Running
+from callboard.actors.runtime.run.slot_states import Ended, Running
 from callboard.actors.runtime.run.snapshot_policy import CHUNK_COST, SMALL_SNAPSHOT
 
 _ACTOR_BYTES = 7 * 1024
@@ -20,6 +20,8 @@ _COSTLY_REPLAY = 256 * CHUNK_COST
 """A Python run with this much to replay stays in memory while there is room."""
 _SLACK = 16
 """A sweep looks at every run, so the next waits until their number has grown by one part in this many."""
+_RUNS_SWEPT_PER_SEC = 1000
+"""Or else until a pause has passed, which is longer where there are many."""
 
 
 class Evictor:
@@ -39,7 +41,9 @@ class Evictor:
     def tend(self, now_us: int, monotonic_sec: float) -> None:
         """Call only while no record is on its way. A checkpoint may be, for it needs only runs that are not filed."""
         staying = max(self._left_by_sweep, self._most_runs)
-        if self._filed_count > staying + staying // _SLACK or monotonic_sec - self._swept_at >= self._pace.interval_sec:
+        pause_sec = min(self._left_by_sweep / _RUNS_SWEPT_PER_SEC, self._pace.idle_sec / 4)
+        is_due = monotonic_sec - self._swept_at >= max(self._pace.interval_sec, pause_sec)
+        if is_due or self._filed_count > staying + staying // _SLACK:
             self._sweep(now_us)
             self._dispatcher.stepper.waiters.forget_silent_watchers(monotonic_sec)
             self._swept_at, self._left_by_sweep = monotonic_sec, self._filed_count
@@ -49,9 +53,12 @@ class Evictor:
         self._most_runs = self._room() // self._usual_weight
         excess = len(slots) - self._most_runs
         for write in writes:
-            if (slot := slots.get(run_id := write.run)) is None or slot.lag or run_id in fold.tails:
+            if (slot := slots.get(run_id := write.run)) is None:
                 continue
-            if run_id not in fold.state.held and run_id not in fold.state.busy and _may_go(slot, write, excess > 0):
+            slot.log_end = write.log_end
+            if slot.lag or not _may_go(slot, write, excess > 0):
+                continue
+            if run_id not in fold.tails and run_id not in fold.state.held and run_id not in fold.state.busy:
                 slots.pop(run_id).discard()
                 excess -= 1
 
@@ -84,7 +91,7 @@ class Evictor:
 def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
     """Of a run that has just been filed."""
     if type(slot.state) is not Running:
-        return slot.parking is None
+        return type(slot.state) is Ended or slot.parking is None
     if slot.steps == 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
         return slot.snapshot_bytes + slot.replay_cost <= RIDING_BYTES
     return is_crowded and slot.steps == 1 and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost

@@ -129,27 +129,31 @@ class Inbox:
         sender = self._fold.state.senders.get(name, _NOBODY)
         if mail.confirmed:
             batch.record.confirmed.append((name, mail.confirmed))
+        if not mail.envelopes:
+            return True
         highest = self._highest_from(name, batch)
         is_client = not name.startswith(PARTITION_SENDER)
         # By the latest clock, so that one which is behind does not make a client look silent.
         heard_at_us = stored_at_us if self._clock_skips else max(stored_at_us, batch.now_us, sender.heard_at_us)
+        batch.record.senders[name] = highest, heard_at_us  # A reply is given only to a client that is known.
         for envelope in mail.envelopes[arrival.applied :]:
             arrival.applied += 1
-            is_new = envelope.number > highest
-            if is_new:
-                highest = envelope.number
-            batch.record.senders[name] = highest, heard_at_us
-            if not is_new and (answer := sender.answers.get(envelope.number)) is not None:
+            if (number := envelope.number) > highest:
+                highest = number
+            elif (answer := sender.answers.get(number)) is not None:
                 batch.tell(name, answer)
-            elif is_new or (is_client and may_be_repeated(envelope.content)):
-                caller = ClientCall(name, envelope.number) if is_client else _partition_caller(envelope)
-                if type(envelope.content) in _FOR_A_RUN:
-                    self._take_for_run(batch, envelope, caller, arrival)
-                else:
-                    self._take_for_partition(batch, envelope.content, caller, stored_at_us)
-            if batch.room <= 0 and arrival.applied < len(mail.envelopes):
-                return False
-        return True
+                continue
+            elif not (is_client and may_be_repeated(envelope.content)):
+                continue
+            caller = ClientCall(name, number) if is_client else _partition_caller(envelope)
+            if type(envelope.content) in _FOR_A_RUN:
+                self._take_for_run(batch, envelope, caller, arrival)
+            else:
+                self._take_for_partition(batch, envelope.content, caller, stored_at_us)
+            if batch.room <= 0:
+                break
+        batch.record.senders[name] = highest, heard_at_us
+        return arrival.applied == len(mail.envelopes)
 
     def _take_for_run(self, batch: Batch, envelope: Envelope, caller: Caller, arrival: Arrival) -> None:
         content: RunContent = envelope.content  # type: ignore[assignment]
@@ -159,7 +163,7 @@ class Inbox:
             self._sequencer.note_routed(batch, envelope.run, envelope.routed)
         # A holder's result counts from when it arrives, as one from this node does.
         if type(content) in QUERIES or (type(content) is Settled and type(caller) is ClientCall):
-            self._sequencer.deliver(batch, Delivery(envelope.run, content, caller, namespace=envelope.namespace))
+            delivery = Delivery(envelope.run, content, caller, namespace=envelope.namespace)
         else:
             delivery = Delivery(
                 envelope.run,
@@ -171,7 +175,7 @@ class Inbox:
                 by,
                 envelope.namespace,
             )
-            self._sequencer.deliver(batch, delivery)
+        self._sequencer.deliver(batch, delivery)
 
     def _take_for_partition(self, batch: Batch, content: Content, caller: Caller, stored_at_us: int) -> None:
         if isinstance(content, Route):

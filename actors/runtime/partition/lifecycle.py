@@ -40,7 +40,8 @@ def report_stop(batch: Batch, slot: Slot, state: str, reason: str | None) -> Non
 
 
 def _is_wanted(slot: Slot, name: str) -> bool:
-    return bool(slot.catalog.triggers.on_topic(WEBHOOK_TOPIC, name))
+    triggers = slot.catalog.triggers
+    return WEBHOOK_TOPIC in triggers.topics and bool(triggers.on_topic(WEBHOOK_TOPIC, name))
 
 
 def _report(batch: Batch, slot: Slot, name: str, details: dict[str, Any]) -> None:

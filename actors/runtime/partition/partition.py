@@ -10,7 +10,7 @@ and then has it `capture` a checkpoint.
 from collections import deque
 
 from callboard.actors.behaviours.messages import Continue, Recovered, Settled
-from callboard.actors.runtime.partition.batch import Batch
+from callboard.actors.runtime.partition.batch import BYTES_PER_TASK, TASKS_PER_MESSAGE, Batch
 from callboard.actors.runtime.partition.capture import Capturer, Checkpoint
 from callboard.actors.runtime.partition.dispatcher import Dispatcher
 from callboard.actors.runtime.partition.environment import Environment
@@ -38,7 +38,6 @@ from callboard.actors.runtime.protocol.records import Forgotten, LogChunk, Row
 from callboard.actors.runtime.protocol.status import RunStatus
 from callboard.actors.runtime.run.backlog import Lag
 from callboard.actors.runtime.run.slot import Slot
-from callboard.actors.runtime.run.slot_states import Running
 from callboard.actors.runtime.run.status import status_of
 
 _OUTBOX_ROOM = 10_000
@@ -61,9 +60,7 @@ class Partition:
         self._evictor = Evictor(environment, fold, dispatcher, monotonic_sec)
         self._prompts = deque[Delivery]()
         """From this node itself. A successor would work them out again."""
-        self._capturer = Capturer(
-            fold, dispatcher, environment.filed_runs, self._evictor.is_crowded, self._prompts.append
-        )
+        self._capturer = Capturer(fold, dispatcher, environment.filed_runs, self._prompts.append)
         self._results = deque[Delivery]()
         """Of the attempts on this node."""
         self._uncommitted_results: list[Delivery] = []
@@ -158,7 +155,8 @@ class Partition:
         if self._suspects.has_work:
             self._prompts.extendleft(self._dispatcher.attempts.try_suspects(batch))
         # Each source gets at least one go, so that a flood in one cannot starve the others.
-        self._deliver_some(batch, self._prompts)
+        if self._prompts:
+            self._deliver_some(batch, self._prompts)
         self._uncommitted_results = self._deliver_some(batch, self._results)
         router.cursors.tend(batch)
         if sequencer.may_load_more:
@@ -365,7 +363,8 @@ class Partition:
         taken = []
         while source:
             taken.append(delivery := source.popleft())
-            batch.spend(size=len(delivery.content.value) if type(delivery.content) is Settled else 0)
+            size = len(delivery.content.value) if type(delivery.content) is Settled else 0
+            batch.room -= TASKS_PER_MESSAGE + size // BYTES_PER_TASK
             self._sequencer.deliver(batch, delivery)
             if batch.room <= 0:
                 break
@@ -381,11 +380,11 @@ class Partition:
                 return
 
     def _finish_turn(self, batch: Batch) -> Ready:
-        for slot in batch.seal():
-            if type(slot.state) is Running and slot.state.standing.has_work:
-                self._runnable[slot.id] = None
-            elif self._runnable:
-                self._runnable.pop(slot.id, None)
+        unfinished = dict.fromkeys(batch.seal())
+        if self._runnable:
+            for run_id in batch.record.touches.keys() - unfinished:
+                self._runnable.pop(run_id, None)
+        self._runnable |= unfinished
         ready = batch.ready()
         if ready.record is None:
             self._fold.note_progress(batch.record)

@@ -48,6 +48,8 @@ class Ready(Struct, frozen=True):
     """The router may want other streams followed."""
     step_count: int
     runs_started: int
+    cost: int
+    """In tasks. Messages, bytes and slow steps count too."""
 
 
 class Signal(Struct, frozen=True):

@@ -161,25 +161,31 @@ class Sequencer:
         self._releasable += [run_id for run_id in self._fold.state.held if run_id in self._dispatcher.slots]
 
     def deliver(self, batch: Batch, delivery: Delivery) -> None:
-        run_id = delivery.run
-        is_queued = run_id in self._holding and not self._overtakes(delivery)
-        if self.is_paused and not run_id.startswith((JOB_PREFIX, PART_PREFIX)):
-            is_queued = type(delivery.content) not in _TAKEN_WHILE_PAUSED
-        if self.is_isolating and run_id != self.suspect:
-            is_queued = True
-        slot = None if is_queued else self._dispatcher.slot_for(delivery)
-        if slot is None or (delivery.stored_at_us and not self.is_paused and not self._catch_up(batch, slot, delivery)):
+        may_have_to_wait = delivery.run in self._holding or self.is_paused or self.is_isolating
+        if (may_have_to_wait and self._has_to_wait(delivery)) or (slot := self._dispatcher.slot_for(delivery)) is None:
             self._hold(batch, delivery)
             return
-        if type(delivery.content) is Forgotten:
-            self.forgetting.discard(run_id)
-        if delivery.stored_at_us and not self._clock_skips:
-            batch.mail_stored_at_us = delivery.stored_at_us + batch.broker_behind_us
+        if delivery.stored_at_us:
+            if not self.is_paused and not self._catch_up(batch, slot, delivery):
+                self._hold(batch, delivery)
+                return
+            if not self._clock_skips:
+                batch.mail_stored_at_us = delivery.stored_at_us + batch.broker_behind_us
+        elif type(delivery.content) is Forgotten:
+            self.forgetting.discard(delivery.run)
         batch.delivery, batch.by = delivery, delivery.by
         self._dispatcher.deliver(batch, slot, delivery)
         batch.mail_stored_at_us, batch.by = 0, ""
         if slot.backlog is not None:
             self._feed(batch, slot, delivery)
+
+    def _has_to_wait(self, delivery: Delivery) -> bool:
+        run_id = delivery.run
+        if self.is_isolating and run_id != self.suspect:
+            return True
+        if self.is_paused and not run_id.startswith((JOB_PREFIX, PART_PREFIX)):
+            return type(delivery.content) not in _TAKEN_WHILE_PAUSED
+        return run_id in self._holding and not self._overtakes(delivery)
 
     def _feed(self, batch: Batch, slot: Slot, delivery: Delivery) -> None:
         if type(delivery.content) not in QUERIES and not self.is_paused:
@@ -206,12 +212,15 @@ class Sequencer:
 
     def _catch_up(self, batch: Batch, slot: Slot, delivery: Delivery) -> bool:
         """Fire the run's timers that come before this mail. False if it has to wait for a tick first."""
-        marks, before_us = self.watermarks, min(delivery.stored_at_us, batch.now_us) - 1
-        is_risky = not marks.has_heard_all and self._may_pass_events(slot, delivery)
+        marks, wake_at_us = self.watermarks, slot.wake_at_us
+        is_risky = marks.unheard_sources and self._may_pass_events(slot, delivery)
+        if not is_risky and (wake_at_us is None or wake_at_us >= delivery.stored_at_us):
+            return True
+        before_us = min(delivery.stored_at_us, batch.now_us) - 1
         if is_risky and (unheard := marks.unheard(slot.id, before_us)):
             self._defer(slot.id, before_us, unheard)
             return False
-        if (wake_at_us := slot.wake_at_us) is None or wake_at_us > before_us:
+        if wake_at_us is None or wake_at_us > before_us:
             return True
         if not self._dispatcher.feeder.catch_up(batch, slot, min(before_us, self._complete_until(slot.id))):
             self._releasable.append(slot.id)  # It needs another turn, and perhaps no tick.

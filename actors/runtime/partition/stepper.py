@@ -23,7 +23,7 @@ from callboard.actors.behaviours.messages import (
 )
 from callboard.actors.behaviours.requests import ReturnAddress, return_address_of
 from callboard.actors.runtime.partition.attempts import Attempts
-from callboard.actors.runtime.partition.batch import Batch, Order
+from callboard.actors.runtime.partition.batch import TASKS_PER_MESSAGE, Batch, Order
 from callboard.actors.runtime.partition.environment import Environment
 from callboard.actors.runtime.partition.lifecycle import report_step, report_stop
 from callboard.actors.runtime.partition.ready import Stopped, TakenStep
@@ -64,43 +64,43 @@ class Stepper:
         self._clock_skips = environment.clock_skips
         """If so, a run that is ahead of the clock has skipped there under an earlier node, and keeps its time."""
         self._attempts = attempts
+        self._order: Order = attempts.order
         self.waiters = Waiters()
 
     def step(
         self, batch: Batch, slot: Slot, message: Message, caused_at_us: int = 0, enclosure: Enclosure | None = None
     ) -> bool:
         """False if there is no run to take the message."""
-        state = slot.state
-        was_running = type(state) is Running
-        if not was_running and type(state) is not Absent and slot.keeps_mail:
-            self._keep(batch, slot, message, caused_at_us, enclosure)
-            return True
-        if (not was_running or type(message) is Retry) and not slot.takes(message):
-            return False
-        order: Order = self._attempts.order
+        was_running = type(slot.state) is Running
+        if not was_running or type(message) is Retry:
+            if type(slot.state) is not Absent and slot.keeps_mail:
+                self._keep(batch, slot, message, caused_at_us, enclosure)
+                return True
+            if not slot.takes(message):
+                return False
+        order = self._order
         if type(message) is Recovered:
             if (alive := self._attempts.alive(slot.id)) is None:
                 return True
             message, order = Recovered((*alive, *message.alive)), self._attempts.order_for_recovery(slot.id)
         now_us = batch.now_us
-        if self._clock_skips and type(state) is Running:
-            now_us = max(now_us, state.standing.now_us)
-        is_reported = batch.steps is not None
-        step = Step(message, now_us, batch.next_serial(), caused_at_us, enclosure, None, batch.observer, is_reported)
+        if self._clock_skips and type(slot.state) is Running:
+            now_us = max(now_us, slot.state.standing.now_us)
+        serial = batch.serial = batch.serial + 1
+        step = Step(message, now_us, serial, caused_at_us, enclosure, None, batch.observer, batch.steps is not None)
         fault = POISON if slot.id == self.condemned else slot.take(step)
-        batch.spend(step.tasks_run)
+        batch.room -= TASKS_PER_MESSAGE + step.tasks_run
         if fault is not None:
             self.park(batch, slot, fault, step)
             return True
-        assert step.entry is not None
         batch.log(slot, step.entry)
         if batch.steps is not None:
             batch.steps.append(TakenStep(slot.id, slot.about, step))
         if step.news or not was_running:
             report_step(batch, slot, step)
         if step.effects:
-            batch.carry_out(slot, step.effects, order, step.ties.children if step.ties else ())
-        if (slot.lag is not None or 0 < caused_at_us <= now_us - _LATE_US) and not self._clock_skips:
+            batch.carry_out(slot, step.effects, order, step.ties)
+        if (slot.lag is not None or (caused_at_us and caused_at_us <= now_us - _LATE_US)) and not self._clock_skips:
             slot.lag = _lag_after(step, slot.lag)
         if step.outcome is not None and (was_running or type(message) is not Settled):
             self._ended(batch, slot, step)
@@ -203,9 +203,10 @@ class Stepper:
         """It has just ended, or been parked."""
         about, outcome = slot.about, slot.outcome
         if about is not None and (about.workflow is not None or outcome is None):
-            state: str = "parked" if outcome is None else outcome.state
-            cause = slot.parking if outcome is None else outcome.failure
-            reason = cause.reason if type(cause) is Parking else None if cause is None else str(cause)[:1000]
+            if outcome is None:
+                state, reason = "parked", slot.parking.reason if slot.parking else None
+            else:
+                state, reason = outcome.state, None if outcome.failure is None else str(outcome.failure)[:1000]
             batch.stopped.append(Stopped(slot.id, state, about, reason))
             report_stop(batch, slot, state, reason)
         self.waiters.tell_watchers(batch, slot)

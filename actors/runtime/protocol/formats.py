@@ -3,7 +3,7 @@
 A record whose layout has only gained fields is read in any format. The others are rewritten by `migration/`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from msgspec import DecodeError, Raw, Struct, msgpack
@@ -27,6 +27,10 @@ def dump(record: Struct | list[Raw]) -> bytes:
 def encoded(part: object) -> Raw:
     """To go inside a record, which has the version."""
     return Raw(_encode(part))
+
+
+def each_encoded(parts: Iterable[object]) -> list[Raw]:
+    return [*map(Raw, map(_encode, parts))]
 
 
 def format_of(data: bytes) -> int:

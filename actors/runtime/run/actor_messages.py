@@ -1,7 +1,7 @@
 """All that passes between a run's actor and the rest: what it is told, and what it can be asked."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, final
 
 from msgspec import Struct
 
@@ -44,6 +44,7 @@ class Restore(Struct):
 # Told
 
 
+@final
 class Step(Struct, gc=False):
     """A message to apply. The actor fills in all from `entry` on, or else only the last two, and has then stopped."""
 
@@ -73,6 +74,7 @@ class Step(Struct, gc=False):
     open_requests: Sequence[ReturnAddress] = ()
 
 
+@final
 class Stop(Struct):
     """Its run is leaving memory. An actor whose run ends for good stops by itself."""
 
@@ -84,6 +86,7 @@ class Asking(Struct, Generic[_Answer]):
     """A question, by the type of its answer."""
 
 
+@final
 class Describe(Asking[Description]):
     detail: Detail
 
@@ -100,6 +103,7 @@ class Identify(Asking[Identity]):
     pass
 
 
+@final
 class TakeSnapshot(Asking[bytes]):
     pass
 

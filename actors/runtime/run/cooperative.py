@@ -1,7 +1,7 @@
 """A pykka runtime whose actors run on the thread that tells them something, and cost no thread while they wait."""
 
 import sys
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import pykka
 
@@ -76,7 +76,7 @@ class CooperativeActor(pykka.Actor):
         """In place of pykka's own, whose random name and lock take longer to make than a step takes."""
         self.actor_urn = name
         self.actor_inbox = self._inbox = self._create_actor_inbox()
-        self.actor_stopped = cast("Any", _Flag())
+        self.actor_stopped = _Flag()  # type: ignore[assignment]
         self._actor_ref = pykka.ActorRef(self)
 
     @classmethod

@@ -137,11 +137,11 @@ class RunActor(CooperativeActor):
             return self._stop()
         run = self._run
         assert run is not None
-        match question := cast("Question", message):
-            case TakeSnapshot():
-                return run.snapshot()
-            case Describe():
-                return run.describe(question.detail)
+        if type(message) is TakeSnapshot:  # These two are asked of every run that is filed, and `match` is slow.
+            return run.snapshot()
+        if type(message) is Describe:
+            return run.describe(message.detail)
+        match question := message:
             case AnswerQuery():
                 return _answer_of(run, question.name)
             case FindMisfit():
@@ -195,15 +195,17 @@ class RunActor(CooperativeActor):
             self._stop()
 
     def _step_under(self, watch: Watch, step: Step) -> None:
-        world, message, recorded, kept_before = self._world, step.message, step.recorded, KEPT.size
+        world, message, recorded = self._world, step.message, step.recorded
+        kept_before = KEPT.size
         world.recorded = None if recorded is None else deque(recorded.lookups)
-        if type(message) is Start:
-            self._run = Run.awaiting(self._run_id, message, world)
         if (run := self._run) is None:
-            raise Fault(NO_START)
+            if type(message) is not Start:
+                raise Fault(NO_START)
+            run = self._run = Run.awaiting(self._run_id, message, world)
         if step.wants_identity:  # Before the step, since one that ends the run leaves no frames to read it from.
             step.identity = _identity_of(run, message)
-        core, behaviour, enclosure, world.noted = run.core, run.behaviour, step.enclosure, []
+        core, behaviour, enclosure = run.core, run.behaviour, step.enclosure
+        world.noted = []
         if recorded is None:
             tracer = core.observer = Tracer(step.observer)
             budget = TURN_BUDGET

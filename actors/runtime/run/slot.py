@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec import structs
 from pykka import ActorRef
@@ -28,6 +28,7 @@ from callboard.actors.behaviours.own_programs import namespace_of_call
 from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.catalog.catalog import Catalog
+from callboard.actors.runtime.protocol.filing import LogEnd
 from callboard.actors.runtime.protocol.mail import events_in
 from callboard.actors.runtime.protocol.records import (
     About,
@@ -88,7 +89,7 @@ class Slot:
         *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
         *("replay_cost", "serial", "state", "steps", "used_at_us", "woken_by_us"),
         *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
-        *("booking", "unstarted", "_actor"),
+        *("booking", "unstarted", "_actor", "log_end"),
     )
 
     def _clear(self, state: Absent) -> None:
@@ -127,6 +128,8 @@ class Slot:
         """Of the entries since its snapshot, in bytes."""
         self.steps = 0
         self.used_at_us = 0
+        self.log_end: LogEnd | None = None
+        """As of its last filing, which saves the next one a read."""
         self.woken_by_us: int | None = None
         """If known: its partition has a timer for it, in memory or filed, that is due no later than this."""
         self._clear(_ABSENT)
@@ -138,7 +141,8 @@ class Slot:
             self.backlog = Backlog(record.backlog) if record.backlog else None
             self.family, self.salvage = record.family, Salvage(record.snapshot)
             self.booking, self.unstarted = record.booking, record.unstarted
-            self._set_early(record.early)
+            if record.early:
+                self._set_early(record.early)
             self.state = self._restored(None if broken_by else record.snapshot, record.outcome)
         if broken_by is not None:
             self.break_down(broken_by)
@@ -228,6 +232,8 @@ class Slot:
         return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
 
     def is_full(self) -> bool:
+        if self.backlog is None and type(self.state) is Running and not self.state.standing.untaken_events:
+            return False
         count, size = self.untaken()
         return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
 
@@ -317,21 +323,15 @@ class Slot:
         )
 
     def _ask(self, question: Asking[_Answer]) -> _Answer | None:
-        return None if self._actor is None else cast("_Answer", self._actor.ask(question))
+        return None if self._actor is None else self._actor.ask(question)  # type: ignore[return-value]
 
     # Changes
 
     def take(self, step: Step) -> Parking | None:
         """Apply a message. Gives the reason if that faults, and then the run has gone from memory."""
-        message, before = step.message, self.state
+        message = step.message
         if type(message) is Start:
-            if step.recorded is not None:
-                self._base = None
-            elif type(before) is Ended and log_outweighs(self.snapshot_bytes, self.replay_cost):
-                # Or Python runs that follow each other without a pause would all have to be replayed.
-                self._base, self.replay_cost = self.record_at(self.serial), 0
-            self.discard()
-            self._actor = RunActor.start(self.id, self.catalog)
+            self._replace_actor(step)
         if self._actor is None:
             return Parking(NO_START, "other")
         self._actor.tell(step)
@@ -342,33 +342,54 @@ class Slot:
             return step.fault
         self.steps += 1
         self.replay_cost += step.tasks_run * TASK_COST
+        if type(message) is Deliver:
+            if message.event.dedupe_key is not None:
+                self._note_events(message, step.time_us)
+        elif type(message) is not Settled:
+            self._note_order(step)
+        if step.ties is not None or step.upgraded_to is not None or step.labels is not None:
+            self._note_changes(step)
+        if step.outcome is not None:
+            self._actor = self._actor if step.can_retry else None  # Or else it has stopped by itself.
+            self._end(Ended(step.outcome, standing.now_us), step.time_us)
+        elif type(self.state) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
+            self.state = Running(standing)
+            may_be_stored_now = standing.is_replayed and standing.can_be_stored and type(message) is not Retry
+            if may_be_stored_now and log_outweighs(self.snapshot_bytes, self.replay_cost):
+                self._base, self.replay_cost = self.record_at(step.serial), 0
+        return None
+
+    def _replace_actor(self, start: Step) -> None:
+        if start.recorded is not None:
+            self._base = None
+        elif type(self.state) is Ended and log_outweighs(self.snapshot_bytes, self.replay_cost):
+            # Or Python runs that follow each other without a pause would all have to be replayed.
+            self._base, self.replay_cost = self.record_at(self.serial), 0
+        self.discard()
+        self._actor = RunActor.start(self.id, self.catalog)
+
+    def _note_order(self, step: Step) -> None:
+        message = step.message
         if type(message) is Start:
-            self._note_events(message, step.time_us)
+            if message.events:
+                self._note_events(message, step.time_us)
             self._note_start(message, step.time_us)
             self._taken, self.taken_by_last_run = 0, self._taken
-        elif type(message) is Deliver and message.event.dedupe_key is not None:
-            self._note_events(message, step.time_us)
-        if step.ties is not None and type(message) is not Start:
-            self._taken += len(step.ties.taken)
-        if step.ties is not None or type(message) is Start or type(message) is Cancel:
-            self.family = family_after(self.family, self.id, message, step.serial, step.enclosure, step.ties)
+        elif type(message) is Retry:
+            assert self.about is not None
+            self.about = structs.replace(self.about, ended_at_us=None)
+        if step.ties is None and (type(message) is Start or type(message) is Cancel):
+            self.family = family_after(self.family, self.id, message, step.serial, step.enclosure, None)
+
+    def _note_changes(self, step: Step) -> None:
         assert self.about is not None
+        if step.ties is not None:
+            self._taken += len(step.ties.taken)
+            self.family = family_after(self.family, self.id, step.message, step.serial, step.enclosure, step.ties)
         if step.upgraded_to is not None:
             self.about = self.catalog.about(step.upgraded_to, self.about.started_at_us, self.about.labels)
         if step.labels is not None and step.labels is not self.about.labels:
             self.about = structs.replace(self.about, labels=step.labels)
-        if step.outcome is not None:
-            self._actor = self._actor if step.can_retry else None  # Or else it has stopped by itself.
-            self._end(Ended(step.outcome, standing.now_us), step.time_us)
-        elif type(before) is not Ended or type(message) is not Settled:  # A late result only informs a retry.
-            self.state = Running(standing)
-            if type(message) is Retry:
-                self.about = structs.replace(self.about, ended_at_us=None)
-            elif (
-                standing.is_replayed and standing.can_be_stored and log_outweighs(self.snapshot_bytes, self.replay_cost)
-            ):
-                self._base, self.replay_cost = self.record_at(step.serial), 0
-        return None
 
     def note(self, entry: Entry) -> None:
         """Apply an entry that the run itself is not given: a happening, or mail while it is parked."""
@@ -502,7 +523,8 @@ class Slot:
         self._waiting_bytes = sum(size_of(event) for entry in self.kept for event in events_in(entry.message))
 
     def _note_start(self, start: Start, time_us: int) -> None:
-        self._set_early([])
+        if self.early or self._waiting_bytes:
+            self._set_early([])
         self.about = self.catalog.about(start.program, time_us, start.lineage.labels)
         if not self.about.namespace and start.program == QUEUED_CALL:
             self.about = structs.replace(self.about, namespace=namespace_of_call(start))
@@ -523,8 +545,8 @@ class Slot:
             self._end(Ended(outcome), time_us)
 
     def _set_early(self, early: list[Early]) -> None:
-        self.early, self._waiting_bytes = early, sum(size_of(waiting.event) for waiting in early) if early else 0
-        self._early_due_us = min(waiting.until_us for waiting in early) if early else None
+        self.early, self._waiting_bytes = early, sum(size_of(waiting.event) for waiting in early)
+        self._early_due_us = min((waiting.until_us for waiting in early), default=None)
 
     def _note_events(self, message: Message, time_us: int) -> None:
         for event in message.events if type(message) is Start else events_in(message):

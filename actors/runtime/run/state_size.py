@@ -31,7 +31,9 @@ _CONTAINERS = (list, tuple, set, frozenset)
 
 def headroom_after(run: Run, headroom: float, message: Message, kept_bytes: int, watch: Watch) -> float:
     """How much more the run may gain before it is weighed again. Raises Fault if it is over the limit."""
-    headroom -= kept_bytes + watch.grown_bytes + watch.seconds * _BYTES_PER_SEC
+    headroom -= kept_bytes
+    if watch.seconds:
+        headroom -= watch.grown_bytes + watch.seconds * _BYTES_PER_SEC
     if type(message) is Settled:
         headroom -= len(message.value)
     elif type(message) is Deliver or type(message) is Reply:

@@ -16,10 +16,10 @@ from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
 
 def state_of(slot: Slot) -> RunState | None:
     match state := slot.state:
-        case Running():
-            return "running"
         case Ended():
             return state.outcome.state
+        case Running():
+            return "running"
         case Held():
             return "paused" if type(state.by) is Paused else "queued"
         case Parked() | Broken():
@@ -53,16 +53,25 @@ def row_of(slot: Slot) -> Row:
 
 
 def _row_of(slot: Slot, described: Description | None) -> Row:
-    if type(slot.state) is Held and not slot.has_begun:  # Its actor, if it has one, is that of a run that has ended.
-        about = slot.about and structs.replace(slot.about, ended_at_us=None)
-        return Row(slot.id, slot.serial, state_of(slot), about, None, slot.state.since_us)
+    state = slot.state
+    if described is not None and type(state) is Running:
+        return Row(
+            slot.id,
+            slot.serial,
+            "running",
+            slot.about,
+            described.machine_state,
+            described.waiting_since_us,
+            described.asks,
+            described.in_state_since_us,
+            described.is_failing,
+            described.is_cancelling,
+        )
+    about, since_us = slot.about, state.since_us if type(state) is Held else None
+    if since_us is not None and not slot.has_begun:  # Its actor, if it has one, is that of a run that has ended.
+        about, described = about and structs.replace(about, ended_at_us=None), None
     machine_state, entered_us = (described.machine_state, described.in_state_since_us) if described else (None, None)
-    if described is None or not slot.is_running:
-        since_us = slot.state.since_us if type(slot.state) is Held else None
-        return Row(slot.id, slot.serial, state_of(slot), slot.about, machine_state, since_us, (), entered_us)
-    since_us, asks = described.waiting_since_us, described.asks
-    flags = described.is_failing, described.is_cancelling
-    return Row(slot.id, slot.serial, "running", slot.about, machine_state, since_us, asks, entered_us, *flags)
+    return Row(slot.id, slot.serial, state_of(slot), about, machine_state, since_us, (), entered_us)
 
 
 def status_of(slot: Slot, *, with_variables: bool = False) -> RunStatus:

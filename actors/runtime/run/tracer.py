@@ -4,6 +4,8 @@ import reprlib
 from collections import Counter
 from typing import Any
 
+from msgspec import Struct
+
 from callboard.actors.behaviours.messages import Outcome, ProgramRef, printable
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.protocol.records import Mark
@@ -39,16 +41,14 @@ class _Late:
         return self.ends[key] <= MARKS_PER_STEP
 
 
-class Tracer(Observer):
-    __slots__ = ("_late", "_rules", "follows_tasks", "marks", "news", "omits_tasks", "watcher")
-
-    def __init__(self, watcher: Observer) -> None:
-        self.follows_tasks, self.omits_tasks = True, False
-        self._late: _Late | None = None
-        self._rules: set[Mark] | None = None
-        self.marks: list[Mark] = []
-        self.news: list[tuple[str, dict[str, Any]]] = []
-        self.watcher = watcher
+class Tracer(Struct, Observer, gc=False):
+    watcher: Observer
+    marks: list[Mark] = []
+    news: list[tuple[str, dict[str, Any]]] = []
+    follows_tasks: bool = True
+    omits_tasks: bool = False
+    _late: _Late | None = None
+    _rules: set[Mark] | None = None
 
     def task_started(self, task: Task) -> None:
         if type(task) in _INSTANT:

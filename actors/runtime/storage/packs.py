@@ -1,6 +1,7 @@
 """A pack: records or log pieces of many runs in one item. Each has a checksum, so damage costs only those it hits."""
 
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from callboard.bus.broker import Damaged, Item, Keyspace
 PACK_BYTES = 64 * 1024
 """Reading this much for one run takes little longer than the round trip does."""
 
-_CHECKSUM_BYTES = 4
+_CHECKSUM = struct.Struct(">I")
 _PART_HEAD = re.compile(rb"(?=(?:\xc4(.)|\xc5(..))[\x01-\x0f][\x90-\x9f])", re.DOTALL)
 """MessagePack's header for bytes, with their length, and in them a format's version and an array."""
 
@@ -37,7 +38,7 @@ _load_pack, _load_part = loader(_Pack), loader(_Part)
 
 
 def dump_pack(parts: Parts) -> bytes:
-    return dump(_Pack(parts, b"".join(map(_checksum_of, parts.values()))))
+    return dump(_Pack(parts, b"".join(map(_CHECKSUM.pack, map(crc32, parts.values())))))
 
 
 def run_of(part: bytes) -> str:
@@ -84,17 +85,13 @@ async def pack_in(store: Readable, keyspace: Keyspace, key: str, scanned: Item) 
         return await read_pack(store, keyspace, key, scanned.sequence) or {}
 
 
-def _checksum_of(part: bytes) -> bytes:
-    return crc32(part).to_bytes(_CHECKSUM_BYTES)
-
-
 def _sound_parts(raw: bytes) -> Parts:
     """They are searched for, since one wrong length would lead a decoder astray for all that follow."""
     spans = [(head.end(head.lastindex or 0), head[head.lastindex or 0]) for head in _PART_HEAD.finditer(raw)]
     checksums = raw[-len(raw) // 8 :]  # No part is as small as eight checksums.
     parts = {}
     for start, length in spans:
-        if _checksum_of(part := raw[start : start + int.from_bytes(length)]) in checksums:
+        if _CHECKSUM.pack(crc32(part := raw[start : start + int.from_bytes(length)])) in checksums:
             with suppress(Unreadable):
                 parts[run_of(part)] = part
     return parts

@@ -78,18 +78,25 @@ class RunWriter:
 
     async def file(self, writes: Iterable[RunWrite], expired_through: int) -> None:
         """History has had its time up to the page `expired_through`."""
-        directory, filings, forgotten = self._directory_store.directory, [], []
+        directory, filings, filed, forgotten = self._directory_store.directory, [], [], []
         for write in writes:
             old = directory.get(fingerprint := print_of(write.run))
-            filing = Filing(write.run, fingerprint, old, None, False, _NO_LOG, write.previous, [])
+            filing = Filing(write.run, fingerprint, old, None, False, _NO_LOG, write.previous, write.entries)
             if write.forgets:
                 forgotten.append(filing)
                 continue
-            if old is not None and not _continue(filing, old, self._pack_store.record_in_memory(old.pack, write.run)):
+            if old is None:
+                pass
+            elif old.head and write.log_end is not None and write.log_end.head == old.head:
+                filing.log = write.log_end
+            elif not _continue(filing, old, self._pack_store.record_in_memory(old.pack, write.run)):
                 await self._continue_from_store(filing, old)
             _add(filing, write)
             filings.append(filing)
+            filed.append(write)
         await self.write(filings, expired_through)
+        for write, filing in zip(filed, filings, strict=True):
+            write.log_end = filing.log
         for filing in forgotten:
             self._note(filing, None)
 
@@ -114,11 +121,14 @@ class RunWriter:
         parts = [(filing.run, _part_of(filing), filing.has_ended) for filing in filings if filing.record is not None]
         packs = await self._write_records(parts)
         for filing in filings:
-            log, floor, kept = filing.log, filing.floor, filing.old or LOST
-            if filing.has_ended and log.links and not floor:  # Its history is kept for as long as it is.
-                floor = min(max(log.first, expired_through + 1), log.head)
-            pack, size = (kept.pack, kept.size) if filing.record is None else packs[filing.run]
-            self._note(filing, Place(pack, size, log.head, floor))
+            head, floor = filing.log.head, filing.floor
+            if filing.has_ended and head and not floor:  # Its history is kept for as long as it is.
+                floor = min(max(filing.log.first, expired_through + 1), head)
+            if filing.record is None:
+                kept = filing.old or LOST
+                self._directory_store.note(filing.fingerprint, Place(kept.pack, kept.size, head, floor))
+            else:
+                self._note(filing, Place(*packs[filing.run], head, floor))
 
     async def write_blank_page(self) -> None:
         await self._store.append(Keyspace.LOG, self._pack_store.log_key, dump_pack({}))
@@ -176,7 +186,7 @@ class RunWriter:
         await several_at_once(
             write_pack(parts, have_ended)
             for have_ended in (False, True)
-            for parts in in_packs((run_id, part) for run_id, part, has_ended in records if has_ended is have_ended)
+            for parts in in_packs([(run_id, part) for run_id, part, has_ended in records if has_ended is have_ended])
         )
         return packs
 
@@ -185,15 +195,14 @@ def _continue(filing: Filing, old: Place, filed: FiledRun | None) -> bool:
     """False if the run's record does not say where its log now ends."""
     if filed is None or filed.log.head != old.head:
         return False
-    filing.log, filing.entries = filed.log, filed.entries
+    filing.log = filed.log
+    if filed.entries:  # They have been riding, and are its first.
+        filing.previous, filing.entries = 0, filed.entries + filing.entries
     return True
 
 
 def _add(filing: Filing, write: RunWrite) -> None:
     old = filing.old
-    if filing.entries:  # They have been riding, and are its first.
-        filing.previous = 0
-    filing.entries = filing.entries + write.entries
     filing.is_replayed, filing.is_staying = write.is_replayed, write.is_staying
     if old is not None and write.replays_earlier:
         filing.floor = old.floor

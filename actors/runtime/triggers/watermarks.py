@@ -16,13 +16,17 @@ class Watermarks:
         self._routed: dict[str, int] = {}
         """The router's mail says how far it has got, which is as good as a tick."""
         self._inherited = set(reach.sources)
+        self.unheard_sources = set(self._inherited)
+        """Those that may hold an outage's events, since this owner has had no tick from them."""
 
     def forget(self) -> None:
         self.ticked.clear()
         self._routed.clear()
+        self.unheard_sources = set(self._inherited)
 
     def note_tick(self, source: str, tick_us: int) -> None:
         self.ticked[source] = max(self.ticked.get(source, 0), tick_us)
+        self.unheard_sources.discard(source)
 
     def note_routed(self, routed: Routed) -> None:
         until_us = routed.complete_until_us - 1
@@ -44,14 +48,7 @@ class Watermarks:
         return [source for source in self.reach.sources_of(run_id) if self._of_source(source) < time_us]
 
     def unheard(self, run_id: str, time_us: int) -> list[str]:
-        """Those of them that may hold an outage's events, since this owner has had no tick from them."""
-        return [
-            source for source in self.behind(run_id, time_us) if source in self._inherited and source not in self.ticked
-        ]
-
-    @property
-    def has_heard_all(self) -> bool:
-        return self._inherited <= self.ticked.keys()
+        return [source for source in self.behind(run_id, time_us) if source in self.unheard_sources]
 
     def _of_source(self, source: str) -> int:
         return max(self.ticked.get(source, 0), self._routed.get(source, 0))

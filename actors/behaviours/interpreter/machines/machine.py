@@ -20,7 +20,7 @@ from callboard.actors.behaviours.interpreter.machines import restarts, state_tim
 from callboard.actors.behaviours.interpreter.retry_state import retry_state_of
 from callboard.actors.behaviours.interpreter.scope import Scope
 from callboard.actors.behaviours.interpreter.stored import MachineState, RetryState, StoredFrame
-from callboard.actors.behaviours.mailbox import Letter, Verdict
+from callboard.actors.behaviours.mailbox import LEAVE, PASS, TAKE, Letter, Verdict
 from callboard.actors.behaviours.messages import DEFAULT_TOPIC, Event, Failure
 from callboard.actors.behaviours.timers import Timer
 from callboard.spec.errors import WorkflowError
@@ -214,13 +214,14 @@ class MachineFrame(Frame[StateMachine, MachineState]):
         state, core = self.state, self.run.core
         state.phase = "resting"
         state.variables["event"] = None
-        undoing.forget(state)
+        if state.undo is not None:
+            undoing.forget(state)
         if self.run.pending_upgrade is not None and self.run.upgrade_at_rest(self):
             self._build_scope()
             return AGAIN
         if state.restart is not None and state.restart.is_due:
             return self._restart()
-        letter = next(core.mailbox.kept(state.topic, None, state.seen), None) if len(core.mailbox) else None
+        letter = next(core.mailbox.kept(state.topic, None, state.seen), None) if core.mailbox.size else None
         if state.due and (letter is None or state.due[0][0] < letter.number):
             return self._handle_timer(state.due.pop(0)[1])
         if letter is None:
@@ -240,7 +241,8 @@ class MachineFrame(Frame[StateMachine, MachineState]):
 
     def _offered(self, letter: Letter) -> Verdict:
         state = self.state
-        state.seen = max(state.seen, letter.number)
+        if letter.number > state.seen:
+            state.seen = letter.number
         try:
             transition = self._choose(letter.event)
         except WorkflowError as error:
@@ -250,15 +252,15 @@ class MachineFrame(Frame[StateMachine, MachineState]):
                 state.variables["event"] = None
                 undoing.forget(state)
                 if state.restart is None or not state.restart.is_due:
-                    return Verdict.PASS
+                    return PASS
                 state.interest = None
                 self.wake(None)
-                return Verdict.LEAVE
+                return LEAVE
             state.phase, state.transition = "chosen", transition.index
-            self.wake(None)
+            self.run.wake(self.fiber, None)
         state.interest = None
         self.fiber.letter = letter
-        return Verdict.TAKE
+        return TAKE
 
     def _choose(self, event: Event) -> Transition | None:
         state = self.state
