@@ -333,18 +333,19 @@ class Calls:
 
     def dispatch(self) -> None:
         """Start what is queued. It waits for the step's end so that a call cancelled in the same step never starts."""
+        core = self._core
         while self.queue and self.in_flight < ATTEMPTS_IN_FLIGHT:
-            call = self._calls[self.queue.popitem(last=False)[0]]
+            call = self._calls[self.queue.popitem(False)[0]]
             work, policy = call.work, call.policy
             assert isinstance(work, Execute)
             call.phase = "running"
             self.in_flight += 1
-            address = self._core.address(call.operation, call.attempt)
+            address = core.address(call.operation, call.attempt)
             interval_sec, silence_sec = policy.heartbeat_interval_sec, policy.heartbeat_timeout_sec
             # A whole number comes back from the store as a float, and a replay's effects must have the same bytes.
             heartbeat = (float(interval_sec), float(silence_sec)) if interval_sec and silence_sec else None
             timeout_sec = None if policy.timeout_sec is None else float(policy.timeout_sec)
-            self._core.effects.append(
+            core.effects.append(
                 StartAttempt(
                     address,
                     work.activity_type,
@@ -357,7 +358,7 @@ class Calls:
                 )
             )
             if work.activity_type == EXECUTE_WORKFLOW:  # Its waits are on the workflow clock, so its limit must be.
-                call.timer = self._core.set_deadline(policy.timeout_sec, partial(self._timer_fired, call))
+                call.timer = core.set_deadline(policy.timeout_sec, partial(self._timer_fired, call))
 
     def _check_it_is_loaded(self, call: Call) -> None:
         """Parks the run if it has come to a node that lacks the activity, before any attempt counts as begun."""

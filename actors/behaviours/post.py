@@ -33,6 +33,7 @@ from callboard.spec.values.codec import Payload
 _RECEIPT = 0
 CHILD_ENDED = 1
 
+_MAPPINGS = dict, Mapping
 _RETURN_ADDRESS = ("correlation_id", "reply_to", "reply_topic")
 
 ReplyAddress = tuple[str, str, str]
@@ -41,9 +42,9 @@ ReplyAddress = tuple[str, str, str]
 
 def reply_address_in(request: Any) -> ReplyAddress | None:
     """Of a request's event, or its metadata."""
-    if isinstance(request, (dict, Mapping)) and "correlation_id" not in request:
+    if isinstance(request, _MAPPINGS) and "correlation_id" not in request:
         request = request.get("metadata")
-    address = request if isinstance(request, (dict, Mapping)) else {}
+    address = request if isinstance(request, _MAPPINGS) else {}
     correlation_id, to, topic = address.get("correlation_id"), address.get("reply_to"), address.get("reply_topic")
     if not (isinstance(correlation_id, str) and isinstance(to, str) and isinstance(topic, str)):
         return None

@@ -447,3 +447,7 @@ class Program(Struct, kw_only=True, eq=False):
     labels: Value | None = None
     """Gives a mapping, and reads `input`."""
     limit: StartLimit | None = None
+
+
+INSTANT_TASKS = frozenset({Set, Raise, Checkpoint})
+"""They cannot wait."""

@@ -29,7 +29,7 @@ from callboard.actors.behaviours.messages import CANCELLED, Event, Failure, Line
 from callboard.actors.behaviours.post import Post
 from callboard.spec.errors import Origin, WorkflowError
 from callboard.spec.program.listening import depends_on_events
-from callboard.spec.program.tree import Activity, Checkpoint, Locals, Raise, Request, Set, Task, WaitFor
+from callboard.spec.program.tree import INSTANT_TASKS, Activity, Checkpoint, Locals, Raise, Request, Set, Task, WaitFor
 from callboard.spec.values.storable import keep
 
 
@@ -169,22 +169,20 @@ class Interpreter(Behaviour):
             observer.task_started(task)
             if scope.activation.is_foreign:
                 observer.task_is_of(task, scope.activation.definition.ref)
+        if type(task) not in INSTANT_TASKS:
+            frame_type, state_type = kind_of(task)
+            fiber.frames.append(frame_type(self, fiber, task, scope, state_type()))
+            return START
         local: Locals = {}
         raw: dict[str, Any] | None = None
         try:
             if type(task) is Set:
                 raw = {} if task.raw_is_read else None
                 perform(task.writes, scope, local, observer, raw)
-            elif type(task) is Raise:
-                if not is_disarmed:
-                    raise _raised_by(task, scope)
-            elif type(task) is Checkpoint:
-                if scope.activation.restart is not None and fields.flag(task.enforce, scope):
-                    raise Signal("restart", fields.flag(task.keep_context, scope, True))
-            else:
-                frame_type, state_type = kind_of(task)
-                fiber.frames.append(frame_type(self, fiber, task, scope, state_type()))
-                return START
+            elif type(task) is Raise and not is_disarmed:
+                raise _raised_by(task, scope)
+            elif type(task) is Checkpoint and scope.activation.restart is not None and fields.flag(task.enforce, scope):
+                raise Signal("restart", fields.flag(task.keep_context, scope, True))
             return self._result(task, raw, scope, local)
         except WorkflowError as error:
             return self._failed(fiber, task, scope, self.trail.from_task(error, task))

@@ -30,19 +30,21 @@ _CHILD_KINDS: dict[str, Kind] = {
     "async": (PostFrame, stored.PostState),
     "detached": (PostFrame, stored.PostState),
 }
+_TASKS_IN_ORDER: Kind = TasksFrame, stored.SequenceState
+_LOOP_IN_ORDER: Kind = LoopFrame, stored.SequenceState
+_PARALLEL: Kind = ParallelFrame, stored.ParallelState
 _IN_ORDER = Join.IN_ORDER
 
 
 def kind_of(task: Task) -> Kind:
     if (kind := _KINDS.get(type(task))) is not None:
         return kind
+    if type(task) is Tasks:
+        return _TASKS_IN_ORDER if task.join is _IN_ORDER else _PARALLEL
+    if type(task) is Loop:
+        return _LOOP_IN_ORDER if task.join is _IN_ORDER else _PARALLEL
     if type(task) is Child:
         return _CHILD_KINDS[task.mode]
-    if type(task) is Tasks or type(task) is Loop:
-        frame_in_order = TasksFrame if type(task) is Tasks else LoopFrame
-        return (
-            (frame_in_order, stored.SequenceState) if task.join is _IN_ORDER else (ParallelFrame, stored.ParallelState)
-        )
     _add_dialect_of(task)
     return _KINDS[type(task)]
 

@@ -156,8 +156,10 @@ class MailSender:
                             signals[source] = time_us
                 else:
                     envelopes.append(envelope)
-                    encoded.append(Raw(_encode(envelope)))
-                    size, number = size + len(encoded[-1]), max(number, envelope.number)
+                    encoded.append(raw := Raw(_encode(envelope)))
+                    size += len(raw)
+                    if envelope.number > number:
+                        number = envelope.number
             by_hand = self._may_hand_in(envelopes, size)
             if self._handed and not by_hand:
                 self._queue.extendleft(reversed(envelopes))

@@ -123,13 +123,14 @@ class Session:
         now, calls = steady_sec(), self._calls[partition]
         if not calls:
             self._in_touch_at[partition] = now
-        envelope = Envelope(number, run_id, content, by=by, namespace=namespace)
-        call = calls[number] = _Call(envelope, self._loop.create_future(), now + _FIRST_REPEAT_SEC)
+        envelope = Envelope(number, run_id, content, None, None, b"", by, namespace)
+        answer = self._loop.create_future()
+        calls[number] = _Call(envelope, answer, now + _FIRST_REPEAT_SEC)
         if partition in self._detours:
-            self._forwarder.forward(partition, call.envelope)
+            self._forwarder.forward(partition, envelope)
         else:
-            self.mail_senders[partition].send((call.envelope,))
-        return call.answer
+            self.mail_senders[partition].send((envelope,))
+        return answer
 
     def follow_events(self) -> None:
         """Later calls come behind the events that the router has passed on so far."""
@@ -153,9 +154,10 @@ class Session:
         self._give_up_if_cut_off(batch.partition)
         calls, mail_sender = self._calls[batch.partition], self.mail_senders[batch.partition]
         self.has_heard, confirmed, self._in_touch_at[batch.partition] = True, mail_sender.confirmed, steady_sec()
-        mail_sender.answered(highest := max((answer.number for answer in batch.answers), default=0))
+        numbers = [answer.number for answer in batch.answers]
+        mail_sender.answered(highest := max(numbers, default=0))
+        confirmed += numbers
         for answer in batch.answers:
-            confirmed.append(answer.number)
             call = calls.pop(answer.number, None)
             if call is not None and not call.answer.done():
                 call.answer.set_result(answer)

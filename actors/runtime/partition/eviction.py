@@ -92,7 +92,7 @@ def _may_go(slot: Slot, write: RunWrite, is_crowded: bool) -> bool:
     """Of a run that has just been filed."""
     if type(slot.state) is not Running:
         return type(slot.state) is Ended or slot.parking is None
-    if slot.steps == 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
+    if slot.steps <= 1 and not write.previous:  # Most runs that go to sleep as soon as they start wait for long.
         return slot.snapshot_bytes + slot.replay_cost <= RIDING_BYTES
     return is_crowded and slot.steps == 1 and slot.snapshot_bytes <= SMALL_SNAPSHOT and not slot.replay_cost
 

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from callboard.actors.runtime.partition.remote_attempts import RemoteAttempts
 from callboard.actors.runtime.partition.suspects import apply_suspicion
 from callboard.actors.runtime.protocol.mail import CLIENT_MEMORY_US, PARTITION_SENDER
-from callboard.actors.runtime.protocol.partition_records import DeadLetter, JournalRecord, PartitionState, Sender
+from callboard.actors.runtime.protocol.partition_records import DeadLetter, JournalRecord, PartitionState, Sender, Touch
 from callboard.actors.runtime.protocol.records import LogChunk
 
 DISTANT_US = 120 * 10**6
@@ -40,24 +40,7 @@ class Fold:
             state.awaited.pop(holder, None)
         if record.placements or record.throttled or record.suspicions:
             self._note_attempts(record)
-        for run_id, touch in record.touches.items():
-            if entries := touch.entries:
-                if (tail := self.tails.get(run_id)) is None:
-                    self.tails[run_id] = LogChunk(touch.previous, entries.copy())
-                else:
-                    tail.entries.extend(entries)
-                if entries[-1].serial > state.serial:  # `max` takes five times as long.
-                    state.serial = entries[-1].serial
-            if (touch.wake_at_us is not None or run_id in state.timers) and not touch.keeps_timer:
-                self.set_timer(run_id, touch.wake_at_us)
-            if touch.is_busy:
-                state.busy[run_id] = None
-            else:
-                state.busy.pop(run_id, None)
-            if touch.is_lacking:
-                state.lacking[run_id] = None
-            elif state.lacking:
-                state.lacking.pop(run_id, None)
+        self._note_touches(record.touches)
         for name, answers in record.answers.items():
             if (client := state.senders.get(name)) is not None:
                 for answer in answers:
@@ -69,8 +52,30 @@ class Fold:
             del state.held[run_id]
         for delivery in record.held:
             state.held.setdefault(delivery.run, []).append(delivery)
-        self.dead_letters.extend(record.dead_letters)
-        self._stop_families(record.stopped_families)
+        self.dead_letters += record.dead_letters
+        if record.stopped_families:
+            self._stop_families(record.stopped_families)
+
+    def _note_touches(self, touches: dict[str, Touch]) -> None:
+        state = self.state
+        for run_id, touch in touches.items():
+            if entries := touch.entries:
+                if (tail := self.tails.get(run_id)) is None:
+                    self.tails[run_id] = LogChunk(touch.previous, entries.copy())
+                else:
+                    tail.entries.extend(entries)
+                if (serial := entries[-1].serial) > state.serial:  # `max` takes five times as long.
+                    state.serial = serial
+            if (touch.wake_at_us is not None or run_id in state.timers) and not touch.keeps_timer:
+                self.set_timer(run_id, touch.wake_at_us)
+            if touch.is_busy:
+                state.busy[run_id] = None
+            elif state.busy:
+                state.busy.pop(run_id, None)
+            if touch.is_lacking:
+                state.lacking[run_id] = None
+            elif state.lacking:
+                state.lacking.pop(run_id, None)
 
     def _note_attempts(self, record: JournalRecord) -> None:
         state = self.state

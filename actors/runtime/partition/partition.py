@@ -157,7 +157,8 @@ class Partition:
         # Each source gets at least one go, so that a flood in one cannot starve the others.
         if self._prompts:
             self._deliver_some(batch, self._prompts)
-        self._uncommitted_results = self._deliver_some(batch, self._results)
+        if self._results:
+            self._uncommitted_results = self._deliver_some(batch, self._results)
         router.cursors.tend(batch)
         if sequencer.may_load_more:
             self._inbox.take(batch)
@@ -165,7 +166,8 @@ class Partition:
                 sequencer.fire_timers(batch)
         if not sequencer.is_paused and (self._runnable or router.readings) and self._outbox_has_room():
             self._route_and_continue(batch)
-        sequencer.answer_catch_ups(batch)
+        if sequencer.catch_ups:
+            sequencer.answer_catch_ups(batch)
         while self._flushed:
             call = self._flushed.pop()
             batch.tell(call.client, Answer(call.number))

@@ -1,6 +1,6 @@
 """A run's stored log, record and row. Tags never change, and a new field goes last and has a default."""
 
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Raw, msgpack, structs
 
@@ -27,6 +27,8 @@ from callboard.actors.runtime.protocol.mail import Via
 from callboard.spec.program.labels import Labels
 from callboard.spec.program.refs import Ref
 from callboard.spec.values.codec import Payload
+
+_Row = TypeVar("_Row")
 
 RunState = Literal["queued", "running", "paused", "parked", "completed", "failed", "cancelled", "terminated"]
 LIVE_STATES: tuple[RunState, ...] = ("queued", "running", "paused", "parked")
@@ -270,9 +272,11 @@ class Row(Fact, frozen=True):
         return self.state not in LIVE_STATES
 
 
-class IndexPage(Fact, frozen=True):
+class IndexPage(Fact, Generic[_Row], frozen=True):
+    """Its rows are of the type Row. A reader may take them for less, or leave them encoded."""
+
     written_at_us: int
-    rows: list[Row]
+    rows: list[_Row]
 
 
 class _Serial(Fact, frozen=True):
@@ -287,4 +291,4 @@ decode_fallback = msgpack.Decoder(Fallback).decode
 decode_entry = decoder(Entry)
 decode_record = decoder(RunRecord)
 _decode_serial = decoder(_Serial)
-load_index_page = loader(IndexPage)
+load_index_page = loader(IndexPage[Row])

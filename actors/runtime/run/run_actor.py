@@ -68,14 +68,16 @@ _log = logging.getLogger("callboard")
 class _RecordingWorld:
     """Notes the world's answers, or on a replay gives the noted ones."""
 
-    __slots__ = ("definition", "function", "noted", "recorded", "world")
+    __slots__ = ("definition", "noted", "recorded", "world")
 
     def __init__(self, world: Catalog) -> None:
         self.world = world
         self.definition: Callable[[ProgramRef], Definition] = world.definition
-        self.function: Callable[[ProgramRef], Workflow[Any]] = world.function
         self.noted: list[Lookup] = []
         self.recorded: deque[Lookup] | None = None
+
+    def function(self, ref: ProgramRef) -> Workflow[Any]:
+        return self.world.function(ref)
 
     def note(self, done: Command | Handled) -> None:
         self.noted.append(done)
@@ -262,7 +264,7 @@ class RunActor(CooperativeActor):
         else:
             self._headroom -= KEPT.size - kept_before
         step.standing = standing
-        if core.labels is not labels:
+        if core.labels is not labels and (labels or core.labels):
             step.labels = core.labels
         if behaviour.upgraded_to is not None:
             step.upgraded_to = behaviour.upgraded_to

@@ -1,31 +1,24 @@
 """What a partition knows of one run id while it is in memory. It is a fold over that id's log."""
 
-from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeVar
 
 from msgspec import structs
-from pykka import ActorRef
 
 from callboard.actors.behaviours.code.context import QUEUED_CALL
 from callboard.actors.behaviours.code.endings import recorded_outcome
-from callboard.actors.behaviours.description import Description, Detail, Identity
-from callboard.actors.behaviours.mailbox import EventKind, size_of
+from callboard.actors.behaviours.mailbox import size_of
 from callboard.actors.behaviours.messages import (
     Booking,
     Cancel,
     Deliver,
     Message,
     Outcome,
-    QueryAnswer,
     Retry,
     Settled,
     Start,
     Terminate,
-    Upgrade,
 )
 from callboard.actors.behaviours.own_programs import namespace_of_call
-from callboard.actors.behaviours.requests import ReturnAddress
 from callboard.actors.behaviours.world import NOBODY, Fault, Observer
 from callboard.actors.runtime.catalog.catalog import Catalog
 from callboard.actors.runtime.protocol.filing import LogEnd
@@ -49,24 +42,12 @@ from callboard.actors.runtime.protocol.records import (
     Reused,
     RunRecord,
     SeenId,
-    Unstarted,
 )
 from callboard.actors.runtime.run import snapshot_policy
 from callboard.actors.runtime.run.actor_messages import (
-    AnswerQuery,
-    Asking,
-    Awaits,
-    CheckUpgrade,
-    DependsOnEvents,
-    Describe,
-    FindMisfit,
-    Identify,
-    ListOpenRequests,
     Restore,
     Step,
     Stop,
-    TakeSnapshot,
-    WouldTake,
 )
 from callboard.actors.runtime.run.backlog import Backlog, Lag
 from callboard.actors.runtime.run.family import family_after
@@ -74,43 +55,30 @@ from callboard.actors.runtime.run.run_actor import NO_START, RunActor
 from callboard.actors.runtime.run.salvage import Salvage
 from callboard.actors.runtime.run.seen_ids import SeenIds
 from callboard.actors.runtime.run.slot_states import Absent, Broken, Ended, Held, Parked, Running, SlotState
+from callboard.actors.runtime.run.slot_view import SlotView
 from callboard.actors.runtime.run.snapshot_policy import TASK_COST, log_outweighs
-from callboard.spec.limits import UNTAKEN_BYTES, UNTAKEN_EVENTS
-
-_Answer = TypeVar("_Answer")
 
 _ABSENT, _STOP = Absent(), Stop()
 
 
-class Slot:
-    """Others read its fields. Only the methods here change what the log decides, and only they reach the actor."""
+class Slot(SlotView):
+    """Others read its fields. Only the methods here change what the log decides. Only a slot reaches its actor."""
 
     __slots__ = (
-        *("_base", "_early_due_us", "_seen_ids", "about", "early", "snapshot_bytes", "id", "catalog"),
-        *("replay_cost", "serial", "state", "steps", "used_at_us", "woken_by_us"),
-        *("_waiting_bytes", "backlog", "family", "lag", "salvage", "_taken", "taken_by_last_run"),
-        *("booking", "unstarted", "_actor", "log_end"),
+        *("_base", "_steps_replayed", "_taken", "about", "booking", "catalog", "family", "id", "lag", "log_end"),
+        *("replay_cost", "serial", "snapshot_bytes", "steps", "taken_by_last_run", "used_at_us", "woken_by_us"),
     )
 
     def _clear(self, state: Absent) -> None:
-        self.state: SlotState = state
+        self.state, self.early, self._waiting_bytes = state, [], 0
+        self.backlog = self.unstarted = self.salvage = self._early_due_us = self._seen_ids = None
         self.about: About | None = None
-        self.early: list[Early] = []
-        """Events that wait for the run to exist."""
-        self._early_due_us: int | None = None
-        self._waiting_bytes = 0
-        """Of its early events, and those kept while it is parked."""
-        self.backlog: Backlog | None = None
         self.lag: Lag | None = None
         self.family: Family | None = None
         self.booking: Booking | None = None
         """The limits that it is under. They stay after its end, for a retry."""
-        self.unstarted: Unstarted | None = None
-        self.salvage: Salvage | None = None
-        """While it is being loaded, and from then on if it is broken."""
         self._taken = self.taken_by_last_run = 0
         """How many events have been taken after a wait in the mailbox, as far as this node has seen."""
-        self._seen_ids: SeenIds | None = None
         self._base: RunRecord | None = None
         """Of a Python run: itself as it stood at a continue-as-new, for the next checkpoint to file."""
 
@@ -120,13 +88,14 @@ class Slot:
         """With `broken_by`, none of the run's own code is run."""
         self.id = run_id
         self.catalog = catalog
-        self._actor: ActorRef[RunActor] | None = None
-        """Present while the run is running or can be retried, also under a pause."""
+        self._actor = None
         self.snapshot_bytes = 0
         self.serial = 0
         self.replay_cost = 0
         """Of the entries since its snapshot, in bytes."""
         self.steps = 0
+        """Since it came into memory."""
+        self._steps_replayed = 0
         self.used_at_us = 0
         self.log_end: LogEnd | None = None
         """As of its last filing, which saves the next one a read."""
@@ -157,144 +126,16 @@ class Slot:
         self._actor = actor
         return Running(restore.standing) if outcome is None else Ended(outcome)
 
-    # Questions
-
-    @property
-    def exists(self) -> bool:
-        return type(self.state) is not Absent
-
-    @property
-    def is_running(self) -> bool:
-        return type(self.state) is Running
-
-    @property
-    def is_forgotten(self) -> bool:
-        return type(self.state) is Absent and self.state.is_forgotten
-
-    @property
-    def outcome(self) -> Outcome | None:
-        return self.state.outcome if type(self.state) is Ended else None
-
-    @property
-    def has_failed(self) -> bool:
-        return type(self.state) is Ended and self.state.outcome.state == "failed"
-
-    @property
-    def parking(self) -> Parking | None:
-        """Present while it keeps its mail for a fault."""
-        state = self.state
-        return state.parking if type(state) is Parked or type(state) is Broken else None
-
-    @property
-    def held(self) -> Held | None:
-        """Also if it is parked on top of that."""
-        state = self.state
-        under = state.before if type(state) is Parked else state.held if type(state) is Broken else state
-        return under if type(under) is Held else None
-
-    @property
-    def keeps_mail(self) -> bool:
-        return self.parking is not None or self.held is not None
-
-    @property
-    def kept(self) -> list[Entry]:
-        """Since it was parked, or else since it was held."""
-        state = self.state
-        if type(state) is Broken and state.parking is None and state.held is not None:
-            return state.held.kept
-        return state.kept if type(state) is Parked or type(state) is Broken or type(state) is Held else []
-
-    @property
-    def was_turned_away(self) -> bool:
-        """Its queue was full. Its id is as good as unused."""
-        return self.unstarted is not None and self.has_failed
-
-    @property
-    def has_begun(self) -> bool:
-        """It is running, or is paused in the middle of that."""
-        return type(self.state.before if type(self.state) is Held else self.state) is Running
-
-    @property
-    def fault(self) -> Parking | None:
-        """Why it cannot be rebuilt."""
-        return self.state.fault if type(self.state) is Broken else None
-
-    @property
-    def must_be_reloaded(self) -> bool:
-        """Before it can resume."""
-        state = self.state
-        return (type(state) is Parked and state.before is None) or (type(state) is Broken and state.must_be_reloaded)
-
-    @property
-    def wake_at_us(self) -> int | None:
-        if self.backlog is not None:
-            return self.backlog.wake_at_us
-        return self.state.standing.wake_at_us if type(self.state) is Running else self._early_due_us
-
-    def is_full(self) -> bool:
-        if self.backlog is None and type(self.state) is Running and not self.state.standing.untaken_events:
-            return False
-        count, size = self.untaken()
-        return count >= UNTAKEN_EVENTS.value or size >= UNTAKEN_BYTES.value
-
-    def untaken(self) -> tuple[int, int]:
-        """How many events wait for it, and their bytes."""
-        if type(self.state) is not Running:
-            return len(self.kept) + len(self.early), self._waiting_bytes
-        standing, backlog = self.state.standing, self.backlog
-        if backlog is None:
-            return standing.untaken_events, standing.untaken_bytes
-        return standing.untaken_events + len(backlog), standing.untaken_bytes + backlog.size
+    # Snapshots
 
     def wants_a_snapshot(self, *, is_busy: bool, is_staying: bool) -> bool:
         return self._base is not None or snapshot_policy.is_due(
-            self.snapshot_bytes, self.replay_cost, self.steps, is_busy=is_busy, is_staying=is_staying
+            self.snapshot_bytes,
+            self.replay_cost,
+            self._steps_replayed + self.steps,
+            is_busy=is_busy,
+            is_staying=is_staying,
         )
-
-    def takes(self, message: Message) -> bool:
-        state = self.state
-        if type(state) is Running:
-            return type(message) is not Retry
-        return type(message) is Start or (type(state) is Ended and bool(self._ask(WouldTake(message))))
-
-    def describe(self, detail: Detail) -> Description | None:
-        """None if no actor has the run. Raises whatever the actor does."""
-        return self._ask(Describe(detail))
-
-    def answer(self, query: str) -> QueryAnswer | None:
-        """None unless it is running or has ended."""
-        if type(self.state) is Ended:
-            return self.state.outcome.answer(query)
-        return self._ask(AnswerQuery(query)) if self.has_begun else None
-
-    def awaits(self, kinds: Collection[EventKind], topic: str | None = None) -> bool:
-        return self.is_running and bool(self._ask(Awaits(kinds, topic)))
-
-    def ignores_events(self) -> bool:
-        return self.is_running and self._ask(DependsOnEvents()) is False
-
-    def open_requests(self) -> list[ReturnAddress]:
-        if self.salvage is not None:
-            return self.salvage.open_requests()
-        return self._ask(ListOpenRequests()) or []
-
-    def misfit(self) -> Parking | None:
-        """Why the loaded code cannot rebuild the run, or could not take its next step."""
-        return self.fault or self._ask(FindMisfit())
-
-    def identify(self) -> Identity | None:
-        return self._ask(Identify())
-
-    def snapshot(self) -> bytes | None:
-        return self._ask(TakeSnapshot())
-
-    def check_upgrade(self, upgrade: Upgrade) -> bool | str:
-        """Of a running run: whether it has that version already, or why it could never move there."""
-        return self._ask(CheckUpgrade(upgrade)) or False
-
-    def seen(self, dedupe_key: str | None, since_us: int) -> SeenId | None:
-        """What is remembered of an earlier event with the same chosen id."""
-        return None if dedupe_key is None or self._seen_ids is None else self._seen_ids.get(dedupe_key, since_us)
 
     def record(self) -> RunRecord | None:
         """Only between the acknowledgement of its last step and its next one. None if it can only be replayed."""
@@ -321,9 +162,6 @@ class Slot:
             self.booking,
             self.unstarted,
         )
-
-    def _ask(self, question: Asking[_Answer]) -> _Answer | None:
-        return None if self._actor is None else self._actor.ask(question)  # type: ignore[return-value]
 
     # Changes
 
@@ -480,6 +318,7 @@ class Slot:
 
     def loaded(self) -> None:
         """All that is stored of it has been replayed."""
+        self._steps_replayed, self.steps = self.steps, 0
         if type(self.state) is Broken:
             self._end_as_recorded(self.state)
         if type(self.state) is Running and self.backlog is None:

@@ -10,12 +10,11 @@ from callboard.actors.behaviours.messages import Outcome, ProgramRef, printable
 from callboard.actors.behaviours.world import Observer
 from callboard.actors.runtime.protocol.records import Mark
 from callboard.spec.errors import WorkflowError
-from callboard.spec.program.tree import Activity, Checkpoint, Raise, Set, Task
+from callboard.spec.program.tree import INSTANT_TASKS, Activity, Task
 
 MARKS_PER_STEP = 100
 """A step that computes for long is shown by its beginning, and by the ends of the tasks that were under way then."""
 
-_INSTANT = frozenset({Set, Raise, Checkpoint})
 _DETAIL_LENGTH = 500
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = _DETAIL_LENGTH
@@ -32,7 +31,7 @@ class _Late:
 
     def marks_end_of(self, task: Task) -> bool:
         key = task.label, task.position.line
-        if type(task) in _INSTANT:
+        if type(task) in INSTANT_TASKS:
             return False
         if self.omitted_starts[key]:
             self.omitted_starts[key] -= 1
@@ -51,7 +50,7 @@ class Tracer(Struct, Observer, gc=False):
     _rules: set[Mark] | None = None
 
     def task_started(self, task: Task) -> None:
-        if type(task) in _INSTANT:
+        if type(task) in INSTANT_TASKS:
             pass
         elif len(self.marks) >= MARKS_PER_STEP:
             self._omit().omitted_starts[task.label, task.position.line] += 1

@@ -12,7 +12,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from msgspec import Raw
 
@@ -49,19 +49,12 @@ class _RowHead(Fact, frozen=True):
     state: RunState | None
 
 
-class _PageOf(Fact, Generic[_T], frozen=True):
-    """As an IndexPage."""
-
-    written_at_us: int
-    rows: list[_T]
-
-
-_load_heads, _load_encoded_rows = loader(_PageOf[_RowHead]), loader(_PageOf[Raw])
+_load_heads, _load_encoded_rows = loader(IndexPage[_RowHead]), loader(IndexPage[Raw])
 
 
 def index_pages(
     store: Readable, prefix: str, after: int = 0, on_damage: Callable[[], None] = lambda: None
-) -> AsyncIterator[tuple[str, Item, IndexPage]]:
+) -> AsyncIterator[tuple[str, Item, IndexPage[Row]]]:
     return _pages(load_index_page, store, prefix, after, on_damage)
 
 
@@ -143,7 +136,7 @@ class RunIndex:
             live |= {row.id async for row in self._stored_rows() if not row.has_ended}
         return live
 
-    def _live_heads(self) -> AsyncIterator[tuple[str, Item, _PageOf[_RowHead]]]:
+    def _live_heads(self) -> AsyncIterator[tuple[str, Item, IndexPage[_RowHead]]]:
         return _pages(_load_heads, self._store, self._live, self._compacted_through, self._note_damage)
 
     def _note_damage(self) -> None:
@@ -190,10 +183,10 @@ class RunIndex:
                     else:
                         ended[row.id] = item.sequence
             if len(live) >= _PAGE_ROWS:
-                await self._append_page(self._live, dump(_PageOf(now_us, live[:_PAGE_ROWS])))
+                await self._append_page(self._live, dump(IndexPage(now_us, live[:_PAGE_ROWS])))
                 live, kept = live[_PAGE_ROWS:], kept + _PAGE_ROWS
         # Even if it is empty: a list with no page would take a deposed owner's first.
-        await self._append_page(self._live, dump(_PageOf(now_us, live)))
+        await self._append_page(self._live, dump(IndexPage(now_us, live)))
         await self._store.trim_when_safe(Keyspace.LEDGER, self._live, last + 1)
         self._compacted_through = last
         self._state.rows_compacted, self._state.rows_added, self._state.rows_ended = kept + len(live), 0, 0
@@ -250,7 +243,7 @@ class RunIndex:
         self._next_expiry_us = None
         return []
 
-    async def _age_from_us(self, first: IndexPage, now_us: int) -> int:
+    async def _age_from_us(self, first: IndexPage[Row], now_us: int) -> int:
         """A page from a clock that was ahead would hold up all others. It is at least as old as those behind it."""
         if first.written_at_us <= now_us:
             self._later_page_us = None

@@ -16,6 +16,8 @@ from callboard.bus.store.store import Store
 
 _CACHE_SHARE = 7 / 8
 """An encoded run takes a thirtieth of a live one's room, and comes to life at the cost of one more step."""
+_UPKEEP_BYTES = 64
+"""For each stored run. Rewriting the index and the timer buckets takes that much, and the process keeps it."""
 
 
 class RunStore:
@@ -63,7 +65,8 @@ class RunStore:
         await self.cleaner.remove_emptied()
 
     def _room_beside_the_directory(self) -> int:
-        return self._memory_bytes() - self._directory_store.directory.size_bytes
+        directory = self._directory_store.directory
+        return self._memory_bytes() - directory.size_bytes - _UPKEEP_BYTES * len(directory)
 
     def _room_for_the_cache(self) -> int:
         return max(int(self._room_beside_the_directory() * _CACHE_SHARE), SMALLEST_CACHE_BYTES)

@@ -85,11 +85,7 @@ class RunWriter:
             if write.forgets:
                 forgotten.append(filing)
                 continue
-            if old is None:
-                pass
-            elif old.head and write.log_end is not None and write.log_end.head == old.head:
-                filing.log = write.log_end
-            elif not _continue(filing, old, self._pack_store.record_in_memory(old.pack, write.run)):
+            if old is not None and not self._continue_from_memory(filing, old, write.log_end):
                 await self._continue_from_store(filing, old)
             _add(filing, write)
             filings.append(filing)
@@ -143,6 +139,12 @@ class RunWriter:
         self._directory_store.note(filing.fingerprint, place)
         if filing.old is not None and (place is None or place.pack != filing.old.pack):
             self._pack_store.outdate(filing.old.pack, filing.run)
+
+    def _continue_from_memory(self, filing: Filing, old: Place, log_end: LogEnd | None) -> bool:
+        if log_end is not None and log_end.head == old.head != 0:  # The cleaner may have copied its log since.
+            filing.log = log_end
+            return True
+        return _continue(filing, old, self._pack_store.record_in_memory(old.pack, filing.run))
 
     async def _continue_from_store(self, filing: Filing, old: Place) -> None:
         if old.head:

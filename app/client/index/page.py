@@ -40,7 +40,9 @@ class Page:
         *("is_live", "labels", "rows_by_kind", "sequence", "serials", "started", "waiting", "written_at_us"),
     )
 
-    def __init__(self, sequence: int, stored: IndexPage, kinds: Mapping[Any, Kind | None], *, is_live: bool) -> None:
+    def __init__(
+        self, sequence: int, stored: IndexPage[Row], kinds: Mapping[Any, Kind | None], *, is_live: bool
+    ) -> None:
         """`kinds` gives one for a tuple of its fields, or None if such a row only cancels earlier ones."""
         self.sequence, self.written_at_us, self.is_live = sequence, stored.written_at_us, is_live
         rows = stored.rows

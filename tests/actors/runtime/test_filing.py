@@ -94,6 +94,40 @@ async def test_a_fleet_larger_than_the_budget_takes_every_event_with_few_runs_al
     assert await told(runs) == [[0, 1, 2]] * 1000
 
 
+async def test_filing_runs_that_stay_in_memory_reads_nothing_and_writes_no_records(rig):
+    calls = Counter()
+    await start_node(rig, meddle=counting(calls))
+    runs = await fleet_of(rig, 100)
+    await add(rig, runs, 0)
+    calls.clear()
+
+    for number in range(1, 3):
+        await add(rig, runs, number)
+
+    assert (calls["append", Keyspace.LOG], calls["append", Keyspace.RUNS], calls["read_next", Keyspace.LOG]) == (
+        2,
+        0,
+        0,
+    )
+    assert sum([item.kind == "event_received" async for item in runs[7].history()]) == 3
+
+
+async def test_a_run_that_had_to_replay_its_log_gets_a_snapshot_at_its_next_filing(rig):
+    node = await start_node(rig)
+    runs = await fleet_of(rig, 10)
+    for number in range(2):
+        await add(rig, runs, number)
+    await node.crash()
+    node = await rig.start_node()
+    await add(rig, runs, 2)
+    await node.crash()
+    calls = Counter()
+    await rig.start_node(meddle=counting(calls))
+
+    assert await told(runs) == [[0, 1, 2]] * 10
+    assert not calls["read_next", Keyspace.LOG]
+
+
 async def test_a_run_that_was_put_aside_keeps_its_whole_history(rig, monkeypatch):
     monkeypatch.setattr(passivation, "_KEPT_AWAKE", 0)
     await start_node(rig, memory_bytes=0)

@@ -8,7 +8,7 @@ from support.stored import Filed
 
 from callboard import QueueFull, Refused, WorkflowError
 from callboard.actors.behaviours import quotas
-from callboard.actors.runtime.run import slot
+from callboard.actors.runtime.run import slot_view
 from callboard.spec.limits import Limit
 
 BY_TRIGGER = """metadata: {triggers: [{topic: jobs, workflow_id: 'job-{{ event["data"]["n"] }}', limit: {%s}}]}"""
@@ -225,7 +225,7 @@ async def test_a_full_queue_turns_starts_events_and_retries_away_and_leaves_thei
 
 
 async def test_a_queue_with_no_stated_length_is_bounded_too(rig, monkeypatch):
-    for module in (slot, quotas):
+    for module in (slot_view, quotas):
         monkeypatch.setattr(module, "UNTAKEN_EVENTS", Limit(3, "untaken events", "CALLBOARD_MAX_UNTAKEN_EVENTS"))
     await rig.start_node()
     await rig.deploy("job", JOB, OWN % "running: 1")
