@@ -6,6 +6,7 @@ A broker makes one try at each call. `Store` builds retries and large values on 
 import re
 from collections.abc import Callable
 from enum import Enum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -86,6 +87,7 @@ class Damaged(Exception):
         """Its bytes as they are, for a reader whose parts have checksums of their own."""
 
 
+@lru_cache(maxsize=256)  # Each commit names the same few.
 def checked_key(key: str) -> str:
     """NATS would take a wildcard for a pattern and reach other keys, and hangs up on a very long subject."""
     if len(key) > MAX_KEY_LENGTH or not _WORDS.fullmatch(key):

@@ -104,7 +104,7 @@ class SturdyClient(Client):
         """At once, without the library's queue and task, which cost a turn of the loop and drop what does not fit."""
         if (receiver := self._receivers.get(sid)) is None:
             return False
-        message = Message(self, subject.decode(errors="replace"), reply.decode(errors="replace"), data)
+        message = Message(self, subject.decode("utf-8", "replace"), reply.decode("utf-8", "replace"), data)
         message.size, message.status = len(subject) + len(reply) + len(data) + len(headers), None
         if headers:
             first_line, _, lines = headers.partition(_CRLF)

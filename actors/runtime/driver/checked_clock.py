@@ -48,12 +48,13 @@ class CheckedClock(Clock):
 
     @property
     def needs_check(self) -> bool:
-        self.now_us()
+        """As of its last reading."""
         return self._check_at <= time.monotonic()
 
     async def check(self, brokers_time_us: Callable[[], Awaitable[int]]) -> None:
         """If the broker does not answer in time, the check is still needed."""
         async with self._checking:
+            self.now_us()  # A step shows only at a reading.
             if self.needs_check:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_PATIENCE_SEC):

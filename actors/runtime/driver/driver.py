@@ -185,10 +185,10 @@ class Driver:
     async def _tend(self) -> None:
         services, partition = self._services, self.partition
         self._tasks_untended = 0
-        await self._check_clock()
+        now_us = await self._checked_now_us()
         if self._housekeeping is None:
             may_prune = not (services.backup.is_running or partition.is_paused)
-            if job := self._housekeeper.next_job(self._clock.now_us(), may_prune=may_prune):
+            if job := self._housekeeper.next_job(now_us, may_prune=may_prune):
                 self._housekeeping = self._spawn(job)
         elif not partition.isolation_sec and self._housekeeper.is_far_behind:
             await asyncio.wait([self._housekeeping])  # Or the journal, and the time to recover, would have no bound.
@@ -202,14 +202,17 @@ class Driver:
 
     async def _take_turn(self) -> None:
         services, partition, reader = self._services, self.partition, self._reader
-        await self._check_clock()
-        if reader is not None:
+        now_us = await self._checked_now_us()
+        if reader is not None and reader.has_pending:
             await reader.before_turn()
+            now_us = self._clock.now_us()
         while services.catalog.sequence < self._catalog_needed:
             self._catalog_needed = 0
             await services.catalog.refresh()
-        ready = partition.turn(self._clock.now_us(), time.monotonic())
-        self._consume(ready.mail_consumed)
+            now_us = self._clock.now_us()
+        ready = partition.turn(now_us, time.monotonic())
+        if ready.mail_consumed:
+            self._consume(ready.mail_consumed)
         self._tasks_untended += max(ready.cost, _TASKS_PER_TURN)
         if ready.record is not None:
             # Store first: a crash after the append only delays the effects, whereas one after an early release
@@ -232,9 +235,13 @@ class Driver:
         if reader is not None and ready.readings_changed:
             await reader.follow_readings()
 
-    async def _check_clock(self) -> None:
-        if isinstance(self._clock, CheckedClock) and self._clock.needs_check:
-            await self._clock.check(lambda: read_brokers_time_us(self._services.store, self._index))
+    async def _checked_now_us(self) -> int:
+        clock = self._clock
+        now_us = clock.now_us()
+        if type(clock) is not CheckedClock or not clock.needs_check:
+            return now_us
+        await clock.check(lambda: read_brokers_time_us(self._services.store, self._index))
+        return clock.now_us()
 
     async def _confirm(self) -> None:
         await self._journal.confirm()
@@ -242,7 +249,8 @@ class Driver:
 
     async def _release(self, ready: Ready) -> None:
         services = self._services
-        self._report(ready)
+        if ready.steps or ready.stopped:
+            self._report(ready)
         for attempt in ready.attempts:
             if type(attempt) is StartAttempt:
                 services.executor.start(attempt, self._handover.report)

@@ -51,6 +51,10 @@ class StreamReader:
     def has_streams(self) -> bool:
         return bool(self._router.readings) or self._router.cursors.must_adopt
 
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._router.readings) and self._router.has_events
+
     async def before_turn(self) -> None:
         """An event published after a deployment has returned must meet that deployment's triggers. And what comes
         from a user's stream must not be from the middle of a new one under the old name."""

@@ -133,15 +133,13 @@ class Batch:
     def _changes_anything(self) -> bool:
         """If not, it need not be stored: ticks, queries and events that no trigger takes can be read again."""
         record = self.record
+        if record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters:
+            return True
         if record.catalog is not None and (record.sources or record.catalog != self._state.catalog):
             return True
         if record.placements or record.suspicions or record.accounted_for or self._state.suspect is not None:
             return True
-        if record.stopped_families or record.throttled:
-            return True
-        return bool(
-            record.touches or record.answers or record.mail or record.held or record.released or record.dead_letters
-        )
+        return bool(record.stopped_families or record.throttled)
 
     def spend(self, tasks: int = 0, size: int = 0) -> None:
         self.room -= TASKS_PER_MESSAGE + tasks + size // BYTES_PER_TASK

@@ -45,6 +45,11 @@ class Fold:
             if (client := state.senders.get(name)) is not None:
                 for answer in answers:
                     client.answers.setdefault(answer.number, answer)
+        if record.mail or record.released or record.held or record.dead_letters or record.stopped_families:
+            self._note_mail(record)
+
+    def _note_mail(self, record: JournalRecord) -> None:
+        state = self.state
         for receiver, envelopes in record.mail.items():
             state.outbox.setdefault(receiver, []).extend(envelopes)
             state.last_sent[receiver] = envelopes[-1].number
@@ -53,8 +58,7 @@ class Fold:
         for delivery in record.held:
             state.held.setdefault(delivery.run, []).append(delivery)
         self.dead_letters += record.dead_letters
-        if record.stopped_families:
-            self._stop_families(record.stopped_families)
+        self._stop_families(record.stopped_families)
 
     def _note_touches(self, touches: dict[str, Touch]) -> None:
         state = self.state
@@ -109,7 +113,8 @@ class Fold:
 
     def note_progress(self, record: JournalRecord) -> None:
         state = self.state
-        self.is_unsaved |= state.mail_cursor != record.mail_cursor or bool(record.sources)
+        if state.mail_cursor != record.mail_cursor or record.sources:
+            self.is_unsaved = True
         state.mail_cursor, state.catalog = record.mail_cursor, record.catalog or state.catalog
         for stream, source in record.sources.items():
             if source is None:

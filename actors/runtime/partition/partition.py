@@ -132,11 +132,11 @@ class Partition:
     @property
     def has_work(self) -> bool:
         sequencer = self._sequencer
-        if self._results or self._prompts or self._flushed or sequencer.has_mail_to_release or self._suspects.has_work:
+        if self._results or self._prompts or self._flushed or (self._inbox and sequencer.may_load_more):
             return True
-        if self._may_have_lost_places:
+        if self._may_have_lost_places or sequencer.has_mail_to_release or self._suspects.has_work:
             return True
-        if (self._inbox and sequencer.may_load_more) or self._router.cursors.has_work or sequencer.caught_up:
+        if self._router.cursors.has_work or sequencer.caught_up:
             return True
         if sequencer.is_paused:
             return False
@@ -162,7 +162,7 @@ class Partition:
         router.cursors.tend(batch)
         if sequencer.may_load_more:
             self._inbox.take(batch)
-            if not sequencer.is_paused:
+            if self._fold.state.timers and not sequencer.is_paused:
                 sequencer.fire_timers(batch)
         if not sequencer.is_paused and (self._runnable or router.readings) and self._outbox_has_room():
             self._route_and_continue(batch)
@@ -382,11 +382,10 @@ class Partition:
                 return
 
     def _finish_turn(self, batch: Batch) -> Ready:
-        unfinished = dict.fromkeys(batch.seal())
-        if self._runnable:
+        if (unfinished := batch.seal()) or self._runnable:
             for run_id in batch.record.touches.keys() - unfinished:
                 self._runnable.pop(run_id, None)
-        self._runnable |= unfinished
+            self._runnable |= dict.fromkeys(unfinished)
         ready = batch.ready()
         if ready.record is None:
             self._fold.note_progress(batch.record)
