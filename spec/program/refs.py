@@ -63,8 +63,6 @@ def _as_text(part: Any) -> str:
 def parse_ref(written: Any) -> Ref:
     """Read `[/namespace/][package/][version/]name`, or a mapping of `name`, `namespace` and `version`."""
     match written:
-        case str() if written and "/" not in written:
-            return Ref(written)
         case str() if all(written.removeprefix("/").split("/")):
             *path, name = written.removeprefix("/").split("/")
             namespace = path.pop(0) if path and written.startswith("/") else None

@@ -160,9 +160,7 @@ def decoder(shape: type[_T]) -> Callable[[bytes], _T]:
 def to_payload(value: Any) -> Payload:
     """Any value on its way out of a run, a client or an activity. Raises WorkflowError if it cannot be stored."""
     cls = type(value)
-    if cls is dict and not _SCALARS.issuperset(map(type, (*value, *value.values()))):
-        return checked_payload(keep(plain.packed(value)))
-    return checked_payload(value if cls is dict or cls is int else keep(value))  # Those need no copy to be checked.
+    return checked_payload(value if cls is int else keep(plain.packed(value) if cls is dict else value))
 
 
 def checked_payload(kept: Any) -> Payload:

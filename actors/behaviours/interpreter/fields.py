@@ -76,8 +76,7 @@ def mapping(field: str, value: Any) -> dict[Any, Any]:
 
 
 def arguments(written: Arguments, scope: Scope, observer: Observer) -> dict[Any, Any]:
-    given = written.value.evaluate(scope, {})
-    values: dict[Any, Any] = keep(given) if type(given) is dict else mapping("input", given)
+    values = mapping("input", written.value.evaluate(scope, {}))
     for name in written.logged:
         observer.value_logged(name, values.get(name))
     return values
